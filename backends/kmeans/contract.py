@@ -1,0 +1,48 @@
+"""What the engine's outer search and its descents agree on."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A clustering of a descent's own items (rows or blocks), with no cluster empty."""
+
+    labels: np.ndarray
+    centres: Floats  # (k, d), in the frame of the descent's `points`.
+    cost: float  # Sum of squares plus soft cost, up to a constant.
+    broken: float  # How far the hard rules are from holding; 0 when they all do.
+    work: float  # Counted effort that went into it, in about a nanosecond of one core each.
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return self.broken, self.cost
+
+
+class Descent(Protocol):
+    """Turns centres into a locally best clustering under the rules. Safe to call from several threads at once."""
+
+    points: np.ndarray  # One for each item; with `weights`, what centres are seeded and relocated on.
+    weights: Floats
+
+    def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
+        """`near`, if given, is the candidate that `centres` was made from, cluster for cluster."""
+        ...
+
+    def adopt(self, row_labels: Ints, seed: int) -> Candidate:
+        """Improve a clustering of the rows. If that met the hard rules, so does the result."""
+        ...
+
+    def row_labels(self, candidate: Candidate) -> Ints: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """The engine's best labels for the rows. A near miss is not an answer, but it guides the exact side."""
+
+    labels: Ints
+    feasible: bool

@@ -1,0 +1,176 @@
+"""Plain NumPy containers shared by every stage. They pass straight into Numba kernels field by field."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+
+def no_ints() -> Ints:
+    return np.zeros(0, np.int64)
+
+
+def no_floats() -> Floats:
+    return np.zeros(0)
+
+
+def no_bools() -> Bools:
+    return np.zeros(0, np.bool_)
+
+
+def offsets(sizes: NDArray[Any]) -> Ints:
+    """Where each of consecutive runs of these sizes starts, and the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def runs(firsts: Ints, sizes: Ints) -> Ints:
+    """The ranges `firsts[i] : firsts[i] + sizes[i]`, end to end."""
+    starts = offsets(sizes)
+    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
+
+
+def distinct(values: Ints) -> Ints:
+    """Sorted, without repeats. Sorting is several times quicker than the hashing in `np.unique`."""
+    ordered = np.sort(values)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+
+
+def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
+    """Connected components of the graph with edges `a[i]`-`b[i]`, numbered in order of first vertex.
+
+    Hooking and pointer jumping, so that tiny programs need not import SciPy.
+    """
+    root = np.arange(n)
+    while len(a):
+        np.minimum.at(root, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(above := root[root], root):
+            root = above
+        a, b = root[a], root[b]
+        apart = a != b
+        a, b = a[apart], b[apart]
+    number = np.cumsum(root == np.arange(n)) - 1
+    return (int(number[-1]) + 1 if n else 0), number[root]
+
+
+@dataclass(frozen=True, eq=False)
+class Sets:
+    """A list of sets of integers: set i is `members[starts[i] : starts[i + 1]]`."""
+
+    starts: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+    members: Ints = field(default_factory=no_ints)
+
+    @classmethod
+    def one(cls, members: Ints) -> "Sets":
+        return Sets(np.array([0, len(members)]), members)
+
+    @classmethod
+    def from_pairs(cls, count: int, owners: Ints, members: Ints) -> "Sets":
+        """`count` sets, sorted and without repeats, in which set `owners[i]` holds `members[i]`."""
+        width = int(members.max(initial=0)) + 1
+        owners, members = np.divmod(distinct(owners * width + members), width)
+        return Sets(offsets(np.bincount(owners, minlength=count)), members)
+
+    @classmethod
+    def grouping(cls, labels: NDArray[Any], count: int) -> "Sets":
+        """The positions that hold each label from 0 to `count - 1`. Negative labels are left out."""
+        keys = labels.astype(np.int16) if count < 2**15 else labels  # 16-bit keys get a radix sort.
+        starts = offsets(np.bincount(labels[labels >= 0], minlength=count))
+        return Sets(starts, np.argsort(keys, kind="stable")[len(labels) - starts[-1] :])
+
+    @classmethod
+    def join(cls, parts: Sequence["Sets"]) -> "Sets":
+        sizes = np.concatenate([no_ints(), *(part.sizes for part in parts)])
+        return Sets(offsets(sizes), np.concatenate([no_ints(), *(part.members for part in parts)]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: int) -> Ints:
+        return self.members[self.starts[index] : self.starts[index + 1]]
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts)
+
+    @property
+    def owners(self) -> Ints:
+        """For each entry of `members`, the set that it is in."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def entries(self, which: Ints) -> Ints:
+        """The positions in `members` of these sets' entries."""
+        return runs(self.starts[which], self.sizes[which])
+
+    def take(self, which: Ints) -> "Sets":
+        return Sets(offsets(self.sizes[which]), self.members[self.entries(which)])
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse(Sets):
+    """A sparse matrix by rows (CSR): sets with a number on each member."""
+
+    values: Floats = field(default_factory=no_floats)
+
+    @classmethod
+    def summing(cls, count: int, owners: Ints, members: Ints, values: Floats) -> "Sparse":
+        """From entries in any order. Repeated entries add up, and zeros are dropped."""
+        width = int(members.max(initial=0)) + 1
+        keys, which = np.unique(owners * width + members, return_inverse=True)
+        sums = np.bincount(which, values, minlength=len(keys)).astype(np.float64)
+        owners, members = np.divmod(keys[sums != 0], width)
+        return cls(offsets(np.bincount(owners, minlength=count)), members, sums[sums != 0])
+
+    @classmethod
+    def stack(cls, parts: Sequence["Sparse"]) -> "Sparse":
+        sets = Sets.join(parts)
+        return cls(sets.starts, sets.members, np.concatenate([no_floats(), *(p.values for p in parts)]))
+
+    def take(self, which: Ints) -> "Sparse":
+        entries = self.entries(which)
+        return Sparse(offsets(self.sizes[which]), self.members[entries], self.values[entries])
+
+    def values_of(self, index: int) -> Floats:
+        return self.values[self.starts[index] : self.starts[index + 1]]
+
+    def totals(self, values: NDArray[Any] | None = None) -> Floats:
+        """Each set's sum of its values, or of other numbers given one for each entry."""
+        values = self.values if values is None else values
+        return np.bincount(self.owners, values, minlength=len(self)).astype(np.float64)
+
+
+class Columns:
+    """Base of dataclasses whose fields are parallel: arrays, `Sets` or `Sparse`, with one entry for each item."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, self._names()[0]))
+
+    @classmethod
+    def _names(cls) -> list[str]:
+        return [column.name for column in fields(cls)]  # type: ignore[arg-type]
+
+    def take(self, which: NDArray[Any]) -> Self:
+        """The items at these positions, or under this mask."""
+        which = np.flatnonzero(which) if which.dtype == np.bool_ else which
+        return type(self)(*(getattr(self, name).take(which) for name in self._names()))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        parts = [part for part in parts if len(part)]
+        if len(parts) <= 1:
+            return parts[0] if parts else cls()
+        return cls(*(_join_column([getattr(part, name) for part in parts]) for name in cls._names()))
+
+
+def _join_column(parts: list[Any]) -> Any:
+    if isinstance(parts[0], Sparse):
+        return Sparse.stack(parts)
+    return Sets.join(parts) if isinstance(parts[0], Sets) else np.concatenate(parts)

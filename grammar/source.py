@@ -1,0 +1,38 @@
+"""Program text, and places in it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Source:
+    """The text of one program. `name` is its path, or a label such as `<string>`."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The characters `start:end` of a source, which begin on `line` (from 1)."""
+
+    source: Source
+    start: int
+    end: int
+    line: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def line_text(self) -> str:
+        text = self.source.text
+        end = text.find("\n", self.start)
+        return text[self.start - self.column + 1 : len(text) if end < 0 else end]
+
+    def to(self, last: "Span") -> "Span":
+        return Span(self.source, self.start, last.end, self.line)

@@ -1,0 +1,1 @@
+"""The standard library: rules written in the language itself."""
