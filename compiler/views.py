@@ -1,0 +1,188 @@
+"""The pairs that rules only imply, listed on request: all of them, or just those that a clustering breaks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints, runs
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import Links
+from knowclust.grammar.errors import Error
+
+MAX_PAIRS = 20_000_000  # No view lists more.
+MAX_DISTANCES = 2_000_000_000  # Nor does one measure more coordinates to find its pairs.
+_CHUNK_CELLS = 1 << 20
+_SMALL = 1500  # Up to this many rows, measuring every pair is quicker than importing a k-d tree.
+_SAMPLE = 1000
+
+
+def must_links(form: NormalForm) -> Links:
+    """Every pair that some one hard statement puts together, once, with a < b and in order."""
+    must = form.must
+    ends, which = np.unique(np.tile(must.origin + 1, 2) * form.n + np.r_[must.a, must.b], return_inverse=True)
+    count, group = components(len(ends), which[: len(must)], which[len(must) :])
+    groups = Sets.grouping(group, count)
+    _check_size(pair_count(groups), "must-links")
+    a, b, _ = pairs_within(groups)
+    return _tidy(Links(ends[a] % form.n, ends[b] % form.n, ends[a] // form.n - 1), form.n)
+
+
+def cannot_links(form: NormalForm) -> Links:
+    """Every pair that some one hard statement keeps apart, once, with a <= b and in order."""
+    widths = sum(estimate_far_pairs(width.space.dense, width.limit) for width, _ in form.diameters)
+    _check_size(listed_pair_count(form) + widths, "cannot-links")
+    parts = [listed_cannot_links(form)]
+    for width, origin in form.diameters:
+        a, b = far_pairs(width.space.dense, width.limit)
+        parts.append(Links(a, b, np.full(len(a), origin)))
+    return _tidy(Links.join(parts), form.n)
+
+
+def listed_pair_count(form: NormalForm) -> int:
+    """How many links `listed_cannot_links` gives."""
+    across = form.bicliques.left.sizes @ form.bicliques.right.sizes
+    return len(form.cannot) + pair_count(form.cliques.rows) + int(across)
+
+
+def listed_cannot_links(form: NormalForm) -> Links:
+    """The cannot-links, with those of cliques and bicliques, but not of widths. A pair may repeat."""
+    cliques, bicliques = form.cliques, form.bicliques
+    a, b, clique = pairs_within(cliques.rows)
+    left, right = bicliques.left, bicliques.right
+    partners = right.sizes[left.owners]
+    across = Links(
+        np.repeat(left.members, partners),
+        right.members[right.entries(left.owners)],
+        np.repeat(bicliques.origin[left.owners], partners),
+    )
+    return Links.join([form.cannot, Links(a, b, cliques.origin[clique]), across])
+
+
+def pair_count(sets: Sets) -> int:
+    return int(sets.sizes @ (sets.sizes - 1)) // 2
+
+
+def pairs_within(sets: Sets) -> tuple[Ints, Ints, Ints]:
+    """Each two members of each set, and that set."""
+    owners, here = sets.owners, np.arange(len(sets.members))
+    later = sets.starts[owners + 1] - here - 1
+    return np.repeat(sets.members, later), sets.members[runs(here + 1, later)], np.repeat(owners, later)
+
+
+def distances(these: Floats, those: Floats) -> Floats:
+    """From each of these points to each of those, by differences, so that far from zero nothing is lost."""
+    if these.shape[1] > 8:
+        gaps = these[:, None, :] - those[None, :, :]
+        return np.sqrt(np.einsum("ijk,ijk->ij", gaps, gaps))
+    squares = np.zeros((len(these), len(those)))
+    for axis in range(these.shape[1]):
+        squares += np.square(these[:, axis, None] - those[None, :, axis])
+    return np.sqrt(squares, out=squares)
+
+
+def distance_chunks(these: Floats, those: Floats) -> Iterator[tuple[int, Floats]]:
+    """`distances` a few rows at a time, each lot with the position of its first row."""
+    step = max(1, _CHUNK_CELLS // max(1, those.size))
+    for first in range(0, len(these), step):
+        yield first, distances(these[first : first + step], those)
+
+
+def estimate_far_pairs(points: Floats, limit: float) -> int:
+    """About how many pairs are more than `limit` apart: exactly, up to 1,000 rows."""
+    n = len(points)
+    sample = points if n <= _SAMPLE else points[np.random.default_rng(0).choice(n, _SAMPLE, replace=False)]
+    far = sum(int((lengths > limit).sum()) for _, lengths in distance_chunks(sample, sample))
+    return far * n * (n - 1) // max(1, 2 * len(sample) * (len(sample) - 1))
+
+
+def far_pairs(points: Floats, limit: float) -> tuple[Ints, Ints]:
+    """All pairs a < b that are more than `limit` apart."""
+    radius = distances(points.mean(axis=0)[None], points)[0]
+    rows = np.flatnonzero((radius + radius.max()) * (1 + 1e-9) > limit)  # No other row has a far partner.
+    if len(rows) ** 2 * points.shape[1] > MAX_DISTANCES:
+        raise Error(
+            f"listing the pairs behind a width would compare each two of {len(rows):,} rows",
+            help="solving and checking never list them; list them for a sample of the rows",
+        )
+    firsts, seconds, count = [no_ints()], [no_ints()], 0
+    for first, lengths in distance_chunks(points[rows], points[rows]):
+        a, b = np.nonzero(np.triu(lengths > limit, first + 1))
+        _check_size(count := count + len(a), "pairs behind a width")
+        firsts.append(rows[a + first])
+        seconds.append(rows[b])
+    return np.concatenate(firsts), np.concatenate(seconds)
+
+
+def within_reach(points: Floats, reach: float, rows: Ints | None = None) -> Sets:
+    """For each of `rows` (by default all), the other rows at distance <= `reach`, in order."""
+    rows = np.arange(len(points)) if rows is None else rows
+    owners, members = [no_ints()], [no_ints()]
+    if len(rows) * len(points) <= _SMALL**2:
+        for first, lengths in distance_chunks(points[rows], points):
+            a, b = np.nonzero(lengths <= reach)
+            owners.append(a + first)
+            members.append(b)
+    elif reach >= 0:
+        from scipy.spatial import cKDTree
+
+        tree, sample = cKDTree(points), rows[:: max(1, len(rows) // 200)]
+        mean = tree.query_ball_point(points[sample], reach, return_length=True).mean()
+        _check_size(int(mean * len(rows)) // 2, "pairs within reach")
+        found = cKDTree(points[rows]).sparse_distance_matrix(tree, reach, output_type="ndarray")
+        owners.append(found["i"].astype(np.int64))
+        members.append(found["j"].astype(np.int64))
+    a, b = np.concatenate(owners), np.concatenate(members)
+    return Sets.from_pairs(len(rows), a[rows[a] != b], b[rows[a] != b])
+
+
+def broken_far_pairs(points: Floats, limit: float, rows: Ints, most: int = 64) -> tuple[Ints, Ints]:
+    """Up to `most` pairs of `rows`, one cluster's, that are more than `limit` apart, widest first.
+
+    None means that the cluster keeps the width.
+    """
+    members = points[rows]
+    if len(rows) > _SMALL:
+        from knowclust.compiler.geometry import widest_pairs
+
+        a, b, _ = widest_pairs(members, np.zeros(len(rows), np.int64), 1, limit)
+        ends = distinct(np.r_[a, b, members.argmin(axis=0)[:8], members.argmax(axis=0)[:8]]) if len(a) else a
+    else:
+        ends = np.arange(len(rows))
+    partner, length = np.zeros(len(ends), np.int64), np.zeros(len(ends))
+    for first, lengths in distance_chunks(members[ends], members):
+        partner[first : first + len(lengths)] = lengths.argmax(axis=1)
+        length[first : first + len(lengths)] = lengths.max(axis=1)
+    widest = np.argsort(-length, kind="stable")[: min(most, int((length > limit).sum()))]
+    return rows[ends[widest]], rows[partner[widest]]
+
+
+def lonely_rows(points: Floats, reach: float, labels: Ints) -> Ints:
+    """The rows that break a neighbour rule: in a cluster of two or more, with no other member within reach."""
+    clusters, lonely = Sets.grouping(labels, int(labels.max()) + 1), [no_ints()]
+    for cluster in np.flatnonzero(clusters.sizes > 1):
+        rows = clusters[cluster]
+        members = points[rows]
+        if len(rows) > _SMALL:
+            from scipy.spatial import cKDTree
+
+            lonely.append(rows[cKDTree(members).query(members, k=2)[0][:, 1] > reach])
+            continue
+        for first, lengths in distance_chunks(members, members):
+            lonely.append(rows[first + np.flatnonzero((lengths <= reach).sum(axis=1) < 2)])
+    return np.sort(np.concatenate(lonely))
+
+
+def _check_size(count: int, what: str) -> None:
+    if count > MAX_PAIRS:
+        raise Error(
+            f"the rules stand for about {count:,} {what}, and at most {MAX_PAIRS:,} can be listed",
+            help="solving and checking never list them; list them for a sample of the rows",
+        )
+
+
+def _tidy(links: Links, n: int) -> Links:
+    """Each pair once, with the first statement that gave it."""
+    keys = np.minimum(links.a, links.b) * n + np.maximum(links.a, links.b)
+    order = np.lexsort((links.origin, keys))
+    order = order[np.diff(keys[order], prepend=-1) != 0]
+    return Links(keys[order] // n, keys[order] % n, links.origin[order])
