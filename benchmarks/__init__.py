@@ -1,0 +1,1 @@
+"""Timed comparisons. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,55 @@
+"""What every benchmark shares: its settings, a stopwatch and a table of results."""
+
+import csv
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path | None  # The folder of public suites, each with an index.csv.
+    cities: Path | None  # A folder of generated cities, each with districts.kc and planted.json.
+    out: Path | None  # Where results are kept as JSON, and figures are drawn.
+    quick: bool  # A few instances only.
+
+    def suite(self, name: str) -> list[dict]:
+        """The rows of a suite's index, with its file columns as paths."""
+        if self.data is None:
+            raise SystemExit(f"this benchmark needs --data, a folder that holds {name}/index.csv")
+        folder = self.data / name
+        with (folder / "index.csv").open(newline="") as index:
+            rows = list(csv.DictReader(index))
+        files = ("data", "pairs", "graph")
+        return [{key: folder / v if key in files and v else v for key, v in row.items()} for row in rows]
+
+
+def timed(function, *args, **keywords):
+    """The call's result, and its wall-clock seconds."""
+    start = time.perf_counter()
+    result = function(*args, **keywords)
+    return result, time.perf_counter() - start
+
+
+class Report:
+    """Prints each row as it is measured, and keeps the rows and their summary as JSON."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.settings, self.rows = name, settings, []
+        print(f"\n== {name}")
+
+    def add(self, **row) -> None:
+        self.rows.append(row)
+        print(_line(row), flush=True)
+
+    def finish(self, **summary) -> None:
+        print(f"-- {self.name}: {_line(summary)}", flush=True)
+        if self.settings.out is not None:
+            self.settings.out.mkdir(parents=True, exist_ok=True)
+            text = json.dumps({"summary": summary, "rows": self.rows}, indent=1, default=float)
+            (self.settings.out / f"{self.name}.json").write_text(text)
+
+
+def _line(values: dict) -> str:
+    return "  ".join(f"{key}={v:.6g}" if isinstance(v, float) else f"{key}={v}" for key, v in values.items())
