@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from knowclust.backends.kmeans.seeding import spread_centres
 from knowclust.compiler.arrays import Floats, Ints
 
 
@@ -24,10 +25,20 @@ class Candidate:
 
 
 class Descent(Protocol):
-    """Turns centres into a locally best clustering under the rules. Safe to call from several threads at once."""
+    """Turns centres into a locally best clustering under the rules. Safe to call from several threads at once.
+
+    Subclass it to get the defaults. A long call polls the budget itself, and returns what it has.
+    """
 
     points: np.ndarray  # One for each item; with `weights`, what centres are seeded and relocated on.
     weights: Floats
+    # The work that the search may count at effort 1. It always makes one descent, stops sooner once it keeps
+    # finding the same best, and goes on several times as long while nothing meets the hard rules.
+    allowance: float = 2e8
+
+    def first_centres(self, k: int, seed: int) -> Floats:
+        """Where a restart begins."""
+        return spread_centres(self.points, self.weights, k, np.random.default_rng(seed))
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         """`near`, if given, is the candidate that `centres` was made from, cluster for cluster."""

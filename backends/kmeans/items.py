@@ -1,0 +1,86 @@
+"""The form's blocks as weighted points, on a scale that every kernel can work at."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.pool import INLINE, Pool
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.normal import NormalForm
+
+_COPIED_CELLS = (
+    1_000_000  # A float32 input up to this size is widened, so that it needs no kernels of its own.
+)
+_FEATHER = 1e-9  # What a row of weight 0 weighs, beside the lightest other row.
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """One point for each must-link block, numbered as `form.blocks` numbers them.
+
+    The weighted sum of squares of the items, plus `penalty` times the weighted misses, is the objective up to a
+    constant and a positive factor.
+    """
+
+    # (count, d), dense and C-order, never to be written to: float64, centred and scaled; or the caller's own large
+    # float32 array. One column of zeros where there are no features.
+    points: np.ndarray
+    # All positive. A row of weight 0 has next to none, so that it takes the nearest cluster allowed and moves no
+    # centre: judge a move by a tolerance in proportion to the item's weight.
+    weights: Floats
+    sizes: Ints  # Rows in each item.
+    of_row: Ints
+    penalty: float  # The objective's, in the units of `points` and `weights`.
+
+    @classmethod
+    def of(cls, form: NormalForm, pool: Pool = INLINE) -> "Items":
+        space, blocks = form.objective.space, form.blocks
+        weights, weight_scale = _positive_weights(form.objective.weights, form.n)
+        points, scale = (np.zeros((form.n, 1)), 1.0) if space is None else _framed(_dense(space.points))
+        if blocks.count < form.n:
+            points, weights = distances.sums(points, weights, blocks.of_row, blocks.count, pool)
+            points /= weights[:, None]
+        penalty = min(max(form.objective.penalty * scale * scale * weight_scale, 1e-100), 1e100)
+        return cls(points, weights, blocks.sizes, blocks.of_row, penalty if form.objective.penalty else 0.0)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def row_labels(self, labels: np.ndarray) -> Ints:
+        return np.asarray(labels if len(self) == len(self.of_row) else labels[self.of_row], np.int64)
+
+    def item_labels(self, row_labels: Ints) -> Ints:
+        labels = np.empty(len(self), np.int64)
+        labels[self.of_row] = row_labels
+        return labels
+
+
+def _unit_scale(size: float) -> float:
+    """The power of two that brings `size` near 1. Multiplying by it rounds nothing."""
+    return math.ldexp(1.0, min(1000, -math.frexp(size)[1])) if size > 0 else 1.0
+
+
+def _positive_weights(weights: Floats | None, n: int) -> tuple[Floats, float]:
+    if weights is None or not weights.any():
+        return np.full(n, 1.0 if weights is None else _FEATHER), 1.0
+    scale = _unit_scale(float(weights.max()))
+    scaled = weights * scale
+    return np.maximum(scaled, max(_FEATHER * scaled[scaled > 0].min(), 1e-30)), scale
+
+
+def _dense(points: Any) -> np.ndarray:
+    return points if isinstance(points, np.ndarray) else points.toarray()
+
+
+def _framed(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The points centred and scaled, and the scale."""
+    if points.dtype == np.float32 and points.size > _COPIED_CELLS:
+        return points, 1.0
+    sample = points[:: max(1, len(points) // 256)]
+    framed = points - np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    scale = _unit_scale(max(framed.max(initial=0.0), -framed.min(initial=0.0)))
+    framed *= scale
+    return np.ascontiguousarray(framed), scale

@@ -1,0 +1,39 @@
+"""The engine's way in: pick the descent that fits the rules, and search with it."""
+
+from importlib import import_module
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans.contract import Attempt, Descent
+from knowclust.backends.kmeans.evolve import evolve
+from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.plain import Plain
+from knowclust.backends.kmeans.pool import Pool
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import NormalForm
+
+
+def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attempt:
+    """The least sum of squares plus soft cost found, for a form with k fixed, whatever its goal.
+
+    If `start` labels the rows within the hard rules, the result is feasible and no worse.
+    """
+    k = form.k
+    if form.blocks.count < k:
+        return Attempt(np.arange(form.n) % k, False)
+    with Pool(budget.threads) as pool:
+        descent = _descent(form, Items.of(form, pool), pool, budget)
+        first = None if start is None else descent.adopt(start, budget.seed)
+        best = evolve(descent, k, pool, budget, first, form.is_numbered)
+        return Attempt(descent.row_labels(best), best.broken == 0)
+
+
+def _descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:
+    rules = (form.cannot, form.soft_links, form.clauses, form.cluster_rules, form.spreads)
+    if not (any(map(len, rules)) or form.neighbours or form.separations):
+        return Plain(items, form.k, pool, budget)
+    links = import_module("knowclust.backends.kmeans.links.descent")
+    module = links if links.handles(form) else import_module("knowclust.backends.kmeans.mixed.descent")
+    descent: Descent = module.descent(form, items, pool, budget)
+    return descent
