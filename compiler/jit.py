@@ -1,11 +1,12 @@
-"""The one way that Numba kernels are declared. Importing this loads Numba, so import it late."""
+"""The ways that Numba kernels are declared. `kernel` loads Numba at once; `plain_kernel` only for large work."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
-
-import numba
+from typing import Any, Generic, TypeVar, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# The interpreter does this many steps in less time than it takes to load Numba and one cached kernel.
+INTERPRETED_STEPS = 100_000
 
 
 @overload
@@ -18,6 +19,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     Keep kernels that call each other in one file: a cached caller goes on running the old code after a callee in
     another file is edited. Ctrl-C and time limits wait for a kernel to return, so keep each call short.
     """
+    import numba
 
     def declare(python: Any) -> Any:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
@@ -27,3 +29,32 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
             return numba.njit(**settings)(python)
 
     return declare if function is None else declare(function)
+
+
+class PlainKernel(Generic[F]):
+    """A function that gives the same result interpreted and compiled. Call it as `function.sized(steps)(...)`."""
+
+    def __init__(self, python: F, helpers: tuple[Callable[..., Any], ...]) -> None:
+        self._python, self._helpers = python, helpers
+        self._compiled: dict[None, F] = {}
+
+    def sized(self, steps: float) -> F:
+        """The quicker version for a job of about this many inner steps."""
+        if self._compiled:
+            return self._compiled[None]
+        if steps <= INTERPRETED_STEPS:
+            return self._python
+        from numba.extending import register_jitable
+
+        for helper in self._helpers:
+            if not hasattr(helper, "jitable"):
+                register_jitable(forceinline=True, _nrt=False)(helper)
+                helper.jitable = True  # type: ignore[attr-defined]
+        return self._compiled.setdefault(
+            None, kernel(self._python)
+        )  # No lock, which a fork could leave held.
+
+
+def plain_kernel(*helpers: Callable[..., Any]) -> Callable[[F], PlainKernel[F]]:
+    """Declare a kernel that tiny programs run uncompiled. `helpers` are the undecorated functions that it calls."""
+    return lambda python: PlainKernel(python, helpers)

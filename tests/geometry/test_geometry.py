@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+
+from knowclust.compiler import geometry
+from knowclust.compiler.arrays import components
+
+
+def clouds():
+    rng = np.random.default_rng(0)
+    for n in (1, 2, 7, 30, 90, 700):
+        for width in (1, 2, 3, 8):
+            yield rng.normal(size=(n, width))
+            yield rng.integers(0, 5, (n, width)) + 1.7e9  # Ties and repeats, far from zero.
+    angles = rng.uniform(0, 2 * np.pi, 1500)
+    yield np.c_[np.cos(angles), np.sin(angles)]
+
+
+def lengths(points):
+    rows = np.arange(len(points))
+    table = geometry.distances(points, rows[:, None], rows)
+    assert np.allclose(table, cdist(points, points))
+    return table
+
+
+@pytest.mark.parametrize("far", [False, True])
+def test_links_span_exactly_the_pairs(far):
+    for points in clouds():
+        table = lengths(points)
+        for bound in [-1, *np.quantile(table, [0, 0.004, 0.02, 0.5, 0.97, 0.999, 1], method="lower")]:
+            a, b = (geometry.spanning_far_links if far else geometry.spanning_links)(points, bound)
+            pairs = (table > bound) == far
+            count = connected_components(pairs)[0]
+            assert pairs[a, b].all()
+            assert components(len(points), a, b)[0] == count == len(points) - len(a)
+
+
+def test_widest_pairs_are_exact():
+    rng = np.random.default_rng(1)
+    for points in clouds():
+        table = lengths(points)
+        for k in (1, 2, 9):
+            labels = rng.integers(0, k, len(points))
+            widths = np.array([table[np.ix_(labels == c, labels == c)].max(initial=0) for c in range(k)])
+            for limit in (0, np.sort(widths)[k // 2]):
+                a, b, length = geometry.widest_pairs(points, labels, k, limit)
+                assert labels[a].tolist() == labels[b].tolist() == np.flatnonzero(widths > limit).tolist()
+                assert length.tolist() == table[a, b].tolist() == widths[widths > limit].tolist()
+
+
+@pytest.mark.parametrize("k", [None, 3])
+def test_nearest_other_is_exact(k):
+    rng = np.random.default_rng(2)
+    for points in clouds():
+        table = lengths(points)
+        labels = k and rng.integers(0, k, len(points))
+        reaches = (0, np.quantile(table, 0.01, method="lower"), np.inf)
+        np.fill_diagonal(table, np.inf)
+        if k:
+            table[labels[:, None] != labels] = np.inf
+        least = table.min(axis=1)
+        for reach in reaches:
+            nearest = geometry.nearest_other(points, reach, labels)
+            found = nearest >= 0
+            assert (found == ((least <= reach) & np.isfinite(least))).all()
+            assert (table[found, nearest[found]] == least[found]).all()
+
+
+def test_an_expired_search_stops():
+    with pytest.raises(geometry.Stopped):
+        geometry.spanning_links(np.eye(5), 1.0, expired=lambda: True)
+
+
+def test_tiny_inputs_load_no_heavy_library():
+    script = """
+import sys, numpy as np
+from knowclust.compiler import geometry, graph
+points = np.arange(120.0).reshape(60, 2)
+a, b = geometry.spanning_links(points, 3.0)
+assert len(a) == 59 and graph.peel(graph.from_edges(60, a, b)).degeneracy == 1
+assert geometry.widest_pairs(points, np.zeros(60, int), 1)[1] == 59
+assert geometry.nearest_other(points)[0] == 1
+assert not {"numba", "scipy"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
