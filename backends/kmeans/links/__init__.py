@@ -1,0 +1,1 @@
+"""The descent for must-links, cannot-links and soft links."""

@@ -1,0 +1,349 @@
+"""The kernels: moves of one item, and of chains of linked items, with centres that follow every move.
+
+A link has a price, which its two items pay for sharing a cluster. A soft link's limit is its true price, negative
+for a must-link; a hard link's is FIRM. While a link is broken its price rises towards the limit.
+
+Indices are unsigned, which spares a test for negative ones at every use. Nothing here allocates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.backends.kmeans.lanes import WIDTH, add_squared_gap, load, spread, store, where_less
+from knowclust.backends.kmeans.links.arithmetic import least, over, plus, times
+from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.jit import kernel
+
+FIRM = 1e30
+NOISE = 4096  # Places at which a row of noise may start.
+HEAT, KEEP, STEP, GROWTH = range(4)  # A schedule's columns; it has a row for each sweep.
+ROUND, ITEM, PRESSED, GAIN, WORK = range(5)  # The entries of `State.progress`.
+
+_SLICE = 3e7  # The work after which a kernel returns, to be called again.
+_ROUNDING = 1e-6  # Of a sum of float32 prices.
+_LIGHTEST = 1e-30
+
+_inlined = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
+
+
+class Graph(NamedTuple):
+    """Item i's links are the entries `starts[i] : starts[i + 1]`. Each link has an entry at either end."""
+
+    starts: np.ndarray
+    other: np.ndarray
+    twin: np.ndarray  # The same link's entry at the other end.
+    limits: np.ndarray
+
+
+class Clusters(NamedTuple):
+    sums: Floats  # (k, d), weighted.
+    masses: Floats
+    sizes: Ints
+    # In float32 and padded to whole lanes: the centres as (d, k), and 1 / mass.
+    columns: np.ndarray
+    lightness: np.ndarray
+    numbers: np.ndarray  # 0, 1, 2 and so on.
+    pressure: np.ndarray  # Scratch: what the item in hand would pay for its links in each cluster.
+    earlier: Floats  # The centres after the last sweep.
+    travelled: Floats  # How far each centre has gone, sweep by sweep.
+
+
+class State(NamedTuple):
+    labels: np.ndarray
+    prices: np.ndarray  # One for each entry of the graph.
+    pressed: Bools  # The item may have a broken link whose price can still rise.
+    # An item is passed over until its own centre and its `rival` have between them travelled as far as `due`.
+    rival: np.ndarray
+    due: np.ndarray
+    progress: Floats
+
+
+@kernel(_nrt=False)
+def connect(a: Ints, b: Ints, limits: np.ndarray, graph: Graph) -> None:
+    """Fill in a graph whose `starts` are zero."""
+    starts = graph.starts
+    for link in range(len(a)):
+        starts[a[link]] += 1
+        starts[b[link]] += 1
+    for i in range(1, len(starts)):
+        starts[i] += starts[i - 1]
+    for link in range(len(a)):
+        starts[a[link]] -= 1
+        starts[b[link]] -= 1
+        here, there = starts[a[link]], starts[b[link]]
+        graph.other[here], graph.twin[here], graph.limits[here] = b[link], there, limits[link]
+        graph.other[there], graph.twin[there], graph.limits[there] = a[link], here, limits[link]
+
+
+@_inlined
+def _square(points: np.ndarray, i: int, clusters: Clusters, c: int) -> float:
+    total, scale = 0.0, 1 / clusters.masses[c]
+    for j in range(points.shape[1]):
+        gap = points[i, j] - clusters.sums[c, j] * scale
+        total += gap * gap
+    return total
+
+
+@_inlined
+def _shift(points: np.ndarray, i: int, weight: float, clusters: Clusters, c: int) -> None:
+    """Add item i to cluster c, or with a negative weight take it away."""
+    clusters.sizes[c] += 1 if weight > 0 else -1
+    clusters.masses[c] = max(clusters.masses[c] + weight, _LIGHTEST)
+    for j in range(points.shape[1]):
+        clusters.sums[c, j] += weight * points[i, j]
+
+
+@_inlined
+def _show(clusters: Clusters, c: int) -> None:
+    """Bring the float32 copy of cluster c up to date."""
+    scale = 1 / clusters.masses[c]
+    clusters.lightness[c] = scale
+    for j in range(clusters.sums.shape[1]):
+        clusters.columns[j, c] = clusters.sums[c, j] * scale
+
+
+@_inlined
+def _cheapest(points: np.ndarray, i: int, weight: float, clusters: Clusters) -> tuple[int, float]:
+    """The cluster that item i would add least to, with its `pressure`, and about how much that is."""
+    d, padded = clusters.columns.shape
+    best, where, light = spread(np.inf), spread(0.0), spread(1 / weight)
+    for first in range(0, padded, WIDTH):
+        squares = spread(0.0)
+        for j in range(d):
+            centres = load(clusters.columns, j * padded + first)
+            squares = add_squared_gap(squares, centres, spread(points[i, j]))
+        added = over(squares, plus(light, load(clusters.lightness, first)))
+        scores = plus(added, load(clusters.pressure, first))
+        where = where_less(scores, best, load(clusters.numbers, first), where)
+        best = where_less(scores, best, scores, best)
+    score = least(best)
+    return np.uint32(least(where_less(spread(score), best, spread(np.inf), where))), score
+
+
+@_inlined
+def _press(i: int, graph: Graph, state: State, step: float, growth: float) -> bool:
+    """Raise the prices of item i's broken links. Whether any could rise."""
+    rose = False
+    for entry in range(graph.starts[i], graph.starts[i + 1]):
+        other, limit = graph.other[entry], graph.limits[entry]
+        if (state.labels[other] == state.labels[i]) == (limit > 0) and state.prices[entry] != limit:
+            price = min(abs(state.prices[entry]) * growth + step, abs(limit))
+            state.prices[entry] = state.prices[graph.twin[entry]] = price if limit > 0 else -price
+            state.pressed[other] = rose = True
+    return rose
+
+
+@_inlined
+def _wake(i: int, graph: Graph, state: State) -> None:
+    """Item i has moved, so its neighbours must look again."""
+    label = state.labels[i]
+    state.due[i] = -1.0
+    for entry in range(graph.starts[i], graph.starts[i + 1]):
+        other = graph.other[entry]
+        state.due[other] = -1.0
+        if (state.labels[other] == label) == (graph.limits[entry] > 0):
+            state.pressed[i] = state.pressed[other] = True
+
+
+@_inlined
+def _note_travel(clusters: Clusters) -> None:
+    for c in range(len(clusters.masses)):
+        total = 0.0
+        for j in range(clusters.sums.shape[1]):
+            now = clusters.sums[c, j] / clusters.masses[c]
+            total += (now - clusters.earlier[c, j]) ** 2
+            clusters.earlier[c, j] = now
+        clusters.travelled[c] += np.sqrt(total)
+
+
+@_inlined
+def look_work(clusters: Clusters) -> float:
+    """About how many nanoseconds it takes to score an item against every cluster, its links aside."""
+    d, padded = clusters.columns.shape
+    return 18 + 0.5 * d + padded * (0.06 + 0.025 * d)
+
+
+@kernel(_nrt=False)
+def sweep(
+    points: np.ndarray,
+    weights: Floats,
+    graph: Graph,
+    clusters: Clusters,
+    state: State,
+    floors: np.ndarray,
+    schedule: Floats,
+    noise: np.ndarray,
+    draw: int,
+    enough: float,
+) -> bool:
+    """Offer each item in turn its cheapest cluster, once for each row of the schedule. False: call again.
+
+    Gumbel `noise` times the heat makes that choice a draw from the Boltzmann distribution. Between sweeps, prices
+    sink towards their `floors`. It ends early after a cold sweep that raised no price and gained at most `enough`.
+    """
+    labels, prices, pressure, progress = state.labels, state.prices, clusters.pressure, state.progress
+    look, work = look_work(clusters), 0.0
+    for turn in range(int(progress[ROUND]), len(schedule)):
+        heat, step, growth = schedule[turn, HEAT], schedule[turn, STEP], schedule[turn, GROWTH]
+        first = int(progress[ITEM])
+        if first == 0:
+            progress[PRESSED] = progress[GAIN] = 0.0
+        for item in range(first, len(labels)):
+            i = np.uint32(item)
+            a = labels[i]
+            if heat == 0 and not state.pressed[i]:
+                if clusters.travelled[a] + clusters.travelled[state.rival[i]] <= state.due[i]:
+                    continue
+            if work > _SLICE:
+                progress[ROUND], progress[ITEM] = turn, item
+                progress[WORK] += work
+                return False
+            weight, degree = weights[i], np.int64(graph.starts[i + 1]) - np.int64(graph.starts[i])
+            work += look + 0.6 * degree
+            if state.pressed[i]:
+                state.pressed[i] = _press(i, graph, state, step, growth)
+                progress[PRESSED] += state.pressed[i]
+                work += 5 + 0.6 * degree
+            if clusters.sizes[a] == 1:
+                continue
+
+            draw = draw * 6364136223846793005 + 1442695040888963407
+            row = (draw >> 40) & (NOISE - 1)
+            for c in range(0, len(pressure), WIDTH):
+                store(pressure, c, times(load(noise, row + c), spread(heat)))
+            for entry in range(graph.starts[i], graph.starts[i + 1]):
+                pressure[labels[graph.other[np.uint32(entry)]]] += prices[np.uint32(entry)]
+            held, pressure[a] = pressure[a], np.inf
+            square, mass = _square(points, i, clusters, a), clusters.masses[a]
+            stay = square * weight * mass / max(mass - weight, 1e-12 * mass)
+            b, score = _cheapest(points, i, weight, clusters)
+            gain = stay + held - score
+            if gain > -_ROUNDING * stay:  # Close enough to be measured in float64.
+                leave = _square(points, i, clusters, b) / (1 / weight + 1 / clusters.masses[b])
+                gain = (stay - leave) + (np.float64(held) - pressure[b])
+            if gain > 1e-11 * stay + 1e-24 * weight + _ROUNDING * abs(held):
+                labels[i] = b
+                _shift(points, i, -weight, clusters, a)
+                _shift(points, i, weight, clusters, b)
+                _show(clusters, a)
+                _show(clusters, b)
+                _wake(i, graph, state)
+                progress[GAIN] += gain
+                progress[PRESSED] += state.pressed[i]
+                work += 20 + 3 * points.shape[1] + degree
+            elif heat == 0:
+                # The distance by which one centre must come closer, or the other go away, to close the gap.
+                slack = np.sqrt(square + max(-gain, 0.0) / weight) - np.sqrt(square)
+                state.rival[i] = b
+                state.due[i] = clusters.travelled[a] + clusters.travelled[b] + slack
+        progress[ITEM] = 0
+        work += len(labels) + 2 * clusters.sums.size
+        _note_travel(clusters)
+        keep = np.float32(schedule[turn, KEEP])
+        if keep < 1:
+            for entry in range(len(prices)):
+                prices[entry] = floors[entry] + (prices[entry] - floors[entry]) * keep
+            work += 0.1 * len(prices)
+        if heat == 0 and progress[PRESSED] == 0 and progress[GAIN] <= enough:
+            break
+    progress[WORK] += work
+    return True
+
+
+@_inlined
+def _transfer(points: np.ndarray, i: int, weight: float, clusters: Clusters, a: int, b: int) -> float:
+    """Move item i from a to b, in float64 only. By how much the sum of squares rises."""
+    rise, mass = 0.0, clusters.masses[a]
+    if clusters.sizes[a] > 1:
+        rise -= _square(points, i, clusters, a) * weight * mass / max(mass - weight, 1e-12 * mass)
+    if clusters.sizes[b] > 0:
+        rise += _square(points, i, clusters, b) / (1 / weight + 1 / clusters.masses[b])
+    _shift(points, i, -weight, clusters, a)
+    _shift(points, i, weight, clusters, b)
+    return rise
+
+
+@kernel(_nrt=False)
+def swap_chains(
+    points: np.ndarray,
+    weights: Floats,
+    graph: Graph,
+    clusters: Clusters,
+    state: State,
+    chain: np.ndarray,
+    tried: np.ndarray,
+    strong: float,
+) -> bool:
+    """Try a Kempe chain from each linked item to the cluster that it would choose unlinked. False: call again.
+
+    The chain takes in whatever a swap of those two clusters would break a link with, if the link is hard or its
+    price is over `strong`, up to the length of `chain`. `tried` starts out holding no cluster's number.
+    """
+    labels, pressure, progress = state.labels, clusters.pressure, state.progress
+    look, work, taken = look_work(clusters), 0.0, len(clusters.masses) + 1
+    for item in range(int(progress[ITEM]), len(labels)):
+        if work > _SLICE:
+            progress[ITEM] = item
+            progress[WORK] += work
+            return False
+        if graph.starts[item] == graph.starts[item + 1]:
+            continue
+        a = labels[item]
+        for c in range(0, len(pressure), WIDTH):
+            store(pressure, c, spread(0.0))
+        pressure[a] = np.inf
+        b, score = _cheapest(points, item, weights[item], clusters)
+        work += look
+        mass = clusters.masses[a]
+        stay = (
+            _square(points, item, clusters, a)
+            * weights[item]
+            * mass
+            / max(mass - weights[item], 1e-12 * mass)
+        )
+        if a == b or tried[item] == b or (score > 2 * stay and taken > 3):
+            continue
+
+        chain[0], tried[item] = item, taken
+        done, length, rise, scale = 0, 1, 0.0, 0.0
+        while done < length and rise < np.inf:
+            i = chain[done]
+            done += 1
+            old = labels[i]
+            new = labels[i] = a + b - old
+            change = _transfer(points, i, weights[i], clusters, old, new)
+            rise, scale = rise + change, scale + abs(change) + 1e-15 * weights[i]
+            for entry in range(graph.starts[i], graph.starts[i + 1]):
+                other, limit = graph.other[entry], np.float64(graph.limits[entry])
+                if labels[other] != old and labels[other] != new:
+                    continue
+                joined = labels[other] == new
+                if abs(limit) < FIRM / 2:
+                    rise += limit if joined else -limit
+                    scale += abs(limit)
+                if joined == (limit > 0) and abs(limit) > strong and tried[other] != taken:
+                    if length == len(chain):
+                        rise = np.inf
+                    else:
+                        chain[length], tried[other] = other, taken
+                        length += 1
+            work += 30 + 4 * points.shape[1] + 1.5 * (graph.starts[i + 1] - np.float64(graph.starts[i]))
+
+        better = rise < -1e-9 * scale and clusters.sizes[a] > 0 and clusters.sizes[b] > 0
+        for place in range(length):
+            i = chain[place]
+            if better:
+                _wake(i, graph, state)
+            elif place < done:
+                _shift(points, i, -weights[i], clusters, labels[i])
+                labels[i] = a + b - labels[i]
+                _shift(points, i, weights[i], clusters, labels[i])
+            tried[i] = a + b - labels[i]
+        if better:
+            _show(clusters, a)
+            _show(clusters, b)
+            progress[GAIN] -= rise
+    _note_travel(clusters)
+    progress[WORK] += work
+    return True

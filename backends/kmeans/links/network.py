@@ -1,0 +1,94 @@
+"""A form's cannot-links and soft links as one graph over its blocks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from knowclust.backends.kmeans.links import moves
+from knowclust.backends.kmeans.links.moves import FIRM, Graph
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components, distinct
+from knowclust.compiler.graph import pairs_across, pairs_within
+from knowclust.compiler.normal import NormalForm
+
+_SOFT_RANGE = (1e-30, 1e-6 * FIRM)  # Prices steer the search in float32, and a hard link outweighs any.
+
+
+def implied_pairs(form: NormalForm) -> float:
+    """How many cannot-links between blocks the form's cliques and bicliques stand for, at most."""
+    sizes = form.cliques.rows.sizes.astype(np.float64)
+    left, right = _biclique_blocks(form)
+    return float((sizes * (sizes - 1) / 2).sum() + (left.sizes * right.sizes.astype(np.float64)).sum())
+
+
+def _biclique_blocks(form: NormalForm) -> tuple[Sets, Sets]:
+    left, right = (
+        Sets.from_pairs(len(side), side.owners, form.blocks.of_row[side.members])
+        for side in (form.bicliques.left, form.bicliques.right)
+    )
+    return left, right
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Each linked pair of blocks once as a hard link, once as a soft one, or both. The hard ones come first."""
+
+    count: int
+    a: Ints
+    b: Ints
+    soft_prices: Floats  # What sharing a cluster costs: negative where the two had rather be together.
+    hopeless: bool  # A cannot-link lies inside a block.
+
+    @classmethod
+    def of(cls, form: NormalForm, penalty: float) -> "Network":
+        count, block, soft = form.blocks.count, form.blocks.of_row, form.soft_links
+
+        def keys(a: Ints, b: Ints) -> Ints:
+            return np.minimum(a, b) * count + np.maximum(a, b)
+
+        hard = keys(block[form.cannot.a], block[form.cannot.b])
+        if len(form.cluster_rules):
+            a, b = pairs_within(form.cliques.rows)
+            hard = np.r_[hard, keys(block[a], block[b]), keys(*pairs_across(*_biclique_blocks(form)))]
+        hard = distinct(hard)
+        pairs, which = np.unique(keys(block[soft.a], block[soft.b]), return_inverse=True)
+        prices = penalty * np.bincount(which, np.where(soft.same, -soft.weight, soft.weight), len(pairs))
+        a, b = np.divmod(np.concatenate([hard, pairs[prices != 0]]), count)
+        prices, inside = prices[prices != 0], a == b
+        if inside.any():
+            a, b, prices = a[~inside], b[~inside], prices[~inside[len(hard) :]]
+        return cls(count, a, b, prices, bool(inside[: len(hard)].any()))
+
+    @property
+    def hard_count(self) -> int:
+        return len(self.a) - len(self.soft_prices)
+
+    @cached_property
+    def graph(self) -> Graph:
+        limits = np.full(len(self.a), FIRM, np.float32)
+        limits[self.hard_count :] = np.copysign(np.abs(self.soft_prices).clip(*_SOFT_RANGE), self.soft_prices)
+        ends = 2 * len(limits)
+        graph = Graph(
+            np.zeros(self.count + 1, np.uint32),
+            np.empty(ends, np.uint32),
+            np.empty(ends, np.uint32),
+            np.empty(ends, np.float32),
+        )
+        moves.connect(self.a, self.b, limits, graph)
+        return graph
+
+    @cached_property
+    def sides(self) -> tuple[Ints, Bools]:
+        """For two clusters: each block's component under the hard links, and its side in that component."""
+        a, b = 2 * self.a[: self.hard_count], 2 * self.b[: self.hard_count]
+        _, part = components(2 * self.count, np.r_[a, a + 1], np.r_[b + 1, b])
+        return np.minimum(part[::2], part[1::2]), part[::2] > part[1::2]
+
+    def misses(self, labels: np.ndarray) -> tuple[int, float]:
+        """The number of hard links broken, and the price of the soft ones broken."""
+        together = labels[self.a] == labels[self.b]
+        broken = int(np.count_nonzero(together[: self.hard_count])) + self.hopeless
+        if not len(self.soft_prices):
+            return broken, 0.0
+        missed = together[self.hard_count :] == (self.soft_prices > 0)
+        return broken, float(np.abs(self.soft_prices[missed]).sum())
