@@ -1,0 +1,5 @@
+"""Every kind of rule as a model for OR-Tools' CP-SAT, which is imported only once a model is built."""
+
+from knowclust.backends.cpsat.api import decide, export, solve
+
+__all__ = ["decide", "export", "solve"]

@@ -1,0 +1,152 @@
+"""A form as a CP-SAT model, and searches on it whose proofs survive the scaling of costs to whole numbers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from ortools.sat.python.cp_model import Domain, LinearExpr
+
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.cpsat.assignment import Assignment, Stopped, Var
+from knowclust.backends.cpsat.rules import Rules
+from knowclust.backends.cpsat.runner import Outcome, run
+from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.misses import TOLERANCE
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.whole import whole_weights
+
+Costs = Sequence[tuple[float, Var]]  # Prices, none negative, of non-negative variables.
+_MAX_OBJECTIVE = 2**56
+
+
+class Model:
+    """Building one raises `Stopped` if the budget runs out. Its searches share `work`, in CP-SAT's units."""
+
+    def __init__(
+        self,
+        form: NormalForm,
+        budget: Budget,
+        allowed: Bools | None = None,
+        work: float = math.inf,
+        every_distance: bool = False,
+    ) -> None:
+        self.cells = Assignment(form, budget, allowed)
+        self.rules = Rules(self.cells, every_distance)
+        self.work = work
+
+    def satisfy(self, hint: Ints | None = None) -> Answer:
+        """Any clustering that meets the hard rules, or a proof that there is none."""
+        if hint is not None:
+            self.cells.hint(hint)
+        while True:
+            outcome = self._run()
+            if outcome.solution is None:
+                return self._without_labels(outcome)
+            labels = self.cells.labels(outcome.solution)
+            if not self._cut_off(outcome.solution, labels):
+                return Answer("feasible", "cpsat", labels)
+            self.cells.hint(labels)
+
+    def lower(self, costs: Costs, hint: Ints) -> Answer:
+        """A clustering of low cost, with no claim that it is the least. Leaves the model fit for other costs."""
+        self.set_objective([*self.cells.costs, *costs])
+        return self.satisfy(hint)
+
+    def minimise(
+        self, costs: Costs, cost_of: Callable[[Ints], float], start: Ints | None = None, floor: float = 0.0
+    ) -> Answer:
+        """The clustering of least `cost_of`, which is infinite where a hard rule is broken. Uses up the model.
+
+        For every clustering, `floor`, the soft costs and `costs` must be able to add up to no more than its
+        `cost_of`. As prices are rounded down, CP-SAT's bound is then a true one. Where that falls short of the best cost, the
+        solution is excluded and the search goes on, until the bound is met or nothing cheaper is left.
+        """
+        cells, bound, priced = self.cells, floor, [*self.cells.costs, *costs]
+        best = math.inf if start is None else cost_of(start)
+        if start is not None:
+            cells.hint(start)
+        labels = start if best < math.inf else None
+        while labels is None or bound < best * (1 - TOLERANCE):
+            scale = self.set_objective(priced, best * (1 - TOLERANCE) - floor)
+            outcome = self._run()
+            if outcome.solution is None:
+                if labels is None:
+                    return self._without_labels(outcome)
+                if outcome.status == "unknown":
+                    return Answer("feasible", "cpsat", labels, bound)
+                break
+            bound = max(bound, min(best, floor + outcome.bound / scale))
+            found = cells.labels(outcome.solution)
+            if (cost := cost_of(found)) < best:
+                best, labels = cost, found
+            if not self._cut_off(outcome.solution, found):
+                self._exclude(priced, outcome.solution, found, best * (1 - TOLERANCE) - floor)
+            cells.hint(found)
+        return Answer("optimal", "cpsat", labels, best)
+
+    def set_objective(self, costs: Costs, ceiling: float = math.inf) -> float:
+        """Minimise these costs, among solutions that cost at most `ceiling`. Returns how they were scaled."""
+        model, kept, tops = self.cells.model, [], []
+        for price, variable in costs:
+            top = variable.domain.max()
+            if price * top > ceiling:
+                top = int(ceiling / price)
+                variable.with_domain(Domain(0, top))
+            if top > 0 and price > 0:
+                kept.append((price, variable))
+                tops.append(top)
+        weights, scale = _rounded_down(np.array([price for price, _ in kept]), np.array(tops, float), ceiling)
+        total = LinearExpr.weighted_sum([variable for _, variable in kept], weights.tolist())
+        model.minimize(total)
+        if ceiling * scale < _MAX_OBJECTIVE:
+            model.add(total <= math.floor(ceiling * scale))
+        return scale
+
+    def _run(self) -> Outcome:
+        model = self.cells.model
+        outcome = run(
+            model, self.cells.budget, self.work, linearization_level=2 if model.has_objective() else 1
+        )
+        self.work -= outcome.work
+        return outcome
+
+    def _cut_off(self, solution: Ints, labels: Ints) -> bool:
+        try:
+            return self.rules.cut_off(solution, labels)
+        except Stopped:  # The next run ends at once.
+            return True
+
+    def _exclude(self, costs: Costs, solution: Ints, labels: Ints, ceiling: float) -> None:
+        """Rule out a solution that is no better than the best; if its prices show that, all that pay as much."""
+        cells = self.cells
+        if math.fsum(price * solution[variable.index] for price, variable in costs) < ceiling:
+            homes = labels[cells.blocks.rows.members[cells.blocks.rows.starts[:-1]]].tolist()
+            cells.clause(*(~cells.at(block, home) for block, home in enumerate(homes)))
+            return
+        by_price: dict[float, list[Var]] = {}
+        for price, variable in costs:
+            by_price.setdefault(price, []).append(variable)
+        savings = []
+        for variables in by_price.values():
+            if paid := sum(int(solution[variable.index]) for variable in variables):
+                savings.append(cells.flag())
+                cells.model.add(LinearExpr.sum(variables) < paid).only_enforce_if(savings[-1])
+        cells.clause(*savings)
+
+    @staticmethod
+    def _without_labels(outcome: Outcome) -> Answer:
+        if outcome.status == "infeasible":
+            return Answer("infeasible", "cpsat", refutation=Refutation())
+        return Answer("unknown", "cpsat", note="the search was stopped before CP-SAT had decided")
+
+
+def _rounded_down(prices: Floats, tops: Floats, ceiling: float) -> tuple[Ints, float]:
+    """Whole prices and their scale: small if that is exact, else as fine as the tolerance needs and fits."""
+    if not len(prices):
+        return np.zeros(0, np.int64), 1.0
+    least, total = float(prices.min()), float(prices @ tops)
+    weights, scale, _ = whole_weights(prices / least)
+    if np.allclose(weights, prices * (scale / least), rtol=1e-13, atol=0) and weights @ tops < _MAX_OBJECTIVE:
+        return weights, scale / least
+    scale = min(_MAX_OBJECTIVE / total, 10 * float(tops.sum()) / (TOLERANCE * min(total, ceiling)))
+    return np.floor(prices * scale).astype(np.int64), scale

@@ -1,0 +1,52 @@
+"""Blocks as weighted points, exactly: a clustering's sum of squares is theirs plus what lies inside blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.normal import NormalForm
+
+
+@dataclass(frozen=True, eq=False)
+class BlockMeans:
+    points: Floats  # Shifted to lie near 0. With no features, there are no columns.
+    weights: Floats
+    floor: float  # What every clustering pays: the squares inside blocks, and soft misses that none escapes.
+
+    @classmethod
+    def of(cls, form: NormalForm) -> "BlockMeans":
+        objective, blocks = form.objective, form.blocks
+        points = np.zeros((form.n, 0)) if objective.space is None else objective.space.dense
+        weights = np.ones(form.n) if objective.weights is None else objective.weights
+        points, floor = points - points[weights.argmax()], form.fixed_miss * objective.penalty
+        if blocks.count == form.n:
+            return cls(points, weights, floor)
+        means, mass = centres(points, weights, blocks.of_row, blocks.count)
+        return cls(means, mass, floor + float(weights @ np.square(points - means[blocks.of_row]).sum(axis=1)))
+
+    def squared_distances(self, others: Floats) -> Floats:
+        """From each block to each of these points."""
+        return np.column_stack([np.square(self.points - other).sum(axis=1) for other in others])
+
+    def bound(self, k: int) -> float:
+        """No k clusters cost less: their centres span k - 1 dimensions, and the scatter across those is left."""
+        if min(self.points.shape) < k or not self.weights.any():
+            return self.floor
+        centred = self.points - self.weights @ self.points / self.weights.sum()
+        centred *= np.sqrt(self.weights)[:, None]
+        if min(centred.shape) ** 2 * max(centred.shape) > 2e9:
+            return self.floor
+        scatter = np.linalg.svd(centred, compute_uv=False) ** 2
+        return self.floor + max(0.0, float(scatter[k - 1 :].sum() - 1e-12 * scatter[0]))
+
+
+def centres(points: Floats, weights: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
+    """Each cluster's weighted mean and its weight. One of no weight has its plain mean."""
+    mass = np.bincount(labels, weights, k)
+    shares = weights if mass.all() else np.where(mass[labels] > 0, weights, 1.0)
+    sums = np.zeros((k, points.shape[1]))
+    for axis in range(points.shape[1]):
+        sums[:, axis] = np.bincount(labels, shares * points[:, axis], k)
+    totals = mass if mass.all() else np.bincount(labels, shares, k)
+    return sums / np.where(totals > 0, totals, 1.0)[:, None], mass
