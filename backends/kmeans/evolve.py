@@ -1,16 +1,36 @@
-"""The outer search that every descent shares: restarts, relocated centres, and a population crossed by matching."""
+"""The outer search that every descent shares: restarts, relocated centres, and a population that is crossed."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import seeding
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.pool import Pool
 
-_POPULATION = 8
-_BROOD = 2
-_STEP_WORK = 6e4  # The interpreter's share of one step.
+P = dict(pop=8, crowd=1, ops=(1, 1, 1, 1, 1, 1), greed=2, agree=1, first=4, reward=0.3)
 _PATIENCE = 4  # How many times as long the search goes on while nothing meets the hard rules.
+_STEP_WORK = 1.5e5  # The interpreter's share of one step.
+
+
+class Move(IntEnum):
+    RESTART = 0  # From the descent's own first centres.
+    SCATTER = 1  # From careless ones, which reach other basins.
+    RELOCATE = 2
+    REBALANCE = 3  # Relocate centres that are likely to be spare.
+    CROSS = 4
+    POOL = 5  # Both parents' centres, merged.
+
+
+class Step(NamedTuple):
+    number: int
+    move: Move
+    mother: Candidate
+    father: Candidate
 
 
 def evolve(
@@ -22,37 +42,105 @@ def evolve(
     numbered: bool = False,
 ) -> Candidate:
     """The best candidate found. The steps do not depend on the effort, which only says where they stop."""
-    best = first or descent.descend(descent.first_centres(k, budget.seed), None, budget.seed)
-    population, work, steps, agreed = [best], best.work, 1, 0
+    search = Evolution(descent, k, pool, budget, numbered)
+    return search.run([first] if first else [], descent.allowance * budget.effort)[0]
 
-    def child(step: int) -> Candidate:
-        rng = np.random.default_rng([budget.seed, step])
+
+class Evolution:
+    """A small population. Each kind of move gets work in proportion to what it has lately achieved."""
+
+    def __init__(self, descent: Descent, k: int, pool: Pool, budget: Budget, numbered: bool = False) -> None:
+        self.descent, self.k, self.pool, self.budget, self.numbered = descent, k, pool, budget, numbered
+        self.rng = np.random.default_rng([budget.seed, 0])
+        self.population: list[Candidate] = []
+        self.steps = self.agreed = 0
+        self.work = 0.0
+        self.rewards, self.tries, self.spent = np.zeros((3, len(Move)))
+
+    def run(self, starts: Sequence[Candidate], allowance: float) -> list[Candidate]:
+        """The population, best first, once the allowance is spent or the same best keeps turning up."""
+        budget, descent = self.budget, self.descent
+        starts = starts or [descent.descend(descent.first_centres(self.k, budget.seed), None, budget.seed)]
+        self.population = sorted(starts, key=lambda one: one.rank)
+        self.steps, self.work = len(starts), sum(one.work for one in starts)
+        while self.k > 1 and not budget.expired():
+            best, each = self.population[0], self.work / self.steps
+            allowed = allowance * (_PATIENCE if best.broken else 1)
+            settled = not best.broken and self.agreed > (4 + 2 * self.k) * budget.effort * P["agree"]
+            if settled or self.work + each > allowed:
+                break
+            budget.progress("searching", self.work / allowed)
+            brood = [self._plan(self.steps + i) for i in range(2 if self.steps < 32 else 4)]
+            for step, child in zip(brood, self.pool.map(self._child, brood, each / 4), strict=True):
+                self._admit(step, child)
+        return self.population
+
+    def _plan(self, number: int) -> Step:
+        rng, size = self.rng, len(self.population)
+        mother, father = (self.population[int(size * draw)] for draw in rng.random(2) ** P["greed"])
+        if mother is father:
+            father = self.population[rng.integers(size)]
+        if number < P["first"]:
+            return Step(number, Move.RESTART, mother, father)
+        each = self.work / self.steps
+        merit = (self.rewards + 0.3) / (self.spent / each + 2)
+        merit *= P["ops"]
+        if self.k > seeding.MOST_MERGED:
+            merit[Move.REBALANCE :] = 0
+        if mother is father:
+            merit[Move.CROSS :] = 0
+        running = merit.cumsum()
+        return Step(number, Move(int(running.searchsorted(rng.random() * running[-1]))), mother, father)
+
+    def _child(self, step: Step) -> Candidate:
+        rng = np.random.default_rng([self.budget.seed, step.number])
         seed = int(rng.integers(2**31))
-        if step < _POPULATION or step % 16 == 0:
-            return descent.descend(descent.first_centres(k, seed), None, seed)
-        mother, father = (population[rng.integers(len(population), size=2).min()] for _ in range(2))
-        centres = mother.centres if mother is father else seeding.crossed(mother.centres, father.centres, rng)
-        centres = seeding.relocated(descent.points, descent.weights, centres, rng)
-        if numbered and rng.random() < 0.5:
-            pair = rng.integers(k, size=2)
+        if step.move == Move.RESTART:
+            return self.descent.descend(self.descent.first_centres(self.k, seed), None, seed)
+        if step.move == Move.SCATTER:
+            centres = seeding.scattered(self.descent.points, self.descent.weights, self.k, rng)
+            return self.descent.descend(centres, None, seed)
+        return self.descent.descend(self._changed(step, rng), step.mother, seed)
+
+    def _changed(self, step: Step, rng: Generator) -> np.ndarray:
+        points, weights, k, centres = self.descent.points, self.descent.weights, self.k, step.mother.centres
+        if step.move == Move.POOL:
+            return seeding.pooled(points, weights, np.concatenate([centres, step.father.centres]), k, rng)
+        if step.move == Move.CROSS:
+            return seeding.crossed(centres, step.father.centres, rng)
+        if self.numbered and rng.random() < 0.5:
+            centres, pair = centres.copy(), rng.choice(k, 2, replace=False)
             centres[pair] = centres[pair[::-1]]
-        return descent.descend(centres, mother, seed)
+            return centres
+        wisely = step.move == Move.REBALANCE
+        count = int((1 + k / (8 if wisely else 16)) ** rng.random())
+        return seeding.relocated(points, weights, centres, count, wisely, rng)
 
-    while k > 1 and not budget.expired():
-        allowed = descent.allowance * budget.effort * (_PATIENCE if best.broken else 1)
-        if work + work / steps > allowed or (not best.broken and agreed > (20 + 4 * k) * budget.effort):
-            break
-        budget.progress("searching", work / allowed)
-        for new in pool.map(child, range(steps, steps + _BROOD), work / steps):
-            work, steps = work + new.work + _STEP_WORK, steps + 1
-            if _same(new, best):
-                agreed += 1
-            elif new.rank < best.rank:
-                best, agreed = new, 0
-            if not any(_same(new, old) for old in population):
-                population = sorted([*population, new], key=lambda one: one.rank)[:_POPULATION]
-    return best
+    def _admit(self, step: Step, child: Candidate) -> None:
+        population, best, work = self.population, self.population[0], child.work + _STEP_WORK
+        fresh = step.move <= Move.SCATTER
+        self.steps, self.work = self.steps + 1, self.work + work
+        self.rewards *= 0.99
+        self.spent *= 0.99
+        self.spent[step.move] += work
+        if same(child, best):
+            # Falling back to where it began says much less than arriving from elsewhere.
+            self.agreed += 1 if fresh else 0.1
+        elif child.rank < best.rank:
+            self.agreed = 0
+            self.rewards[step.move] += 1
+        if any(same(child, other) for other in population):
+            return
+        # A child competes with its mother, so that no one family takes over.
+        if not fresh and step.mother in population and P["crowd"]:
+            if child.rank >= step.mother.rank:
+                return
+            population.remove(step.mother)
+        population.append(child)
+        population.sort(key=lambda one: one.rank)
+        del population[P["pop"] :]
+        self.rewards[step.move] += P["reward"] * (child in population)
 
 
-def _same(a: Candidate, b: Candidate) -> bool:
-    return a.broken == b.broken and abs(a.cost - b.cost) <= 1e-12 * abs(b.cost)
+def same(a: Candidate, b: Candidate) -> bool:
+    return a.broken == b.broken and abs(a.cost - b.cost) <= 1e-11 * abs(b.cost)

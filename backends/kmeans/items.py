@@ -25,8 +25,8 @@ class Items:
     constant and a positive factor.
     """
 
-    # (count, d), dense and C-order, never to be written to: float64, centred and scaled; or the caller's own large
-    # float32 array. One column of zeros where there are no features.
+    # (count, d), dense and C-order, never to be written to: centred and scaled to about 1, unless it is the
+    # caller's own large array. Float32 only if large. One column of zeros where there are no features.
     points: np.ndarray
     # All positive. A row of weight 0 has next to none, so that it takes the nearest cluster allowed and moves no
     # centre: judge a move by a tolerance in proportion to the item's weight.
@@ -48,6 +48,11 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.points)
+
+    def sample(self, which: Ints, weights: Floats) -> "Items":
+        """These items, each as a row of its own."""
+        points = np.asarray(self.points.take(which, axis=0), np.float64)
+        return Items(points, weights, np.ones(len(which), np.int64), np.arange(len(which)), self.penalty)
 
     def row_labels(self, labels: np.ndarray) -> Ints:
         return np.asarray(labels if len(self) == len(self.of_row) else labels[self.of_row], np.int64)
@@ -76,11 +81,14 @@ def _dense(points: Any) -> np.ndarray:
 
 
 def _framed(points: np.ndarray) -> tuple[np.ndarray, float]:
-    """The points centred and scaled, and the scale."""
-    if points.dtype == np.float32 and points.size > _COPIED_CELLS:
-        return points, 1.0
-    sample = points[:: max(1, len(points) // 256)]
-    framed = points - np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    """The points centred and scaled, and the scale. Many points that need neither are left as they are."""
+    sample = np.sort(points[:: max(1, len(points) // 64)], axis=0).astype(np.float64)
+    middle = sample[len(sample) // 2]
+    if points.size > _COPIED_CELLS:
+        extent = (sample[-1] - sample[0]).max()
+        # Centring restores no digit that float32 has lost.
+        if 1e-6 < extent < 1e9 and (points.dtype == np.float32 or np.abs(middle).max() < 8 * extent):
+            return points, 1.0
+    framed = np.subtract(points, middle, dtype=points.dtype if points.size > _COPIED_CELLS else np.float64)
     scale = _unit_scale(max(framed.max(initial=0.0), -framed.min(initial=0.0)))
-    framed *= scale
-    return np.ascontiguousarray(framed), scale
+    return np.ldexp(framed, math.frexp(scale)[1] - 1, out=framed), scale

@@ -1,9 +1,10 @@
 """Sixteen float32 numbers as one value inside kernels.
 
-These become LLVM vector instructions: one AVX-512 register, two of AVX2, four of SSE or NEON. Writing them out keeps
-sums in registers, which the automatic vectoriser does not manage. Arrays are C-order and indexed as if flat.
+These become LLVM vector instructions: one AVX-512 register, two of AVX2, four of SSE or NEON. Writing them out
+keeps sums in registers, which the automatic vectoriser does not manage. Arrays are C-order, indexed as if flat.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -11,6 +12,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 WIDTH = 16
+HALF = WIDTH // 2
 
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 _INDEX = ir.IntType(32)
@@ -79,3 +81,66 @@ def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
 
     return _LANES(_LANES, _LANES, _LANES, _LANES), emit
+
+
+def _lanewise(instruction: str) -> Any:
+    def operation(typing: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return getattr(builder, instruction)(*values)
+
+        return _LANES(_LANES, _LANES), emit
+
+    return intrinsic(operation)
+
+
+plus, times, over = _lanewise("fadd"), _lanewise("fmul"), _lanewise("fdiv")
+
+
+def _shuffled(builder: Any, a: Any, b: Any, picks: Iterable[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_INDEX, WIDTH)(list(picks)))
+
+
+@intrinsic
+def least(typing: Any, lanes: Any) -> Any:
+    """The least number in any lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (low,) = values
+        for step in (8, 4, 2, 1):
+            turned = _shuffled(builder, low, low, (lane ^ step for lane in range(WIDTH)))
+            low = builder.select(builder.fcmp_ordered("<", turned, low), turned, low)
+        return builder.extract_element(low, _INDEX(0))
+
+    return types.float32(_LANES), emit
+
+
+@intrinsic
+def transpose(typing: Any, points: Any, rows: Any, first: Any, column: Any, out: Any, stride: Any) -> Any:
+    """`out[(column + j) * stride + first + i] = points[rows[first + i], column + j]`, for WIDTH i and HALF j."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, picks = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 1))
+        _, _, first, column, target, stride = values
+        whole, d = first.type, builder.extract_value(source.shape, 1)
+        half = ir.VectorType(context.get_data_type(points.dtype), HALF)
+
+        def piece(i: int) -> Any:
+            row = builder.load(builder.gep(picks.data, [builder.add(first, whole(i))]))
+            cell = builder.gep(source.data, [builder.add(builder.mul(row, d), column)])
+            numbers = builder.load(builder.bitcast(cell, half.as_pointer()), align=1, typ=half)
+            narrow = points.dtype == types.float32
+            return numbers if narrow else builder.fptrunc(numbers, ir.VectorType(ir.FloatType(), HALF))
+
+        lines = [_shuffled(builder, piece(i), piece(i + HALF), range(WIDTH)) for i in range(HALF)]
+        for step in (1, 2, 4):  # Each round trades the off-diagonal squares of this size.
+            upper = [lane - step + WIDTH if lane & step else lane for lane in range(WIDTH)]
+            lower = [lane + WIDTH if lane & step else lane + step for lane in range(WIDTH)]
+            lines = [
+                _shuffled(builder, lines[i & ~step], lines[i | step], lower if i & step else upper)
+                for i in range(HALF)
+            ]
+        for j, line in enumerate(lines):
+            index = builder.add(builder.mul(builder.add(column, whole(j)), stride), first)
+            builder.store(line, _address(context, builder, out, target, index), align=4)
+
+    return types.none(points, rows, types.intp, types.intp, out, types.intp), emit

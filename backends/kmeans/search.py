@@ -8,8 +8,10 @@ from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.contract import Attempt, Descent
 from knowclust.backends.kmeans.evolve import evolve
 from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
 from knowclust.backends.kmeans.pool import Pool
+from knowclust.backends.kmeans.sized import Sized
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.normal import NormalForm
 
@@ -25,14 +27,30 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
     with Pool(budget.threads) as pool:
         descent = _descent(form, Items.of(form, pool), pool, budget)
         first = None if start is None else descent.adopt(start, budget.seed)
-        best = evolve(descent, k, pool, budget, first, form.is_numbered)
+        if isinstance(descent, Scalable):
+            best = climb(descent, first)
+        else:
+            best = evolve(descent, k, pool, budget, first, form.is_numbered)
         return Attempt(descent.row_labels(best), best.broken == 0)
 
 
 def _descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:
-    rules = (form.cannot, form.soft_links, form.clauses, form.cluster_rules, form.spreads)
-    if not (any(map(len, rules)) or form.neighbours or form.separations):
-        return Plain(items, form.k, pool, budget)
+    if not (
+        any(map(len, (form.cannot, form.soft_links, form.clauses, form.spreads)))
+        or form.neighbours
+        or form.separations
+    ):
+        if not len(form.cluster_rules):
+            return Plain(items, form.k, pool, budget)
+        least, most, about_size = form.size_limits()
+        low, high = np.ceil(least.clip(1, form.n + 1)).astype(np.int64), most.clip(0, form.n).astype(np.int64)
+        if (
+            about_size.all()
+            and len(items) == form.n
+            and low.sum() <= form.n <= high.sum()
+            and (low <= high).all()
+        ):
+            return Sized(items, low, high, pool, budget)
     links = import_module("knowclust.backends.kmeans.links.descent")
     module = links if links.handles(form) else import_module("knowclust.backends.kmeans.mixed.descent")
     descent: Descent = module.descent(form, items, pool, budget)

@@ -1,85 +1,137 @@
 """Centres to descend from: fresh ones, and changes to those of earlier candidates."""
 
-import math
-
 import numpy as np
+from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.jit import kernel
 
 _SEEDING_POINTS = 2048  # Or 16 for each centre, if that is more.
+MOST_MERGED = 2000  # Merging takes time in the square of k, and cannot be interrupted.
 
 
-def spread_centres(points: np.ndarray, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
-    """Greedy k-means++, on a sample where there are many points."""
-    most = max(_SEEDING_POINTS, 16 * k)
-    if len(points) > most:
-        sample = rng.integers(len(points), size=most)
-        points, weights = points[sample], weights[sample]
-    columns = np.ascontiguousarray(points.T, np.float64)
-    chosen = np.empty(k, np.int64)
-    _plus_plus(columns, weights, rng.random((k, 2 + int(math.log(k)))), chosen)
-    return points[chosen].astype(np.float64)
+def evenly(n: int, size: int, rng: Generator) -> Ints:
+    """One of 0..n-1 at random from each of `size` equal stretches."""
+    edges = np.arange(size + 1) * n // size
+    return edges[:-1] + (rng.random(size) * np.diff(edges)).astype(np.int64)
 
 
-def relocated(points: np.ndarray, weights: Floats, centres: Floats, rng: np.random.Generator) -> Floats:
-    """The centres with one moved onto a point, most likely a point that is badly served."""
-    sample = rng.integers(len(points), size=32)
-    need = np.cumsum(distances.nearest(points[sample], centres)[1] * weights[sample])
-    moved = centres.copy()
-    moved[rng.integers(len(centres))] = points[sample[np.searchsorted(need, rng.random() * need[-1])]]
+def sample_of(points: np.ndarray, weights: Floats, size: int, rng: Generator) -> tuple[Floats, Floats]:
+    if len(points) > size:
+        rows = evenly(len(points), size, rng)
+        points, weights = points.take(rows, axis=0), weights[rows]
+    return np.asarray(points, np.float64), weights
+
+
+def scattered(points: np.ndarray, weights: Floats, k: int, rng: Generator) -> Floats:
+    """k-means++, with the centres drawn in batches that grow by half."""
+    points, weights = sample_of(points, weights, max(_SEEDING_POINTS, 8 * k), rng)
+    batches = [points[_drawn(weights, 1, rng)]]
+    closest, count = np.full(len(points), np.inf), 1
+    while count < k:
+        np.minimum(closest, distances.nearest(points, batches[-1])[1], out=closest)
+        batches.append(points[_drawn(closest * weights, min(k - count, (count + 1) // 2), rng)])
+        count += len(batches[-1])
+    return np.concatenate(batches)
+
+
+def spread_centres(points: np.ndarray, weights: Floats, k: int, rng: Generator) -> Floats:
+    """Too many centres, merged down to k: they seldom miss a group or put two centres in one."""
+    points, weights = sample_of(points, weights, max(_SEEDING_POINTS, 16 * k), rng)
+    if k > MOST_MERGED:
+        return scattered(points, weights, k, rng)
+    return pooled(points, weights, scattered(points, weights, 2 * k + 1, rng), k, rng)
+
+
+def pooled(points: np.ndarray, weights: Floats, centres: Floats, k: int, rng: Generator) -> Floats:
+    """The means of the points nearest to each of too many centres, merged down to k."""
+    points, weights = sample_of(points, weights, max(16 * _SEEDING_POINTS, 64 * k), rng)
+    totals, masses = distances.sums(points, weights, distances.nearest(points, centres)[0], len(centres))
+    centres = np.divide(totals, masses[:, None], out=centres.copy(), where=masses[:, None] > 0)
+    gone = _merge(centres, masses, len(centres) - k)
+    spare = np.ones(len(centres), np.bool_)
+    spare[gone] = spare[:k] = False
+    centres[gone[gone < k]] = centres[spare]  # The first k keep their numbers.
+    return centres[:k]
+
+
+def relocated(
+    points: np.ndarray, weights: Floats, centres: Floats, count: int, wisely: bool, rng: Generator
+) -> Floats:
+    """The centres with `count` moved onto points that are badly served: any, or those that are likely spare."""
+    k, moved = len(centres), centres.copy()
+    points, weights = sample_of(points, weights, 32 * k if wisely else 64 + 2 * count, rng)
+    labels, squares = distances.nearest(points, centres)
+    if wisely:
+        masses = np.bincount(labels, weights, k)
+        gone = _merge(moved, masses * rng.lognormal(0, 0.5, k), count)
+        squares *= np.bincount(labels, squares * weights, k)[labels]  # Splitting a costly cluster gains most.
+    else:
+        gone = rng.integers(k, size=count)
+    moved[gone] = points[_drawn(squares * weights, count, rng)]
     return moved
 
 
-def crossed(mother: Floats, father: Floats, rng: np.random.Generator) -> Floats:
-    """The mother's centres, with about half replaced by the father's that match them."""
+def crossed(mother: Floats, father: Floats, rng: Generator) -> Floats:
+    """The mother's centres, with some replaced by the father's that match them: those of one region, or any."""
     squares = distances.all_squares(mother, father)
     partner = np.full(len(mother), -1)
-    _match(np.argsort(squares, axis=None), partner)
-    return np.where(rng.random((len(mother), 1)) < 0.5, mother, father[partner])
+    _match(np.argsort(squares, axis=None), partner, np.zeros(len(mother), np.int64))
+    keys = squares[:, rng.integers(len(mother))] if rng.random() < 0.7 else rng.random(len(mother))
+    return np.where(keys[:, None] > keys[rng.integers(len(mother))], mother, father[partner])
 
 
-@kernel
-def _match(order: Ints, partner: Ints) -> None:
-    k = len(partner)
-    taken = np.zeros(k, np.int64)
+def _drawn(chances: Floats, count: int, rng: Generator) -> Ints:
+    running = chances.cumsum()
+    return running.searchsorted((1 - rng.random(count)) * running[-1]).clip(max=len(running) - 1)
+
+
+def _merge(centres: Floats, masses: Floats, count: int) -> Ints:
+    """Ward's method, in place, `count` times. Each pair's mean takes its lower number; returns the others."""
+    columns, gone = centres.T.copy(), np.empty(count, np.int64)
+    _ward(columns, masses + 1e-100, gone, np.full(len(masses), -1), np.zeros((3, len(masses))))
+    centres[:] = columns.T
+    return gone
+
+
+@kernel(_nrt=False)
+def _match(order: Ints, partner: Ints, taken: Ints) -> None:
     for pair in order:
-        a, b = pair // k, pair % k
+        a, b = pair // len(partner), pair % len(partner)
         if partner[a] < 0 and not taken[b]:
             partner[a], taken[b] = b, 1
 
 
-@kernel(fastmath=distances.REORDER)
-def _plus_plus(columns: Floats, weights: Floats, draws: Floats, chosen: Ints) -> None:
-    d, n = columns.shape
-    closest, trial, best, running = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
-    for c in range(len(chosen)):
-        total = 0.0
-        for i in range(n):
-            total += weights[i] * (closest[i] if c else 1.0)
-            running[i] = total
-        least = np.inf
-        for t in range(draws.shape[1] if c else 1):
-            pick, end = 0, n - 1
-            while pick < end:
-                middle = (pick + end) // 2
-                if running[middle] > draws[c, t] * total:
-                    end = middle
-                else:
-                    pick = middle + 1
-            for i in range(n):
-                trial[i] = 0.0
+@kernel(_nrt=False, fastmath=distances.REORDER)
+def _ward(columns: Floats, masses: Floats, gone: Ints, partner: Ints, room: Floats) -> None:
+    # Merging never brings a cluster nearer to a third, so an outdated price is a lower bound, renewed on demand.
+    (d, k), prices, trial, barred = columns.shape, room[0], room[1], room[2]
+    merged = 0
+    while merged < len(gone):
+        a, low = -1, np.inf
+        for c in range(k):
+            if not barred[c] and (a < 0 or prices[c] < low):
+                a, low = c, prices[c]
+        b = partner[a]
+        if b < 0:
+            for c in range(k):
+                trial[c] = 0.0
             for j in range(d):
-                x = columns[j, pick]
-                for i in range(n):
-                    trial[i] += (columns[j, i] - x) * (columns[j, i] - x)
-            cost = 0.0
-            for i in range(n):
-                if c and closest[i] < trial[i]:
-                    trial[i] = closest[i]
-                cost += weights[i] * trial[i]
-            if cost < least:
-                least, chosen[c] = cost, pick
-                trial, best = best, trial
-        closest, best = best, closest
+                x = columns[j, a]
+                for c in range(k):
+                    trial[c] += (columns[j, c] - x) * (columns[j, c] - x)
+            for c in range(k):
+                trial[c] *= masses[a] * masses[c] / (masses[a] + masses[c])
+            for c in range(k):
+                if c != a and not barred[c] and (b < 0 or trial[c] < low):
+                    b, low = c, trial[c]
+            partner[a], prices[a] = b, low
+            continue
+        a, b = (a, b) if a < b else (b, a)
+        masses[a] += masses[b]
+        for j in range(d):
+            columns[j, a] += (columns[j, b] - columns[j, a]) * masses[b] / masses[a]
+        for c in range(k):
+            partner[c] = -1 if c == a or partner[c] == a or partner[c] == b else partner[c]
+        barred[b], gone[merged], merged = 1.0, b, merged + 1

@@ -1,0 +1,208 @@
+"""The cheapest assignment of items to clusters of bounded size, as a minimum-cost flow between the clusters.
+
+Each cluster has a price, and each item takes its least cost plus price. While a cluster has too many, one is
+passed along the cheapest chain of clusters to one with too few, and prices rise along the way (successive shortest
+paths). A last node, the sink, takes from each cluster any number within its bounds. With good prices to begin
+with, few chains are needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.jit import kernel
+
+helper = kernel(no_cpython_wrapper=True, _nrt=False)
+
+CHILD, SIBLING, BEFORE = range(3)  # A heap node's links. BEFORE is its parent if it is a first child.
+PAIR, TARGET, ROOT, NEXT = range(4)  # An arc's fields. NEXT is another arc from the same cluster.
+FIRST_ARC, FLOW, EXCESS, FROM, VIA, SEEN, ORDER = range(7)  # A cluster's fields.
+
+
+class Network(NamedTuple):
+    """An arc from one cluster to another is a pairing heap of the items that could move so, cheapest on top."""
+
+    choices: Ints  # (items, m). An item's choice is a heap node; so is each cluster, for Dijkstra's queue.
+    costs: Floats
+    keys: Floats
+    links: np.ndarray
+    arcs: Ints  # A hash table, by pair of clusters.
+    clusters: Ints
+    labels: Ints
+
+
+def reassigned(
+    choices: Ints, costs: Floats, prices: Floats, counts: Ints, low: Ints, high: Ints
+) -> tuple[Ints, float]:
+    """The best choice for each item, and the counted work. `prices` and `counts` are brought up to date.
+
+    Each item's first choice is the cluster that it is in, and `counts`, which may include other items, is within
+    the bounds: so there is always a solution, and it is no worse. A choice of -1 is none.
+    """
+    (n, m), k = choices.shape, len(prices)
+    slots = 1 << min(k * k, 2 * n * m * m).bit_length()
+    network = Network(
+        choices,
+        costs,
+        np.empty(n * m + k + 1),
+        np.empty((n * m + k + 1, 3), np.int32),
+        np.full((slots, 4), -1),
+        np.full((k + 1, 7), -1),
+        np.empty(n, np.int64),
+    )
+    potentials = np.append(prices, 0.0)
+    work = _solve(network, potentials, counts, low, high)
+    prices[:] = potentials[:k]
+    return network.labels, work + slots
+
+
+@helper
+def _meld(keys: Floats, links: np.ndarray, a: int, b: int) -> int:
+    if a < 0 or b < 0:
+        return a if b < 0 else b
+    if keys[b] < keys[a]:
+        a, b = b, a
+    elder = links[a, CHILD]
+    if elder >= 0:
+        links[elder, BEFORE] = b
+    links[b, SIBLING], links[b, BEFORE], links[a, CHILD] = elder, a, b
+    return a
+
+
+@helper
+def _without(keys: Floats, links: np.ndarray, root: int, node: int) -> int:
+    """The heap's root once the node is taken out."""
+    if node != root:
+        before, after = links[node, BEFORE], links[node, SIBLING]
+        links[before, CHILD if links[before, CHILD] == node else SIBLING] = after
+        if after >= 0:
+            links[after, BEFORE] = before
+    else:
+        root = -1
+    pairs, a = -1, np.int64(links[node, CHILD])
+    while a >= 0:
+        b = np.int64(links[a, SIBLING])
+        rest = links[b, SIBLING] if b >= 0 else -1
+        a = _meld(keys, links, a, b)
+        links[a, SIBLING], pairs, a = pairs, a, rest
+    children = np.int64(-1)
+    while pairs >= 0:
+        rest = links[pairs, SIBLING]
+        children, pairs = _meld(keys, links, children, pairs), rest
+    return _meld(keys, links, root, children)
+
+
+@helper
+def _list(network: Network, item: int, cost: float, present: bool) -> None:
+    """Put the item, which costs this much where it is, into its cluster's arcs; or take it out of them."""
+    choices, costs, keys, links, arcs, clusters, labels = network
+    a, m, k, mask = labels[item], choices.shape[1], len(clusters) - 1, len(arcs) - 1
+    for choice in range(m):
+        b, node = choices[item, choice], item * m + choice
+        if b < 0 or b == a:
+            continue
+        arc = (a * k + b) & mask
+        while arcs[arc, PAIR] != a * k + b:
+            if arcs[arc, PAIR] < 0:
+                arcs[arc, PAIR], arcs[arc, TARGET], arcs[arc, NEXT] = a * k + b, b, clusters[a, FIRST_ARC]
+                clusters[a, FIRST_ARC] = arc
+            else:
+                arc = (5 * arc + 1) & mask
+        if present:
+            keys[node], links[node, CHILD] = costs[item, choice] - cost, -1
+            arcs[arc, ROOT] = _meld(keys, links, arcs[arc, ROOT], node)
+        else:
+            arcs[arc, ROOT] = _without(keys, links, arcs[arc, ROOT], node)
+
+
+@helper
+def _reach(network: Network, queue: int, a: int, b: int, via: int, length: float, turn: int) -> int:
+    """Offer a path of this length to b, from a. Returns the queue's root."""
+    keys, links, clusters = network.keys, network.links, network.clusters
+    node = network.choices.size + b
+    if clusters[b, SEEN] == turn:
+        queue = _without(keys, links, queue, node)
+    clusters[b, SEEN], clusters[b, FROM], clusters[b, VIA] = turn, a, via
+    keys[node], links[node, CHILD] = length, -1
+    return _meld(keys, links, queue, node)
+
+
+@helper
+def _shortest_chain(
+    network: Network, prices: Floats, low: Ints, high: Ints, source: int, turn: int
+) -> tuple[int, int]:
+    """The nearest node that has too few, and the steps taken. Raises prices so that the way there is free."""
+    keys, arcs, clusters = network.keys, network.arcs, network.clusters
+    base, sink = network.choices.size, len(low)
+    a, queue, length, settled, steps = source, np.int64(-1), 0.0, 0, 0
+    clusters[a, SEEN], keys[base + a] = turn, 0.0
+    while clusters[a, EXCESS] >= 0:
+        clusters[settled, ORDER], settled = a, settled + 1
+        # From the sink every cluster is tried in turn; from a cluster, each arc and then the sink.
+        arc, b = clusters[a, FIRST_ARC], -1
+        while b < (sink - 1 if a == sink else sink):
+            via, cost = -1, 0.0
+            if a == sink:
+                b += 1
+                is_open = clusters[b, FLOW] > low[b]
+            elif arc < 0:
+                b, is_open = sink, clusters[a, FLOW] < high[a]
+            else:
+                b, via, arc = arcs[arc, TARGET], arcs[arc, ROOT], arcs[arc, NEXT]
+                is_open, cost = via >= 0, keys[via]
+            cost += prices[b] - prices[a]
+            total = length + cost if cost > 0 else length
+            if is_open and (clusters[b, SEEN] != turn or total < keys[base + b]):
+                queue, steps = _reach(network, queue, a, b, via, total, turn), steps + 4
+            steps += 1
+        a, length = queue - base, keys[queue]
+        queue = _without(keys, network.links, queue, queue)
+    for place in range(settled):
+        c = clusters[place, ORDER]
+        prices[c] += length - keys[base + c]
+    return a, steps + 8 * settled
+
+
+@kernel(_nrt=False)
+def _solve(network: Network, prices: Floats, counts: Ints, low: Ints, high: Ints) -> float:
+    choices, costs, _, _, _, clusters, labels = network
+    (n, m), sink = choices.shape, len(counts)
+    work, turn = 10.0 * n * m, np.int64(0)
+    for item in range(n):
+        best, least = 0, costs[item, 0] + prices[choices[item, 0]]
+        least -= 1e-12 * (costs[item, 0] + abs(prices[choices[item, 0]]))  # A tie stays where it is.
+        for choice in range(1, m):
+            if choices[item, choice] >= 0 and costs[item, choice] + prices[choices[item, choice]] < least:
+                best, least = choice, costs[item, choice] + prices[choices[item, choice]]
+        labels[item] = choices[item, best]
+        counts[choices[item, 0]] -= 1
+        counts[labels[item]] += 1
+        _list(network, item, costs[item, best], n > 0)
+    clusters[sink, EXCESS] = 0
+    for c in range(sink):
+        full = prices[c] > 0 or (prices[c] == 0 and counts[c] > high[c])
+        flow = high[c] if full else low[c] if prices[c] < 0 or counts[c] < low[c] else counts[c]
+        clusters[c, FLOW], clusters[c, EXCESS] = flow, counts[c] - flow
+        clusters[sink, EXCESS] += flow - counts[c]
+    # The sink goes last: a search from it has every cluster to look at.
+    for source in range(sink + 1):
+        while clusters[source, EXCESS] > 0:
+            b, steps = _shortest_chain(network, prices, low, high, source, turn)
+            work, turn = work + 3 * steps, turn + 1
+            clusters[source, EXCESS] -= 1
+            clusters[b, EXCESS] += 1
+            while b != source:
+                a, via = clusters[b, FROM], clusters[b, VIA]
+                if via < 0:
+                    clusters[a if b == sink else b, FLOW] += 1 if b == sink else -1
+                else:
+                    for present in (False, True):
+                        labels[via // m] = b if present else a
+                        _list(network, via // m, costs[via // m, via % m], present)
+                    work += 50 * m
+                b = a
+    for c in range(sink):  # Only a bound that is reached has a price.
+        counts[c], price = clusters[c, FLOW], prices[c] - prices[sink]
+        prices[c] = price if (counts[c] == high[c] if price > 0 else counts[c] == low[c]) else 0.0
+    return work

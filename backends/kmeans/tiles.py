@@ -1,0 +1,369 @@
+"""The kernels that score points against all centres: a tile of points at a time, one in each lane, in float32.
+
+They share a file because they call each other. `distances`, `plain` and `sized` are the ways in.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.backends.kmeans.lanes import (
+    HALF,
+    WIDTH,
+    add_squared_gap,
+    load,
+    over,
+    plus,
+    spread,
+    store,
+    times,
+    transpose,
+    where_less,
+)
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.jit import kernel
+
+TILE = 2 * WIDTH
+REORDER = {"reassoc", "contract"}  # Lets a sum vectorise, and leaves infinities alone.
+
+# Within this squared distance of a centre, as a share of the centre's squared length, float32 is too coarse to
+# rank by; and within the second, float64 sums are.
+_BLURRED, _LOST = 1e-9, 1e-22
+
+helper = kernel(
+    no_cpython_wrapper=True, _nrt=False, fastmath=REORDER
+)  # Allocates nothing; only kernels call it.
+
+
+class Bench(NamedTuple):
+    """Room to work on one tile. Arrays of lanes are flat, with TILE numbers for each column or centre."""
+
+    rows: Ints  # The point in each lane.
+    tile: np.ndarray
+    scores: np.ndarray
+    shares: np.ndarray  # What prices are multiplied by in each lane.
+    values: np.ndarray  # Each lane's least score,
+    which: np.ndarray  # and the centre that has it.
+    centres: np.ndarray
+    prices: np.ndarray
+    lengths: np.ndarray  # Squared, of each centre.
+
+
+@kernel(no_cpython_wrapper=True, fastmath=REORDER)
+def _bench(centres: Floats, prices: Floats) -> Bench:
+    k, d = centres.shape
+    room = np.empty((d + k + 4) * TILE + (d + 2) * k, np.float32)
+    tile = np.int64(room.ctypes.data) // -4 % WIDTH  # Loads that straddle two cache lines take twice as long.
+    scores = tile + d * TILE
+    lanes = scores + k * TILE
+    rest = lanes + 3 * TILE
+    for lane in range(TILE):
+        room[lanes + lane] = 1.0
+    for c in range(k):
+        length = 0.0
+        for j in range(d):
+            room[rest + 2 * k + c * d + j] = centres[c, j]
+            length += centres[c, j] * centres[c, j]
+        room[rest + c], room[rest + k + c] = prices[c] if len(prices) else 0.0, length
+    return Bench(
+        np.empty(TILE, np.int64),
+        room[tile:],
+        room[scores:],
+        room[lanes:],
+        room[lanes + TILE :],
+        room[lanes + 2 * TILE :],
+        room[rest + 2 * k :],
+        room[rest : rest + k],
+        room[rest + k :],
+    )
+
+
+@helper
+def _square(points: np.ndarray, i: int, centres: Floats, c: int) -> float:
+    total = 0.0
+    for j in range(points.shape[1]):
+        gap = points[i, j] - centres[c, j]
+        total += gap * gap
+    return total
+
+
+@helper
+def _score(points: np.ndarray, bench: Bench, count: int) -> None:
+    """Squared distance plus price, from the first `count` of `bench.rows` to every centre."""
+    rows, tile, scores, shares, _, _, centres, prices, _ = bench
+    k, d = len(prices), points.shape[1]
+    for lane in range(count, TILE):
+        rows[lane] = rows[0]
+    if d >= HALF:
+        for j in range(0, d, HALF):
+            for first in range(0, TILE, WIDTH):
+                transpose(points, rows, first, j if j + HALF < d else d - HALF, tile, TILE)
+    else:
+        for j in range(d):
+            for lane in range(TILE):
+                tile[np.uint64(j * TILE + lane)] = points[np.uint64(rows[lane]), j]
+    # Four centres at a time, so that eight sums stay in registers. The last may stand in for missing ones.
+    last, share_a, share_b = np.uint64(k - 1), load(shares, 0), load(shares, WIDTH)
+    for c in range(0, k, 4):
+        c0, c1 = np.uint64(c), np.uint64(c + 1) if c + 1 < k else last
+        c2, c3 = np.uint64(c + 2) if c + 2 < k else last, np.uint64(c + 3) if c + 3 < k else last
+        x0, x1, x2, x3 = spread(prices[c0]), spread(prices[c1]), spread(prices[c2]), spread(prices[c3])
+        a0, a1, a2, a3 = times(x0, share_a), times(x1, share_a), times(x2, share_a), times(x3, share_a)
+        b0, b1, b2, b3 = times(x0, share_b), times(x1, share_b), times(x2, share_b), times(x3, share_b)
+        for j in range(d):
+            a, b, width, at = load(tile, j * TILE), load(tile, j * TILE + WIDTH), np.uint64(d), np.uint64(j)
+            x0, x1 = spread(centres[c0 * width + at]), spread(centres[c1 * width + at])
+            x2, x3 = spread(centres[c2 * width + at]), spread(centres[c3 * width + at])
+            a0, b0 = add_squared_gap(a0, a, x0), add_squared_gap(b0, b, x0)
+            a1, b1 = add_squared_gap(a1, a, x1), add_squared_gap(b1, b, x1)
+            a2, b2 = add_squared_gap(a2, a, x2), add_squared_gap(b2, b, x2)
+            a3, b3 = add_squared_gap(a3, a, x3), add_squared_gap(b3, b, x3)
+        store(scores, c0 * TILE, a0), store(scores, c0 * TILE + WIDTH, b0)
+        store(scores, c1 * TILE, a1), store(scores, c1 * TILE + WIDTH, b1)
+        store(scores, c2 * TILE, a2), store(scores, c2 * TILE + WIDTH, b2)
+        store(scores, c3 * TILE, a3), store(scores, c3 * TILE + WIDTH, b3)
+
+
+@helper
+def _find_least(bench: Bench) -> None:
+    a = b = spread(np.inf)
+    at_a = at_b = here = spread(0.0)
+    for c in range(len(bench.prices)):
+        x, y = load(bench.scores, c * TILE), load(bench.scores, c * TILE + WIDTH)
+        at_a, at_b = where_less(x, a, here, at_a), where_less(y, b, here, at_b)
+        a, b, here = where_less(x, a, x, a), where_less(y, b, y, b), plus(here, spread(1.0))
+    store(bench.values, 0, a), store(bench.values, WIDTH, b)
+    store(bench.which, 0, at_a), store(bench.which, WIDTH, at_b)
+
+
+@kernel
+def shortlist(
+    points: np.ndarray, weights: Floats, centres: Floats, prices: Floats, ids: Ints, squares: Floats
+) -> None:
+    """With no `weights`, all are 1."""
+    bench, (n, m) = _bench(centres, prices), ids.shape
+    for first in range(0, n, TILE):
+        count = TILE if first + TILE < n else n - first
+        for lane in range(count):
+            bench.rows[lane] = first + lane
+            if len(weights):
+                bench.shares[lane] = 1 / weights[first + lane]
+        _score(points, bench, count)
+        for place in range(m):
+            _find_least(bench)
+            for lane in range(count):
+                i, c = first + lane, int(bench.which[lane])
+                square = _square(points, i, centres, c)
+                if 0 < square < _BLURRED * bench.lengths[c]:
+                    for other in range(len(centres)):
+                        exact = _square(points, i, centres, other)
+                        gain = square - exact + (prices[c] - prices[other]) * bench.shares[lane]
+                        if gain > 0 and bench.scores[other * TILE + lane] < np.inf:
+                            c, square = other, exact
+                bench.scores[c * TILE + lane] = np.inf
+                ids[i, place], squares[i, place] = c, square
+
+
+@kernel
+def margins(
+    points: np.ndarray, weights: Floats, centres: Floats, prices: Floats, labels: Ints, out: np.ndarray
+) -> None:
+    """What each point would lose, prices included, in the best cluster other than its own."""
+    bench, n = _bench(centres, prices), len(points)
+    for first in range(0, n, TILE):
+        count = TILE if first + TILE < n else n - first
+        for lane in range(count):
+            bench.rows[lane], bench.shares[lane] = first + lane, 1 / weights[first + lane]
+        _score(points, bench, count)
+        for lane in range(count):
+            i, own = np.uint64(first + lane), np.uint64(labels[first + lane] * TILE + lane)
+            out[i], bench.scores[own] = bench.scores[own], np.inf
+        _find_least(bench)
+        for lane in range(count):
+            i = np.uint64(first + lane)
+            out[i] = (bench.values[lane] - out[i]) * weights[i]
+
+
+# The entries of `Course.dials`.
+SLACK, STREAK, UNCHECKED, ENOUGH, LOOK_WORK, WORK, DONE = range(7)
+
+
+class Course(NamedTuple):
+    """The clusters of a descent under no rules. Points are judged by `centres`, which run ahead of `means`."""
+
+    centres: Floats
+    masses: Floats
+    counts: Ints
+    means: Floats  # These three as they were before the sweep.
+    ahead: Floats
+    old_masses: Floats
+    drift: Floats
+    dials: Floats
+
+    @classmethod
+    def at(cls, centres: Floats, masses: Floats, counts: Ints, enough: float) -> "Course":
+        """A course that ends once a sweep gains no more than `enough`."""
+        dials, drift, ahead = np.zeros(DONE + 1), np.zeros(len(masses)), np.zeros(centres.shape)
+        dials[ENOUGH] = enough
+        return cls(centres.copy(), masses, counts, centres.copy(), ahead, masses.copy(), drift, dials)
+
+
+class Members(NamedTuple):
+    """Points, and where they stand in a descent under no rules."""
+
+    points: np.ndarray
+    weights: Floats
+    labels: Ints
+    rivals: np.ndarray  # The next best cluster,
+    due: np.ndarray  # and how far the two centres must have drifted, in all, before it is worth another look.
+
+
+@kernel(fastmath=REORDER)
+def assign(members: Members, centres: Floats, totals: Floats, masses: Floats, counts: Ints) -> float:
+    """Put each point with its nearest centre, and add it to that cluster. Returns about the cost."""
+    points, weights, labels, rivals, due = members
+    bench, n, cost = _bench(centres, masses[:0]), len(points), 0.0
+    for first in range(0, n, TILE):
+        count = TILE if first + TILE < n else n - first
+        for lane in range(count):
+            bench.rows[lane] = first + lane
+        _score(points, bench, count)
+        _find_least(bench)
+        for lane in range(count):
+            i, c = np.uint64(first + lane), np.uint64(bench.which[lane])
+            weight, square = weights[i], bench.values[lane]
+            labels[i], due[i] = c, square if square > _BLURRED * bench.lengths[c] else np.inf
+            bench.scores[c * np.uint64(TILE) + np.uint64(lane)] = np.inf
+            cost += weight * square
+            masses[c] += weight
+            counts[c] += 1
+            for j in range(points.shape[1]):
+                totals[c, j] += weight * points[i, j]
+        _find_least(bench)
+        for lane in range(count):
+            i = np.uint64(first + lane)
+            rivals[i], due[i] = bench.which[lane], math.sqrt(bench.values[lane]) - math.sqrt(due[i])
+    return cost
+
+
+@kernel(fastmath=REORDER)
+def sweep(members: Members, course: Course) -> tuple[int, int]:
+    """Look at the points that are due, or within `slack` of it, and move each to where it adds least.
+
+    These are Hartigan's moves: their price allows for how both centres shift, which they do at once. Returns the
+    numbers of points moved and looked at.
+    """
+    points, weights, labels, rivals, due = members
+    centres, masses, counts, _, ahead, _, drift, dials = course
+    bench, (n, d), k, slack = _bench(centres, masses[:0]), points.shape, len(centres), dials[SLACK]
+    rows, scores, stays = bench.rows, bench.scores, np.empty(2 * TILE, np.float32)
+    at = moves = looked = 0
+    lightest = np.inf
+    for c in range(k):
+        lightest = masses[c] if masses[c] < lightest else lightest
+    while at < n:
+        count = 0
+        while at < n and count < TILE:
+            i = np.uint64(at)
+            rows[np.uint64(count)] = at
+            count += not due[i] >= drift[np.uint64(labels[i])] + drift[np.uint32(rivals[i])] + slack
+            at += 1
+        if not count:
+            break
+        looked += count
+        _score(points, bench, count)
+        heavy = False
+        for lane in range(TILE):
+            i = np.uint64(rows[lane])
+            own = np.uint64(labels[i] * TILE + lane)
+            stays[lane], scores[own], stays[TILE + lane] = scores[own], np.inf, weights[i]
+            heavy |= weights[i] > 1e-3 * lightest
+        if heavy:  # Otherwise joining a cluster hardly shifts its centre, and the nearest is the best.
+            for c in range(k):
+                for first in range(0, TILE, WIDTH):
+                    mass, score = spread(masses[c]), load(scores, c * TILE + first)
+                    store(
+                        scores,
+                        c * TILE + first,
+                        times(score, over(mass, plus(mass, load(stays, TILE + first)))),
+                    )
+        _find_least(bench)
+        for lane in range(count):
+            i = rows[lane]
+            a, b, weight = labels[i], int(bench.which[lane]), weights[i]
+            rest = masses[a] - weight
+            if counts[a] == 1 or rest < 1e-13 * weight:
+                rivals[i], due[i] = b, -np.inf
+                continue
+            stay, go = stays[lane] * masses[a] / rest, np.float64(bench.values[lane])
+            blurred = stays[lane] < _BLURRED * bench.lengths[a]
+            if blurred or go < 1.001 * stay:
+                stay, go = _square(points, i, centres, a) * masses[a] / rest, np.inf
+                first, end = (0, k) if blurred and stay > _LOST * bench.lengths[a] else (b, b + 1)
+                for c in range(first, end):
+                    price = _square(points, i, centres, c) * masses[c] / (masses[c] + weight)
+                    if price < go and c != a:
+                        b, go = c, price
+                if stay - go > 1e-12 * stay + _LOST * bench.lengths[a]:
+                    masses[a], masses[b] = rest, masses[b] + weight
+                    out, into = weight / rest, weight / masses[b]
+                    for j in range(d):
+                        centres[a, j] -= out * (points[i, j] - centres[a, j] + ahead[a, j])
+                        centres[b, j] += into * (points[i, j] - centres[b, j] + ahead[b, j])
+                    for j in range(d):
+                        bench.centres[np.uint64(a * d + j)] = centres[a, j]
+                        bench.centres[np.uint64(b * d + j)] = centres[b, j]
+                    counts[a] -= 1
+                    counts[b] += 1
+                    labels[i], moves = b, moves + 1
+            rivals[i] = a + b - labels[i]
+            due[i] = -np.inf if blurred else abs(math.sqrt(go) - math.sqrt(stay)) + drift[a] + drift[b]
+    return moves, looked
+
+
+@kernel(_nrt=False, fastmath=REORDER)
+def steer(course: Course, n: int, moves: int, looked: int) -> None:
+    """After a sweep: set the centres ahead by their momentum, add up their drift, and choose the next sweep."""
+    centres, masses, _, means, ahead, old_masses, drift, dials = course
+    k, d = centres.shape
+    progress = gain = lead = 0.0
+    for c in range(k):
+        for j in range(d):
+            step = centres[c, j] - ahead[c, j] - means[c, j]
+            progress += masses[c] * step * step
+            gain += (
+                masses[c] * step * (step + 2 * means[c, j]) + (masses[c] - old_masses[c]) * means[c, j] ** 2
+            )
+            lead += ahead[c, j] * ahead[c, j]
+    quiet = moves == 0 or progress <= dials[ENOUGH]
+    dials[STREAK] = 0 if quiet or gain < 0 or moves < 8 + k // 2 else dials[STREAK] + 1
+    # A centre seldom heads straight at a given point, so only part of its path counts against the point's margin.
+    momentum, share, farthest = dials[STREAK] / (dials[STREAK] + 3), math.sqrt(2 / (d + 1)), 0.0
+    for c in range(k):
+        path = 0.0
+        for j in range(d):
+            step = centres[c, j] - ahead[c, j] - means[c, j]
+            shift = (1 + momentum) * step - ahead[c, j]
+            path += shift * shift
+            means[c, j], ahead[c, j] = means[c, j] + step, momentum * step
+            centres[c, j] = means[c, j] + ahead[c, j]
+        old_masses[c] = masses[c]
+        drift[c] += share * math.sqrt(path)
+        farthest = drift[c] if drift[c] > farthest else farthest
+    dials[WORK] += 1.2 * n + dials[LOOK_WORK] * looked + (20 + d) * moves + k * (10 + 2 * d)
+    dials[UNCHECKED] += looked
+    dials[DONE] = quiet and dials[SLACK] > 0 and (lead == 0 or dials[ENOUGH] > 0)
+    # Now and then, and to end with, look at every point that any centre could have reached.
+    if (quiet and lead == 0) or dials[UNCHECKED] > 4 * n:
+        dials[SLACK], dials[UNCHECKED] = 2 * farthest / share + 1e-300 if dials[ENOUGH] else np.inf, 0
+    else:
+        dials[SLACK] = 0
+
+
+@kernel
+def settle(members: Members, course: Course, work: float) -> None:
+    """Sweep until the descent is done, or has done this much work."""
+    while not course.dials[DONE] and course.dials[WORK] < work:
+        moves, looked = sweep(members, course)
+        steer(course, len(members.points), moves, looked)
