@@ -1,6 +1,7 @@
 """Where rows lie, and what is to be minimised over them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 
 from knowclust.compiler.arrays import Floats
 from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
 
 EARTH_RADIUS_KM = 6371.0088
 MAX_DENSE_CELLS = 200_000_000
@@ -59,6 +61,18 @@ class Space:
         if self.metric == "cosine":
             return length * length / 2
         return 2 * EARTH_RADIUS_KM * math.asin(min(1.0, length / (2 * EARTH_RADIUS_KM)))
+
+
+def on_sphere(latitude: Floats, longitude: Floats, place: Callable[[int], str], span: Span | None) -> Floats:
+    """Degrees as points in kilometres from the Earth's centre. `place` names a row for a message."""
+    for name, degrees, most in (("latitude", latitude, 90), ("longitude", longitude, 360)):
+        if (beyond := np.abs(degrees) > most).any():
+            row = int(beyond.argmax())
+            help = "`geo` takes degrees, latitude first"
+            raise Error(f"{degrees[row]:g} is not a {name}: {place(row)}", span, help)
+    north, east = np.radians(latitude), np.radians(longitude)
+    ring = np.cos(north)
+    return EARTH_RADIUS_KM * np.column_stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from knowclust.grammar.source import Span
 
@@ -60,6 +61,15 @@ class Error(ValueError):
         error = cls(found[0].message, found[0].span, found[0].help)
         error.diagnostics = found
         return error
+
+    @staticmethod
+    @contextmanager
+    def pointing_at(span: Span | None) -> Iterator[None]:
+        """Mistakes raised inside that have no place of their own get this one."""
+        try:
+            yield
+        except Error as error:
+            raise Error.of(replace(d, span=d.span or span) for d in error.diagnostics) from None
 
     def __str__(self) -> str:
         return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)

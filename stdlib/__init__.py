@@ -1,1 +1,35 @@
 """The standard library: rules written in the language itself."""
+
+from functools import cache
+from importlib.resources import files
+from itertools import takewhile
+
+from knowclust.grammar.parser import parse
+from knowclust.grammar.source import Source
+from knowclust.grammar.tree import Definition
+
+FILES = ("links.kc", "amounts.kc", "distances.kc")
+
+
+@cache
+def sources() -> tuple[Source, ...]:
+    return tuple(
+        Source(f"stdlib/{name}", files(__name__).joinpath(name).read_text("utf-8")) for name in FILES
+    )
+
+
+@cache
+def definitions() -> dict[str, Definition]:
+    rules = (rule for source in sources() for rule in parse(source))
+    return {rule.name.text: rule for rule in rules if isinstance(rule, Definition)}
+
+
+def signature(rule: Definition) -> str:
+    return f"{rule.name.text}({', '.join(rule.parameters)}{'...' if rule.has_rest else ''})"
+
+
+def doc(rule: Definition) -> str:
+    """The comment lines just above a rule, the library's or a user's."""
+    above = rule.span.source.text[: rule.span.start].split("\n")[:-1]
+    comments = takewhile(lambda line: line.lstrip().startswith("#"), reversed(above))
+    return "\n".join(line.strip().lstrip("#").strip() for line in reversed(list(comments)))

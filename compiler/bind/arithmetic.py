@@ -1,0 +1,36 @@
+"""The operators and functions on numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Bools
+from knowclust.compiler.bound import TOLERANCE, compare
+
+
+def _nearly_whole(values: Any) -> Any:
+    """So that floor(0.3 / 0.1) is 3."""
+    whole = np.round(values)
+    return np.where(np.abs(values - whole) <= 1e-12 * np.abs(whole), whole, values)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+# Each with how many arguments it takes.
+FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+    "abs": (np.abs, 1),
+    "floor": (lambda values: np.floor(_nearly_whole(values)), 1),
+    "ceil": (lambda values: np.ceil(_nearly_whole(values)), 1),
+    "min": (np.minimum, 2),
+    "max": (np.maximum, 2),
+}
+MIRRORED = {"<": ">", "<=": ">=", "=": "=", "!=": "!=", ">=": "<=", ">": "<"}
+NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">=": "<", ">": "<="}
+
+
+def compare_numbers(left: Any, operator: str, right: Any) -> Bools:
+    """Whole numbers have no rounding to forgive: two timestamps a second apart are different."""
+    whole = (left == np.round(left)) & (right == np.round(right))
+    return compare(
+        left, operator, right, np.where(whole, 0.0, TOLERANCE * np.maximum(np.abs(left), np.abs(right)))
+    )

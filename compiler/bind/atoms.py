@@ -1,0 +1,135 @@
+"""The smallest things that an expression can be: a column, a row, a cell."""
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints, distinct
+from knowclust.compiler.bind.scope import Cells, Rows, Scope
+from knowclust.compiler.bound import Family
+from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.table import UNKNOWN
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
+
+
+def call_of(expression: t.Expression, *names: str) -> t.Call | None:
+    """The expression, if it calls one of these built-in functions."""
+    return expression if isinstance(expression, t.Call) and expression.name.text.lower() in names else None
+
+
+def arguments_of(call: t.Call, usage: str, least: int, most: int | None = None) -> tuple[t.Expression, ...]:
+    if not least <= len(call.arguments) <= (most or least):
+        raise Error(
+            f"`{call.name.text}` is given {len(call.arguments)} arguments", call.span, f"write `{usage}`"
+        )
+    return call.arguments
+
+
+def column_name(expression: t.Expression, scope: Scope) -> str | None:
+    written, home = scope.follow(expression)
+    is_free_word = isinstance(written, t.Word | t.Number) and home.find(written) is None
+    return written.text if is_free_word or isinstance(written, t.Backticked) else None  # type: ignore[attr-defined]
+
+
+def as_column(expression: t.Expression, scope: Scope) -> Column:
+    name, (written, _) = column_name(expression, scope), scope.follow(expression)
+    if name is None:
+        quoted = isinstance(written, t.Quoted)
+        help = "quotes make text; a column with spaces in its name goes in `backticks`" if quoted else None
+        if isinstance(expression, t.Word) and scope.table.has_column(expression.text):
+            help = f"`{expression.text}` is also a name in this program: put the column in backticks"
+        raise Error(f"expected a column, not `{written.span.text}`", written.span, help)
+    return scope.table.column(name, written.span)
+
+
+def filled_numbers(expression: t.Expression, scope: Scope, rows: Family | None = None) -> Floats:
+    """A column that must have a number in each of `rows` (None for all)."""
+    column, span = as_column(expression, scope), scope.follow(expression)[0].span
+    numbers = scope.table.numbers(column, span)
+    gaps = np.flatnonzero(np.isnan(numbers))
+    if len(gaps) and rows is not None:
+        gaps = np.intersect1d(gaps, rows.sets.take(distinct(rows.of_turn)).members)
+    if len(gaps):
+        raise Error(
+            f"empty cell: {scope.table.place(int(gaps[0]), column)}", span, "this rule needs a number there"
+        )
+    return numbers
+
+
+def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
+    """The cell for each turn, if the expression is `p.COLUMN` or the variable of a loop over values."""
+    written, home = scope.follow(expression)
+    if isinstance(written, t.Cell):
+        return Cells(as_column(written.column, home), scope.bring(as_rows(written.row, home), home))
+    found = home.find(written)
+    if found and isinstance(found[0], Cells):
+        return Cells(found[0].column, scope.bring(found[0].rows, found[1]))
+    return None
+
+
+def cell_codes(cells: Cells) -> Ints:
+    return np.where(cells.rows == UNKNOWN, UNKNOWN, cells.column.codes[cells.rows])
+
+
+def cell_numbers(cells: Cells, scope: Scope, span: Span) -> Floats:
+    return np.where(cells.rows == UNKNOWN, np.nan, scope.table.numbers(cells.column, span)[cells.rows])
+
+
+def is_row(expression: t.Expression, scope: Scope) -> bool:
+    """Whether the expression can only be one row (or none), rather than a set."""
+    written, home = scope.follow(expression)
+    if found := home.find(written):
+        return isinstance(found[0], Rows | Cells)
+    if isinstance(written, t.Word):
+        return written.text.lower() != "rows"
+    return isinstance(written, t.Number | t.Quoted | t.Cell)
+
+
+def is_row_variable(expression: t.Expression, scope: Scope) -> bool:
+    written, home = scope.follow(expression)
+    found = home.find(written)
+    return found is not None and isinstance(found[0], Rows)
+
+
+def refuse_let_that_is_an_id(expression: t.Expression, scope: Scope) -> None:
+    for word in scope.top_level_names(expression):
+        if scope.table.has_ids and word.text in scope.table.ids:
+            raise Error(
+                f"`{word.text}` could be the `let` name or the row with that id",
+                word.span,
+                f'rename the `let`, or write "{word.text}" for the row',
+            )
+
+
+def as_rows(expression: t.Expression, scope: Scope) -> Ints:
+    """The row for each turn; UNKNOWN where an empty cell names none."""
+    refuse_let_that_is_an_id(expression, scope)
+    written, home = scope.follow(expression)
+    if (cells := as_cells(expression, scope)) is not None:
+        return _rows_named_by(cells, scope, written.span)
+    if found := home.find(written):
+        if isinstance(found[0], Rows):
+            return scope.bring(found[0].rows, found[1])
+    elif is_row(written, home) and isinstance(written, t.Word | t.Number | t.Quoted):
+        return scope.context.find_rows(
+            [written.text], lambda _: scope.table.unknown_row(written.text, written.span)
+        )
+    help = "for sets of rows, use Together, Apart or FeaturesApart"
+    if isinstance(written, t.Arithmetic | t.Minus):
+        help = f'an id with signs in it goes in quotes: "{written.span.text}"'
+    raise Error(f"expected one row, not `{written.span.text}`", written.span, help)
+
+
+def _rows_named_by(cells: Cells, scope: Scope, span: Span) -> Ints:
+    holders = distinct(cells.rows[cells.rows != UNKNOWN])
+    holders = holders[~cells.column.empty[holders]]
+    names = cells.column.texts(holders)
+
+    def blame(at: int) -> Error:
+        return scope.table.unknown_row(
+            names[at], span, f", named in {scope.table.place(int(holders[at]), cells.column)}"
+        )
+
+    named = np.full(scope.table.n + 1, UNKNOWN)  # The last entry serves rows that are UNKNOWN.
+    named[holders] = scope.context.find_rows(names, blame)
+    return named[cells.rows]

@@ -1,0 +1,212 @@
+"""What names stand for, in which loop turns, and what the whole binding shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.space import Space
+from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.table import UNKNOWN, Table
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Diagnostic, Error
+from knowclust.grammar.source import Span
+
+MAX_EXPANSION = 30_000_000  # Loop turns, or rows listed for them, in one statement.
+MAX_STEPS = 2_000_000  # Statements bound one at a time, in the whole program.
+
+T = TypeVar("T")
+
+
+def check_expansion(size: int, span: Span) -> None:
+    if size > MAX_EXPANSION:
+        raise Error(
+            f"this expands to {size:,} items, and the limit is {MAX_EXPANSION:,}",
+            span,
+            "rules over whole sets, such as Apart, FeaturesApart and Diameter, do not list their pairs",
+        )
+
+
+@dataclass(eq=False)
+class Context:
+    table: Table
+    features: Callable[[Span], Space]  # The features in the table's own units.
+    rules: dict[str, tuple[t.Definition, Scope]] = field(default_factory=dict)
+    # Binding may be rehearsed to learn which rows the rules name. Then ids go here, and stand for no row.
+    mentioned: dict[str, None] | None = None
+    named_rows: list[Ints] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    calling: list[t.Definition] = field(default_factory=list)
+    numbers: dict[Span, float] = field(default_factory=dict)  # What was read as a number, and where.
+    steps: int = 0
+    spaces: dict[Any, Space] = field(default_factory=dict)
+
+    def find_rows(self, names: Sequence[str], blame: Callable[[int], Error]) -> Ints:
+        if self.mentioned is not None:
+            self.mentioned.update(dict.fromkeys(name.strip() for name in names))
+            return np.full(len(names), UNKNOWN)
+        rows = self.table.find_rows(names)
+        if (rows == UNKNOWN).any():
+            raise blame(int((rows == UNKNOWN).argmax()))
+        self.named_rows.append(rows)
+        return rows
+
+    def warn(self, message: str, span: Span, help: str | None = None) -> None:
+        self.warnings.append(Diagnostic(message, span, help))
+
+
+@dataclass(eq=False)
+class Deferred:
+    """An argument or a `let`. It is bound when used, because only its use tells what a bare word is."""
+
+    expression: t.Expression
+    scope: Scope
+    is_top_level: bool = False
+    results: dict[Any, Any] = field(default_factory=dict)
+    is_open: bool = False
+
+    def bound_by(self, bind: Callable[..., T], *arguments: Any) -> T:
+        key = (bind, *arguments)
+        if key not in self.results:
+            if self.is_open:
+                raise Error("this is defined in terms of itself", self.expression.span)
+            self.is_open = True
+            try:
+                self.results[key] = bind(self.expression, self.scope, *arguments)
+            finally:
+                self.is_open = False
+        return self.results[key]
+
+
+@dataclass(eq=False)
+class Rest:
+    """The arguments that `name...` took."""
+
+    items: tuple[Deferred, ...]
+    union: Any = None  # Their rows, once they have been used as a set.
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A row for each turn, or UNKNOWN where an empty cell named none."""
+
+    rows: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A cell for each turn: a loop's value, or `p.COLUMN`. A row of UNKNOWN has an empty cell."""
+
+    column: Column
+    rows: Ints
+
+
+Binding = Deferred | Rest | Rows | Cells
+
+
+@dataclass(eq=False)
+class Scope:
+    """Names are looked up through `enclosing`. Turns nest through `outer`, which also runs through rule calls."""
+
+    context: Context
+    names: dict[str, Binding] = field(default_factory=dict)
+    enclosing: Scope | None = None
+    turns: int = 1
+    outer: Scope | None = None
+    outer_turn: Ints | None = None  # For each turn, the turn of `outer`; None where they are the same.
+
+    @property
+    def table(self) -> Table:
+        return self.context.table
+
+    @property
+    def in_loop(self) -> bool:
+        return any(scope.outer_turn is not None for scope in self._outwards())
+
+    def inner(self, names: dict[str, Binding], outer_turn: Ints | None = None) -> Scope:
+        turns = self.turns if outer_turn is None else len(outer_turn)
+        return Scope(self.context, names, self, turns, self, outer_turn)
+
+    def find(self, expression: t.Expression) -> tuple[Binding, Scope] | None:
+        """What a bare word stands for, and the scope in whose turns that is given."""
+        scope: Scope | None = self
+        while scope is not None and isinstance(expression, t.Word):
+            if (binding := scope.names.get(expression.text)) is not None:
+                return binding, binding.scope if isinstance(binding, Deferred) else scope
+            scope = scope.enclosing
+        return None
+
+    def known_names(self) -> list[str]:
+        return [*self.names, *(self.enclosing.known_names() if self.enclosing else ())]
+
+    def _outwards(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.outer
+
+    def turns_of(self, home: Scope) -> Ints | None:
+        """For each turn here, the turn of an outer scope; None where no loop lies between."""
+        turns = None
+        for scope in self._outwards():
+            if scope is home:
+                break
+            if scope.outer_turn is not None:
+                turns = scope.outer_turn if turns is None else scope.outer_turn[turns]
+        return turns
+
+    def bring(self, value: Any, home: Scope) -> Any:
+        """A value given for the turns of `home`, for the turns here."""
+        turns = self.turns_of(home)
+        if turns is None or (isinstance(value, np.ndarray) and len(value) == 1):
+            return value
+        return value.take(turns)
+
+    def follow(self, expression: t.Expression) -> tuple[t.Expression, Scope]:
+        """Through parameters and `let` names, to the expression as the user wrote it and its scope."""
+        scope, seen = self, set()
+        while (found := scope.find(expression)) and isinstance(deferred := found[0], Deferred):
+            if deferred in seen:
+                raise Error("this is defined in terms of itself", deferred.expression.span)
+            seen.add(deferred)
+            expression, scope = deferred.expression, deferred.scope
+        return expression, scope
+
+    def top_level_names(self, expression: t.Expression) -> Iterator[t.Word]:
+        """The words by which this expression reaches top-level `let` names."""
+        scope, seen = self, set()
+        while (
+            (found := scope.find(expression))
+            and isinstance(deferred := found[0], Deferred)
+            and deferred not in seen
+        ):
+            if deferred.is_top_level and isinstance(expression, t.Word):
+                yield expression
+            seen.add(deferred)
+            expression, scope = deferred.expression, deferred.scope
+
+    def spread_out(self, arguments: Sequence[t.Expression]) -> list[Deferred]:
+        """Arguments, with each `rest` list replaced by its items."""
+        items: list[Deferred] = []
+        for argument in arguments:
+            expression, scope = self.follow(argument)
+            found = scope.find(expression)
+            items += found[0].items if found and isinstance(found[0], Rest) else [Deferred(argument, self)]
+        return items
+
+    def wording(self, expression: t.Expression) -> str:
+        """An argument as the user wrote it, for labels and messages."""
+        found = self.find(expression)
+        if found and isinstance(found[0], Rest):
+            return ", ".join(item.scope.wording(item.expression) for item in found[0].items)
+        if found and isinstance(found[0], Deferred) and not found[0].is_top_level:
+            return found[0].scope.wording(found[0].expression)
+        if isinstance(expression, t.Comparison) and len(expression.operands) == 2:
+            return f" {expression.operators[0]} ".join(map(self.wording, expression.operands))
+        if isinstance(expression, t.Call):
+            return f"{expression.name.text}({', '.join(map(self.wording, expression.arguments))})"
+        return " ".join(expression.span.text.split())

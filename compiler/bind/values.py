@@ -1,0 +1,248 @@
+"""Expressions as sets of rows and as numbers. Each can hold the other: `count(x > total(rows) / 2)`."""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats
+from knowclust.compiler.bind import conditions, rowsets
+from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS
+from knowclust.compiler.bind.atoms import (
+    arguments_of,
+    as_cells,
+    as_column,
+    as_rows,
+    call_of,
+    cell_numbers,
+    column_name,
+    filled_numbers,
+    is_row,
+    refuse_let_that_is_an_id,
+)
+from knowclust.compiler.bind.rowsets import RowSet
+from knowclust.compiler.bind.scope import Deferred, Rest, Scope
+from knowclust.compiler.bound import Amount, Family, Linear, Measure
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.grammar.source import Span
+
+_MEASURES = ("count", "sum", "mean", "share")
+_BOUNDED_ALONE = ("diameter", "span", "separation", "nearest", "spread")
+ZERO, ONE = Amount.of(0), Amount.of(1)
+
+
+def as_family(expression: t.Expression, scope: Scope) -> Family:
+    return rowsets.listed(as_set(expression, scope), scope, scope.follow(expression)[0].span)
+
+
+def as_set(expression: t.Expression, scope: Scope) -> RowSet:
+    n, span = scope.table.n, expression.span
+    if is_row(expression, scope):
+        return rowsets.singletons(as_rows(expression, scope))
+    if found := scope.find(expression):
+        refuse_let_that_is_an_id(expression, scope)
+        binding, home = found
+        assert isinstance(binding, Deferred | Rest)
+        if isinstance(binding, Deferred):
+            return scope.bring(binding.bound_by(as_set), home)
+        if binding.union is None:
+            binding.union = rowsets.union(
+                [home.bring(i.bound_by(as_set), i.scope) for i in binding.items], home, span
+            )
+        return scope.bring(binding.union, home)
+    match expression:
+        case t.Word():
+            return Family.one(np.arange(n))
+        case t.SetOf(items=items) | t.Logic(operator="or", operands=items):
+            return rowsets.union([as_set(item, scope) for item in items], scope, span)
+        case t.Logic(operator=operator, operands=operands):
+            first, *others = (as_set(operand, scope) for operand in operands)
+            others = others if operator == "and" else [rowsets.complement(other, n) for other in others]
+            return rowsets.intersection([first, *others], scope, span)
+        case t.Not(operand=operand):
+            return rowsets.complement(as_set(operand, scope), n)
+        case t.Comparison(operands=operands, operators=operators):
+            sides = zip(pairwise(operands), operators, strict=True)
+            parts = [conditions.comparison(a, operator, b, scope, as_constant) for (a, b), operator in sides]
+            return parts[0] if len(parts) == 1 else rowsets.intersection(parts, scope, span)
+        case t.In(item=item, among=among, negated=negated):
+            found_in = rowsets.union(_each_value(item, among, scope), scope, span)
+            return (
+                rowsets.intersection([_filled(item, scope), rowsets.complement(found_in, n)], scope, span)
+                if negated
+                else found_in
+            )
+        case t.Call() if call_of(expression, "filled"):
+            return _filled(arguments_of(expression, "filled(COLUMN)", 1)[0], scope)
+    help = (
+        f'an id with signs in it goes in quotes: "{span.text}"'
+        if isinstance(expression, t.Arithmetic)
+        else None
+    )
+    raise Error(f"expected a row or a set of rows, not `{span.text}`", span, help)
+
+
+def _filled(column: t.Expression, scope: Scope) -> Family:
+    return Family.one(np.flatnonzero(as_column(column, scope).codes >= 0))
+
+
+def listed_values(among: t.Expression, scope: Scope) -> list[Deferred]:
+    """The items of `{a, b}`, or of a `rest` list."""
+    written, home = scope.follow(among)
+    return home.spread_out(written.items if isinstance(written, t.SetOf) else [written])
+
+
+def _each_value(column: t.Expression, among: t.Expression, scope: Scope) -> list[RowSet]:
+    named = t.Word(among.span, " value")  # No user can write this name.
+    return [
+        conditions.comparison(column, "=", named, scope.inner({named.text: value}), as_constant)
+        for value in listed_values(among, scope)
+    ]
+
+
+def as_constant(expression: t.Expression, scope: Scope) -> Floats:
+    """A number for each turn that is known before k is."""
+    amount = as_amount(expression, scope)
+    if amount.uses_k:
+        raise Error("`k` cannot be used here", scope.follow(expression)[0].span)
+    return amount.at(None)
+
+
+def as_amount(expression: t.Expression, scope: Scope) -> Amount:
+    linear = as_linear(expression, scope)
+    if linear.terms:
+        label = linear.terms[0][1].label
+        help = "it is about one cluster, so it belongs after `each cluster:`; `total(...)` is over all rows"
+        raise Error(f"`{label}` cannot be used here", scope.follow(expression)[0].span, help)
+    return linear.constant
+
+
+def combine(function: Callable[..., Any], span: Span, *amounts: Amount) -> Amount:
+    def at(k: Any) -> Floats:
+        with np.errstate(all="ignore"):
+            values = np.asarray(function(*(amount.at(k) for amount in amounts)), np.float64)
+        if not np.isfinite(values).all():
+            raise Error("this divides by zero, or is too large a number", span)
+        return values
+
+    return Amount(at, True) if any(amount.uses_k for amount in amounts) else Amount.of(at(None))
+
+
+def as_linear(expression: t.Expression, scope: Scope) -> Linear:
+    """A number that may depend on the cluster."""
+    span = expression.span
+    if (cells := as_cells(expression, scope)) is not None:
+        span = scope.follow(expression)[0].span
+        numbers = cell_numbers(cells, scope, span)
+        if np.isnan(numbers).any():
+            raise Error(
+                f"empty cell: {scope.table.place(int(cells.rows[np.isnan(numbers)][0]), cells.column)}", span
+            )
+        return Linear((), Amount.of(numbers))
+    if (found := scope.find(expression)) and isinstance(found[0], Deferred):
+        linear = found[0].bound_by(as_linear)
+        if found[0].is_top_level and not linear.terms and not linear.uses_k:
+            scope.context.numbers[span] = float(linear.constant.at(None)[0])
+        terms = tuple((scope.bring(factor, found[1]), scope.bring(m, found[1])) for factor, m in linear.terms)
+        return Linear(terms, scope.bring(linear.constant, found[1]))
+    match expression:
+        case t.Number(value=value):
+            scope.context.numbers[span] = value
+            return Linear((), combine(np.positive, span, Amount.of(value)))
+        case t.Word(text=text) if not found:
+            return _built_in_word(text, span, scope)
+        case t.Minus(operand=operand):
+            return _apply(Linear((), ZERO), ("-", as_linear(operand, scope)), span)
+        case t.Arithmetic(operands=operands, operators=operators):
+            first, *others = (as_linear(operand, scope) for operand in operands)
+            return reduce(lambda a, step: _apply(a, step, span), zip(operators, others, strict=True), first)
+        case t.Call() if call_of(expression, *_MEASURES):
+            return Linear(((ONE, _measure(expression, scope)),), ZERO)
+        case t.Call():
+            return Linear((), _function(expression, scope))
+    raise Error(f"expected a number, not `{span.text}`", span)
+
+
+def _built_in_word(text: str, span: Span, scope: Scope) -> Linear:
+    if text.lower() == "k":
+        return Linear((), Amount(lambda k: np.atleast_1d(np.asarray(k, np.float64)), True))
+    if text.lower() == "size":
+        return Linear(((ONE, Measure("count", None, None, "size")),), ZERO)
+    if text.lower() in _BOUNDED_ALONE:
+        raise _stands_alone(text, span)
+    help = did_you_mean(text, [*scope.known_names(), "size", *_BOUNDED_ALONE])
+    if scope.table.has_column(text):
+        help = f"`{text}` is a column: a cluster has `sum({text})`, `mean({text})` and `span({text})`"
+    raise Error(f"expected a number, but nothing is called `{text}`", span, help)
+
+
+def _stands_alone(name: str, span: Span) -> Error:
+    return Error(f"`{name}` must stand alone on one side of a comparison with a constant", span)
+
+
+def _apply(left: Linear, step: tuple[str, Linear], span: Span) -> Linear:
+    operator, right = step
+    function = OPERATORS[operator]
+    if operator in "+-":
+        terms = tuple((combine(function, span, ZERO, factor), measure) for factor, measure in right.terms)
+        return Linear(left.terms + terms, combine(function, span, left.constant, right.constant))
+    if operator == "*" and not left.terms:
+        left, right = right, left
+    if right.terms:
+        help = "for a ratio, use `share(SET)` or `mean(COLUMN)`, or multiply both sides out"
+        raise Error("a cluster's quantities can be multiplied and divided only by constants", span, help)
+    terms = tuple(
+        (combine(function, span, factor, right.constant), measure) for factor, measure in left.terms
+    )
+    return Linear(terms, combine(function, span, left.constant, right.constant))
+
+
+def _measure(call: t.Call, scope: Scope) -> Measure:
+    kind, label = call.name.text.lower(), scope.wording(call)
+    if kind == "mean":
+        return Measure("mean", None, filled_numbers(arguments_of(call, "mean(COLUMN)", 1)[0], scope), label)
+    if kind == "sum":
+        column, *among = arguments_of(call, "sum(COLUMN)` or `sum(COLUMN, SET)", 1, 2)
+        rows = counted_rows(among[0], scope) if among else None
+        return Measure("sum", rows, filled_numbers(column, scope, rows), label)
+    rows = counted_rows(arguments_of(call, f"{kind}(SET)", 1)[0], scope)
+    return Measure("count" if kind == "count" else "share", rows, None, label)
+
+
+def counted_rows(expression: t.Expression, scope: Scope) -> Family:
+    """The set that a rule is about, with a warning if it leaves a top-level rule nothing to do."""
+    family = as_family(expression, scope)
+    if not scope.in_loop and not family.sizes.any():
+        scope.context.warn(f"no row is in `{scope.wording(expression)}`", scope.follow(expression)[0].span)
+    return family
+
+
+def _function(call: t.Call, scope: Scope) -> Amount:
+    name = call.name.text.lower()
+    if name in FUNCTIONS:
+        function, arity = FUNCTIONS[name]
+        arguments = arguments_of(call, f"{name}({', '.join('xy'[:arity])})", arity)
+        return combine(function, call.span, *(as_amount(argument, scope) for argument in arguments))
+    if name == "length":
+        return Amount.of(len(scope.spread_out(call.arguments)))
+    if name == "total":
+        return _total(arguments_of(call, "total(SET)` or `total(COLUMN)", 1)[0], scope)
+    if name in _BOUNDED_ALONE:
+        raise _stands_alone(name, call.span)
+    known = [*FUNCTIONS, *_MEASURES, *_BOUNDED_ALONE, "total", "length"]
+    raise Error(
+        f"`{call.name.text}` is not a function that gives a number", call.name.span, did_you_mean(name, known)
+    )
+
+
+def _total(argument: t.Expression, scope: Scope) -> Amount:
+    name, table = column_name(argument, scope), scope.table
+    written = scope.follow(argument)[0]
+    if name is not None and name.lower() != "rows" and not isinstance(written, t.Number):
+        is_id = scope.context.mentioned is not None or table.find_rows([name])[0] >= 0
+        if table.has_column(name) or not is_id or isinstance(written, t.Backticked):
+            return combine(np.positive, written.span, Amount.of(filled_numbers(argument, scope).sum()))
+    return Amount.of(as_family(argument, scope).sizes)

@@ -1,0 +1,251 @@
+"""The settings that say which rows there are, and where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, column_name
+from knowclust.compiler.bind.scope import Scope
+from knowclust.compiler.bind.values import as_constant
+from knowclust.compiler.features import Features, local_outlier_factor
+from knowclust.compiler.outline import Outline, path_of
+from knowclust.compiler.space import Space
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import MAX_ROWS, Table
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
+
+NewScope = Callable[[Table], Scope]  # The program's top-level names, over a table.
+
+
+def whole_number(expression: t.Expression, scope: Scope, what: str) -> int:
+    (value,) = as_constant(expression, scope)
+    if value != round(value) or value < 0:
+        raise Error(f"{what} must be a whole number, not {value:g}", expression.span)
+    return int(value)
+
+
+def open_table(outline: Outline, data: Any, new_scope: NewScope) -> Table | None:
+    """None where the rows are just the names that the rules mention."""
+    setting, scope = outline.settings.get("data"), new_scope(Table(0))
+    if data is None and setting is None:
+        return None
+    if setting is not None and setting.name == "points":
+        table = (
+            _points(setting, scope)
+            if data is None
+            else _named_by_points(as_table(data), _points(setting, scope), setting)
+        )
+    else:
+        with Error.pointing_at(setting.span if setting and data is None else None):
+            source = path_of(setting) if setting and data is None else data
+            table = as_table(source, _columns_in_settings(outline, scope))
+        if setting is not None and len(setting.values) == 2:
+            name = setting.values[1]
+            table = table.with_ids(table.column(getattr(name, "text", ""), name.span), name.span)
+    if not 0 < table.n <= MAX_ROWS:
+        problem = "no rows" if not table.n else f"more than {MAX_ROWS:,} rows"
+        raise Error(f"{table.label} has {problem}", setting.span if setting else None)
+    return table
+
+
+def _points(setting: t.Setting, scope: Scope) -> Table:
+    first = scope.follow(setting.values[0])[0]
+    if len(setting.values) == 1 and isinstance(first, t.Number | t.Arithmetic):
+        return Table(whole_number(first, scope, "the number of points"), label="`points`")
+    names: dict[str, None] = {}
+    for word in setting.values:
+        if (name := getattr(word, "text", "").strip()) in names:
+            raise Error(f"duplicate id `{name}`", word.span)
+        names[name] = None
+    return Table(len(names), point_names=list(names))
+
+
+def _named_by_points(table: Table, points: Table, setting: t.Setting) -> Table:
+    if table.n != points.n:
+        raise Error(f"this gives {points.n} rows, but the data has {table.n}", setting.span)
+    return replace(table, point_names=points.point_names)
+
+
+def _columns_in_settings(outline: Outline, scope: Scope) -> list[str]:
+    words: list[t.Expression] = []
+    for name, setting in outline.settings.items():
+        if name in ("data", "features", "weight"):
+            for value in setting.values[name == "data" :]:
+                words += value.arguments if isinstance(value, t.Call) else [value]
+    names = (
+        getattr(word, "text", None) if isinstance(word, t.Quoted) else column_name(word, scope)
+        for word in words
+    )
+    return [name for name in names if name is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The rows that are clustered. `table.positions` places them in `table.whole` if some were dropped."""
+
+    table: Table
+    features: Features | None = None
+    cells: Any = None
+    span: Span | None = None
+
+    @cached_property
+    def own_space(self) -> Space:
+        """The features in the table's own units, in which rules speak."""
+        assert self.features is not None
+        return self.features.in_own_units(self.cells, self.table, self.span)
+
+    @cached_property
+    def objective_space(self) -> Space | None:
+        if self.features is None:
+            return None
+        return (
+            self.features.objective_space(self.cells, self.table, self.span)
+            if self.features.reshapes
+            else self.own_space
+        )
+
+    def space_for(self, span: Span) -> Space:
+        if self.features is None:
+            raise Error("this needs distances, but the program names no features", span, self.features_hint())
+        return self.own_space
+
+    def features_hint(self) -> str:
+        table = self.table
+        if table.load is None:
+            return 'add `data "FILE"` and a line such as `features x, y`'
+        identity = (table.whole or table).id_column
+        columns = (table.column(name) for name in table.names[:30] if name and table.names.count(name) == 1)
+        names = [c.name for c in columns if c.is_numeric and (identity is None or c.name != identity.name)]
+        return f"add a line such as `features {', '.join(n if n.isidentifier() else f'`{n}`' for n in names[:6]) or 'x, y'}`"
+
+    def only(self, rows: Ints) -> Dataset:
+        table = self.table
+        kept = (
+            table.take(rows)
+            if table.whole is None or table.positions is None
+            else table.whole.take(table.positions[rows])
+        )
+        return replace(self, table=kept, cells=self.cells[rows])
+
+
+def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
+    """Read the features, deal with their empty cells, and learn their scaling and projection."""
+    settings = outline.settings
+    span = settings["features"].span if "features" in settings else None
+    features = _features(outline, new_scope(table))
+    if features is None:
+        for name in settings.keys() & {"metric", "scale", "reduce", "outliers", "missing"}:
+            raise Error(
+                f"`{name}` is about features, but the program names none",
+                settings[name].span,
+                Dataset(table).features_hint(),
+            )
+        return Dataset(table)
+    cells, gaps = features.read(table, span)
+    policy = outline.choice("missing", ("error", "drop", "mean"), "error")
+    if policy == "mean" and features.kind != "text":
+        features = features.with_means(cells, settings["missing"].span)
+        cells = cells if gaps is None else features.filled(cells)
+    elif gaps is not None and (policy != "drop" or gaps.all()):
+        raise features.empty_cell(table, cells, gaps, span)
+    dataset = Dataset(table, features, cells, span)
+    if gaps is not None and policy == "drop":
+        dataset = dataset.only(np.flatnonzero(~gaps))
+    if scale := outline.choice("scale", ("standard", "minmax"), ""):
+        if features.kind == "geo":
+            raise Error(
+                "positions from `geo` are already in one unit, and cannot be scaled", settings["scale"].span
+            )
+        features = features.with_scale(dataset.cells, scale)
+    if reduce := settings.get("reduce"):
+        count = whole_number(reduce.values[0], new_scope(dataset.table), "the number of components")
+        features = features.with_projection(
+            features.scaled(dataset.cells, dataset.table, span), count, reduce.span
+        )
+    return replace(dataset, features=features)
+
+
+def _features(outline: Outline, scope: Scope) -> Features | None:
+    table, setting = scope.table, outline.settings.get("features")
+    cosine = outline.choice("metric", ("euclidean", "cosine"), "") == "cosine"
+    if setting is None:
+        return None if table.matrix is None else _all_columns(table, set(), cosine, None)
+    if setting.name == "features_all":
+        return _all_columns(
+            table, {as_column(word, scope).name for word in setting.values}, cosine, setting.span
+        )
+    if (call := call_of(setting.values[0], "geo", "text")) is None or len(setting.values) > 1:
+        names = tuple(as_column(value, scope).name for value in setting.values)
+        if len(set(names)) < len(names):
+            raise Error(f"the feature `{max(names, key=names.count)}` is given twice", setting.span)
+        return Features("columns", names, cosine)
+    is_geo = call.name.text.lower() == "geo"
+    if "metric" in outline.settings and cosine == is_geo:
+        raise Error(f"`{call.name.text}` has its own metric", outline.settings["metric"].span)
+    if is_geo:
+        return Features(
+            "geo", tuple(as_column(c, scope).name for c in arguments_of(call, "geo(LAT, LON)", 2))
+        )
+    column = as_column(arguments_of(call, "text(COLUMN)", 1)[0], scope)
+    return Features("text", (column.name,), cosine=True).with_vocabulary(table, setting.span)
+
+
+def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | None) -> Features:
+    if table.id_column is not None:
+        left_out = left_out | {table.id_column.name}
+    names = tuple(name for name in table.names if name not in left_out)
+    if not names:
+        raise Error("there is no column to use as a feature", span)
+    return Features("columns", names, cosine)
+
+
+def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, named: Ints) -> Dataset:
+    """Drop the rows of highest local outlier factor, but none of the named ones."""
+    (share,) = as_constant(setting.values[0], scope)
+    if not 0 <= share < 1:
+        raise Error(
+            "the share of outliers must be from 0% to below 100%",
+            setting.span,
+            "write it as in `outliers 20%`",
+        )
+    assert dataset.objective_space is not None
+    n = dataset.table.n
+    candidates = np.setdiff1d(np.arange(n), named)
+    scores = local_outlier_factor(dataset.objective_space.points)[candidates]
+    worst = candidates[np.argsort(-scores, kind="stable")[: min(int(share * n + 0.5), n - 1)]]
+    return dataset.only(np.setdiff1d(np.arange(n), worst)) if len(worst) else dataset
+
+
+def row_weights(outline: Outline, scope: Scope, given: Any) -> Floats | None:
+    table, setting = scope.table, outline.settings.get("weight")
+    span = setting.span if setting else None
+    if given is not None:
+        if setting is not None:
+            raise Error("weights are given both here and in the call", span)
+        n = (table.whole or table).n
+        try:
+            weights = np.array(given, np.float64)
+        except (TypeError, ValueError):
+            raise Error("the weights must be numbers") from None
+        if weights.shape != (n,):
+            raise Error(
+                f"there must be one weight for each of the {n} rows, but their shape is {weights.shape}"
+            )
+        weights = weights if table.positions is None else weights[table.positions]
+    elif setting is not None:
+        weights = table.numbers(as_column(setting.values[0], scope), span)
+    else:
+        return None
+    if (wrong := ~((weights >= 0) & (weights <= 1e100))).any():
+        raise Error(f"a weight is empty, negative or too large: {table.place(int(wrong.argmax()))}", span)
+    if not weights.any():
+        raise Error("every weight is zero", span)
+    return weights

@@ -1,0 +1,175 @@
+"""Links in bulk: pairs files, DIMACS graphs, arrays from Python, and runs of plain ML and CL lines."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.bind.atoms import call_of
+from knowclust.compiler.bind.scope import Context, Scope
+from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
+from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table
+from knowclust.compiler.tables.text import read_text
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
+
+_KINDS = {"ml": True, "mustlink": True, "cl": False, "cannotlink": False}
+
+
+def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: Ints) -> list[Rule]:
+    """A link whose weight is NaN is hard."""
+    rules = []
+    for kind in (True, False):
+        for hard in (True, False):
+            which = np.flatnonzero(np.broadcast_to((same == kind) & (np.isnan(weight) == hard), len(a)))
+            if len(which):
+                link = Link(a[which], b[which], kind)
+                rules.append(
+                    Rule(
+                        OnPairs(link),
+                        len(which),
+                        at_turns(origin, which),
+                        None if hard else at_turns(weight, which),
+                    )
+                )
+    return rules
+
+
+def of_array(pairs: Any, name: str, context: Context, origin: int) -> list[Rule]:
+    """`must_link=` or `cannot_link=`: positions in the table as it was given."""
+    table = context.table
+    whole = table.whole or table
+    try:
+        array = np.asarray(pairs if hasattr(pairs, "__array__") else list(pairs))
+    except (TypeError, ValueError):
+        raise Error(f"`{name}` must be a list of pairs of row positions") from None
+    if not array.size:
+        return []
+    if array.ndim != 2 or array.shape[1] != 2 or array.dtype.kind not in "iuf":
+        raise Error(
+            f"`{name}` must be pairs of row positions, of shape (m, 2), not {array.dtype} of shape {array.shape}"
+        )
+    if context.mentioned is not None:
+        raise Error(f"`{name}` gives positions, so the program needs `data` or `points`")
+    wrong = (array < 0) | (array >= whole.n) | (array.dtype.kind == "f" and array != np.round(array))
+    if wrong.any():
+        raise Error(f"`{name}` has the position {array[wrong][0]}, but the rows are 0 to {whole.n - 1}")
+    rows = _kept_rows(array.astype(np.int64), context, None)
+    return link_rules(
+        rows[:, 0], rows[:, 1], np.array([name == "must_link"]), np.array([np.nan]), np.array([origin])
+    )
+
+
+def _kept_rows(positions: Ints, context: Context, span: Span | None) -> Ints:
+    table = context.table
+    if table.whole is not None and table.positions is not None:
+        kept = np.full(table.whole.n, UNKNOWN)
+        kept[table.positions] = np.arange(table.n)
+        if (dropped := kept[positions] == UNKNOWN).any():
+            raise table.unknown_row(table.whole.row_name(int(positions[dropped][0])), span)
+        positions = kept[positions]
+    context.named_rows.append(positions.ravel())
+    return positions
+
+
+def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:
+    with Error.pointing_at(span):
+        if path.suffix.lower() == ".col":
+            return _of_graph(path, span, context, origin)
+        pairs = as_table(path, ("a", "b", "kind"))
+        a, b = (_rows(pairs, pairs.column(side), span, context) for side in "ab")
+        kinds = pairs.column("kind")
+        meanings = [_KINDS.get(re.sub(r"[\W_]", "", text.lower())) for text in kinds.texts(kinds.examples)]
+        known = np.array([*(meaning is not None for meaning in meanings), False])[kinds.codes]
+        if not known.all():
+            row = int(known.argmin())
+            raise Error(
+                f"the kind `{kinds.texts(np.array([row]))[0]}` is neither ML nor CL: {pairs.line(row)}"
+            )
+        weight = pairs.numbers(pairs.column("weight")) if pairs.has_column("weight") else np.array([np.nan])
+        if (weight < 0).any():
+            raise Error(f"a weight is negative: {pairs.line(int((weight < 0).argmax()))}")
+        return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, np.array([origin]))
+
+
+def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
+    if column.empty.any():
+        raise Error(f"column `{column.name}` is empty at {pairs.line(int(column.empty.argmax()))}")
+    table, numbers = context.table, column.numbers
+    by_position = not table.has_ids and context.mentioned is None and isinstance(numbers, np.ndarray)
+    if by_position and ((numbers >= 0) & (numbers < (table.whole or table).n) & (numbers % 1 == 0)).all():  # type: ignore[operator]
+        return _kept_rows(np.asarray(numbers).astype(np.int64), context, span)
+    names = column.texts()
+    return context.find_rows(
+        names, lambda at: table.unknown_row(names[at], span, f", named in {pairs.line(at)}")
+    )
+
+
+def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:
+    """Vertices count from 1. They are ids where rows have ids, and otherwise the first row is vertex 1."""
+    text = read_text(path)
+    header = re.search(r"(?mi)^\s*p\s+\w+\s+(\d{1,18})", text)
+    stray = re.search(
+        r"(?mi)^(?![ \t]*(?:[cpn]\b.*|e[ \t]+\d{1,18}[ \t]+\d{1,18}(?:[ \t]+\S+)?)?\s*$).*$", text
+    )
+    if header is None or stray is not None:
+        problem = "it has no `p edge` line" if stray is None else f"it has the line `{stray[0][:40]}`"
+        raise Error(f"{path} is not a DIMACS graph: {problem}")
+    count, table = int(header[1]), context.table
+    edges = np.array(re.findall(r"(?mi)^\s*e\s+(\d+)\s+(\d+)", text), np.int64).reshape(-1, 2) - 1
+    if count > MAX_ROWS // 10 or (edges < 0).any() or (edges >= count).any():
+        raise Error(f"{path} must number its vertices from 1 to {min(count, MAX_ROWS // 10)}")
+    if table.has_ids or context.mentioned is not None:
+        names = [str(vertex + 1) for vertex in range(count)]
+        edges = context.find_rows(
+            names, lambda at: table.unknown_row(names[at], span, f", a vertex of {path}")
+        )[edges]
+    elif count > (table.whole or table).n:
+        raise Error(f"{path} has {count} vertices, but there are only {table.n} rows")
+    else:
+        edges = _kept_rows(edges, context, span)
+    a, b = edges[edges[:, 0] != edges[:, 1]].T
+    return link_rules(a, b, np.array([False]), np.array([np.nan]), np.array([origin]))
+
+
+class PlainLinks:
+    """Collects lines such as `ML(a, b)` and `soft 2: CL(c, d)`, so that thousands are bound as one rule."""
+
+    def __init__(self) -> None:
+        self.words: list[t.Word | t.Number | t.Quoted] = []
+        self.details: list[tuple[bool, float, int]] = []
+
+    def take(self, statement: t.Statement, scope: Scope, origin: int) -> bool:
+        weight = np.nan
+        if isinstance(statement, t.Soft) and isinstance(statement.weight, t.Number | None):
+            weight, statement = 1.0 if statement.weight is None else statement.weight.value, statement.rule
+        call = call_of(statement.formula, "ml", "cl") if isinstance(statement, t.Holds) else None
+        if call is None or len(call.arguments) != 2 or weight == np.inf:
+            return False
+        words = [
+            w for w in call.arguments if isinstance(w, t.Word | t.Number | t.Quoted) and not scope.find(w)
+        ]
+        if len(words) == 2:
+            self.words += words
+            self.details.append((call.name.text.lower() == "ml", weight, origin))
+        return len(words) == 2
+
+    def rules(self, context: Context, most_mistakes: int) -> list[Rule]:
+        if not self.words:
+            return []
+        table, names = context.table, [word.text for word in self.words]
+
+        def blame(_: int) -> Error:
+            unknown = np.flatnonzero(table.find_rows(names) == UNKNOWN)[:most_mistakes]
+            return Error.of(
+                table.unknown_row(names[at], self.words[at].span).diagnostics[0] for at in unknown
+            )
+
+        rows = context.find_rows(names, blame)
+        same, weight, origin = map(np.array, zip(*self.details, strict=True))
+        return link_rules(rows[::2], rows[1::2], same, weight, origin)

@@ -1,0 +1,159 @@
+"""Unrolls a bound formula over its turns into flat trees, and simplifies them a level at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.arrays import Bools, Floats, Ints, no_ints, offsets
+from knowclust.compiler.bound import Rule, at_turns, each_turn
+from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
+
+TRUE, FALSE = -3, -4
+
+# Adds a leaf's instances for these turns, and gives the index of each, or TRUE or FALSE where that is plain.
+AddLeaves = Callable[[bound.Formula, Ints], Ints]
+
+
+@dataclass
+class _Level:
+    node: Ints
+    parent: Ints  # A position in the level above; for the top level, a turn of the rule.
+
+
+@dataclass(frozen=True)
+class Forest:
+    formulas: Formulas
+    turn: Ints  # For each formula.
+    false_turns: Ints  # One entry for each top-level part that can never hold.
+
+
+def weights_of(rule: Rule, turns: Ints) -> Floats:
+    return (
+        np.full(len(turns), HARD)
+        if rule.weight is None
+        else each_turn(at_turns(rule.weight, turns), len(turns)).copy()
+    )
+
+
+def origins_of(rule: Rule, turns: Ints) -> Ints:
+    return each_turn(at_turns(rule.origin, turns), len(turns)).copy()
+
+
+def grow(rule: Rule, formula: bound.Formula, add_leaves: AddLeaves, false_leaf: Callable[[], int]) -> Forest:
+    """In a soft rule a false part still has a miss, so it becomes the leaf `false_leaf()`, which misses by 1."""
+    turns = (
+        np.arange(rule.turns)
+        if rule.weight is None
+        else np.flatnonzero(each_turn(rule.weight, rule.turns) > 0)
+    )
+    pieces: list[list[_Level]] = []
+    _unroll(formula, turns, turns, 0, add_leaves, pieces)
+    levels = [
+        _Level(*(np.concatenate(side) for side in zip(*((p.node, p.parent) for p in level), strict=True)))
+        for level in pieces
+    ]
+    _fold(levels, None if rule.weight is None else false_leaf)
+    node, parent, root, turn = _flatten(levels)
+    is_false = node[root] == FALSE
+    false_turns = turn[is_false]
+    kept = np.flatnonzero(~is_false)
+    kept = kept[np.argsort(root[kept], kind="stable")]
+    position = np.full(len(node) + 1, -1)
+    position[kept] = np.arange(len(kept))
+    roots = kept[parent[kept] < 0]
+    starts = np.r_[position[roots], len(kept)]
+    formulas = Formulas(
+        starts,
+        node[kept],
+        position[parent[kept]],
+        weights_of(rule, turn[roots]),
+        origins_of(rule, turn[roots]),
+    )
+    return Forest(formulas, turn[roots], false_turns)
+
+
+def _unroll(
+    formula: bound.Formula,
+    turns: Ints,
+    parent: Ints,
+    depth: int,
+    add_leaves: AddLeaves,
+    pieces: list[list[_Level]],
+) -> None:
+    if isinstance(formula, bound.Junction) and len(formula.parts) == 1:
+        return _unroll(formula.parts[0], turns, parent, depth, add_leaves, pieces)
+    if depth == len(pieces):
+        pieces.append([])
+    if not isinstance(formula, bound.Junction | bound.Over):
+        return pieces[depth].append(_Level(add_leaves(formula, turns), parent))
+    here = sum(len(piece.node) for piece in pieces[depth]) + np.arange(len(turns))
+    pieces[depth].append(_Level(np.full(len(turns), ALL if formula.every else ANY), parent))
+    if isinstance(formula, bound.Junction):
+        for part in formula.parts:
+            _unroll(part, turns, here, depth + 1, add_leaves, pieces)
+    else:
+        inner = np.flatnonzero(np.isin(formula.owners, turns))
+        _unroll(
+            formula.body,
+            inner,
+            here[np.searchsorted(turns, formula.owners[inner])],
+            depth + 1,
+            add_leaves,
+            pieces,
+        )
+    return None
+
+
+def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
+    """From the bottom up, settle every gate that constants decide. Children that no longer matter become TRUE."""
+    below = _Level(no_ints(), no_ints())
+    for level in reversed(levels):
+
+        def children(mask: Bools, below: _Level = below, level: _Level = level) -> Ints:
+            return np.bincount(below.parent[mask], minlength=len(level.node))
+
+        is_all, is_any = level.node == ALL, level.node == ANY
+        true, false = children(below.node == TRUE), children(below.node == FALSE)
+        undecided = children(below.node > TRUE)
+        if false_leaf is None:
+            level.node[is_all & (false > 0)] = FALSE
+        else:
+            priced = (below.node == FALSE) & ~(is_any & (undecided == 0))[below.parent]
+            if priced.any():
+                below.node[priced] = false_leaf()
+            undecided = children(below.node > TRUE)
+        level.node[(level.node == ALL) & (undecided == 0)] = TRUE
+        level.node[is_any & (undecided == 0)] = FALSE
+        level.node[is_any & (true > 0)] = TRUE
+        below.node[below.node == FALSE] = TRUE
+        below = level
+
+
+def _flatten(levels: list[_Level]) -> tuple[Ints, Ints, Ints, Ints]:
+    """Drop what is settled, and splice out gates with one child or under a gate of their own kind.
+
+    Gives each remaining node with its parent, its root and its turn. Parents come first.
+    """
+    firsts = offsets(np.array([len(level.node) for level in levels]))
+    node = np.concatenate(
+        [*(level.node for level in levels), [ALL]]
+    )  # The last entry stands above every root.
+    parent, root, turn = (np.full(len(node), -1) for _ in range(3))
+    alive, kept = np.zeros(len(node), np.bool_), np.zeros(len(node), np.bool_)
+    for depth, level in enumerate(levels):
+        here = np.arange(firsts[depth], firsts[depth + 1])
+        if depth:
+            above = firsts[depth - 1] + level.parent
+            alive[here] = alive[above] & (node[above] > TRUE) & (level.node != TRUE)
+            parent[here], turn[here] = np.where(kept[above], above, parent[above]), turn[above]
+        else:
+            alive[here], turn[here] = level.node != TRUE, level.parent
+        below = levels[depth + 1] if depth + 1 < len(levels) else _Level(no_ints(), no_ints())
+        children = np.bincount(below.parent[below.node != TRUE], minlength=len(here))
+        is_gate = (level.node == ALL) | (level.node == ANY)
+        kept[here] = alive[here] & ~(is_gate & ((children == 1) | (level.node == node[parent[here]])))
+        root[here] = np.where(parent[here] < 0, here, root[parent[here]])
+    position = np.r_[np.cumsum(kept[:-1]) - 1, -1]
+    return node[kept], position[parent[kept]], position[root[kept]], turn[kept]

@@ -1,0 +1,114 @@
+"""Lowers formulas over pairs to links and clauses, and formulas over k alone to the allowed counts."""
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.arrays import Bools, Ints, distinct
+from knowclust.compiler.bound import Rule, at_turns, each_turn
+from knowclust.compiler.formulas import Formulas
+from knowclust.compiler.lower.forest import FALSE, TRUE, grow, origins_of, weights_of
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import Clauses, CountRule, Links, Pairs, SoftLinks
+
+
+def truth_of(fact: bound.Fact, turns: Ints, k: int | None) -> Ints:
+    return np.where(each_turn(at_turns(fact.truth.at(k), turns), len(turns)) != 0, TRUE, FALSE)
+
+
+def never(origins: Ints) -> tuple[CountRule, ...]:
+    return tuple(CountRule(1, 0, int(origin)) for origin in distinct(origins))
+
+
+def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> NormalForm:
+    if isinstance(formula, bound.Link):  # Links in bulk need no trees.
+        turns = np.arange(rule.turns)
+        links = Pairs(formula.a, formula.b, np.full(rule.turns, formula.same))
+        return _of_links(links, weights_of(rule, turns), origins_of(rule, turns), n)
+    leaves = [
+        Pairs(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.bool_))
+    ]  # CL(0, 0) is false.
+
+    def add_leaves(leaf: bound.Formula, turns: Ints) -> Ints:
+        if isinstance(leaf, bound.Fact):
+            return truth_of(leaf, turns, k)
+        assert isinstance(leaf, bound.Link)
+        first, a, b = sum(map(len, leaves)), leaf.a[turns], leaf.b[turns]
+        leaves.append(Pairs(a, b, np.full(len(turns), leaf.same)))
+        return np.where(a == b, TRUE if leaf.same else FALSE, first + np.arange(len(turns)))
+
+    forest = grow(rule, formula, add_leaves, lambda: 0)
+    clauses = _without_needless_falsehoods(Clauses(forest.formulas, Pairs.join(leaves)))
+    single = clauses.take(clauses.formulas.sizes == 1)
+    false_weights = weights_of(rule, forest.false_turns)
+    others = NormalForm(
+        n,
+        count_rules=never(origins_of(rule, forest.false_turns)) if rule.weight is None else (),
+        clauses=clauses.take(clauses.formulas.sizes > 1),
+        fixed_miss=0.0 if rule.weight is None else float(false_weights.sum()),
+    )
+    return others.plus([_of_links(single.pairs, single.formulas.weight, single.formulas.origin, n)])
+
+
+def _without_needless_falsehoods(clauses: Clauses) -> Clauses:
+    """In a flat soft `or`, a false part misses by 1, which is no better than any link beside it."""
+    formulas = clauses.formulas
+    owners = formulas.owners
+    is_flat = np.bincount(owners[formulas.node < 0], minlength=len(formulas)) == 1
+    kept = ~((formulas.node == 0) & is_flat[owners])
+    sizes = np.bincount(owners[kept], minlength=len(formulas))
+    kept[formulas.starts[:-1][is_flat & (sizes == 2)]] = False  # A lone link needs no gate.
+    position = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1]
+    starts = np.r_[0, np.cumsum(kept)][formulas.starts]
+    trimmed = Formulas(
+        starts, formulas.node[kept], position[formulas.parent[kept]], formulas.weight, formulas.origin
+    )
+    return Clauses(trimmed, clauses.pairs)
+
+
+def _of_links(pairs: Pairs, weight: np.ndarray, origin: Ints, n: int) -> NormalForm:
+    hard, distinct_rows = np.isinf(weight), pairs.a != pairs.b
+    links = Links(pairs.a, pairs.b, origin)
+    soft = SoftLinks(pairs.a, pairs.b, pairs.same, weight, origin)
+    return NormalForm(
+        n,
+        must=links.take(hard & pairs.same & distinct_rows),
+        cannot=links.take(hard & ~pairs.same),
+        soft_links=soft.take(~hard & distinct_rows & (weight > 0)),
+        fixed_miss=float(weight[~hard & ~distinct_rows & ~pairs.same].sum()),
+    )
+
+
+def is_about_k(rule: Rule) -> bool:
+    """A hard rule such as `k <= 5`, which only narrows the allowed counts."""
+    if not isinstance(rule.body, bound.OnPairs) or rule.weight is not None or rule.turns > 1:
+        return False
+
+    def only_facts(formula: bound.Formula) -> bool:
+        return (
+            all(map(only_facts, formula.parts))
+            if isinstance(formula, bound.Junction)
+            else isinstance(formula, bound.Fact)
+        )
+
+    return only_facts(rule.body.formula) and rule.uses_k
+
+
+def lower_count(rule: Rule, base: NormalForm) -> NormalForm:
+    """Judged at every k, and not only the allowed ones, so that it stays true when other statements are dropped."""
+    assert isinstance(rule.body, bound.OnPairs)
+    counts = np.arange(1, base.n + 1)
+
+    def holds(formula: bound.Formula) -> Bools:
+        if isinstance(formula, bound.Fact):
+            return np.broadcast_to(formula.truth.at(counts[:, None]) != 0, (len(counts), 1))[:, 0]
+        assert isinstance(formula, bound.Junction)
+        return (np.all if formula.every else np.any)(
+            [np.full(base.n, formula.every), *map(holds, formula.parts)], axis=0
+        )
+
+    allowed, origin = holds(rule.body.formula), int(rule.origin[0])
+    if not allowed.any():
+        return NormalForm(base.n, count_rules=never(rule.origin))
+    low, high = (int(count) for count in counts[allowed][[0, -1]])
+    banned = counts[~allowed & (counts > low) & (counts < high)]
+    return NormalForm(base.n, count_rules=(CountRule(low, high, origin, banned),))

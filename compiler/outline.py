@@ -1,0 +1,141 @@
+"""A program's statements sorted by kind, with its imports read in and its parameters applied."""
+
+import numbers
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from knowclust.compiler.tables.text import read_text
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Diagnostic, Error, did_you_mean
+from knowclust.grammar.layout import MAX_NESTING
+from knowclust.grammar.parser import USAGE, parse
+from knowclust.grammar.source import Source, Span
+
+# Statements that set the same thing under different keywords.
+_SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
+
+
+def read_source(path: Path) -> Source:
+    return Source(str(path), read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def path_of(setting: t.Setting) -> Path:
+    """The file that a setting names, which is relative to the program that names it."""
+    name = setting.values[0]
+    assert isinstance(name, t.Quoted)
+    return Path(setting.span.source.name).parent / name.text
+
+
+def key_of(statement: t.Statement) -> tuple[str, str] | None:
+    """What a statement defines or sets. No two statements of a program may share it."""
+    match statement:
+        case t.Let(name=name):
+            return "name", name.text
+        case t.Definition(name=name):
+            return "rule", name.text
+        case t.Setting(name="pairs"):
+            return "pairs file", str(path_of(statement))
+        case t.Setting(name=name) if name != "import":
+            return "setting", _SETS.get(name, name)
+    return None
+
+
+def with_imports(source: Source) -> list[t.Statement]:
+    """The statements of a program and of all that it imports. Each file is read once, so a cycle is harmless."""
+    seen = {Path(source.name).resolve()}
+
+    def read(current: Source, depth: int) -> Iterable[t.Statement]:
+        for statement in parse(current):
+            if not (isinstance(statement, t.Setting) and statement.name == "import"):
+                yield statement
+            elif depth >= MAX_NESTING:
+                raise Error(f"imports are nested more than {MAX_NESTING} deep", statement.span)
+            else:
+                with Error.pointing_at(statement.span):
+                    imported = read_source(path_of(statement))
+                if (path := path_of(statement).resolve()) not in seen:
+                    seen.add(path)
+                    yield from read(imported, depth + 1)
+
+    return list(read(source, 0))
+
+
+@dataclass
+class Outline:
+    settings: dict[str, t.Setting] = field(default_factory=dict)
+    lets: dict[str, t.Expression] = field(default_factory=dict)
+    definitions: list[t.Definition] = field(default_factory=list)
+    # What limits the answer, in order: rules, and the `clusters` and `pairs` lines.
+    rules: list[t.Statement] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, statements: Sequence[t.Statement]) -> "Outline":
+        outline, mistakes = cls(), []
+        first: dict[tuple[str, str], Span] = {}
+        for statement in statements:
+            if (key := key_of(statement)) and (
+                earlier := first.setdefault(key, statement.span)
+            ) is not statement.span:
+                help = (
+                    f"the other is `{earlier.text.splitlines()[0]}` at {earlier.source.name}:{earlier.line}"
+                )
+                mistakes.append(Diagnostic(f"the {key[0]} `{key[1]}` is given twice", statement.span, help))
+            match statement:
+                case t.Let(name=name, value=value):
+                    outline.lets[name.text] = value
+                case t.Definition(name=name, parameters=parameters):
+                    if name.text.lower() in (*USAGE, "ml", "cl", "not"):
+                        mistakes.append(
+                            Diagnostic(
+                                f"`{name.text}` is part of the language, so a rule cannot take that name",
+                                name.span,
+                            )
+                        )
+                    if len(set(parameters)) < len(parameters):
+                        mistakes.append(
+                            Diagnostic(f"`{name.text}` has two parameters of one name", name.span)
+                        )
+                    outline.definitions.append(statement)
+                case t.Setting(name=name) if name not in ("clusters", "pairs"):
+                    outline.settings[_SETS.get(name, name)] = statement
+                case _:
+                    outline.rules.append(statement)
+        if mistakes:
+            raise Error.of(mistakes)
+        return outline
+
+    def choice(self, setting: str, options: Sequence[str], default: str) -> str:
+        """The word that follows a setting."""
+        if setting not in self.settings:
+            return default
+        word = self.settings[setting].values[0]
+        text = word.span.text.strip("\"'").lower()
+        if text not in options:
+            help = did_you_mean(text, options) or f"it takes {' or '.join(options)}"
+            raise Error(f"`{word.span.text}` cannot follow `{self.settings[setting].name}`", word.span, help)
+        return text
+
+
+def parameters(values: Mapping[str, Any], lets: Collection[str]) -> dict[str, t.Expression]:
+    """Python values as the expressions that override top-level `let` names."""
+    for name in values:
+        if name not in lets:
+            raise Error(
+                f"the program has no top-level `let {name} = ...` to override",
+                help=did_you_mean(str(name), lets),
+            )
+    return {name: _expression(name, value) for name, value in values.items()}
+
+
+def _expression(name: str, value: Any) -> t.Expression:
+    if isinstance(value, t.Expression):
+        return value
+    text = str(value)
+    span = Span(Source(f"<parameter {name}>", text), 0, len(text), 1)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return t.Number(span, text, float(value))
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return t.SetOf(span, tuple(_expression(name, item) for item in value))
+    return t.Word(span, text)

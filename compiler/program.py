@@ -1,0 +1,246 @@
+"""A program bound to its table: the statements, their bound rules, and the objective."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from knowclust.compiler import links
+from knowclust.compiler.arrays import no_ints
+from knowclust.compiler.bind.scope import Context, Deferred, Scope
+from knowclust.compiler.bind.statements import bind
+from knowclust.compiler.bind.values import as_constant
+from knowclust.compiler.bound import Rule
+from knowclust.compiler.dataset import (
+    Dataset,
+    open_table,
+    prepare,
+    row_weights,
+    whole_number,
+    without_outliers,
+)
+from knowclust.compiler.lower import lower
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.outline import Outline, parameters, path_of
+from knowclust.compiler.parts import CountRule
+from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.space import Goal, Objective
+from knowclust.compiler.tables.table import MAX_ROWS, Table
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Diagnostic, Error
+from knowclust.grammar.parser import MAX_MISTAKES, parse
+from knowclust.grammar.source import Source, Span
+
+
+class Bound(NamedTuple):
+    """A number in a statement: where it stands in the statement's text, and its value."""
+
+    start: int
+    end: int
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """A top-level statement that limits the answer. Links passed from Python make one with no syntax."""
+
+    file: str
+    line: int
+    text: str
+    kind: Literal["rule", "clusters", "pairs"]
+    numbers: tuple[Bound, ...] = ()
+    syntax: t.Statement | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """All that a program is built from."""
+
+    statements: Sequence[t.Statement]
+    data: Any = None
+    must_link: Any = None
+    cannot_link: Any = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    weights: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    inputs: Inputs  # Its `data` is the table as read, so that building again reads no file.
+    dataset: Dataset
+    statements: tuple[Statement, ...]
+    rules: tuple[Rule, ...]
+    clusters: CountRule | None  # The `clusters` line.
+    objective: Objective
+    warnings: tuple[Diagnostic, ...]
+
+    @property
+    def table(self) -> Table:
+        """The rows that are clustered, without any that were dropped."""
+        return self.dataset.table
+
+    @property
+    def n(self) -> int:
+        return self.table.n
+
+    @cached_property
+    def form(self) -> NormalForm:
+        return lower(self.n, self.rules, self.clusters, self.objective)
+
+    def row_name(self, row: int) -> str:
+        return self.table.row_name(row)
+
+    def rewritten(self, origin: int, text: str) -> Program:
+        """The program with another text for one statement, over the same rows."""
+        old = self.statements[origin]
+        (new,) = parse(Source(old.file, "\n" * (old.line - 1) + text))
+        statements = [new if statement is old.syntax else statement for statement in self.inputs.statements]
+        return build(replace(self.inputs, statements=statements), self.dataset)
+
+
+def build(inputs: Inputs, dataset: Dataset | None = None) -> Program:
+    """Bind a program. `dataset` spares reading and preparing the rows again, where their settings are unchanged."""
+    try:
+        return _Builder(inputs).program(dataset)
+    except RecursionError:
+        raise Error(
+            "the program's names and rules are nested too deeply, or defined in terms of themselves"
+        ) from None
+
+
+class _Builder:
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.outline = inputs, Outline.of(inputs.statements)
+        self.overrides = parameters(inputs.params, self.outline.lets)
+
+    def top_scope(self, table: Table, dataset: Dataset | None = None, rehearsal: bool = False) -> Scope:
+        context = Context(table, (dataset or Dataset(table)).space_for, mentioned={} if rehearsal else None)
+        scope = Scope(context)
+        for name, value in self.outline.lets.items():
+            given = self.overrides.get(name)
+            # A string from Python is text, an id or a column, whatever names the program has.
+            home = Scope(context, outer=scope) if isinstance(self.inputs.params.get(name), str) else scope
+            scope.names[name] = Deferred(given or value, home, is_top_level=True)
+        context.rules = {rule.name.text: (rule, scope) for rule in self.outline.definitions}
+        return scope
+
+    def program(self, dataset: Dataset | None) -> Program:
+        inputs, outline = self.inputs, self.outline
+        if dataset is None:
+            table = open_table(outline, inputs.data, self.top_scope)
+            dataset = prepare(table or self.mentioned_rows(), outline, self.top_scope)
+            if table is not None and table.load is not None:
+                inputs = replace(inputs, data=table)
+            if outliers := outline.settings.get("outliers"):
+                scope = self.top_scope(dataset.table, dataset)
+                self.bind_all(scope)
+                named = np.concatenate([no_ints(), *scope.context.named_rows])
+                dataset = without_outliers(dataset, outliers, scope, named)
+        scope = self.top_scope(dataset.table, dataset)
+        statements, rules, clusters = self.bind_all(scope)
+        objective = self.objective(dataset, scope, any(rule.weight is not None for rule in rules))
+        warnings = (*dict.fromkeys(scope.context.warnings), *_lookalikes(dataset.table, outline))
+        return Program(inputs, dataset, tuple(statements), tuple(rules), clusters, objective, warnings)
+
+    def mentioned_rows(self) -> Table:
+        scope = self.top_scope(Table(0, point_names=[]), rehearsal=True)
+        self.bind_all(scope)
+        names = list(scope.context.mentioned or ())
+        return Table(len(names), point_names=names)
+
+    def bind_all(self, top: Scope) -> tuple[list[Statement], list[Rule], CountRule | None]:
+        context, plain = top.context, links.PlainLinks()
+        statements: list[Statement] = []
+        rules: list[Rule] = []
+        mistakes: list[Diagnostic] = []
+        clusters: list[CountRule] = []
+
+        def attempt(work: Callable[[], list[Any]], into: list[Any]) -> None:
+            try:
+                into += work() if len(mistakes) < MAX_MISTAKES else []
+            except Error as error:
+                mistakes.extend(error.diagnostics)
+
+        for origin, syntax in enumerate(self.outline.rules):
+            kind: Literal["rule", "clusters", "pairs"] = "rule"
+            context.numbers.clear()
+            if isinstance(syntax, t.Setting) and syntax.name == "pairs":
+                kind = "pairs"
+                attempt(partial(links.of_file, path_of(syntax), syntax.span, context, origin), rules)
+            elif isinstance(syntax, t.Setting):
+                kind = "clusters"
+                attempt(partial(_cluster_count, syntax, top, origin), clusters)
+            elif not plain.take(syntax, top, origin):
+                attempt(partial(bind, syntax, top.inner({}), origin), rules)
+            elif context.mentioned is not None:  # Rows come in the order in which they are mentioned.
+                context.mentioned.update(dict.fromkeys(word.text.strip() for word in plain.words[-2:]))
+            span = syntax.span
+            statements.append(
+                Statement(span.source.name, span.line, span.text, kind, _bounds_in(span, context), syntax)
+            )
+        attempt(partial(plain.rules, context, MAX_MISTAKES), rules)
+        for name in ("must_link", "cannot_link"):
+            if (pairs := getattr(self.inputs, name)) is not None:
+                attempt(partial(links.of_array, pairs, name, context, len(statements)), rules)
+                statements.append(Statement(f"<{name}>", 0, name, "pairs"))
+        if mistakes:
+            mistakes.sort(key=lambda mistake: mistake.span.line if mistake.span else 0)
+            raise Error.of(mistakes[:MAX_MISTAKES])
+        return statements, rules, clusters[0] if clusters else None
+
+    def objective(self, dataset: Dataset, scope: Scope, has_soft: bool) -> Objective:
+        settings, goal = self.outline.settings, self.goal()
+        if "minimize" in settings and goal != "clusters":
+            dataset.space_for(settings["minimize"].span)
+        space, weights = dataset.objective_space, row_weights(self.outline, scope, self.inputs.weights)
+        if "penalty" not in settings:
+            return Objective(goal, space, weights, default_penalty(goal, space, weights) if has_soft else 1.0)
+        (penalty,) = as_constant(settings["penalty"].values[0], scope)
+        if penalty < 0:
+            raise Error("the penalty cannot be negative", settings["penalty"].span)
+        return Objective(goal, space, weights, float(penalty))
+
+    def goal(self) -> Goal:
+        setting = self.outline.settings.get("minimize")
+        options = (
+            ("separation",) if setting and setting.name == "maximize" else ("sse", "diameter", "clusters")
+        )
+        return self.outline.choice("minimize", options, "sse")  # type: ignore[return-value]
+
+
+def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:
+    if scope.context.mentioned is not None:
+        return []
+    counts = [
+        min(whole_number(value, scope, "the number of clusters"), 1000 * MAX_ROWS) for value in setting.values
+    ]
+    if counts[0] < 1:
+        raise Error("there must be at least one cluster", setting.span)
+    if counts[0] > counts[-1]:
+        raise Error("this range is empty", setting.span, "put the smaller number first")
+    return [CountRule(counts[0], counts[-1], origin)]
+
+
+def _bounds_in(span: Span, context: Context) -> tuple[Bound, ...]:
+    inside = (s for s in context.numbers if s.source is span.source and span.start <= s.start < span.end)
+    return tuple(sorted(Bound(s.start - span.start, s.end - span.start, context.numbers[s]) for s in inside))
+
+
+def _lookalikes(table: Table, outline: Outline) -> list[Diagnostic]:
+    """With no list of rows to check against, a slip of the shift key would quietly make a new row."""
+    if "data" in outline.settings or table.point_names is None:
+        return []
+    first: dict[str, str] = {}
+    twins = [
+        (first[name.lower()], name)
+        for name in table.point_names
+        if first.setdefault(name.lower(), name) != name
+    ]
+    return [
+        Diagnostic(f"`{a}` and `{b}` are different rows", help="list the rows with `points`")
+        for a, b in twins[:3]
+    ]

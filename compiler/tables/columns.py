@@ -1,0 +1,163 @@
+"""One column, read as numbers or as values on demand, so that a column no rule uses can never be an error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_LARGEST_EXACT = 2.0**53
+
+
+@dataclass(frozen=True)
+class BadCell:
+    """Why a column cannot be read as numbers."""
+
+    row: int
+    problem: str  # Follows the cell's text, as in "`abc` is not a number".
+    help: str | None = None
+
+
+class Column:
+    """Cells that are equal but for letter case and surrounding spaces are one value."""
+
+    name: str
+
+    @property
+    def numbers(self) -> Floats | BadCell:
+        """NaN stands for an empty cell."""
+        raise NotImplementedError
+
+    @property
+    def codes(self) -> Ints:
+        """For each row, a number from 0 that equal values share; -1 for an empty cell."""
+        raise NotImplementedError
+
+    def texts(self, rows: Ints | None = None) -> list[str]:
+        """The cells as written, trimmed; an empty one is the empty string."""
+        raise NotImplementedError
+
+    def take(self, rows: Ints) -> Column:
+        raise NotImplementedError
+
+    def first_repeat(self) -> tuple[int, int] | None:
+        """Two rows with just the same text, if there are any."""
+        seen: dict[str, int] = {}
+        for row, text in enumerate(self.texts()):
+            if seen.setdefault(text, row) != row:
+                return seen[text], row
+        return None
+
+    @property
+    def empty(self) -> Bools:
+        return self.codes < 0
+
+    @property
+    def is_numeric(self) -> bool:
+        return not isinstance(self.numbers, BadCell)
+
+    @cached_property
+    def groups(self) -> Sets:
+        """The rows of each value."""
+        return Sets.grouping(self.codes, int(self.codes.max(initial=-1)) + 1)
+
+    @cached_property
+    def examples(self) -> Ints:
+        """The first row of each value."""
+        return self.groups.members[self.groups.starts[:-1]]
+
+    @cached_property
+    def code_of(self) -> dict[str, int]:
+        """From a value in lower case to its code."""
+        return {text.lower(): code for code, text in enumerate(self.texts(self.examples))}
+
+
+def _codes_of(values: NDArray[Any], filled: Bools) -> Ints:
+    codes = np.full(len(values), -1)
+    codes[filled] = np.unique(values[filled], return_inverse=True)[1]
+    return codes
+
+
+class NumberColumn(Column):
+    def __init__(self, name: str, values: NDArray[Any]) -> None:
+        self.name, self.values = name, values
+
+    @cached_property
+    def numbers(self) -> Floats | BadCell:
+        numbers = np.ascontiguousarray(self.values, np.float64)
+        endless = np.isinf(numbers)
+        return BadCell(int(endless.argmax()), "is not a finite number") if endless.any() else numbers
+
+    @cached_property
+    def codes(self) -> Ints:
+        return _codes_of(self.values, ~self.empty)
+
+    @property
+    def empty(self) -> Bools:
+        return np.isnan(self.values)
+
+    def texts(self, rows: Ints | None = None) -> list[str]:
+        values = self.values if rows is None else self.values[rows]
+        if values.dtype.kind != "f":
+            return list(map(str, values.tolist()))
+        # A frame holds whole numbers as floats once one is missing, and 17.0 is still the id 17.
+        return ["" if np.isnan(value) else str(value).removesuffix(".0") for value in values]
+
+    def take(self, rows: Ints) -> Column:
+        return NumberColumn(self.name, self.values[rows])
+
+
+class TextColumn(Column):
+    def __init__(self, name: str, cells: pl.Series) -> None:
+        self.name, self.written = name, cells
+
+    @cached_property
+    def cells(self) -> pl.Series:
+        """Trimmed, and null where empty."""
+        trimmed = self.written.str.strip_chars()
+        return trimmed.set(trimmed == "", None) if (trimmed == "").any() else trimmed
+
+    @cached_property
+    def numbers(self) -> Floats | BadCell:
+        from knowclust.compiler.tables.numbers import read_numbers
+
+        return read_numbers(self.cells)
+
+    @cached_property
+    def codes(self) -> Ints:
+        import polars as pl
+
+        numbers = self.numbers
+        # 1 and 1.0 are one value, but 007 and 7 are two codes, as are ids too long for a float.
+        if not (
+            isinstance(numbers, BadCell)
+            or (np.abs(numbers) >= _LARGEST_EXACT).any()
+            or self.cells.str.contains(r"^0\d").any()
+        ):
+            return _codes_of(numbers, ~np.isnan(numbers))
+        spellings = self.cells.drop_nulls().unique()
+        ranks = spellings.str.to_lowercase().rank("dense").cast(pl.Int64) - 1
+        return self.cells.replace_strict(spellings, ranks, default=-1, return_dtype=pl.Int64).to_numpy(
+            writable=True
+        )
+
+    @property
+    def empty(self) -> Bools:
+        return self.cells.is_null().to_numpy()
+
+    def texts(self, rows: Ints | None = None) -> list[str]:
+        return (self.cells if rows is None else self.cells.gather(rows)).fill_null("").to_list()
+
+    def take(self, rows: Ints) -> Column:
+        return TextColumn(self.name, self.written.gather(rows))
+
+    def first_repeat(self) -> tuple[int, int] | None:
+        return None if self.cells.n_unique() == len(self.cells) else super().first_repeat()

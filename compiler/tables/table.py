@@ -1,0 +1,187 @@
+"""A table: its rows' ids, and its columns by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.tables.columns import BadCell, Column
+from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.grammar.source import Span
+
+MAX_ROWS = 100_000_000
+_MOST_TO_SUGGEST_FROM = 20_000
+UNKNOWN = -1
+
+
+class Names:
+    """Finds a name's position: an exact match wins, else a single one that differs in case or padding."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        loose: dict[str, int] = {}
+        for position, name in enumerate(self.names):
+            key = name.strip().lower()
+            loose[key] = UNKNOWN if key in loose else position
+        return loose
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._exact
+
+    def find(self, name: str) -> int:
+        position = self._exact.get(name)
+        return self._loose.get(name.strip().lower(), UNKNOWN) if position is None else position
+
+    def hint(self, name: str) -> str | None:
+        """For a name that was not found."""
+        key = name.strip().lower()
+        if key in self._loose:
+            twins = [f"`{other}`" for other in self.names if other.strip().lower() == key]
+            return f"it could be {' or '.join(twins[:5])}: write it exactly"
+        if len(self.names) > _MOST_TO_SUGGEST_FROM:
+            alike = (other for other in self.names if other[:3].lower() == key[:3])
+            return did_you_mean(
+                name, (other for other, _ in zip(alike, range(_MOST_TO_SUGGEST_FROM), strict=False))
+            )
+        return did_you_mean(name, self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    n: int
+    names: Sequence[str] = ()
+    load: Callable[[int], Column] | None = None  # The column at a position in `names`.
+    label: str = "the table"  # What messages call it.
+    lines: Ints | None = None  # Each row's line in its file.
+    matrix: Any = None  # The array or sparse matrix that the table was given as, if it was.
+    id_column: Column | None = None
+    point_names: Sequence[str] | None = None  # The ids of rows that have no table.
+    positions: Ints | None = None  # Where rows have been dropped: each row's position in `whole`.
+    whole: Table | None = None
+    _loaded: dict[int, Column] = field(default_factory=dict)
+
+    @cached_property
+    def headers(self) -> Names:
+        return Names(self.names)
+
+    def has_column(self, name: str) -> bool:
+        return self.headers.find(name) != UNKNOWN
+
+    def column(self, name: str, span: Span | None = None) -> Column:
+        position = self.headers.find(name)
+        if self.load is None:
+            raise Error(f"there is no table to hold a column `{name}`", span, 'add `data "FILE"`')
+        if position == UNKNOWN:
+            listed = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
+            raise Error(
+                f"{self.label} has no column `{name}`",
+                span,
+                self.headers.hint(name) or f"its columns are {listed}",
+            )
+        if position not in self._loaded:
+            if self.names[position] in self._repeated_names:
+                raise Error(f"{self.label} has two columns called `{name}`", span, "rename one")
+            self._loaded[position] = self.load(position)
+        return self._loaded[position]
+
+    @cached_property
+    def _repeated_names(self) -> set[str]:
+        return {name for position, name in enumerate(self.names) if self.headers.find(name) != position}
+
+    def numbers(self, column: Column, span: Span | None = None) -> Floats:
+        """A column's numbers, with NaN for its empty cells."""
+        numbers = column.numbers
+        if isinstance(numbers, BadCell):
+            cell = column.texts(np.array([numbers.row]))[0]
+            raise Error(
+                f"`{cell[:60]}` {numbers.problem}: {self.place(numbers.row, column)}", span, numbers.help
+            )
+        return numbers
+
+    def place(self, row: int, column: Column | None = None) -> str:
+        """Where a row or cell is, for a message."""
+        where = f"row `{self.row_name(row)}`" + ("" if column is None else f", column `{column.name}`")
+        return f"{where} ({self.line(row)})" if self.lines is not None else where
+
+    def line(self, row: int) -> str:
+        return f"position {row}" if self.lines is None else f"{self.label}, line {self.lines[row]}"
+
+    def with_ids(self, column: Column, span: Span | None = None) -> Table:
+        if column is self.id_column:
+            return self
+        if column.empty.any():
+            raise Error(
+                f"the id column `{column.name}` is empty at {self.line(int(column.empty.argmax()))}", span
+            )
+        if repeat := column.first_repeat():
+            name, (first, second) = column.texts(np.array(repeat))[0], map(self.line, repeat)
+            raise Error(f"duplicate id `{name}` in column `{column.name}`: at {first} and at {second}", span)
+        return replace(self, id_column=column)
+
+    def take(self, rows: Ints) -> Table:
+        """Only these rows, under the ids that they have here."""
+        return Table(
+            len(rows),
+            self.names,
+            lambda position: self.column(self.names[position]).take(rows),
+            self.label,
+            None if self.lines is None else self.lines[rows],
+            positions=rows,
+            whole=self,
+        )
+
+    @property
+    def has_ids(self) -> bool:
+        return self.whole.has_ids if self.whole else not (self.id_column is None and self.point_names is None)
+
+    def row_names(self, rows: Ints | None = None) -> list[str]:
+        if self.whole is not None and self.positions is not None:
+            return self.whole.row_names(self.positions if rows is None else self.positions[rows])
+        if self.id_column is not None:
+            return self.id_column.texts(rows)
+        chosen = range(self.n) if rows is None else rows.tolist()
+        return [str(row) if self.point_names is None else self.point_names[row] for row in chosen]
+
+    def row_name(self, row: int) -> str:
+        return self.row_names(np.array([row]))[0]
+
+    @cached_property
+    def ids(self) -> Names:
+        return Names(self.row_names())
+
+    def find_rows(self, names: Iterable[str]) -> Ints:
+        """The rows with these ids, or UNKNOWN."""
+        if self.has_ids or self.whole is not None:
+            return np.fromiter(map(self.ids.find, names), np.int64)
+        digits = (name.strip() for name in names)
+        rows = np.fromiter((int(d) if d.isdecimal() and len(d) < 18 else UNKNOWN for d in digits), np.int64)
+        return np.where(rows < self.n, rows, UNKNOWN)
+
+    def unknown_row(self, name: str, span: Span | None, where: str = "") -> Error:
+        if self.whole is not None and self.whole.find_rows([name])[0] != UNKNOWN:
+            help = "fill the cell in, or use `missing mean`"
+            return Error(
+                f"row `{name}`{where} has an empty feature cell, but a named row cannot be dropped",
+                span,
+                help,
+            )
+        if self.has_ids:
+            return Error(f"no row has the id `{name}`{where}", span, self.ids.hint(name))
+        hint = f"with no id column, rows go by position, from 0 to {(self.whole or self).n - 1}"
+        return Error(
+            f"there is no row `{name}`{where}",
+            span,
+            hint + ("; to name one, write `id COLUMN` after the data file" if self.lines is not None else ""),
+        )

@@ -1,0 +1,135 @@
+"""The verifier's own distances between rows. Each is exact; bounds only skip pairs that cannot matter."""
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints, Sets
+
+_FEW_ROWS = 300  # Up to here, measuring every pair is quicker than any cleverness.
+_BLOCK_CELLS = 2_000_000
+
+
+def _lengths(offsets: Floats) -> Floats:
+    return np.sqrt(np.einsum("...i,...i->...", offsets, offsets))
+
+
+def _all_distances(points: Floats) -> Floats:
+    return (
+        np.array([_lengths(points - point) for point in points])
+        if points.shape[1] > 16
+        else _lengths(points[:, None] - points)
+    )
+
+
+def farthest_pair(points: Floats, at_least: float = 0.0) -> tuple[float, int, int]:
+    """The diameter and its ends, if it is `at_least` or more; otherwise some smaller distance."""
+    a = int(_lengths(points - points[0]).argmax())
+    b = int(_lengths(points - points[a]).argmax())
+    best = float(_lengths(points[a] - points[b]))
+    # Two rows are no farther apart than the sum of their distances from any centre.
+    centred = points - (points.mean(axis=0) if points.shape[1] > 3 else (points[a] + points[b]) / 2)
+    radius = _lengths(centred)
+    outer = np.flatnonzero((radius + radius.max()) * (1 + 1e-12) >= max(best, at_least))
+    outer = outer[np.argsort(-radius[outer])]
+    if points.shape[1] in (2, 3) and len(outer) > 2000:
+        outer = _on_hull(centred, outer)
+    centred, radius, at = centred[outer], radius[outer], 0
+    while at < len(outer) and 2 * radius[at] * (1 + 1e-12) > max(best, at_least * (1 - 1e-12)):
+        reach = at + int(np.count_nonzero((radius[at:] + radius[at]) * (1 + 1e-12) >= max(best, at_least)))
+        block = slice(at, at + max(1, _BLOCK_CELLS // max(1, reach - at)))
+        squares = radius[block, None] ** 2 + radius[at:reach] ** 2 - 2 * centred[block] @ centred[at:reach].T
+        if squares.size:
+            i, j = (outer[at + index] for index in np.unravel_index(squares.argmax(), squares.shape))
+            if (length := float(_lengths(points[i] - points[j]))) > best:
+                best, a, b = length, int(i), int(j)
+        at = block.stop
+    return best, a, b
+
+
+def _on_hull(points: Floats, among: Ints) -> Ints:
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        return among[np.sort(ConvexHull(points[among]).vertices)]
+    except QhullError:  # They lie on a line or a plane.
+        return among
+
+
+def diameters(points: Floats, clusters: Sets, low: float, high: float) -> Floats:
+    """Each cluster's diameter, exactly where it is from `low` to `high`, and otherwise on the right side of them."""
+    ordered, starts = points[clusters.members], clusters.starts[:-1]
+    extent = np.maximum.reduceat(ordered, starts) - np.minimum.reduceat(ordered, starts)
+    least, most = extent.max(axis=1), _lengths(extent)
+    found = np.where((least > high) | (points.shape[1] == 1), least, most)
+    for cluster in np.flatnonzero((most >= low) & (least <= high) & (most > least) & (clusters.sizes > 2)):
+        found[cluster] = farthest_pair(ordered[clusters.starts[cluster] : clusters.starts[cluster + 1]], low)[
+            0
+        ]
+    return found
+
+
+def nearest_inside(points: Floats, labels: Ints, reach: float) -> Floats:
+    """Each row's distance to the nearest other of its cluster; beyond `reach`, perhaps infinity."""
+    if len(points) <= _FEW_ROWS:
+        distances = np.where(labels[:, None] == labels, _all_distances(points), np.inf)
+        np.fill_diagonal(distances, np.inf)
+        return distances.min(axis=1)
+    from scipy.spatial import KDTree
+
+    reach = min(reach, 2 * float(_lengths(np.ptp(points, axis=0)))) * 1.001 + 1e-150
+    # One more axis sets the clusters out of each other's reach. Copies of a point would slow the tree.
+    unique, which, copies = _unique_rows(np.column_stack([points, labels * 2 * reach]))
+    found = KDTree(unique, balanced_tree=False).query(unique, k=2, distance_upper_bound=reach, workers=-1)[0][
+        :, 1
+    ]
+    return np.where(copies > 1, 0.0, found)[which]
+
+
+def _unique_rows(points: Floats) -> tuple[Floats, Ints, Ints]:
+    order = np.argsort(points @ np.sqrt(np.arange(2, points.shape[1] + 2)))  # Copies end up side by side.
+    ordered = points[order]
+    is_new = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
+    which = np.empty(len(points), np.int64)
+    which[order] = np.cumsum(is_new) - 1
+    return ordered[is_new], which, np.bincount(which)
+
+
+def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
+    """Each row's distance to the nearest row of another cluster; beyond `reach`, perhaps infinity."""
+    found, reach = np.full(len(points), np.inf), reach * 1.001 + 1e-150
+    pending = [np.arange(len(points))]
+    while pending:  # Halve the clusters, measure between the halves, and go on inside each.
+        rows = pending.pop()
+        if len(rows) <= _FEW_ROWS:
+            apart = np.where(labels[rows, None] != labels[rows], _all_distances(points[rows]), np.inf)
+            found[rows] = np.minimum(found[rows], apart.min(axis=1))
+            continue
+        from scipy.spatial import KDTree
+
+        _, first, which = np.unique(labels[rows], return_index=True, return_inverse=True)
+        if len(first) == 1:
+            continue
+        examples = points[rows[first]]
+        rank = np.argsort(np.argsort(examples[:, np.ptp(examples, axis=0).argmax()]))
+        in_first_half = (rank < len(first) // 2)[which]
+        halves = [rows[in_first_half], rows[~in_first_half]]
+        pending += halves
+        near = [_near_box(points, mine, points[theirs], reach) for mine, theirs in (halves, halves[::-1])]
+        for mine, theirs in (near, near[::-1]) if all(map(len, near)) else ():
+            tree = KDTree(_unique_rows(points[theirs])[0], balanced_tree=False)
+            found[mine] = np.minimum(
+                found[mine], tree.query(points[mine], distance_upper_bound=reach, workers=-1)[0]
+            )
+    return found
+
+
+def _near_box(points: Floats, rows: Ints, others: Floats, reach: float) -> Ints:
+    for axis in range(min(points.shape[1], 8)):
+        values = points[rows, axis]
+        rows = rows[(values >= others[:, axis].min() - reach) & (values <= others[:, axis].max() + reach)]
+    return rows
+
+
+def narrowest_gap(points: Floats, labels: Ints) -> float:
+    sample = np.r_[np.arange(0, len(points), max(1, len(points) // 2000)), labels.argmin(), labels.argmax()]
+    rough = float(nearest_outside(points[sample], labels[sample], np.inf).min())
+    return rough if len(sample) > len(points) else float(nearest_outside(points, labels, rough).min())

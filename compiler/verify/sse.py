@@ -1,0 +1,44 @@
+"""The verifier's own sum of squares."""
+
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+
+_CHUNK_CELLS = 200_000
+
+
+def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> Any:
+    """Weighted means, as a (k, d) array; sparse for sparse points. A cluster of no weight has its plain mean."""
+    n, d = points.shape
+    share = np.ones(n) if weights is None else weights
+    share = np.where(np.bincount(labels, share, k)[labels] > 0, share, 1.0)
+    share = share / np.bincount(labels, share, k)[labels]
+    if not isinstance(points, np.ndarray):
+        from scipy.sparse import csr_array
+
+        return csr_array((share, (labels, np.arange(n))), shape=(k, n)) @ points.astype(np.float64)
+    origin = points[0].astype(np.float64)  # Far from zero, sums lose the digits that matter.
+    sums, step = np.zeros(k * d), max(1, max(_CHUNK_CELLS, k * d) // d)
+    for at in range(0, n, step):
+        cells = (labels[at : at + step, None] * d + np.arange(d)).ravel()
+        sums += np.bincount(
+            cells, ((points[at : at + step] - origin) * share[at : at + step, None]).ravel(), k * d
+        )
+    return sums.reshape(k, d) + origin
+
+
+def sum_of_squares(points: Any, weights: Floats | None, labels: Ints, k: int) -> float:
+    n, d = points.shape
+    means = cluster_means(points, weights, labels, k)
+    weights = np.ones(n) if weights is None else weights
+    if not isinstance(points, np.ndarray):
+        own = weights @ np.asarray(points.astype(np.float64).power(2).sum(axis=1)).ravel()
+        shared = np.bincount(labels, weights, k) @ np.asarray(means.power(2).sum(axis=1)).ravel()
+        return max(0.0, float(own - shared))
+    total, step = 0.0, max(1, _CHUNK_CELLS // d)
+    for at in range(0, n, step):
+        offsets = points[at : at + step] - means[labels[at : at + step]]
+        total += float(np.einsum("ij,ij,i->", offsets, offsets, weights[at : at + step]))
+    return total
