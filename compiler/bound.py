@@ -92,7 +92,7 @@ class Measure:
     kind: Literal["count", "sum", "mean", "share"]
     rows: Family | None
     cells: Floats | None
-    label: str  # As the user would write it.
+    label: Callable[[int], str]  # As the user would write it, in a turn.
 
     @cached_property
     def typical(self) -> float:
@@ -111,7 +111,10 @@ class Measure:
     def take(self, turns: Ints) -> Measure:
         if self.rows is None or self.rows.is_shared:
             return self
-        return Measure(self.kind, self.rows.take(turns), self.cells, self.label)
+        return Measure(self.kind, self.rows.take(turns), self.cells, lambda turn: self.label(turns[turn]))
+
+
+CLUSTER_SIZE = Measure("count", None, None, lambda turn: "size")
 
 
 @frozen
@@ -169,6 +172,13 @@ class Compare:
     @property
     def terms(self) -> tuple[tuple[Amount, Measure], ...]:
         return self.left.terms + self.right.terms
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is one bare measure on the left, and a constant on the right."""
+        if len(self.terms) != 1 or not self.left.terms or self.left.uses_k:
+            return False
+        return bool((self.left.terms[0][0].at(None) == 1).all() and not self.left.constant.at(None).any())
 
     @property
     def unit(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -90,6 +91,13 @@ class Program:
     @cached_property
     def form(self) -> NormalForm:
         return lower(self.n, self.rules, self.clusters, self.objective)
+
+    @property
+    def files(self) -> list[Path]:
+        """The programs and tables that this one was read from."""
+        statements = self.inputs.statements
+        tables = [path_of(s) for s in statements if isinstance(s, t.Setting) and s.name in ("data", "pairs")]
+        return [*map(Path, dict.fromkeys(statement.span.source.name for statement in statements)), *tables]
 
     def row_name(self, row: int) -> str:
         return self.table.row_name(row)

@@ -175,19 +175,12 @@ def _comparison(
         raise _about_one_cluster(span)
     if not first.terms:
         first, operator, second = second, MIRRORED[operator], first
-    terms = first.terms + second.terms
-    if any(measure.kind in ("mean", "share") for _, measure in terms) and not (
-        len(terms) == 1 and _is_bare(first)
-    ):
+    comparison = Compare(first, operator, second)
+    if any(measure.kind in ("mean", "share") for _, measure in comparison.terms) and not comparison.is_plain:
         raise Error("`mean` and `share` must stand alone on one side of a comparison with a constant", span)
     if operator == "!=":
         return Junction(False, (Compare(first, "<", second), Compare(first, ">", second)))
-    return Compare(first, operator, second)
-
-
-def _is_bare(linear: Linear) -> bool:
-    amounts = ((linear.terms[0][0], ONE), (linear.constant, ZERO))
-    return all(not amount.uses_k and (amount.at(None) == plain.at(None)).all() for amount, plain in amounts)
+    return comparison
 
 
 def _about_one_cluster(span: Span) -> Error:

@@ -198,15 +198,26 @@ class Scope:
             items += found[0].items if found and isinstance(found[0], Rest) else [Deferred(argument, self)]
         return items
 
-    def wording(self, expression: t.Expression) -> str:
-        """An argument as the user wrote it, for labels and messages."""
-        found = self.find(expression)
-        if found and isinstance(found[0], Rest):
-            return ", ".join(item.scope.wording(item.expression) for item in found[0].items)
-        if found and isinstance(found[0], Deferred) and not found[0].is_top_level:
-            return found[0].scope.wording(found[0].expression)
-        if isinstance(expression, t.Comparison) and len(expression.operands) == 2:
-            return f" {expression.operators[0]} ".join(map(self.wording, expression.operands))
-        if isinstance(expression, t.Call):
-            return f"{expression.name.text}({', '.join(map(self.wording, expression.arguments))})"
+    def wording(self, expression: t.Expression, turn: int | None = None) -> str:
+        """An argument as the user wrote it, for labels and messages; given a turn, with that turn's values."""
+
+        def there(home: Scope) -> int | None:
+            return None if turn is None or (turns := self.turns_of(home)) is None else int(turns[turn])
+
+        binding, home = self.find(expression) or (None, self)
+        at = turn if there(home) is None else there(home)
+        match binding, expression:
+            case Rest(items=items), _:
+                return ", ".join(item.scope.wording(item.expression) for item in items)
+            case Deferred(is_top_level=False, expression=written), _:
+                return home.wording(written, at)
+            case Cells(column=column, rows=rows), _ if at is not None:
+                return column.texts(rows[[at]])[0]
+            case Rows(rows=rows), _ if at is not None:
+                return self.table.row_name(int(rows[at]))
+            case _, t.Comparison(operands=(left, right), operators=(operator,)):
+                return f"{self.wording(left, turn)} {operator} {self.wording(right, turn)}"
+            case _, t.Call(name=name, arguments=arguments):
+                inside = ", ".join(self.wording(argument, turn) for argument in arguments)
+                return f"{name.text}({inside})" if inside else name.text
         return " ".join(expression.span.text.split())

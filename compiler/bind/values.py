@@ -1,7 +1,7 @@
 """Expressions as sets of rows and as numbers. Each can hold the other: `count(x > total(rows) / 2)`."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +24,7 @@ from knowclust.compiler.bind.atoms import (
 )
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Deferred, Rest, Scope
-from knowclust.compiler.bound import Amount, Family, Linear, Measure
+from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Family, Linear, Measure
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
@@ -114,7 +114,7 @@ def as_constant(expression: t.Expression, scope: Scope) -> Floats:
 def as_amount(expression: t.Expression, scope: Scope) -> Amount:
     linear = as_linear(expression, scope)
     if linear.terms:
-        label = linear.terms[0][1].label
+        label = scope.wording(expression)
         help = "it is about one cluster, so it belongs after `each cluster:`; `total(...)` is over all rows"
         raise Error(f"`{label}` cannot be used here", scope.follow(expression)[0].span, help)
     return linear.constant
@@ -170,7 +170,7 @@ def _built_in_word(text: str, span: Span, scope: Scope) -> Linear:
     if text.lower() == "k":
         return Linear((), Amount(lambda k: np.atleast_1d(np.asarray(k, np.float64)), True))
     if text.lower() == "size":
-        return Linear(((ONE, Measure("count", None, None, "size")),), ZERO)
+        return Linear(((ONE, CLUSTER_SIZE),), ZERO)
     if text.lower() in _BOUNDED_ALONE:
         raise _stands_alone(text, span)
     help = did_you_mean(text, [*scope.known_names(), "size", *_BOUNDED_ALONE])
@@ -201,7 +201,7 @@ def _apply(left: Linear, step: tuple[str, Linear], span: Span) -> Linear:
 
 
 def _measure(call: t.Call, scope: Scope) -> Measure:
-    kind, label = call.name.text.lower(), scope.wording(call)
+    kind, label = call.name.text.lower(), partial(scope.wording, call)
     if kind == "mean":
         return Measure("mean", None, filled_numbers(arguments_of(call, "mean(COLUMN)", 1)[0], scope), label)
     if kind == "sum":

@@ -13,7 +13,6 @@ from knowclust.compiler.lower.pairs import truth_of
 from knowclust.compiler.normal import size_tally
 from knowclust.compiler.parts import SIZE, Atoms, Width
 
-_SIZE = Measure("count", None, None, "size")
 
 
 class AtomTable:
@@ -120,7 +119,7 @@ class AtomTable:
             "mean",
             "share",
         ):  # A ratio to the size is at most c where sum - c * size <= 0.
-            products, target, scale = [products[0], (-target, _SIZE)], np.zeros(count), np.abs(target)
+            products, target, scale = [products[0], (-target, bound.CLUSTER_SIZE)], np.zeros(count), np.abs(target)
         else:
             scale = np.maximum(np.abs(left), np.abs(right))
         smallest = np.min(

@@ -188,7 +188,7 @@ class Evaluator:
                 facts[leaf.label] = leaf.space.from_line(length)
                 rows.append(members[[a, b]])
             for _, measure in leaf.terms if isinstance(leaf, bound.Compare) else ():
-                facts[measure.label] = self.clustering.value(measure, turns, first)[0]
+                facts[measure.label(turn)] = self.clustering.value(measure, turns, first)[0]
                 if measure.rows is not None:
                     counted = measure.rows.sets[at_turns(measure.rows.of_turn, turns)[0]]
                     rows.append(counted[self.labels[counted] == first[0]])

@@ -1,0 +1,75 @@
+"""Chooses the number of clusters where a program leaves it open."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from knowclust.backends.contract import Answer, Budget
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import DERIVED, NormalForm
+from knowclust.compiler.parts import CountRule
+
+SMALLEST_TRIED = 10  # With no `clusters` line, so many feasible values from 2 are tried.
+_MOST_TRIED_AT_ONCE = 24  # A longer range is sampled, and then narrowed around its best.
+_FAILURES_BEFORE_A_JUMP = 2
+
+
+class Chooser:
+    """Solves at several k and keeps the answer that `score` rates highest; the smaller k on a tie."""
+
+    def __init__(
+        self, form: NormalForm, budget: Budget, solve_at: Callable[[int], Answer], score: Callable[[Ints], float]
+    ) -> None:
+        self.form, self.budget, self.solve_at, self.score = form, budget, solve_at, score
+        self.statuses: dict[int, str] = {}
+        self.scores: dict[int, float] = {}
+        self.best: Answer | None = None
+
+    @property
+    def best_k(self) -> int:
+        return min(self.scores, key=lambda k: (-self.scores[k], k))
+
+    def attempt(self, k: int) -> bool:
+        if k not in self.statuses and not (self.budget.expired() and self.statuses):
+            answer = self.solve_at(k)
+            self.statuses[k] = answer.status
+            if answer.labels is not None:
+                self.scores[k] = self.score(answer.labels)
+                self.best = answer if self.best_k == k else self.best
+        return k in self.scores
+
+    def try_smallest(self, least_from: Callable[[NormalForm], Answer]) -> None:
+        """`least_from` finds the least feasible k of a form, which spares trying a long run of infeasible ones."""
+        counts, failures = self.form.counts[self.form.counts > 1], 0
+        while len(counts) and len(self.scores) < SMALLEST_TRIED and not self.budget.expired():
+            if failures == _FAILURES_BEFORE_A_JUMP:
+                rest = CountRule(int(counts[0]), self.form.n, DERIVED)
+                answer = least_from(replace(self.form, count_rules=(*self.form.count_rules, rest)))
+                if answer.labels is None:
+                    return
+                counts = counts[counts > answer.labels.max()]
+            elif failures > 2 * _FAILURES_BEFORE_A_JUMP + SMALLEST_TRIED:
+                return  # A method that fails where the rules can be met.
+            failures = 0 if self.attempt(int(counts[0])) else failures + 1
+            counts = counts[1:]
+
+    def try_range(self, counts: Ints, good_enough: float = np.inf) -> None:
+        while len(counts):
+            positions = np.arange(len(counts))
+            if len(counts) > _MOST_TRIED_AT_ONCE:
+                wanted = np.geomspace(counts[0], counts[-1], _MOST_TRIED_AT_ONCE // 2).round()
+                positions = np.unique(np.searchsorted(counts, wanted))
+            for k in counts[positions].tolist():
+                if self.attempt(k) and self.scores[k] >= good_enough:
+                    return
+            if len(positions) == len(counts) or not self.scores or self.budget.expired():
+                return
+            tried = counts[positions]
+            above, below = tried[tried < self.best_k].max(initial=0), tried[tried > self.best_k].min(initial=counts[-1] + 1)
+            counts = counts[(counts > above) & (counts < below)]
+
+    def is_settled(self) -> bool:
+        """Whether every allowed k has been solved to the end."""
+        proved = sum(status in ("optimal", "infeasible") for status in self.statuses.values())
+        return proved == len(self.form.counts)

@@ -1,0 +1,186 @@
+"""Sends a program to a backend, and joins the heuristic and exact sides."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+
+from knowclust.backends import exact, poly
+from knowclust.backends.choose import Chooser
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.plan import CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.complexity import classify
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.program import Program
+from knowclust.compiler.verify import verify
+from knowclust.grammar.errors import Error
+
+Decide = Callable[..., Answer]
+
+_TINY_BLOCKS = 12  # So few are solved exactly in less time than the engine takes to load.
+
+
+def check(program: Program, backend: str, budget: Budget) -> Answer:
+    form = program.form
+    if backend in ("auto", *EXACT_BACKENDS) or not len(form.counts):
+        return _decide(program, backend)(form.hard(), budget.for_exact_search())
+    answer = solve(program, backend, budget)
+    return replace(answer, status="feasible", bound=None) if answer.labels is not None else answer
+
+
+def solve(program: Program, backend: str, budget: Budget) -> Answer:
+    form, goal, decide = program.form, program.objective.goal, _decide(program, backend)
+    if budget.options and backend not in CLASSICAL_BACKENDS:
+        raise Error(f"the backend `{backend}` has no option `{next(iter(budget.options))}`")
+    if not len(form.counts):
+        return decide(form, budget)
+    if goal in ("diameter", "separation"):
+        if backend not in ("auto", *EXACT_BACKENDS):
+            raise Error(f"`{backend}` cannot optimise the {goal}", help="`auto`, `sat` and `cpsat` can")
+        return _optimise(form, budget, decide)
+    if goal == "clusters":
+        return _fewest_clusters(program, backend, budget)
+    if backend in CLASSICAL_BACKENDS and (answer := import_module("knowclust.backends.classical").solve_open(backend, program, budget)):
+        return answer
+    if not has_cost(form) and backend in ("auto", *EXACT_BACKENDS):
+        return decide(form, budget.for_exact_search())
+    if len(form.counts) == 1:
+        return _solve_at(program, form.k, backend, budget)
+    return _choose_k(program, backend, budget)
+
+
+def _decide(program: Program, backend: str) -> Decide:
+    def by_poly(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
+        if (answer := poly.decide(form, budget)) is not None:
+            return answer
+        complexity = classify(form)
+        hard = [program.statements[origin] for origin in complexity.hard_statements if origin >= 0]
+        culprit = next((s for s in hard if s.kind != "clusters"), None)
+        what = "these rules" if culprit is None else f"`{culprit.text}`"
+        span = culprit.syntax.span if culprit and culprit.syntax else None
+        raise Error(f"`poly` has no polynomial algorithm for {what} here. {complexity.reason}", span, "use `auto`")
+
+    def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
+        if not len(form.counts):
+            origins = frozenset(rule.origin for rule in form.count_rules if rule.origin >= 0)
+            return Answer("infeasible", "poly", refutation=Refutation(origins, kind="counting"))
+        if backend in ("sat", "cpsat"):
+            return import_module(f"knowclust.backends.{backend}").decide(form, budget, hint)
+        return (by_poly if backend == "poly" else exact.decide)(form, budget, hint)
+
+    return decide
+
+
+def _optimise(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
+    from knowclust.backends import optima
+
+    return optima.optimise(form, budget, decide)
+
+
+def _least_k(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
+    return _optimise(replace(form, objective=replace(form.objective, goal="clusters")), budget, decide)
+
+
+def _fewest_clusters(program: Program, backend: str, budget: Budget) -> Answer:
+    """The status and the bound are about k. The sum of squares at that k is as low as the backend finds."""
+    is_heuristic = backend not in ("auto", *EXACT_BACKENDS)
+    # Under a time limit, leave some of it for the clustering itself.
+    share = budget.within(0.8 * budget.remaining()) if has_cost(program.form) else budget
+    least = _least_k(program.form, share, _decide(program, backend))
+    if least.labels is None or not (has_cost(program.form) or is_heuristic):
+        return least
+    polished = _solve_at(program, int(least.labels.max()) + 1, backend, budget, least.labels)
+    if polished.labels is None:
+        return polished if is_heuristic else least
+    return replace(polished, status=least.status, bound=least.bound)
+
+
+def _solve_at(program: Program, k: int, backend: str, budget: Budget, witness: Ints | None = None) -> Answer:
+    form = program.form.at(k)
+    form = form if form.objective.goal == "sse" else replace(form, objective=replace(form.objective, goal="sse"))
+    if not len(form.counts) or backend == "poly":
+        return _decide(program, backend)(form.hard(), budget.for_exact_search())
+    if backend == "auto":
+        return _by_engine_and_proof(form, budget, witness)
+    if backend == "kmeans":
+        return _by_engine(form, budget, witness)[0]
+    if backend in CLASSICAL_BACKENDS:
+        return import_module("knowclust.backends.classical").solve(backend, program, form, budget)
+    return import_module(f"knowclust.backends.{backend}").solve(form, budget.for_exact_search())
+
+
+def _by_engine(form: NormalForm, budget: Budget, witness: Ints | None) -> tuple[Answer, Ints | None]:
+    """The engine's answer, and its near miss if it has none."""
+    from knowclust.backends.kmeans.search import search
+
+    attempt = search(form, budget, witness) if form.blocks.count >= form.k else None
+    if attempt is not None and attempt.feasible:
+        return Answer("feasible", "kmeans", attempt.labels), None
+    note = "the engine found no clustering that meets every rule, which does not show that there is none"
+    return Answer("unknown", "kmeans", note=note), None if attempt is None else attempt.labels
+
+
+def _by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None) -> Answer:
+    from knowclust.backends import optima
+
+    hard = form.hard()
+    if witness is None and form.blocks.count <= _TINY_BLOCKS:
+        decided = exact.decide(hard, budget.for_exact_search())
+        if (witness := decided.labels) is None:
+            return decided
+        if proved := optima.least_sse(form, budget, witness):
+            return proved
+    if witness is None and (refuted := exact.refute_quickly(hard, budget)):
+        return refuted
+    answer, near_miss = _by_engine(form, budget, witness)
+    if answer.labels is None:
+        decided = exact.decide(hard, budget.for_exact_search(), near_miss)
+        if decided.labels is None:
+            return decided
+        answer = _by_engine(form, budget, decided.labels)[0]
+        if answer.labels is None:
+            answer = decided
+    assert answer.labels is not None
+    return optima.least_sse(form, budget, answer.labels) or answer
+
+
+def _choose_k(program: Program, backend: str, budget: Budget) -> Answer:
+    form, space, decide = program.form, program.objective.space, _decide(program, backend)
+
+    def soft_cost(labels: Ints) -> float:
+        return verify(program, labels).soft_cost
+
+    def solve_at(k: int, witness: Ints | None = None) -> Answer:
+        told = replace(budget, progress=lambda stage, done: budget.progress(f"k = {k}: {stage}", done))
+        return _solve_at(program, k, backend, told, witness)
+
+    if space is None:
+        chooser = Chooser(form, budget, solve_at, lambda labels: -soft_cost(labels))
+        chooser.try_range(form.counts, good_enough=0.0)
+    else:
+        from knowclust.backends.silhouette import Silhouette
+
+        chooser = Chooser(form, budget, solve_at, Silhouette(space.points, budget.seed).score)
+        if program.clusters is None:
+            chooser.try_smallest(lambda rest: _least_k(rest.hard(), budget, decide))
+        else:
+            chooser.try_range(form.counts[form.counts > 1])
+    if chooser.best is None and backend in ("auto", *EXACT_BACKENDS):
+        decided = decide(form.hard(), budget.for_exact_search())
+        if decided.labels is None:
+            return decided
+        chooser.solve_at = lambda k: solve_at(k, decided.labels)
+        chooser.statuses.pop(k := int(decided.labels.max()) + 1, None)
+        if not chooser.attempt(k):
+            return decided
+    elif chooser.best is None and form.counts[0] == 1:
+        chooser.attempt(1)
+    if (best := chooser.best) is None:
+        return Answer("unknown", backend, note=f"`{backend}` found no clustering at any k that it tried")
+    if space is None:
+        is_best = chooser.is_settled() or chooser.scores[chooser.best_k] == 0
+        return replace(best, status="optimal" if is_best else "feasible", bound=None)
+    # A silhouette proves nothing, so the answer is the best of all only where no other k is feasible.
+    if chooser.is_settled() and len(chooser.scores) == 1:
+        return best
+    return replace(best, status="feasible", bound=None, details={**best.details, "scores": dict(sorted(chooser.scores.items()))})

@@ -1,0 +1,39 @@
+"""The mean silhouette, on a sample of the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Ints, Sets
+
+SAMPLE_ROWS = 2000
+
+
+class Silhouette:
+    """Scores clusterings of the same points on the same sample, which is all the rows where they are few."""
+
+    def __init__(self, points: Any, seed: int = 0) -> None:
+        n = points.shape[0]
+        self.rows = np.sort(np.random.default_rng(seed).choice(n, min(n, SAMPLE_ROWS), replace=False))
+        sample = points[self.rows].astype(np.float64)
+        if isinstance(sample, np.ndarray):
+            sample -= sample.mean(axis=0)
+            products = sample @ sample.T
+        else:
+            products = (sample @ sample.T).toarray()
+        squares = products.diagonal()
+        self.distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
+
+    def score(self, labels: Ints) -> float:
+        """From -1 to 1. A row alone in its cluster scores 0, and so does a single cluster."""
+        own = np.unique(labels[self.rows], return_inverse=True)[1]
+        clusters, everyone = Sets.grouping(own, int(own.max()) + 1), np.arange(len(own))
+        if len(clusters) < 2:
+            return 0.0
+        totals = np.add.reduceat(self.distances[clusters.members], clusters.starts[:-1]).T
+        others = clusters.sizes[own] - 1
+        inside = totals[everyone, own] / np.maximum(others, 1)
+        totals[everyone, own] = np.inf
+        outside = (totals / clusters.sizes).min(axis=1)
+        scale = np.maximum(inside, outside)
+        return float(np.where((others > 0) & (scale > 0), (outside - inside) / np.where(scale > 0, scale, 1), 0).mean())

@@ -1,0 +1,3 @@
+from knowclust.cli.main import main
+
+main()

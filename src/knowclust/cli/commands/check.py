@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import click
+
+from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_options
+
+
+@click.command("check")
+@click.argument("file", type=PATH)
+@out_option
+@click.option("--range", "with_range", is_flag=True, help="Also find the numbers of clusters that are feasible.")
+@shared_options
+def command(call: Call, file: Path, out: Path | None, with_range: bool) -> None:
+    """Decide whether the hard rules can be met: a witness, or the conflict."""
+    problem = call.load(file, [out])
+    result, more = call.search(problem.check), {}
+    if out and result.labels is not None:
+        from knowclust.files import write_labels
+
+        write_labels(out, result)
+    if with_range and not result.interrupted:
+        with progress_bar() as progress:
+            counts = problem.feasible_counts(call.limits(progress)["time_limit"], progress=progress)
+        more["feasible_k"] = counts.to_dict() if call.as_json else str(counts)
+    call.finish(result, [out] if result.labels is not None else [], **more)

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_options
+
+
+@click.command("repair")
+@click.argument("file", type=PATH)
+@click.option("--labels", type=PATH, required=True, help="The clustering to start from.")
+@out_option
+@shared_options
+def command(call: Call, file: Path, labels: Path, out: Path | None) -> None:
+    """Meet the rules by moving the fewest rows of a clustering."""
+    from knowclust.files import read_labels, write_labels
+
+    problem = call.load(file, [out])
+    with progress_bar() as progress:
+        result = problem.repair(read_labels(labels, problem.program.table), **call.limits(progress))
+    if out and result.labels is not None:
+        write_labels(out, result)
+    call.finish(result, [out] if result.labels is not None else [])

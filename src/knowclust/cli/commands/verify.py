@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import click
+
+from knowclust.cli.shared import PATH, Call, shared_options
+
+
+@click.command("verify")
+@click.argument("file", type=PATH)
+@click.option("--labels", type=PATH, required=True, help="A table with a `cluster` column, and ids if rows have them.")
+@shared_options
+def command(call: Call, file: Path, labels: Path) -> None:
+    """List what any tool's clustering breaks."""
+    from knowclust.files import read_labels
+
+    problem = call.load(file)
+    call.finish(problem.verify(read_labels(labels, problem.program.table)))

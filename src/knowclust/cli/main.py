@@ -1,0 +1,60 @@
+"""Finds the command, runs it, and turns whatever ends it into an exit code."""
+
+import json
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from knowclust import __version__
+from knowclust.cli import commands
+from knowclust.grammar.errors import Error
+
+MISTAKE, UNKNOWN = 2, 3
+
+
+class Commands(click.Group):
+    """Imports a command's module only when it is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return import_module(f"{commands.__name__}.{cmd_name}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except MemoryError:
+            error = Error("there is not enough memory for this")
+        except Error as raised:
+            error = raised
+        except KeyboardInterrupt:
+            click.echo("unknown: interrupted", err=True)
+            if as_json:
+                click.echo(json.dumps({"status": "unknown", "interrupted": True}))
+            ctx.exit(UNKNOWN)
+        click.echo(str(error), err=True)
+        if as_json:
+            click.echo(json.dumps({"error": str(error)}))
+        ctx.exit(MISTAKE)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="knowclust")
+def kc() -> None:
+    """Cluster a table under rules: get a verified clustering, or the rules that conflict.
+
+    Exit codes: 0 optimal or feasible, 1 infeasible, 2 a mistake in the input, 3 unknown.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # An id that the terminal cannot show is no reason to fail.
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    kc(prog_name="kc")

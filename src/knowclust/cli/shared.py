@@ -1,0 +1,184 @@
+"""The options that commands share, and how they load a program and show a result."""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from knowclust.grammar.errors import Error
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from knowclust.grammar.tree import Expression
+    from knowclust.limits import Progress
+    from knowclust.problem import Problem
+    from knowclust.result import Result
+
+EXIT_CODES = {"optimal": 0, "feasible": 0, "infeasible": 1, "unknown": 3}
+PATH = click.Path(path_type=Path)
+_SECONDS_BEFORE_A_BAR = 0.7
+
+_OPTIONS = [
+    click.option("--data", type=PATH, help="A table to use instead of the one that the program names."),
+    click.option("--set", "lets", multiple=True, metavar="NAME=VALUE", help="Override a top-level `let`."),
+    click.option("--backend", default="auto", metavar="NAME", help="auto, poly, sat, cpsat, kmeans or a classical method."),
+    click.option("--option", "options", multiple=True, metavar="NAME=VALUE", help="A classical method's parameter."),
+    click.option("--seed", type=int, default=0, show_default=True, help="One seed gives one answer."),
+    click.option("--effort", type=float, default=1.0, show_default=True, help="A multiplier on the search."),
+    click.option("--time-limit", type=float, metavar="SECONDS", help="Stop then, with the best answer so far."),
+    click.option("--threads", type=int, help="By default, one for each core."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
+]
+out_option = click.option("--out", type=PATH, help="Write each row's id and cluster here.")
+
+
+def assignments(given: Iterable[str], option: str) -> dict[str, str]:
+    pairs = [assignment.partition("=") for assignment in given]
+    for name, sign, _ in pairs:
+        if not sign:
+            raise Error(f"{option} takes NAME=VALUE, not `{name}`")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _value_of(name: str, text: str) -> Expression | str:
+    """What `let NAME = text` would mean, or else the text itself, since shells take quotes away."""
+    from knowclust.grammar.parser import parse_expression
+    from knowclust.grammar.source import Source
+
+    try:
+        return parse_expression(Source(f"--set {name}", text))
+    except Error:
+        return text
+
+
+@dataclass
+class Call:
+    """One run of a command, with the shared options."""
+
+    data: Path | None
+    lets: tuple[str, ...]
+    backend: str
+    options: tuple[str, ...]
+    seed: int
+    effort: float
+    time_limit: float | None
+    threads: int | None
+    as_json: bool
+    started: float = field(init=False, default_factory=time.monotonic)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: _value_of(name, text) for name, text in assignments(self.lets, "--set").items()}
+
+    def load(self, file: Path, outputs: Iterable[Path | None] = ()) -> Problem:
+        """The compiled program. Outputs are checked now, so that no search is wasted on a wrong path."""
+        from knowclust.problem import load
+
+        problem = load(file, self.data, params=self.params)
+        for warning in problem.warnings[:10]:
+            click.echo(warning.render("warning"), err=True)
+        check_outputs(outputs, [file, *([self.data] if self.data else []), *problem.program.files])
+        return problem
+
+    def limits(self, progress: Progress) -> dict[str, Any]:
+        """Keywords for a search. The time limit counts from the start of the command."""
+        left = self.time_limit
+        if left is not None and left > 0:
+            left = max(0.0, left - (time.monotonic() - self.started))
+        return {"seed": self.seed, "effort": self.effort, "time_limit": left, "threads": self.threads, "progress": progress}
+
+    def search(self, method: Callable[..., Result]) -> Result:
+        """Run `problem.solve` or `problem.check`, and explain a conflict, under a progress bar."""
+        options = assignments(self.options, "--option")
+        with progress_bar() as progress:
+            limits = self.limits(progress)
+            for name in options.keys() & {"backend", *limits}:
+                raise Error(f"`{name}` is not a method's parameter", help=f"use --{name.replace('_', '-')}")
+            result = method(backend=self.backend, **limits, **options)
+            _ = result.explanation
+        return result
+
+    def finish(self, result: Result, written: Iterable[Path | None] = (), **more: Any) -> NoReturn:
+        if self.as_json:
+            print_json(result.to_dict() | more)
+        else:
+            from knowclust.summary import summarise, text
+
+            console().print(summarise(result))
+            for name, value in more.items():
+                console().print(text(f"\n{name.replace('_', ' ')}: {value}"))
+            for path in filter(None, written):
+                console().print(text(f"wrote {path}", "dim"), soft_wrap=True)
+        sys.exit(EXIT_CODES[result.status])
+
+
+def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the shared options, as one `Call` before its other arguments."""
+
+    @functools.wraps(command)
+    def with_call(**given: Any) -> None:
+        command(Call(*(given.pop(option.name) for option in fields(Call) if option.init)), **given)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_call)
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    taken = {path.resolve(): "an input" for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise Error(f"{path} is {taken[path.resolve()]} of this command, and will not be written over")
+        if path.is_dir() or not path.parent.is_dir():
+            problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise Error(f"cannot write {path}: {problem}")
+        taken[path.resolve()] = "another output"
+
+
+def print_json(value: dict[str, Any]) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def console() -> Console:
+    from rich.console import Console
+
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 160)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """On standard error. It appears only on a terminal, and only once the work has taken a moment."""
+    started, said = time.monotonic(), set()
+    bar: Any = None
+
+    def show(stage: str, done: float | None) -> None:
+        nonlocal bar
+        if "compiling kernels" in stage and not said:
+            said.add(stage)
+            click.echo("compiling kernels; this happens once for each install", file=sys.stderr)
+        if bar is None and sys.stderr.isatty() and (said or time.monotonic() - started > _SECONDS_BEFORE_A_BAR):
+            from rich import progress
+            from rich.console import Console
+
+            words = progress.TextColumn("{task.description}", markup=False)
+            columns = (progress.SpinnerColumn(), words, progress.BarColumn(), progress.TimeElapsedColumn())
+            bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+            bar.add_task(stage)
+            bar.start()
+        if bar is not None:
+            bar.tasks[0].total = None if done is None else 1.0
+            bar.update(bar.task_ids[0], description=stage, completed=done or 0)
+
+    try:
+        yield show
+    finally:
+        if bar is not None:
+            bar.stop()

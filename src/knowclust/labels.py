@@ -1,0 +1,69 @@
+"""Between the labels that users give and get, and those of the rows that are clustered."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.tables.frames import as_column
+from knowclust.compiler.tables.table import Table
+from knowclust.grammar.errors import Error
+
+UNCLUSTERED = -1
+
+
+def in_order_of_first_row(labels: Ints) -> Ints:
+    first = np.full(int(labels.max()) + 1, len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    return np.argsort(np.argsort(first))[labels]
+
+
+def for_whole_table(table: Table, labels: Ints) -> Ints:
+    """With UNCLUSTERED for the rows that were dropped."""
+    if table.whole is None:
+        return labels
+    every = np.full(table.whole.n, UNCLUSTERED)
+    every[table.positions] = labels
+    return every
+
+
+@dataclass(frozen=True, eq=False)
+class GivenLabels:
+    """Another tool's labels, as 0 to k - 1. A row that it left unclustered is a cluster of its own."""
+
+    labels: Ints
+    numbers: Ints  # For each of the k, the number that it was given under.
+
+    @classmethod
+    def of(cls, table: Table, given: Any) -> "GivenLabels":
+        whole = table.whole or table
+        if isinstance(given, str) or not hasattr(given, "__len__"):
+            raise Error("the labels must be a list or an array, with one for each row")
+        if len(given) != whole.n:
+            raise Error(f"there are {len(given)} labels for {whole.n} rows")
+        if not whole.n:
+            raise Error("there are no rows yet")
+        column = as_column("labels", given)
+        column = column if table.positions is None else column.take(table.positions)
+        if column.empty.any():
+            raise Error(f"there is no label for {table.place(int(column.empty.argmax()))}")
+        numbers = column.numbers
+        is_whole = isinstance(numbers, np.ndarray) and ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
+        values = np.asarray(numbers).astype(np.int64) if is_whole else column.codes.copy()
+        alone = values == UNCLUSTERED
+        values[alone] = values.max() + 1 + np.arange(alone.sum())
+        if values.max() < len(values) and np.bincount(values).all():
+            return cls(values, np.arange(values.max() + 1))
+        return cls(*np.unique(values, return_inverse=True)[::-1])
+
+    @property
+    def first_gap(self) -> int | None:
+        """The lowest cluster number that no row has, if a higher one is used."""
+        gaps = np.flatnonzero(self.numbers != np.arange(len(self.numbers)))
+        return int(gaps[0]) if len(gaps) else None
+
+    def renumbered(self, labels: Ints) -> Ints:
+        """Labels that came from these, under the given numbers. New clusters take the lowest free ones."""
+        spare = np.setdiff1d(np.arange(int(labels.max()) + 1 + len(self.numbers)), self.numbers)
+        return np.r_[self.numbers, spare][labels]

@@ -1,0 +1,67 @@
+"""A call's seed, effort, threads and time limit as a budget, with Ctrl-C as one more way to end it."""
+
+import math
+import numbers
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from knowclust.backends.contract import Budget, usable_cores
+from knowclust.grammar.errors import Error
+
+Progress = Callable[[str, float | None], None]
+
+MAX_EFFORT = 1e6
+MAX_THREADS = 1024
+
+
+def _checked(name: str, value: Any, kind: type, allowed: Callable[[Any], bool], wanted: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind) or not allowed(value):
+        raise Error(f"{name} must be {wanted}, not {value!r}")
+
+
+@contextmanager
+def budgeted(
+    seed: int = 0,
+    effort: float = 1,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Iterator[Budget]:
+    """Inside, a first Ctrl-C asks the search for its best answer so far, and a second raises as usual."""
+    threads = usable_cores() if threads is None else threads
+    time_limit = math.inf if time_limit is None else time_limit
+    _checked("the seed", seed, numbers.Integral, lambda v: 0 <= v < 2**63, "a whole number from 0")
+    _checked("the effort", effort, numbers.Real, lambda v: 0 < v <= MAX_EFFORT, f"above 0 and at most {MAX_EFFORT:,.0f}")
+    _checked("the time limit", time_limit, numbers.Real, lambda v: v >= 0, "a number of seconds")
+    _checked("threads", threads, numbers.Integral, lambda v: 1 <= v <= MAX_THREADS, f"from 1 to {MAX_THREADS}")
+    budget = Budget(
+        int(seed),
+        float(effort),
+        int(threads),
+        time.monotonic() + time_limit,
+        progress=progress or (lambda stage, done: None),
+        options=dict(options or {}),
+    )
+
+    def interrupt(number: int, frame: object) -> None:
+        if budget.stop.is_set():
+            raise KeyboardInterrupt
+        budget.stop.set()
+
+    # A program that handles or ignores the signal itself keeps its own way.
+    is_ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_ours:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield budget
+    except BaseException:
+        budget.stop.set()  # Whatever still runs for this call ends with it.
+        raise
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,0 +1,263 @@
+"""A compiled program, and the questions that can be put to it."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knowclust.backends import router
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.plan import Plan, has_cost, known_backend, plan
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.outline import read_source, with_imports
+from knowclust.compiler.parts import Links
+from knowclust.compiler.program import Inputs, Program, build
+from knowclust.compiler.verify import verify
+from knowclust.grammar.errors import Diagnostic, Error
+from knowclust.grammar.source import Source
+from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, in_order_of_first_row
+from knowclust.limits import Progress, budgeted
+from knowclust.result import Complexity, Result, Violation
+
+if TYPE_CHECKING:
+    from knowclust.backends.conflict import Conflict
+    from knowclust.compiler.cnf import Cnf
+
+
+def compile(
+    source: str = "",
+    data: Any = None,
+    *,
+    must_link: Any = None,
+    cannot_link: Any = None,
+    params: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+) -> Problem:
+    """Compile program text. `data` takes the place of the file that its `data` line names."""
+    if not isinstance(source, str):
+        raise Error(f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`")
+    text = Source("<string>", source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    return Problem(build(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight)))
+
+
+def load(
+    path: str | os.PathLike[str],
+    data: Any = None,
+    *,
+    must_link: Any = None,
+    cannot_link: Any = None,
+    params: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+) -> Problem:
+    """Compile a .kc file. The files that it names are relative to it."""
+    statements = with_imports(read_source(Path(path)))
+    return Problem(build(Inputs(statements, data, must_link, cannot_link, params or {}, sample_weight)))
+
+
+class Problem:
+    """Made by `compile` and `load`. It does not change, so it may be shared between threads."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.form: NormalForm = program.form
+
+    def __repr__(self) -> str:
+        return f"Problem(rows={self.program.n}, statements={len(self.program.statements)})"
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return list(self.program.warnings)
+
+    @property
+    def ids(self) -> list[str]:
+        """The rows' ids, in the order of `labels`."""
+        table = self.program.table
+        return (table.whole or table).row_names()
+
+    @cached_property
+    def complexity(self) -> Complexity:
+        return Complexity.of(self.explain().complexity, self.program)
+
+    def explain(self, backend: str = "auto") -> Plan:
+        """What the rules reduce to, their class, and which backend will run and why."""
+        self._need_rows()
+        return plan(self.form, known_backend(backend))
+
+    @cached_property
+    def must_link(self) -> Ints:
+        """Pairs of positions whose closure is all that the hard rules keep together."""
+        from knowclust.compiler.views import must_links
+
+        return self._as_pairs(must_links(self.form))
+
+    @cached_property
+    def cannot_link(self) -> Ints:
+        """Every pair of positions that a hard rule keeps apart outright."""
+        from knowclust.compiler.views import cannot_links
+
+        return self._as_pairs(cannot_links(self.form))
+
+    def _as_pairs(self, links: Links) -> Ints:
+        pairs, positions = np.column_stack([links.a, links.b]), self.program.table.positions
+        return pairs if positions is None else positions[pairs]
+
+    def to_cnf(self, soft: bool = False) -> Cnf:
+        """The hard rules as CNF; with `soft`, the soft ones too, as weighted clauses."""
+        from knowclust.compiler.cnf import encode
+
+        self._need_rows()
+        return encode(self.form, soft=soft)
+
+    def solve(
+        self,
+        backend: str = "auto",
+        seed: int = 0,
+        effort: float = 1,
+        time_limit: float | None = None,
+        *,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Result:
+        """Find the best clustering that the backend can. `options` are a classical method's own parameters."""
+        dataset = self.program.dataset
+        if dataset.table.load is not None and self.form.objective.goal == "sse" and not self._has_preferences():
+            raise Error("there is nothing to minimise: the program names no features", help=dataset.features_hint())
+        with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
+            return self._answered(partial(router.solve, self.program, known_backend(backend)), budget)
+
+    def _has_preferences(self) -> bool:
+        return has_cost(self.form) or any(rule.weight is not None for rule in self.program.rules)
+
+    def check(
+        self,
+        time_limit: float | None = None,
+        *,
+        backend: str = "auto",
+        seed: int = 0,
+        effort: float = 1,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Result:
+        """Decide whether any clustering meets the hard rules: a witness, or the conflict."""
+        with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
+            return self._answered(partial(router.check, self.program, known_backend(backend)), budget)
+
+    def feasible_counts(self, time_limit: float | None = None, *, progress: Progress | None = None) -> Any:
+        """The numbers of clusters at which the hard rules can be met, whatever the `clusters` line says."""
+        from knowclust.backends.exact import feasible_counts
+
+        self._need_rows()
+        rules = tuple(rule for rule in self.form.count_rules if rule is not self.program.clusters)
+        form = replace(self.program, clusters=None).form if len(rules) < len(self.form.count_rules) else self.form
+        with budgeted(time_limit=time_limit, progress=progress) as budget:
+            return feasible_counts(form.hard(), budget.for_exact_search())
+
+    def verify(self, labels: Any) -> Result:
+        """List what any tool's clustering breaks."""
+        start, program = time.perf_counter(), self.program
+        given = GivenLabels.of(program.table, labels)
+        verdict, gaps = verify(program, given.labels), ()
+        if given.first_gap is not None and (numbered := self._numbered_statements()):
+            message = f"clusters are numbered from 0, but no row is in cluster {given.first_gap}"
+            statement = program.statements[numbered[0]]
+            gaps = (Violation(statement.file, statement.line, statement.text, [], message, [], 1, 1.0),)
+            verdict = replace(verdict, violations=[v for v in verdict.violations if v.origin not in numbered])
+        holds = not verdict.violations and not gaps
+        return Result(
+            "feasible" if holds else "infeasible",
+            program,
+            "verifier",
+            time.perf_counter() - start,
+            for_whole_table(program.table, given.numbers[given.labels]) if holds else None,
+            verdict,
+            numbers=given.numbers,
+            other_violations=gaps,
+        )
+
+    def _numbered_statements(self) -> list[int]:
+        return [int(rule.origin[0]) for rule in self.program.rules if getattr(rule.body, "number", None) is not None]
+
+    def repair(
+        self,
+        labels: Any,
+        time_limit: float | None = None,
+        *,
+        seed: int = 0,
+        effort: float = 1,
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> Result:
+        """Meet the hard rules by moving the fewest rows of a clustering, and keep its cluster numbers."""
+        from knowclust.backends.repair import repair
+
+        table = self.program.table
+        given = GivenLabels.of(table, labels)
+        if given.first_gap is not None and self._numbered_statements():
+            message = f"the rules speak of clusters by number, but no row is in cluster {given.first_gap}"
+            raise Error(message, help="number the clusters from 0, leaving none out")
+        with budgeted(seed, effort, time_limit, threads, progress) as budget:
+            result = self._answered(partial(repair, self.form, given.labels), budget, keep_numbers=True)
+        if result.verdict is None:
+            return result
+        clustering = result.verdict.clustering
+        moved = np.flatnonzero(clustering.labels != given.labels)
+        return replace(
+            result,
+            labels=for_whole_table(table, given.renumbered(clustering.labels)),
+            numbers=given.renumbered(np.arange(clustering.k)),
+            moved_rows=moved if table.positions is None else table.positions[moved],
+        )
+
+    def ask(self, oracle: Callable[[int, int], bool | None], budget: int = 50, strategy: str = "auto", seed: int = 0, **more: Any) -> Result:
+        """Put the most useful same-or-different questions to `oracle`, and cluster by its answers."""
+        from knowclust.feedback.ask import ask
+
+        return ask(self, oracle, budget, strategy, seed, **more)
+
+    def _need_rows(self) -> None:
+        if not self.program.n:
+            raise Error("there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows')
+
+    def _answered(self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False) -> Result:
+        """The one way from a backend's answer to a result: through the verifier."""
+        self._need_rows()
+        start, program = time.perf_counter(), self.program
+        answer = find(budget)
+        labels = verdict = explain = None
+        if answer.labels is not None:
+            labels, noise = answer.labels, answer.details.get("noise")
+            if not (keep_numbers or noise is not None or self._numbered_statements()):
+                labels = in_order_of_first_row(labels)
+            budget.progress("verifying", None)
+            verdict = verify(program, labels)
+            if verdict.violations:
+                broken = program.statements[verdict.violations[0].origin]
+                note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
+                answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
+            else:
+                labels = for_whole_table(program.table, labels if noise is None else np.where(noise, UNCLUSTERED, labels))
+        if answer.status == "infeasible":
+            seconds_left = None if math.isinf(budget.deadline) else budget.remaining()
+            explain = partial(_conflict, program, answer.refutation, budget, seconds_left)
+        bound = verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
+        seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
+        return Result(answer.status, program, answer.backend, seconds, labels, verdict, bound, answer.note, stopped, answer.details, explain=explain)
+
+
+def _conflict(program: Program, refutation: Refutation | None, spent: Budget, seconds: float | None) -> Conflict:
+    from knowclust.backends.conflict import explain
+
+    seconds = 0 if spent.stop.is_set() else seconds
+    with budgeted(spent.seed, spent.effort, seconds, spent.threads, spent.progress) as budget:
+        return explain(program, refutation or Refutation(), budget.for_exact_search())

@@ -1,0 +1,195 @@
+"""Results and plans as a short text for a terminal. Users' text goes in as `Text`, so it is never markup."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from knowclust.backends.plan import Plan
+from knowclust.compiler.program import Program
+from knowclust.grammar.errors import printable
+from knowclust.result import Complexity, Result, Statement, Violation
+
+MOST_CLUSTERS_SHOWN = 12
+_MOST_ITEMS_SHOWN = 12
+_MOST_COLUMNS = 8
+_MOST_ROWS_SPELLED_OUT = 40
+_STYLES = {"optimal": "bold green", "feasible": "bold green", "infeasible": "bold red", "unknown": "bold yellow"}
+
+
+def text(words: object, style: str = "") -> Text:
+    return Text(printable(str(words)), style)
+
+
+def as_text(renderable: RenderableType) -> str:
+    console = Console(file=(out := io.StringIO()), width=110, color_system=None, force_jupyter=False)
+    console.print(renderable)
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+
+
+def number(value: float) -> str:
+    if not math.isfinite(value) or abs(value) >= 1e12 or 0 < abs(value) < 1e-4:
+        return f"{value:.5g}"
+    return f"{value:,.0f}" if abs(value) >= 1e4 or value == round(value) else f"{value:,.5g}"
+
+
+def some(items: Sequence[object], most: int = _MOST_ITEMS_SHOWN) -> str:
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _facts(lines: Iterable[tuple[str, object]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in lines:
+        table.add_row(text(name), text(value))
+    return table
+
+
+def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
+    parts: list[RenderableType] = [text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")]
+    if (told := result.explanation) is not None:
+        parts += [text(f"  {line}") for line in told.story[1:]]
+        parts += [Text(), statements(result.conflict)]
+        if not told.minimal:
+            parts.append(text("A limit stopped the shrinking, so some of these may play no part.", "yellow"))
+        if told.ways_out:
+            parts += [Text(), text("ways out", "bold"), *(text(f"  - {way.sentence}") for way in told.ways_out)]
+    if result.violations:
+        parts += [Text(), statements(result.violations)]
+    parts += [Text(), _facts(facts(result))]
+    if result.verdict is not None:
+        parts += [Text(), cluster_table(result, clusters_shown)]
+    if result.soft_violations:
+        parts += [Text(), text("soft rules not met", "bold"), statements(result.soft_violations)]
+    return Group(*parts)
+
+
+def headline(result: Result) -> str:
+    if result.explanation is not None:
+        return result.explanation.story[0] if result.explanation.story else "no clustering meets these statements"
+    if result.violations:
+        return f"these labels break {counted(len(result.violations), 'statement')}"
+    if result.clusters is None:
+        return "interrupted" if result.interrupted else result.note or "no clustering was found, and none was ruled out"
+    return f"{counted(result.clusters, 'cluster')} of {counted(result.program.n, 'row')}; every hard rule is met"
+
+
+def facts(result: Result) -> Iterable[tuple[str, str]]:
+    program, goal, verdict = result.program, result.program.objective.goal, result.verdict
+    table = program.table
+    if verdict is not None:
+        if goal != "sse":
+            proof = " (proved best)" if result.status == "optimal" else ""
+            yield goal, number(verdict.objective) + (" with the soft cost" if verdict.soft_cost and goal != "clusters" else "") + proof
+        if verdict.sse is not None:
+            yield "sse", number(verdict.sse)
+        if result.penalty is not None:
+            yield "soft cost", f"{number(verdict.soft_cost)}, at a penalty of {number(result.penalty)} for each unit missed"
+    if result.bound is not None and result.status != "optimal":
+        yield "bound", f"nothing is better than {number(result.bound)}"
+    if result.moved_rows is not None:
+        least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
+        names = (table.whole or table).row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
+        yield "moved", f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else "")
+    if result.scores:
+        scores = (f"{k}: {score:.3f}{'*' if k == result.clusters else ''}" for k, score in result.scores.items())
+        yield "silhouette", "by k (* chosen)  " + "  ".join(score.replace(" ", "\N{NO-BREAK SPACE}") for score in scores)
+    if table.whole is not None:
+        yield "dropped", f"{counted(table.whole.n - table.n, 'row')} (cluster -1), as outliers or for empty cells"
+    if "noise" in result.details:
+        yield "noise", f"{counted(int(np.count_nonzero(result.details['noise'])), 'row')} (cluster -1)"
+    if result.backend != "verifier":
+        yield "class", f"{result.complexity}: {result.complexity.family}"
+        yield "route", f"{result.backend}, {result.seconds:.2f} s" + (", interrupted" if result.interrupted else "")
+    if result.note and verdict is not None:
+        yield "note", result.note
+    if result.status == "unknown":
+        yield "to go on", "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
+
+
+def cluster_table(result: Result, most: int = MOST_CLUSTERS_SHOWN) -> Table:
+    assert result.verdict is not None and result.clusters is not None
+    program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
+    spell_out = program.n <= _MOST_ROWS_SPELLED_OUT
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in ["cluster", *(quantity.label for quantity in quantities)]:
+        table.add_column(text(heading), justify="right", overflow="fold")
+    if spell_out:
+        table.add_column("rows", overflow="fold")
+    shown = k if k <= most else most - 4
+    for cluster in range(shown):
+        cells = [cluster if result.numbers is None else result.numbers[cluster], *(number(q.values[cluster]) for q in quantities)]
+        if spell_out:
+            cells.append(", ".join(program.table.row_names(result.verdict.clustering.rows[cluster])))
+        table.add_row(*map(text, cells))
+    if shown < k:
+        table.add_row(f"+{k - shown:,} more", style="dim")
+        table.add_row("least", *(number(quantity.values[:k].min()) for quantity in quantities))
+        table.add_row("most", *(number(quantity.values[:k].max()) for quantity in quantities))
+    allowed = [allowed_range(quantity.low, quantity.high) for quantity in quantities]
+    if any(allowed):
+        table.add_row("allowed", *allowed, style="dim")
+    return table
+
+
+def allowed_range(lows: np.ndarray, highs: np.ndarray) -> str:
+    if not len(lows) or (lows != lows[0]).any() or (highs != highs[0]).any():
+        return "varies"
+    low, high = lows[0], highs[0]
+    if math.isinf(low) or math.isinf(high):
+        return f"<= {number(high)}" if math.isfinite(high) else f">= {number(low)}" if math.isfinite(low) else ""
+    return number(low) if low == high else f"{number(low)}..{number(high)}"
+
+
+def statements(listed: Sequence[Statement]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="cyan", overflow="fold")
+    table.add_column(overflow="fold")
+    for statement in listed[: 2 * _MOST_ITEMS_SHOWN]:
+        lines = statement.text.splitlines()
+        place = f"{statement.file}:{statement.line}" if statement.line else statement.file
+        table.add_row(text(f"  {place}"), text(lines[0] + (" ..." if lines[1:] else "")))
+        if remarks := _remarks(statement):
+            table.add_row("", text(remarks, "dim"))
+    if (more := len(listed) - 2 * _MOST_ITEMS_SHOWN) > 0:
+        table.add_row("", f"and {more:,} more; --json lists them all")
+    return table
+
+
+def _remarks(statement: Statement) -> str:
+    remarks = []
+    if isinstance(statement, Violation):
+        remarks += [statement.message] * bool(statement.message)
+        if len(statement.clusters) > 1:
+            remarks.append(f"broken in clusters {some(statement.clusters)}")
+        if statement.places > 1:
+            remarks.append(f"the first of {statement.places:,} places")
+    words = set(statement.text.replace("(", " ").replace(")", " ").replace(",", " ").replace('"', " ").split())
+    if not words.issuperset(statement.rows):
+        remarks.append(f"rows {some(statement.rows)}")
+    return "; ".join(remarks)
+
+
+def describe_plan(plan: Plan, program: Program) -> RenderableType:
+    complexity, counts = Complexity.of(plan.complexity, program), program.form.counts
+    allowed = "none is allowed" if not len(counts) else f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+    lines = [("rows", f"{program.n:,}"), ("clusters", allowed), ("reduces to", "\n".join(plan.reduces_to))]
+    lines += [("class", f"{complexity}: {complexity.family}"), ("because", complexity.reason)]
+    if hard := complexity.hard_statements:
+        shown = [f"line {statement.line}: {statement.text.splitlines()[0]}" for statement in hard[:_MOST_ITEMS_SHOWN]]
+        lines.append(("made hard by", "\n".join(shown + ["..."] * (len(hard) > len(shown)))))
+    if complexity.easy_k is not None:
+        lines.append(("easy from", f"k = {complexity.easy_k:,}"))
+    lines.append(("backend", f"{plan.backend}: {plan.reason}"))
+    if plan.passed_over:
+        lines.append(("passed over", "\n".join(f"{name}: {why}" for name, why in plan.passed_over.items())))
+    return _facts(lines)
