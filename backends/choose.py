@@ -19,7 +19,11 @@ class Chooser:
     """Solves at several k and keeps the answer that `score` rates highest; the smaller k on a tie."""
 
     def __init__(
-        self, form: NormalForm, budget: Budget, solve_at: Callable[[int], Answer], score: Callable[[Ints], float]
+        self,
+        form: NormalForm,
+        budget: Budget,
+        solve_at: Callable[[int], Answer],
+        score: Callable[[Ints], float],
     ) -> None:
         self.form, self.budget, self.solve_at, self.score = form, budget, solve_at, score
         self.statuses: dict[int, str] = {}
@@ -66,7 +70,10 @@ class Chooser:
             if len(positions) == len(counts) or not self.scores or self.budget.expired():
                 return
             tried = counts[positions]
-            above, below = tried[tried < self.best_k].max(initial=0), tried[tried > self.best_k].min(initial=counts[-1] + 1)
+            above, below = (
+                tried[tried < self.best_k].max(initial=0),
+                tried[tried > self.best_k].min(initial=counts[-1] + 1),
+            )
             counts = counts[(counts > above) & (counts < below)]
 
     def is_settled(self) -> bool:

@@ -29,7 +29,10 @@ class Plan:
 
 def known_backend(name: str) -> str:
     if (folded := str(name).strip().lower()) not in BACKENDS:
-        raise Error(f"there is no backend `{name}`", help=did_you_mean(folded, BACKENDS) or f"choose from {', '.join(BACKENDS)}")
+        raise Error(
+            f"there is no backend `{name}`",
+            help=did_you_mean(folded, BACKENDS) or f"choose from {', '.join(BACKENDS)}",
+        )
     return folded
 
 
@@ -51,7 +54,9 @@ def plan(form: NormalForm, backend: str = "auto") -> Plan:
             goal, f"the best {goal} is found by tightening a bound"
         )
         others = {"kmeans": "it minimises the sum of squares and soft costs, and proves nothing"}
-        return Plan(complexity, decider, f"{what}; each question goes to {how}", no_algorithm | others, contents)
+        return Plan(
+            complexity, decider, f"{what}; each question goes to {how}", no_algorithm | others, contents
+        )
     reason = f"it minimises the cost under any mix of rules; if it finds nothing, `{decider}` decides, and a witness restarts it"
     if goal == "clusters":
         reason = f"first the exact side finds the least k; then {reason}"
@@ -76,8 +81,16 @@ def reduces_to(form: NormalForm) -> list[str]:
     say(len(form.must), "must-link", f", which leave {form.blocks.count:,} blocks of {form.n:,} rows")
     say(len(form.cannot), "cannot-link")
     cliques, bicliques = form.cliques.rows.sizes, form.bicliques
-    say(len(cliques), "clique", f" of cannot-links, standing for {int((cliques * (cliques - 1) // 2).sum()):,} pairs")
-    say(len(bicliques), "biclique", f" of cannot-links, standing for {int(bicliques.left.sizes @ bicliques.right.sizes):,} pairs")
+    say(
+        len(cliques),
+        "clique",
+        f" of cannot-links, standing for {int((cliques * (cliques - 1) // 2).sum()):,} pairs",
+    )
+    say(
+        len(bicliques),
+        "biclique",
+        f" of cannot-links, standing for {int(bicliques.left.sizes @ bicliques.right.sizes):,} pairs",
+    )
     say(len(form.diameters), "diameter bound", ": cannot-links between rows too far apart, never listed")
     say(clauses.hard.sum(), "clause", " over pairs")
     say((hard & (rules.shape == Shape.LIMIT)).sum(), "limit", " on a cluster's size, counts or sums")
@@ -89,5 +102,8 @@ def reduces_to(form: NormalForm) -> list[str]:
     say(len(form.pending), "rule", " whose bounds depend on k")
     say(len(form.soft_links), "soft link")
     soft_reaches = len(form.separations) + sum(np.isfinite(rule.weight) for rule in form.neighbours)
-    say((~clauses.hard).sum() + (~hard).sum() + np.isfinite(form.spreads.weight).sum() + soft_reaches, "soft formula")
+    say(
+        (~clauses.hard).sum() + (~hard).sum() + np.isfinite(form.spreads.weight).sum() + soft_reaches,
+        "soft formula",
+    )
     return lines or ["no rules"]

@@ -40,7 +40,9 @@ def solve(program: Program, backend: str, budget: Budget) -> Answer:
         return _optimise(form, budget, decide)
     if goal == "clusters":
         return _fewest_clusters(program, backend, budget)
-    if backend in CLASSICAL_BACKENDS and (answer := import_module("knowclust.backends.classical").solve_open(backend, program, budget)):
+    if backend in CLASSICAL_BACKENDS and (
+        answer := import_module("knowclust.backends.classical").solve_open(backend, program, budget)
+    ):
         return answer
     if not has_cost(form) and backend in ("auto", *EXACT_BACKENDS):
         return decide(form, budget.for_exact_search())
@@ -58,7 +60,9 @@ def _decide(program: Program, backend: str) -> Decide:
         culprit = next((s for s in hard if s.kind != "clusters"), None)
         what = "these rules" if culprit is None else f"`{culprit.text}`"
         span = culprit.syntax.span if culprit and culprit.syntax else None
-        raise Error(f"`poly` has no polynomial algorithm for {what} here. {complexity.reason}", span, "use `auto`")
+        raise Error(
+            f"`poly` has no polynomial algorithm for {what} here. {complexity.reason}", span, "use `auto`"
+        )
 
     def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
         if not len(form.counts):
@@ -97,7 +101,9 @@ def _fewest_clusters(program: Program, backend: str, budget: Budget) -> Answer:
 
 def _solve_at(program: Program, k: int, backend: str, budget: Budget, witness: Ints | None = None) -> Answer:
     form = program.form.at(k)
-    form = form if form.objective.goal == "sse" else replace(form, objective=replace(form.objective, goal="sse"))
+    form = (
+        form if form.objective.goal == "sse" else replace(form, objective=replace(form.objective, goal="sse"))
+    )
     if not len(form.counts) or backend == "poly":
         return _decide(program, backend)(form.hard(), budget.for_exact_search())
     if backend == "auto":
@@ -183,4 +189,9 @@ def _choose_k(program: Program, backend: str, budget: Budget) -> Answer:
     # A silhouette proves nothing, so the answer is the best of all only where no other k is feasible.
     if chooser.is_settled() and len(chooser.scores) == 1:
         return best
-    return replace(best, status="feasible", bound=None, details={**best.details, "scores": dict(sorted(chooser.scores.items()))})
+    return replace(
+        best,
+        status="feasible",
+        bound=None,
+        details={**best.details, "scores": dict(sorted(chooser.scores.items()))},
+    )

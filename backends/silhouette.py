@@ -36,4 +36,6 @@ class Silhouette:
         totals[everyone, own] = np.inf
         outside = (totals / clusters.sizes).min(axis=1)
         scale = np.maximum(inside, outside)
-        return float(np.where((others > 0) & (scale > 0), (outside - inside) / np.where(scale > 0, scale, 1), 0).mean())
+        return float(
+            np.where((others > 0) & (scale > 0), (outside - inside) / np.where(scale > 0, scale, 1), 0).mean()
+        )

@@ -14,7 +14,7 @@ _PIECE = re.compile(
 # A brace opens a block, not a set, where an expression has just ended.
 _EXPRESSION_END = re.compile(
     r"""(?: [)}"'”’`%] | \b(?!(?:in|except|and|or|not|implies)$)\w+ )$""", re.I | re.X
-)  # noqa: RUF001
+)
 _BRACE_NEXT = re.compile(r"\s*\{")
 _BLOCK = "block"
 

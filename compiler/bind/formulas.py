@@ -20,8 +20,6 @@ from knowclust.compiler.bind.atoms import (
 )
 from knowclust.compiler.bind.scope import Deferred, Scope
 from knowclust.compiler.bind.values import (
-    ONE,
-    ZERO,
     as_amount,
     as_constant,
     as_linear,
@@ -35,7 +33,6 @@ from knowclust.compiler.bound import (
     Fact,
     Formula,
     Junction,
-    Linear,
     Link,
     Over,
     Within,

@@ -14,7 +14,6 @@ from knowclust.compiler.normal import size_tally
 from knowclust.compiler.parts import SIZE, Atoms, Width
 
 
-
 class AtomTable:
     """Collects the atoms, tallies and widths of one rule."""
 
@@ -119,7 +118,11 @@ class AtomTable:
             "mean",
             "share",
         ):  # A ratio to the size is at most c where sum - c * size <= 0.
-            products, target, scale = [products[0], (-target, bound.CLUSTER_SIZE)], np.zeros(count), np.abs(target)
+            products, target, scale = (
+                [products[0], (-target, bound.CLUSTER_SIZE)],
+                np.zeros(count),
+                np.abs(target),
+            )
         else:
             scale = np.maximum(np.abs(left), np.abs(right))
         smallest = np.min(

@@ -50,7 +50,9 @@ def write_labels(path: Path, result: Result) -> None:
     import polars as pl
 
     table = result.program.table.whole or result.program.table
-    name = "id" if table.id_column is None or table.id_column.name.lower() == "cluster" else table.id_column.name
+    name = (
+        "id" if table.id_column is None or table.id_column.name.lower() == "cluster" else table.id_column.name
+    )
     with atomic(path) as stream:
         pl.DataFrame({name: table.row_names(), "cluster": result.labels}).write_csv(stream)
 
@@ -59,7 +61,11 @@ def read_labels(path: Path, table: Table) -> list[str]:
     """The `cluster` column of a file, in the table's order: by id where the file has ids, else line by line."""
     table, given = table.whole or table, as_table(path, ["cluster"])
     clusters = given.column("cluster").texts()
-    id_name = "id" if table.id_column is None or not given.has_column(table.id_column.name) else table.id_column.name
+    id_name = (
+        "id"
+        if table.id_column is None or not given.has_column(table.id_column.name)
+        else table.id_column.name
+    )
     if not given.has_column(id_name):
         return clusters
     names = given.with_ids(given.column(id_name)).row_names()

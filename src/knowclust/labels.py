@@ -49,7 +49,10 @@ class GivenLabels:
         if column.empty.any():
             raise Error(f"there is no label for {table.place(int(column.empty.argmax()))}")
         numbers = column.numbers
-        is_whole = isinstance(numbers, np.ndarray) and ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
+        is_whole = (
+            isinstance(numbers, np.ndarray)
+            and ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
+        )
         values = np.asarray(numbers).astype(np.int64) if is_whole else column.codes.copy()
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())

@@ -36,9 +36,17 @@ def budgeted(
     threads = usable_cores() if threads is None else threads
     time_limit = math.inf if time_limit is None else time_limit
     _checked("the seed", seed, numbers.Integral, lambda v: 0 <= v < 2**63, "a whole number from 0")
-    _checked("the effort", effort, numbers.Real, lambda v: 0 < v <= MAX_EFFORT, f"above 0 and at most {MAX_EFFORT:,.0f}")
+    _checked(
+        "the effort",
+        effort,
+        numbers.Real,
+        lambda v: 0 < v <= MAX_EFFORT,
+        f"above 0 and at most {MAX_EFFORT:,.0f}",
+    )
     _checked("the time limit", time_limit, numbers.Real, lambda v: v >= 0, "a number of seconds")
-    _checked("threads", threads, numbers.Integral, lambda v: 1 <= v <= MAX_THREADS, f"from 1 to {MAX_THREADS}")
+    _checked(
+        "threads", threads, numbers.Integral, lambda v: 1 <= v <= MAX_THREADS, f"from 1 to {MAX_THREADS}"
+    )
     budget = Budget(
         int(seed),
         float(effort),
@@ -54,7 +62,10 @@ def budgeted(
         budget.stop.set()
 
     # A program that handles or ignores the signal itself keeps its own way.
-    is_ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    is_ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
     if is_ours:
         signal.signal(signal.SIGINT, interrupt)
     try:

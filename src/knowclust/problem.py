@@ -44,9 +44,13 @@ def compile(
 ) -> Problem:
     """Compile program text. `data` takes the place of the file that its `data` line names."""
     if not isinstance(source, str):
-        raise Error(f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`")
+        raise Error(
+            f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`"
+        )
     text = Source("<string>", source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
-    return Problem(build(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight)))
+    return Problem(
+        build(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight))
+    )
 
 
 def load(
@@ -130,8 +134,14 @@ class Problem:
     ) -> Result:
         """Find the best clustering that the backend can. `options` are a classical method's own parameters."""
         dataset = self.program.dataset
-        if dataset.table.load is not None and self.form.objective.goal == "sse" and not self._has_preferences():
-            raise Error("there is nothing to minimise: the program names no features", help=dataset.features_hint())
+        if (
+            dataset.table.load is not None
+            and self.form.objective.goal == "sse"
+            and not self._has_preferences()
+        ):
+            raise Error(
+                "there is nothing to minimise: the program names no features", help=dataset.features_hint()
+            )
         with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
             return self._answered(partial(router.solve, self.program, known_backend(backend)), budget)
 
@@ -159,7 +169,11 @@ class Problem:
 
         self._need_rows()
         rules = tuple(rule for rule in self.form.count_rules if rule is not self.program.clusters)
-        form = replace(self.program, clusters=None).form if len(rules) < len(self.form.count_rules) else self.form
+        form = (
+            replace(self.program, clusters=None).form
+            if len(rules) < len(self.form.count_rules)
+            else self.form
+        )
         with budgeted(time_limit=time_limit, progress=progress) as budget:
             return feasible_counts(form.hard(), budget.for_exact_search())
 
@@ -186,7 +200,11 @@ class Problem:
         )
 
     def _numbered_statements(self) -> list[int]:
-        return [int(rule.origin[0]) for rule in self.program.rules if getattr(rule.body, "number", None) is not None]
+        return [
+            int(rule.origin[0])
+            for rule in self.program.rules
+            if getattr(rule.body, "number", None) is not None
+        ]
 
     def repair(
         self,
@@ -219,7 +237,14 @@ class Problem:
             moved_rows=moved if table.positions is None else table.positions[moved],
         )
 
-    def ask(self, oracle: Callable[[int, int], bool | None], budget: int = 50, strategy: str = "auto", seed: int = 0, **more: Any) -> Result:
+    def ask(
+        self,
+        oracle: Callable[[int, int], bool | None],
+        budget: int = 50,
+        strategy: str = "auto",
+        seed: int = 0,
+        **more: Any,
+    ) -> Result:
         """Put the most useful same-or-different questions to `oracle`, and cluster by its answers."""
         from knowclust.feedback.ask import ask
 
@@ -227,9 +252,13 @@ class Problem:
 
     def _need_rows(self) -> None:
         if not self.program.n:
-            raise Error("there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows')
+            raise Error(
+                "there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows'
+            )
 
-    def _answered(self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False) -> Result:
+    def _answered(
+        self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False
+    ) -> Result:
         """The one way from a backend's answer to a result: through the verifier."""
         self._need_rows()
         start, program = time.perf_counter(), self.program
@@ -246,16 +275,34 @@ class Problem:
                 note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
                 answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
             else:
-                labels = for_whole_table(program.table, labels if noise is None else np.where(noise, UNCLUSTERED, labels))
+                labels = for_whole_table(
+                    program.table, labels if noise is None else np.where(noise, UNCLUSTERED, labels)
+                )
         if answer.status == "infeasible":
             seconds_left = None if math.isinf(budget.deadline) else budget.remaining()
             explain = partial(_conflict, program, answer.refutation, budget, seconds_left)
-        bound = verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
+        bound = (
+            verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
+        )
         seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
-        return Result(answer.status, program, answer.backend, seconds, labels, verdict, bound, answer.note, stopped, answer.details, explain=explain)
+        return Result(
+            answer.status,
+            program,
+            answer.backend,
+            seconds,
+            labels,
+            verdict,
+            bound,
+            answer.note,
+            stopped,
+            answer.details,
+            explain=explain,
+        )
 
 
-def _conflict(program: Program, refutation: Refutation | None, spent: Budget, seconds: float | None) -> Conflict:
+def _conflict(
+    program: Program, refutation: Refutation | None, spent: Budget, seconds: float | None
+) -> Conflict:
     from knowclust.backends.conflict import explain
 
     seconds = 0 if spent.stop.is_set() else seconds

@@ -37,7 +37,9 @@ class Complexity(str):
     def of(cls, found: complexity.Complexity, program: Program) -> Complexity:
         made = cls(found.name)
         made.reason, made.family, made.easy_k = found.reason, found.family, found.easy_k
-        made.hard_statements = [Statement.of(program, origin) for origin in found.hard_statements if origin >= 0]
+        made.hard_statements = [
+            Statement.of(program, origin) for origin in found.hard_statements if origin >= 0
+        ]
         return made
 
     @property
@@ -75,10 +77,14 @@ class Violation(Statement):
 
     @staticmethod
     def of_breach(program: Program, breach: Breach, numbers: Ints | None) -> Violation:
-        clusters = (breach.clusters if numbers is None else numbers[breach.clusters])[:MAX_ROWS_LISTED].tolist()
+        clusters = (breach.clusters if numbers is None else numbers[breach.clusters])[
+            :MAX_ROWS_LISTED
+        ].tolist()
         message = f"in cluster {clusters[0]}, {breach.words}" if clusters and breach.words else breach.words
         statement = Statement.of(program, breach.origin, breach.rows)
-        return Violation(**vars(statement), message=message, clusters=clusters, places=breach.places, miss=breach.miss)
+        return Violation(
+            **vars(statement), message=message, clusters=clusters, places=breach.places, miss=breach.miss
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +101,9 @@ class Result:
     note: str = ""
     interrupted: bool = False
     details: Mapping[str, Any] = field(default_factory=dict)
-    numbers: Ints | None = None  # For each of the verdict's clusters, its number in `labels`, if that differs.
+    numbers: Ints | None = (
+        None  # For each of the verdict's clusters, its number in `labels`, if that differs.
+    )
     moved_rows: Ints | None = None  # After a repair: positions in the table.
     explain: Callable[[], Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()
@@ -117,7 +125,9 @@ class Result:
     @property
     def penalty(self) -> float | None:
         """What one unit of soft violation costs, if any rule is soft."""
-        return self.program.objective.penalty if any(r.weight is not None for r in self.program.rules) else None
+        return (
+            self.program.objective.penalty if any(r.weight is not None for r in self.program.rules) else None
+        )
 
     @property
     def scores(self) -> dict[int, float]:
@@ -142,7 +152,9 @@ class Result:
         if self.verdict is None or objective.space is None:
             return None
         clustering = self.verdict.clustering
-        return cluster_means(objective.space.points, objective.weights, clustering.labels, clustering.k)[: self.clusters]
+        return cluster_means(objective.space.points, objective.weights, clustering.labels, clustering.k)[
+            : self.clusters
+        ]
 
     @cached_property
     def complexity(self) -> Complexity:
@@ -178,7 +190,11 @@ class Result:
     def conflict(self) -> list[Statement]:
         """Statements that are infeasible together, while the rest of them are not once any one is dropped."""
         found = self.explanation
-        return [] if found is None else [Statement.of(self.program, origin, rows) for origin, rows in found.statements]
+        return (
+            []
+            if found is None
+            else [Statement.of(self.program, origin, rows) for origin, rows in found.statements]
+        )
 
     @property
     def ways_out(self) -> list[Any]:
@@ -207,17 +223,29 @@ class Result:
             found["violations"] = [asdict(violation) for violation in self.violations]
             found["soft_violations"] = [asdict(violation) for violation in self.soft_violations] or None
         if self.moved_rows is not None:
-            found["moved"], found["moved_rows"] = self.moved, (table.whole or table).row_names(self.moved_rows)
+            found["moved"], found["moved_rows"] = (
+                self.moved,
+                (table.whole or table).row_names(self.moved_rows),
+            )
             found["moved_is_least"] = bool(self.details.get("least"))
         if told is not None:
             found["conflict"] = [asdict(statement) for statement in self.conflict]
             found["conflict_is_minimal"], found["explanation"] = told.minimal, list(told.story)
             found["ways_out"] = [way.sentence for way in told.ways_out]
         # JSON has no infinity, which is the separation of a single cluster.
-        return {key: None if value in (math.inf, -math.inf) else value for key, value in found.items() if value is not None}
+        return {
+            key: None if value in (math.inf, -math.inf) else value
+            for key, value in found.items()
+            if value is not None
+        }
 
     def __repr__(self) -> str:
-        shown = {"status": self.status, "clusters": self.clusters, "objective": self.objective, "backend": self.backend}
+        shown = {
+            "status": self.status,
+            "clusters": self.clusters,
+            "objective": self.objective,
+            "backend": self.backend,
+        }
         return f"Result({', '.join(f'{key}={value!r}' for key, value in shown.items() if value is not None)})"
 
     def __str__(self) -> str:

@@ -18,7 +18,12 @@ MOST_CLUSTERS_SHOWN = 12
 _MOST_ITEMS_SHOWN = 12
 _MOST_COLUMNS = 8
 _MOST_ROWS_SPELLED_OUT = 40
-_STYLES = {"optimal": "bold green", "feasible": "bold green", "infeasible": "bold red", "unknown": "bold yellow"}
+_STYLES = {
+    "optimal": "bold green",
+    "feasible": "bold green",
+    "infeasible": "bold red",
+    "unknown": "bold yellow",
+}
 
 
 def text(words: object, style: str = "") -> Text:
@@ -55,14 +60,20 @@ def _facts(lines: Iterable[tuple[str, object]]) -> Table:
 
 
 def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
-    parts: list[RenderableType] = [text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")]
+    parts: list[RenderableType] = [
+        text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")
+    ]
     if (told := result.explanation) is not None:
         parts += [text(f"  {line}") for line in told.story[1:]]
         parts += [Text(), statements(result.conflict)]
         if not told.minimal:
             parts.append(text("A limit stopped the shrinking, so some of these may play no part.", "yellow"))
         if told.ways_out:
-            parts += [Text(), text("ways out", "bold"), *(text(f"  - {way.sentence}") for way in told.ways_out)]
+            parts += [
+                Text(),
+                text("ways out", "bold"),
+                *(text(f"  - {way.sentence}") for way in told.ways_out),
+            ]
     if result.violations:
         parts += [Text(), statements(result.violations)]
     parts += [Text(), _facts(facts(result))]
@@ -75,12 +86,22 @@ def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> Rend
 
 def headline(result: Result) -> str:
     if result.explanation is not None:
-        return result.explanation.story[0] if result.explanation.story else "no clustering meets these statements"
+        return (
+            result.explanation.story[0]
+            if result.explanation.story
+            else "no clustering meets these statements"
+        )
     if result.violations:
         return f"these labels break {counted(len(result.violations), 'statement')}"
     if result.clusters is None:
-        return "interrupted" if result.interrupted else result.note or "no clustering was found, and none was ruled out"
-    return f"{counted(result.clusters, 'cluster')} of {counted(result.program.n, 'row')}; every hard rule is met"
+        return (
+            "interrupted"
+            if result.interrupted
+            else result.note or "no clustering was found, and none was ruled out"
+        )
+    return (
+        f"{counted(result.clusters, 'cluster')} of {counted(result.program.n, 'row')}; every hard rule is met"
+    )
 
 
 def facts(result: Result) -> Iterable[tuple[str, str]]:
@@ -89,31 +110,56 @@ def facts(result: Result) -> Iterable[tuple[str, str]]:
     if verdict is not None:
         if goal != "sse":
             proof = " (proved best)" if result.status == "optimal" else ""
-            yield goal, number(verdict.objective) + (" with the soft cost" if verdict.soft_cost and goal != "clusters" else "") + proof
+            yield (
+                goal,
+                number(verdict.objective)
+                + (" with the soft cost" if verdict.soft_cost and goal != "clusters" else "")
+                + proof,
+            )
         if verdict.sse is not None:
             yield "sse", number(verdict.sse)
         if result.penalty is not None:
-            yield "soft cost", f"{number(verdict.soft_cost)}, at a penalty of {number(result.penalty)} for each unit missed"
+            yield (
+                "soft cost",
+                f"{number(verdict.soft_cost)}, at a penalty of {number(result.penalty)} for each unit missed",
+            )
     if result.bound is not None and result.status != "optimal":
         yield "bound", f"nothing is better than {number(result.bound)}"
     if result.moved_rows is not None:
         least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
         names = (table.whole or table).row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
-        yield "moved", f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else "")
+        yield (
+            "moved",
+            f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else ""),
+        )
     if result.scores:
-        scores = (f"{k}: {score:.3f}{'*' if k == result.clusters else ''}" for k, score in result.scores.items())
-        yield "silhouette", "by k (* chosen)  " + "  ".join(score.replace(" ", "\N{NO-BREAK SPACE}") for score in scores)
+        scores = (
+            f"{k}: {score:.3f}{'*' if k == result.clusters else ''}" for k, score in result.scores.items()
+        )
+        yield (
+            "silhouette",
+            "by k (* chosen)  " + "  ".join(score.replace(" ", "\N{NO-BREAK SPACE}") for score in scores),
+        )
     if table.whole is not None:
-        yield "dropped", f"{counted(table.whole.n - table.n, 'row')} (cluster -1), as outliers or for empty cells"
+        yield (
+            "dropped",
+            f"{counted(table.whole.n - table.n, 'row')} (cluster -1), as outliers or for empty cells",
+        )
     if "noise" in result.details:
         yield "noise", f"{counted(int(np.count_nonzero(result.details['noise'])), 'row')} (cluster -1)"
     if result.backend != "verifier":
         yield "class", f"{result.complexity}: {result.complexity.family}"
-        yield "route", f"{result.backend}, {result.seconds:.2f} s" + (", interrupted" if result.interrupted else "")
+        yield (
+            "route",
+            f"{result.backend}, {result.seconds:.2f} s" + (", interrupted" if result.interrupted else ""),
+        )
     if result.note and verdict is not None:
         yield "note", result.note
     if result.status == "unknown":
-        yield "to go on", "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
+        yield (
+            "to go on",
+            "give a longer --time-limit, more --effort or another --seed, with the backend `auto`",
+        )
 
 
 def cluster_table(result: Result, most: int = MOST_CLUSTERS_SHOWN) -> Table:
@@ -127,7 +173,10 @@ def cluster_table(result: Result, most: int = MOST_CLUSTERS_SHOWN) -> Table:
         table.add_column("rows", overflow="fold")
     shown = k if k <= most else most - 4
     for cluster in range(shown):
-        cells = [cluster if result.numbers is None else result.numbers[cluster], *(number(q.values[cluster]) for q in quantities)]
+        cells = [
+            cluster if result.numbers is None else result.numbers[cluster],
+            *(number(q.values[cluster]) for q in quantities),
+        ]
         if spell_out:
             cells.append(", ".join(program.table.row_names(result.verdict.clustering.rows[cluster])))
         table.add_row(*map(text, cells))
@@ -146,7 +195,9 @@ def allowed_range(lows: np.ndarray, highs: np.ndarray) -> str:
         return "varies"
     low, high = lows[0], highs[0]
     if math.isinf(low) or math.isinf(high):
-        return f"<= {number(high)}" if math.isfinite(high) else f">= {number(low)}" if math.isfinite(low) else ""
+        return (
+            f"<= {number(high)}" if math.isfinite(high) else f">= {number(low)}" if math.isfinite(low) else ""
+        )
     return number(low) if low == high else f"{number(low)}..{number(high)}"
 
 
@@ -173,7 +224,9 @@ def _remarks(statement: Statement) -> str:
             remarks.append(f"broken in clusters {some(statement.clusters)}")
         if statement.places > 1:
             remarks.append(f"the first of {statement.places:,} places")
-    words = set(statement.text.replace("(", " ").replace(")", " ").replace(",", " ").replace('"', " ").split())
+    words = set(
+        statement.text.replace("(", " ").replace(")", " ").replace(",", " ").replace('"', " ").split()
+    )
     if not words.issuperset(statement.rows):
         remarks.append(f"rows {some(statement.rows)}")
     return "; ".join(remarks)
@@ -181,11 +234,18 @@ def _remarks(statement: Statement) -> str:
 
 def describe_plan(plan: Plan, program: Program) -> RenderableType:
     complexity, counts = Complexity.of(plan.complexity, program), program.form.counts
-    allowed = "none is allowed" if not len(counts) else f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+    allowed = (
+        "none is allowed"
+        if not len(counts)
+        else f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+    )
     lines = [("rows", f"{program.n:,}"), ("clusters", allowed), ("reduces to", "\n".join(plan.reduces_to))]
     lines += [("class", f"{complexity}: {complexity.family}"), ("because", complexity.reason)]
     if hard := complexity.hard_statements:
-        shown = [f"line {statement.line}: {statement.text.splitlines()[0]}" for statement in hard[:_MOST_ITEMS_SHOWN]]
+        shown = [
+            f"line {statement.line}: {statement.text.splitlines()[0]}"
+            for statement in hard[:_MOST_ITEMS_SHOWN]
+        ]
         lines.append(("made hard by", "\n".join(shown + ["..."] * (len(hard) > len(shown)))))
     if complexity.easy_k is not None:
         lines.append(("easy from", f"k = {complexity.easy_k:,}"))

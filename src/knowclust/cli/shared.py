@@ -31,11 +31,20 @@ _SECONDS_BEFORE_A_BAR = 0.7
 _OPTIONS = [
     click.option("--data", type=PATH, help="A table to use instead of the one that the program names."),
     click.option("--set", "lets", multiple=True, metavar="NAME=VALUE", help="Override a top-level `let`."),
-    click.option("--backend", default="auto", metavar="NAME", help="auto, poly, sat, cpsat, kmeans or a classical method."),
-    click.option("--option", "options", multiple=True, metavar="NAME=VALUE", help="A classical method's parameter."),
+    click.option(
+        "--backend",
+        default="auto",
+        metavar="NAME",
+        help="auto, poly, sat, cpsat, kmeans or a classical method.",
+    ),
+    click.option(
+        "--option", "options", multiple=True, metavar="NAME=VALUE", help="A classical method's parameter."
+    ),
     click.option("--seed", type=int, default=0, show_default=True, help="One seed gives one answer."),
     click.option("--effort", type=float, default=1.0, show_default=True, help="A multiplier on the search."),
-    click.option("--time-limit", type=float, metavar="SECONDS", help="Stop then, with the best answer so far."),
+    click.option(
+        "--time-limit", type=float, metavar="SECONDS", help="Stop then, with the best answer so far."
+    ),
     click.option("--threads", type=int, help="By default, one for each core."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
 ]
@@ -95,7 +104,13 @@ class Call:
         left = self.time_limit
         if left is not None and left > 0:
             left = max(0.0, left - (time.monotonic() - self.started))
-        return {"seed": self.seed, "effort": self.effort, "time_limit": left, "threads": self.threads, "progress": progress}
+        return {
+            "seed": self.seed,
+            "effort": self.effort,
+            "time_limit": left,
+            "threads": self.threads,
+            "progress": progress,
+        }
 
     def search(self, method: Callable[..., Result]) -> Result:
         """Run `problem.solve` or `problem.check`, and explain a conflict, under a progress bar."""
@@ -164,7 +179,11 @@ def progress_bar() -> Iterator[Progress]:
         if "compiling kernels" in stage and not said:
             said.add(stage)
             click.echo("compiling kernels; this happens once for each install", file=sys.stderr)
-        if bar is None and sys.stderr.isatty() and (said or time.monotonic() - started > _SECONDS_BEFORE_A_BAR):
+        if (
+            bar is None
+            and sys.stderr.isatty()
+            and (said or time.monotonic() - started > _SECONDS_BEFORE_A_BAR)
+        ):
             from rich import progress
             from rich.console import Console
 

@@ -8,7 +8,9 @@ from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_op
 @click.command("check")
 @click.argument("file", type=PATH)
 @out_option
-@click.option("--range", "with_range", is_flag=True, help="Also find the numbers of clusters that are feasible.")
+@click.option(
+    "--range", "with_range", is_flag=True, help="Also find the numbers of clusters that are feasible."
+)
 @shared_options
 def command(call: Call, file: Path, out: Path | None, with_range: bool) -> None:
     """Decide whether the hard rules can be met: a witness, or the conflict."""

@@ -12,7 +12,9 @@ from knowclust.cli.shared import PATH, Call, out_option, shared_options
 @click.option("--save", type=PATH, help="Write a model for `kc predict`.")
 @click.option("--truth", metavar="COLUMN", help="Score the clustering against this label column.")
 @shared_options
-def command(call: Call, file: Path, out: Path | None, report: Path | None, save: Path | None, truth: str | None) -> None:
+def command(
+    call: Call, file: Path, out: Path | None, report: Path | None, save: Path | None, truth: str | None
+) -> None:
     """Find the best clustering that meets the rules."""
     problem = call.load(file, [out, report, save])
     if truth is not None:

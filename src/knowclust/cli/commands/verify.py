@@ -7,7 +7,9 @@ from knowclust.cli.shared import PATH, Call, shared_options
 
 @click.command("verify")
 @click.argument("file", type=PATH)
-@click.option("--labels", type=PATH, required=True, help="A table with a `cluster` column, and ids if rows have them.")
+@click.option(
+    "--labels", type=PATH, required=True, help="A table with a `cluster` column, and ids if rows have them."
+)
 @shared_options
 def command(call: Call, file: Path, labels: Path) -> None:
     """List what any tool's clustering breaks."""

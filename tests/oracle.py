@@ -1,0 +1,449 @@
+"""Random small programs, with their meaning written out plainly and solved by enumeration.
+
+Nothing here imports knowclust. Each maker gives a statement's text and a function from a clustering to its miss,
+which is 0 exactly where it holds. Exact fractions keep rounding out of it.
+
+    case = random_case(seed)                       # or kinds=["ml", "cl"], soft=False, k="fixed", n=6
+    problem = kc.compile(case.source, data=case.data)
+    case.feasible                                  # every labelling that meets the hard rules
+    case.holds(labels), case.sse(labels), case.soft_miss(labels), case.least_cost(k)
+"""
+
+import itertools
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, cached_property
+
+import numpy as np
+
+PENALTY = 3
+
+
+@cache
+def partitions(n):
+    """Every partition of n rows, as labels in order of first appearance."""
+    if n == 0:
+        return [()]
+    return [(*labels, c) for labels in partitions(n - 1) for c in range(max(labels, default=-1) + 2)]
+
+
+@cache
+def labellings(n):
+    """Every way to number the clusters of every partition."""
+    return [
+        tuple(order[c] for c in labels)
+        for labels in partitions(n)
+        for order in itertools.permutations(range(max(labels) + 1))
+    ]
+
+
+@cache
+def clusters_of(labels):
+    return [frozenset(i for i, label in enumerate(labels) if label == c) for c in range(max(labels) + 1)]
+
+
+def off(value, operator, bound, unit=1):
+    """How far a comparison is from holding. A strict one that fails misses by one more."""
+    holds = {"<": value < bound, "<=": value <= bound, "=": value == bound}
+    holds |= {">=": not holds["<"], ">": not holds["<="], "!=": not holds["="]}
+    return 0 if holds[operator] else abs(value - bound) * unit + (operator in ("<", ">", "!="))
+
+
+NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">=": "<", ">": "<="}
+
+
+@dataclass
+class Rule:
+    text: str
+    miss: Callable
+    weight: int | None = None
+    needs_cluster: int = 0  # Even a soft rule about a numbered cluster needs it to exist.
+    numbered: bool = False
+
+
+class Maker:
+    """A small table, and statements about it."""
+
+    def __init__(self, rng, n):
+        self.rng, self.n = rng, n
+        self.data = {
+            "x": [rng.randint(0, 9) for _ in range(n)],
+            "y": [rng.randint(0, 6) for _ in range(n)],
+            "w": [1 + rng.randint(0, 4) for _ in range(n)],
+            "v": [rng.randint(-4, 8) / 2 for _ in range(n - 1)] + [1.5],
+            "g": rng.sample(["A", "B", *rng.choices(["A", "B", "C", None], k=n - 2)], n),
+            "f": [rng.choice([None, str(rng.randrange(n)), str(rng.randrange(n))]) for _ in range(n)],
+        }
+        self.groups = [self.where("g", lambda g, v=v: g == v) for v in sorted(set(self.data["g"]) - {None})]
+
+    def where(self, column, test):
+        return frozenset(i for i, cell in enumerate(self.data[column]) if cell is not None and test(cell))
+
+    def rows(self, least=2, most=3):
+        return self.rng.sample(range(self.n), min(self.n, self.rng.randint(least, most)))
+
+    def listed(self, least=2, most=3):
+        rows = self.rows(least, most)
+        return ", ".join(map(str, rows)), frozenset(rows)
+
+    def set(self):
+        rng, cut = self.rng, self.rng.randint(2, 7)
+        text, rows = self.listed(1, 4)
+        a, low = self.where("g", lambda g: g == "A"), self.where("x", lambda x: x < cut)
+        return rng.choice([
+            (f"{{{text}}}", rows),
+            (f"{{{text}}}", rows),
+            ("g = A", a),
+            ("g != a", self.where("g", lambda g: g != "A")),
+            ("g in {A, B}", self.where("g", lambda g: g in "AB")),
+            (f"x < {cut}", low),
+            (f"g = A or x < {cut}", a | low),
+            (f"not g = A and x < {cut}", low - a),
+            (f"rows except {{{text}}}", frozenset(range(self.n)) - rows),
+        ])  # fmt: skip
+
+    def squared(self, i, j, columns="xy"):
+        return sum((self.data[c][i] - self.data[c][j]) ** 2 for c in columns)
+
+    def too_wide(self, cluster, d, columns="xy"):
+        return int(any(self.squared(i, j, columns) > d * d for i in cluster for j in cluster))
+
+    def total(self, column, rows):
+        return sum(Fraction(self.data[column][i]) for i in rows)
+
+    def unit(self, column):
+        return self.n / sum(abs(Fraction(cell)) for cell in self.data[column])
+
+    def each(self, text, miss):
+        """`miss` takes one cluster and k."""
+        return Rule(text, lambda y: sum(miss(c, max(y) + 1) for c in clusters_of(y)))
+
+    # ---- Formulas give their text, their miss, and the miss of their negation.
+
+    def link(self):
+        a, b = self.rows(2, 2) if self.rng.random() < 0.95 else [0, 0]
+        ml, cl = (lambda y: int(y[a] != y[b])), (lambda y: int(y[a] == y[b]))
+        return (f"ML({a}, {b})", ml, cl) if self.rng.random() < 0.5 else (f"CL({a}, {b})", cl, ml)
+
+    def quantified(self):
+        (a,), (text, rows) = self.rows(1, 1), self.listed(1, 3)
+        word, kind = self.rng.choice(["any", "all"]), self.rng.choice(["ML", "CL"])
+        join, other = (min, sum) if word == "any" else (sum, min)
+
+        def misses(y):
+            return [int((y[a] == y[r]) != (kind == "ML")) for r in rows]
+
+        return (
+            f"{word}({kind}({a}, r) for r in {{{text}}})",
+            lambda y: join(misses(y)),
+            lambda y: other(1 - m for m in misses(y)),
+        )
+
+    def comparison(self):
+        rng, (text, rows) = self.rng, self.set()
+        operator, column = rng.choice(["<", "<=", "<=", "=", "!=", ">=", ">=", ">"]), rng.choice("wv")
+        unit, c, tenths = self.unit(column), rng.randint(0, 3), rng.choice([0, 3, 5, 5, 10])
+        left, right, value, bound, scale = rng.choice([
+            ("size", c + 1, len, lambda s, k: c + 1, lambda s: 1),
+            (f"count({text})", c, lambda s: len(s & rows), lambda s, k: c, lambda s: 1),
+            (f"sum({column})", 2 * c, lambda s: self.total(column, s), lambda s, k: 2 * c, lambda s: unit),
+            (f"sum({column}, {text})", c, lambda s: self.total(column, s & rows), lambda s, k: c, lambda s: unit),
+            (f"mean({column})", c, lambda s: self.total(column, s) / len(s), lambda s, k: c, lambda s: unit * len(s)),
+            (f"share({text})", tenths / 10, lambda s: Fraction(len(s & rows), len(s)), lambda s, k: Fraction(tenths, 10), len),
+            (f"2 * count({text}) - 1", "size", lambda s: 2 * len(s & rows) - 1, lambda s, k: len(s), lambda s: 1),
+            ("size", "total(rows) / k", len, lambda s, k: Fraction(self.n, k), lambda s: 1),
+        ])  # fmt: skip
+        return (
+            f"{left} {operator} {right}",
+            lambda s, k: off(value(s), operator, bound(s, k), scale(s)),
+            lambda s, k: off(value(s), NEGATED[operator], bound(s, k), scale(s)),
+        )
+
+    def formula(self, leaf, depth):
+        if depth == 0 or self.rng.random() < 0.2:
+            return leaf()
+        (p, p_yes, p_no), (q, q_yes, q_no) = (self.formula(leaf, depth - 1) for _ in range(2))
+        return self.rng.choice([
+            (f"({p} and {q})", lambda *a: p_yes(*a) + q_yes(*a), lambda *a: min(p_no(*a), q_no(*a))),
+            (f"({p} or {q})", lambda *a: min(p_yes(*a), q_yes(*a)), lambda *a: p_no(*a) + q_no(*a)),
+            (f"({p} or {q})", lambda *a: min(p_yes(*a), q_yes(*a)), lambda *a: p_no(*a) + q_no(*a)),
+            (f"({p} implies {q})", lambda *a: min(p_no(*a), q_yes(*a)), lambda *a: p_yes(*a) + q_no(*a)),
+            (f"not {p}", p_no, p_yes),
+        ])  # fmt: skip
+
+    # ---- One maker for each kind of statement.
+
+    def make_ml(self):
+        a, b = self.rows(2, 2)
+        return Rule(f"ML({a}, {b})", lambda y: int(y[a] != y[b]))
+
+    def make_cl(self):
+        a, b = self.rows(2, 2)
+        return Rule(f"CL({a}, {b})", lambda y: int(y[a] == y[b]))
+
+    def make_clause(self):
+        return Rule(*self.formula(lambda: self.rng.choice([self.link, self.link, self.quantified])(), 2)[:2])
+
+    def make_cluster_formula(self):
+        text, miss, _ = self.formula(self.comparison, self.rng.choice([0, 1, 1, 2]))
+        return self.each(f"each cluster: {text}", miss)
+
+    def make_width_formula(self):
+        (text, miss, _), d = self.comparison(), self.rng.randint(2, 6)
+        return self.each(
+            f"each cluster: {text} or diameter <= {d}", lambda s, k: min(miss(s, k), self.too_wide(s, d))
+        )
+
+    def make_numbered(self):
+        c, d = self.rng.randint(0, 1), self.rng.randint(1, 5)
+        text, miss, _ = self.formula(self.comparison, 1)
+        if self.rng.random() < 0.25:
+            text, miss = f"span(x) <= {d}", lambda s, k: self.too_wide(s, d, "x")
+        return Rule(f"cluster {c}: {text}", lambda y: miss(clusters_of(y)[c], max(y) + 1), None, c, True)
+
+    def make_pin(self):
+        c, (text, rows) = self.rng.randint(0, 2), self.listed(1, 2)
+        return Rule(f"Pin({c}, {text})", lambda y: sum(y[r] != c for r in rows), None, c, True)
+
+    def make_sizes(self):
+        first = self.rng.randint(1, self.n - 1)
+        name, operator = self.rng.choice([("Sizes", "="), ("MaxSizes", "<=")])
+        sizes = [first, self.n - first + (name == "MaxSizes")]
+
+        def miss(y):
+            return int(max(y) != 1) + sum(off(y.count(c), operator, size) for c, size in enumerate(sizes))
+
+        return Rule(f"{name}({sizes[0]}, {sizes[1]})", miss, None, 1, True)
+
+    def make_together(self):
+        text, rows = self.listed()
+        return self.each(f"Together({text})", lambda s, k: min(len(s & rows), len(rows - s)))
+
+    def make_apart(self):
+        text, rows = self.listed()
+        return self.each(f"Apart({text})", lambda s, k: max(0, len(s & rows) - 1))
+
+    def make_together_by(self):
+        return self.each("TogetherBy(g)", lambda s, k: sum(min(len(s & g), len(g - s)) for g in self.groups))
+
+    def make_apart_by(self):
+        return self.each("ApartBy(g)", lambda s, k: sum(max(0, len(s & g) - 1) for g in self.groups))
+
+    def make_labels(self):
+        labelled = frozenset().union(*self.groups)
+
+        def miss(s, k):
+            return sum(
+                min(len(s & g), len(g - s)) + min(len(s & g), len(s & labelled - g)) for g in self.groups
+            )
+
+        return self.each("Labels(g)", miss)
+
+    def make_features_apart(self):
+        (a_text, a), (b_text, b) = self.set(), self.set()
+        if a & b and self.rng.random() < 0.9:
+            b_text, b = f"({b_text}) except ({a_text})", b - a
+        return self.each(f"FeaturesApart({a_text}, {b_text})", lambda s, k: min(len(s & a), len(s & b)))
+
+    def make_at_most(self):
+        c, (text, rows) = self.rng.randint(1, 2), self.set()
+        return self.each(f"NotMoreThanCTogether({c}, {text})", lambda s, k: off(len(s & rows), "<=", c))
+
+    def make_at_least(self):
+        text, rows = self.set()
+        return self.each(f"AtLeast(1, {text})", lambda s, k: off(len(s & rows), ">=", 1))
+
+    def make_choice(self):
+        (a,), (text, rows), same = self.rows(1, 1), self.listed(1, 3), self.rng.random() < 0.5
+        name, others = "WithOneOf" if same else "ApartFromOneOf", rows - {a}
+        return Rule(
+            f"{name}({a}, {text})",
+            lambda y: int(bool(others) and all((y[a] == y[r]) != same for r in others)),
+        )
+
+    def make_loop(self):
+        text, rows = self.set()
+        friends = [(p, int(self.data["f"][p])) for p in rows if self.data["f"][p] not in (None, str(p))]
+        if self.rng.random() < 0.5:
+            return Rule(
+                f"for p in {text} {{ Apart(p, p.f) }}", lambda y: sum(y[p] == y[f] for p, f in friends)
+            )
+        return Rule(
+            f"for p in {text} {{ WithOneOf(p, p.f) }}", lambda y: sum(y[p] != y[f] for p, f in friends)
+        )
+
+    def make_double_loop(self):
+        gap, x = self.rng.randint(4, 8), self.data["x"]
+        pairs = [(p, q) for p in range(self.n) for q in range(self.n) if x[q] > x[p] + gap]
+        text = f"for p in rows {{ for q in x > p.x + {gap} {{ CL(p, q) }} }}"
+        return Rule(text, lambda y: sum(y[p] == y[q] for p, q in pairs))
+
+    def make_diameter(self):
+        d = self.rng.randint(3, 8)
+        text, columns = self.rng.choice(
+            [(f"Diameter({d})", "xy"), (f"Diameter({d}, x, w)", "xw"), (f"Span(x, {d})", "x")]
+        )
+        return self.each(text, lambda s, k: self.too_wide(s, d, columns))
+
+    def make_separation(self):
+        d, everyone = self.rng.randint(1, 4), range(self.n)
+        text, limit = self.rng.choice([(f"Separation({d})", d * d), (f"separation > {d}", d * d + 1)])
+        return Rule(
+            text,
+            lambda y: sum(
+                any(y[i] != y[j] and self.squared(i, j) < limit for j in everyone) for i in everyone
+            ),
+        )
+
+    def make_neighbour(self):
+        e = self.rng.randint(2, 5)
+
+        def miss(s, k):
+            return sum(len(s) > 1 and all(self.squared(i, j) > e * e for j in s - {i}) for i in s)
+
+        return self.each(f"Neighbour({e})", miss)
+
+    def make_spread(self):
+        (text, rows), most = self.listed(3, 4), self.rng.randint(1, 2)
+        return Rule(f"spread({{{text}}}) <= {most}", lambda y: max(0, len({y[r] for r in rows}) - most))
+
+    def make_size(self):
+        low = self.rng.randint(1, 3)
+        high = low + self.rng.randint(0, 2)
+        text, low, high = self.rng.choice(
+            [(f"Size({low}, {high})", low, high), (f"MinSize({low})", low, 99), (f"MaxSize({high})", 0, high)]
+        )
+        return self.each(text, lambda s, k: off(len(s), ">=", low) + off(len(s), "<=", high))
+
+    def make_balanced(self):
+        return self.each(
+            "Balanced()", lambda s, k: off(len(s), ">=", self.n // k) + off(len(s), "<=", -(-self.n // k))
+        )
+
+    def make_load(self):
+        column, high = self.rng.choice("wv"), self.rng.randint(5, 11)
+        text, low = self.rng.choice([(f"Capacity({column}, {high})", -99), (f"Load({column}, 3, {high})", 3)])
+        unit = self.unit(column)
+        return self.each(
+            text,
+            lambda s, k: (
+                off(self.total(column, s), ">=", low, unit) + off(self.total(column, s), "<=", high, unit)
+            ),
+        )
+
+    def make_balanced_by(self):
+        tenths, everything = self.rng.choice([2, 5]), self.total("w", range(self.n))
+
+        def miss(s, k):
+            return max(
+                0, abs(self.total("w", s) - everything / k) - everything / k * tenths / 10
+            ) * self.unit("w")
+
+        return self.each(f"BalancedBy(w, {tenths / 10})", miss)
+
+    def make_share(self):
+        text, rows = self.set()
+        return self.each(
+            f"Share({text}, 0.25, 75%)",
+            lambda s, k: max(0, abs(len(s & rows) - Fraction(len(s), 2)) - Fraction(len(s), 4)),
+        )
+
+    def make_fair(self):
+        tol = Fraction(self.rng.choice([2, 3, 5]), 10)
+
+        def miss(s, k):
+            return sum(
+                max(0, abs(Fraction(len(s & g), len(s)) - Fraction(len(g), self.n)) - tol) * len(s)
+                for g in self.groups
+            )
+
+        return self.each(f"Fair(g, {float(tol)})", miss)
+
+    def make_count(self):
+        c, operator = self.rng.randint(2, 3), self.rng.choice(["<=", ">=", "!="])
+        if self.rng.random() < 0.7:
+            return Rule(f"k {operator} {c}", lambda y: int(bool(off(max(y) + 1, operator, c))))
+        text, miss, _ = self.link()
+        return Rule(
+            f"k {operator} {c} implies {text}", lambda y: 0 if off(max(y) + 1, operator, c) else miss(y)
+        )
+
+
+KINDS = [name.removeprefix("make_") for name in vars(Maker) if name.startswith("make_")]
+
+
+@dataclass
+class Case:
+    """Line 1 of `source` names the features, line 2 the penalty, and each later line is one of `rules`."""
+
+    n: int
+    data: dict
+    rules: list[Rule]  # The `clusters` line, if there is one, is the first.
+
+    FIRST_LINE = 3
+
+    @property
+    def source(self):
+        lines = [
+            rule.text if rule.weight is None else f"soft {rule.weight}: {rule.text}" for rule in self.rules
+        ]
+        return "\n".join(["features x, y", f"penalty {PENALTY}", *lines]) + "\n"
+
+    def only_lines(self, lines):
+        return Case(
+            self.n, self.data, [rule for at, rule in enumerate(self.rules) if at + self.FIRST_LINE in lines]
+        )
+
+    def holds(self, labels):
+        labels = tuple(map(int, labels))
+        if set(labels) != set(range(max(labels) + 1)) or any(
+            rule.needs_cluster > max(labels) for rule in self.rules
+        ):
+            return False
+        return not any(rule.miss(labels) for rule in self.rules if rule.weight is None)
+
+    def soft_miss(self, labels):
+        labels = tuple(map(int, labels))
+        return float(sum(rule.weight * rule.miss(labels) for rule in self.rules if rule.weight is not None))
+
+    @cached_property
+    def points(self):
+        return np.column_stack([self.data["x"], self.data["y"]]).astype(float)
+
+    def sse(self, labels):
+        members = (self.points[list(rows)] for rows in clusters_of(tuple(map(int, labels))))
+        return float(sum(((points - points.mean(axis=0)) ** 2).sum() for points in members))
+
+    def cost(self, labels):
+        return self.sse(labels) + PENALTY * self.soft_miss(labels)
+
+    @property
+    def candidates(self):
+        """Every partition; under every numbering, where a rule cares about it."""
+        return labellings(self.n) if any(rule.numbered for rule in self.rules) else partitions(self.n)
+
+    @cached_property
+    def feasible(self):
+        return [labels for labels in self.candidates if self.holds(labels)]
+
+    def least_cost(self, k):
+        return min((self.cost(labels) for labels in self.feasible if max(labels) + 1 == k), default=math.inf)
+
+
+def random_case(seed, kinds=None, soft=True, k=None, n=None, rules=None):
+    """`k` is a number, "fixed", "range" or "open"; by default any of those. `rules` is how many to make."""
+    rng = random.Random(seed)
+    maker = Maker(rng, n or rng.randint(3, 6))
+    made = [getattr(maker, f"make_{rng.choice(kinds or KINDS)}")() for _ in range(rules or rng.randint(1, 4))]
+    for rule in made:
+        rule.weight = rng.randint(1, 3) if soft and rng.random() < 0.3 else None
+    k = k or rng.choice(["fixed", "fixed", "fixed", "range", "open"])
+    low = k if isinstance(k, int) else rng.choice([1, 2, 2, 2, 3, 3, 4])
+    high = low + rng.randint(1, 2) if k == "range" else low
+    if k != "open":
+        text = f"clusters {low}" + (f"..{high}" if high > low else "")
+        made.insert(0, Rule(text, lambda y: int(not low <= max(y) + 1 <= high)))
+    return Case(maker.n, maker.data, made)
