@@ -143,7 +143,7 @@ class Problem:
                 "there is nothing to minimise: the program names no features", help=dataset.features_hint()
             )
         with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
-            return self._answered(partial(router.solve, self.program, known_backend(backend)), budget)
+            return self.answered(partial(router.solve, self.program, known_backend(backend)), budget)
 
     def _has_preferences(self) -> bool:
         return has_cost(self.form) or any(rule.weight is not None for rule in self.program.rules)
@@ -161,7 +161,7 @@ class Problem:
     ) -> Result:
         """Decide whether any clustering meets the hard rules: a witness, or the conflict."""
         with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
-            return self._answered(partial(router.check, self.program, known_backend(backend)), budget)
+            return self.answered(partial(router.check, self.program, known_backend(backend)), budget)
 
     def feasible_counts(self, time_limit: float | None = None, *, progress: Progress | None = None) -> Any:
         """The numbers of clusters at which the hard rules can be met, whatever the `clusters` line says."""
@@ -225,7 +225,7 @@ class Problem:
             message = f"the rules speak of clusters by number, but no row is in cluster {given.first_gap}"
             raise Error(message, help="number the clusters from 0, leaving none out")
         with budgeted(seed, effort, time_limit, threads, progress) as budget:
-            result = self._answered(partial(repair, self.form, given.labels), budget, keep_numbers=True)
+            result = self.answered(partial(repair, self.form, given.labels), budget, keep_numbers=True)
         if result.verdict is None:
             return result
         clustering = result.verdict.clustering
@@ -256,7 +256,7 @@ class Problem:
                 "there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows'
             )
 
-    def _answered(
+    def answered(
         self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False
     ) -> Result:
         """The one way from a backend's answer to a result: through the verifier."""

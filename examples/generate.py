@@ -1,0 +1,93 @@
+"""Writes the tables of the lanes, delivery, classes, batches and airfields examples again.
+
+python examples/generate.py lanes delivery classes batches
+python examples/generate.py airfields        # needs the package airportsdata
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+
+def lanes(rng):
+    """Forty drives along 300 m of a four-lane road. Each keeps to a lane 3.5 m wide, with drift and noise."""
+    lane = rng.choice(4, 40, p=[0.35, 0.3, 0.2, 0.15]).repeat(12)
+    along = np.sort(rng.uniform(0, 300, (40, 12))).ravel()
+    wander = rng.normal(0, 0.45, 40).repeat(12) + rng.normal(0, 0.45, len(lane))
+    return "traces.csv", {
+        "trace": [f"t{trace}" for trace in np.arange(40).repeat(12)],
+        "along": along.round(1),
+        "across": (3.5 * lane + wander.clip(-1.4, 1.4)).round(2),
+        "lane": lane,
+    }
+
+
+def delivery(rng):
+    villages = rng.uniform(0, 40, (9, 2))
+    x, y = rng.normal(villages[rng.integers(9, size=200)], 2.5).round(2).T
+    chilled = rng.random(200) < 0.15
+    return "stops.csv", {
+        "stop": [f"s{stop:03}" for stop in range(200)],
+        "x_km": x,
+        "y_km": y,
+        "kg": rng.lognormal(3.6, 0.6, 200).round().astype(int),
+        "goods": np.where(chilled, "chilled", "dry"),
+    }
+
+
+def classes(rng):
+    ids = np.array([f"p{pupil:02}" for pupil in range(90)])
+    circle = rng.permutation(90) // 6
+    friends = np.array(
+        [rng.choice(ids[(circle == circle[p]) & (ids != ids[p])], 2, replace=False) for p in range(90)]
+    )
+    family, avoid = np.full(90, "", object), np.full(90, "", object)
+    family[rng.choice(90, 10, replace=False)] = [f"f{twins}" for twins in np.arange(5).repeat(2)]
+    quarrels = rng.choice(90, (6, 2), replace=False)
+    avoid[quarrels[:, 0]] = ids[quarrels[:, 1]]
+    return "pupils.csv", {
+        "pupil": ids,
+        "sex": rng.choice(["F", "M"], 90),
+        "reading": rng.normal(100, 15, 90).round().astype(int),
+        "support": np.where(rng.random(90) < 0.14, "yes", "no"),
+        "family": [cell or None for cell in family],
+        "avoid": [cell or None for cell in avoid],
+        "friend1": friends[:, 0],
+        "friend2": friends[:, 1],
+    }
+
+
+def batches(rng):
+    subject = np.arange(30).repeat(2)
+    return "samples.csv", {
+        "sample": [f"{sample:03}" for sample in range(1, 61)] + ["ref_a", "ref_b", "ref_c"],
+        "subject": [f"u{s}" for s in subject] + [None] * 3,
+        "arm": [*rng.permutation(["treated", "control"] * 15)[subject].tolist(), *["reference"] * 3],
+        "concentration": np.r_[
+            rng.lognormal(3, 0.5, 30)[subject] * rng.uniform(0.8, 1.2, 60), 20, 20, 20
+        ].round(1),
+    }
+
+
+def airfields(rng):
+    import airportsdata
+
+    fields = pl.DataFrame([field for field in airportsdata.load().values() if field["country"] == "NZ"])
+    return "airfields.csv", fields.filter(pl.col("lon") > 0, pl.col("lat").is_between(-48, -34)).select(
+        "icao",
+        "name",
+        "lat",
+        "lon",
+        elevation_ft=pl.col("elevation").round().cast(int),
+        iata=pl.col("iata").replace("", None),
+    )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        file, columns = {make.__name__: make for make in (lanes, delivery, classes, batches, airfields)}[
+            name
+        ](np.random.default_rng(0))
+        pl.DataFrame(columns).write_csv(Path(__file__).parent / name / file)
