@@ -95,13 +95,6 @@ def widest_pairs(
     return pairs[wide].min(axis=1), pairs[wide].max(axis=1), np.sqrt(best[wide])
 
 
-def far_pairs(points: Floats, limit: float) -> tuple[Ints, Ints]:
-    """Every pair a < b more than `limit` apart. Quadratic in time and memory, so for few rows."""
-    rows = np.arange(len(points))
-    a, b = np.nonzero(np.triu(distances(points, rows[:, None], rows) > limit, 1))
-    return a, b
-
-
 def _forest(points: Floats, distance: float, far: bool, expired: Expired) -> tuple[Ints, Ints]:
     n = len(points)
     if n < 2:

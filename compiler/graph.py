@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, Sets, offsets, runs
+from knowclust.compiler.arrays import Bools, Ints, Sets, offsets
 from knowclust.compiler.jit import plain_kernel
 from knowclust.compiler.normal import NormalForm
 
@@ -29,19 +29,6 @@ def subgraph(graph: Sets, vertices: Ints) -> Sets:
     neighbours = number[part.members]
     kept = neighbours >= 0
     return Sets(offsets(np.bincount(part.owners[kept], minlength=len(vertices))), neighbours[kept])
-
-
-def pairs_within(sets: Sets) -> tuple[Ints, Ints]:
-    """Every pair of each set's members. Estimate their number first."""
-    entries = np.arange(len(sets.members))
-    later = sets.starts[sets.owners + 1] - entries - 1
-    return np.repeat(sets.members, later), sets.members[runs(entries + 1, later)]
-
-
-def pairs_across(left: Sets, right: Sets) -> tuple[Ints, Ints]:
-    """Every member of `left[i]` with every member of `right[i]`. Estimate their number first."""
-    owners = left.owners
-    return np.repeat(left.members, right.sizes[owners]), right.members[right.entries(owners)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +89,13 @@ def shortest_path(graph: Sets, start: int, end: int) -> Ints | None:
     return np.array(path[::-1])
 
 
+def strong_components(graph: Sets) -> Ints:
+    """Of a directed graph, numbered from 0 so that no arc leads to a higher number."""
+    number = np.full(len(graph), -1)
+    _strong.sized(2 * len(graph) + 2 * len(graph.members))(graph.starts, graph.members, number)
+    return number
+
+
 @plain_kernel()
 def _peel(starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints, first: Ints) -> None:
     """`order` stays sorted by degree, with degree d from `first[d]` on."""
@@ -146,3 +140,36 @@ def _search(starts: Ints, members: Ints, sources: Ints, order: Ints, parent: Int
                     parent[members[entry]], order[count] = vertex, members[entry]
                     count += 1
     return count
+
+
+@plain_kernel()
+def _strong(starts: Ints, members: Ints, number: Ints) -> None:
+    """Tarjan's search without recursion. `held` has the vertices seen and not yet numbered."""
+    n = len(number)
+    place, low, entry = np.full(n, -1), np.empty(n, np.int64), starts.copy()
+    path, held = np.empty(n, np.int64), np.empty(n, np.int64)
+    count = holding = 0
+    for source in range(n):
+        path[0], depth = source, int(place[source] < 0)
+        while depth:
+            vertex = path[depth - 1]
+            if place[vertex] < 0:
+                place[vertex] = low[vertex] = holding
+                held[holding] = vertex
+                holding += 1
+            if entry[vertex] < starts[vertex + 1]:
+                other = members[entry[vertex]]
+                if place[other] < 0:
+                    path[depth] = other
+                    depth += 1
+                    continue
+                if number[other] < 0:
+                    low[vertex] = min(low[vertex], low[other])
+                entry[vertex] += 1
+                continue
+            depth -= 1
+            if low[vertex] == place[vertex]:
+                while holding > place[vertex]:
+                    holding -= 1
+                    number[held[holding]] = count
+                count += 1

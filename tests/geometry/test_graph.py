@@ -1,8 +1,7 @@
-import itertools
-
 import numpy as np
 import pytest
 import rustworkx
+from scipy.sparse import csgraph, csr_array
 
 from knowclust.compiler import graph
 from knowclust.compiler.arrays import Sets
@@ -27,10 +26,10 @@ def test_peeling_colouring_and_paths(n, edges):
         assert len(path) - 1 == lengths[end] if end in lengths else path is None
 
 
-def test_pairs_of_sets():
-    left = Sets(np.array([0, 3, 3, 5]), np.array([1, 4, 6, 0, 2]))
-    right = Sets(np.array([0, 1, 2, 4]), np.array([7, 8, 9, 3]))
-    within = [pair for i in range(3) for pair in itertools.combinations(left[i], 2)]
-    across = [pair for i in range(3) for pair in itertools.product(left[i], right[i])]
-    assert list(zip(*graph.pairs_within(left), strict=True)) == within
-    assert list(zip(*graph.pairs_across(left, right), strict=True)) == across
+@pytest.mark.parametrize("n", [1, 5, 9, 40, 200, 30_000])
+def test_strong_components(n):
+    a, b = np.random.default_rng(n).integers(0, n, (2, n * 3 // 2))
+    ours = graph.strong_components(Sets.from_pairs(n, a, b))
+    count, theirs = csgraph.connected_components(csr_array((np.ones(len(a)), (a, b)), (n, n)), connection="strong")
+    assert ours.max() + 1 == count == len(set(zip(ours, theirs, strict=True)))
+    assert (ours[a] >= ours[b]).all()

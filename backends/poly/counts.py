@@ -1,0 +1,108 @@
+"""Sizes, counts of nested sets, and widths along one axis."""
+
+import numpy as np
+
+from knowclust.backends.contract import Refutation
+from knowclust.backends.poly.links import apart_inside_block
+from knowclust.backends.poly.outcome import Outcome, split_up
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.complexity.profile import Profile
+from knowclust.compiler.jit import plain_kernel
+
+
+def deal(profile: Profile) -> Outcome:
+    """Dealing rows in turn gives each cluster its even share of every contiguous set, rounded up or down."""
+    nesting, n = profile.nesting, profile.form.n
+    assert nesting is not None
+    sizes, low, high = nesting.sizes, nesting.low, nesting.high
+    if (high < (sizes > 0)).any():
+        return Refutation(kind="counting")
+    fewest = np.ceil(sizes / np.maximum(high, 1)).max()
+    most = np.floor(sizes[low > 0] / low[low > 0]).min()
+    fitting = profile.counts[(profile.counts >= fewest) & (profile.counts <= most)]
+    if not len(fitting):
+        return Refutation(kind="counting")
+    labels = np.arange(n) % fitting[0]
+    if len(sizes) > 1:
+        labels[np.argsort(nesting.place, kind="stable")] = labels.copy()
+    return labels
+
+
+def fill_numbered(profile: Profile) -> Outcome:
+    """Each cluster gets its least size, and the rows left over fill them in turn."""
+    (low, high), n = profile.size_limits(), profile.form.n
+    others = profile.counts - (len(low) - 1)
+    fits = (others >= 0) & (low[:-1] <= high[:-1]).all() & ((others == 0) | (low[-1] <= high[-1]))
+    fits &= (low[:-1].sum() + others * low[-1] <= n) & (n <= high[:-1].sum() + others * high[-1])
+    if not fits.any():
+        return Refutation(kind="counting")
+    clusters = np.arange(profile.counts[fits.argmax()])
+    low, high = (bound[np.minimum(clusters, len(bound) - 1)].astype(np.int64) for bound in (low, high))
+    extra = np.diff(np.minimum(np.cumsum(high - low), n - low.sum()), prepend=0)
+    return np.repeat(clusters, low + extra)
+
+
+def sweep(profile: Profile) -> Outcome:
+    """Blocks in order of their low end, with a new window whenever one overshoots the last."""
+    if refutation := apart_inside_block(profile):
+        return refutation
+    assert profile.axis is not None
+    (values, limit), block, count = profile.axis, profile.form.blocks.of_row, profile.block_count
+    low, high = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(low, block, values)
+    np.maximum.at(high, block, values)
+    colours = np.empty(count, np.int64)
+    _open_windows.sized(count)(np.argsort(low), low, high, float(limit), colours)
+    return split_up(colours, profile)
+
+
+def cut_into_runs(profile: Profile) -> Outcome:
+    """The numbers of runs that a prefix of the sorted rows can be cut into form an interval."""
+    assert profile.axis is not None
+    (values, limit), (low, high), n = profile.axis, profile.size_limits(), profile.form.n
+    if low[0] > high[0]:
+        return Refutation(kind="counting")
+    order, (fewest, most) = np.argsort(values), np.zeros((2, n + 1), np.int64)
+    _count_runs.sized(4 * n)(values[order], float(limit), int(low[0]), int(high[0]), fewest, most)
+    fitting = profile.counts[(profile.counts >= fewest[n]) & (profile.counts <= most[n])]
+    if not len(fitting):
+        return Refutation()
+    labels = np.empty(n, np.int64)
+    _cut_runs.sized(2 * n)(order, int(fitting[0]), int(low[0]), fewest, most, labels)
+    return labels
+
+
+@plain_kernel()
+def _open_windows(order: Ints, low: Floats, high: Floats, limit: float, colours: Ints) -> None:
+    window, start = 0, low[order[0]]
+    for block in order:
+        if high[block] - start > limit:
+            window, start = window + 1, low[block]
+        colours[block] = window
+
+
+@plain_kernel()
+def _count_runs(values: Floats, limit: float, low: int, high: int, fewest: Ints, most: Ints) -> None:
+    """Both counts rise along the prefixes that can be cut at all; the others get `most` = -1."""
+    first, last = 0, -1
+    for end in range(1, len(values) + 1):
+        if end >= low and most[end - low] >= 0:
+            last = end - low
+        while first <= last and (most[first] < 0 or end - first > high or values[end - 1] - values[first] > limit):
+            first += 1
+        if first <= last:
+            fewest[end], most[end] = fewest[first] + 1, most[last] + 1
+        else:
+            most[end] = -1
+
+
+@plain_kernel()
+def _cut_runs(order: Ints, k: int, low: int, fewest: Ints, most: Ints, labels: Ints) -> None:
+    end = len(order)
+    for run in range(k - 1, -1, -1):
+        start = end - low
+        while not fewest[start] <= run <= most[start]:
+            start -= 1
+        for place in range(start, end):
+            labels[order[place]] = run
+        end = start

@@ -1,0 +1,41 @@
+"""What each algorithm returns, and the steps that they share on the way there."""
+
+import numpy as np
+
+from knowclust.backends.contract import Refutation
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.complexity.profile import Profile
+from knowclust.compiler.geometry import Stopped
+
+Outcome = Ints | Refutation  # A label for each row, or why there is none.
+
+
+def poll(profile: Profile) -> None:
+    if profile.expired():
+        raise Stopped
+
+
+def compact(labels: Ints) -> Ints:
+    """The same clusters, numbered from 0 without gaps."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def merge_down(groups: Ints, profile: Profile) -> Outcome:
+    """Rows' labels at the least allowed k, from the finest valid groups of blocks. Merging must do no harm."""
+    groups = compact(groups)
+    if groups.max() + 1 < profile.least:
+        return Refutation(kind="counting", words=f"the rules leave at most {groups.max() + 1:,} clusters")
+    return (groups % profile.least)[profile.form.blocks.of_row]
+
+
+def split_up(colours: Ints, profile: Profile) -> Outcome:
+    """Rows' labels at the least allowed k that this colouring of blocks fits. Splitting must do no harm."""
+    colours = compact(colours)
+    used = int(colours.max()) + 1
+    if used > profile.most:
+        return Refutation(kind="counting", words=f"the rules need at least {used:,} clusters")
+    k = int(profile.counts[np.searchsorted(profile.counts, used)])
+    stays = np.empty(used, np.int64)
+    stays[colours] = np.arange(len(colours))
+    colours[np.delete(np.arange(len(colours)), stays)[: k - used]] = np.arange(used, k)
+    return colours[profile.form.blocks.of_row]

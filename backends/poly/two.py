@@ -1,0 +1,212 @@
+"""At most two clusters. Each row is a bit, and a link says what the sum of two bits is, modulo 2."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.backends.contract import Refutation
+from knowclust.backends.poly.links import apart_inside_block, find_links
+from knowclust.backends.poly.outcome import Outcome, poll
+from knowclust.compiler import geometry, graph
+from knowclust.compiler.arrays import Ints, Sets, components, distinct
+from knowclust.compiler.complexity import clauses as shapes
+from knowclust.compiler.complexity.profile import Profile
+from knowclust.compiler.parts import Links
+
+
+@dataclass(frozen=True, eq=False)
+class Parity:
+    """All solutions of the links: a row's label is its `side` plus a free bit for its `group`, modulo 2."""
+
+    count: int
+    group: Ints
+    side: Ints
+
+    def labels(self, flips: Ints) -> Ints:
+        return self.side ^ flips[self.group]
+
+
+def solve_links(profile: Profile) -> Parity | Refutation:
+    """A spanning forest of each rule's implied pairs fixes the same parities as all of them would."""
+    form = profile.form
+    if refutation := apart_inside_block(profile):
+        return refutation
+    cliques, bicliques, apart = form.cliques, form.bicliques, [form.cannot]
+    if len(cliques):
+        three = cliques.rows[0][:3]
+        apart.append(Links(three, np.roll(three, 1), np.full(3, cliques.origin[0])))
+    for one, other in ((bicliques.left, bicliques.right), (bicliques.right, bicliques.left)):
+        apart.append(Links(one.members, other.members[other.starts[one.owners]], bicliques.origin[one.owners]))
+    for width, origin in profile.diameters:
+        a, b = geometry.spanning_far_links(width.space.dense, width.limit, profile.expired)
+        apart.append(Links(a, b, np.full(len(a), origin)))
+    cannot = Links.join(apart)
+    parity = _parity(form.n, form.must.a, form.must.b, cannot.a, cannot.b)
+    for width, origin in profile.diameters:
+        if isinstance(parity, Parity):  # A far pair outside the forest may close an odd cycle.
+            a, b, _ = geometry.widest_pairs(width.space.dense, parity.side, 2, width.limit, profile.expired)
+            if len(a):
+                cannot, parity = Links.join([cannot, Links(a, b, np.full(len(a), origin))]), int(a[0])
+    return parity if isinstance(parity, Parity) else _odd_cycle(profile, cannot, parity)
+
+
+def _double_cover(same_a: Ints, same_b: Ints, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+    """Edges between 2v, "v is in cluster 0", and 2v + 1, "v is in cluster 1", that hold together."""
+    tails, heads = 2 * np.r_[same_a, a], np.r_[2 * same_b, 2 * b + 1]
+    return np.r_[tails, tails ^ 1], np.r_[heads, heads ^ 1]
+
+
+def _parity(n: int, same_a: Ints, same_b: Ints, a: Ints, b: Ints) -> Parity | int:
+    """The solutions, or a row that is linked to an odd cycle."""
+    _, part = components(2 * n, *_double_cover(same_a, same_b, a, b))
+    zero, one = part[0::2], part[1::2]
+    if (odd := zero == one).any():
+        return int(odd.argmax())
+    # Components are numbered by first vertex, so a group's two have the numbers 2g and 2g + 1.
+    return Parity(int(part.max()) // 2 + 1, zero // 2, zero % 2)
+
+
+def _odd_cycle(profile: Profile, cannot: Links, row: int) -> Refutation:
+    form = profile.form
+    cover = graph.from_edges(2 * form.n, *_double_cover(form.must.a, form.must.b, cannot.a, cannot.b))
+    for _ in range(2):  # The first walk may be a long way round from its start; the second starts on a cycle.
+        walk = graph.shortest_path(cover, 2 * row, 2 * row + 1)
+        assert walk is not None
+        seen: dict[int, int] = {}
+        end = next(i for i, v in enumerate((walk // 2).tolist()) if seen.setdefault(v, i) != i)
+        walk = walk[seen[int(walk[end] // 2)] : end + 1]
+        row = int(walk[len(walk) // 2] // 2)
+    a, b, crosses = walk[:-1] // 2, walk[1:] // 2, np.diff(walk % 2) != 0
+    origins = [rule.origin for rule in form.count_rules]
+    for links, which in ((form.must, ~crosses), (cannot, crosses)):
+        origins += links.origin[find_links(links, a[which], b[which], form.n)].tolist()
+    return Refutation(frozenset(origins), a, "cycle")
+
+
+def _fitting(labels: Ints, profile: Profile) -> Ints | None:
+    """These labels, if they make an allowed number of clusters."""
+    if labels.min() < labels.max():
+        return labels
+    return np.zeros_like(labels) if profile.least == 1 else None
+
+
+def _any_labels(parity: Parity, profile: Profile) -> Ints | None:
+    labels = _fitting(parity.side, profile)
+    return _fitting(parity.group % 2, profile) if labels is None else labels
+
+
+def _or_refuted(labels: Ints | None) -> Outcome:
+    return Refutation() if labels is None else labels
+
+
+def by_parity(profile: Profile) -> Outcome:
+    parity = solve_links(profile)
+    return parity if isinstance(parity, Refutation) else _or_refuted(_any_labels(parity, profile))
+
+
+def try_alternatives(profile: Profile) -> Outcome:
+    parity, clauses = solve_links(profile), shapes.open_clauses(profile.form)
+    if isinstance(parity, Refutation):
+        return parity
+    disjuncts = shapes.alternatives(clauses)
+    assert disjuncts is not None
+    for index in range(len(disjuncts)):
+        poll(profile)
+        pairs = clauses.pairs.take(disjuncts[index])
+        same = pairs.same == (parity.side[pairs.a] == parity.side[pairs.b])
+        a, b = parity.group[pairs.a], parity.group[pairs.b]
+        groups = _parity(parity.count, a[same], b[same], a[~same], b[~same])
+        if isinstance(groups, Parity):
+            both = Parity(groups.count, groups.group[parity.group], parity.labels(groups.side))
+            if (labels := _any_labels(both, profile)) is not None:
+                return labels
+    return Refutation()
+
+
+def with_sizes(profile: Profile) -> Outcome:
+    """Subset sum over what flipping each group adds to cluster 0, with equal amounts taken in doubling lots."""
+    parity, n = solve_links(profile), profile.form.n
+    if isinstance(parity, Refutation):
+        return parity
+    low, high = profile.size_limits()
+    if profile.least == 1 and not parity.side.any() and low[0] <= n <= high[0]:
+        return parity.side
+    second = min(1, len(low) - 1)
+    zeros, ones = (np.bincount(parity.group[parity.side == s], minlength=parity.count) for s in (0, 1))
+    base, gain, flips = int(np.minimum(zeros, ones).sum()), np.abs(zeros - ones), (zeros > ones).astype(np.int64)
+    least, most = max(low[0], n - high[second], base) - base, min(high[0], n - low[second]) - base
+    if least > most:
+        return Refutation(kind="counting")
+    by_gain, lots = Sets.grouping(gain, int(gain.max()) + 1), []
+    for amount in np.flatnonzero(by_gain.sizes[1:]) + 1:
+        groups = by_gain[amount]
+        lots += [(int(amount), groups[(1 << i) - 1 : (2 << i) - 1]) for i in range(len(groups).bit_length())]
+    reachable = [1]  # Bit s of entry i: the first i lots can add exactly s.
+    for amount, groups in lots:
+        poll(profile)
+        reachable.append(reachable[-1] | reachable[-1] << amount * len(groups))
+    total = (reachable[-1] & (2 << int(most)) - 1).bit_length() - 1
+    if total < least:
+        return Refutation()
+    for (amount, groups), before in zip(lots[::-1], reachable[-2::-1], strict=True):
+        if not before >> total & 1:
+            total -= amount * len(groups)
+            flips[groups] ^= 1
+    return parity.labels(flips)
+
+
+def by_implications(profile: Profile) -> Outcome:
+    """2-SAT over the groups' flips, with the anchor in cluster 0. Literal 2g + f says that group g has flip f."""
+    parity, clauses = solve_links(profile), shapes.open_clauses(profile.form)
+    if isinstance(parity, Refutation):
+        return parity
+    anchor, flat = shapes.anchor(clauses), shapes.flat_leaves(clauses)
+    assert anchor is not None and flat is not None
+    rows = flat[0].a + flat[0].b - anchor
+    literals = 2 * parity.group[rows] + (parity.side[rows] ^ ~flat[0].same)
+    fixed = 2 * parity.group[anchor] + parity.side[anchor]
+    p, q = np.r_[literals[0::2], fixed], np.r_[literals[1::2], fixed]
+    tails, heads = np.r_[p, q] ^ 1, np.r_[q, p]
+    strong = graph.strong_components(Sets.from_pairs(2 * parity.count, tails, heads))
+    if (strong[0::2] == strong[1::2]).any():
+        return Refutation()
+    labels = _fitting(parity.labels((strong[1::2] < strong[0::2]).astype(np.int64)), profile)
+    if labels is not None:
+        return labels
+    # All zeros is a solution. The least other one sets a strong component that implies no other, nor its own end.
+    blocked = (tails % 2 == 1) & np.where(
+        heads % 2 == 1, strong[tails] != strong[heads], strong[tails] == strong[heads ^ 1]
+    )
+    free = np.setdiff1d(strong[1::2], strong[tails[blocked]])
+    return parity.labels((strong[1::2] == free[0]).astype(np.int64)) if len(free) else Refutation()
+
+
+def by_elimination(profile: Profile) -> Outcome:
+    """Gaussian elimination on whole numbers: bit 0 is an equation's right side, and bit i + 1 is unknown i."""
+    parity, equations = solve_links(profile), shapes.equations(shapes.open_clauses(profile.form))
+    if isinstance(parity, Refutation):
+        return parity
+    assert equations is not None
+    unknowns = distinct(parity.group[[row for rows, _ in equations for row in rows]])
+    pivots: dict[int, int] = {}
+    for rows, equation in equations:
+        poll(profile)
+        for row in rows:
+            equation ^= 2 << int(np.searchsorted(unknowns, parity.group[row])) | int(parity.side[row])
+        while (top := equation.bit_length() - 1) in pivots:
+            equation ^= pivots[top]
+        if top == 0:
+            return Refutation()
+        if top > 0:
+            pivots[top] = equation
+    free = np.delete(np.arange(parity.count), unknowns[[top - 1 for top in pivots]])
+    for raised in (free[:0], free[:1], free[1:2]):  # At most two solutions are constant.
+        flips = np.zeros(parity.count, np.int64)
+        flips[raised] = 1
+        values = 1 + sum(2 << int(i) for i in np.flatnonzero(flips[unknowns]))
+        for top in sorted(pivots):
+            flips[unknowns[top - 1]] = bit = (pivots[top] & values).bit_count() % 2
+            values |= bit << top
+        if (labels := _fitting(parity.labels(flips), profile)) is not None:
+            return labels
+    return Refutation()

@@ -1,0 +1,151 @@
+"""Shapes of formulas over pairs that have polynomial algorithms. Each function returns None for other shapes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from knowclust.compiler import graph
+from knowclust.compiler.arrays import Bools, Ints, Sets, components, distinct
+from knowclust.compiler.formulas import ANY
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import Clauses, Pairs
+
+_MAX_EQUATION_ROWS = 12
+_MAX_EQUATIONS = 5000  # Elimination is cubic, and beyond this SAT is the better way.
+
+
+def open_clauses(form: NormalForm) -> Clauses:
+    """The clauses, less those that must-links alone make true through one of their own leaves."""
+    clauses = form.clauses
+    if not len(clauses) or not len(form.must):
+        return clauses
+    formulas, pairs, block = clauses.formulas, clauses.pairs, form.blocks.of_row
+    direct = (formulas.node >= 0) & (formulas.parent == formulas.starts[formulas.owners])
+    true = (pairs.same & (block[pairs.a] == block[pairs.b]))[formulas.node[direct]]
+    return clauses.take(np.bincount(formulas.owners[direct], true, len(clauses)) == 0)
+
+
+def alternatives(clauses: Clauses) -> Sets | None:
+    """The leaves of each disjunct, if there is one formula and it is in disjunctive normal form."""
+    node, parent = clauses.formulas.node, clauses.formulas.parent
+    if len(clauses) != 1 or (node[1:] == ANY).any():
+        return None
+    leaves = np.flatnonzero(node >= 0)
+    heads = np.where(parent[leaves] == 0, leaves, parent[leaves])
+    disjuncts = distinct(heads)
+    return Sets.from_pairs(len(disjuncts), np.searchsorted(disjuncts, heads), node[leaves])
+
+
+def flat_leaves(clauses: Clauses) -> tuple[Pairs, Ints] | None:
+    """The leaves in order and the clause of each, if every clause is a plain disjunction."""
+    formulas = clauses.formulas
+    leaves = formulas.node >= 0
+    if len(leaves) - leaves.sum() != len(clauses):
+        return None
+    return clauses.pairs.take(formulas.node[leaves]), formulas.owners[leaves]
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Choice sets between blocks, at most one for each."""
+
+    owners: Ints
+    arcs: Sets  # For each block, its set without itself. An owner whose set is empty cannot be satisfied.
+
+    @cached_property
+    def mutual(self) -> Bools:
+        """For each arc, whether its reverse is one too."""
+        tails, heads, n = self.arcs.owners, self.arcs.members, len(self.arcs)
+        keys, reverses = tails * n + heads, heads * n + tails
+        return keys[np.minimum(np.searchsorted(keys, reverses), len(keys) - 1)] == reverses
+
+    @cached_property
+    def strong(self) -> Ints:
+        return graph.strong_components(self.arcs)
+
+    @cached_property
+    def on_cycle(self) -> Bools:
+        return self.strong[self.arcs.owners] == self.strong[self.arcs.members]
+
+    @cached_property
+    def sinks(self) -> Ints:
+        """One block from each strong component that no arc leaves."""
+        sample = np.empty(int(self.strong.max()) + 1, np.int64)
+        sample[self.strong] = np.arange(len(self.strong))
+        return np.delete(sample, self.strong[self.arcs.owners[~self.on_cycle]])
+
+    @property
+    def is_symmetric(self) -> bool:
+        return bool(self.mutual[self.on_cycle].all())
+
+    @property
+    def firsts(self) -> tuple[Ints, Ints]:
+        """One arc from each block that has any."""
+        tails = np.flatnonzero(self.arcs.sizes)
+        return tails, self.arcs.members[self.arcs.starts[tails]]
+
+
+def choice_sets(form: NormalForm, clauses: Clauses) -> Choices | None:
+    """If each clause is a plain disjunction whose leaves share a row, and no block owns two."""
+    if (flat := flat_leaves(clauses)) is None:
+        return None
+    pairs, clause = flat
+    first = np.searchsorted(clause, np.arange(len(clauses)))
+    a_shared, b_shared = (
+        np.logical_and.reduceat((pairs.a == end[clause]) | (pairs.b == end[clause]), first)
+        for end in (pairs.a[first], pairs.b[first])
+    )
+    if not (a_shared | b_shared).all():
+        return None
+    owner, block = np.where(a_shared, pairs.a[first], pairs.b[first]), form.blocks.of_row
+    if len(distinct(block[owner])) < len(owner):
+        return None
+    tails, heads = block[owner[clause]], block[pairs.a + pairs.b - owner[clause]]
+    return Choices(block[owner], Sets.from_pairs(form.blocks.count, tails[tails != heads], heads[tails != heads]))
+
+
+def sparse_choice_graph(form: NormalForm, choices: Choices) -> Sets:
+    """The cannot-links, with one choice from each cannot-link choice set."""
+    block, (tails, heads) = form.blocks.of_row, choices.firsts
+    return graph.from_edges(len(choices.arcs), np.r_[tails, block[form.cannot.a]], np.r_[heads, block[form.cannot.b]])
+
+
+def one_owner_a_group(form: NormalForm, choices: Choices) -> bool:
+    """Whether no two owners are tied by cannot-links, which then act as one-member choice sets."""
+    block = form.blocks.of_row
+    _, group = components(form.blocks.count, block[form.cannot.a], block[form.cannot.b])
+    return len(distinct(group[choices.owners])) == len(choices.owners)
+
+
+def anchor(clauses: Clauses) -> int | None:
+    """The row that every leaf mentions, if every clause has two leaves."""
+    pairs = clauses.pairs
+    if (clauses.formulas.sizes != 3).any():
+        return None
+    return next((int(r) for r in (pairs.a[0], pairs.b[0]) if ((pairs.a == r) | (pairs.b == r)).all()), None)
+
+
+def equations(clauses: Clauses) -> list[tuple[list[int], int]] | None:
+    """Each formula as rows and the parity of their labels, if with two clusters it says just that."""
+    if len(clauses) > _MAX_EQUATIONS or (clauses.formulas.sizes < 7).any():  # `a and b or c and d` is the least.
+        return None
+    found = []
+    for index in range(len(clauses)):
+        one = clauses.take(np.array([index]))
+        rows = distinct(np.r_[one.pairs.a, one.pairs.b])
+        if len(rows) > _MAX_EQUATION_ROWS:
+            return None
+        bits = np.arange(1 << len(rows)) >> np.arange(len(rows))[:, None] & 1
+        same = bits[np.searchsorted(rows, one.pairs.a)] == bits[np.searchsorted(rows, one.pairs.b)]
+        node, parent = one.formulas.node, one.formulas.parent
+        truth = np.where(node[:, None] < 0, node[:, None] != ANY, (same == one.pairs.same[:, None])[node])
+        for child in range(len(node) - 1, 0, -1):
+            join = np.logical_or if node[parent[child]] == ANY else np.logical_and
+            truth[parent[child]] = join(truth[parent[child]], truth[child])
+        matters = truth[0, 1 << np.arange(len(rows))] != truth[0, 0]
+        parity = int(not truth[0, 0])
+        if not np.array_equal(truth[0], bits[matters].sum(axis=0) % 2 == parity):
+            return None
+        found.append((rows[matters].tolist(), parity))
+    return found

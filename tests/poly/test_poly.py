@@ -1,0 +1,278 @@
+"""Each polynomial algorithm against enumeration, on normal forms built beside their plain meanings."""
+
+import itertools
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import pytest
+import rustworkx
+
+from knowclust.backends import poly
+from knowclust.backends.contract import Budget
+from knowclust.backends.poly.matching import match
+from knowclust.compiler import geometry, graph
+from knowclust.compiler.arrays import Sparse
+from knowclust.compiler.complexity import Family, classify
+from knowclust.compiler.complexity.families import EASY
+from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
+from knowclust.compiler.normal import NormalForm, size_tally
+from knowclust.compiler.parts import Atoms, Clauses, ClusterRules, CountRule, Links, Pairs, Reach, Shape, Width
+from knowclust.compiler.space import Space
+
+
+@cache
+def clusterings(n, numbered):
+    """Every partition, or every numbering of each, as rows of labels."""
+    found = [(0,)]
+    for _ in range(n - 1):
+        found = [(*labels, c) for labels in found for c in range(max(labels) + 2)]
+    if numbered:
+        found = [[p[c] for c in row] for row in found for p in itertools.permutations(range(max(row) + 1))]
+    return np.array(found)
+
+
+class Maker:
+    """Each method adds a random rule: its normal form, and its meaning as a test on rows of labels."""
+
+    def __init__(self, rng, n):
+        self.rng, self.n, self.forms, self.tests = rng, n, [], []
+        self.points = rng.integers(0, 8, (n, 2)).astype(float)
+        self.space = Space(self.points)
+
+    @property
+    def origin(self):
+        return np.array([len(self.forms)])
+
+    def add(self, test, **fields):
+        self.forms.append(NormalForm(self.n, **fields))
+        self.tests.append(test)
+
+    def rows(self, least, most):
+        return np.sort(self.rng.permutation(self.n)[: self.rng.integers(least, most + 1)])
+
+    def clusters(self, low, high):
+        banned = self.rng.integers(1, self.n + 1, int(low < high and self.rng.random() < 0.3))
+        allowed = np.setdiff1d(np.arange(low, high + 1), banned)
+        rule = CountRule(low, high, len(self.forms), banned)
+        self.add(lambda labels: np.isin(labels.max(axis=1) + 1, allowed), count_rules=(rule,))
+
+    def link(self, same, a=None, b=None):
+        a, b = self.rows(2, 2) if a is None else (a, b)
+        links = {"must" if same else "cannot": Links(np.array([a]), np.array([b]), self.origin)}
+        self.add(lambda labels: (labels[:, a] == labels[:, b]) == same, **links)
+
+    def ml(self):
+        self.link(True)
+
+    def cl(self):
+        self.link(False)
+
+    def formula(self, disjuncts):
+        if len(disjuncts) == 1:
+            for a, b, same in disjuncts[0]:
+                self.link(same, a, b)
+            return
+        node, parent, leaves = [ANY], [-1], []
+        for disjunct in disjuncts:
+            head = len(node) if len(disjunct) > 1 else 0
+            node += [ALL] * bool(head) + list(range(len(leaves), len(leaves) + len(disjunct)))
+            parent += [0] * bool(head) + [head] * len(disjunct)
+            leaves += disjunct
+        formulas = Formulas(*map(np.array, ([0, len(node)], node, parent, [HARD])), self.origin)
+
+        def test(labels):
+            truths = [[(labels[:, a] == labels[:, b]) == same for a, b, same in d] for d in disjuncts]
+            return np.any([np.all(truth, axis=0) for truth in truths], axis=0)
+
+        self.add(test, clauses=Clauses(formulas, Pairs(*map(np.array, zip(*leaves, strict=True)))))
+
+    def atom(self, share=0.5):
+        return (*self.rows(2, 2), self.rng.random() < share)
+
+    def dnf(self, share=0.5):
+        self.formula([[self.atom(share) for _ in range(size)] for size in self.rng.integers(1, 5, 2)])
+
+    def ml_dnf(self):
+        self.dnf(1)
+
+    def anchored(self):
+        self.formula([[(0, self.rng.integers(1, self.n), self.rng.random() < 0.75)] for _ in range(2)])
+
+    def xor(self):
+        (a, b, p), (c, d, q) = self.atom(), self.atom()
+        self.formula([[(a, b, p), (c, d, q)], [(a, b, not p), (c, d, not q)]])
+
+    def choices(self, same):
+        arcs = self.rng.random((self.n, self.n)) < self.rng.choice([0.3, 0.6])
+        arcs = np.triu(arcs, 1) | np.triu(arcs, 1).T if self.rng.random() < 0.5 else arcs
+        for owner in range(self.n):
+            if members := [[(owner, b, same)] for b in np.flatnonzero(arcs[owner]) if b != owner]:
+                self.formula(members)
+
+    def ml_choices(self):
+        self.choices(True)
+
+    def cl_choices(self):
+        self.choices(False)
+
+    def bound(self, sets, low, high, shape=Shape.LIMIT, cluster=-1):
+        """The count of one of the sets (None: the size) is from `low` to `high`."""
+        m = len(sets)
+        tallies = [Sparse(np.array([0, len(s)]), s, np.ones(len(s))) for s in sets if s is not None]
+        terms = Sparse(np.arange(m + 1), np.arange(m) + (sets[0] is not None), np.ones(m))
+        atoms = Atoms(*(np.full(m, float(v)) for v in (low, high, 0, 1, 1)), np.full(m, -1), terms)
+        shape_of_formula = ([0, 1], [0], [-1]) if m == 1 else ([0, 3], [ANY, 0, 1], [-1, 0, 0])
+        formulas = Formulas(*map(np.array, (*shape_of_formula, [HARD])), self.origin)
+        tallies = Sparse.stack([size_tally(self.n), *tallies])
+
+        def test(labels):
+            held = labels[:, :, None] == np.arange(self.n)
+            counts = [held[:, slice(None) if s is None else s].sum(axis=1) for s in sets]
+            met = np.any([(low <= count) & (count <= high) for count in counts], axis=0)
+            exists = held.any(axis=1)
+            return (met | ~exists).all(axis=1) if cluster < 0 else (met & exists)[:, cluster]
+
+        self.add(
+            test,
+            cluster_rules=ClusterRules(formulas, np.array([cluster]), np.array([shape]), atoms, tallies),
+            count_rules=(CountRule(cluster + 1, self.n, len(self.forms)),) if cluster >= 0 else (),
+        )
+
+    def clique(self):
+        self.bound([self.rows(3, 4)], -np.inf, 1, Shape.CLIQUE)
+
+    def biclique(self):
+        rows = self.rng.permutation(self.n)
+        left = np.sort(rows[: self.rng.integers(1, 3)])
+        self.bound([left, np.sort(rows[-self.rng.integers(1, 4) :])], -np.inf, 0, Shape.BICLIQUE)
+
+    def size(self, cluster=-1):
+        low = self.rng.integers(0, 4)
+        self.bound([None], low, low + self.rng.integers(0, 4), cluster=cluster)
+
+    def numbered_size(self):
+        self.size(self.rng.integers(0, 3))
+
+    def count(self):
+        self.bound([self.rows(1, 5)], self.rng.choice([-np.inf, 0, 1]), self.rng.choice([1, 2, 2, np.inf]))
+
+    def pin(self):
+        rows = self.rows(1, 2)
+        self.bound([rows], len(rows), len(rows), cluster=self.rng.integers(0, 3))
+
+    def diameter(self, columns=2):
+        points, limit = self.points[:, :columns], float(self.rng.integers(1, 5 + 2 * columns))
+        far = np.linalg.norm(points[:, None] - points, axis=2) > limit
+        form = NormalForm(self.n).with_diameter(Width(Space(points), limit), len(self.forms))
+        self.add(lambda labels: ~(together(labels) & far).any(axis=(1, 2)), cluster_rules=form.cluster_rules)
+
+    def span(self):
+        self.diameter(1)
+
+    def near(self, reach):
+        return (np.linalg.norm(self.points[:, None] - self.points, axis=2) <= reach) & ~np.eye(self.n, dtype=bool)
+
+    def separation(self):
+        reach = float(self.rng.integers(0, 3))
+        a, b = geometry.spanning_links(self.points, reach)
+        must = Links(a, b, self.origin.repeat(len(a)))
+        self.add(lambda labels: ~(~together(labels) & self.near(reach)).any(axis=(1, 2)), must=must)
+
+    def neighbour(self):
+        reach = float(self.rng.integers(1, 6))
+
+        def test(labels):
+            same = together(labels)
+            return ((same & self.near(reach)).any(axis=2) | (same.sum(axis=2) == 1)).all(axis=1)
+
+        self.add(test, neighbours=(Reach(self.space, reach, HARD, len(self.forms)),))
+
+
+def together(labels):
+    return labels[:, :, None] == labels[:, None, :]
+
+
+# Each rule is used once, or with `*` from none to several times. The number is a limit on k.
+MIXES = [
+    ("ml* separation*", None),
+    ("ml* cl* cl* cl*", None),
+    ("ml* cl* clique* biclique* diameter*", None),
+    ("ml* cl* biclique* diameter*", 2),
+    ("diameter", 2),
+    ("ml* biclique biclique*", None),
+    ("ml* cl* pin pin*", None),
+    ("size* count count*", None),
+    ("size* numbered_size numbered_size*", None),
+    ("ml* cl* size", 2),
+    ("ml* cl* numbered_size", 2),
+    ("ml* span span*", None),
+    ("span size", None),
+    ("neighbour separation*", None),
+    ("neighbour ml* cl*", None),
+    ("ml* ml_dnf", None),
+    ("ml* cl* dnf", 2),
+    ("cl* anchored anchored anchored* anchored* anchored*", 2),
+    ("ml* xor xor xor*", 2),
+    ("ml_choices", None),
+    ("ml* ml_choices", None),
+    ("cl_choices", None),
+    ("cl_choices", 2),
+    ("ml* cl* cl_choices", None),
+]
+
+
+@cache
+def families_checked(mix, most):
+    rng, seen = np.random.default_rng(list(mix.encode())), Counter()
+    numbered = "pin" in mix or "numbered" in mix
+    for _ in range(120):
+        n = int(rng.integers(4, 6 if numbered else 8))
+        maker = Maker(rng, n)
+        low = int(rng.choice([1, 2, 2, 2] if most else [1, 2, 3, 3, 4, n]))
+        maker.clusters(low, most or low + int(rng.choice([0, 0, 1, n])))
+        for word in mix.split():
+            for _ in range(rng.choice([0, 0, 1, 2, 3]) if word.endswith("*") else 1):
+                getattr(maker, word.rstrip("*"))()
+        form = NormalForm(n).plus(maker.forms)
+        complexity, answer = classify(form), poly.decide(form, Budget())
+        if answer is None:
+            assert complexity.name != "P" or complexity.family is Family.CL_CHOICE_TWO
+            if complexity.easy_k is not None:
+                eased = NormalForm(n).plus(maker.forms[1:]).at(complexity.easy_k)
+                assert classify(eased).name == "P"
+            continue
+        assert complexity.name == "P"
+        seen[complexity.family, answer.status] += 1
+        if answer.status == "feasible":
+            assert set(answer.labels) == set(range(answer.labels.max() + 1)), complexity
+            assert all(test(answer.labels[None])[0] for test in maker.tests), complexity
+        else:
+            cited = answer.refutation.statements or range(len(maker.tests))
+            met = [maker.tests[origin](clusterings(n, numbered)) for origin in cited]
+            assert not np.all(met, axis=0).any(), complexity
+    return seen
+
+
+@pytest.mark.parametrize(("mix", "most"), MIXES)
+def test_agrees_with_enumeration(mix, most):
+    assert families_checked(mix, most).total() >= 20
+
+
+def test_every_easy_family_is_exercised():
+    seen = sum((families_checked(*mix) for mix in MIXES), Counter())
+    assert {family for family, status in seen if status == "feasible"} == set(EASY) - {Family.NO_COUNT}
+
+
+def test_matching_is_maximum():
+    rng = np.random.default_rng(0)
+    for n in [*rng.integers(2, 60, 400), 300, 300, 1000, 4000]:
+        a, b = rng.integers(0, n, (2, int(n * rng.uniform(0.8, 2.5))))
+        edges, theirs = graph.from_edges(n, a, b), rustworkx.PyGraph(multigraph=False)
+        theirs.add_nodes_from(range(n))
+        theirs.add_edges_from_no_data(list(zip(edges.owners.tolist(), edges.members.tolist(), strict=True)))
+        mate = match(edges, n, geometry.never)
+        matched = np.flatnonzero(mate >= 0)
+        assert (mate[mate[matched]] == matched).all() and all(mate[v] in edges[v] for v in matched)
+        if n <= 1000:
+            assert len(matched) == 2 * len(rustworkx.max_weight_matching(theirs, max_cardinality=True))
