@@ -88,7 +88,9 @@ def _count_runs(values: Floats, limit: float, low: int, high: int, fewest: Ints,
     for end in range(1, len(values) + 1):
         if end >= low and most[end - low] >= 0:
             last = end - low
-        while first <= last and (most[first] < 0 or end - first > high or values[end - 1] - values[first] > limit):
+        while first <= last and (
+            most[first] < 0 or end - first > high or values[end - 1] - values[first] > limit
+        ):
             first += 1
         if first <= last:
             fewest[end], most[end] = fewest[first] + 1, most[last] + 1

@@ -19,7 +19,9 @@ def no_count(profile: Profile) -> Outcome:
     if not len(form.counts):
         return Refutation(frozenset(origins), kind="counting")
     words = f"must-links leave {profile.block_count:,} groups of rows, for {form.counts[0]:,} clusters"
-    return Refutation(frozenset([*origins, *distinct(form.must.origin).tolist()]), kind="counting", words=words)
+    return Refutation(
+        frozenset([*origins, *distinct(form.must.origin).tolist()]), kind="counting", words=words
+    )
 
 
 def one_cluster(profile: Profile) -> Outcome:

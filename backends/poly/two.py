@@ -36,7 +36,9 @@ def solve_links(profile: Profile) -> Parity | Refutation:
         three = cliques.rows[0][:3]
         apart.append(Links(three, np.roll(three, 1), np.full(3, cliques.origin[0])))
     for one, other in ((bicliques.left, bicliques.right), (bicliques.right, bicliques.left)):
-        apart.append(Links(one.members, other.members[other.starts[one.owners]], bicliques.origin[one.owners]))
+        apart.append(
+            Links(one.members, other.members[other.starts[one.owners]], bicliques.origin[one.owners])
+        )
     for width, origin in profile.diameters:
         a, b = geometry.spanning_far_links(width.space.dense, width.limit, profile.expired)
         apart.append(Links(a, b, np.full(len(a), origin)))
@@ -133,7 +135,11 @@ def with_sizes(profile: Profile) -> Outcome:
         return parity.side
     second = min(1, len(low) - 1)
     zeros, ones = (np.bincount(parity.group[parity.side == s], minlength=parity.count) for s in (0, 1))
-    base, gain, flips = int(np.minimum(zeros, ones).sum()), np.abs(zeros - ones), (zeros > ones).astype(np.int64)
+    base, gain, flips = (
+        int(np.minimum(zeros, ones).sum()),
+        np.abs(zeros - ones),
+        (zeros > ones).astype(np.int64),
+    )
     least, most = max(low[0], n - high[second], base) - base, min(high[0], n - low[second]) - base
     if least > most:
         return Refutation(kind="counting")

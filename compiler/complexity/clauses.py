@@ -102,13 +102,17 @@ def choice_sets(form: NormalForm, clauses: Clauses) -> Choices | None:
     if len(distinct(block[owner])) < len(owner):
         return None
     tails, heads = block[owner[clause]], block[pairs.a + pairs.b - owner[clause]]
-    return Choices(block[owner], Sets.from_pairs(form.blocks.count, tails[tails != heads], heads[tails != heads]))
+    return Choices(
+        block[owner], Sets.from_pairs(form.blocks.count, tails[tails != heads], heads[tails != heads])
+    )
 
 
 def sparse_choice_graph(form: NormalForm, choices: Choices) -> Sets:
     """The cannot-links, with one choice from each cannot-link choice set."""
     block, (tails, heads) = form.blocks.of_row, choices.firsts
-    return graph.from_edges(len(choices.arcs), np.r_[tails, block[form.cannot.a]], np.r_[heads, block[form.cannot.b]])
+    return graph.from_edges(
+        len(choices.arcs), np.r_[tails, block[form.cannot.a]], np.r_[heads, block[form.cannot.b]]
+    )
 
 
 def one_owner_a_group(form: NormalForm, choices: Choices) -> bool:
@@ -128,7 +132,9 @@ def anchor(clauses: Clauses) -> int | None:
 
 def equations(clauses: Clauses) -> list[tuple[list[int], int]] | None:
     """Each formula as rows and the parity of their labels, if with two clusters it says just that."""
-    if len(clauses) > _MAX_EQUATIONS or (clauses.formulas.sizes < 7).any():  # `a and b or c and d` is the least.
+    if (
+        len(clauses) > _MAX_EQUATIONS or (clauses.formulas.sizes < 7).any()
+    ):  # `a and b or c and d` is the least.
         return None
     found = []
     for index in range(len(clauses)):

@@ -91,7 +91,11 @@ class Profile:
         if not len(rules):
             return Kinds(*np.zeros((7, 0), np.bool_))
         atoms, tallies, formulas = rules.atoms, rules.tallies, rules.formulas
-        least, greatest, totals = np.ones(len(tallies)), np.ones(len(tallies)), tallies.sizes.astype(np.float64)
+        least, greatest, totals = (
+            np.ones(len(tallies)),
+            np.ones(len(tallies)),
+            tallies.sizes.astype(np.float64),
+        )
         filled = np.flatnonzero(tallies.sizes[1:]) + 1  # Tally SIZE is all ones, and may be long.
         if len(filled):
             for extreme, how in ((least, np.minimum), (greatest, np.maximum), (totals, np.add)):
@@ -160,7 +164,10 @@ class Profile:
         """The least and greatest size of the numbered clusters from 0 on, and last, of any other."""
         rules, which = self.form.cluster_rules, self.kinds.sizes
         cluster, atoms = rules.cluster[which], rules.formulas.roots[which]
-        low, high = np.ones(cluster.max(initial=-1) + 2), np.full(cluster.max(initial=-1) + 2, float(self.form.n))
+        low, high = (
+            np.ones(cluster.max(initial=-1) + 2),
+            np.full(cluster.max(initial=-1) + 2, float(self.form.n)),
+        )
         np.maximum.at(low, cluster, np.ceil(rules.atoms.low[atoms]))
         np.minimum.at(high, cluster, np.floor(rules.atoms.high[atoms]))
         return np.maximum(low, low[-1]), np.minimum(high, high[-1])
@@ -175,7 +182,10 @@ class Profile:
         sets, atoms = sets.take(rank), atoms[rank]
         low, high = self.size_limits()
         sizes = np.r_[n, sets.sizes]
-        bounds = np.r_[low[-1], np.ceil(rules.atoms.low[atoms])], np.r_[high[-1], np.floor(rules.atoms.high[atoms])]
+        bounds = (
+            np.r_[low[-1], np.ceil(rules.atoms.low[atoms])],
+            np.r_[high[-1], np.floor(rules.atoms.high[atoms])],
+        )
         if not len(sets):
             return Nesting(sizes, *bounds, no_ints())
         # Each row's sets, largest first. They nest if all rows of a set agree on the set before it.
@@ -250,7 +260,9 @@ class Profile:
     def neighbourhood(self) -> tuple[Floats, float] | None:
         """The points and the reach, if all neighbour rules measure the same points."""
         spaces = [rule.space.dense for rule in self.form.neighbours]
-        if not spaces or not all(points is spaces[0] or np.array_equal(points, spaces[0]) for points in spaces):
+        if not spaces or not all(
+            points is spaces[0] or np.array_equal(points, spaces[0]) for points in spaces
+        ):
             return None
         return spaces[0], min(rule.reach for rule in self.form.neighbours)
 
@@ -281,4 +293,9 @@ def _without_pins(form: NormalForm) -> tuple[NormalForm, Ints, Ints, Ints]:
     must = Links(anchors[which][sets.owners], sets.members, origins[sets.owners])
     a, b = np.triu_indices(len(pinned), 1)
     links = NormalForm(form.n, must=must, cannot=Links(anchors[a], anchors[b], origins[first][a]))
-    return replace(form, cluster_rules=rules.take(~numbered)).plus([links]), pinned, anchors, distinct(origins)
+    return (
+        replace(form, cluster_rules=rules.take(~numbered)).plus([links]),
+        pinned,
+        anchors,
+        distinct(origins),
+    )

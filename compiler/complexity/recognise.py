@@ -33,7 +33,11 @@ def _classify(form: NormalForm) -> Complexity:
     if (family := easy_family(profile)) is not None:
         reason = EASY[family]
         if family in (Family.LOW_DEGREE, Family.INDUCTIVE) and profile.apart_graph and profile.peeling:
-            q = profile.peeling.degeneracy if family is Family.INDUCTIVE else profile.apart_graph[0].sizes.max()
+            q = (
+                profile.peeling.degeneracy
+                if family is Family.INDUCTIVE
+                else profile.apart_graph[0].sizes.max()
+            )
             reason = reason.format(q=f"{q:,}", k=f"{profile.most:,}")
         return Complexity("P", reason, family)
     causes = list(_hard_families(profile))
@@ -105,7 +109,10 @@ def _clause_family(profile: Profile, clauses: Clauses) -> Family | None:
         choices = shapes.choice_sets(form, clauses)
         if choices is not None and profile.most == 2 and shapes.one_owner_a_group(form, choices):
             return Family.CL_CHOICE_TWO
-        if choices is not None and graph.peel(shapes.sparse_choice_graph(form, choices)).degeneracy < profile.most:
+        if (
+            choices is not None
+            and graph.peel(shapes.sparse_choice_graph(form, choices)).degeneracy < profile.most
+        ):
             return Family.CL_CHOICE
     if profile.most == 2 and shapes.equations(clauses) is not None:
         return Family.TWO_XOR

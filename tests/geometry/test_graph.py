@@ -30,6 +30,8 @@ def test_peeling_colouring_and_paths(n, edges):
 def test_strong_components(n):
     a, b = np.random.default_rng(n).integers(0, n, (2, n * 3 // 2))
     ours = graph.strong_components(Sets.from_pairs(n, a, b))
-    count, theirs = csgraph.connected_components(csr_array((np.ones(len(a)), (a, b)), (n, n)), connection="strong")
+    count, theirs = csgraph.connected_components(
+        csr_array((np.ones(len(a)), (a, b)), (n, n)), connection="strong"
+    )
     assert ours.max() + 1 == count == len(set(zip(ours, theirs, strict=True)))
     assert (ours[a] >= ours[b]).all()

@@ -17,7 +17,17 @@ from knowclust.compiler.complexity import Family, classify
 from knowclust.compiler.complexity.families import EASY
 from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
 from knowclust.compiler.normal import NormalForm, size_tally
-from knowclust.compiler.parts import Atoms, Clauses, ClusterRules, CountRule, Links, Pairs, Reach, Shape, Width
+from knowclust.compiler.parts import (
+    Atoms,
+    Clauses,
+    ClusterRules,
+    CountRule,
+    Links,
+    Pairs,
+    Reach,
+    Shape,
+    Width,
+)
 from knowclust.compiler.space import Space
 
 
@@ -171,7 +181,9 @@ class Maker:
         self.diameter(1)
 
     def near(self, reach):
-        return (np.linalg.norm(self.points[:, None] - self.points, axis=2) <= reach) & ~np.eye(self.n, dtype=bool)
+        return (np.linalg.norm(self.points[:, None] - self.points, axis=2) <= reach) & ~np.eye(
+            self.n, dtype=bool
+        )
 
     def separation(self):
         reach = float(self.rng.integers(0, 3))
