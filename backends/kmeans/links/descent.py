@@ -16,10 +16,10 @@ from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
 
-P = dict(
+P = dict(refine=0,rwander=15,cramp=1.005,hfloor=.1,ramp=1,cstep=.1,cgrow=1.005,fuse=1,wander=0,wheat=.15,wd=.02,wstep=.2,wlen=6,wq=2,
     heat=0.5,
     reheat=0.5,
-    step=1.0,
+    step=0.1,
     d0=0.03,
     d1=0.003,
     sweeps=100,
@@ -35,7 +35,7 @@ P = dict(
 
 _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LISTED_PER_ROW` for each row.
 _LISTED_PER_ROW = 8
-_COLD_SWEEPS = 400
+_COLD_SWEEPS = 800
 _LONGEST_CHAIN = 64
 
 
@@ -68,12 +68,12 @@ class Linked(Descent):
         self.unit = self._typical_margin()
         limits = self.graph.limits
         soft = limits.clip(-P["floor"] * self.unit, P["floor"] * self.unit)
-        self.floors = np.where(limits < FIRM / 2, soft, FIRM if k == 2 else 1e-3 * self.unit).astype(
+        self.floors = np.where(limits < FIRM / 2, soft, FIRM if k == 2 else P["hfloor"] * self.unit).astype(
             np.float32
         )
         self.sweep_work = len(items) * (30 + self.points.shape[1] * (0.5 + 0.025 * k)) + len(limits)
         self.allowance = (
-            0.0 if network.hopeless else P["allow"] * min(max(1e8, 3000 * self.sweep_work), 1.2e9)
+            0.0 if network.hopeless else P["allow"] * min(max(2e8, 3000 * self.sweep_work), 1.2e9)
         )
         self.enough = 0.0 if len(items) < 5000 else 1e-6 * self.unit * len(items)
 
@@ -89,13 +89,15 @@ class Linked(Descent):
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         rng = np.random.default_rng(seed)
+        if isinstance(near, Priced) and not near.broken and rng.random() < P["refine"]:
+            return self._polished(self._run(near.labels, near.prices), None, seed, P["rwander"])
         labels = self._first_labels(centres, near, rng)
         prices = near.prices if isinstance(near, Priced) and P["inherit"] else self.floors
         run = self._run(labels, prices)
         sweeps = min(P["sweeps" if near is None else "resweeps"], int(3e8 / self.sweep_work) - 3)
         heat = P["heat" if near is None else "reheat"] * np.exp(P["vary"] * rng.uniform(-1, 1))
         run.sweep(self._schedule(max(sweeps, 0), heat), self.floors, self.noise, seed, self.enough)
-        return self._polished(run)
+        return self._polished(run, near, seed, P["wander"])
 
     def adopt(self, row_labels: Ints, seed: int) -> Candidate:
         labels = self.items.item_labels(row_labels)
@@ -135,22 +137,34 @@ class Linked(Descent):
         done = np.arange(sweeps) / max(sweeps, 1)
         warm[:, HEAT] = heat * self.unit * (1 - done * (1 - P["cold"]))
         warm[:, KEEP] = 1 - P["d0"] * (P["d1"] / P["d0"]) ** done
-        warm[:, STEP], warm[:, GROWTH] = P["step"] * self.unit, P["growth"]
-        cold[:] = 0, 1, P["step"] * self.unit, 1.05
+        warm[:, STEP], warm[:, GROWTH] = P["step"] * self.unit * P["ramp"]**done, P["growth"]
+        cold[:] = 0, 1, 0, P["cgrow"]
+        cold[:, STEP] = P["cstep"] * self.unit * P["cramp"] ** np.arange(len(cold))
         return schedule
 
-    def _polished(self, run: Run) -> Candidate:
+    def _polished(self, run: Run, near: Candidate | None = None, seed: int = 0, wander=0) -> Candidate:
         prices = run.state.prices.copy()
+        extra = 0
         if not self.network.misses(run.state.labels)[0]:
             run.charge_in_full()
             schedule = self._schedule(0, 0.0)
-            longest = len(self.items) if self.k == 2 else _LONGEST_CHAIN
+            run.sweep(schedule, self.floors, self.noise, 0, self.enough)
+            if near is not None and P["fuse"]:
+                run.chains(self.unit, near.labels.astype(np.uint32))
+            if wander and len(self.items) < 1e4:
+                other = self._run(run.state.labels, prices)
+                warm = np.tile([P["wheat"] * self.unit, 1 - P["wd"], P["wstep"] * self.unit, 1], (P["wlen"], 1))
+                warm[P["wlen"] - P["wq"]:, HEAT] = 1e-6 * self.unit
+                for t in range(wander):
+                    other.sweep(warm, self.floors, self.noise, seed + 1000 * t, -1.0)
+                    run.chains(self.unit, other.state.labels)
+                extra = other.work + wander * 2e4
             for _ in range(20):
                 run.sweep(schedule, self.floors, self.noise, 0, self.enough)
-                if not P["chains"] or run.swap_chains(longest, self.unit) <= self.enough:
+                if not P["chains"] or run.chains(self.unit) <= self.enough:
                     break
         labels = run.state.labels.astype(np.int64)
         centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
         broken, soft_cost = self.network.misses(labels)
         cost = distances.sum_of_squares(self.points, self.weights, labels, centres, self.pool) + soft_cost
-        return Priced(labels, centres, cost, broken, run.work + 1.5e5 + self.sweep_work, prices)
+        return Priced(labels, centres, cost, broken, run.work + extra + 1.5e5 + self.sweep_work, prices)

@@ -23,6 +23,7 @@ ROUND, ITEM, PRESSED, GAIN, WORK = range(5)  # The entries of `State.progress`.
 _SLICE = 3e7  # The work after which a kernel returns, to be called again.
 _ROUNDING = 1e-6  # Of a sum of float32 prices.
 _LIGHTEST = 1e-30
+_SHORT_CHAIN = 8
 
 _inlined = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
 
@@ -83,6 +84,12 @@ def _square(points: np.ndarray, i: int, clusters: Clusters, c: int) -> float:
         gap = points[i, j] - clusters.sums[c, j] * scale
         total += gap * gap
     return total
+
+
+@_inlined
+def _saving(square: float, weight: float, mass: float) -> float:
+    """What an item at this squared distance adds to the sum of squares of its own cluster."""
+    return square * weight * mass / max(mass - weight, 1e-12 * mass)
 
 
 @_inlined
@@ -215,8 +222,8 @@ def sweep(
             for entry in range(graph.starts[i], graph.starts[i + 1]):
                 pressure[labels[graph.other[np.uint32(entry)]]] += prices[np.uint32(entry)]
             held, pressure[a] = pressure[a], np.inf
-            square, mass = _square(points, i, clusters, a), clusters.masses[a]
-            stay = square * weight * mass / max(mass - weight, 1e-12 * mass)
+            square = _square(points, i, clusters, a)
+            stay = _saving(square, weight, clusters.masses[a])
             b, score = _cheapest(points, i, weight, clusters)
             gain = stay + held - score
             if gain > -_ROUNDING * stay:  # Close enough to be measured in float64.
@@ -251,98 +258,101 @@ def sweep(
     return True
 
 
-@_inlined
-def _transfer(points: np.ndarray, i: int, weight: float, clusters: Clusters, a: int, b: int) -> float:
-    """Move item i from a to b, in float64 only. By how much the sum of squares rises."""
-    rise, mass = 0.0, clusters.masses[a]
-    if clusters.sizes[a] > 1:
-        rise -= _square(points, i, clusters, a) * weight * mass / max(mass - weight, 1e-12 * mass)
-    if clusters.sizes[b] > 0:
-        rise += _square(points, i, clusters, b) / (1 / weight + 1 / clusters.masses[b])
-    _shift(points, i, -weight, clusters, a)
-    _shift(points, i, weight, clusters, b)
-    return rise
-
-
 @kernel(_nrt=False)
-def swap_chains(
+def chains(
     points: np.ndarray,
     weights: Floats,
     graph: Graph,
     clusters: Clusters,
     state: State,
+    guide: np.ndarray,
     chain: np.ndarray,
     tried: np.ndarray,
     strong: float,
 ) -> bool:
-    """Try a Kempe chain from each linked item to the cluster that it would choose unlinked. False: call again.
+    """From each item, try a move together with all that it forces, and keep it if it pays. False: call again.
 
-    The chain takes in whatever a swap of those two clusters would break a link with, if the link is hard or its
-    price is over `strong`, up to the length of `chain`. `tried` starts out holding no cluster's number.
+    A neighbour is forced to move when its link breaks, if that is hard or priced over `strong`. Each item
+    goes to its label in `guide`. With an empty guide these are Kempe chains: they swap the first item's
+    cluster with the one that it would choose unlinked.
+
+    `chain` is scratch, an (item, old label) for each place in the longest chain. `tried` starts out as k.
     """
     labels, pressure, progress = state.labels, clusters.pressure, state.progress
-    look, work, taken = look_work(clusters), 0.0, len(clusters.masses) + 1
+    k, guided, look, work = len(clusters.masses), len(guide) > 0, look_work(clusters), 0.0
+    taken = k + 1
     for item in range(int(progress[ITEM]), len(labels)):
         if work > _SLICE:
             progress[ITEM] = item
             progress[WORK] += work
             return False
-        if graph.starts[item] == graph.starts[item + 1]:
-            continue
         a = labels[item]
-        for c in range(0, len(pressure), WIDTH):
-            store(pressure, c, spread(0.0))
-        pressure[a] = np.inf
-        b, score = _cheapest(points, item, weights[item], clusters)
-        work += look
-        mass = clusters.masses[a]
-        stay = (
-            _square(points, item, clusters, a)
-            * weights[item]
-            * mass
-            / max(mass - weights[item], 1e-12 * mass)
-        )
-        if a == b or tried[item] == b or (score > 2 * stay and taken > 3):
+        work += 2
+        if guided:
+            b = guide[item]
+        elif graph.starts[item] == graph.starts[item + 1]:
+            continue
+        else:
+            for c in range(0, len(pressure), WIDTH):
+                store(pressure, c, spread(0.0))
+            pressure[a] = np.inf
+            b, score = _cheapest(points, item, weights[item], clusters)
+            work += look
+            stay = _saving(_square(points, item, clusters, a), weights[item], clusters.masses[a])
+            if score > 2 * stay and k > 2:
+                continue
+        if a == b or tried[item] == b:
             continue
 
-        chain[0], tried[item] = item, taken
+        chain[0, 0], tried[item] = item, taken
         done, length, rise, scale = 0, 1, 0.0, 0.0
         while done < length and rise < np.inf:
-            i = chain[done]
+            i = chain[done, 0]
+            old = chain[done, 1] = labels[i]
+            new = labels[i] = guide[i] if guided else np.uint32(a + b - old)
             done += 1
-            old = labels[i]
-            new = labels[i] = a + b - old
-            change = _transfer(points, i, weights[i], clusters, old, new)
-            rise, scale = rise + change, scale + abs(change) + 1e-15 * weights[i]
+            weight, saved, added = weights[i], 0.0, 0.0
+            if clusters.sizes[old] > 1:
+                saved = _saving(_square(points, i, clusters, old), weight, clusters.masses[old])
+            if clusters.sizes[new] > 0:
+                added = _square(points, i, clusters, new) / (1 / weight + 1 / clusters.masses[new])
+            _shift(points, i, -weight, clusters, old)
+            _shift(points, i, weight, clusters, new)
+            rise += added - saved if clusters.sizes[old] or not guided else np.inf
+            scale += added + saved + 1e-15 * weight
             for entry in range(graph.starts[i], graph.starts[i + 1]):
-                other, limit = graph.other[entry], np.float64(graph.limits[entry])
+                other = graph.other[np.uint32(entry)]
                 if labels[other] != old and labels[other] != new:
                     continue
-                joined = labels[other] == new
-                if abs(limit) < FIRM / 2:
+                joined, limit = labels[other] == new, np.float64(graph.limits[entry])
+                if limit < FIRM / 2:
                     rise += limit if joined else -limit
                     scale += abs(limit)
-                if joined == (limit > 0) and abs(limit) > strong and tried[other] != taken:
-                    if length == len(chain):
-                        rise = np.inf
-                    else:
-                        chain[length], tried[other] = other, taken
-                        length += 1
-            work += 30 + 4 * points.shape[1] + 1.5 * (graph.starts[i + 1] - np.float64(graph.starts[i]))
+                if joined != (limit > 0) or abs(limit) <= strong:
+                    continue
+                if guided and guide[other] == labels[other]:
+                    rise += 0.0 if limit < FIRM / 2 else np.inf
+                elif tried[other] != taken and length == len(chain):
+                    rise = np.inf
+                elif tried[other] != taken:
+                    chain[length, 0], tried[other] = other, taken
+                    length += 1
+            work += 30 + 4 * points.shape[1] + graph.starts[i + 1] - np.float64(graph.starts[i])
 
         better = rise < -1e-9 * scale and clusters.sizes[a] > 0 and clusters.sizes[b] > 0
-        for place in range(length):
-            i = chain[place]
+        for place in range(length - 1, -1, -1):
+            i = chain[place, 0]
             if better:
                 _wake(i, graph, state)
+                _show(clusters, labels[i])
+                _show(clusters, chain[place, 1])
             elif place < done:
                 _shift(points, i, -weights[i], clusters, labels[i])
-                labels[i] = a + b - labels[i]
+                labels[i] = chain[place, 1]
                 _shift(points, i, weights[i], clusters, labels[i])
-            tried[i] = a + b - labels[i]
+            # Part of a guided chain may pay where the whole did not, but long ones must not be run again.
+            tried[i] = (guide[i] if length > _SHORT_CHAIN else k) if guided else a + b - labels[i]
         if better:
-            _show(clusters, a)
-            _show(clusters, b)
             progress[GAIN] -= rise
     _note_travel(clusters)
     progress[WORK] += work

@@ -11,6 +11,9 @@ from knowclust.backends.kmeans.links.moves import GAIN, NOISE, WORK, Clusters, G
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 
+_LONGEST_CHAIN = 64
+_NO_GUIDE = np.zeros(0, np.uint32)
+
 
 def gumbel_noise(k: int) -> np.ndarray:
     uniform = np.random.default_rng(0).uniform(1e-9, 1 - 1e-9, NOISE + k + WIDTH)
@@ -63,11 +66,13 @@ class Run:
             if moves.sweep(*self._arrays, floors, schedule, noise, seed, enough):
                 break
 
-    def swap_chains(self, longest: int, strong: float) -> float:
+    def chains(self, strong: float, guide: np.ndarray = _NO_GUIDE) -> float:
         """One pass over the items, which breaks no hard link. What it gained."""
         self.state.progress[:WORK] = 0
-        chain, tried = np.empty(longest, np.uint32), np.full(len(self.state.labels), self._k, np.uint32)
-        while not (self._budget.expired() or moves.swap_chains(*self._arrays, chain, tried, strong)):
+        count = len(self.state.labels)
+        chain = np.empty((count if self._k == 2 else _LONGEST_CHAIN, 2), np.uint32)
+        tried = np.full(count, self._k, np.uint32)
+        while not (self._budget.expired() or moves.chains(*self._arrays, guide, chain, tried, strong)):
             pass
         return float(self.state.progress[GAIN])
 
