@@ -17,7 +17,10 @@ from knowclust.compiler.jit import kernel
 
 FIRM = 1e30
 NOISE = 4096  # Places at which a row of noise may start.
-HEAT, KEEP, STEP, GROWTH = range(4)  # A schedule's columns; it has a row for each sweep.
+# A schedule has a row for each sweep. HEAT is its temperature. A broken link's price rises by STEP, or by
+# STEP_BY_WEIGHT times its lighter item's weight if that is more. Afterwards, prices KEEP that share of what
+# they have over their floors, and each centre counts as having travelled HASTE further than it has.
+HEAT, STEP, STEP_BY_WEIGHT, KEEP, HASTE = range(5)
 ROUND, ITEM, PRESSED, GAIN, WORK = range(5)  # The entries of `State.progress`.
 
 _SLICE = 3e7  # The work after which a kernel returns, to be called again.
@@ -129,39 +132,44 @@ def _cheapest(points: np.ndarray, i: int, weight: float, clusters: Clusters) -> 
 
 
 @_inlined
-def _press(i: int, graph: Graph, state: State, step: float, growth: float) -> bool:
+def _press(i: int, weights: Floats, graph: Graph, state: State, schedule: Floats, turn: int) -> bool:
     """Raise the prices of item i's broken links. Whether any could rise."""
     rose = False
     for entry in range(graph.starts[i], graph.starts[i + 1]):
         other, limit = graph.other[entry], graph.limits[entry]
         if (state.labels[other] == state.labels[i]) == (limit > 0) and state.prices[entry] != limit:
-            price = min(abs(state.prices[entry]) * growth + step, abs(limit))
+            step = max(schedule[turn, STEP], schedule[turn, STEP_BY_WEIGHT] * min(weights[i], weights[other]))
+            price = min(abs(state.prices[entry]) + step, abs(limit))
             state.prices[entry] = state.prices[graph.twin[entry]] = price if limit > 0 else -price
             state.pressed[other] = rose = True
+            state.due[other] = -1.0
     return rose
 
 
 @_inlined
-def _wake(i: int, graph: Graph, state: State) -> None:
-    """Item i has moved, so its neighbours must look again."""
+def _wake(i: int, old: int, graph: Graph, state: State) -> None:
+    """Item i has left `old`. Its neighbours look again if their link is broken, or `old` is their rival."""
     label = state.labels[i]
     state.due[i] = -1.0
     for entry in range(graph.starts[i], graph.starts[i + 1]):
-        other = graph.other[entry]
-        state.due[other] = -1.0
-        if (state.labels[other] == label) == (graph.limits[entry] > 0):
+        other = graph.other[np.uint32(entry)]
+        together = state.labels[other] == label
+        if together == (graph.limits[np.uint32(entry)] > 0):
             state.pressed[i] = state.pressed[other] = True
+            state.due[other] = -1.0
+        elif state.rival[other] == old:
+            state.due[other] = -1.0
 
 
 @_inlined
-def _note_travel(clusters: Clusters) -> None:
+def _note_travel(clusters: Clusters, haste: float) -> None:
     for c in range(len(clusters.masses)):
         total = 0.0
         for j in range(clusters.sums.shape[1]):
             now = clusters.sums[c, j] / clusters.masses[c]
             total += (now - clusters.earlier[c, j]) ** 2
             clusters.earlier[c, j] = now
-        clusters.travelled[c] += np.sqrt(total)
+        clusters.travelled[c] += np.sqrt(total) + haste
 
 
 @_inlined
@@ -192,24 +200,22 @@ def sweep(
     labels, prices, pressure, progress = state.labels, state.prices, clusters.pressure, state.progress
     look, work = look_work(clusters), 0.0
     for turn in range(int(progress[ROUND]), len(schedule)):
-        heat, step, growth = schedule[turn, HEAT], schedule[turn, STEP], schedule[turn, GROWTH]
-        first = int(progress[ITEM])
+        heat, first = schedule[turn, HEAT], int(progress[ITEM])
         if first == 0:
             progress[PRESSED] = progress[GAIN] = 0.0
         for item in range(first, len(labels)):
             i = np.uint32(item)
             a = labels[i]
-            if heat == 0 and not state.pressed[i]:
-                if clusters.travelled[a] + clusters.travelled[state.rival[i]] <= state.due[i]:
-                    continue
+            if clusters.travelled[a] + clusters.travelled[state.rival[i]] <= state.due[i]:
+                continue
             if work > _SLICE:
                 progress[ROUND], progress[ITEM] = turn, item
                 progress[WORK] += work
                 return False
             weight, degree = weights[i], np.int64(graph.starts[i + 1]) - np.int64(graph.starts[i])
-            work += look + 0.6 * degree
+            work += look + 6 + 0.6 * degree
             if state.pressed[i]:
-                state.pressed[i] = _press(i, graph, state, step, growth)
+                state.pressed[i] = _press(i, weights, graph, state, schedule, turn)
                 progress[PRESSED] += state.pressed[i]
                 work += 5 + 0.6 * degree
             if clusters.sizes[a] == 1:
@@ -235,18 +241,18 @@ def sweep(
                 _shift(points, i, weight, clusters, b)
                 _show(clusters, a)
                 _show(clusters, b)
-                _wake(i, graph, state)
+                _wake(i, a, graph, state)
                 progress[GAIN] += gain
                 progress[PRESSED] += state.pressed[i]
                 work += 20 + 3 * points.shape[1] + degree
-            elif heat == 0:
+            elif not state.pressed[i]:
                 # The distance by which one centre must come closer, or the other go away, to close the gap.
                 slack = np.sqrt(square + max(-gain, 0.0) / weight) - np.sqrt(square)
                 state.rival[i] = b
                 state.due[i] = clusters.travelled[a] + clusters.travelled[b] + slack
         progress[ITEM] = 0
-        work += len(labels) + 2 * clusters.sums.size
-        _note_travel(clusters)
+        work += 1.5 * len(labels) + 2 * clusters.sums.size
+        _note_travel(clusters, schedule[turn, HASTE])
         keep = np.float32(schedule[turn, KEEP])
         if keep < 1:
             for entry in range(len(prices)):
@@ -343,7 +349,7 @@ def chains(
         for place in range(length - 1, -1, -1):
             i = chain[place, 0]
             if better:
-                _wake(i, graph, state)
+                _wake(i, chain[place, 1], graph, state)
                 _show(clusters, labels[i])
                 _show(clusters, chain[place, 1])
             elif place < done:
@@ -354,6 +360,6 @@ def chains(
             tried[i] = (guide[i] if length > _SHORT_CHAIN else k) if guided else a + b - labels[i]
         if better:
             progress[GAIN] -= rise
-    _note_travel(clusters)
+    _note_travel(clusters, 0.0)
     progress[WORK] += work
     return True

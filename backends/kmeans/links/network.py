@@ -31,7 +31,7 @@ def _biclique_blocks(form: NormalForm) -> tuple[Sets, Sets]:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Each linked pair of blocks once as a hard link, once as a soft one, or both. The hard ones come first."""
+    """Each linked pair of blocks as a hard link, a soft one, or one of each. The hard ones come first."""
 
     count: int
     a: Ints
@@ -77,9 +77,15 @@ class Network:
         moves.connect(self.a, self.b, limits, graph)
         return graph
 
+    def two_coloured(self, labels: np.ndarray, weights: Floats) -> Ints:
+        """Of the splits in two that meet the hard links, if any does, the one most like these labels."""
+        part, side = self._sides
+        votes = np.bincount(part, np.where(labels == side, weights, -weights))
+        return (side ^ (votes < 0)[part]).astype(np.int64)
+
     @cached_property
-    def sides(self) -> tuple[Ints, Bools]:
-        """For two clusters: each block's component under the hard links, and its side in that component."""
+    def _sides(self) -> tuple[Ints, Bools]:
+        """Each block's component under the hard links, and its side in that component."""
         a, b = 2 * self.a[: self.hard_count], 2 * self.b[: self.hard_count]
         _, part = components(2 * self.count, np.r_[a, a + 1], np.r_[b + 1, b])
         return np.minimum(part[::2], part[1::2]), part[::2] > part[1::2]

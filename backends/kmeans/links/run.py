@@ -1,5 +1,7 @@
 """One clustering under way: the kernels' arrays, and the calls that move it on."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from knowclust.backends.contract import Budget
@@ -9,9 +11,10 @@ from knowclust.backends.kmeans.lanes import WIDTH
 from knowclust.backends.kmeans.links import moves
 from knowclust.backends.kmeans.links.moves import GAIN, NOISE, WORK, Clusters, Graph, State
 from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Floats
 
 _LONGEST_CHAIN = 64
+_CALL_WORK = 6e3
 _NO_GUIDE = np.zeros(0, np.uint32)
 
 
@@ -20,63 +23,80 @@ def gumbel_noise(k: int) -> np.ndarray:
     return np.log(-np.log(uniform)).astype(np.float32)
 
 
-class Run:
-    """`labels` must leave no cluster empty. `prices` becomes the run's own."""
+@dataclass(frozen=True, eq=False)
+class Ground:
+    """What all the runs of one search share."""
 
-    def __init__(
-        self, items: Items, graph: Graph, labels: Ints, prices: np.ndarray, k: int, pool: Pool, budget: Budget
-    ) -> None:
+    items: Items
+    k: int
+    graph: Graph
+    floors: np.ndarray
+    noise: np.ndarray
+    strong: float  # A soft link that costs more than this drags its other item along in a chain.
+    enough: float  # A pass that gains no more than this is the last.
+    pool: Pool
+    budget: Budget
+
+
+class Run:
+    """The labels that it starts from must leave no cluster empty."""
+
+    def __init__(self, ground: Ground, labels: np.ndarray, prices: np.ndarray) -> None:
+        items, k = ground.items, ground.k
         (count, d), padded = items.points.shape, -(-k // WIDTH) * WIDTH
-        sums, masses = distances.sums(items.points, items.weights, labels, k, pool)
+        sums, masses = distances.sums(items.points, items.weights, labels, k, ground.pool)
         centres = sums / masses[:, None]
         columns, lightness = np.full((d, padded), np.inf, np.float32), np.ones(padded, np.float32)
         columns[:, :k], lightness[:k] = centres.T, 1 / masses
         clusters = Clusters(
-            sums,
-            masses,
-            np.bincount(labels, minlength=k),
-            columns,
-            lightness,
-            np.arange(padded, dtype=np.float32),
-            np.empty(padded, np.float32),
-            centres,
-            np.zeros(k),
+            sums=sums,
+            masses=masses,
+            sizes=np.bincount(labels, minlength=k),
+            columns=columns,
+            lightness=lightness,
+            numbers=np.arange(padded, dtype=np.float32),
+            pressure=np.empty(padded, np.float32),
+            earlier=centres,
+            travelled=np.zeros(k),
         )
-        self.state = State(
-            labels.astype(np.uint32),
-            prices,
-            np.ones(count, np.bool_),
-            np.zeros(count, np.uint32),
-            np.full(count, -1, np.float32),
-            np.zeros(5),
+        self.labels, self.prices = labels.astype(np.uint32), prices.copy()
+        self._state = State(
+            labels=self.labels,
+            prices=self.prices,
+            pressed=np.ones(count, np.bool_),
+            rival=np.zeros(count, np.uint32),
+            due=np.full(count, -1, np.float32),
+            progress=np.zeros(WORK + 1),
         )
-        self._arrays = (items.points, items.weights, graph, clusters, self.state)
-        self._graph, self._k, self._budget = graph, k, budget
+        self._ground, self._arrays = ground, (items.points, items.weights, ground.graph, clusters, self._state)
 
     @property
     def work(self) -> float:
-        return float(self.state.progress[WORK])
+        return float(self._state.progress[WORK])
 
-    def sweep(
-        self, schedule: Floats, floors: np.ndarray, noise: np.ndarray, seed: int, enough: float
-    ) -> None:
-        self.state.progress[:WORK] = 0
-        while not self._budget.expired():
+    def sweep(self, schedule: Floats, seed: int = 0) -> None:
+        ground = self._begin()
+        while not ground.budget.expired():
             seed += 1
-            if moves.sweep(*self._arrays, floors, schedule, noise, seed, enough):
+            if moves.sweep(*self._arrays, ground.floors, schedule, ground.noise, seed, ground.enough):
                 break
 
-    def chains(self, strong: float, guide: np.ndarray = _NO_GUIDE) -> float:
-        """One pass over the items, which breaks no hard link. What it gained."""
-        self.state.progress[:WORK] = 0
-        count = len(self.state.labels)
-        chain = np.empty((count if self._k == 2 else _LONGEST_CHAIN, 2), np.uint32)
-        tried = np.full(count, self._k, np.uint32)
-        while not (self._budget.expired() or moves.chains(*self._arrays, guide, chain, tried, strong)):
+    def chains(self, guide: np.ndarray = _NO_GUIDE) -> bool:
+        """Take the chains towards `guide`, or the Kempe chains, that pay. Whether they gained enough to go on."""
+        ground, count = self._begin(), len(self.labels)
+        # With two clusters every chain is a whole component, and no item is in two of them.
+        chain = np.empty((count if ground.k == 2 else _LONGEST_CHAIN, 2), np.uint32)
+        tried, guide = np.full(count, ground.k, np.uint32), guide.astype(np.uint32, copy=False)
+        while not (ground.budget.expired() or moves.chains(*self._arrays, guide, chain, tried, ground.strong)):
             pass
-        return float(self.state.progress[GAIN])
+        return bool(self._state.progress[GAIN] > ground.enough)
 
     def charge_in_full(self) -> None:
-        """From here on every link costs its limit, so that no move makes the true cost worse."""
-        self.state.prices[:] = self._graph.limits
-        self.state.due[:] = -1
+        """From here on every link costs its limit, so that no cold move makes the true cost worse."""
+        self.prices[:] = self._ground.graph.limits
+        self._state.due[:] = -1
+
+    def _begin(self) -> Ground:
+        self._state.progress[:WORK] = 0
+        self._state.progress[WORK] += _CALL_WORK
+        return self._ground
