@@ -56,7 +56,9 @@ class Linked(Descent):
         (count, d), graph = self.points.shape, network.graph
         self.flat = bool((self.points[0] == self.points[-1]).all() and (self.points == self.points[0]).all())
         self.sweep_work = count * (30 + d * (0.5 + 0.025 * k)) + len(graph.other)
-        self.allowance = 0.0 if network.hopeless else min(max(2e8, 3000 * self.sweep_work), 1.2e9)
+        self.two_sided = k == 2 and network.hard_count > 0 and network.is_bipartite
+        hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and not self.two_sided)
+        self.allowance = 0.0 if hopeless else min(max(2e8, 3000 * self.sweep_work), 1.2e9)
         sweeps = min(_SWEEPS, int(_ANNEALING_WORK / self.sweep_work))
         self.sweeps = sweeps if sweeps >= 15 else 0
         pace = min(max(0.01, self.sweep_work / 1e8), 0.3)
@@ -76,7 +78,7 @@ class Linked(Descent):
         run, work = Run(self.ground, labels, self.ground.floors), 0.0
         if self.sweeps:  # No one heat suits all data, so each descent draws its own.
             run.sweep(self.schedules.annealing(self.sweeps, np.exp(_VARY * rng.uniform(-1, 1))), seed)
-        if self.k == 2 and self.network.hard_count:
+        if self.two_sided:
             run, work = Run(self.ground, self.network.two_coloured(run.labels, self.weights), run.prices), run.work
         else:
             run.sweep(self.schedules.cold)

@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.backends.kmeans.links import moves
 from knowclust.backends.kmeans.links.moves import FIRM, Graph
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components, distinct
+from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct
 from knowclust.compiler.graph import pairs_across, pairs_within
 from knowclust.compiler.normal import NormalForm
 
@@ -78,17 +78,23 @@ class Network:
         return graph
 
     def two_coloured(self, labels: np.ndarray, weights: Floats) -> Ints:
-        """Of the splits in two that meet the hard links, if any does, the one most like these labels."""
-        part, side = self._sides
+        """Of the splits in two that meet the hard links, the one most like these labels."""
+        even, odd = self._parities
+        part, side = np.minimum(even, odd), even > odd
         votes = np.bincount(part, np.where(labels == side, weights, -weights))
         return (side ^ (votes < 0)[part]).astype(np.int64)
 
+    @property
+    def is_bipartite(self) -> bool:
+        even, odd = self._parities
+        return bool((even != odd).all())
+
     @cached_property
-    def _sides(self) -> tuple[Ints, Bools]:
-        """Each block's component under the hard links, and its side in that component."""
+    def _parities(self) -> tuple[Ints, Ints]:
+        """With two clusters: the class of choices that putting a block in the first forces, and the second."""
         a, b = 2 * self.a[: self.hard_count], 2 * self.b[: self.hard_count]
         _, part = components(2 * self.count, np.r_[a, a + 1], np.r_[b + 1, b])
-        return np.minimum(part[::2], part[1::2]), part[::2] > part[1::2]
+        return part[::2], part[1::2]
 
     def misses(self, labels: np.ndarray) -> tuple[int, float]:
         """The number of hard links broken, and the price of the soft ones broken."""
