@@ -1,7 +1,5 @@
 """Anneal while broken links grow dearer, until no hard one is left; then polish at the true prices."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from knowclust.backends.contract import Budget
@@ -20,13 +18,11 @@ _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LIS
 _LISTED_PER_ROW = 8
 _SWEEPS = 100
 _ANNEALING_WORK = 3e8  # Where `_SWEEPS` would take more there are fewer, and where few are left, none.
-_REVISITS = 0.3  # The share of steps that go over their parent again instead of starting from new centres.
-_RIPPLES = 15
+_RIPPLES = 5
 _POLISHES = 20
 _STEP_WORK = 1.5e5  # The interpreter's share of a descent.
 _VARY = 0.7
 _FUSE = 1
-_OWN = 0
 
 
 def handles(form: NormalForm) -> bool:
@@ -42,11 +38,6 @@ def handles(form: NormalForm) -> bool:
 
 def descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:
     return Linked(items, Network.of(form, items.penalty), form.k, pool, budget)
-
-
-@dataclass(frozen=True, eq=False)
-class Priced(Candidate):
-    prices: np.ndarray  # Those under which its links came to hold.
 
 
 class Linked(Descent):
@@ -70,8 +61,6 @@ class Linked(Descent):
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         rng = np.random.default_rng(seed)
-        if isinstance(near, Priced) and not near.broken and rng.random() < _REVISITS:
-            return self._revisited(near, seed)
         labels, squares = distances.nearest(self.points, centres, self.pool)
         labels = rng.integers(self.k, size=len(labels)) if self.flat else labels
         distances.fill_empty(labels, squares, self.k)
@@ -79,56 +68,44 @@ class Linked(Descent):
         if self.sweeps:  # No one heat suits all data, so each descent draws its own.
             run.sweep(self.schedules.annealing(self.sweeps, np.exp(_VARY * rng.uniform(-1, 1))), seed)
         if self.two_sided:
-            run, work = Run(self.ground, self.network.two_coloured(run.labels, self.weights), run.prices), run.work
+            labels = self.network.two_coloured(run.labels, self.weights)
+            run, work = Run(self.ground, labels, run.prices), run.work
         else:
             run.sweep(self.schedules.cold)
-        prices = run.prices.copy()
-        if not self.network.misses(run.labels)[0]:
-            run.charge_in_full()
-            if near is not None and _FUSE:
-                run.sweep(self.schedules.cold)
-                run.chains(near.labels)
-            if _OWN:
-                rover = Run(self.ground, run.labels, prices)
-                for ripple in range(_OWN):
-                    rover.sweep(self.schedules.ripple, seed + 1000 * ripple)
-                    run.chains(rover.labels)
-                work += rover.work
-            self._polish(run)
-        return self._candidate(run, prices, work)
+        if self.network.misses(run.labels)[0]:
+            return self._candidate(run, work)
+        rover = Run(self.ground, run.labels, run.prices) if self.sweeps else None
+        run.charge_in_full()
+        if rover is not None:  # It roams nearby, and the run takes from it every local change that pays.
+            for _ in range(_RIPPLES):
+                rover.sweep(self.schedules.ripple, int(rng.integers(2**31)))
+                run.chains(rover.labels)
+            work += rover.work
+        if near is not None and _FUSE:
+            run.chains(near.labels)
+        return self._polished(run, work)
 
     def adopt(self, row_labels: Ints, seed: int) -> Candidate:
         labels = self.items.item_labels(row_labels)
         if self.network.misses(labels)[0] or not np.bincount(labels, minlength=self.k).all():
             return self.descend(distances.means(self.points, self.weights, labels, self.k), None, seed)
-        run = Run(self.ground, labels, self.ground.graph.limits)
-        self._polish(run)
-        return self._candidate(run, self.ground.floors, 0.0)
+        return self._polished(Run(self.ground, labels, self.ground.graph.limits), 0.0)
 
     def row_labels(self, candidate: Candidate) -> Ints:
         return self.items.row_labels(candidate.labels)
 
-    def _revisited(self, near: Priced, seed: int) -> Candidate:
-        """A copy roams near the candidate, which takes from it every local change that pays."""
-        run = Run(self.ground, near.labels, self.ground.graph.limits)
-        rover = Run(self.ground, near.labels, near.prices)
-        for ripple in range(_RIPPLES):
-            rover.sweep(self.schedules.ripple, seed + 1000 * ripple)
-            run.chains(rover.labels)
-        self._polish(run)
-        return self._candidate(run, rover.prices, rover.work)
-
-    def _polish(self, run: Run) -> None:
+    def _polished(self, run: Run, other_work: float) -> Candidate:
         for _ in range(_POLISHES):
             run.sweep(self.schedules.cold)
             if not run.chains():
                 break
+        return self._candidate(run, other_work)
 
-    def _candidate(self, run: Run, prices: np.ndarray, other_work: float) -> Priced:
+    def _candidate(self, run: Run, other_work: float) -> Candidate:
         labels = run.labels.astype(np.int64)
         centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
         broken, soft_cost = self.network.misses(labels)
         cost = distances.sum_of_squares(self.points, self.weights, labels, centres, self.pool) + soft_cost
         if self.flat and not broken and not soft_cost:
             self.allowance = 0.0  # Nothing can be better.
-        return Priced(labels, centres, cost, broken, run.work + other_work + self.sweep_work + _STEP_WORK, prices)
+        return Candidate(labels, centres, cost, broken, run.work + other_work + self.sweep_work + _STEP_WORK)
