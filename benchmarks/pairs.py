@@ -69,13 +69,17 @@ def measure(instance):
     met, most = meets_links(result, must, cannot), rounded_up(instance["reference"])
     # No clustering that meets the must-links has less than the sum of squares inside their blocks.
     floor = sum_of_squares(points, components(len(points), *must.T)[1])
+    reached = met and result.sse <= most
+    # Many references of pairs-many-clusters are what the cannot-links alone allow, so a miss is tried that way too.
+    reached_without = not reached and solve_links(points, k, must[:0], cannot).sse <= most
     return {
         "instance": instance["instance"],
         "met": met,
         "sse": result.sse if met else float("inf"),
         "reference": float(instance["reference"]),
         "best_published": float(instance["best_published"]),
-        "reached": met and result.sse <= most,
+        "reached": reached,
+        "reached_only_without_must_links": reached_without,
         "reference_impossible": floor > most,
         "seconds": seconds,
         "published_seconds": float(instance["published_seconds"] or 0),
@@ -100,6 +104,7 @@ def run(settings: Settings) -> None:
             instances=len(report.rows),
             all_links_met=int(column["met"].sum()),
             at_or_below_reference=int(column["reached"].sum()),
+            only_without_must_links=int(column["reached_only_without_must_links"].sum()),
             reference_impossible=int(column["reference_impossible"].sum()),
             mean_over_best_published=float((column["sse"] / column["best_published"]).mean()),
             seconds=float(column["seconds"].sum()),

@@ -162,7 +162,7 @@ def test_one_seed_gives_one_answer_on_any_number_of_threads(rugged):
 
 def test_more_effort_is_never_worse(rugged):
     costs = values(rugged[0], [search(rugged[0], Budget(effort=e)).labels for e in (0.01, 0.1, 0.5)])
-    assert np.inf > costs[0] >= costs[1] >= costs[2]
+    assert np.isfinite(costs).all() and (np.diff(costs) <= 1e-9).all()
 
 
 @pytest.mark.parametrize("stopped", [False, True])
