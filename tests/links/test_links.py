@@ -126,7 +126,10 @@ def test_dear_wishes_do_as_well_as_hard_links(penalty):
     links = planted(rng, hidden, 300)
     a, b = np.r_[links["must"], links["cannot"]].T
     soft = SoftLinks(a, b, np.arange(300) < len(links["must"]), np.full(300, 1e4), np.zeros_like(a))
-    hard, wished = form_of(200, 4, points, **links), form_of(200, 4, points, soft=soft.take(a != b), penalty=penalty)
+    hard, wished = (
+        form_of(200, 4, points, **links),
+        form_of(200, 4, points, soft=soft.take(a != b), penalty=penalty),
+    )
     best, found = values(hard, [search(form, Budget(effort=0.3)).labels for form in (hard, wished)])
     assert found <= best * 1.001
 

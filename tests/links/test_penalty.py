@@ -24,7 +24,9 @@ def test_the_price_is_three_variances_of_a_typical_axis(n, spreads):
 def test_the_price_follows_the_scale(factor):
     points = cloud(200, [3, 1, 1])
     assert price(points * factor) == pytest.approx(price(points) * factor**2, rel=1e-5, abs=0)
-    assert price(points * factor, "diameter") == pytest.approx(price(points, "diameter") * factor, rel=1e-5, abs=0)
+    assert price(points * factor, "diameter") == pytest.approx(
+        price(points, "diameter") * factor, rel=1e-5, abs=0
+    )
 
 
 def test_shifts_turns_and_constant_columns_change_nothing():

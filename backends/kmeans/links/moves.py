@@ -10,8 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowclust.backends.kmeans.lanes import WIDTH, add_squared_gap, load, spread, store, where_less
-from knowclust.backends.kmeans.links.arithmetic import least, over, plus, times
+from knowclust.backends.kmeans.lanes import (
+    WIDTH,
+    add_squared_gap,
+    least,
+    load,
+    over,
+    plus,
+    spread,
+    store,
+    times,
+    where_less,
+)
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.jit import kernel
 

@@ -68,7 +68,10 @@ class Run:
             due=np.full(count, -1, np.float32),
             progress=np.zeros(WORK + 1),
         )
-        self._ground, self._arrays = ground, (items.points, items.weights, ground.graph, clusters, self._state)
+        self._ground, self._arrays = (
+            ground,
+            (items.points, items.weights, ground.graph, clusters, self._state),
+        )
 
     @property
     def work(self) -> float:
@@ -87,7 +90,9 @@ class Run:
         # With two clusters every chain is a whole component, and no item is in two of them.
         chain = np.empty((count if ground.k == 2 else _LONGEST_CHAIN, 2), np.uint32)
         tried, guide = np.full(count, ground.k, np.uint32), guide.astype(np.uint32, copy=False)
-        while not (ground.budget.expired() or moves.chains(*self._arrays, guide, chain, tried, ground.strong)):
+        while not (
+            ground.budget.expired() or moves.chains(*self._arrays, guide, chain, tried, ground.strong)
+        ):
             pass
         return bool(self._state.progress[GAIN] > ground.enough)
 

@@ -61,7 +61,9 @@ class Schedules:
     def cold(self) -> Floats:
         """Prices only rise, ever faster."""
         sweeps = min(_COLD_SWEEPS, int(50 / self.pace))
-        return self._rows(np.zeros(sweeps), _STEP * np.exp(np.minimum(self.pace * np.arange(sweeps), 20)), 0.0)
+        return self._rows(
+            np.zeros(sweeps), _STEP * np.exp(np.minimum(self.pace * np.arange(sweeps), 20)), 0.0
+        )
 
     def _rows(self, heats: Floats, steps: Floats | float, leaks: Floats | float) -> Floats:
         rows = np.empty((len(heats), 5))
