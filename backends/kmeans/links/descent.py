@@ -9,6 +9,7 @@ from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.links.network import Network, implied_pairs
 from knowclust.backends.kmeans.links.run import Ground, Run, gumbel_noise
 from knowclust.backends.kmeans.links.schedules import Schedules
+from knowclust.backends.kmeans.plain import quick_centres
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
@@ -17,10 +18,11 @@ from knowclust.compiler.parts import Shape
 _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LISTED_PER_ROW` for each row.
 _LISTED_PER_ROW = 8
 _SWEEPS = 100
-_ANNEALING_WORK = 3e8  # Where `_SWEEPS` would take more there are fewer, and where few are left, none.
+_LARGE_SWEEP = 1e7  # Nanoseconds. Past this there is no annealing, and the search shrinks to one descent.
 _RIPPLES = 5
 _POLISHES = 20
 _STEP_WORK = 1.5e5  # The interpreter's share of a descent.
+_ENOUGH = 1e-5  # Many items are left once a pass gains less than this share of their cost.
 _VARY = 0.7
 _FUSE = 1
 
@@ -42,22 +44,30 @@ def descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Desce
 
 class Linked(Descent):
     def __init__(self, items: Items, network: Network, k: int, pool: Pool, budget: Budget) -> None:
-        self.items, self.network, self.k, self.pool = items, network, k, pool
+        self.items, self.network, self.k, self.pool, self.budget = items, network, k, pool, budget
         self.points, self.weights = items.points, items.weights
-        (count, d), graph = self.points.shape, network.graph
-        self.flat = bool((self.points[0] == self.points[-1]).all() and (self.points == self.points[0]).all())
-        self.sweep_work = count * (30 + d * (0.5 + 0.025 * k)) + len(graph.other)
+        points = items.points
+        (count, d), graph = points.shape, network.graph
+        self.flat = bool((points[0] == points[-1]).all() and (points == points[0]).all())
         self.two_sided = k == 2 and network.hard_count > 0 and network.is_bipartite
         hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and not self.two_sided)
-        self.allowance = 0.0 if hopeless else min(max(2e8, 3000 * self.sweep_work), 1.2e9)
-        sweeps = min(_SWEEPS, int(_ANNEALING_WORK / self.sweep_work))
-        self.sweeps = sweeps if sweeps >= 15 else 0
-        pace = min(max(0.01, self.sweep_work / 1e8), 0.3)
-        self.schedules = Schedules.of(items, self.first_centres(k, 0), network.soft_prices, pace)
-        margin = self.schedules.margin
-        enough = 0.0 if count < 5000 else 1e-6 * margin * count
-        floors = self.schedules.floors(graph.limits)
-        self.ground = Ground(items, k, graph, floors, gumbel_noise(k), margin, enough, pool, budget)
+
+        self.sweep_work = work = count * (30 + d * (0.5 + 0.025 * k)) + len(graph.other)
+        self.large = work > _LARGE_SWEEP
+        plenty = min(max(2e8, 6000 * work), 2e9) * min(1, _LARGE_SWEEP / 2 / work) ** 2
+        self.allowance = 0.0 if hopeless else max(plenty, 5 * work)
+        self.sweeps = min(_SWEEPS, int(30 * _LARGE_SWEEP / work))
+
+        pace = min(max(0.01, 0.1 * work / _LARGE_SWEEP), 0.3)
+        self.schedules = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, pace)
+        floors, strong = self.schedules.floors(graph.limits), self.schedules.margin
+        enough = _ENOUGH * min(1, work / _LARGE_SWEEP) * count * self.schedules.cost if count > 5000 else 0.0
+        self.ground = Ground(items, k, graph, floors, gumbel_noise(k), strong, enough, pool, budget)
+
+    def first_centres(self, k: int, seed: int) -> Floats:
+        if self.sweep_work < _LARGE_SWEEP / 5 or self.flat:
+            return super().first_centres(k, seed)
+        return quick_centres(self.items, k, self.pool, self.budget, seed)
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         rng = np.random.default_rng(seed)
@@ -65,7 +75,7 @@ class Linked(Descent):
         labels = rng.integers(self.k, size=len(labels)) if self.flat else labels
         distances.fill_empty(labels, squares, self.k)
         run, work = Run(self.ground, labels, self.ground.floors), 0.0
-        if self.sweeps:  # No one heat suits all data, so each descent draws its own.
+        if not self.large:  # No one heat suits all data, so each descent draws its own.
             run.sweep(self.schedules.annealing(self.sweeps, np.exp(_VARY * rng.uniform(-1, 1))), seed)
         if self.two_sided:
             labels = self.network.two_coloured(run.labels, self.weights)
@@ -74,8 +84,8 @@ class Linked(Descent):
             run.sweep(self.schedules.cold)
         if self.network.misses(run.labels)[0]:
             return self._candidate(run, work)
-        rover = Run(self.ground, run.labels, run.prices) if self.sweeps else None
-        run.charge_in_full()
+        rover = None if self.large else Run(self.ground, run.labels, run.prices)
+        run.charge_in_full(look_again=not self.large or len(self.network.soft_prices) > 0)
         if rover is not None:  # It roams nearby, and the run takes from it every local change that pays.
             for _ in range(_RIPPLES):
                 rover.sweep(self.schedules.ripple, int(rng.integers(2**31)))
@@ -95,10 +105,11 @@ class Linked(Descent):
         return self.items.row_labels(candidate.labels)
 
     def _polished(self, run: Run, other_work: float) -> Candidate:
-        for _ in range(_POLISHES):
-            run.sweep(self.schedules.cold)
+        run.sweep(self.schedules.cold)
+        for _ in range(1 if self.large and not self.two_sided else _POLISHES):
             if not run.chains():
                 break
+            run.sweep(self.schedules.cold)
         return self._candidate(run, other_work)
 
     def _candidate(self, run: Run, other_work: float) -> Candidate:

@@ -96,10 +96,11 @@ class Run:
             pass
         return bool(self._state.progress[GAIN] > ground.enough)
 
-    def charge_in_full(self) -> None:
+    def charge_in_full(self, look_again: bool) -> None:
         """From here on every link costs its limit, so that no cold move makes the true cost worse."""
         self.prices[:] = self._ground.graph.limits
-        self._state.due[:] = -1
+        if look_again:
+            self._state.due[:] = -1
 
     def _begin(self) -> Ground:
         self._state.progress[:WORK] = 0

@@ -28,6 +28,7 @@ class Schedules:
     margin: float  # What it costs a typical item to take its second choice.
     reach: float  # How much further away that choice is.
     weight: float  # A typical item's.
+    cost: float  # A typical item's share of the sum of squares, or the margin if that is less.
     pace: float  # The share by which the step grows in each cold sweep.
 
     @classmethod
@@ -39,7 +40,8 @@ class Schedules:
         margin = _typical(((second - first) * weights)[counted]) or _typical(np.abs(soft_prices)) or 1.0
         weight = _typical(weights[counted])
         reach = _typical(np.sqrt(second) - np.sqrt(first)) or (margin / weight) ** 0.5
-        return cls(min(max(margin, 1e-25), 1e20), reach, weight, pace)
+        cost = min(margin, _typical((first * weights)[counted]) or margin)
+        return cls(min(max(margin, 1e-25), 1e20), reach, weight, cost, pace)
 
     def floors(self, limits: np.ndarray) -> np.ndarray:
         """The prices that links start at, and sink back to."""
