@@ -6,7 +6,7 @@ from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.links.network import Network, implied_pairs
+from knowclust.backends.kmeans.links.network import Network
 from knowclust.backends.kmeans.links.run import Ground, Run, gumbel_noise
 from knowclust.backends.kmeans.links.schedules import Schedules
 from knowclust.backends.kmeans.plain import quick_centres
@@ -14,6 +14,7 @@ from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
+from knowclust.compiler.views import listed_pair_count
 
 _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LISTED_PER_ROW` for each row.
 _LISTED_PER_ROW = 8
@@ -35,7 +36,7 @@ def handles(form: NormalForm) -> bool:
         return True
     if not np.isin(form.cluster_rules.shape, (Shape.CLIQUE, Shape.BICLIQUE)).all():
         return False
-    return implied_pairs(form) <= max(_LISTED_PAIRS, _LISTED_PER_ROW * form.n)
+    return listed_pair_count(form) - len(form.cannot) <= max(_LISTED_PAIRS, _LISTED_PER_ROW * form.n)
 
 
 def descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:

@@ -7,26 +7,11 @@ import numpy as np
 
 from knowclust.backends.kmeans.links import moves
 from knowclust.backends.kmeans.links.moves import FIRM, Graph
-from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct
-from knowclust.compiler.graph import pairs_across, pairs_within
+from knowclust.compiler.arrays import Floats, Ints, components, distinct
 from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.views import listed_cannot_links
 
 _SOFT_RANGE = (1e-30, 1e-6 * FIRM)  # Prices steer the search in float32, and a hard link outweighs any.
-
-
-def implied_pairs(form: NormalForm) -> float:
-    """How many cannot-links between blocks the form's cliques and bicliques stand for, at most."""
-    sizes = form.cliques.rows.sizes.astype(np.float64)
-    left, right = _biclique_blocks(form)
-    return float((sizes * (sizes - 1) / 2).sum() + (left.sizes * right.sizes.astype(np.float64)).sum())
-
-
-def _biclique_blocks(form: NormalForm) -> tuple[Sets, Sets]:
-    left, right = (
-        Sets.from_pairs(len(side), side.owners, form.blocks.of_row[side.members])
-        for side in (form.bicliques.left, form.bicliques.right)
-    )
-    return left, right
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +31,8 @@ class Network:
         def keys(a: Ints, b: Ints) -> Ints:
             return np.minimum(a, b) * count + np.maximum(a, b)
 
-        hard = keys(block[form.cannot.a], block[form.cannot.b])
-        if len(form.cluster_rules):
-            a, b = pairs_within(form.cliques.rows)
-            hard = np.r_[hard, keys(block[a], block[b]), keys(*pairs_across(*_biclique_blocks(form)))]
-        hard = distinct(hard)
+        cannot = listed_cannot_links(form)
+        hard = distinct(keys(block[cannot.a], block[cannot.b]))
         pairs, which = np.unique(keys(block[soft.a], block[soft.b]), return_inverse=True)
         prices = penalty * np.bincount(which, np.where(soft.same, -soft.weight, soft.weight), len(pairs))
         a, b = np.divmod(np.concatenate([hard, pairs[prices != 0]]), count)
