@@ -201,7 +201,7 @@ def _features(outline: Outline, scope: Scope) -> Features | None:
 def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | None) -> Features:
     if table.id_column is not None:
         left_out = left_out | {table.id_column.name}
-    names = tuple(name for name in table.names if name not in left_out)
+    names = tuple(name for name in table.names if name and name not in left_out)
     if not names:
         raise Error("there is no column to use as a feature", span)
     return Features("columns", names, cosine)

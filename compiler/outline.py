@@ -10,7 +10,7 @@ from knowclust.compiler.tables.text import read_text
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean
 from knowclust.grammar.layout import MAX_NESTING
-from knowclust.grammar.parser import USAGE, parse
+from knowclust.grammar.parser import MAX_PROGRAM_CHARACTERS, USAGE, parse
 from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
@@ -18,7 +18,7 @@ _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
 
 
 def read_source(path: Path) -> Source:
-    return Source(str(path), read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+    return Source(str(path), read_text(path, 4 * MAX_PROGRAM_CHARACTERS))
 
 
 def path_of(setting: t.Setting) -> Path:

@@ -23,7 +23,7 @@ from knowclust.compiler.bind.atoms import (
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Cells, Scope
 from knowclust.compiler.bound import at_turns, compare
-from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -210,7 +210,7 @@ def codes_in(column: Column, cells: Cells) -> Ints:
 
 
 def _code_of_text(column: Column, text: str) -> int:
-    code = column.code_of.get(text.strip().lower(), UNKNOWN)
+    code = column.code_of.get(fold(text), UNKNOWN)
     if code == UNKNOWN and column.is_numeric and re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", text):
         return int(_codes_of_numbers(column, np.array([float(text)]))[0])
     return code

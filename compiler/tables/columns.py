@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,7 +16,13 @@ from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 if TYPE_CHECKING:
     import polars as pl
 
+_PADDING = " \t\n\r\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 _LARGEST_EXACT = 2.0**53
+
+
+def fold(text: str) -> str:
+    """What texts share that differ only in case, padding, or how their accents are encoded."""
+    return unicodedata.normalize("NFKC", text).strip().lower()
 
 
 @dataclass(frozen=True)
@@ -76,8 +84,8 @@ class Column:
 
     @cached_property
     def code_of(self) -> dict[str, int]:
-        """From a value in lower case to its code."""
-        return {text.lower(): code for code, text in enumerate(self.texts(self.examples))}
+        """From a folded value to its code."""
+        return {fold(text): code for code, text in enumerate(self.texts(self.examples))}
 
 
 def _codes_of(values: NDArray[Any], filled: Bools) -> Ints:
@@ -116,35 +124,44 @@ class NumberColumn(Column):
 
 
 class TextColumn(Column):
-    def __init__(self, name: str, cells: pl.Series) -> None:
+    def __init__(
+        self,
+        name: str,
+        cells: pl.Series,
+        mark_of_file: Callable[[], str | None] = lambda: None,
+        commas_likely: bool = False,
+    ) -> None:
         self.name, self.written = name, cells
+        self.mark_of_file, self.commas_likely = mark_of_file, commas_likely
 
     @cached_property
     def cells(self) -> pl.Series:
         """Trimmed, and null where empty."""
-        trimmed = self.written.str.strip_chars()
+        trimmed = self.written.str.strip_chars(_PADDING)
         return trimmed.set(trimmed == "", None) if (trimmed == "").any() else trimmed
 
     @cached_property
     def numbers(self) -> Floats | BadCell:
         from knowclust.compiler.tables.numbers import read_numbers
 
-        return read_numbers(self.cells)
+        return read_numbers(self.cells, self.mark_of_file, self.commas_likely)
+
+    @cached_property
+    def holds_quantities(self) -> bool:
+        """1 and 1.0 are one quantity, but 007 and 7 are two codes, as are ids too long for a float."""
+        numbers = self.numbers
+        if isinstance(numbers, BadCell):
+            return False
+        return not (self.cells.str.contains(r"^0\d").any() or (np.abs(numbers) >= _LARGEST_EXACT).any())
 
     @cached_property
     def codes(self) -> Ints:
         import polars as pl
 
-        numbers = self.numbers
-        # 1 and 1.0 are one value, but 007 and 7 are two codes, as are ids too long for a float.
-        if not (
-            isinstance(numbers, BadCell)
-            or (np.abs(numbers) >= _LARGEST_EXACT).any()
-            or self.cells.str.contains(r"^0\d").any()
-        ):
-            return _codes_of(numbers, ~np.isnan(numbers))
+        if self.holds_quantities and isinstance(self.numbers, np.ndarray):
+            return _codes_of(self.numbers, ~np.isnan(self.numbers))
         spellings = self.cells.drop_nulls().unique()
-        ranks = spellings.str.to_lowercase().rank("dense").cast(pl.Int64) - 1
+        ranks = spellings.str.normalize("NFKC").str.to_lowercase().rank("dense").cast(pl.Int64) - 1
         return self.cells.replace_strict(spellings, ranks, default=-1, return_dtype=pl.Int64).to_numpy(
             writable=True
         )
@@ -157,7 +174,7 @@ class TextColumn(Column):
         return (self.cells if rows is None else self.cells.gather(rows)).fill_null("").to_list()
 
     def take(self, rows: Ints) -> Column:
-        return TextColumn(self.name, self.written.gather(rows))
+        return TextColumn(self.name, self.written.gather(rows), self.mark_of_file, self.commas_likely)
 
     def first_repeat(self) -> tuple[int, int] | None:
         return None if self.cells.n_unique() == len(self.cells) else super().first_repeat()

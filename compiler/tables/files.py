@@ -1,35 +1,190 @@
-"""Tables from CSV, TSV, Parquet and xlsx files."""
+"""Tables from CSV, TSV, Parquet and xlsx files, as people save them."""
 
-from collections.abc import Collection
+import csv
+import io
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from knowclust.compiler.tables.columns import TextColumn
-from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.columns import Column, TextColumn, fold
+from knowclust.compiler.tables.frames import as_column, as_table
+from knowclust.compiler.tables.numbers import decimal_mark
 from knowclust.compiler.tables.table import Table
 from knowclust.compiler.tables.text import read_bytes, read_text
 from knowclust.grammar.errors import Error
+
+SEPARATORS = ",;\t|"
+_HEAD_LINES = 60  # The header is looked for among so many.
+_CELL_END = re.compile(r"[;\t|]|,(?!\d)|(?<!\d),")  # Before the separator is known; 1,5 may be one number.
+_SPARE_COLUMNS = 2
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")
 
 
 def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
     """`wanted` are columns that the header is known to have."""
     suffix = path.suffix.lower()
     try:
-        if suffix == ".parquet":
+        if suffix in (".parquet", ".pq"):
             return replace(as_table(pl.read_parquet(read_bytes(path))), label=path.name)
-        if suffix == ".xlsx":
-            grid = pl.read_excel(read_bytes(path), has_header=False, infer_schema_length=0)
-        else:
-            separator = "\t" if suffix == ".tsv" else ","
+        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+            return _of_workbook(path, wanted)
+        return _of_text(path, wanted)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}") from None
+
+
+def _header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """The first row with the most of the wanted names; failing that, the first that is about as full as any."""
+    names = {fold(name) for name in wanted}
+    filled = [[fold(cell).strip('"') for cell in row if cell.strip()] for row in rows]
+    found = [len(names.intersection(row)) for row in filled]
+    if any(found):
+        return found.index(max(found))
+    widest = max(map(len, filled))
+    return next(at for at, row in enumerate(filled) if len(row) >= widest - (widest > 3))
+
+
+def _of_text(path: Path, wanted: Collection[str]) -> Table:
+    text = read_text(path)
+    head = [line[0] for line in islice(re.finditer(r".*\n?", text), _HEAD_LINES)]
+    if not "".join(head).strip():
+        raise Error(f"{path} is empty")
+    at = _header_position([_CELL_END.split(line) for line in head], wanted)
+    separator = _separator(head[at:])
+    text = text[sum(map(len, head[:at])) :]
+    try:
+        names = next(csv.reader(head[at:], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise Error(f"cannot read the header of {path}: {error}") from None
+    # A first row with spare columns lets rows end in separators.
+    widening = separator * (len(names) + _SPARE_COLUMNS - 1) + "\n"
+    grid = None
+    if '"' not in text or not re.search(f'[^\n"{separator}]"[^\n"{separator}]', text):
+        with suppress(pl.exceptions.ComputeError):
             grid = pl.read_csv(
-                read_text(path).encode(), has_header=False, infer_schema=False, separator=separator
+                (widening + text).encode(), has_header=False, infer_schema=False, separator=separator
+            )[2:]
+    if grid is None:
+        grid = _read_leniently(text, separator, len(names) + _SPARE_COLUMNS, path)[1:]
+    for spare in grid.get_columns()[len(names) :]:
+        if spare.null_count() < len(spare) and (beyond := spare.str.strip_chars().str.len_bytes() > 0).any():
+            line = at + 2 + beyond.arg_true()[0]
+            help = f"put a cell that holds `{separator}` in quotes" + ", as a decimal comma does" * (
+                separator == ","
             )
-    except pl.exceptions.PolarsError as error:
-        raise Error(f"cannot read {path} as a table: {str(error).splitlines()[0]}") from None
-    names = [(cell or "").strip() for cell in grid.row(0)]
-    body = grid[1:]
-    lines = np.arange(body.height) + 2
-    return Table(body.height, names, lambda at: TextColumn(names[at], body.to_series(at)), path.name, lines)
+            raise Error(f"{path}, line {line}, has more cells than the header's {len(names)}", help=help)
+    return _of_grid(path, names, grid[:, : len(names)], at + 2, wanted, separator)
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """`lines` start with the header, so the separator is one that it holds."""
+    possible = "".join(sorted((s for s in SEPARATORS if s in lines[0]), key=lines[0].count, reverse=True))
+    try:
+        return (
+            csv.Sniffer().sniff("".join(line[:2000] for line in lines[:10]), possible).delimiter
+            if possible[1:]
+            else possible or ","
+        )
+    except csv.Error:
+        return possible[0]
+
+
+def _read_leniently(text: str, separator: str, width: int, path: Path) -> pl.DataFrame:
+    """For a quote inside a cell, as in `5" pipe`, and for rows too long, so that their line can be named."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        rows = [[*row[: width - 1], "".join(row[width - 1 :]), *[""] * width][:width] for row in reader]
+    except csv.Error as error:
+        raise Error(f"cannot read {path}: {error}", help="look for a quote that is never closed") from None
+    return pl.DataFrame(rows, schema={str(at): pl.String for at in range(width)}, orient="row")
+
+
+def _of_workbook(path: Path, wanted: Collection[str]) -> Table:
+    """The first sheet that has a wanted column, or else the first that has anything."""
+    import fastexcel
+
+    names = {fold(name) for name in wanted}
+    try:
+        book = fastexcel.read_excel(read_bytes(path))
+        heads = {}
+        for sheet in book.sheet_names:
+            head = book.load_sheet(
+                sheet, header_row=None, skip_rows=0, n_rows=_HEAD_LINES, dtypes="string"
+            ).to_polars()
+            if head.height:
+                heads[sheet] = head.fill_null("").rows()
+        if not heads:
+            raise Error(f"{path} is empty")
+        sheet = max(
+            heads, key=lambda sheet: len(names & {fold(cell) for row in heads[sheet] for cell in row})
+        )
+        at = _header_position(heads[sheet], wanted)
+        # Read again with the cells' own types, since numbers turned to text lose digits.
+        grid = book.load_sheet(sheet, header_row=None, skip_rows=at + 1, schema_sample_rows=None).to_polars()
+    except fastexcel.FastExcelError as error:
+        raise Error(f"cannot read {path} as a workbook: {str(error).partition(chr(10))[0]}") from None
+    return _of_grid(path, heads[sheet][at], grid, at + 2, wanted, ",")
+
+
+def _of_grid(
+    path: Path,
+    header: Sequence[str],
+    grid: pl.DataFrame,
+    first_line: int,
+    wanted: Collection[str],
+    separator: str,
+) -> Table:
+    names = [name.strip() for name in header]
+    _refuse_numbers_as_header(path, names, wanted)
+    blank = np.arange(grid.height)
+    for cells in grid.get_columns():
+        if len(blank):
+            some = cells if len(blank) == grid.height else cells.gather(blank)
+            blank = blank[(some.cast(pl.String).str.strip_chars().fill_null("") == "").to_numpy()]
+    kept = np.delete(np.arange(grid.height), blank)
+    columns = (grid[kept] if len(blank) else grid).get_columns()
+    mark = cache(lambda: decimal_mark(cells for cells in columns[:200] if cells.dtype == pl.String))
+
+    def load(at: int) -> Column:
+        if columns[at].dtype != pl.String:
+            return as_column(names[at], columns[at])
+        return TextColumn(names[at], columns[at], mark, commas_likely=separator == ";")
+
+    table = Table(
+        len(kept),
+        names[: len(columns)] if len(kept) else names,
+        load,
+        path.name,
+        kept + first_line,
+        separator=separator,
+    )
+    if table.n > 2 and any(_TOTAL.fullmatch(fold(str(cells[-1]))) for cells in columns[:5]):
+        for numbers in (load(at).numbers for at in range(len(columns))):
+            if isinstance(numbers, np.ndarray) and np.isclose(
+                np.nansum(numbers[:-1]), numbers[-1], rtol=1e-3
+            ):
+                raise Error(
+                    f"{table.line(table.n - 1)}, is a row of totals",
+                    help="remove it, or it would be clustered too",
+                )
+    return table
+
+
+def _refuse_numbers_as_header(path: Path, names: list[str], wanted: Collection[str]) -> None:
+    """Rising whole numbers, such as years, are names. Other numbers are a first row that would be lost."""
+    numbers = pl.Series([name.replace(",", ".") for name in names if name], dtype=pl.String).cast(
+        pl.Float64, strict=False
+    )
+    if len(numbers) and not numbers.null_count() and not set(wanted).intersection(names):
+        values = numbers.to_numpy()
+        if len(values) < 2 or (values % 1).any() or (np.diff(values) != 1).any():
+            raise Error(
+                f"{path} starts with numbers, not with the names of its columns", help="add a header row"
+            )

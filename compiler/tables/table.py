@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.tables.columns import BadCell, Column
+from knowclust.compiler.tables.columns import BadCell, Column, fold
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 
@@ -33,7 +33,7 @@ class Names:
     def _loose(self) -> dict[str, int]:
         loose: dict[str, int] = {}
         for position, name in enumerate(self.names):
-            key = name.strip().lower()
+            key = fold(name)
             loose[key] = UNKNOWN if key in loose else position
         return loose
 
@@ -42,13 +42,13 @@ class Names:
 
     def find(self, name: str) -> int:
         position = self._exact.get(name)
-        return self._loose.get(name.strip().lower(), UNKNOWN) if position is None else position
+        return self._loose.get(fold(name), UNKNOWN) if position is None else position
 
     def hint(self, name: str) -> str | None:
         """For a name that was not found."""
-        key = name.strip().lower()
+        key = fold(name)
         if key in self._loose:
-            twins = [f"`{other}`" for other in self.names if other.strip().lower() == key]
+            twins = [f"`{other}`" for other in self.names if fold(other) == key]
             return f"it could be {' or '.join(twins[:5])}: write it exactly"
         if len(self.names) > _MOST_TO_SUGGEST_FROM:
             alike = (other for other in self.names if other[:3].lower() == key[:3])
@@ -70,6 +70,7 @@ class Table:
     point_names: Sequence[str] | None = None  # The ids of rows that have no table.
     positions: Ints | None = None  # Where rows have been dropped: each row's position in `whole`.
     whole: Table | None = None
+    separator: str = ","  # Its file's.
     _loaded: dict[int, Column] = field(default_factory=dict)
 
     @cached_property

@@ -1,18 +1,24 @@
 """Writes outputs whole or not at all, and reads labels back."""
 
+import io
 import os
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from knowclust.compiler.tables.columns import NumberColumn, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error
 from knowclust.result import Result
+
+_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
 
 
 @contextmanager
@@ -45,34 +51,108 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
         stream.write(text.encode())
 
 
-def write_labels(path: Path, result: Result) -> None:
-    """Each row's id and cluster, in the table's order."""
+def write_table(path: str | os.PathLike[str], columns: Mapping[str, Any], separator: str = ",") -> None:
+    """CSV, TSV, Parquet or xlsx, by the file's ending. No text becomes a formula when a spreadsheet opens it."""
     import polars as pl
 
-    table = result.program.table.whole or result.program.table
+    frame, suffix = pl.DataFrame(dict(columns), nan_to_null=True), Path(path).suffix.lower()
+    if suffix == ".xlsx" and (frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS):
+        raise Error(f"cannot write {path}: the table is too large for a sheet", help="write .csv or .parquet")
+    with atomic(path) as stream:
+        if suffix == ".parquet":
+            frame.write_parquet(stream)
+        elif suffix == ".xlsx":
+            _write_sheet(frame, stream)
+        else:
+            _disarmed(frame).write_csv(stream, separator="\t" if suffix == ".tsv" else separator)
+
+
+def _disarmed(frame: Any) -> Any:
+    """A leading apostrophe keeps a cell as text. Numbers such as -1,5 need none."""
+    import polars as pl
+
+    cells = pl.col(pl.String)
+    armed = cells.str.contains(_FORMULA_START) & ~cells.str.contains(r"^\s*[+-][\d.,\s]*([eE][+-]?\d+)?$")
+    frame = frame.with_columns(pl.when(armed).then("'" + cells).otherwise(cells).name.keep())
+    return frame.rename({name: f"'{name}" for name in frame.columns if re.match(_FORMULA_START, name)})
+
+
+def _write_sheet(frame: Any, stream: IO[bytes]) -> None:
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(buffer := io.BytesIO(), {"in_memory": True, "nan_inf_to_errors": True}) as book:
+        sheet = book.add_worksheet()
+        for at, cells in enumerate(frame.get_columns()):
+            write = sheet.write_number if cells.dtype.is_numeric() else sheet.write_string
+            sheet.write_string(0, at, cells.name)
+            for row, cell in enumerate(cells, 1):
+                if cell is not None:
+                    write(row, at, cell)
+    stream.write(buffer.getvalue())
+
+
+def _whole(result: Result) -> Table:
+    return result.program.table.whole or result.program.table
+
+
+def write_labels(path: str | os.PathLike[str], result: Result) -> None:
+    """Each row's id and cluster, in the table's order."""
+    table = _whole(result)
     name = (
         "id" if table.id_column is None or table.id_column.name.lower() == "cluster" else table.id_column.name
     )
-    with atomic(path) as stream:
-        pl.DataFrame({name: table.row_names(), "cluster": result.labels}).write_csv(stream)
+    ids = getattr(table.id_column, "cells", None) if table.has_ids else np.arange(table.n)
+    write_table(path, {name: table.row_names() if ids is None else ids, "cluster": result.labels})
 
 
-def read_labels(path: Path, table: Table) -> list[str]:
+def write_with_clusters(path: str | os.PathLike[str], result: Result) -> None:
+    """The user's own table with a `cluster` column. A column that had that name is kept, under a longer one."""
+    table, columns = _whole(result), dict[str, Any]()
+    if table.load is None:
+        return write_labels(path, result)
+    is_typed = Path(path).suffix.lower() in (".xlsx", ".parquet")
+    for at, name in enumerate(table.names):
+        column = table.load(at)
+        while name.lower() == "cluster" or name in columns:
+            name += "_before"
+        if isinstance(column, NumberColumn):
+            columns[name] = column.values
+        elif isinstance(column, TextColumn) and (name or not column.empty.all()):
+            as_numbers = (
+                is_typed and column.holds_quantities and name != getattr(table.id_column, "name", None)
+            )
+            columns[name] = column.numbers if as_numbers else column.written
+    return write_table(path, columns | {"cluster": result.labels}, table.separator)
+
+
+def write_summary(path: str | os.PathLike[str], result: Result) -> None:
+    """A row for each cluster: its size, and whatever else the rules bound."""
+    write_table(path, result.summary)
+
+
+def read_labels(path: Path, table: Table) -> Any:
     """The `cluster` column of a file, in the table's order: by id where the file has ids, else line by line."""
     table, given = table.whole or table, as_table(path, ["cluster"])
-    clusters = given.column("cluster").texts()
+    column = given.column("cluster")
+    clusters = column.numbers if column.is_numeric else np.array(column.texts(), object)
     id_name = (
         "id"
         if table.id_column is None or not given.has_column(table.id_column.name)
         else table.id_column.name
     )
-    if not given.has_column(id_name):
+    if not given.has_column(id_name) or (
+        not table.has_ids and table.has_column(id_name) and len(given.names) > 2
+    ):
         return clusters
     names = given.with_ids(given.column(id_name)).row_names()
     rows = table.find_rows(names)
+    unknown = np.flatnonzero(rows == UNKNOWN)
+    rows[unknown] = table.find_rows(names[at].removeprefix("'") for at in unknown)
     if (rows == UNKNOWN).any():
         at = int((rows == UNKNOWN).argmax())
         raise table.unknown_row(names[at], None, f", named in {given.line(at)}")
-    ordered = np.full(table.n, "", object)
+    if (twice := np.bincount(rows) > 1).any():
+        raise Error(f"{given.label} has two labels for {table.place(int(twice.argmax()))}")
+    ordered = np.full(table.n, np.nan if column.is_numeric else "", np.asarray(clusters).dtype)
     ordered[rows] = clusters
-    return list(ordered)
+    return ordered

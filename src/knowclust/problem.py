@@ -21,6 +21,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.outline import read_source, with_imports
 from knowclust.compiler.parts import Links
 from knowclust.compiler.program import Inputs, Program, build
+from knowclust.compiler.tables.text import plain_text
 from knowclust.compiler.verify import verify
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.source import Source
@@ -47,7 +48,7 @@ def compile(
         raise Error(
             f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`"
         )
-    text = Source("<string>", source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    text = Source("<string>", plain_text(source))
     return Problem(
         build(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight))
     )

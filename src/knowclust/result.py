@@ -181,6 +181,15 @@ class Result:
 
         return [] if self.verdict is None else quantities(self.program, self.verdict.clustering)
 
+    @property
+    def summary(self) -> dict[str, np.ndarray]:
+        """The quantities as columns, with a row for each cluster. Any frame library takes it."""
+        k = self.clusters or 0
+        numbers = np.arange(k) if self.numbers is None else self.numbers[:k]
+        return {"cluster": numbers} | {
+            quantity.label: _plain(quantity.values[:k]) for quantity in self.quantities
+        }
+
     @cached_property
     def explanation(self) -> Conflict | None:
         """Why the rules cannot be met, and the ways out. It is worked out when first asked for."""
@@ -265,6 +274,13 @@ class Result:
 
         Model.of(self).save(path)
 
+    def write_report(self, path: str | PathLike[str]) -> None:
+        """Write one self-contained HTML page about this result."""
+        from knowclust.files import write_text
+        from knowclust.report.page import page
+
+        write_text(path, page(self))
+
     def plot(self) -> Any:
         """The report's pictures, as a matplotlib figure."""
         from knowclust.report.figure import plot
@@ -275,3 +291,7 @@ class Result:
         from knowclust.report.page import notebook_html
 
         return notebook_html(self)
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.int64) if (values % 1 == 0).all() and (np.abs(values) < 2**53).all() else values
