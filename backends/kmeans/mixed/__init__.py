@@ -1,0 +1,1 @@
+"""The descent that takes every kind of rule, in any mix."""

@@ -1,0 +1,112 @@
+"""The coarse problem: which rows may share a block, and which rules the blocks are held to."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.mixed import coarsen
+from knowclust.backends.kmeans.mixed.lists import lines, unions
+from knowclust.backends.kmeans.mixed.model import formula_tallies
+from knowclust.backends.kmeans.pool import Pool
+from knowclust.compiler.arrays import Bools, Ints, Sets, distinct, offsets
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import SIZE
+
+FEW_A_CLUSTER = 16  # A tally with fewer rows than this for each cluster needs them to move one by one.
+_MOST_KINDS = 256  # Tallies beyond so many do not keep blocks apart.
+
+
+@dataclass(frozen=True, eq=False)
+class Coarse:
+    form: NormalForm  # Without the rules of reach, nor the rules on few rows if those have too many between them.
+    items: Items
+    of_item: Ints  # The block of each of the finer items.
+
+
+def coarse_problem(form: NormalForm, items: Items, alone: Ints, target: int, pool: Pool, seed: int) -> Coarse:
+    """About `target` blocks, where the rules allow. The rows in `alone` are merged with nothing."""
+    form, single = _fitting(form, target)
+    single[alone] = True
+    kinds = _kinds(form)
+    kinds[single] = coarsen.mixed_in(np.flatnonzero(single) + 1, np.ones(1, np.int64))
+    if len(items) < form.n:
+        kinds, of_rows = np.zeros(len(items), np.int64), kinds
+        np.bitwise_xor.at(kinds, items.of_row, of_rows)
+
+    rng = np.random.default_rng(seed)
+    sample = np.sort(rng.integers(len(items), size=min(len(items), coarsen.SAMPLE_A_LEAF * target)))
+    shares = np.bincount(coarsen.numbered(kinds[sample])[1]) / len(sample)
+    variety = math.exp(-float((shares * np.log(shares)).sum()))
+    leaves = max(int(target / variety**0.7), 12 * form.k)
+    tree = coarsen.Tree.grown(items.points[sample], items.weights[sample], leaves)
+    count, of_item = coarsen.numbered(coarsen.mixed_in(kinds, tree.place(items.points, pool)))
+    first_rows = slice(None) if len(items) == form.n else items.item_labels(np.arange(form.n))
+    for width in form.cluster_rules.widths[:8]:
+        spots = width.space.dense[first_rows]
+        count, of_item = coarsen.narrowed(count, of_item, spots, width.limit, 4 * target)
+
+    points, weights = distances.sums(items.points, items.weights, of_item, count, pool)
+    of_row = items.row_labels(of_item)
+    blocks = Items(points / weights[:, None], weights, np.bincount(of_row), of_row, items.penalty)
+    return Coarse(form, blocks, of_item)
+
+
+def _fitting(form: NormalForm, most: int) -> tuple[NormalForm, Bools]:
+    """The form with as many statements on few rows as keep those rows under `most`, and the rows."""
+    rules, clauses, spreads, few = form.cluster_rules, form.clauses, form.spreads, FEW_A_CLUSTER * form.k
+    tallies = formula_tallies(rules)
+    small = rules.tallies.sizes[tallies.members] < few
+    counted = Sets(offsets(small)[tallies.starts], tallies.members[small])
+    leaves = clauses.formulas.node >= 0
+    pairs = clauses.pairs.take(clauses.formulas.node[leaves])
+    narrow = np.flatnonzero(spreads.rows.sizes < few)
+    families = [
+        (lines(form.cannot.a, form.cannot.b), form.cannot.origin),
+        (lines(form.soft_links.a, form.soft_links.b), form.soft_links.origin),
+        (lines(pairs.a, pairs.b), clauses.formulas.origin[clauses.formulas.owners[leaves]]),
+        (unions(rules.tallies, counted), rules.formulas.origin),
+        (spreads.rows.take(narrow), spreads.origin[narrow]),
+    ]
+    rows, origins = Sets.join([sets for sets, _ in families]), np.concatenate([o for _, o in families])
+    statements, which = np.unique(origins, return_inverse=True)
+    sizes = np.bincount(which, rows.sizes, len(statements))
+    order = np.argsort(sizes, kind="stable")
+    dropped = statements[order[np.cumsum(sizes[order]) > most]]
+    single = np.zeros(form.n, np.bool_)
+    single[rows.take(np.flatnonzero(~np.isin(origins, dropped))).members] = True
+    form = replace(form, neighbours=(), separations=())
+    if not len(dropped):
+        return form, single
+    minor = np.isin(rules.formulas.origin, dropped) & (counted.sizes > 0)
+    return replace(
+        form,
+        cannot=form.cannot.take(~np.isin(form.cannot.origin, dropped)),
+        soft_links=form.soft_links.take(~np.isin(form.soft_links.origin, dropped)),
+        clauses=clauses.take(~np.isin(clauses.formulas.origin, dropped)),
+        cluster_rules=rules.take(~minor),
+        spreads=spreads.take(~np.isin(spreads.origin, dropped) | (spreads.rows.sizes >= few)),
+    ), single
+
+
+def _kinds(form: NormalForm) -> Ints:
+    """A key for each row, the same for rows that the rules over many rows count alike."""
+    rules, kinds = form.cluster_rules, np.zeros(form.n, np.int64)
+    atoms, tallies = rules.atoms, rules.tallies
+    # Where a sum has to be made up, and not only kept down, the large values are of another kind than the small.
+    steered = set(
+        distinct(atoms.terms.take(np.flatnonzero((atoms.terms.sizes > 1) | (atoms.low > 0))).members)
+    )
+    sets = [form.spreads.rows[i] for i in np.flatnonzero(form.spreads.rows.sizes >= FEW_A_CLUSTER * form.k)]
+    for t in np.argsort(-tallies.sizes, kind="stable")[:_MOST_KINDS]:
+        if t != SIZE and tallies.sizes[t] < form.n:
+            sets.append(tallies[t])
+        values = tallies.values_of(t)
+        if t in steered and len(values) and values.min() < values.max():
+            sets.append(tallies[t][values > values.mean()])
+    codes = np.random.default_rng(0).integers(2**62, size=_MOST_KINDS)
+    for rows, code in zip(sets, codes, strict=False):
+        kinds[rows] ^= code
+    return kinds

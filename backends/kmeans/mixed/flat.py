@@ -1,0 +1,175 @@
+"""The descent over one set of items: the form's own blocks, or coarse ones."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.contract import Candidate, Descent
+from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.mixed import starts
+from knowclust.backends.kmeans.mixed.state import Model
+from knowclust.backends.kmeans.mixed.walk import Prices, Walk
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.misses import find_misses
+from knowclust.compiler.normal import NormalForm
+
+_ANNEALED_ITEMS = 1000
+_SETUP_WORK = 2.5e5  # The interpreter's share of a descent.
+
+
+@dataclass(frozen=True, eq=False)
+class Found(Candidate):
+    """A candidate, with what lets a descent near it leave most of it alone."""
+
+    gap: float
+    prices: Prices
+    rival: Ints
+    margin: Floats
+
+
+def usual_gap(model: Model, squares: Floats, weights: Floats) -> float:
+    """About what a row pays to go to its second-best cluster, from a sample's two least squared distances."""
+    geometry = float(((squares[:, -1] - squares[:, 0]) * weights).mean()) * model.n / model.rows
+    return geometry + _soft_gap(model) or 1.0
+
+
+def _soft_gap(model: Model) -> float:
+    """The usual price of a soft rule, less if few rows are under one."""
+    prices = model.price[np.isfinite(model.price)]
+    pairs = model.price[model.seat[model.formulas] :]
+    share = min(1.0, int(np.isfinite(pairs).sum()) / model.rows) or min(1.0, model.k / model.rows)
+    rates = (model.rate * np.repeat(model.grain, model.k))[np.isfinite(model.rate) & (model.rate > 0)]
+    prices = np.r_[prices, rates]
+    return float(np.median(prices)) * share if len(prices) else 0.0
+
+
+class Flat(Descent):
+    """`rough` says that the model only approximates a rule of reach, so that results are scored apart from it."""
+
+    def __init__(
+        self, form: NormalForm, items: Items, model: Model, budget: Budget, rough: bool = False
+    ) -> None:
+        self.form, self.items, self.model, self.budget, self.rough = form, items, model, budget, rough
+        self.points, self.weights = items.points, items.weights
+        self.allowance = min(2e9, 3e7 + 4e6 * len(items))
+        self.has_features = bool((items.points[0] != items.points[:: max(1, len(items) // 1000)]).any())
+        self.numbered = form.cluster_rules.take(form.cluster_rules.cluster >= 0)
+        self.hermits = starts.hermits(model)[: model.k - 1]
+        self.soft_gap = _soft_gap(model)
+
+    def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Found:
+        rng, n = np.random.default_rng(seed), len(self.items)
+        warm = isinstance(near, Found)
+        walk = self._resume(centres, near, rng) if isinstance(near, Found) else self._begin(centres, rng)
+        small, tolerance = n <= _ANNEALED_ITEMS, 1e-4
+        if not warm and self.model.widths:
+            walk.relax(4, tolerance)
+        walk.watch_widths()
+        if (small and rng.random() < 0.5) or (self.soft_gap and not self.has_features):
+            heat = (
+                walk.gap * 0.5 * (0.2 if self.has_features else 0.5) ** rng.random() * (0.6 if warm else 1.0)
+            )
+            walk.s.guided = rng.random() < 0.5
+            walk.anneal(int(rng.integers(4, 8 + min(n, 120) // 2)), heat, min(heat, 0.05 * walk.gap))
+        else:
+            walk.s.guided = rng.random() < 0.5
+            walk.relax(12 if warm else 30, tolerance)
+        relaxed = walk.prices()
+        walk.press(20 + min(n, 60), 0.02 * walk.gap if small or not self.has_features else 0.0)
+        prices = replace(relaxed, weight=walk.s.weight.copy())
+        walk.polish(30, 0.0 if small else tolerance / 10, 3 if small else 1)
+        return self._found(walk, prices)
+
+    def adopt(self, row_labels: Ints, seed: int) -> Found:
+        labels = self.items.item_labels(row_labels)
+        distances.fill_empty(labels, np.zeros(len(labels)), self.model.k)
+        centres = distances.means(self.points, self.weights, labels, self.model.k)
+        gap = usual_gap(self.model, distances.shortlists(self.points, centres, 2)[1], self.weights)
+        walk = Walk(self.model, labels, gap, np.random.default_rng(seed), self.budget.expired)
+        walk.watch_widths()
+        prices = walk.prices()
+        given = self._found(walk, prices)
+        if given.broken:
+            walk.press(80)
+        walk.polish(50, 1e-6, 2)
+        return min(self._found(walk, prices), given, key=lambda one: one.rank)
+
+    def row_labels(self, candidate: Candidate) -> Ints:
+        return self.items.row_labels(candidate.labels)
+
+    def _begin(self, centres: Floats, rng: np.random.Generator) -> Walk:
+        k, n = self.model.k, len(self.items)
+        ids, squares = distances.shortlists(self.points, centres, 2)
+        labels = ids[:, 0].copy() if self.has_features else rng.permutation(n) % k
+        if self.has_features and n <= 30 and rng.random() < 0.3:  # So few can be far from any nearest centre.
+            labels = rng.integers(k, size=n)
+        self._make_room(labels, centres, squares[:, 0] + 1e-30 * rng.random(n))
+        if len(self.numbered) and (n > 30 or rng.random() < 0.5):
+            labels = starts.renumbering(self.numbered, self.items.row_labels(labels), k, rng)[labels]
+        return Walk(
+            self.model, labels, usual_gap(self.model, squares, self.weights), rng, self.budget.expired
+        )
+
+    def _resume(self, centres: Floats, near: Found, rng: np.random.Generator) -> Walk:
+        """Items that the rules kept from their nearest centre stay put, unless that has become much dearer."""
+        k, old = self.model.k, near.labels
+        ids, squares = distances.shortlists(self.points, centres, 2)
+        regret = distances.own_squares(self.points, centres, old) - squares[:, 0]
+        before = distances.own_squares(self.points, near.centres, old)
+        before -= distances.nearest(self.points, near.centres)[1]
+        labels = np.where(regret > 2 * before + 1e-6 * squares[:, 0], ids[:, 0], old)
+        if not self.has_features:
+            shaken = rng.integers(len(labels), size=2 + len(labels) // 50)
+            labels[shaken] = labels[rng.permutation(shaken)]
+        self._make_room(labels, centres, squares[:, 0])
+        walk = Walk(self.model, labels, near.gap, rng, self.budget.expired)
+        s, opening = walk.s, walk.prices()
+        shifts = np.sqrt(np.square(centres - near.centres).sum(axis=1))
+        moved = shifts > 0.5 * s.radius
+        fresh = np.tile(moved, s.limits)
+        weight = np.where(
+            walk.hard, np.clip(0.5 * near.prices.weight, opening.weight, 1e3 * near.gap), s.price
+        )
+        for seat in s.seat[: s.formulas][np.diff(s.seat)[: s.formulas] == k][:100]:
+            weight[seat : seat + k][moved] = opening.weight[seat]
+        stiffness = np.clip(0.5 * near.prices.stiffness, opening.stiffness, 1e3 * opening.stiffness)
+        walk.set_prices(
+            Prices(
+                weight,
+                np.where(fresh, opening.stiffness, stiffness),
+                np.where(fresh, 0.0, near.prices.multiplier),
+            )
+        )
+        s.rival = near.rival.copy()
+        s.wake_at = np.where((labels != old) | moved[ids[:, 0]] | moved[ids[:, -1]], -math.inf, near.margin)
+        s.drift[:] = np.sqrt(np.square(walk.centres() - near.centres).sum(axis=1))
+        s.stirred[:] = s.drift > 1e-9 * s.radius
+        s.work += s.n * (20 + 2 * distances.pass_work(s.d, k, 2))
+        return walk
+
+    def _make_room(self, labels: Ints, centres: Floats, unhappiness: Floats) -> None:
+        if len(self.hermits):
+            starts.seclude(labels, self.hermits, distances.all_squares(self.points, centres))
+        distances.fill_empty(labels, unhappiness, self.model.k)
+
+    def _found(self, walk: Walk, prices: Prices) -> Found:
+        s = walk.s
+        broken, cost = walk.verdict()
+        if self.rough:
+            broken, cost = rescored(self.form, self.items, walk)
+        margin = s.wake_at - s.drift[s.labels] - s.drift[s.rival]
+        work = s.work + _SETUP_WORK
+        return Found(
+            s.labels.copy(), walk.centres(), cost, broken, work, walk.gap, prices, s.rival.copy(), margin
+        )
+
+
+def rescored(form: NormalForm, items: Items, walk: Walk) -> tuple[float, float]:
+    """A walk's verdict, with the rules measured on the rows."""
+    unit = replace(form, objective=replace(form.objective, penalty=items.penalty))
+    misses = find_misses(unit, items.row_labels(walk.s.labels))
+    walk.s.work += form.n * 1500 * (len(form.neighbours) + len(form.separations) * math.log2(2 * form.k))
+    return float(misses.broken), walk.sum_of_squares() + misses.soft_cost

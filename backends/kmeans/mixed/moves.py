@@ -1,0 +1,202 @@
+"""Kernels that move items: one at a time, and in chains where one ejects the next."""
+
+import math
+
+from knowclust.backends.kmeans.mixed import widths
+from knowclust.backends.kmeans.mixed.bundle import entry, inner
+from knowclust.backends.kmeans.mixed.costs import draw, formula_miss, formula_of, hold, joining, weigh
+from knowclust.backends.kmeans.mixed.state import EACH, State
+from knowclust.compiler.arrays import Floats
+
+MOST_DEPTH = 8
+PARTNERS = 48  # How many items of a cluster are tried as the next link of a chain.
+_SCANNED = 400  # How many of a large cluster are looked through to find those.
+
+
+@inner
+def _least(values: Floats, lo: int, hi: int) -> int:
+    """The first place of the least value, in two passes that both vectorise."""
+    least, place = math.inf, hi - 1
+    for c in range(lo, hi):
+        least = min(least, values[c])
+    for c in range(lo, hi):
+        place = min(place, c if values[c] == least else hi)
+    return place
+
+
+@inner
+def _cheapest(s: State, i: int, lo: int, hi: int, bound: float) -> int:
+    """After `weigh`: the cluster that is cheapest to move to, with its cost in `found`; -1 if none is under `bound`."""
+    best = -1
+    while True:
+        c = _least(s.total, lo, hi)
+        s.work += 5 + 0.2 * (hi - lo)
+        if s.total[c] >= bound:
+            s.found = bound
+            return best
+        cost = s.total[c] + (joining(s, i, c, bound - s.total[c]) if s.formulas else 0.0)
+        if cost < bound:
+            best, bound = c, cost
+        if cost <= s.total[c]:
+            s.found = bound
+            return best
+        s.total[c] = math.inf
+
+
+@inner
+def _move(s: State, i: int, b: int) -> None:
+    k, a, mass = s.k, s.labels[i], s.masses[i]
+    hold(s, i)
+    s.mass[a], s.mass[b] = max(s.mass[a] - mass, 1e-13 * mass), s.mass[b] + mass
+    out, into = mass / s.mass[a], mass / s.mass[b]
+    for j in range(s.d):
+        s.centres[j * k + a] += out * (s.centres[j * k + a] - s.x[j])
+        s.centres[j * k + b] += into * (s.x[j] - s.centres[j * k + b])
+    before, after = s.before[i], s.after[i]
+    if before >= 0:
+        s.after[before] = after
+    else:
+        s.head[a] = after
+    if after >= 0:
+        s.before[after] = before
+    s.before[i], s.after[i], s.before[s.head[b]] = -1, s.head[b], i
+    s.head[b], s.labels[i] = i, b
+    s.count[a] -= 1
+    s.count[b] += 1
+    for e in range(s.brought_starts[i], s.brought_starts[i + 1]):
+        at = s.load_at[s.brought[e]]
+        if at >= 0:
+            s.load[at + a] -= s.amount[e]
+            s.load[at + b] += s.amount[e]
+    for e in range(s.ballot_starts[i], s.ballot_starts[i + 1]):
+        c = s.labels[s.ballot_other[e]]
+        s.ayes[s.ballot[e]] += (2 * s.ballot_same[e] - 1) * ((c == b) - (c == a))
+    for w in range(s.watched):
+        widths.leave(s, w, i, a)
+        widths.enter(s, w, i, b, 1)
+    for place in range(2 * (s.formula_starts[i + 1] - s.formula_starts[i] + s.common)):
+        f, c = formula_of(s, i, place >> 1), a if place & 1 else b
+        if s.scope[f] == EACH or s.scope[f] == c:
+            s.miss[s.seat[f] + (c if s.scope[f] == EACH else 0)] = formula_miss(s, f, c, 0)
+    s.work += 40 + 3 * s.d + 4 * (s.ballot_starts[i + 1] - s.ballot_starts[i])
+
+
+@inner
+def _commit(s: State, i: int, a: int) -> None:
+    """Item i has left cluster a for good: wake whatever that concerns."""
+    b = s.labels[i]
+    s.moves += 1
+    s.stirred[a] = s.stirred[b] = 1
+    s.wake_at[i] = -math.inf
+    if s.touchy:
+        s.alarm[a] = s.alarm[b] = s.round + 1
+    for e in range(s.ballot_starts[i], s.ballot_starts[i + 1]):
+        s.wake_at[s.ballot_other[e]] = -math.inf
+    for e in range(s.clique_starts[i], s.clique_starts[i + 1]):
+        for m in range(s.mate_starts[s.clique[e]], s.mate_starts[s.clique[e] + 1]):
+            s.wake_at[s.mate[m]] = -math.inf
+
+
+@inner
+def _find_partners(s: State, i: int, source: int) -> int:
+    """List the items that might leave the cluster that item i has just joined, and return how many there are."""
+    b, count = s.labels[i], 0
+    small = s.count[b] <= PARTNERS
+    if not small:
+        for e in range(s.clique_starts[i], s.clique_starts[i + 1]):
+            for m in range(s.mate_starts[s.clique[e]], s.mate_starts[s.clique[e] + 1]):
+                s.partners[count] = s.mate[m]
+                count += count < PARTNERS and s.labels[s.mate[m]] == b and s.mate[m] != i
+        for e in range(s.ballot_starts[i], s.ballot_starts[i + 1]):
+            s.partners[count] = s.ballot_other[e]
+            count += count < PARTNERS and s.labels[s.ballot_other[e]] == b and not s.ballot_same[e]
+        if count:
+            return count
+    other, scanned = s.after[i], 0
+    while other >= 0 and count < PARTNERS and scanned < _SCANNED:
+        s.partners[count] = other
+        count += small or (s.restless[other] != 0 if s.restless[i] else s.rival[other] == source)
+        other, scanned = s.after[other], scanned + 1
+    s.work += 3 * scanned
+    return count
+
+
+@inner
+def _chain(s: State, i: int, b: int, cost: float, credit: float, slack: float) -> None:
+    """Move item i to cluster b at this cost, and eject items until that has paid; if it never does, undo it all.
+
+    The steps that do not end the chain may cost `credit` between them.
+    """
+    source, length, paid = s.labels[i], 0, False
+    while True:
+        s.trail[2 * length], s.trail[2 * length + 1] = i, s.labels[i]
+        _move(s, i, b)
+        length += 1
+        paid = cost < -slack
+        if paid or length > s.depth:
+            break
+        slack = max(slack, 1e-12 * cost)
+        lo, hi = (source, source + 1) if length == s.depth and s.depth > 1 else (0, s.k)
+        # Going back to the source ends the chain, so it has to pay at once. Any other step need not.
+        best, next_item, next_cluster = credit if length < s.depth else -slack - cost, -1, -1
+        for p in range(_find_partners(s, i, source)):
+            other, fresh = s.partners[p], True
+            for link in range(length):
+                fresh &= s.trail[2 * link] != other
+            if fresh:
+                weigh(s, other, lo, hi)
+                best_back = min(best, -slack - cost)
+                if s.total[source] < best_back:
+                    back = s.total[source] + joining(s, other, source, best_back - s.total[source])
+                    if back < best_back:
+                        best, next_item, next_cluster = back, other, source
+                s.total[source] = math.inf
+                c = _cheapest(s, other, lo, hi, best)
+                if c >= 0:
+                    best, next_item, next_cluster = s.found, other, c
+        if next_item < 0:
+            break
+        i, b, cost, credit = next_item, next_cluster, cost + best, credit - max(best, 0.0)
+    for link in range(length - 1, -1, -1):
+        if paid:
+            _commit(s, s.trail[2 * link], s.trail[2 * link + 1])
+        else:
+            _move(s, s.trail[2 * link], s.trail[2 * link + 1])
+    s.gain -= cost if paid else 0.0
+
+
+@entry
+def sweep(s: State, work: float) -> None:
+    """Give each item that is awake its best move, from `cursor` on, until `work` is reached."""
+    n, k = s.n, s.k
+    spread = min(1.0, 2 / math.sqrt(s.d))  # In many dimensions most drift is sideways.
+    cursor, i = s.cursor, (s.first + s.cursor * s.step) % n
+    while cursor < n and s.work < work:
+        cursor, i = cursor + 1, i + s.step - (n if i + s.step >= n else 0)
+        a, rival = s.labels[i], s.rival[i]
+        awake = s.drift[a] + s.drift[rival] >= s.wake_at[i] or max(s.alarm[a], s.alarm[rival]) >= s.round
+        if not (awake or s.everyone) or s.count[a] == 1:
+            continue
+        leaving = weigh(s, i, 0, k)
+        own, mass = s.found, s.masses[i]
+        slack = 1e-10 * mass * (own + 1e-6 * s.radius * s.radius) + 1e-13 * abs(leaving) + s.least_gain
+        s.rival[i] = rival = _least(s.total, 0, k)
+        margin = abs(s.total[rival]) / mass
+        margin /= spread * 2 * math.sqrt(own + margin) + 1e-300
+        s.wake_at[i] = -math.inf if s.restless[i] else s.drift[a] + s.drift[rival] + margin
+        b = _cheapest(s, i, 0, k, -slack)
+        cost, credit = s.found, 0.0
+        if b < 0 and s.depth:
+            # The move that the objective wants, or for an item under a toll, one that might lift it.
+            b = _least(s.cost, 0, k)
+            if leaving < 0 and draw(s) & 1:
+                b = rival if draw(s) & 1 else (a + 1 + draw(s) % (k - 1)) % k
+            toll = s.cost[k + b] + leaving
+            if leaving >= 0 and (s.cost[b] >= -slack or (toll <= 0 and not s.touchy)):
+                continue
+            cost = s.cost[b] + toll + joining(s, i, b, math.inf)
+            credit = max(-s.cost[b] - leaving, 0.0)
+        if b >= 0:
+            _chain(s, i, b, cost, credit, slack)
+    s.work += 2 * (cursor - s.cursor)
+    s.cursor = cursor

@@ -1,0 +1,252 @@
+"""One clustering on its way down: relax under prices, press until the hard rules hold, and polish within them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.mixed.audit import audit, recount
+from knowclust.backends.kmeans.mixed.costs import NOISES
+from knowclust.backends.kmeans.mixed.moves import MOST_DEPTH, PARTNERS, sweep
+from knowclust.backends.kmeans.mixed.state import SHELLS, Model, State
+from knowclust.backends.kmeans.mixed.widths import fill_shells
+from knowclust.compiler.arrays import Floats, Ints
+
+_CALL_WORK = 3e7  # How long a kernel may keep Ctrl-C waiting.
+_ROUND_WORK = 8e3  # The interpreter's share of a round.
+_FEW_ITEMS = 150  # So few never sleep.
+_SHUFFLED_ITEMS = 30_000  # More are swept in order, for the cache's sake.
+_STIFFNESS = (
+    3.0  # A cluster a third over a limit is priced at the usual gap between an item's two best centres.
+)
+_WALL = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Prices:
+    """What a walk learned of how hard each rule has to be pressed."""
+
+    weight: Floats
+    stiffness: Floats
+    multiplier: Floats
+
+
+@cache
+def _noise(k: int) -> Floats:
+    return np.random.default_rng(0).gumbel(size=NOISES + k)
+
+
+class Walk:
+    """`gap` is the scale of costs: about what a row pays to go to its second-best cluster."""
+
+    def __init__(
+        self, model: Model, labels: Ints, gap: float, rng: np.random.Generator, expired: Callable[[], bool]
+    ) -> None:
+        self.s = s = _blank_state(model)
+        self.gap, self.rng, self.expired = gap, rng, expired
+        self.most_work = 1e9 + 100 * (
+            s.n * (100 + s.k * (1 + 0.1 * s.d)) + 20 * (len(s.ballot) + len(s.brought))
+        )
+        self.hard = np.isinf(s.price)
+        self.hard_cells = np.isinf(s.rate)
+        s.labels, s.rival = labels.copy(), labels.copy()
+        s.random, s.least_gain = int(rng.integers(2**40)), 1e-24 * gap
+        s.touchy, s.decay = s.n <= PARTNERS * s.k, 1.0
+        self.set_prices(self.opening_prices(model, gap))
+        recount(s)
+        self.squares = self.sum_of_squares()
+        s.radius = math.sqrt(self.squares / s.mass.sum()) or 1.0
+        s.seen_centres[:] = s.centres
+        self.sleepless = s.n <= _FEW_ITEMS or self.squares == 0
+        self.measured = not s.widths  # Whether `broken` takes in every rule.
+        audit(s, 1)
+
+    @staticmethod
+    def opening_prices(model: Model, gap: float) -> Prices:
+        stiffness = np.repeat(_STIFFNESS * gap / np.maximum(model.crowd, 3.0) / model.grain**2, model.k)
+        return Prices(
+            np.where(np.isinf(model.price), gap / 2, model.price), stiffness, np.zeros(len(stiffness))
+        )
+
+    def firm_prices(self, gaps: float) -> Prices:
+        """Under which a row that breaks a hard rule pays about so many gaps."""
+        s = self.s
+        stiffness = np.repeat(2 * gaps * self.gap / s.grain**2, s.k)
+        return Prices(np.where(self.hard, gaps * self.gap, s.price), stiffness, np.zeros(len(stiffness)))
+
+    def prices(self) -> Prices:
+        s = self.s
+        return Prices(s.weight.copy(), s.stiffness.copy(), s.stiffness * s.shift)
+
+    def set_prices(self, prices: Prices) -> None:
+        s = self.s
+        s.weight, s.stiffness = prices.weight.copy(), prices.stiffness.copy()
+        s.shift, s.knee = prices.multiplier / prices.stiffness, s.rate / prices.stiffness
+        s.seen_prices, s.strict = prices.multiplier.copy(), False
+
+    def centres(self) -> Floats:
+        return np.ascontiguousarray(self.s.centres.reshape(self.s.d, self.s.k).T)
+
+    def sum_of_squares(self) -> float:
+        s = self.s
+        points = (s.narrow_points if s.is_narrow else s.points).reshape(s.n, s.d)
+        s.work += s.n * (3 + 0.4 * s.d)
+        return distances.sum_of_squares(points, s.masses, s.labels, self.centres())
+
+    def spent(self) -> bool:
+        return self.s.work >= self.most_work or self.expired()
+
+    def watch_widths(self, known_to_hold: bool = False) -> None:
+        """Bring the widths into force. Until then clusters move freely, and cheaply."""
+        s = self.s
+        if s.widths:
+            s.watched = s.widths
+            s.stress[:] = s.strain[:] = 0
+            self.measured = self._fill_shells(measure=not known_to_hold)
+            self._audit(afresh=True)
+
+    def relax(self, rounds: int, tolerance: float) -> None:
+        """Move items under gentle penalties, until a round gains less than this part of the cost."""
+        s = self.s
+        s.growth, s.stride, s.pressing, s.depth = 0.3, math.inf, False, 0
+        for turn in range(rounds):
+            self._round()
+            if s.gain <= tolerance * (self.squares + s.soft) and (turn or not s.broken):
+                break
+
+    def anneal(self, rounds: int, hottest: float, coldest: float) -> None:
+        s = self.s
+        s.growth, s.stride, s.pressing, s.decay = 0.1, math.inf, False, 0.97
+        s.depth = 1
+        for temperature in np.geomspace(hottest, coldest, rounds):
+            s.temperature = temperature
+            self._round(everyone=True)
+        s.temperature, s.decay = 0.0, 1.0
+
+    def press(self, rounds: int, temperature: float = 0.0) -> None:
+        """Raise the penalty of whatever is broken until nothing is, or else go back to the nearest miss."""
+        s = self.s
+        s.stride, s.pressing = 4 * self.gap * s.masses.max() / s.masses.mean() * self._rows_an_item(), True
+        nearest, least, idle = s.labels.copy(), s.broken, 0
+        for turn in range(rounds):
+            if (not s.broken and (not s.unsettled or turn >= 12)) or self.spent():
+                break
+            idle = 0 if s.moves else idle + 1
+            s.growth = 0.4 if idle < 3 else 2.0
+            s.stride *= 1.1 if idle < 3 else 3.0
+            s.depth, s.temperature = (0 if turn < 4 else 1), temperature
+            self._round(everyone=turn % 12 == 11)
+            if s.broken <= least:
+                nearest[:], least = s.labels, s.broken
+        s.temperature = 0.0
+        if least < s.broken:
+            self._return_to(nearest)
+
+    def polish(self, rounds: int, tolerance: float, depth: int) -> None:
+        """Lower the true cost without breaking anything more."""
+        s = self.s
+        soft = np.r_[s.price[~self.hard], (s.rate * np.repeat(s.grain, s.k))[~self.hard_cells]]
+        self._raise_walls(_WALL * (self.gap * s.masses.max() / s.masses.mean() + soft.max(initial=0.0)))
+        s.strict, s.guided, s.growth, s.decay, s.depth = True, False, 0.0, 1.0, min(depth, MOST_DEPTH)
+        self._audit(afresh=True)
+        if s.n <= _SHUFFLED_ITEMS:
+            s.alarm[s.stirred > 0] = s.round
+        for _ in range(rounds):
+            before, broken = s.labels.copy(), s.broken
+            self._round()
+            if s.broken > broken * (1 + 1e-9):  # An outlier found a wall worth climbing.
+                self._return_to(before)
+                self._raise_walls(s.wall * _WALL)
+                s.alarm[:] = s.round
+            elif s.gain <= tolerance * (self.squares + s.soft) and s.broken == broken:
+                break
+
+    def verdict(self) -> tuple[float, float]:
+        """How far the hard rules are from holding, and the cost, both worked out afresh."""
+        s = self.s
+        s.guided = False
+        recount(s)
+        self._audit(afresh=True)
+        return s.broken + (0.0 if self.measured else float(s.n)), self.sum_of_squares() + s.soft
+
+    def _rows_an_item(self) -> float:
+        return self.s.rows / self.s.n
+
+    def _raise_walls(self, height: float) -> None:
+        s = self.s
+        s.wall = height * self._rows_an_item()
+        s.weight = np.where(self.hard, s.wall, s.price)
+        s.stiffness = np.where(self.hard_cells, s.wall / np.repeat(s.grain, s.k), s.rate)
+
+    def _audit(self, afresh: bool) -> None:
+        """Look, but adapt nothing."""
+        s = self.s
+        growth, decay, s.growth, s.decay = s.growth, s.decay, 0.0, 1.0
+        audit(s, int(afresh))
+        s.growth, s.decay = growth, decay
+
+    def _return_to(self, labels: Ints) -> None:
+        s = self.s
+        s.wake_at[s.labels != labels] = -math.inf
+        s.labels[:] = labels
+        recount(s)
+        if s.watched:
+            self.watch_widths()
+        else:
+            self._audit(afresh=True)
+
+    def _fill_shells(self, measure: bool) -> bool:
+        s = self.s
+        s.cursor = 0
+        while True:
+            fill_shells(s, int(measure), s.work + _CALL_WORK)
+            if s.cursor == s.n:
+                return True
+            if measure and self.spent():
+                s.watched = 0
+                return False
+
+    def _round(self, everyone: bool = False) -> None:
+        s = self.s
+        s.cursor = s.moves = 0
+        s.gain, s.everyone = 0.0, everyone or self.sleepless
+        if s.k == 1 or self.spent():
+            return
+        s.first, s.step = s.random % s.n, 1
+        if s.n <= _SHUFFLED_ITEMS:
+            step = 1 + (s.random >> 20) % s.n
+            while math.gcd(step, s.n) > 1:
+                step += 1
+            s.step = step % s.n
+        s.random += 1_000_003_000_017
+        while s.cursor < s.n and not (s.cursor and self.spent()):
+            sweep(s, s.work + _CALL_WORK)
+        s.work += _ROUND_WORK
+        if s.watched and s.round % 16 == 0:
+            self._fill_shells(measure=False)
+        audit(s, 0)
+
+
+def _blank_state(model: Model) -> State:
+    s = State(model)
+    n, k, widths, seats, cells = s.n, s.k, s.widths, len(s.price), s.limits * s.k
+
+    def ints(size: int) -> Ints:
+        return np.zeros(size, np.int64)
+
+    s.count, s.head, s.alarm, s.stirred = ints(k), ints(k), ints(k), ints(k)
+    s.after, s.before, s.ayes = ints(n), ints(n), ints(s.votes)
+    s.mass, s.drift, s.total, s.tally, s.cost = (*np.zeros((4, k)), np.zeros(2 * k))
+    s.centres, s.sums, s.seen_centres = np.zeros((3, k * s.d))
+    s.load, s.miss, s.excess = np.zeros(s.loads), np.zeros(min(seats, s.vote_seat)), np.zeros(cells)
+    s.anchor, s.rim, s.strain = np.zeros(2 * k * s.columns), ints(widths * k), ints(widths * k)
+    s.shell_head = ints(widths * k * SHELLS)
+    s.shell_of, s.shell_after, s.shell_before, s.stress = ints(4 * widths * n).reshape(4, widths * n)
+    s.wake_at, s.noise = np.full(n, -math.inf), _noise(k)
+    s.x, s.brings, s.partial = np.zeros(s.d), np.zeros(s.tallies), np.zeros(s.largest_tree)
+    s.partners, s.trail = ints(PARTNERS + 1), ints(2 * MOST_DEPTH + 2)
+    s.held = -1
+    return s
