@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints, runs
+from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints
+from knowclust.compiler.geometry import Expired, Stopped, nearest_other, never, widest_pairs
+from knowclust.compiler.graph import pairs_across, pairs_within
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links
 from knowclust.grammar.errors import Error
@@ -23,7 +25,7 @@ def must_links(form: NormalForm) -> Links:
     count, group = components(len(ends), which[: len(must)], which[len(must) :])
     groups = Sets.grouping(group, count)
     _check_size(pair_count(groups), "must-links")
-    a, b, _ = pairs_within(groups)
+    a, b = pairs_within(groups)
     return _tidy(Links(ends[a] % form.n, ends[b] % form.n, ends[a] // form.n - 1), form.n)
 
 
@@ -47,43 +49,32 @@ def listed_pair_count(form: NormalForm) -> int:
 def listed_cannot_links(form: NormalForm) -> Links:
     """The cannot-links, with those of cliques and bicliques, but not of widths. A pair may repeat."""
     cliques, bicliques = form.cliques, form.bicliques
-    a, b, clique = pairs_within(cliques.rows)
-    left, right = bicliques.left, bicliques.right
-    partners = right.sizes[left.owners]
-    across = Links(
-        np.repeat(left.members, partners),
-        right.members[right.entries(left.owners)],
-        np.repeat(bicliques.origin[left.owners], partners),
-    )
-    return Links.join([form.cannot, Links(a, b, cliques.origin[clique]), across])
+    sizes, left, right = cliques.rows.sizes, bicliques.left, bicliques.right
+    within = Links(*pairs_within(cliques.rows), np.repeat(cliques.origin, sizes * (sizes - 1) // 2))
+    across = Links(*pairs_across(left, right), np.repeat(bicliques.origin, left.sizes * right.sizes))
+    return Links.join([form.cannot, within, across])
 
 
 def pair_count(sets: Sets) -> int:
     return int(sets.sizes @ (sets.sizes - 1)) // 2
 
 
-def pairs_within(sets: Sets) -> tuple[Ints, Ints, Ints]:
-    """Each two members of each set, and that set."""
-    owners, here = sets.owners, np.arange(len(sets.members))
-    later = sets.starts[owners + 1] - here - 1
-    return np.repeat(sets.members, later), sets.members[runs(here + 1, later)], np.repeat(owners, later)
-
-
 def distances(these: Floats, those: Floats) -> Floats:
-    """From each of these points to each of those, by differences, so that far from zero nothing is lost."""
-    if these.shape[1] > 8:
-        gaps = these[:, None, :] - those[None, :, :]
-        return np.sqrt(np.einsum("ijk,ijk->ij", gaps, gaps))
+    """From each of these points to each of those, rounded exactly as `geometry` rounds them."""
+    if len(these) * len(those) < 50 * these.shape[1]:  # A running sum rounds just as the loop below does.
+        return np.sqrt(np.square(these[:, None, :] - those[None, :, :]).cumsum(axis=2)[:, :, -1])
     squares = np.zeros((len(these), len(those)))
     for axis in range(these.shape[1]):
         squares += np.square(these[:, axis, None] - those[None, :, axis])
     return np.sqrt(squares, out=squares)
 
 
-def distance_chunks(these: Floats, those: Floats) -> Iterator[tuple[int, Floats]]:
+def distance_chunks(these: Floats, those: Floats, expired: Expired = never) -> Iterator[tuple[int, Floats]]:
     """`distances` a few rows at a time, each lot with the position of its first row."""
-    step = max(1, _CHUNK_CELLS // max(1, those.size))
+    step = max(1, _CHUNK_CELLS // max(1, those.size, 8 * len(those)))
     for first in range(0, len(these), step):
+        if expired():
+            raise Stopped
         yield first, distances(these[first : first + step], those)
 
 
@@ -95,7 +86,7 @@ def estimate_far_pairs(points: Floats, limit: float) -> int:
     return far * n * (n - 1) // max(1, 2 * len(sample) * (len(sample) - 1))
 
 
-def far_pairs(points: Floats, limit: float) -> tuple[Ints, Ints]:
+def far_pairs(points: Floats, limit: float, expired: Expired = never) -> tuple[Ints, Ints]:
     """All pairs a < b that are more than `limit` apart."""
     radius = distances(points.mean(axis=0)[None], points)[0]
     rows = np.flatnonzero((radius + radius.max()) * (1 + 1e-9) > limit)  # No other row has a far partner.
@@ -105,7 +96,7 @@ def far_pairs(points: Floats, limit: float) -> tuple[Ints, Ints]:
             help="solving and checking never list them; list them for a sample of the rows",
         )
     firsts, seconds, count = [no_ints()], [no_ints()], 0
-    for first, lengths in distance_chunks(points[rows], points[rows]):
+    for first, lengths in distance_chunks(points[rows], points[rows], expired):
         a, b = np.nonzero(np.triu(lengths > limit, first + 1))
         _check_size(count := count + len(a), "pairs behind a width")
         firsts.append(rows[a + first])
@@ -113,7 +104,14 @@ def far_pairs(points: Floats, limit: float) -> tuple[Ints, Ints]:
     return np.concatenate(firsts), np.concatenate(seconds)
 
 
-def within_reach(points: Floats, reach: float, rows: Ints | None = None) -> Sets:
+def estimate_near_pairs(points: Floats, reach: float, rows: Ints) -> int:
+    """About how many entries `within_reach` gives."""
+    sample = rows[:: max(1, len(rows) * points.size // (10 * _CHUNK_CELLS), len(rows) // 200)]
+    near = sum(int((lengths <= reach).sum()) for _, lengths in distance_chunks(points[sample], points))
+    return max(0, near - len(sample)) * len(rows) // max(1, len(sample))
+
+
+def within_reach(points: Floats, reach: float, rows: Ints | None = None, expired: Expired = never) -> Sets:
     """For each of `rows` (by default all), the other rows at distance <= `reach`, in order."""
     rows = np.arange(len(points)) if rows is None else rows
     owners, members = [no_ints()], [no_ints()]
@@ -125,51 +123,42 @@ def within_reach(points: Floats, reach: float, rows: Ints | None = None) -> Sets
     elif reach >= 0:
         from scipy.spatial import cKDTree
 
-        tree, sample = cKDTree(points), rows[:: max(1, len(rows) // 200)]
-        mean = tree.query_ball_point(points[sample], reach, return_length=True).mean()
-        _check_size(int(mean * len(rows)) // 2, "pairs within reach")
-        found = cKDTree(points[rows]).sparse_distance_matrix(tree, reach, output_type="ndarray")
-        owners.append(found["i"].astype(np.int64))
-        members.append(found["j"].astype(np.int64))
+        _check_size(estimate_near_pairs(points, reach, rows) // 2, "pairs within reach")
+        tree, step = cKDTree(points, balanced_tree=False), max(1, 64 * _CHUNK_CELLS // points.size)
+        for first in range(0, len(rows), step):
+            if expired():
+                raise Stopped
+            some = cKDTree(points[rows[first : first + step]])
+            found = some.sparse_distance_matrix(tree, reach, output_type="ndarray")
+            owners.append(found["i"].astype(np.int64) + first)
+            members.append(found["j"].astype(np.int64))
     a, b = np.concatenate(owners), np.concatenate(members)
     return Sets.from_pairs(len(rows), a[rows[a] != b], b[rows[a] != b])
 
 
-def broken_far_pairs(points: Floats, limit: float, rows: Ints, most: int = 64) -> tuple[Ints, Ints]:
+def broken_far_pairs(
+    points: Floats, limit: float, rows: Ints, most: int = 64, expired: Expired = never
+) -> tuple[Ints, Ints]:
     """Up to `most` pairs of `rows`, one cluster's, that are more than `limit` apart, widest first.
 
-    None means that the cluster keeps the width.
+    There are none only if the cluster keeps the width.
     """
-    members = points[rows]
+    members, ends = points[rows], np.arange(len(rows))
     if len(rows) > _SMALL:
-        from knowclust.compiler.geometry import widest_pairs
-
-        a, b, _ = widest_pairs(members, np.zeros(len(rows), np.int64), 1, limit)
+        a, b, _ = widest_pairs(members, np.zeros(len(rows), np.int64), 1, limit, expired)
         ends = distinct(np.r_[a, b, members.argmin(axis=0)[:8], members.argmax(axis=0)[:8]]) if len(a) else a
-    else:
-        ends = np.arange(len(rows))
     partner, length = np.zeros(len(ends), np.int64), np.zeros(len(ends))
-    for first, lengths in distance_chunks(members[ends], members):
+    for first, lengths in distance_chunks(members[ends], members, expired):
         partner[first : first + len(lengths)] = lengths.argmax(axis=1)
         length[first : first + len(lengths)] = lengths.max(axis=1)
     widest = np.argsort(-length, kind="stable")[: min(most, int((length > limit).sum()))]
     return rows[ends[widest]], rows[partner[widest]]
 
 
-def lonely_rows(points: Floats, reach: float, labels: Ints) -> Ints:
-    """The rows that break a neighbour rule: in a cluster of two or more, with no other member within reach."""
-    clusters, lonely = Sets.grouping(labels, int(labels.max()) + 1), [no_ints()]
-    for cluster in np.flatnonzero(clusters.sizes > 1):
-        rows = clusters[cluster]
-        members = points[rows]
-        if len(rows) > _SMALL:
-            from scipy.spatial import cKDTree
-
-            lonely.append(rows[cKDTree(members).query(members, k=2)[0][:, 1] > reach])
-            continue
-        for first, lengths in distance_chunks(members, members):
-            lonely.append(rows[first + np.flatnonzero((lengths <= reach).sum(axis=1) < 2)])
-    return np.sort(np.concatenate(lonely))
+def lonely_rows(points: Floats, reach: float, labels: Ints, expired: Expired = never) -> Ints:
+    """The rows in a cluster of two or more that have no other member within reach."""
+    has_company = np.bincount(labels)[labels] > 1
+    return np.flatnonzero(has_company & (nearest_other(points, reach, labels, expired) < 0))
 
 
 def _check_size(count: int, what: str) -> None:

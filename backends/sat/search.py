@@ -1,0 +1,96 @@
+"""Deciding and solving a normal form by SAT."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.sat.solver import Outcome, Solver
+from knowclust.compiler.arrays import Bools, Ints
+from knowclust.compiler.cnf.builder import Builder, TooLarge, values
+from knowclust.compiler.cnf.encoder import Encoder
+from knowclust.compiler.cnf.export import soft_clauses
+from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.normal import NormalForm
+
+_BRIEF_CLAUSES = 60_000
+_GRANTED_WORK = 200_000_000  # Wishes times variables: each wish that is tried costs a whole model.
+
+
+def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
+    """Whether the hard rules can be met, with k open or fixed. The search starts near `hint`."""
+    budget = budget.for_exact_search()
+    try:
+        return _search(form, Builder(budget.expired), hint, brief=False)
+    except TooLarge as error:
+        return Answer("unknown", "sat", note=error.diagnostics[0].message)
+    except (Stopped, ChildProcessError) as reason:
+        return gave_up("sat", budget, reason)
+
+
+def decide_briefly(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer | None:
+    """The answer, if the formula is small and a short search in this process finds it."""
+    with suppress(TooLarge):
+        answer = _search(form, Builder(budget.expired, limit=_BRIEF_CLAUSES), hint, brief=True)
+        return None if answer.status == "unknown" else answer
+    return None
+
+
+def solve(form: NormalForm, budget: Budget) -> Answer:
+    """With k fixed: labels that meet the hard rules at the least soft cost. Distances are not minimised."""
+    budget = budget.for_exact_search()
+    try:
+        answer = _search(form, Builder(budget.expired), None, brief=False)
+    except (Stopped, ChildProcessError) as reason:
+        return gave_up("sat", budget, reason)
+    if answer.labels is None:
+        return answer
+    form = form.at(form.k)
+    labels, miss = _least_miss(form, budget, answer.labels) if form.has_soft else (answer.labels, form.fixed_miss)
+    if miss is None or form.objective.space is not None:
+        return Answer("feasible", "sat", labels)
+    bound = form.objective.penalty * miss if form.objective.goal == "sse" else None
+    return Answer("optimal", "sat", labels, bound)
+
+
+def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> Answer:
+    if isinstance(reason, ChildProcessError):
+        return Answer("unknown", backend, note=str(reason))
+    return Answer("unknown", backend, note="interrupted" if budget.stop.is_set() else "the time limit ran out")
+
+
+def _search(form: NormalForm, formula: Builder, hint: Ints | None, brief: bool) -> Answer:
+    encoder = Encoder(form, formula, lazy=True)
+    with Solver(formula, None if hint is None else encoder.start_near(hint)) as solver:
+        while True:
+            truth = solver.solve_briefly() if brief else solver.solve()
+            if truth is None:
+                return Answer("unknown", "sat")
+            if truth is False:
+                return Answer("infeasible", "sat", refutation=Refutation())
+            if not encoder.refine(truth):
+                return Answer("feasible", "sat", encoder.labels(truth))
+
+
+def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, float | None]:
+    """Labels no worse than a greedy pass gives, and their weighted miss if that is proved least."""
+    with suppress(Stopped, ChildProcessError, TooLarge):
+        formula = Builder(budget.expired)
+        encoder = Encoder(form, formula, soft=True)
+        wishes, weights, _, scale = soft_clauses(formula)
+        if not len(wishes):
+            return labels, 0.0
+
+        def holds(truth: Outcome) -> Bools | None:
+            return truth if isinstance(truth, np.ndarray) and not encoder.refine(truth) else None
+
+        with Solver(formula, wishes.tolist()) as solver:
+            # MaxSAT has no model until its last step, so first find a fair one to fall back on.
+            heaviest = np.argsort(-weights, kind="stable")[: _GRANTED_WORK // formula.variables]
+            if (truth := holds(solver.grant(wishes[heaviest]))) is not None:
+                labels = encoder.labels(truth)
+            while truth is None or not values(truth, wishes).all():
+                if (truth := holds(solver.optimise(wishes, weights))) is not None:
+                    break
+            return encoder.labels(truth), float(weights[~values(truth, wishes)].sum()) / scale
+    return labels, None

@@ -1,0 +1,111 @@
+"""A SAT solver that follows a growing formula: in this process while that is brief, then in a child."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pysat.solvers import Minisat22
+
+from knowclust.backends.sat.child import Child
+from knowclust.compiler.arrays import Bools, Ints
+from knowclust.compiler.cnf.builder import Builder, as_lists
+
+# What is tried in this process, where it cannot be stopped: under a tenth of a second.
+_BRIEF_LITERALS = 200_000
+_BRIEF_CONFLICTS = 2_000
+_BRIEF_PROPAGATIONS = 1_000_000
+_GUIDED_CONFLICTS = 20_000  # How long given phases are kept to.
+FOREVER = 2**60
+
+# Each variable's value by its number; False if there is no model; None if the search ran out first.
+Outcome = Bools | Literal[False] | None
+
+
+class Solver:
+    """Raises `Stopped` once the formula's `expired` says so. Use it in a `with` block."""
+
+    def __init__(self, formula: Builder, phases: list[int] | None = None) -> None:
+        self._formula, self._phases = formula, phases or []
+        self._local: Any = None
+        self._child: Child | None = None
+        self._loaded = 0  # How many of the formula's pieces the solver in use has.
+        self._brief = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._local is not None:
+            self._local.delete()
+        if self._child is not None:
+            self._child.close()
+
+    def solve_briefly(self) -> Outcome:
+        """A short try that starts no process. Once one has run out, so do all later ones."""
+        self._formula.expect(0)
+        if not self._brief or self._formula.literals > _BRIEF_LITERALS:
+            return None
+        fresh = self._local is None
+        self._local = local = self._local or Minisat22()
+        local.append_formula(as_lists(np.concatenate([np.zeros(0, np.int32), *self._unloaded()])))
+        if fresh and self._phases:
+            local.set_phases(self._phases)
+        local.conf_budget(_BRIEF_CONFLICTS)
+        local.prop_budget(_BRIEF_PROPAGATIONS)
+        found = local.solve_limited(expect_interrupt=True)  # So it frees the GIL and leaves SIGINT alone.
+        self._brief = found is not None
+        return self._truth(np.array(local.get_model())) if found else found
+
+    def solve(self, conflicts: int = FOREVER) -> Outcome:
+        if (found := self.solve_briefly()) is not None:
+            return found
+        if self._phases:
+            self.start(min(conflicts, _GUIDED_CONFLICTS))
+            if (found := self.finish()) is not None or conflicts <= _GUIDED_CONFLICTS:
+                return found
+            self._phases = []
+            self._call(("restart", []))
+        self.start(conflicts)
+        return self.finish()
+
+    def start(self, conflicts: int) -> None:
+        """Search in the child while the caller does something else."""
+        self._send(("solve", conflicts))
+
+    def has_refuted(self) -> bool:
+        return self._child is not None and self._child.peek() is False
+
+    def finish(self) -> Outcome:
+        assert self._child is not None
+        reply = self._child.receive(self._formula.expired)
+        return self._truth(np.frombuffer(reply, np.int32)) if isinstance(reply, bytes) else reply
+
+    def grant(self, wishes: Ints) -> Outcome:
+        """A model with as many of the literals true as come easily, earlier ones first. They then stay true."""
+        if (found := self._call(("solve", FOREVER))) is False:
+            return found
+        return self._call(("grant", wishes.tolist()))
+
+    def optimise(self, wishes: Ints, weights: Ints) -> Outcome:
+        """A model in which the false literals weigh least. The formula must have one."""
+        return self._call(("optimise", wishes.tolist(), weights.tolist()))
+
+    def _call(self, call: tuple[Any, ...]) -> Outcome:
+        self._send(call)
+        return self.finish()
+
+    def _send(self, call: tuple[Any, ...]) -> None:
+        first: list[tuple[Any, ...]] = []
+        if self._child is None:
+            self._child, self._loaded, self._brief = Child(), 0, False
+            first = [("restart", self._phases)]
+        self._child.send([*first, *(("add", piece.tobytes()) for piece in self._unloaded()), call])
+
+    def _unloaded(self) -> list[Any]:
+        pieces = self._formula.pieces[self._loaded :]
+        self._loaded += len(pieces)
+        return pieces
+
+    def _truth(self, model: Any) -> Bools:
+        truth = np.zeros(self._formula.variables + 1, np.bool_)
+        truth[model[(model > 0) & (model < len(truth))]] = True
+        return truth

@@ -1,0 +1,127 @@
+"""A whole formula for another solver, with the way back from its model to labels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from knowclust.compiler.arrays import Ints, Sets, no_floats, no_ints
+from knowclust.compiler.cnf.builder import Builder, Flat, as_lists
+from knowclust.compiler.cnf.encoder import Encoder
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.whole import whole_weights
+from knowclust.grammar.errors import Error
+
+MAP_VERSION = 1
+_TEXT_PIECE = 1 << 20
+
+
+class Statement(Protocol):
+    @property
+    def file(self) -> str: ...
+    @property
+    def line(self) -> int: ...
+    @property
+    def text(self) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Cnf:
+    """Hard clauses in order of statement and, if `weighted`, soft clauses of one literal each."""
+
+    variables: int
+    flat: Flat
+    origins: Ints  # For each hard clause.
+    first_variable: Ints  # Row r is in cluster c when variable `first_variable[r] + c` is true.
+    slots: int
+    exact: bool  # If not, a model's sum may pass its bound by about 1e-12 of the column's total for each row.
+    weighted: bool
+    soft: Ints
+    weights: Ints
+    soft_origins: Ints
+    scale: float  # The weights of the false soft clauses add up to this many times the weighted miss.
+
+    @cached_property
+    def clauses(self) -> list[list[int]]:
+        """The hard clauses."""
+        return as_lists(self.flat)
+
+    def __repr__(self) -> str:
+        return f"Cnf({self.variables} variables, {len(self.origins)} hard clauses, {len(self.soft)} soft)"
+
+    def dimacs(self) -> str:
+        """DIMACS CNF, or WCNF with its `p wcnf` header."""
+        count, top = len(self.origins) + len(self.soft), int(self.weights.sum()) + 1
+        header = f"p wcnf {self.variables} {count} {top}" if self.weighted else f"p cnf {self.variables} {count}"
+        prefix = f"{top} " if self.weighted else ""
+        cuts = np.flatnonzero(self.flat == 0)[_TEXT_PIECE:-1:_TEXT_PIECE] + 1
+        lines = [
+            prefix + " ".join(map(str, piece.tolist())).replace(" 0 ", f" 0\n{prefix}")
+            for piece in np.split(self.flat, cuts)
+        ]
+        soft = zip(self.weights.tolist(), self.soft.tolist(), strict=True)
+        return "\n".join([header, *lines, *(f"{weight} {literal} 0" for weight, literal in soft), ""])
+
+    def decode(self, model: Iterable[int]) -> Ints:
+        """Each row's cluster, from a model given as signed variable numbers."""
+        true = np.fromiter(model, np.int64)
+        truth = np.zeros(self.variables + 1, np.bool_)
+        truth[true[(true > 0) & (true <= self.variables)]] = True
+        firsts, block = np.unique(self.first_variable, return_inverse=True)
+        member = truth[firsts[:, None] + np.arange(self.slots)]
+        if (member.sum(axis=1) != 1).any():
+            raise Error("this is not a model of the formula: it does not put each row in exactly one cluster")
+        return member.argmax(axis=1)[block]
+
+    def map(self, row_names: Sequence[str], statements: Sequence[Statement]) -> dict[str, Any]:
+        """What the variables and clauses stand for, as plain data for JSON."""
+        numbers = np.arange(len(statements) + 1)
+        hard = (np.searchsorted(self.origins, numbers) + 1).tolist()
+        soft = (np.searchsorted(self.soft_origins, numbers) + 1 + len(self.origins)).tolist()
+        return {
+            "format": "knowclust-wcnf-map" if self.weighted else "knowclust-cnf-map",
+            "version": MAP_VERSION,
+            "decode": "a row is in cluster c, from 0 to clusters - 1, when its first_variable + c is true",
+            "variables": self.variables,
+            "clusters": self.slots,
+            "exact": self.exact,
+            **({"weight_scale": self.scale} if self.weighted else {}),
+            "rows": [
+                {"name": str(name), "first_variable": first}
+                for name, first in zip(row_names, self.first_variable.tolist(), strict=True)
+            ],
+            "statements": [
+                {
+                    "file": str(statement.file),
+                    "line": statement.line,
+                    "text": statement.text,
+                    "clauses": [[at[i], at[i + 1] - 1] for at in (hard, soft) if at[i] < at[i + 1]],
+                }
+                for i, statement in enumerate(statements)
+            ],
+        }
+
+
+def encode(form: NormalForm, soft: bool = False) -> Cnf:
+    """The hard rules as clauses and, with `soft`, the soft rules' misses as weights."""
+    out = Builder(traced=True)
+    encoder = Encoder(form, out, soft)
+    flat, origins = np.concatenate(out.pieces), np.concatenate(out.origins)
+    order = np.argsort(origins, kind="stable")
+    flat = flat[Sets(np.r_[0, np.flatnonzero(flat == 0) + 1]).entries(order)]
+    wishes, weights, soft_origins, scale = soft_clauses(out)
+    first_variable, slots = encoder.member[encoder.blocks.of_row, 0], encoder.member.shape[1]
+    hard = (out.variables, flat, origins[order], first_variable, slots, not encoder.rounded)
+    return Cnf(*hard, soft, wishes, weights, soft_origins, scale)
+
+
+def soft_clauses(out: Builder) -> tuple[Ints, Ints, Ints, float]:
+    """The literals that should hold, with their whole weights and origins, and the weights' scale."""
+    parts = zip((no_ints(), no_floats(), no_ints()), *out.costs, strict=True)
+    literals, costs, origins = map(np.concatenate, parts)
+    weights, scale, _ = whole_weights(costs)
+    order = np.argsort(origins, kind="stable")
+    order = order[weights[order] > 0]
+    return -literals[order], weights[order], origins[order], scale
