@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sparse
+from knowclust.compiler.arrays import Floats, Ints, Sparse, offsets
 from knowclust.compiler.normal import Blocks
 from knowclust.compiler.parts import ClusterRules
 
@@ -53,7 +53,12 @@ def block_values(rules: ClusterRules, atoms: Ints, blocks: Blocks) -> Sparse:
     tallies = rules.tallies.take(terms.members)
     values = tallies.values * np.repeat(terms.values, tallies.sizes)
     owners = np.repeat(terms.owners, tallies.sizes)
-    return Sparse.summing(len(atoms), owners, blocks.of_row[tallies.members], values)
+    members, cells = blocks.of_row[tallies.members], len(atoms) * blocks.count
+    if cells > 8 * len(values):
+        return Sparse.summing(len(atoms), owners, members, values)
+    table = np.bincount(owners * blocks.count + members, values, cells).reshape(len(atoms), blocks.count)
+    filled = table != 0  # Nearly dense, so nothing need be sorted.
+    return Sparse(offsets(filled.sum(axis=1)), np.nonzero(filled)[1], table[filled].astype(np.float64))
 
 
 def whole_sum(rules: ClusterRules, atom: int, blocks: Blocks) -> WholeSum:

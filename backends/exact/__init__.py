@@ -1,0 +1,7 @@
+"""The strong check: whether the hard rules can be met, by whichever method settles it."""
+
+from knowclust.backends.exact.counts import Counts, feasible_counts
+from knowclust.backends.exact.quick import refute_quickly
+from knowclust.backends.exact.strategy import decide
+
+__all__ = ["Counts", "decide", "feasible_counts", "refute_quickly"]

@@ -1,0 +1,172 @@
+"""Colouring a graph with at most k colours, or proving that it cannot be done."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.exact import covers
+from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_subgraph
+from knowclust.backends.exact.tabu import Tabu, dsatur, is_proper
+from knowclust.backends.sat.solver import Outcome, Solver
+from knowclust.compiler.arrays import Bools, Ints, Sets, components
+from knowclust.compiler.cnf.builder import FALSE, MAX_CLAUSES, TRUE, Builder, values
+from knowclust.compiler.cnf.sums import in_order_of_first_use
+from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.graph import colour_greedily, peel, subgraph
+from knowclust.compiler.normal import DERIVED
+
+_DENSE_VERTICES = 4000  # Up to here a graph is also kept as a matrix,
+_MATRIX_PRODUCT_VERTICES = 1000  # and up to here such matrices are multiplied.
+_DSATUR_VERTICES = 20_000
+_MOST_CELLS = 100_000_000  # Vertices times colours.
+_ORDERED_VERTICES = 200
+# The first round of search. Each later one is twice as long.
+_TABU_STEPS = 100_000_000
+_SAT_CONFLICTS = 8_000
+_COVER_WORK = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Colouring:
+    """Colours, or else vertices that cannot be coloured, or else neither."""
+
+    colours: Ints | None = None
+    culprits: Ints | None = None
+    kind: str = "search"
+
+
+def colour(graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None) -> Colouring:
+    """Search for so many rounds, or until the budget raises `Stopped`. The hint is a colouring with few clashes."""
+    peeling = peel(graph)
+    order, hard = peeling.order[::-1], peeling.hard_part(k)
+    colours = colour_greedily(graph, order)
+    if colours.max(initial=0) < k:
+        return Colouring(colours)
+    vertices = np.flatnonzero(hard)
+    core = subgraph(graph, vertices)
+    part_count, part_of = components(len(core), core.owners, core.members)
+    parts = Sets.grouping(part_of, part_count)
+    failed = np.unique(part_of[colours[vertices] >= k])
+    undecided = False
+    for part in failed[np.argsort(parts.sizes[failed], kind="stable")]:
+        if budget.expired():
+            raise Stopped
+        inside = vertices[parts[part]]
+        start = np.minimum(colours[inside] if hint is None else hint[inside], k - 1)
+        result = _colour_core(subgraph(graph, inside), k, budget, start, rounds)
+        if result.culprits is not None:
+            return replace(result, culprits=inside[result.culprits])
+        if result.colours is None:
+            undecided = True
+        else:
+            colours[inside] = result.colours
+    return Colouring(None if undecided else colour_greedily(graph, order, np.where(hard, colours, -1)))
+
+
+def _colour_core(graph: Sets, k: int, budget: Budget, start: Ints, rounds: int | None) -> Colouring:
+    """A connected graph in which every vertex has k neighbours or more."""
+    n = len(graph)
+    if is_proper(graph, start):
+        return Colouring(start)
+    clique = greedy_clique(graph, k + 1)
+    if len(clique) > k:
+        return Colouring(culprits=clique, kind="clique")
+    if n * k > _MOST_CELLS:
+        return Colouring()
+    if n <= _DSATUR_VERTICES and is_proper(graph, first := dsatur(graph, k, budget.expired)):
+        return Colouring(first)
+    adjacent = None
+    if n <= _DENSE_VERTICES:
+        adjacent = np.zeros((n, n), np.bool_)
+        adjacent[graph.owners, graph.members] = True
+        clique = improve_clique(adjacent, clique, k + 1, min(10 * n, 5000), budget.seed, budget.expired)
+        if len(clique) > k:
+            return Colouring(culprits=clique, kind="clique")
+    if adjacent is None or n > _MATRIX_PRODUCT_VERTICES:
+        return _search(graph, None, k, budget, clique, start, rounds)
+    leader = _leaders(adjacent)
+    kept = np.flatnonzero(leader == np.arange(n))
+    if len(kept) == n:
+        return _search(graph, adjacent, k, budget, clique, start, rounds)
+    result = colour(subgraph(graph, kept), k, budget, start[kept], rounds)
+    if result.colours is not None:
+        return Colouring(result.colours[np.searchsorted(kept, leader)])
+    return result if result.culprits is None else replace(result, culprits=kept[result.culprits])
+
+
+def _leaders(adjacent: Bools) -> Ints:
+    """For each vertex the busiest one, perhaps itself, that has all its neighbours and so can lend its colour."""
+    n, leader = len(adjacent), np.arange(len(adjacent))
+    edges = adjacent.astype(np.float32)
+    for _ in range(50):  # Taking vertices away lets more go.
+        kept = np.flatnonzero(leader == np.arange(n))
+        inner = edges[np.ix_(kept, kept)]
+        better = np.where(inner @ (1 - inner) == 0, inner.sum(axis=1), -1).argmax(axis=1)
+        if (better == np.arange(len(kept))).all():
+            break
+        leader = kept[better[np.searchsorted(kept, leader)]]
+        if (better != np.arange(len(kept))).sum() * 50 < len(kept):
+            break
+    return leader
+
+
+def _search(
+    graph: Sets, adjacent: Bools | None, k: int, budget: Budget, clique: Ints, start: Ints, rounds: int | None
+) -> Colouring:
+    """SAT in a child beside tabu search here. Their rounds are counted work, so the winner never depends on speed."""
+    formula, everything = Builder(budget.expired), Colouring(culprits=np.arange(len(graph)))
+    member = _encode(formula, graph, k, clique) if len(graph.members) * k < MAX_CLAUSES // 2 else None
+
+    def settled(truth: Outcome) -> Colouring:
+        assert member is not None
+        return Colouring(values(truth, member).argmax(axis=1)) if isinstance(truth, np.ndarray) else everything
+
+    with Solver(formula) as solver:
+        if member is not None and (truth := solver.solve_briefly()) is not None:
+            return settled(truth)
+        if adjacent is not None:
+            culprits = mycielski_subgraph(adjacent, clique, k + 1, budget.seed, budget.expired)
+            if culprits is not None:
+                return Colouring(culprits=culprits)
+        tabu, classes = Tabu(graph, k, start, budget.seed), None
+        for turn in count() if rounds is None else range(rounds):
+            conflicts = _SAT_CONFLICTS << min(turn, 16)
+            beside = member is not None and budget.threads > 1
+            if beside:
+                solver.start(conflicts)
+            if tabu.run(_TABU_STEPS << min(turn, 16), lambda: budget.expired() or solver.has_refuted()):
+                return Colouring(tabu.colours)
+            if budget.expired():
+                raise Stopped
+            if solver.has_refuted():
+                return everything
+            if adjacent is not None and turn == 1:
+                classes = covers.useful_classes(adjacent, k, budget)
+            if classes is not None and turn % 2:
+                found = covers.cover(classes, k, budget, _COVER_WORK * 2 ** (turn - 1))
+                if found is not None:
+                    return everything if found is False else Colouring(found)
+            if member is not None:
+                if not beside:
+                    solver.start(conflicts)
+                if (truth := solver.finish()) is not None:
+                    return settled(truth)
+    return Colouring()
+
+
+def _encode(out: Builder, graph: Sets, k: int, clique: Ints) -> Ints:
+    """Vertices by colours. The clique takes the first colours; a vertex may take several, of which any will do."""
+    member = out.new(len(graph), k)
+    member[clique] = FALSE
+    for place, vertex in enumerate(clique):
+        member[graph[vertex], place] = FALSE
+        member[vertex, place] = TRUE
+    out.add_columns(DERIVED, FALSE, member.T)
+    once = graph.owners < graph.members
+    out.add(DERIVED, -member[graph.owners[once]], -member[graph.members[once]])
+    options = (member != FALSE).sum(axis=1)
+    order = np.lexsort((-graph.sizes, options))[len(clique) :][:_ORDERED_VERTICES]
+    in_order_of_first_use(out, DERIVED, member[order, len(clique) :])
+    return member

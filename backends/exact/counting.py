@@ -1,0 +1,173 @@
+"""Counting arguments. They are pigeonhole formulas to a SAT solver, and arithmetic here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.backends.contract import Answer
+from knowclust.backends.exact.limits import ROUNDING, Limits
+from knowclust.backends.exact.proofs import count_origins, counted, figure, must_origins, refuted
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import SIZE
+
+_STUDIED = 32  # Only so many limits, and as many bicliques, get the arguments that look at each block.
+_SHARES = 8  # Blocks are counted as large down to this fraction of a cluster.
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A proof that k is from `least` to `most`. It reads "`have`, k clusters, `need`"."""
+
+    least: float
+    most: float
+    origins: list[int]
+    have: str
+    need: str
+    rows: Ints | None = None
+
+    def words(self, k: int) -> str:
+        return f"{self.have}, {counted(k, 'cluster')}, {self.need}"
+
+
+def tightest(form: NormalForm, limits: Limits | None) -> tuple[Bound, Bound]:
+    """The best proofs from below and from above. Of equals, the first is the plainest."""
+    bounds = [Bound(1, form.n, [], counted(form.n, "row"), "at least 1 each")]
+    if len(form.must):
+        have = f"{counted(form.blocks.count, 'group')} of rows that must stay together"
+        bounds.append(Bound(1, form.blocks.count, must_origins(form), have, "at least 1 each"))
+    if limits is not None:
+        bounds += _from_totals(limits)
+        for limit in np.flatnonzero(limits.additive & (limits.cluster < 0))[:_STUDIED].tolist():
+            bounds += _from_blocks(limits, limit)
+            bounds += _from_sides(limits, limit)
+    top, bottom = (int(form.counts[-1]), int(form.counts[0])) if len(form.counts) else (form.n, 1)
+    floor = max(bounds, key=lambda bound: min(bound.least, top + 1))
+    return floor, min(bounds, key=lambda bound: max(bound.most, bottom - 1))
+
+
+def counts_left(form: NormalForm) -> Ints:
+    """The allowed numbers of clusters that counting does not rule out."""
+    floor, ceiling = tightest(form, Limits.of(form) if len(form.cluster_rules) else None)
+    return form.counts[(form.counts >= floor.least) & (form.counts <= ceiling.most)]
+
+
+def refute_by_counting(form: NormalForm, limits: Limits | None) -> Answer | None:
+    counts, asked = form.counts, count_origins(form)
+    floor, ceiling = tightest(form, limits)
+    if floor.least > counts[-1]:
+        return refuted("counting", floor.origins + asked, floor.rows, floor.words(counts[-1]))
+    if ceiling.most < counts[0]:
+        return refuted("counting", ceiling.origins + asked, ceiling.rows, ceiling.words(counts[0]))
+    if counts[np.searchsorted(counts, floor.least)] > ceiling.most:
+        words = (
+            f"{floor.have} at {floor.need} need {counted(floor.least, 'cluster')} or more, and "
+            f"{ceiling.have} at {ceiling.need} allow {figure(ceiling.most)} or fewer"
+        )
+        origins = floor.origins + ceiling.origins + (asked if floor.least <= ceiling.most else [])
+        return refuted("counting", origins, words=words)
+    return _from_numbered(limits, form.k) if limits is not None and len(counts) == 1 else None
+
+
+def amount(limits: Limits, limit: int, value: float) -> str:
+    return counted(value, "row") if limits.of_rows[limit] else f"a total of {figure(value)}"
+
+
+def shown_bound(limits: Limits, limit: int, bound: float) -> str:
+    """A bound without the tolerance that was folded into it."""
+    target = limits.form.cluster_rules.atoms.target[limits.atom[limit]]
+    return figure(target if abs(target - bound) <= 1e-6 * abs(target) else bound)
+
+
+def _from_totals(limits: Limits) -> Iterator[Bound]:
+    """The k clusters' values add up to the total. For rules on each cluster, no linear relaxation says more."""
+    each = limits.cluster < 0
+    for sign, bounds, word in ((1, limits.high, "most"), (-1, limits.low, "least")):
+        total, bound = sign * limits.total - limits.slack, sign * bounds  # total <= k * bound
+        with np.errstate(all="ignore"):
+            least = np.where(bound > 0, np.ceil(total / bound), np.where(total > 0, math.inf, 1))
+            most = np.where(bound < 0, np.floor(total / bound), math.inf)
+        least, most = np.where(each, least, 1), np.where(each, most, math.inf)
+        for limit in {int(least.argmax()), int(most.argmin())} if len(each) else ():
+            have, need = "all the rows together break the bound", "so one of those must too"
+            if limits.tally[limit] >= 0:
+                have = amount(limits, limit, limits.total[limit])
+                need = f"at {word} {shown_bound(limits, limit, bounds[limit])} each"
+            origins = [int(limits.origin[limit])]
+            yield Bound(least[limit], most[limit], origins, have, need, limits.named_rows(limit))
+
+
+def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:
+    """Blocks cannot be cut: few large ones fit together, a surplus is wasted, and sums go in steps."""
+    form, low, high, heaviest = limits.form, limits.low[limit], limits.high[limit], limits.heaviest[limit]
+    if limits.of_rows[limit] and heaviest <= 1:
+        return
+    values, total, noun = limits.block_values(limit), limits.total[limit], "group" if len(form.must) else "row"
+    have, origins = amount(limits, limit, total), [int(limits.origin[limit]), *must_origins(form)]
+    for fit in range(1, _SHARES):
+        if heaviest > (large := high / (fit + 1) * (1 + ROUNDING)) > 0:
+            count = int((values > large).sum())
+            many = f"{counted(count, noun)} of more than {figure(high / (fit + 1))}"
+            yield Bound(math.ceil(count / fit), math.inf, origins, many, f"at most {fit} each")
+    if heaviest > low > 0:
+        most = math.floor(np.minimum(values, low).sum() / low * (1 + ROUNDING))
+        need = f"at least {shown_bound(limits, limit, low)} each, and enough to go round only {most:,}"
+        yield Bound(1, most, origins, have, need, limits.named_rows(limit))
+    if 1 < heaviest < 2**53 and all(
+        (part == np.rint(part)).all() and (step := int(np.gcd.reduce(part.astype(np.int64)))) > 1
+        for part in (values[:64], values)
+    ):
+        have = f"{have} in multiples of {step:,}"
+        if step <= high < math.inf:
+            top = high // step * step
+            yield Bound(math.ceil(total / top * (1 - ROUNDING)), math.inf, origins, have, f"at most {figure(top)} each")
+        if 0 < low < math.inf:
+            bottom = -(-low // step) * step
+            yield Bound(1, math.floor(total / bottom * (1 + ROUNDING)), origins, have, f"at least {figure(bottom)} each")
+
+
+def _from_sides(limits: Limits, limit: int) -> Iterator[Bound]:
+    """The two sides of a biclique fill clusters of their own, and each may leave one part empty."""
+    form, high = limits.form, limits.high[limit]
+    if not (0 < high < math.inf and len(form.counts) and limits.total[limit] / high + 1 > form.counts[-1]):
+        return
+    values, sides = np.zeros(form.n), form.bicliques
+    values[limits.rows(limit)] = limits.row_values(limit)
+    for index in range(min(len(sides), _STUDIED)):
+        totals = [float(values[side[index]].sum()) for side in (sides.left, sides.right)]
+        least = sum(max(1, math.ceil(total / high * (1 - ROUNDING))) for total in totals)
+        have = f"{amount(limits, limit, totals[0])} apart from {amount(limits, limit, totals[1])}"
+        origins = [int(limits.origin[limit]), int(sides.origin[index])]
+        yield Bound(least, math.inf, origins, have, f"at most {shown_bound(limits, limit, high)} each")
+
+
+def _from_numbered(limits: Limits, k: int) -> Answer | None:
+    """With a bound of its own on each cluster, the bounds must still add up around the total."""
+    form = limits.form
+    if not (limits.cluster >= 0).any():
+        return None
+    alike = defaultdict(list)
+    for limit in np.flatnonzero(limits.additive & (limits.cluster < k)).tolist():
+        key = () if limits.tally[limit] == SIZE else (limits.rows(limit).tobytes(), limits.row_values(limit).tobytes())
+        alike[key].append(limit)
+    for key, group in alike.items():
+        first, total, slack = group[0], limits.total[group[0]], limits.slack[group[0]]
+        low, high = np.full(k, 0.0 if key else 1.0), np.full(k, total + slack)
+        for limit in group:
+            where = slice(None) if limits.cluster[limit] < 0 else limits.cluster[limit]
+            low[where] = np.maximum(low[where], limits.low[limit])
+            high[where] = np.minimum(high[where], limits.high[limit])
+        if low.sum() > total + slack:
+            need = f"at least {figure(low.sum())} in all"
+        elif high.sum() < total - slack:
+            need = f"room for {figure(high.sum())} in all"
+        elif (crossed := np.flatnonzero(low > high)).size:
+            need = f"at least {figure(low[crossed[0]])} and at most {figure(high[crossed[0]])} in cluster {crossed[0]}"
+        else:
+            continue
+        words = f"{amount(limits, first, total)}, {counted(k, 'cluster')}, {need}"
+        return refuted("counting", [*limits.origin[group], *count_origins(form)], limits.named_rows(first), words)
+    return None
