@@ -1,0 +1,71 @@
+"""Which numbers of clusters are feasible."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.exact.counting import counts_left
+from knowclust.backends.exact.monotone import survives_merging, survives_splitting
+from knowclust.backends.exact.quick import refute_quickly
+from knowclust.backends.exact.strategy import decide
+from knowclust.compiler.arrays import Bools
+from knowclust.compiler.normal import NormalForm
+
+Ranges = tuple[tuple[int, int], ...]  # Inclusive, in order.
+
+_FIRST_SHARE = 1 / 16  # Of the time left, for one k. It grows for those that need a second try.
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Each k from 1 to the number of rows is in just one of these. The feasible ones need not be consecutive."""
+
+    feasible: Ranges
+    infeasible: Ranges
+    unknown: Ranges
+
+    def __str__(self) -> str:
+        def listed(ranges: Ranges) -> str:
+            return ", ".join(f"{low}" if low == high else f"{low}..{high}" for low, high in ranges)
+
+        parts = (("feasible", self.feasible), ("infeasible", self.infeasible), ("unknown", self.unknown))
+        return "; ".join(f"{name} for k = {listed(ranges)}" for name, ranges in parts if ranges)
+
+
+def feasible_counts(form: NormalForm, budget: Budget) -> Counts:
+    """Under all the hard rules. To look past a `clusters` line, leave it out with `form.hard(statements)`."""
+    form, budget = form.hard(), budget.for_exact_search()
+    feasible, unknown = np.zeros((2, form.n + 1), np.bool_)
+    if refute_quickly(form, budget) is None:
+        unknown[counts_left(form)] = True
+    upwards, downwards = survives_splitting(form), survives_merging(form)
+    share, untried = _FIRST_SHARE, unknown.copy()
+    while unknown.any() and not budget.expired():
+        if not untried.any():
+            if share >= 1:
+                break
+            share, untried = 4 * share, unknown.copy()
+        k = _next_count(untried, upwards or downwards)
+        status = decide(form.at(k), budget.within(share * budget.remaining())).status
+        untried[k] = False
+        if status != "unknown":
+            holds = status == "feasible"
+            above, below = (upwards, downwards) if holds else (downwards, upwards)
+            same = slice(0 if below else k, None if above else k + 1)
+            feasible[same] |= unknown[same] & holds
+            unknown[same] = untried[same] = False
+    return Counts(_ranges(feasible), _ranges(~feasible & ~unknown), _ranges(unknown))
+
+
+def _next_count(untried: Bools, monotone: bool) -> int:
+    """The least k, or where one answer settles many a bisection that leans to few clusters, which cost less."""
+    if not monotone:
+        return int(untried.argmax())
+    counts = np.flatnonzero(untried)
+    return int(counts[min(len(counts) // 2, counts[0])])
+
+
+def _ranges(chosen: Bools) -> Ranges:
+    edges = np.flatnonzero(np.diff(np.r_[False, chosen[1:], False])).tolist()
+    return tuple((low + 1, high) for low, high in zip(edges[::2], edges[1::2], strict=True))

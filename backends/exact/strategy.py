@@ -1,0 +1,170 @@
+"""The order in which the methods are tried: cheap before dear, and complete ones last."""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from knowclust.backends import poly
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.exact.apart import separates
+from knowclust.backends.exact.counting import counts_left
+from knowclust.backends.exact.graphs import decide_colouring, is_colouring
+from knowclust.backends.exact.kinds import decide_by_kinds
+from knowclust.backends.exact.limits import Limits
+from knowclust.backends.exact.monotone import survives_merging, survives_splitting
+from knowclust.backends.exact.packing import refute_by_distance, refute_by_packing
+from knowclust.backends.exact.proofs import BACKEND
+from knowclust.backends.exact.quick import refute_quickly
+from knowclust.backends.sat import search as sat
+from knowclust.compiler.arrays import Ints, distinct
+from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.misses import find_misses
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import Shape
+
+# Sizes, in blocks times clusters.
+_BRIEF_CELLS = 1500  # Up to here SAT gets a short try first, and the engine is not worth loading.
+_OPEN_CELLS = 5000  # Up to here one model holds every k.
+_GROWN_CELLS = 200_000  # Up to here a diameter is decided on growing subsets before the engine is tried.
+_SOLVER_CELLS = 500_000
+_LIGHT_EFFORT = 0.05
+_LIGHT_ROUNDS = 2
+_LIGHT_COUNTS = 6
+
+
+def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
+    """Whether the hard rules can be met, with k open or fixed. `hint` is a near miss of the engine."""
+    budget = budget.for_exact_search()
+    try:
+        answer = _decide(form.hard(), budget, hint, thorough=True)
+    except (Stopped, ChildProcessError) as reason:
+        return sat.gave_up(BACKEND, budget, reason)
+    return answer or sat.gave_up(BACKEND, budget)
+
+
+def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
+    """None where the search ended undecided. Unless `thorough`, it ends after a bounded amount of work."""
+    if len(form.counts) == 1:
+        form = form.at(form.k).hard()
+    if answer := refute_quickly(form, budget):
+        return answer
+    if budget.expired():
+        raise Stopped
+    if answer := _decided(poly.decide(form, budget)):
+        return answer
+    if len(form.counts) > 1:
+        return _open_count(form, budget, hint)
+    if hint is not None and not np.array_equal(distinct(hint), np.arange(form.k)):
+        hint = None
+    if hint is not None and not find_misses(form, hint).broken:
+        return Answer("feasible", BACKEND, hint)
+    return _fixed_count(form, budget, hint, thorough)
+
+
+def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
+    cells, plain = form.blocks.count * form.k, is_colouring(form)
+    rounds = None if thorough else _LIGHT_ROUNDS
+    colours_first = plain and (not form.diameters or cells <= _GROWN_CELLS)
+    if colours_first and (answer := decide_colouring(form, budget, hint, rounds)):
+        return answer
+    if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
+        return answer
+    if form.diameters and (answer := _refute_by_geometry(form, budget)):
+        return answer
+    if hint is None and cells > _BRIEF_CELLS:
+        hint, found = _run_engine(form, budget, _LIGHT_EFFORT, 0)
+        if found:
+            return Answer("feasible", "kmeans", hint)
+    if not thorough:
+        return None
+    budget.progress("looking for a proof", None)
+    if separates(form) and not colours_first:
+        answer = decide_colouring(form, budget, hint, _LIGHT_ROUNDS)
+        if answer and (plain or answer.labels is None or not find_misses(form, answer.labels).broken):
+            return answer
+    if _has_sums(form) and (answer := decide_by_kinds(form, budget)):
+        return answer
+    for turn in count(1) if cells > _BRIEF_CELLS else ():
+        hint, found = _run_engine(form, budget, 2.0 ** min(turn - 1, 10), turn)
+        if found:
+            return Answer("feasible", "kmeans", hint)
+        if turn == 1 and cells <= _SOLVER_CELLS and (answer := _run_solver(form, budget, hint)):
+            return answer
+    return _run_solver(form, budget, hint)
+
+
+def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
+    counts = counts_left(form)
+    if survives_splitting(form) or survives_merging(form):
+        counts = form.counts[form.counts <= form.blocks.count]
+        return _decide(form.at(int(counts[-1 if survives_splitting(form) else 0])), budget, hint, True)
+    cells = form.blocks.count * int(form.counts[form.counts <= form.blocks.count][-1])
+    if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
+        return answer
+    left = dict.fromkeys(counts.tolist())
+    for k in _likely_counts(form, counts, hint):
+        answer = _decide(form.at(k), budget, hint, thorough=False)
+        if answer and answer.status == "feasible":
+            return answer
+        if answer:
+            del left[k]
+    if len(left) > 1 and cells <= _OPEN_CELLS and not _has_sums(form):
+        return _run_solver(form, budget, hint)
+    share = 0.125  # Of the time left, so that one hard k cannot hide an easy one.
+    while left:
+        for k in list(left):
+            part = budget.within(share * budget.remaining()) if len(left) > 1 else budget
+            answer = decide(form.at(k), part, hint)
+            if answer.status == "feasible":
+                return answer
+            if answer.status == "infeasible":
+                del left[k]
+            elif budget.expired() or not part.expired():
+                return answer
+        share = min(1.0, 2 * share)
+    return Answer("infeasible", BACKEND, refutation=Refutation())
+
+
+def _likely_counts(form: NormalForm, counts: Ints, hint: Ints | None) -> list[int]:
+    """A few of the counts, spread out: first the hint's and any that leave just one clustering to check."""
+    first = [1, form.blocks.count, *([] if hint is None else [int(hint.max()) + 1])]
+    places = np.geomspace(1, min(len(counts), 1000), _LIGHT_COUNTS).astype(np.int64) - 1
+    return list(dict.fromkeys([*(k for k in first if k in counts), *counts[places].tolist()]))
+
+
+def _refute_by_geometry(form: NormalForm, budget: Budget) -> Answer | None:
+    return refute_by_distance(form, Limits.of(form), effort=4) or refute_by_packing(form, budget)
+
+
+def _run_engine(form: NormalForm, budget: Budget, effort: float, turn: int) -> tuple[Ints, bool]:
+    from knowclust.backends.kmeans.search import search
+
+    if budget.expired():
+        raise Stopped
+    attempt = search(form, replace(budget, effort=budget.effort * effort, seed=budget.seed + turn))
+    return attempt.labels, attempt.feasible
+
+
+def _run_solver(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
+    """CP-SAT has a linear relaxation, which sums need; on clauses alone CaDiCaL is the quicker."""
+    from knowclust.backends import cpsat
+    from knowclust.backends.cpsat.size import MAX_TERMS, count_terms
+
+    if budget.expired():
+        raise Stopped
+    if _has_sums(form) and count_terms(form, int(form.counts[-1])) <= MAX_TERMS:
+        return _decided(cpsat.decide(form, budget, hint))
+    answer = sat.decide(form, budget, hint)
+    return answer if form.blocks.count * int(form.counts[-1]) <= _BRIEF_CELLS else _decided(answer)
+
+
+def _has_sums(form: NormalForm) -> bool:
+    rules = form.cluster_rules
+    shapes = rules.shape[rules.formulas.owners[rules.formulas.node >= 0]]
+    linear = rules.atoms.width[rules.formulas.node[rules.formulas.node >= 0]] < 0
+    return bool(form.pending) or bool((linear & (shapes != Shape.CLIQUE) & (shapes != Shape.BICLIQUE)).any())
+
+
+def _decided(answer: Answer | None) -> Answer | None:
+    return None if answer is None or answer.status == "unknown" else answer
