@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints
+from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints, runs
 from knowclust.compiler.geometry import Expired, Stopped, nearest_other, never, widest_pairs
-from knowclust.compiler.graph import pairs_across, pairs_within
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links
 from knowclust.grammar.errors import Error
@@ -57,6 +56,18 @@ def listed_cannot_links(form: NormalForm) -> Links:
 
 def pair_count(sets: Sets) -> int:
     return int(sets.sizes @ (sets.sizes - 1)) // 2
+
+
+def pairs_within(sets: Sets) -> tuple[Ints, Ints]:
+    """Each two members of each set."""
+    here = np.arange(len(sets.members))
+    later = sets.starts[sets.owners + 1] - here - 1
+    return np.repeat(sets.members, later), sets.members[runs(here + 1, later)]
+
+
+def pairs_across(left: Sets, right: Sets) -> tuple[Ints, Ints]:
+    """Each member of `left[i]` with each member of `right[i]`."""
+    return np.repeat(left.members, right.sizes[left.owners]), right.members[right.entries(left.owners)]
 
 
 def distances(these: Floats, those: Floats) -> Floats:

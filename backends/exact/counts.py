@@ -1,15 +1,16 @@
 """Which numbers of clusters are feasible."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.exact.counting import counts_left
-from knowclust.backends.exact.monotone import survives_merging, survives_splitting
 from knowclust.backends.exact.quick import refute_quickly
-from knowclust.backends.exact.strategy import decide
+from knowclust.backends.exact.strategy import decide, directions
 from knowclust.compiler.arrays import Bools
+from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 
 Ranges = tuple[tuple[int, int], ...]  # Inclusive, in order.
@@ -39,7 +40,9 @@ def feasible_counts(form: NormalForm, budget: Budget) -> Counts:
     feasible, unknown = np.zeros((2, form.n + 1), np.bool_)
     if refute_quickly(form, budget) is None:
         unknown[counts_left(form)] = True
-    upwards, downwards = survives_splitting(form), survives_merging(form)
+    upwards = downwards = False
+    with suppress(Stopped):
+        upwards, downwards = directions(form, budget)
     share, untried = _FIRST_SHARE, unknown.copy()
     while unknown.any() and not budget.expired():
         if not untried.any():

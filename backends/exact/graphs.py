@@ -6,6 +6,8 @@ from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.exact.apart import Apart
 from knowclust.backends.exact.colouring import Colouring, colour
 from knowclust.backends.exact.proofs import BACKEND, apart_words, count_origins, must_origins, refuted
+from knowclust.backends.poly.outcome import split_up
+from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.graph import from_edges
@@ -41,7 +43,9 @@ def decide_colouring(form: NormalForm, budget: Budget, hint: Ints | None, rounds
         return refuted_on(form, result.culprits, result.kind)
     if result.colours is None:
         return None
-    return Answer("feasible", BACKEND, _split(result.colours, k)[blocks.of_row])
+    labels = split_up(result.colours, Profile(NormalForm(blocks.count).at(k)))
+    assert isinstance(labels, np.ndarray)
+    return Answer("feasible", BACKEND, labels[blocks.of_row])
 
 
 def refuted_on(form: NormalForm, culprits: Ints, kind: str) -> Answer:
@@ -50,13 +54,6 @@ def refuted_on(form: NormalForm, culprits: Ints, kind: str) -> Answer:
     origins = [*Apart(form, rows).origins(), *must_origins(form, rows), *count_origins(form)]
     words = apart_words(len(rows), k) if kind == "clique" and len(rows) == len(culprits) else ""
     return refuted(kind, origins, rows, words)
-
-
-def _split(colours: Ints, k: int) -> Ints:
-    """Use every one of k colours, by giving some blocks a colour of their own."""
-    _, first, labels = np.unique(colours, return_index=True, return_inverse=True)
-    labels[np.delete(np.arange(len(labels)), first)[: k - len(first)]] = np.arange(len(first), k)
-    return labels
 
 
 class _Growing:

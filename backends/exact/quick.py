@@ -11,9 +11,11 @@ from knowclust.backends.exact.graphs import refuted_on
 from knowclust.backends.exact.limits import Limits
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, counted, must_origins, refuted
-from knowclust.compiler.arrays import Ints, distinct
-from knowclust.compiler.geometry import Stopped, widest_pairs
-from knowclust.compiler.graph import cannot_graph, from_edges, shortest_path
+from knowclust.backends.poly.links import apart_inside_block
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.complexity.profile import Profile
+from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.graph import cannot_graph
 from knowclust.compiler.normal import NormalForm
 
 _CLIQUE_LINKS = 200_000
@@ -27,6 +29,7 @@ def refute_quickly(form: NormalForm, budget: Budget) -> Answer | None:
         return _no_count(form)
     if not (len(form.must) or len(form.cannot) or len(form.cluster_rules)):
         return None
+    form = form.hard()
     limits = Limits.of(form) if len(form.cluster_rules) else None
     with suppress(Stopped):
         return (
@@ -51,36 +54,10 @@ def _no_count(form: NormalForm) -> Answer:
 
 def _inside_a_block(form: NormalForm, budget: Budget) -> Answer | None:
     """Two rows that must be both together and apart."""
-    blocks, cannot = form.blocks, form.cannot
-    of_row = blocks.of_row
-    for link in np.flatnonzero(of_row[cannot.a] == of_row[cannot.b])[:1]:
-        return _chain(form, cannot.a[link], cannot.b[link], cannot.origin[link])
-    if not len(form.cluster_rules):
+    profile = Profile(form, budget.expired)
+    if (chain := apart_inside_block(profile)) is None:
         return None
-    sides = form.bicliques
-    if len(sides):
-        left, right = (side.owners * blocks.count + of_row[side.members] for side in (sides.left, sides.right))
-        for entry in np.flatnonzero(np.isin(left, right))[:1]:
-            other = sides.right.members[np.argmax(right == left[entry])]
-            return _chain(form, sides.left.members[entry], other, sides.origin[left[entry] // blocks.count])
-    if len(form.must) and form.diameters:
-        rows = np.flatnonzero(blocks.sizes[of_row] > 1)
-        for width, origin in form.diameters:
-            a, b, _ = widest_pairs(width.space.dense[rows], of_row[rows], blocks.count, width.limit, budget.expired)
-            if len(a):
-                return _chain(form, rows[a[0]], rows[b[0]], origin)
-    return None
-
-
-def _chain(form: NormalForm, a: int, b: int, origin: int) -> Answer:
-    must = form.must.take(form.blocks.of_row[form.must.a] == form.blocks.of_row[a])
-    path = shortest_path(from_edges(form.n, must.a, must.b), int(a), int(b))
-    assert path is not None
-    step = np.full(form.n, -2)
-    step[path] = np.arange(len(path))
-    on_path = np.flatnonzero((np.abs(step[must.a] - step[must.b]) == 1) & (step[must.a] + step[must.b] > 0))
-    _, once = np.unique(np.minimum(step[must.a], step[must.b])[on_path], return_index=True)
-    return refuted("chain", [origin, *distinct(must.origin[on_path[once]])], path)
+    return refuted(chain.kind, [*(chain.statements or ()), *profile.pin_origins], chain.rows)
 
 
 def _too_heavy(limits: Limits) -> Answer | None:
@@ -91,8 +68,6 @@ def _too_heavy(limits: Limits) -> Answer | None:
         members = limits.rows(limit)
         block = form.blocks.of_row[members]
         rows: Ints = members[block == np.bincount(block, limits.row_values(limit)).argmax()]
-        if limits.of_rows[limit] and limits.high[limit] == 1:
-            return _chain(form, rows[0], rows[1], limits.origin[limit])
         whole = "in one row" if len(rows) == 1 else "that must stay together"
         words = (
             f"{amount(limits, limit, limits.heaviest[limit])} {whole}, "

@@ -12,12 +12,12 @@ from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.graphs import decide_colouring, is_colouring
 from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.limits import Limits
-from knowclust.backends.exact.monotone import survives_merging, survives_splitting
 from knowclust.backends.exact.packing import refute_by_distance, refute_by_packing
 from knowclust.backends.exact.proofs import BACKEND
 from knowclust.backends.exact.quick import refute_quickly
 from knowclust.backends.sat import search as sat
 from knowclust.compiler.arrays import Ints, distinct
+from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
@@ -41,6 +41,14 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
     except (Stopped, ChildProcessError) as reason:
         return sat.gave_up(BACKEND, budget, reason)
     return answer or sat.gave_up(BACKEND, budget)
+
+
+def directions(form: NormalForm, budget: Budget) -> tuple[bool, bool]:
+    """Whether a feasible k makes each greater one feasible, up to a cluster for each block, and each smaller one."""
+    if form.pending or form.is_numbered or form.neighbours:
+        return False, False
+    profile = Profile(form, budget.expired)
+    return profile.survives_splitting, profile.survives_merging
 
 
 def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
@@ -95,11 +103,10 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
 
 
 def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
-    counts = counts_left(form)
-    if survives_splitting(form) or survives_merging(form):
-        counts = form.counts[form.counts <= form.blocks.count]
-        return _decide(form.at(int(counts[-1 if survives_splitting(form) else 0])), budget, hint, True)
-    cells = form.blocks.count * int(form.counts[form.counts <= form.blocks.count][-1])
+    allowed, (upwards, downwards) = form.counts[form.counts <= form.blocks.count], directions(form, budget)
+    if upwards or downwards:
+        return _decide(form.at(int(allowed[-1 if upwards else 0])), budget, hint, thorough=True)
+    counts, cells = counts_left(form), form.blocks.count * int(allowed[-1])
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
     left = dict.fromkeys(counts.tolist())

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from oracle import PENALTY, random_case
+
+import knowclust as kc
+from knowclust.backends import sat
+from knowclust.backends.contract import Budget
+from knowclust.backends.sat import solver
+from knowclust.compiler.cnf import encoder
+
+
+def agrees_with_enumeration(seeds, hinted=False, **options):
+    for seed in seeds:
+        case = random_case(seed, **options)
+        hint = np.random.default_rng(seed).integers(0, 3, case.n) if hinted else None
+        answer = sat.decide(kc.compile(case.source, data=case.data).form, Budget(), hint)
+        assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
+        assert answer.labels is None or case.holds(answer.labels), case.source
+
+
+def test_verdicts():
+    agrees_with_enumeration(range(2000, 2200))
+
+
+def test_verdicts_with_lazy_geometry_and_hints(monkeypatch):
+    monkeypatch.setattr(encoder, "_EAGER_CLAUSES", 0)
+    agrees_with_enumeration(range(2200, 2400), hinted=True, soft=False)
+
+
+def test_verdicts_in_the_child(monkeypatch):
+    monkeypatch.setattr(encoder, "_EAGER_CLAUSES", 0)
+    monkeypatch.setattr(solver, "_BRIEF_LITERALS", 0)
+    monkeypatch.setattr(solver, "_GUIDED_CONFLICTS", 1)
+    agrees_with_enumeration(range(2400, 2425), hinted=True)
+
+
+def test_least_soft_cost_is_optimal_only_without_features():
+    for seed in range(3000, 3030):
+        case = random_case(seed, k="fixed", n=5, rules=4)
+        for rule in case.rules[2:]:
+            rule.weight = 1 + seed % 3
+        if not case.feasible:
+            continue
+        form, least = kc.compile(case.source, data=case.data).form, min(map(case.soft_miss, case.feasible))
+        if seed % 3:
+            form = replace(form, objective=replace(form.objective, space=None))
+        answer = sat.solve(form, Budget())
+        assert case.holds(answer.labels)
+        assert case.soft_miss(answer.labels) == pytest.approx(least, abs=1e-6), case.source
+        assert answer.status == ("optimal" if seed % 3 else "feasible")
+        assert answer.bound == (pytest.approx(PENALTY * least, abs=1e-5) if seed % 3 else None)
+
+
+def test_a_sum_a_hair_over_its_bound_is_never_accepted():
+    values = np.random.default_rng(0).random(3) + 1
+    form = kc.compile("clusters 1\nCapacity(w, 99)", data={"w": values}).form
+    for high, status in ((values.sum() - 1e-14, "infeasible"), (values.sum() + 1e-14, "feasible")):
+        form.cluster_rules.atoms.high[:] = high
+        assert sat.decide(form, Budget()).status == status
