@@ -33,7 +33,9 @@ def run(settings: Settings) -> None:
             colour_seconds=colour_seconds,
             below=below,
             refute_seconds=refute_seconds,
-            settled=at == "feasible" and below == "infeasible" and max(colour_seconds, refute_seconds) <= SECONDS,
+            settled=at == "feasible"
+            and below == "infeasible"
+            and max(colour_seconds, refute_seconds) <= SECONDS,
         )
     report.finish(
         graphs=len(report.rows),

@@ -1,13 +1,14 @@
 """The pairs that rules only imply, listed on request: all of them, or just those that a clustering breaks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints, runs
 from knowclust.compiler.geometry import Expired, Stopped, nearest_other, never, widest_pairs
 from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Links
+from knowclust.compiler.parts import Links, Shape, SoftLinks
 from knowclust.grammar.errors import Error
 
 MAX_PAIRS = 20_000_000  # No view lists more.
@@ -37,6 +38,16 @@ def cannot_links(form: NormalForm) -> Links:
         a, b = far_pairs(width.space.dense, width.limit)
         parts.append(Links(a, b, np.full(len(a), origin)))
     return _tidy(Links.join(parts), form.n)
+
+
+def beyond_pairs(form: NormalForm) -> Ints:
+    """The statements that say something which no list of links, hard or soft, does."""
+    rules = form.cluster_rules
+    paired = np.isin(rules.shape, (Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER))
+    rest = replace(
+        form, must=Links(), cannot=Links(), soft_links=SoftLinks(), cluster_rules=rules.take(~paired)
+    )
+    return rest.origins()
 
 
 def listed_pair_count(form: NormalForm) -> int:

@@ -87,14 +87,14 @@ def whole_weights(values: Floats) -> tuple[Ints, float, bool]:
 
 
 def scales(values: Floats) -> Iterator[float]:
-    """Factors that may make these numbers whole, ending with the finest that is safe."""
+    """A small factor that makes these numbers whole, if one is found, and then the finest that is safe."""
     finest = min(MAX_TOTAL / (float(np.abs(values).sum()) or 1.0), 1e300)
     scale = 1
     while scale <= finest:
-        yield float(scale)
         scaled = values * scale
         off = np.abs(scaled - np.rint(scaled))
-        if off.max(initial=0) < 1e-4:
+        if off.max(initial=0) <= 1e-12 * np.abs(scaled).max(initial=0):
+            yield float(scale)
             break
         denominator = Fraction(float(scaled[off.argmax()])).limit_denominator(10**5).denominator
         scale *= max(2, denominator)

@@ -68,7 +68,9 @@ class Apart:
             for cluster in np.flatnonzero(clusters.sizes > 1):
                 rows = clusters[cluster]
                 ends = np.array([0])
-                for _ in range(2):  # Two sweeps find a far pair for far less than the search that rules one out.
+                for _ in range(
+                    2
+                ):  # Two sweeps find a far pair for far less than the search that rules one out.
                     lengths = distances(points[rows[ends[-1:]]], points[rows])[0]
                     ends = np.array([ends[-1], lengths.argmax()])
                 if lengths.max() > limit:

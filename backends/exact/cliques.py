@@ -45,7 +45,9 @@ def improve_clique(adjacent: Bools, start: Ints, goal: int, moves: int, seed: in
             if not len(near):
                 continue
         vertex = int(near[int(chance * len(near))])
-        for member in [member for member in members if not adjacent[vertex, member]] if against[vertex] else ():
+        for member in (
+            [member for member in members if not adjacent[vertex, member]] if against[vertex] else ()
+        ):
             members.remove(member)
             against -= strangers[member]
             free_at[member] = move + _TENURE

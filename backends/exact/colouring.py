@@ -37,7 +37,9 @@ class Colouring:
     kind: str = "search"
 
 
-def colour(graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None) -> Colouring:
+def colour(
+    graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None
+) -> Colouring:
     """Search for so many rounds, or until the budget raises `Stopped`. The hint is a colouring with few clashes."""
     peeling = peel(graph)
     order, hard = peeling.order[::-1], peeling.hard_part(k)
@@ -121,7 +123,9 @@ def _search(
 
     def settled(truth: Outcome) -> Colouring:
         assert member is not None
-        return Colouring(values(truth, member).argmax(axis=1)) if isinstance(truth, np.ndarray) else everything
+        return (
+            Colouring(values(truth, member).argmax(axis=1)) if isinstance(truth, np.ndarray) else everything
+        )
 
     with Solver(formula) as solver:
         if member is not None and (truth := solver.solve_briefly()) is not None:

@@ -105,7 +105,11 @@ def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:
     form, low, high, heaviest = limits.form, limits.low[limit], limits.high[limit], limits.heaviest[limit]
     if limits.of_rows[limit] and heaviest <= 1:
         return
-    values, total, noun = limits.block_values(limit), limits.total[limit], "group" if len(form.must) else "row"
+    values, total, noun = (
+        limits.block_values(limit),
+        limits.total[limit],
+        "group" if len(form.must) else "row",
+    )
     have, origins = amount(limits, limit, total), [int(limits.origin[limit]), *must_origins(form)]
     for fit in range(1, _SHARES):
         if heaviest > (large := high / (fit + 1) * (1 + ROUNDING)) > 0:
@@ -123,10 +127,22 @@ def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:
         have = f"{have} in multiples of {step:,}"
         if step <= high < math.inf:
             top = high // step * step
-            yield Bound(math.ceil(total / top * (1 - ROUNDING)), math.inf, origins, have, f"at most {figure(top)} each")
+            yield Bound(
+                math.ceil(total / top * (1 - ROUNDING)),
+                math.inf,
+                origins,
+                have,
+                f"at most {figure(top)} each",
+            )
         if 0 < low < math.inf:
             bottom = -(-low // step) * step
-            yield Bound(1, math.floor(total / bottom * (1 + ROUNDING)), origins, have, f"at least {figure(bottom)} each")
+            yield Bound(
+                1,
+                math.floor(total / bottom * (1 + ROUNDING)),
+                origins,
+                have,
+                f"at least {figure(bottom)} each",
+            )
 
 
 def _from_sides(limits: Limits, limit: int) -> Iterator[Bound]:
@@ -151,7 +167,11 @@ def _from_numbered(limits: Limits, k: int) -> Answer | None:
         return None
     alike = defaultdict(list)
     for limit in np.flatnonzero(limits.additive & (limits.cluster < k)).tolist():
-        key = () if limits.tally[limit] == SIZE else (limits.rows(limit).tobytes(), limits.row_values(limit).tobytes())
+        key = (
+            ()
+            if limits.tally[limit] == SIZE
+            else (limits.rows(limit).tobytes(), limits.row_values(limit).tobytes())
+        )
         alike[key].append(limit)
     for key, group in alike.items():
         first, total, slack = group[0], limits.total[group[0]], limits.slack[group[0]]
@@ -169,5 +189,7 @@ def _from_numbered(limits: Limits, k: int) -> Answer | None:
         else:
             continue
         words = f"{amount(limits, first, total)}, {counted(k, 'cluster')}, {need}"
-        return refuted("counting", [*limits.origin[group], *count_origins(form)], limits.named_rows(first), words)
+        return refuted(
+            "counting", [*limits.origin[group], *count_origins(form)], limits.named_rows(first), words
+        )
     return None

@@ -26,12 +26,14 @@ class Counts:
     infeasible: Ranges
     unknown: Ranges
 
+    def to_dict(self) -> dict[str, list[list[int]]]:
+        return {name: [list(span) for span in ranges] for name, ranges in vars(self).items()}
+
     def __str__(self) -> str:
         def listed(ranges: Ranges) -> str:
             return ", ".join(f"{low}" if low == high else f"{low}..{high}" for low, high in ranges)
 
-        parts = (("feasible", self.feasible), ("infeasible", self.infeasible), ("unknown", self.unknown))
-        return "; ".join(f"{name} for k = {listed(ranges)}" for name, ranges in parts if ranges)
+        return "; ".join(f"{name} for k = {listed(ranges)}" for name, ranges in vars(self).items() if ranges)
 
 
 def feasible_counts(form: NormalForm, budget: Budget) -> Counts:

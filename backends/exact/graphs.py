@@ -7,8 +7,8 @@ from knowclust.backends.exact.apart import Apart
 from knowclust.backends.exact.colouring import Colouring, colour
 from knowclust.backends.exact.proofs import BACKEND, apart_words, count_origins, must_origins, refuted
 from knowclust.backends.poly.outcome import split_up
-from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
+from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.normal import NormalForm
@@ -27,7 +27,9 @@ def is_colouring(form: NormalForm) -> bool:
     return bool(plain) and not (len(form.clauses) or len(form.spreads) or form.neighbours or form.pending)
 
 
-def decide_colouring(form: NormalForm, budget: Budget, hint: Ints | None, rounds: int | None) -> Answer | None:
+def decide_colouring(
+    form: NormalForm, budget: Budget, hint: Ints | None, rounds: int | None
+) -> Answer | None:
     """For these rules alone, with k fixed and no clash inside a block. None if too large or out of rounds."""
     blocks, k = form.blocks, form.k
     if not form.diameters and listed_pair_count(form) <= _LISTED_PAIRS:

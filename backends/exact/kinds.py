@@ -34,7 +34,9 @@ def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
     from knowclust.backends.cpsat.runner import run
 
     model, blocks = cp_model.CpModel(), Sets.grouping(kind, int(kind.max()) + 1)
-    taken = np.array([[model.new_int_var(0, size, "") for size in blocks.sizes.tolist()] for _ in range(form.k)])
+    taken = np.array(
+        [[model.new_int_var(0, size, "") for size in blocks.sizes.tolist()] for _ in range(form.k)]
+    )
     for column, size in zip(taken.T, blocks.sizes.tolist(), strict=True):
         model.add(sum(column) == size)
     for cluster in taken:
@@ -76,11 +78,15 @@ def _few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, li
 def _state(model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, taken: np.ndarray) -> None:
     formulas, owners, count = rules.formulas, rules.formulas.owners, len(blocks.members)
     in_force: dict[tuple[int, int], list[Any]] = {}  # For a node and a cluster, the conditions.
-    for place, (node, parent) in enumerate(zip(formulas.node.tolist(), formulas.parent.tolist(), strict=True)):
+    for place, (node, parent) in enumerate(
+        zip(formulas.node.tolist(), formulas.parent.tolist(), strict=True)
+    ):
         number = int(rules.cluster[owners[place]])
         clusters = range(len(taken)) if number < 0 else range(number, min(number + 1, len(taken)))
         if node >= 0:
-            whole = in_whole_numbers(np.arange(count), values[node], rules.atoms.low[node], rules.atoms.high[node], count)
+            whole = in_whole_numbers(
+                np.arange(count), values[node], rules.atoms.low[node], rules.atoms.high[node], count
+            )
             weights = np.zeros(count, np.int64)
             weights[whole.blocks] = whole.weights
             weights = weights[blocks.members[blocks.starts[:-1]]]
@@ -90,8 +96,12 @@ def _state(model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, 
             if node == ANY:
                 children = np.flatnonzero(formulas.parent == place).tolist()
                 in_force |= {(child, cluster): [model.new_bool_var("")] for child in children}
-                model.add_bool_or([in_force[child, cluster][0] for child in children]).only_enforce_if(conditions)
+                model.add_bool_or([in_force[child, cluster][0] for child in children]).only_enforce_if(
+                    conditions
+                )
             elif node >= 0:
-                total = sum(int(weight) * number for weight, number in zip(weights, taken[cluster], strict=True))
+                total = sum(
+                    int(weight) * number for weight, number in zip(weights, taken[cluster], strict=True)
+                )
                 model.add(total >= whole.low).only_enforce_if(conditions)
                 model.add(total <= whole.high).only_enforce_if(conditions)

@@ -81,7 +81,9 @@ def refute_by_packing(form: NormalForm, budget: Budget) -> Answer | None:
     sweeps = [*sample.T[:3], *-sample.T[:3], *(directions @ sample.T), -adjacent.sum(axis=1)]
     clique = max((_first_fit(adjacent, np.argsort(sweep, kind="stable"), k + 1) for sweep in sweeps), key=len)
     if len(clique) > 0.7 * k:
-        clique = improve_clique(adjacent, clique, k + 1, min(_PACKING_MOVES, 10 * len(rows)), budget.seed, budget.expired)
+        clique = improve_clique(
+            adjacent, clique, k + 1, min(_PACKING_MOVES, 10 * len(rows)), budget.seed, budget.expired
+        )
     if len(clique) <= k:
         return None
     origins = [*Apart(form, rows[clique]).origins(), *count_origins(form)]
@@ -90,7 +92,11 @@ def refute_by_packing(form: NormalForm, budget: Budget) -> Answer | None:
 
 def _share_of_extent(width: Width) -> float:
     sample = width.space.dense[:: max(1, len(width.space.dense) // 1000)]
-    return width.limit / (float(np.linalg.norm(np.ptp(sample, axis=0))) or 1e-300) / sample.shape[1] if sample.size else math.inf
+    return (
+        width.limit / (float(np.linalg.norm(np.ptp(sample, axis=0))) or 1e-300) / sample.shape[1]
+        if sample.size
+        else math.inf
+    )
 
 
 def _first_fit(adjacent: Bools, order: Ints, goal: int) -> Ints:

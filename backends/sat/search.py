@@ -46,7 +46,9 @@ def solve(form: NormalForm, budget: Budget) -> Answer:
     if answer.labels is None:
         return answer
     form = form.at(form.k)
-    labels, miss = _least_miss(form, budget, answer.labels) if form.has_soft else (answer.labels, form.fixed_miss)
+    labels, miss = (
+        _least_miss(form, budget, answer.labels) if form.has_soft else (answer.labels, form.fixed_miss)
+    )
     if miss is None or form.objective.space is not None:
         return Answer("feasible", "sat", labels)
     bound = form.objective.penalty * miss if form.objective.goal == "sse" else None
@@ -56,7 +58,9 @@ def solve(form: NormalForm, budget: Budget) -> Answer:
 def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> Answer:
     if isinstance(reason, ChildProcessError):
         return Answer("unknown", backend, note=str(reason))
-    return Answer("unknown", backend, note="interrupted" if budget.stop.is_set() else "the time limit ran out")
+    return Answer(
+        "unknown", backend, note="interrupted" if budget.stop.is_set() else "the time limit ran out"
+    )
 
 
 def _search(form: NormalForm, formula: Builder, hint: Ints | None, brief: bool) -> Answer:

@@ -103,7 +103,9 @@ class Encoder:
         for links, same in ((form.must, True), (form.cannot, False)):
             if len(links) and not (same and guard == TRUE):  # Those are the blocks.
                 pairs = Pairs(links.a, links.b, np.full(len(links), same))
-                self._pairs(member, pairs, links.origin, np.full(len(links), guard), np.full(len(links), HARD))
+                self._pairs(
+                    member, pairs, links.origin, np.full(len(links), guard), np.full(len(links), HARD)
+                )
         if len(wishes := form.soft_links):
             pairs = Pairs(wishes.a, wishes.b, wishes.same)
             self._pairs(member, pairs, wishes.origin, np.full(len(wishes), guard), wishes.weight)
@@ -187,10 +189,14 @@ class Encoder:
         linear = np.flatnonzero(width < 0)
         terms = atoms.terms.take(leaves[linear])
         self.out.expect(
-            np.minimum(terms.totals(rules.tallies.sizes[terms.members]), self.blocks.count).sum() * columns / 2
+            np.minimum(terms.totals(rules.tallies.sizes[terms.members]), self.blocks.count).sum()
+            * columns
+            / 2
         )
         table = block_values(rules, leaves[linear], self.blocks)
-        numbers = np.column_stack([atoms.low, atoms.high, atoms.target, atoms.unit, atoms.step])[leaves[linear]]
+        numbers = np.column_stack([atoms.low, atoms.high, atoms.target, atoms.unit, atoms.step])[
+            leaves[linear]
+        ]
         # Atoms that differ only in their blocks, such as those of a loop's turns, are encoded together.
         alike: dict[Any, list[int]] = defaultdict(list)
         for place, key in enumerate(np.column_stack([numbers, weight[linear]]).tolist()):
@@ -198,7 +204,9 @@ class Encoder:
         for (_, low, high, target, unit, step, price), places in alike.items():
             coefficients, here = table.values_of(places[0]), linear[places]
             held = table.members[table.entries(np.array(places))].reshape(len(places), len(coefficients))
-            literals = self.member[held.T[:, :, None], slots[here]].reshape(len(coefficients), slots[here].size)
+            literals = self.member[held.T[:, :, None], slots[here]].reshape(
+                len(coefficients), slots[here].size
+            )
             complete = len(coefficients) == self.blocks.count
             atom = Linear(coefficients, low, high, target, unit, step, price, complete)
             origins = np.repeat(origin[here], columns)
@@ -208,7 +216,9 @@ class Encoder:
         out, owners, slots = self.out, spreads.rows.owners, member.shape[1]
         out.expect(len(owners) * slots)
         reaches = out.new(len(spreads), slots)
-        out.add(spreads.origin[owners, None], -member[self.blocks.of_row[spreads.rows.members]], reaches[owners])
+        out.add(
+            spreads.origin[owners, None], -member[self.blocks.of_row[spreads.rows.members]], reaches[owners]
+        )
         numbers = np.column_stack([spreads.most, spreads.target, spreads.weight])
         kinds, kind = np.unique(numbers, axis=0, return_inverse=True)
         for index, (most, target, weight) in enumerate(kinds.tolist()):

@@ -54,7 +54,9 @@ class Cnf:
     def dimacs(self) -> str:
         """DIMACS CNF, or WCNF with its `p wcnf` header."""
         count, top = len(self.origins) + len(self.soft), int(self.weights.sum()) + 1
-        header = f"p wcnf {self.variables} {count} {top}" if self.weighted else f"p cnf {self.variables} {count}"
+        header = (
+            f"p wcnf {self.variables} {count} {top}" if self.weighted else f"p cnf {self.variables} {count}"
+        )
         prefix = f"{top} " if self.weighted else ""
         cuts = np.flatnonzero(self.flat == 0)[_TEXT_PIECE:-1:_TEXT_PIECE] + 1
         lines = [

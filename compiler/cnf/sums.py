@@ -6,11 +6,15 @@ from knowclust.compiler.arrays import Ints
 from knowclust.compiler.cnf.builder import FALSE, TRUE, Builder, Literals
 
 _PAIRWISE = 6  # Up to this many literals, "at most one" lists every pair.
-_UNARY_CLAUSES = 1_000_000  # Unary counters propagate best, so they may be this large where adders are smaller.
+_UNARY_CLAUSES = (
+    1_000_000  # Unary counters propagate best, so they may be this large where adders are smaller.
+)
 _ADDER_CLAUSES = 14
 
 
-def at_most(out: Builder, origin: Literals, guard: Literals, literals: Ints, weights: Ints, bound: int) -> None:
+def at_most(
+    out: Builder, origin: Literals, guard: Literals, literals: Ints, weights: Ints, bound: int
+) -> None:
     """In each column whose guard holds, the weights of the true literals add up to `bound` or less."""
     bound -= int(weights[weights < 0].sum())
     literals, weights = np.where(weights[:, None] < 0, -literals, literals), np.abs(weights)

@@ -40,7 +40,9 @@ def test_models_are_exactly_the_valid_partitions(first):
                 assert case.holds(labels), case.source
                 assert labels == cnf.decode(solver.get_model()).tolist()
                 found.add(partition(labels))
-                solver.add_clause([-(r["first_variable"] + c) for r, c in zip(mapping["rows"], labels, strict=True)])
+                solver.add_clause(
+                    [-(r["first_variable"] + c) for r, c in zip(mapping["rows"], labels, strict=True)]
+                )
         assert found == set(map(partition, case.feasible)), case.source
 
 
@@ -82,7 +84,9 @@ def test_decode_refuses_what_is_no_model():
         encode(kc.compile("points 3\nclusters 2").form).decode([1])
 
 
-@pytest.mark.parametrize("rules", ["", "clusters 3\nDiameter(0.5)", "clusters 3\nNeighbour(0.5)", "clusters 400"])
+@pytest.mark.parametrize(
+    "rules", ["", "clusters 3\nDiameter(0.5)", "clusters 3\nNeighbour(0.5)", "clusters 400"]
+)
 def test_large_formulas_are_refused(rules):
     points = np.random.default_rng(0).random((50_000, 2))
     with pytest.raises(kc.Error, match="the limit is 20,000,000"):

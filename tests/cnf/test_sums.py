@@ -36,7 +36,9 @@ def test_whole_bounds_enclose_the_real_ones(kind):
         scale = {"cents": 0.01, "thirds": 1 / 3, "tiny": 1e-30, "huge": 1e30}.get(kind)
         values = rng.normal(size=6) if scale is None else whole_values * scale
         edges = sorted(values[rng.random(6) < 0.5].sum() for _ in range(2))
-        low, high = (edge + sign * 1e-9 * np.abs(values).max() for edge, sign in zip(edges, (-1, 1), strict=True))
+        low, high = (
+            edge + sign * 1e-9 * np.abs(values).max() for edge, sign in zip(edges, (-1, 1), strict=True)
+        )
         whole = in_whole_numbers(np.arange(6), values, low, high, 6)
         assert whole.exact or kind not in ("cents", "thirds")
         for mask in list(itertools.product([False, True], repeat=6))[1:]:

@@ -14,7 +14,9 @@ def pairs(links):
 
 def test_links_are_those_that_each_statement_stands_for():
     data = {"x": [0, 1, 2, 3, 4, 10], "g": list("AABBCC")}
-    source = "features x\nTogether(0, 1, 2)\nML(3, 2)\nFeaturesApart(g = A, g = C)\nApart(3, 4, 5)\nDiameter(7.5)"
+    source = (
+        "features x\nTogether(0, 1, 2)\nML(3, 2)\nFeaturesApart(g = A, g = C)\nApart(3, 4, 5)\nDiameter(7.5)"
+    )
     form = kc.compile(source, data=data).form
     assert pairs(views.must_links(form)) == [(0, 1), (0, 2), (1, 2), (2, 3)]
     apart = {*itertools.product([0, 1], [4, 5]), *itertools.combinations([3, 4, 5], 2), (2, 5)}

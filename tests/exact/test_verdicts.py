@@ -13,7 +13,8 @@ def check(case, answer, program):
     if case.feasible:
         assert case.holds(answer.labels), case.source
     elif answer.refutation.statements is not None:
-        lines = {program.statements[origin].line for origin in answer.refutation.statements}
+        origins = {*answer.refutation.statements, *(rule.origin for rule in program.form.count_rules)}
+        lines = {program.statements[origin].line for origin in origins}
         assert not case.only_lines(lines).feasible, (case.source, lines)
 
 
@@ -53,7 +54,10 @@ def test_feasible_counts():
 @pytest.mark.parametrize(
     ("source", "text"),
     [
-        ("points 12\neach cluster: size = 3 or size = 12", "feasible for k = 1, 4; infeasible for k = 2..3, 5..12"),
+        (
+            "points 12\neach cluster: size = 3 or size = 12",
+            "feasible for k = 1, 4; infeasible for k = 2..3, 5..12",
+        ),
         ("points 5000\nMaxSize(100)", "feasible for k = 50..5000; infeasible for k = 1..49"),
     ],
 )

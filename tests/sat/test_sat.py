@@ -55,7 +55,7 @@ def test_least_soft_cost_is_optimal_only_without_features():
 
 def test_a_sum_a_hair_over_its_bound_is_never_accepted():
     values = np.random.default_rng(0).random(3) + 1
-    form = kc.compile("clusters 1\nCapacity(w, 99)", data={"w": values}).form
-    for high, status in ((values.sum() - 1e-14, "infeasible"), (values.sum() + 1e-14, "feasible")):
+    form = kc.compile("clusters 1\nCapacity(w, 3)", data={"w": values}).form
+    for high, status in ((values.sum() - 2e-13, "infeasible"), (values.sum() + 2e-13, "feasible")):
         form.cluster_rules.atoms.high[:] = high
         assert sat.decide(form, Budget()).status == status

@@ -1,0 +1,122 @@
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from knowclust.cli.shared import PATH, Call, print_json, shared_options
+
+if TYPE_CHECKING:
+    from knowclust.compiler.program import Program
+
+Plain = dict[str, Any]
+
+
+@click.command("compile")
+@click.argument("file", type=PATH)
+@click.option(
+    "--to", required=True, type=click.Choice(["pairs", "cnf", "wcnf", "cpsat"]), help="The form to write."
+)
+@click.option(
+    "--out", type=PATH, help="Write it here, and its map to OUT.map.json. By default, standard output."
+)
+@click.option("--map", "map_path", type=PATH, help="Write the map back to rows and lines here.")
+@shared_options
+def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | None) -> None:
+    """Write the rules as pairs, or as a formula for another solver, with a map back to rows and lines."""
+    from knowclust.files import write_table, write_text
+
+    if out and not map_path and (out.is_file() or not out.exists()):
+        map_path = out.with_name(f"{out.name}.map.json")
+    problem = call.load(file, [out, map_path])
+    program, text = problem.program, ""
+    if to == "pairs":
+        table, mapping = _pairs(program)
+        sizes = {"pairs": len(table["a"])}
+        with tempfile.TemporaryDirectory() as scratch:
+            write_table(path := out or Path(scratch, "pairs.csv"), table)
+            text = "" if out else path.read_text("utf-8")
+    elif to == "cpsat":
+        (text, mapping), sizes = _cpsat(program), {}
+    else:
+        cnf = problem.to_cnf(soft=to == "wcnf")
+        mapping = cnf.map(program.table.row_names(), program.statements)
+        sizes = {"variables": cnf.variables, "clauses": len(cnf.origins) + len(cnf.soft)}
+        text = "".join(f"c {line}\n" for line in _json_lines(mapping)) + cnf.dimacs()
+    if out and to != "pairs":
+        write_text(out, text)
+    if map_path:
+        write_text(map_path, "\n".join([*_json_lines(mapping), ""]))
+    if call.as_json:
+        written = {name: str(path) for name, path in (("out", out), ("map_file", map_path)) if path}
+        print_json({"to": to, **sizes, **written, **({} if out else {"text": text, "map": mapping})})
+    elif out:
+        counts = "".join(f", {count:,} {name}" for name, count in sizes.items())
+        click.echo(f"wrote {out}{counts}" + (f"\nwrote {map_path}" if map_path else ""), err=not map_path)
+    else:
+        click.echo(text, nl=False)
+
+
+def _json_lines(mapping: Plain) -> list[str]:
+    """JSON with a line for each row and statement. It is ASCII, so no name can break out of a comment."""
+    entries = [
+        f"{json.dumps(key)}: [\n  " + ",\n  ".join(map(json.dumps, value)) + "\n]"
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+        else f"{json.dumps(key)}: {json.dumps(value)}"
+        for key, value in mapping.items()
+    ]
+    return ["{", *",\n".join(entries).split("\n"), "}"]
+
+
+def _statements(program: Program) -> list[Plain]:
+    return [{"file": str(s.file), "line": s.line, "text": s.text} for s in program.statements]
+
+
+def _cpsat(program: Program) -> tuple[str, Plain]:
+    from knowclust.backends.cpsat import export
+
+    text, mapping = export(program.form)
+    return text, mapping | {"rows": program.table.row_names(), "statements": _statements(program)}
+
+
+def _pairs(program: Program) -> tuple[Plain, Plain]:
+    """The columns that a `pairs` statement reads, and which of the table's rows each statement made."""
+    import numpy as np
+
+    from knowclust.compiler.views import beyond_pairs, cannot_links, must_links
+
+    form = program.form
+    must, cannot, soft = must_links(form), cannot_links(form), form.soft_links
+    a, b, origin = (
+        np.concatenate([getattr(part, name) for part in (must, cannot, soft)])
+        for name in ("a", "b", "origin")
+    )
+    same = np.r_[np.ones(len(must), np.bool_), np.zeros(len(cannot), np.bool_), soft.same]
+    weight = np.r_[np.full(len(must) + len(cannot), np.nan), soft.weight]
+    order, names = np.argsort(origin, kind="stable"), _series(program.table.row_names())
+    table = {
+        "a": names.gather(a[order]),
+        "b": names.gather(b[order]),
+        "kind": _series(["CL", "ML"]).gather(same[order].astype(np.int64)),
+        **({"weight": weight[order]} if len(soft) else {}),
+    }
+    statements, partial = _statements(program), set(beyond_pairs(form).tolist())
+    firsts = (np.searchsorted(origin[order], np.arange(len(statements) + 1)) + 1).tolist()
+    for i, statement in enumerate(statements):
+        statement["pairs"] = [[firsts[i], firsts[i + 1] - 1]] if firsts[i] < firsts[i + 1] else []
+        statement["complete"] = i not in partial and program.statements[i].kind != "clusters"
+    if lines := [
+        str(statements[i]["line"]) for i in sorted(partial) if program.statements[i].kind != "clusters"
+    ]:
+        shown = ", ".join(lines[:10]) + (" and more" if lines[10:] else "")
+        click.echo(f"warning: pairs cannot say all that these lines do: {shown}", err=True)
+    return table, {"format": "knowclust-pairs-map", "version": 1, "statements": statements}
+
+
+def _series(texts: list[str]) -> Any:
+    import polars as pl
+
+    return pl.Series(texts, dtype=pl.String)
