@@ -18,14 +18,13 @@ from knowclust.compiler.views import listed_pair_count
 
 _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LISTED_PER_ROW` for each row.
 _LISTED_PER_ROW = 8
-_SWEEPS = 100
-_LARGE_SWEEP = 1e7  # Nanoseconds. Past this there is no annealing, and the search shrinks to one descent.
+_SWEEPS = 80
+_LARGE_SWEEP = 1e7  # Nanoseconds. About here, the search shrinks to one descent with no annealing.
 _RIPPLES = 5
 _POLISHES = 20
 _STEP_WORK = 1.5e5  # The interpreter's share of a descent.
-_ENOUGH = 1e-5  # Many items are left once a pass gains less than this share of their cost.
-_VARY = 0.7
-_FUSE = 1
+_ENOUGH = 1e-5  # Many items are left as they are once a pass gains less than this share of their cost.
+_V = (0.7, 0.7, 1)
 
 
 def handles(form: NormalForm) -> bool:
@@ -47,23 +46,22 @@ class Linked(Descent):
     def __init__(self, items: Items, network: Network, k: int, pool: Pool, budget: Budget) -> None:
         self.items, self.network, self.k, self.pool, self.budget = items, network, k, pool, budget
         self.points, self.weights = items.points, items.weights
-        points = items.points
-        (count, d), graph = points.shape, network.graph
+        (count, d), points, graph = items.points.shape, items.points, network.graph
         self.flat = bool((points[0] == points[-1]).all() and (points == points[0]).all())
         self.two_sided = k == 2 and network.hard_count > 0 and network.is_bipartite
-        hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and not self.two_sided)
+        self.hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and not self.two_sided)
 
         self.sweep_work = work = count * (30 + d * (0.5 + 0.025 * k)) + len(graph.other)
-        self.large = work > _LARGE_SWEEP
         plenty = min(max(2e8, 6000 * work), 2e9) * min(1, _LARGE_SWEEP / 2 / work) ** 2
-        self.allowance = 0.0 if hopeless else max(plenty, 5 * work)
-        self.sweeps = min(_SWEEPS, int(30 * _LARGE_SWEEP / work))
+        self.allowance = 0.0 if self.hopeless else max(plenty, 5 * work)
+        # With fewer links than clusters an item mostly has somewhere to go, so that haste does little harm.
+        loose = len(graph.other) < k * count
+        self.hasty = work > _LARGE_SWEEP and (loose or self.hopeless or self.two_sided)
 
-        pace = min(max(0.01, 0.1 * work / _LARGE_SWEEP), 0.3)
-        self.schedules = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, pace)
-        floors, strong = self.schedules.floors(graph.limits), self.schedules.margin
-        enough = _ENOUGH * min(1, work / _LARGE_SWEEP) * count * self.schedules.cost if count > 5000 else 0.0
-        self.ground = Ground(items, k, graph, floors, gumbel_noise(k), strong, enough, pool, budget)
+        share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > 5000 else 0.0
+        plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, self.hasty, share)
+        self.schedules = plans
+        self.ground = Ground(items, k, graph, gumbel_noise(k), plans.margin, plans.enough, pool, budget)
 
     def first_centres(self, k: int, seed: int) -> Floats:
         if self.sweep_work < _LARGE_SWEEP / 5 or self.flat:
@@ -75,25 +73,24 @@ class Linked(Descent):
         labels, squares = distances.nearest(self.points, centres, self.pool)
         labels = rng.integers(self.k, size=len(labels)) if self.flat else labels
         distances.fill_empty(labels, squares, self.k)
-        run, work = Run(self.ground, labels, self.ground.floors), 0.0
-        if not self.large:  # No one heat suits all data, so each descent draws its own.
-            run.sweep(self.schedules.annealing(self.sweeps, np.exp(_VARY * rng.uniform(-1, 1))), seed)
+        run, work = Run(self.ground, labels), 0.0
+        if not self.hasty:  # No one heat or length suits all data, so each descent draws its own.
+            heat, length = np.exp(rng.uniform(-1, 1, 2) * _V[:2])
+            run.sweep(self.schedules.annealing(int(_SWEEPS * length), heat * _V[2]), seed)
         if self.two_sided:
             labels = self.network.two_coloured(run.labels, self.weights)
             run, work = Run(self.ground, labels, run.prices), run.work
-        else:
-            run.sweep(self.schedules.cold)
+        elif not run.sweep(self.schedules.cold) and not self.hopeless:
+            run.sweep(self.schedules.forcing, seed)
         if self.network.misses(run.labels)[0]:
             return self._candidate(run, work)
-        rover = None if self.large else Run(self.ground, run.labels, run.prices)
-        run.charge_in_full(look_again=not self.large or len(self.network.soft_prices) > 0)
+        rover = None if self.hasty else Run(self.ground, run.labels, run.prices)
+        run.charge_in_full(look_again=not self.hasty or len(self.network.soft_prices) > 0)
         if rover is not None:  # It roams nearby, and the run takes from it every local change that pays.
             for _ in range(_RIPPLES):
                 rover.sweep(self.schedules.ripple, int(rng.integers(2**31)))
                 run.chains(rover.labels)
             work += rover.work
-        if near is not None and _FUSE:
-            run.chains(near.labels)
         return self._polished(run, work)
 
     def adopt(self, row_labels: Ints, seed: int) -> Candidate:
@@ -107,7 +104,7 @@ class Linked(Descent):
 
     def _polished(self, run: Run, other_work: float) -> Candidate:
         run.sweep(self.schedules.cold)
-        for _ in range(1 if self.large and not self.two_sided else _POLISHES):
+        for _ in range(1 if self.hasty and not self.two_sided else _POLISHES):
             if not run.chains():
                 break
             run.sweep(self.schedules.cold)

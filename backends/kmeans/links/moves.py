@@ -27,10 +27,12 @@ from knowclust.compiler.jit import kernel
 
 FIRM = 1e30
 NOISE = 4096  # Places at which a row of noise may start.
-# A schedule has a row for each sweep. HEAT is its temperature. A broken link's price rises by STEP, or by
-# STEP_BY_WEIGHT times its lighter item's weight if that is more. Afterwards, prices KEEP that share of what
-# they have over their floors, and each centre counts as having travelled HASTE further than it has.
-HEAT, STEP, STEP_BY_WEIGHT, KEEP, HASTE = range(5)
+# A schedule has a row for each sweep, and HEAT is its temperature. Before the sweep, prices short of their
+# limits are lifted to their floors, or KEEP that share of what they have over them; and each centre counts as
+# having travelled HASTE further than it has. In the sweep, a broken link's price rises by STEP, or by
+# STEP_BY_WEIGHT times its lighter item's weight if that is more. The sweep is the last if it raises no price
+# and gains no more than ENOUGH.
+HEAT, HARD_FLOOR, SOFT_FLOOR, KEEP, HASTE, STEP, STEP_BY_WEIGHT, ENOUGH = range(8)
 ROUND, ITEM, PRESSED, GAIN, WORK = range(5)  # The entries of `State.progress`.
 
 _SLICE = 3e7  # The work after which a kernel returns, to be called again.
@@ -157,6 +159,17 @@ def _press(i: int, weights: Floats, graph: Graph, state: State, schedule: Floats
 
 
 @_inlined
+def _leak(limits: np.ndarray, prices: np.ndarray, schedule: Floats, turn: int) -> None:
+    hard_floor, soft_floor = np.float32(schedule[turn, HARD_FLOOR]), np.float32(schedule[turn, SOFT_FLOOR])
+    keep = np.float32(schedule[turn, KEEP])
+    for entry in range(len(prices)):
+        limit, price = abs(limits[entry]), abs(prices[entry])
+        floor = min(limit, hard_floor if limit > np.float32(FIRM / 2) else soft_floor)
+        price = limit if price == limit else max(floor, floor + (price - floor) * keep)
+        prices[entry] = price if limits[entry] > 0 else -price
+
+
+@_inlined
 def _wake(i: int, old: int, graph: Graph, state: State) -> None:
     """Item i has left `old`. Its neighbours look again if their link is broken, or `old` is their rival."""
     label = state.labels[i]
@@ -196,16 +209,13 @@ def sweep(
     graph: Graph,
     clusters: Clusters,
     state: State,
-    floors: np.ndarray,
     schedule: Floats,
     noise: np.ndarray,
     draw: int,
-    enough: float,
 ) -> bool:
     """Offer each item in turn its cheapest cluster, once for each row of the schedule. False: call again.
 
-    Gumbel `noise` times the heat makes that choice a draw from the Boltzmann distribution. Between sweeps, prices
-    sink towards their `floors`. It ends early after a cold sweep that raised no price and gained at most `enough`.
+    Gumbel `noise` times the heat makes that choice a draw from the Boltzmann distribution.
     """
     labels, prices, pressure, progress = state.labels, state.prices, clusters.pressure, state.progress
     look, work = look_work(clusters), 0.0
@@ -213,12 +223,16 @@ def sweep(
         heat, first = schedule[turn, HEAT], int(progress[ITEM])
         if first == 0:
             progress[PRESSED] = progress[GAIN] = 0.0
+            _note_travel(clusters, schedule[turn, HASTE])
+            if schedule[turn, KEEP] < 1:
+                _leak(graph.limits, prices, schedule, turn)
+                work += 0.1 * len(prices)
         for item in range(first, len(labels)):
             i = np.uint32(item)
             a = labels[i]
             if clusters.travelled[a] + clusters.travelled[state.rival[i]] <= state.due[i]:
                 continue
-            if work > _SLICE:
+            if work > _SLICE and item > first:
                 progress[ROUND], progress[ITEM] = turn, item
                 progress[WORK] += work
                 return False
@@ -262,13 +276,7 @@ def sweep(
                 state.due[i] = clusters.travelled[a] + clusters.travelled[b] + slack
         progress[ITEM] = 0
         work += 1.5 * len(labels) + 2 * clusters.sums.size
-        _note_travel(clusters, schedule[turn, HASTE])
-        keep = np.float32(schedule[turn, KEEP])
-        if keep < 1:
-            for entry in range(len(prices)):
-                prices[entry] = floors[entry] + (prices[entry] - floors[entry]) * keep
-            work += 0.1 * len(prices)
-        if heat == 0 and progress[PRESSED] == 0 and progress[GAIN] <= enough:
+        if progress[PRESSED] == 0 and progress[GAIN] <= schedule[turn, ENOUGH]:
             break
     progress[WORK] += work
     return True
@@ -370,6 +378,5 @@ def chains(
             tried[i] = (guide[i] if length > _SHORT_CHAIN else k) if guided else a + b - labels[i]
         if better:
             progress[GAIN] -= rise
-    _note_travel(clusters, 0.0)
     progress[WORK] += work
     return True

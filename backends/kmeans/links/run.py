@@ -9,7 +9,7 @@ from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.lanes import WIDTH
 from knowclust.backends.kmeans.links import moves
-from knowclust.backends.kmeans.links.moves import GAIN, NOISE, WORK, Clusters, Graph, State
+from knowclust.backends.kmeans.links.moves import GAIN, NOISE, PRESSED, WORK, Clusters, Graph, State
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats
 
@@ -30,10 +30,9 @@ class Ground:
     items: Items
     k: int
     graph: Graph
-    floors: np.ndarray
     noise: np.ndarray
     strong: float  # A soft link that costs more than this drags its other item along in a chain.
-    enough: float  # A pass that gains no more than this is the last.
+    enough: float  # A pass of chains that gains no more than this is the last.
     pool: Pool
     budget: Budget
 
@@ -41,7 +40,7 @@ class Ground:
 class Run:
     """The labels that it starts from must leave no cluster empty."""
 
-    def __init__(self, ground: Ground, labels: np.ndarray, prices: np.ndarray) -> None:
+    def __init__(self, ground: Ground, labels: np.ndarray, prices: np.ndarray | None = None) -> None:
         items, k = ground.items, ground.k
         (count, d), padded = items.points.shape, -(-k // WIDTH) * WIDTH
         sums, masses = distances.sums(items.points, items.weights, labels, k, ground.pool)
@@ -59,7 +58,8 @@ class Run:
             earlier=centres,
             travelled=np.zeros(k),
         )
-        self.labels, self.prices = labels.astype(np.uint32), prices.copy()
+        self.labels = labels.astype(np.uint32)
+        self.prices = np.zeros_like(ground.graph.limits) if prices is None else prices.copy()
         self._state = State(
             labels=self.labels,
             prices=self.prices,
@@ -77,12 +77,14 @@ class Run:
     def work(self) -> float:
         return float(self._state.progress[WORK])
 
-    def sweep(self, schedule: Floats, seed: int = 0) -> None:
+    def sweep(self, schedule: Floats, seed: int = 0) -> bool:
+        """Whether prices had stopped rising by the end."""
         ground = self._begin()
         while not ground.budget.expired():
             seed += 1
-            if moves.sweep(*self._arrays, ground.floors, schedule, ground.noise, seed, ground.enough):
+            if moves.sweep(*self._arrays, schedule, ground.noise, seed):
                 break
+        return bool(self._state.progress[PRESSED] == 0)
 
     def chains(self, guide: np.ndarray = _NO_GUIDE) -> bool:
         """Take the chains towards `guide`, or the Kempe chains, that pay. Whether they gained enough to go on."""

@@ -1,4 +1,4 @@
-"""How hot each sweep is and how fast prices rise, on the scale of the data."""
+"""How hot each sweep is and how links are priced in it, on the scale of the data."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,11 @@ import numpy as np
 
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.links.moves import FIRM, HASTE, HEAT, KEEP, STEP, STEP_BY_WEIGHT
+from knowclust.backends.kmeans.links import moves
 from knowclust.compiler.arrays import Floats
 
-# Heats, steps and floors are in margins. A price that leaps stirs its neighbours as heat would, so steps
-# are small.
+# Heats, floors and steps are in margins. A price that leaps stirs its neighbours as heat would, so steps are
+# small.
 _HEAT = 0.4
 _STEP = 0.1
 _LEAKS = (0.03, 0.003)  # The share of its price that a link loses in the first warm sweep, and in the last.
@@ -19,8 +19,8 @@ _HARD_FLOOR = 0.1
 _SOFT_FLOOR = 2.0  # A soft link that costs less than this is always charged in full.
 _HASTE = 0.15
 _RIPPLE_HEATS = (0.15, 0.15, 0.15, 0.15, 1e-6, 1e-6)
-_COLD_SWEEPS = 1000
-_RSTEP = 0.2
+_COLD_SWEEPS = 100
+_FORCING_SWEEPS = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +28,12 @@ class Schedules:
     margin: float  # What it costs a typical item to take its second choice.
     reach: float  # How much further away that choice is.
     weight: float  # A typical item's.
-    cost: float  # A typical item's share of the sum of squares, or the margin if that is less.
-    pace: float  # The share by which the step grows in each cold sweep.
+    enough: float  # A cold sweep that gains no more than this is the last.
+    hasty: bool  # Cold sweeps raise prices by leaps.
 
     @classmethod
-    def of(cls, items: Items, centres: Floats, soft_prices: Floats, pace: float) -> "Schedules":
+    def of(cls, items: Items, centres: Floats, soft_prices: Floats, hasty: bool, share: float) -> "Schedules":
+        """`share` is the part of the cost that is not worth another sweep."""
         stride = max(1, len(items) // 1024)
         weights = items.weights[::stride]
         first, second = distances.shortlists(items.points[::stride].copy(), centres, 2)[1][:, [0, -1]].T
@@ -40,39 +41,60 @@ class Schedules:
         margin = _typical(((second - first) * weights)[counted]) or _typical(np.abs(soft_prices)) or 1.0
         weight = _typical(weights[counted])
         reach = _typical(np.sqrt(second) - np.sqrt(first)) or (margin / weight) ** 0.5
-        cost = min(margin, _typical((first * weights)[counted]) or margin)
-        return cls(min(max(margin, 1e-25), 1e20), reach, weight, cost, pace)
-
-    def floors(self, limits: np.ndarray) -> np.ndarray:
-        """The prices that links start at, and sink back to."""
-        floors = limits.clip(-_SOFT_FLOOR * self.margin, _SOFT_FLOOR * self.margin)
-        floors[limits > FIRM / 2] = _HARD_FLOOR * self.margin
-        return floors
+        cost = len(items) * min(margin, _typical((first * weights)[counted]) or margin)
+        return cls(min(max(margin, 1e-25), 1e15), reach, weight, share * cost, hasty)
 
     def annealing(self, sweeps: int, boost: float) -> Floats:
-        done = np.arange(sweeps) / max(sweeps, 1)
-        first, last = _LEAKS
-        return self._rows(boost * _HEAT * (1 - done), _STEP, first * (last / first) ** done)
+        """Cooling, while each link finds about the least price that keeps it."""
+        done, (first, last) = np.arange(sweeps) / sweeps, _LEAKS
+        return self._rows(boost * _HEAT * (1 - done), _HARD_FLOOR, _STEP, first * (last / first) ** done)
 
     @cached_property
     def ripple(self) -> Floats:
         """A few mild sweeps, which leave the clustering near where it was."""
-        return self._rows(np.array(_RIPPLE_HEATS), _RSTEP, 0.02)
+        return self._rows(np.array(_RIPPLE_HEATS), _HARD_FLOOR, 2 * _STEP, 0.02)
 
     @cached_property
     def cold(self) -> Floats:
-        """Prices only rise, ever faster."""
-        sweeps = min(_COLD_SWEEPS, int(50 / self.pace))
-        return self._rows(
-            np.zeros(sweeps), _STEP * np.exp(np.minimum(self.pace * np.arange(sweeps), 20)), 0.0
-        )
+        """No heat, and prices only rise."""
+        turns = np.arange(_COLD_SWEEPS)
+        steps = _STEP * np.exp((0.3 if self.hasty else 0.01) * turns)
+        leaks = np.where(turns, 0.0, 1e-6)  # Just so that prices start from their floors.
+        return self._rows(np.zeros(_COLD_SWEEPS), _HARD_FLOOR, steps, leaks, self.enough)
 
-    def _rows(self, heats: Floats, steps: Floats | float, leaks: Floats | float) -> Floats:
-        rows = np.empty((len(heats), 5))
-        rows[:, HEAT], rows[:, KEEP] = heats * self.margin, 1 - leaks
-        rows[:, STEP], rows[:, STEP_BY_WEIGHT] = steps * self.margin, steps * self.margin / self.weight
+    @cached_property
+    def forcing(self) -> Floats:
+        """For links that are hard to meet at all: the geometry fades until they hold.
+
+        Heat and step stay a fraction of the floor. Were only the broken links' prices to grow, they would
+        outweigh all others, and each move would break more links than it mends.
+        """
+        floors = np.r_[np.geomspace(0.3, 100, _FORCING_SWEEPS), np.geomspace(100, 1e12, 100)]
+        heats = floors * np.interp(np.arange(len(floors)), [0, _FORCING_SWEEPS], [0.25, 0.05])
+        leaks = np.full(len(floors), 0.015)
+        leaks[0] = 1.0 if self.hasty else leaks[0]  # Forget prices that shot up.
+        return self._rows(heats, floors, _STEP * (1 + floors), leaks, np.inf)
+
+    def _rows(
+        self,
+        heats: Floats,
+        floors: Floats | float,
+        steps: Floats | float,
+        leaks: Floats | float,
+        enough: float = -np.inf,
+    ) -> Floats:
+        rows = np.empty((len(heats), moves.ENOUGH + 1))
+        rows[:, moves.HEAT], rows[:, moves.KEEP], rows[:, moves.ENOUGH] = (
+            heats * self.margin,
+            1 - leaks,
+            enough,
+        )
+        rows[:, moves.HARD_FLOOR] = floors * self.margin
+        rows[:, moves.SOFT_FLOOR] = np.maximum(floors, _SOFT_FLOOR) * self.margin
+        rows[:, moves.STEP] = steps * self.margin
+        rows[:, moves.STEP_BY_WEIGHT] = steps * self.margin / self.weight
         # Noise does not move centres far, but it is a reason to look at an item again.
-        rows[:, HASTE] = _HASTE * self.reach * (heats + 0.05) * (heats > 0)
+        rows[:, moves.HASTE] = _HASTE * self.reach * (heats + 0.05) * (heats > 0)
         return rows
 
 
