@@ -2,9 +2,10 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from lark import Lark, Token, Tree
 from lark.exceptions import UnexpectedInput, UnexpectedToken
@@ -43,7 +44,13 @@ USAGE = {
     "each": "each cluster: FORMULA",
     "cluster": "cluster 0: FORMULA",
 }
+BUILT_IN_WORDS = ("rows", "size", "k", "diameter", "separation", "nearest")
+BUILT_IN_FUNCTIONS = (
+    *("count", "sum", "mean", "share", "diameter", "span", "spread", "total", "length", "values", "filled"),
+    *("any", "all", "geo", "text", "abs", "floor", "ceil", "min", "max"),
+)
 _OPERATORS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
+_KINDS = {"NAME": "name", "NUMBER": "value", "TEXT": "value", "COLUMN": "value"}
 _JOINERS = {"difference": "except", "disjunction": "or", "conjunction": "and"}
 
 
@@ -75,6 +82,25 @@ def parse(source: Source) -> list[t.Statement]:
     if mistakes:
         raise Error.of(sorted(mistakes, key=lambda mistake: mistake.span.start if mistake.span else 0))
     return statements
+
+
+class Piece(NamedTuple):
+    start: int
+    text: str
+    kind: str  # "keyword", "name", "value" or "sign".
+
+
+def pieces(source: Source) -> Iterator[Piece]:
+    """A program's tokens as the parser sees them, without comments and line ends."""
+    parse(source)
+    layout = lay_out(source.text)
+    for start, end in layout.statements:
+        for token in _lark().parse_interactive(layout.text[start:end]).exhaust_lexer():
+            kind = "keyword" if token.type[0] == "_" and token.isalpha() else _KINDS.get(token.type, "sign")
+            if token != "\n":
+                yield Piece(start + (token.start_pos or 0), str(token), kind)
+        if layout.text[end : end + 1] == ";":
+            yield Piece(end, ";", "sign")
 
 
 def parse_expression(source: Source) -> t.Expression:

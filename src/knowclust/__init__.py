@@ -18,6 +18,7 @@ _HOMES = {
     "compile": "problem",
     "load": "problem",
     "Result": "result",
+    "NoClustering": "result",
     "ConstrainedKMeans": "estimator",
     "Model": "model",
     "load_model": "model",

@@ -32,6 +32,7 @@ from knowclust.result import Complexity, Result, Violation
 if TYPE_CHECKING:
     from knowclust.backends.conflict import Conflict
     from knowclust.compiler.cnf import Cnf
+    from knowclust.whatif import Possibility
 
 
 def compile(
@@ -250,6 +251,12 @@ class Problem:
         from knowclust.feedback.ask import ask
 
         return ask(self, oracle, budget, strategy, seed, **more)
+
+    def can(self, rule: str, time_limit: float | None = None) -> Possibility:
+        """Whether one more rule is `possible`, `forced` or `impossible`, and which statements make it so."""
+        from knowclust.whatif import can
+
+        return can(self, rule, time_limit=time_limit)
 
     def _need_rows(self) -> None:
         if not self.program.n:

@@ -14,6 +14,7 @@ from knowclust.backends.contract import Status
 from knowclust.compiler.arrays import Ints, no_ints
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import Breach, Verdict
+from knowclust.grammar.errors import Error
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -291,6 +292,20 @@ class Result:
         from knowclust.report.page import notebook_html
 
         return notebook_html(self)
+
+
+class NoClustering(Error):
+    """Raised by the estimator, which has no status to return. `result` has the conflict, if there is one."""
+
+    def __init__(self, result: Result | str) -> None:
+        super().__init__(str(result))
+        self.args, self.result = (str(result),), result if isinstance(result, Result) else None
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:  # Parallel searches send errors between processes.
+        return NoClustering, self.args
+
+    def __str__(self) -> str:
+        return self.args[0]
 
 
 def _plain(values: np.ndarray) -> np.ndarray:

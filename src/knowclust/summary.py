@@ -50,7 +50,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _facts(lines: Iterable[tuple[str, object]]) -> Table:
+def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", no_wrap=True)
     table.add_column(overflow="fold")
@@ -59,7 +59,8 @@ def _facts(lines: Iterable[tuple[str, object]]) -> Table:
     return table
 
 
-def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
+def outcome(result: Result) -> RenderableType:
+    """The status, and the conflict or the violations."""
     parts: list[RenderableType] = [
         text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")
     ]
@@ -76,7 +77,11 @@ def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> Rend
             ]
     if result.violations:
         parts += [Text(), statements(result.violations)]
-    parts += [Text(), _facts(facts(result))]
+    return Group(*parts)
+
+
+def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
+    parts = [outcome(result), Text(), as_grid(facts(result))]
     if result.verdict is not None:
         parts += [Text(), cluster_table(result, clusters_shown)]
     if result.soft_violations:
@@ -252,4 +257,4 @@ def describe_plan(plan: Plan, program: Program) -> RenderableType:
     lines.append(("backend", f"{plan.backend}: {plan.reason}"))
     if plan.passed_over:
         lines.append(("passed over", "\n".join(f"{name}: {why}" for name, why in plan.passed_over.items())))
-    return _facts(lines)
+    return as_grid(lines)

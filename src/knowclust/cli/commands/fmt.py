@@ -1,0 +1,32 @@
+import sys
+from pathlib import Path
+
+import click
+
+from knowclust.cli.shared import PATH
+
+
+@click.command("fmt")
+@click.argument("files", type=PATH, nargs=-1, required=True)
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if a file would change.")
+def command(files: tuple[Path, ...], check: bool) -> None:
+    """Lay programs out in the standard way. With -, read standard input and print."""
+    from knowclust.compiler.outline import read_source
+    from knowclust.files import write_text
+    from knowclust.grammar.formatter import format_program
+    from knowclust.grammar.source import Source
+
+    sources = [
+        Source("<stdin>", sys.stdin.read()) if str(path) == "-" else read_source(path) for path in files
+    ]
+    formatted = [
+        format_program(source) for source in sources
+    ]  # A mistake in any file leaves them all as they were.
+    for path, source, text in zip(files, sources, formatted, strict=True):
+        if str(path) == "-" and not check:
+            click.echo(text, nl=False)
+        elif text != source.text:
+            if not check:
+                write_text(path, text)
+            click.echo(f"{'would format' if check else 'formatted'} {path}")
+    sys.exit(check and formatted != [source.text for source in sources])

@@ -1,0 +1,19 @@
+import sys
+from pathlib import Path
+
+import click
+
+from knowclust.cli.shared import PATH, Call, shared_options
+from knowclust.grammar.errors import Error
+
+
+@click.command("repl")
+@click.argument("file", type=PATH, required=False)
+@shared_options
+def command(call: Call, file: Path | None) -> None:
+    """Explore rules interactively, or run a script of them from standard input."""
+    from knowclust.repl.loop import run
+
+    if call.as_json:
+        raise Error("the REPL has no --json")
+    sys.exit(0 if run(call, file) else 2)

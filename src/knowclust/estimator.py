@@ -1,0 +1,191 @@
+"""The library as a scikit-learn estimator."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from knowclust.backends.contract import usable_cores
+from knowclust.compiler.outline import Outline, with_imports
+from knowclust.compiler.program import Inputs, build
+from knowclust.compiler.tables.columns import fold
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import Table
+from knowclust.compiler.tables.text import plain_text
+from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import parse
+from knowclust.grammar.source import Source
+from knowclust.problem import Problem
+from knowclust.result import NoClustering
+
+
+class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """k-means under rules. `fit` raises `kc.NoClustering` where no clustering meets them.
+
+    Parameters
+    ----------
+    n_clusters : int or None
+        None leaves it to `rules`, or to the silhouette.
+    rules : str
+        A program. A frame's columns go by their names, and an array's by x0, x1 and so on. All columns are features,
+        except text columns that the rules name, unless the rules have a `features` line.
+    size_min, size_max : int or None
+        Bounds on every cluster's size in `fit`. `predict` places each row by itself, so they play no part there.
+    random_state : int, RandomState or None
+    backend, effort, time_limit
+        As in `Problem.solve`.
+    n_jobs : int or None
+        Threads; None and -1 use every core. The labels do not depend on it.
+    init, n_init, max_iter, tol, verbose, copy_x
+        Accepted so that code written for other k-means classes runs unchanged, and not used: the search picks its own
+        starts, stops by `effort`, and never changes X.
+
+    Attributes
+    ----------
+    labels_, cluster_centers_, inertia_
+        As in scikit-learn's KMeans. Centres are in the space that the objective is measured in.
+    status_ : "optimal" or "feasible"
+    n_iter_ : always 1, since the search counts work and not iterations.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 8,
+        *,
+        rules: str | None = "",
+        size_min: int | None = None,
+        size_max: int | None = None,
+        random_state: Any = 0,
+        backend: str = "auto",
+        effort: float = 1,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        init: Any = None,
+        n_init: Any = None,
+        max_iter: Any = None,
+        tol: Any = None,
+        verbose: Any = None,
+        copy_x: Any = None,
+    ) -> None:
+        self.n_clusters, self.rules, self.size_min, self.size_max = n_clusters, rules, size_min, size_max
+        self.random_state, self.backend, self.effort, self.time_limit = (
+            random_state,
+            backend,
+            effort,
+            time_limit,
+        )
+        self.n_jobs, self.init, self.n_init, self.max_iter = n_jobs, init, n_init, max_iter
+        self.tol, self.verbose, self.copy_x = tol, verbose, copy_x
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        must_link: Any = None,
+        cannot_link: Any = None,
+    ) -> "ConstrainedKMeans":
+        """`must_link` and `cannot_link` are pairs of row positions."""
+        if not isinstance(self.rules, str | None):
+            raise Error(f"`rules` must be text, not {type(self.rules).__name__}")
+        statements = with_imports(Source("<rules>", plain_text(self.rules or "")))
+        settings = Outline.of(statements).settings
+        self._takes_gaps = "missing" in settings
+        table = self._table(X, reset=True)
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(sample_weight, np.empty(table.n), ensure_non_negative=True)
+        statements += parse(Source("<parameters>", self._own_lines(table, "features" in settings)))
+        problem = Problem(build(Inputs(statements, table, must_link, cannot_link, weights=sample_weight)))
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        jobs = self.n_jobs
+        threads = jobs if jobs is None or jobs > 0 else max(1, usable_cores() + 1 + jobs)
+        result = problem.solve(self.backend, seed, self.effort, self.time_limit, threads=threads)
+        if result.interrupted:  # Inside a pipeline or a grid search, Ctrl-C means all of it.
+            raise KeyboardInterrupt
+        if result.labels is None:
+            raise NoClustering(result)
+        space, centres = problem.form.objective.space, result.centres
+        assert space is not None
+        self.cluster_centers_ = (centres.toarray() if space.is_sparse else centres).astype(space.points.dtype)
+        self.labels_, self.inertia_, self.status_, self.n_iter_ = result.labels, result.sse, result.status, 1
+        self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
+        return self
+
+    def _own_lines(self, table: Table, has_features: bool) -> str:
+        lines = []
+        for name, line in (
+            ("n_clusters", "clusters {}"),
+            ("size_min", "MinSize({})"),
+            ("size_max", "MaxSize({})"),
+        ):
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
+                    raise Error(f"`{name}` must be a number or None, not {value!r}")
+                lines.append(line.format(value))
+        if table.matrix is None and not has_features:
+            named = [name for name in table.names if fold(name) in fold(self.rules or "")]
+            text = [f"`{name}`" for name in named if not table.column(name).is_numeric]
+            lines.append("features all" + (f" except {', '.join(text)}" if text else ""))
+        return "\n".join(lines)
+
+    def _table(self, X: Any, reset: bool) -> Table:
+        is_frame = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
+        if is_frame and (reset or hasattr(self, "feature_names_in_")):
+            return as_table(validate_data(self, X, reset=reset, skip_check_array=True))
+        finite = "allow-nan" if self._takes_gaps else True
+        array = validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=finite,
+        )
+        if reset or not hasattr(self, "feature_names_in_"):
+            return as_table(array)
+        return as_table(
+            dict(
+                zip(
+                    self.feature_names_in_,
+                    (array if isinstance(array, np.ndarray) else array.toarray()).T,
+                    strict=True,
+                )
+            )
+        )
+
+    def _points_and_centres(self, X: Any) -> tuple[Any, np.ndarray]:
+        check_is_fitted(self)
+        assert self._features is not None
+        points, centres = self._features.points_of(self._table(X, reset=False)), self.cluster_centers_
+        if not isinstance(points, np.ndarray):
+            return points, centres.astype(points.dtype)
+        middle = centres.mean(axis=0).astype(
+            points.dtype
+        )  # Far from zero, the fast distance formula loses digits.
+        return points - middle, (centres - middle).astype(points.dtype)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's nearest centre, whatever else is in X. For the training rows, `labels_` is what meets the rules."""
+        return pairwise_distances_argmin(*self._points_and_centres(X))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's distance to each centre."""
+        return euclidean_distances(*self._points_and_centres(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the sum of squared distances to the nearest centres."""
+        nearest = self.transform(X).min(axis=1).astype(np.float64)
+        return -float(_check_sample_weight(sample_weight, nearest) @ nearest**2)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,1 @@
+"""`kc repl`: a thin client of the library."""

@@ -1,0 +1,386 @@
+"""What each line typed into the REPL does."""
+
+import inspect
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.syntax import Syntax
+
+from knowclust import stdlib, summary, whatif
+from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
+from knowclust.files import read_labels
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error, did_you_mean, printable
+from knowclust.grammar.parser import USAGE
+from knowclust.lexer import KcLexer
+from knowclust.problem import Problem
+from knowclust.repl import saved
+from knowclust.repl.document import Document, as_word, quoted
+from knowclust.repl.session import Session, State
+from knowclust.result import Result
+
+_LIMITS: dict[str, Callable[[str], Any]] = {"seed": int, "effort": float, "time_limit": float, "threads": int}
+_MOST_ROWS_SHOWN = 200
+
+
+class Quit(Exception):
+    pass
+
+
+class Repl:
+    """Each `do_` method is a command. Its docstring is its usage, a colon, and its help."""
+
+    def __init__(self, call: Call, console: Console, read_line: Callable[[str], str]) -> None:
+        self.call, self.console, self.read_line, self.session = call, console, read_line, Session()
+        self.limits: dict[str, Any] = {name: getattr(call, name) for name in _LIMITS}
+
+    @property
+    def problem(self) -> Problem:
+        return self.session.state.problem
+
+    @property
+    def document(self) -> Document:
+        return self.session.state.document
+
+    @classmethod
+    def commands(cls) -> dict[str, tuple[str, str]]:
+        """Each command's usage and help."""
+        methods = {
+            name.removeprefix("do_"): method for name, method in vars(cls).items() if name.startswith("do_")
+        }
+        return {
+            name: tuple((inspect.getdoc(method) or "").split(": ", 1)) for name, method in methods.items()
+        }  # type: ignore[misc]
+
+    def say(self, words: object, style: str = "") -> None:
+        self.console.print(summary.text(words, style))
+
+    def enter(self, text: str) -> None:
+        if not text.lstrip().startswith(":"):
+            if Document(text).statements:
+                return self._change(self.document.adding(text))
+            if text.strip():  # A comment is kept for `:save`.
+                self.session.become(replace(self.session.state, document=self.document.adding(text)))
+            return None
+        name, _, rest = text.strip()[1:].replace("\n", " ").partition(" ")
+        name = {"q": "quit", "exit": "quit", "h": "help", "?": "help"}.get(name.lower(), name.lower())
+        if name not in self.commands():
+            hint = did_you_mean(f":{name}", [f":{known}" for known in self.commands()])
+            raise Error(f"there is no command `:{name}`", help=hint or "`:help` lists them")
+        method, usage = getattr(self, f"do_{name}"), self.commands()[name][0]
+        try:
+            arguments = [rest] if name == "can" else _words(rest, usage)
+            inspect.signature(method).bind(*arguments)
+        except (TypeError, ValueError):
+            raise Error(f"it is written `{usage}`") from None
+        return method(*arguments)
+
+    def _change(self, document: Document) -> None:
+        known = {warning.message for warning in self.problem.warnings}
+        with progress_bar() as progress:
+            result = self.session.change(document, self.limits | {"progress": progress})
+            _ = result and result.explanation
+        for warning in self.problem.warnings:
+            if warning.message not in known:
+                self.say(warning.render("warning"), "yellow")
+        if result is None:
+            self.say("no rows yet", "dim")
+        elif result.labels is None:
+            self.console.print(summary.outcome(result))
+            self.say(
+                "`:undo` takes that back" if result.status == "infeasible" else "`:check` looks for longer",
+                "dim",
+            )
+        else:
+            moved = dict(summary.facts(result))["moved"] if result.moved else None
+            told = (
+                f"; moved {moved}"
+                if moved
+                else "; the clustering already meets it"
+                if result.moved == 0
+                else ""
+            )
+            self.console.print(summary.text("feasible", "bold green") + summary.text(told))
+
+    def _search(self, method: Callable[..., Any], *arguments: Any, **more: Any) -> Any:
+        with progress_bar() as progress:
+            found = method(*arguments, **self.limits | more, progress=progress)
+            _ = getattr(found, "explanation", None)
+        return found
+
+    def _result(self) -> Result:
+        if self.session.state.result is None:
+            raise Error("there is no clustering that meets the rules yet", help="`:solve` finds one")
+        return self.session.state.result
+
+    def do_check(self) -> None:
+        """:check: say whether the hard rules can be met, and if not, why"""
+        self.console.print(summary.outcome(self._search(self.problem.check)))
+
+    def do_solve(self, *words: str) -> None:
+        """:solve [BACKEND] [NAME=VALUE ...]: cluster afresh, as in `:solve effort=5` or `:solve dbscan eps=0.4`"""
+        named = bool(words) and "=" not in words[0]
+        options: dict[str, Any] = assignments(
+            words[1:] if named else (*self.call.options, *words), "`:solve`"
+        )
+        options = {name.replace("-", "_"): value for name, value in options.items() if name != "progress"}
+        for name in options.keys() & _LIMITS.keys():
+            options[name] = _number(options[name], _LIMITS[name])
+        result = self._search(
+            self.problem.solve, **{"backend": words[0] if named else self.call.backend} | options
+        )
+        if result.labels is not None:
+            self.session.adopt(result)
+        self.console.print(summary.summarise(result))
+
+    def do_explain(self) -> None:
+        """:explain: what the rules reduce to, how hard they are, and which backend will run"""
+        self.console.print(
+            summary.describe_plan(self.problem.explain(self.call.backend), self.problem.program)
+        )
+
+    def do_rules(self) -> None:
+        """:rules: list the program, with line numbers"""
+        if not self.document.text:
+            return self.say("no rules yet", "dim")
+        text = printable(self.document.text.rstrip("\n"))
+        return self.console.print(
+            Syntax(text, KcLexer(stripnl=False), theme="ansi_dark", line_numbers=True, word_wrap=True)
+        )
+
+    def do_drop(self, line: str, *more: str) -> None:
+        """:drop N ...: remove the statement on line N"""
+        self._change(self.document.dropping([_number(word, int) for word in (line, *more)]))
+
+    def do_undo(self) -> None:
+        """:undo: take back the last change to the rules or the clustering"""
+        before = self.document.text.splitlines()
+        self.session.undo()
+        after = self.document.text.splitlines()
+        changes = [f"removed `{line}`" for line in before if line not in set(after)][:3]
+        changes += [f"restored `{line}`" for line in after if line not in set(before)][:3]
+        self.say(f"undone: {', '.join(changes) or 'the last clustering'}")
+        state = self.session.state
+        if state.result is not None or state.witness is not None:
+            self.say("feasible", "bold green")
+        elif self.problem.program.n:
+            self.do_check()
+
+    def do_k(self) -> None:
+        """:k: the numbers of clusters at which the rules can be met"""
+        with progress_bar() as progress:
+            counts = self.problem.feasible_counts(self.limits["time_limit"], progress=progress)
+        self.say(counts)
+
+    def do_can(self, rule: str) -> None:
+        """:can RULE: is it possible, forced or impossible under the rules so far?"""
+        found = self._search(whatif.can, self.problem, rule)
+        self.say(
+            found.answer + (f": {found.note}" if found.note else ", because of" if found.because else ""),
+            "bold",
+        )
+        if found.because:
+            self.console.print(summary.statements(found.because))
+
+    def do_why(self, a: str, b: str) -> None:
+        """:why A B: why two rows are together or apart"""
+        if self.session.state.result is None:
+            found = self._search(whatif.can, self.problem, f"ML({quoted(a)}, {quoted(b)})")
+            words = {
+                "forced": "must be together",
+                "impossible": "must be apart",
+                "possible": "may be together or apart",
+            }
+            self.say(
+                f"{a} and {b} {words.get(found.answer, 'could not be decided')}"
+                + (f": {found.note}" if found.note else "")
+            )
+            return self.console.print(summary.statements(found.because))
+        now = self._result()
+        reason = self._search(whatif.why, self.problem, now.labels, a, b)
+        state, other = f"{a} and {b} are {'together' if reason.together else 'apart'}", reason.otherwise
+        if other.status == "infeasible":
+            self.say(f"{state}, and the rules force it:")
+            return self.console.print(summary.statements(reason.because))
+        if other.labels is None:
+            return self.say(f"{state}; whether the rules force it was not decided in time")
+        change = (
+            f"{'parting' if reason.together else 'joining'} them moves {summary.counted(other.moved, 'row')}"
+        )
+        costs = f"takes the objective from {summary.number(now.objective or 0)} to {summary.number(other.objective)}"
+        return self.say(f"{state} by choice, not by rule: {change} and {costs}")
+
+    def do_show(self, cluster: str | None = None) -> None:
+        """:show [C]: the clustering, or the rows of cluster C"""
+        result = self._result()
+        if cluster is None:
+            return self.console.print(summary.summarise(result, clusters_shown=60))
+        rows, table = np.flatnonzero(result.labels == _number(cluster, int)), self.problem.program.table
+        if not len(rows):
+            raise Error(f"there is no cluster {cluster}")
+        names = (table.whole or table).row_names(rows[: _MOST_ROWS_SHOWN + 1])
+        return self.say(f"{summary.counted(len(rows), 'row')}: {summary.some(names, _MOST_ROWS_SHOWN)}")
+
+    def do_plot(self, file: str | None = None) -> None:
+        """:plot [FILE]: draw the clustering here, or into a .png, .svg, .pdf or .html file"""
+        result = self._result()
+        if file is None:
+            from knowclust.report.sketch import sketch
+
+            return self.console.print(sketch(result, min(self.console.width, 100)))
+        check_outputs([Path(file)], self.problem.program.files)
+        if Path(file).suffix.lower() == ".html":
+            result.write_report(file)
+        else:
+            from knowclust.report.figure import save_figure
+
+            save_figure(Path(file), result)
+        return self.say(f"wrote {file}", "dim")
+
+    def do_split(self, cluster: str) -> None:
+        """:split C: cut cluster C in two, keeping the hard rules"""
+        from knowclust.feedback.edits import split
+
+        self._edited(split(self.problem, self._result().labels, _number(cluster, int)))
+
+    def do_merge(self, one: str, other: str) -> None:
+        """:merge C D: join two clusters, keeping the hard rules"""
+        from knowclust.feedback.edits import merge
+
+        self._edited(merge(self.problem, self._result().labels, _number(one, int), _number(other, int)))
+
+    def _edited(self, result: Result) -> None:
+        line, count = self.document.setting("clusters"), self.problem.program.clusters
+        document = self.document
+        if line is not None and count is not None and not count.low <= (result.clusters or 0) <= count.high:
+            document = document.replacing(line.span, f"clusters {result.clusters}")
+        self.session.adopt(result, document)
+        self.console.print(summary.summarise(result))
+
+    def do_ask(self, count: str = "10", strategy: str = "auto") -> None:
+        """:ask [N] [STRATEGY]: answer up to N same-or-different questions; the answers become rules"""
+        from knowclust.feedback.terminal import terminal_oracle
+
+        oracle = terminal_oracle(self.problem, self.read_line, self.say)
+        result = self.problem.ask(oracle, _number(count, int), strategy, self.limits["seed"])
+        table = self.problem.program.table
+        lines = []
+        for a, b, same in result.details["answers"]:
+            if same is not None:
+                names = (table.whole or table).row_names(np.array([a, b]))
+                lines.append(f"{'ML' if same else 'CL'}({', '.join(map(quoted, names))})")
+        document = self.document.adding("\n".join(lines)) if lines else self.document
+        if result.labels is None:
+            return self._change(document)
+        self.session.adopt(result, document)
+        return self.console.print(summary.summarise(result))
+
+    def do_load(self, file: str) -> None:
+        """:load FILE: start from a program, or from a saved session and its labels"""
+        self.load(Path(file))
+
+    def load(self, path: Path | None, overrides: Call | None = None) -> None:
+        document, labels_file = (Document(), None) if path is None else saved.read(path)
+        document = document if overrides is None else _overridden(document, overrides)
+        problem = self.session.compiled(document, afresh=True)
+        table = problem.program.table
+        _ = table.has_ids and table.find_rows(
+            table.row_names(np.arange(min(1, table.n)))
+        )  # Index the ids now, not at the first link.
+        self.session.become(State(document, problem))
+        self.session.own_files |= set() if path is None else {path.resolve()}
+        self.say(
+            f"{summary.counted(len(document.statements), 'statement')}, {summary.counted(table.n, 'row')}",
+            "dim",
+        )
+        for warning in problem.warnings:
+            self.say(warning.render("warning"), "yellow")
+        if labels_file is not None:
+            result = problem.verify(read_labels(labels_file, table))
+            self.session.state = State(
+                document, problem, result.labels, result if result.labels is not None else None
+            )
+            self.console.print(summary.outcome(result))
+
+    def do_save(self, file: str, force: str = "") -> None:
+        """:save FILE [replace]: write the program, and the labels beside it"""
+        path = Path(file) if Path(file).suffix else Path(f"{file}.kc")
+        state = self.session.state
+        targets = [path] if state.result is None else [path, saved.labels_beside(path)]
+        check_outputs(
+            targets,
+            [other for other in self.problem.program.files if str(other) != state.document.source.name],
+        )
+        taken = [target for target in targets if target.exists() and target.stat().st_size]
+        if taken and force.lower() != "replace" and path.resolve() not in self.session.own_files:
+            raise Error(f"{taken[0]} exists already", help=f"`:save {file} replace` writes over it")
+        written = saved.write(path, state.document, state.result)
+        self.session.own_files.add(path.resolve())
+        self.say(f"wrote {' and '.join(map(str, written))}", "dim")
+
+    def do_help(self, topic: str | None = None) -> None:
+        """:help [RULE]: these commands; or one rule, or all `rules`, or a backend's parameters"""
+        from knowclust.backends.plan import CLASSICAL_BACKENDS
+
+        rules = stdlib.definitions() | {
+            s.name.text: s for s in self.document.statements if isinstance(s, t.Definition)
+        }
+        if topic is None:
+            self.say(
+                'Type any statement of the language, such as `data "homes.csv"`, `clusters 3` or `CL(a, b)`.\n'
+            )
+            self.console.print(summary.as_grid(self.commands().values()))
+        elif topic.lower() in CLASSICAL_BACKENDS:
+            from knowclust.backends.classical import OPTIONS
+
+            self.console.print(
+                summary.as_grid((name, option.help) for name, option in OPTIONS[topic.lower()].items())
+            )
+        elif topic.lower() in USAGE:
+            self.say(f"it is written `{USAGE[topic.lower()]}`")
+        elif topic.lower() != "rules" and topic.lstrip(":") in self.commands():
+            self.say(": ".join(self.commands()[topic.lstrip(":")]))
+        else:
+            self.say(stdlib.manual(None if topic.lower() == "rules" else topic, rules))
+
+    def do_quit(self) -> None:
+        """:quit: leave; so does Ctrl-D"""
+        raise Quit
+
+
+def _words(text: str, usage: str) -> list[str]:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.escape = True, ""
+    lexer.whitespace += "" if "FILE" in usage else ","
+    return list(lexer)
+
+
+def _number(word: str, kind: Callable[[str], Any]) -> Any:
+    try:
+        return kind(word)
+    except ValueError:
+        raise Error(f"expected a {'whole ' * (kind is int)}number, not `{word}`") from None
+
+
+def _overridden(document: Document, call: Call) -> Document:
+    """With `--data` and `--set` written in, so that what is saved runs the same."""
+    if call.data is not None:
+        line, name = document.setting("data"), quoted(call.data.as_posix())
+        document = (
+            document.adding(f"data {name}") if line is None else document.replacing(line.values[0].span, name)
+        )
+    lets = {s.name.text for s in document.statements if isinstance(s, t.Let)}
+    for name, value in call.params.items():
+        if name not in lets:
+            raise Error(
+                f"the program has no top-level `let {name} = ...` to override", help=did_you_mean(name, lets)
+            )
+        document = document.adding(
+            f"let {name} = {as_word(value) if isinstance(value, str) else value.span.source.text}"
+        )
+    return document

@@ -1,0 +1,79 @@
+"""Completes commands, keywords, rules, columns, values and ids."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
+
+from knowclust import stdlib
+from knowclust.backends.plan import BACKENDS
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error, printable
+from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
+from knowclust.repl.commands import Repl
+from knowclust.repl.document import as_word
+
+_MOST_OFFERED = 40
+_FILE = re.compile(r"""^\s*(?::(?:load|save|plot)\s+|(?:data|pairs|import)\s+")([^"]*)$""", re.IGNORECASE)
+_VALUE = re.compile(r"(?:`([^`]+)`|(\w+))\s*(?:!?==?\s*|(?:not\s+)?\bin\s*\{[^}]*)$", re.IGNORECASE)
+
+Offer = tuple[str, str, str]  # What is matched, what is inserted, and what it is.
+
+
+class Completions(Completer):
+    def __init__(self, repl: Repl) -> None:
+        self.repl = repl
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        line = document.current_line_before_cursor
+        if path := _FILE.match(line):
+            yield from PathCompleter().get_completions(Document(path[1]), complete_event)
+            return
+        typed = re.findall(r"(?:^\s*:)?[\w-]*$" if line.lstrip().startswith(":") else r"\w*$", line)[
+            0
+        ].lstrip()
+        for offers in self._offers(line[: len(line) - len(typed)], typed):
+            matches = (offer for offer in offers if offer[0].lower().startswith(typed.lower()))
+            for _, text, kind in islice(matches, _MOST_OFFERED):
+                yield Completion(printable(text), -len(typed), display_meta=kind)
+
+    def _offers(self, before: str, typed: str) -> Iterator[Iterable[Offer]]:
+        table, statements = self.repl.problem.program.table, self.repl.document.statements
+        rules = stdlib.definitions() | {s.name.text: s for s in statements if isinstance(s, t.Definition)}
+        ids = ((name, as_word(name), "id") for name in (table.ids.names if table.has_ids else ()))
+        command = before.split()[0].lower() if before.lstrip().startswith(":") else ""
+        if typed.startswith(":"):
+            yield ((f":{name}", f":{name}", help) for name, (_, help) in Repl.commands().items())
+        elif command == ":solve":
+            yield ((name, name, "backend") for name in BACKENDS)
+        elif command == ":help":
+            yield ((name, name, "rule") for name in rules)
+        elif command == ":why":
+            yield ids
+        elif (value := _VALUE.search(before)) and table.has_column(name := value[1] or value[2]):
+            try:
+                column = table.column(name)
+            except Error:
+                return
+            yield (
+                (text, as_word(text), f"value of {column.name}")
+                for text in column.texts(column.examples[:100_000])
+            )
+        elif (
+            command in ("", ":can")
+            and before.count("(") <= before.count(")")
+            and re.search(r"(^|[;{]|soft.*:|:can)\s*$", before)
+        ):
+            yield ((name, f"{name}(", stdlib.signature(rule)) for name, rule in rules.items())
+            yield ((name, f"{name}(", f"{name}(a, b)") for name in ("ML", "CL"))
+            yield ((word, word, usage.partition("`")[0]) for word, usage in USAGE.items())
+        elif command in ("", ":can"):
+            yield (
+                (name, name if name.isidentifier() else f"`{name}`", "column") for name in table.names if name
+            )
+            yield ((s.name.text, s.name.text, "let") for s in statements if isinstance(s, t.Let))
+            yield ids
+            yield ((name, f"{name}(", "function") for name in (*BUILT_IN_FUNCTIONS, "ML", "CL"))
+            yield ((word, word, "") for word in BUILT_IN_WORDS)

@@ -1,0 +1,88 @@
+"""The program that a session is building, kept as text so that comments and layout survive."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from knowclust.compiler.outline import key_of
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import parse
+from knowclust.grammar.source import Source, Span
+
+NAME = "rules"  # Messages say rules:3, and `:rules` shows the same line numbers.
+
+
+def quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def as_word(text: str) -> str:
+    """An id or a value, bare if it can be."""
+    is_plain = re.fullmatch(r"\w+", text) and text.lower() not in ("not", "rows", "and", "or", "in", "for")
+    return text if is_plain else quoted(text)
+
+
+@dataclass(frozen=True)
+class Document:
+    """The files that it names are relative to the working directory."""
+
+    text: str = ""
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(NAME, self.text)
+
+    @cached_property
+    def statements(self) -> list[t.Statement]:
+        return parse(self.source)
+
+    def adding(self, text: str) -> "Document":
+        """With these statements at the end. Each takes the place of one that sets or defines the same thing."""
+        keys = {key_of(statement) for statement in parse(Source("input", text))} - {None}
+        replaced = [statement.span for statement in self.statements if key_of(statement) in keys]
+        return Document(self._without(replaced) + text.strip("\n") + "\n")
+
+    def dropping(self, lines: list[int]) -> "Document":
+        spans = []
+        for line in lines:
+            found = [
+                s.span
+                for s in self.statements
+                if s.span.line <= line <= s.span.line + s.span.text.count("\n")
+            ]
+            if not found:
+                raise Error(f"there is no statement on line {line}", help="`:rules` lists them")
+            spans += found
+        return Document(self._without(spans))
+
+    def _without(self, spans: list[Span]) -> str:
+        text = self.text
+        for span in sorted(set(spans), key=lambda span: -span.start):
+            start, end = text.rfind("\n", 0, span.start) + 1, (text + "\n").index("\n", span.end)
+            before, after = text[start : span.start], text[span.end : end].lstrip("; \t")
+            is_alone = not before.strip("; \t") and after[:1] in ("", "#")
+            text = (
+                text[:start] + ("" if is_alone else (before + after).rstrip("; \t") + "\n") + text[end + 1 :]
+            )
+        return text
+
+    def setting(self, name: str) -> t.Setting | None:
+        return next((s for s in self.statements if isinstance(s, t.Setting) and s.name == name), None)
+
+    def replacing(self, span: Span, text: str) -> "Document":
+        return Document(self.text[: span.start] + text + self.text[span.end :])
+
+    def moved(self, origin: Path, destination: Path) -> "Document":
+        """With the files that it names, now relative to `origin`, relative to `destination`."""
+        document = self
+        for statement in reversed(self.statements):
+            if isinstance(statement, t.Setting) and statement.name in ("data", "pairs", "import"):
+                name = statement.values[0]
+                assert isinstance(name, t.Quoted)
+                if not Path(name.text).is_absolute():
+                    path = os.path.relpath((origin / name.text).resolve(), destination.resolve())
+                    document = document.replacing(name.span, quoted(Path(path).as_posix()))
+        return document

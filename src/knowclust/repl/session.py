@@ -1,0 +1,103 @@
+"""What a session knows, and how each change to the program carries the clustering along."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.outline import with_imports
+from knowclust.compiler.program import Inputs, build
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.problem import Problem
+from knowclust.repl.document import Document
+from knowclust.result import Result
+
+# How long the answer after each statement may take, unless the session has a time limit of its own.
+QUICK_SECONDS = 10.0
+_LEAVE_THE_ROWS_ALONE = ("clusters", "pairs", "penalty", "minimize", "maximize", "weight")
+
+
+@dataclass(frozen=True)
+class State:
+    document: Document
+    problem: Problem
+    # The clustering being worked on. It outlasts a rule that makes the program infeasible.
+    labels: Ints | None = None
+    result: Result | None = None  # Those labels, verified against this program.
+    witness: Ints | None = None  # Before there is a clustering: the last proof that the rules can be met.
+
+
+@dataclass
+class Session:
+    """A change takes effect only once it has succeeded, so a mistake or Ctrl-C leaves the state as it was."""
+
+    state: State = field(default_factory=lambda: State(Document(), Problem(build(Inputs([])))))
+    earlier: list[State] = field(default_factory=list)
+    own_files: set[Path] = field(default_factory=set)  # Loaded or saved here, so saving may replace them.
+
+    def become(self, state: State) -> None:
+        self.earlier.append(self.state)
+        self.state = state
+
+    def undo(self) -> None:
+        if not self.earlier:
+            raise Error("there is nothing to undo")
+        self.state = self.earlier.pop()
+
+    def compiled(self, document: Document, afresh: bool = False) -> Problem:
+        """Unless `afresh`, the table is not read or prepared again where nothing that shapes it has changed."""
+        statements, old = with_imports(document.source), self.state.problem.program
+        before, after = _shaping(old.inputs.statements), _shaping(statements)
+        same_file = not afresh and "data" in after and before.get("data") == after["data"]
+        same_rows = same_file and before == after and "outliers" not in after
+        return Problem(
+            build(
+                Inputs(statements, old.inputs.data if same_file else None), old.dataset if same_rows else None
+            )
+        )
+
+    def change(self, document: Document, limits: dict[str, Any]) -> Result | None:
+        """Take the new program, and repair the clustering or else check the rules. None while there are no rows."""
+        old, problem = self.state, self.compiled(document)
+        if not problem.program.n:
+            self.become(State(document, problem))
+            return None
+        limits = limits | {"time_limit": limits.get("time_limit") or QUICK_SECONDS}
+        same_rows = _same_rows(old.problem, problem)
+        if same_rows and old.labels is not None:
+            result = problem.repair(old.labels, **limits)
+            repaired = result.labels is not None
+            self.become(
+                State(
+                    document, problem, result.labels if repaired else old.labels, result if repaired else None
+                )
+            )
+            return result
+        result = problem.verify(old.witness) if same_rows and old.witness is not None else None
+        if result is None or result.labels is None:
+            result = problem.check(**limits)
+        self.become(State(document, problem, witness=result.labels))
+        return result
+
+    def adopt(self, result: Result, document: Document | None = None) -> None:
+        """Make a result's labels the clustering being worked on."""
+        state = self.state if document is None else State(document, self.compiled(document))
+        self.become(replace(state, labels=result.labels, result=result))
+
+
+def _shaping(statements: Any) -> dict[str, str]:
+    """The statements that decide which rows there are and where they lie."""
+    settings = {
+        s.name: s.span.text
+        for s in statements
+        if isinstance(s, t.Setting) and s.name not in _LEAVE_THE_ROWS_ALONE
+    }
+    words = " ".join(settings.values())
+    lets = {f"let {s.name.text}": s.span.text for s in statements if isinstance(s, t.Let)}
+    return settings | (lets if any(name.removeprefix("let ") in words for name in lets) else {})
+
+
+def _same_rows(one: Problem, other: Problem) -> bool:
+    first, second = one.program.table, other.program.table
+    return first is second or (first.n == second.n and first.row_names() == second.row_names())

@@ -1,0 +1,107 @@
+"""Questions about a rule that is not in the program: could it hold, must it, and what would it cost?"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from knowclust.compiler.negation import NoNegation, failures
+from knowclust.compiler.program import Program, build
+from knowclust.compiler.verify import verify
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import parse
+from knowclust.grammar.source import Source
+from knowclust.problem import Problem
+from knowclust.result import Result, Statement
+
+_ASKED = "<asked>"
+
+
+@dataclass(frozen=True)
+class Possibility:
+    answer: Literal["possible", "forced", "impossible", "unknown"]
+    because: tuple[Statement, ...] = ()  # The program's statements that force the rule or rule it out.
+    note: str = ""
+
+
+def _extended(program: Program, text: str) -> tuple[Program, int]:
+    """The program with one more hard rule, and that rule's origin."""
+    match parse(Source(_ASKED, text)):
+        case [t.Holds() | t.For() | t.OnClusters() | t.OnRows() as statement]:
+            # As a loop over one row, it is bound by itself, and not with the program's plain links.
+            once = t.Loop(
+                statement.span,
+                None,
+                " once",
+                t.SetOf(statement.span, (t.Quoted(statement.span, program.row_name(0)),)),
+            )
+            statements = [*program.inputs.statements, t.For(statement.span, once, (statement,))]
+            extended = build(replace(program.inputs, statements=statements), program.dataset)
+            return extended, next(at for at, s in enumerate(extended.statements) if s.file == _ASKED)
+    raise Error("this takes one hard rule, such as `ML(a, b)` or `MaxSize(30)`")
+
+
+def _reasons(result: Result) -> tuple[Statement, ...]:
+    return tuple(statement for statement in result.conflict if statement.file != _ASKED)
+
+
+def can(problem: Problem, text: str, **limits: Any) -> Possibility:
+    """Whether some clusterings that meet the program meet this rule too, or all do, or none."""
+    without = problem.check(**limits)
+    program, origin = _extended(problem.program, text)
+    if without.verdict is None:
+        note = "the program cannot be met even without it" if without.status == "infeasible" else without.note
+        return Possibility(
+            "impossible" if without.status == "infeasible" else "unknown", _reasons(without), note
+        )
+    if verify(program, without.verdict.clustering.labels).violations:
+        with_it = Problem(program).check(**limits)
+        if with_it.status == "infeasible":
+            return Possibility("impossible", _reasons(with_it))
+        return (
+            Possibility("possible")
+            if with_it.labels is not None
+            else Possibility("unknown", note=with_it.note)
+        )
+    asked = [rule for rule in program.rules if rule.origin[0] == origin and rule.weight is None]
+    others = [rule for rule in program.rules if rule.origin[0] != origin]
+    numbers = [getattr(rule.body, "number", None) for rule in others]
+    unnumbered = max((int(number.max()) + 1 for number in numbers if number is not None), default=0)
+    because: dict[str, Statement] = {}
+    undecided = Possibility("possible", note="whether it is also forced was not decided")
+    try:
+        for failure in (failure for rule in asked for failure in failures(rule, unnumbered)):
+            broken = Problem(replace(program, rules=(*others, failure))).check(**limits)
+            if broken.status != "infeasible":
+                return Possibility("possible") if broken.labels is not None else undecided
+            because |= {f"{statement.file}:{statement.line}": statement for statement in _reasons(broken)}
+    except NoNegation:
+        return undecided
+    return Possibility("forced", tuple(because.values()))
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why two rows are together or apart: statements that force it, or else what the other way would take."""
+
+    together: bool
+    because: tuple[Statement, ...] = ()
+    otherwise: Result | None = (
+        None  # The clustering repaired the other way; infeasible where that is ruled out.
+    )
+
+
+def why(problem: Problem, labels: Any, a: str, b: str, **limits: Any) -> Reason:
+    table = problem.program.table
+    whole = table.whole or table
+    rows = whole.find_rows([a, b])
+    for name, row in zip((a, b), rows, strict=True):
+        if row < 0:
+            raise whole.unknown_row(name, None)
+        if labels[row] < 0:
+            raise Error(f"`{name}` is in no cluster: it was dropped, or is noise")
+    together = bool(labels[rows[0]] == labels[rows[1]])
+    quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in (a, b))
+    otherwise = Problem(_extended(problem.program, f"{'CL' if together else 'ML'}({quoted})")[0]).repair(
+        labels, **limits
+    )
+    return Reason(together, _reasons(otherwise), otherwise)
