@@ -7,7 +7,7 @@ from knowclust.compiler.geometry import Expired, Stopped
 
 _TENURE = 7
 _STALL = 1000  # Swaps without a gain, after which the search is shaken.
-_MYCIELSKI_WORK = 3e9  # Multiplications.
+_HUBS = 8
 
 
 def greedy_clique(graph: Sets, goal: int, starts: int = 8) -> Ints:
@@ -59,46 +59,20 @@ def improve_clique(adjacent: Bools, start: Ints, goal: int, moves: int, seed: in
     return best
 
 
-def mycielski_subgraph(adjacent: Bools, clique: Ints, goal: int, seed: int, expired: Expired) -> Ints | None:
-    """Vertices that need `goal` colours, if a few tries find some.
+def mycielski_base(adjacent: Bools) -> tuple[Ints, Ints, int]:
+    """Vertices that need one colour fewer than the graph does at most, with their stand-ins and the hub.
 
-    Say a subgraph needs c colours, and a hub is next to a stand-in for each of its vertices: one that has all that
-    vertex's neighbours in the subgraph. With c colours in all, every vertex of the hub's colour could take its
-    stand-in's, and the subgraph would need only c - 1. So with hub and stand-ins it needs c + 1.
+    A vertex's stand-in is next to the hub, and to all that vertex's neighbours in the base. In any colouring, the base
+    can do without the hub's colour, since each vertex that has it may take its stand-in's. Of a few hubs, this
+    takes the one whose base has the most edges.
     """
-    n, rng, degree = len(adjacent), np.random.default_rng(seed), adjacent.sum(axis=1)
-    edges, gaps = adjacent.astype(np.float32), (~adjacent).astype(np.float32)
-    work = 0.0
-    for attempt in range(200):
-        liking = degree * rng.uniform(1 - min(attempt / 20, 1), 1, n)
-        inside = clique if attempt == 0 else _some_clique(adjacent, liking)
-        needs, used = len(inside), np.zeros((n, n), np.float32)
-        used[np.ix_(inside, inside)] = edges[np.ix_(inside, inside)]
-        while needs < goal:
-            if expired():
-                raise Stopped
-            if (work := work + 2.0 * len(inside) * n * n) > _MYCIELSKI_WORK:
-                return None
-            stands_in = used[inside] @ gaps == 0
-            hubs = (stands_in.astype(np.float32) @ edges > 0).all(axis=0)
-            if not hubs.any():
-                break
-            hub = np.where(hubs, liking, -1).argmax()
-            # A stand-in already inside keeps the subgraph small, and so easier to grow again.
-            preference = liking + n * used.any(axis=1)
-            stand_ins = np.where(stands_in & adjacent[hub], preference, -1).argmax(axis=1)
-            np.maximum.at(used, stand_ins, used[inside])
-            used[hub, stand_ins] = 1
-            used = np.maximum(used, used.T)
-            inside, needs = np.flatnonzero(used.any(axis=1)), needs + 1
-        else:
-            return inside
-    return None
-
-
-def _some_clique(adjacent: Bools, liking: np.ndarray) -> Ints:
-    clique, fitting = [], np.ones(len(adjacent), np.bool_)
-    while fitting.any():
-        clique.append(int(np.where(fitting, liking, -1).argmax()))
-        fitting &= adjacent[clique[-1]]
-    return np.array(clique)
+    best, most = (no_ints(), no_ints(), 0), 0
+    for hub in np.argsort(-adjacent.sum(axis=1), kind="stable")[:_HUBS].tolist():
+        near, far = np.flatnonzero(adjacent[hub]), np.flatnonzero(~adjacent[hub])
+        far = far[far != hub]
+        lacking = adjacent[np.ix_(far, far)].astype(np.float32) @ ~adjacent[np.ix_(far, near)]
+        stands_in = lacking == 0
+        base = far[found := stands_in.any(axis=1)]
+        if (edges := adjacent[np.ix_(base, base)].sum()) > most:
+            best, most = (base, near[stands_in[found].argmax(axis=1)], hub), edges
+    return best

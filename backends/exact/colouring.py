@@ -7,8 +7,8 @@ import numpy as np
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.exact import covers
-from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_subgraph
-from knowclust.backends.exact.tabu import Tabu, dsatur, is_proper
+from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_base
+from knowclust.backends.exact.local import LocalSearch, dsatur, is_proper
 from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.arrays import Bools, Ints, Sets, components
 from knowclust.compiler.cnf.builder import FALSE, MAX_CLAUSES, TRUE, Builder, values
@@ -23,9 +23,9 @@ _DSATUR_VERTICES = 20_000
 _MOST_CELLS = 100_000_000  # Vertices times colours.
 _ORDERED_VERTICES = 200
 # The first round of search. Each later one is twice as long.
-_TABU_STEPS = 100_000_000
+_LOCAL_STEPS = 50_000_000
 _SAT_CONFLICTS = 8_000
-_COVER_WORK = 2.0
+_COVER_WORK = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def _leaders(adjacent: Bools) -> Ints:
 def _search(
     graph: Sets, adjacent: Bools | None, k: int, budget: Budget, clique: Ints, start: Ints, rounds: int | None
 ) -> Colouring:
-    """SAT in a child beside tabu search here. Their rounds are counted work, so the winner never depends on speed."""
+    """SAT in a child beside local search here. Their rounds are counted work, so the winner never depends on speed."""
     formula, everything = Builder(budget.expired), Colouring(culprits=np.arange(len(graph)))
     member = _encode(formula, graph, k, clique) if len(graph.members) * k < MAX_CLAUSES // 2 else None
 
@@ -131,25 +131,29 @@ def _search(
         if member is not None and (truth := solver.solve_briefly()) is not None:
             return settled(truth)
         if adjacent is not None:
-            culprits = mycielski_subgraph(adjacent, clique, k + 1, budget.seed, budget.expired)
-            if culprits is not None:
-                return Colouring(culprits=culprits)
-        tabu, classes = Tabu(graph, k, start, budget.seed), None
+            base, stand_ins, hub = mycielski_base(adjacent)
+            if (inner := colour(subgraph(graph, base), k - 1, budget, rounds=0).culprits) is not None:
+                return Colouring(culprits=np.unique(np.r_[base[inner], stand_ins[inner], hub]))
+        if rounds == 0:
+            return Colouring()
+        heuristics, classes = LocalSearch(graph, k, start, budget.seed), None
         for turn in count() if rounds is None else range(rounds):
             conflicts = _SAT_CONFLICTS << min(turn, 16)
             beside = member is not None and budget.threads > 1
             if beside:
                 solver.start(conflicts)
-            if tabu.run(_TABU_STEPS << min(turn, 16), lambda: budget.expired() or solver.has_refuted()):
-                return Colouring(tabu.colours)
+            steps = _LOCAL_STEPS << min(turn, 16)
+            colours = heuristics.run(steps, lambda: budget.expired() or solver.has_refuted())
+            if colours is not None:
+                return Colouring(colours)
             if budget.expired():
                 raise Stopped
             if solver.has_refuted():
                 return everything
-            if adjacent is not None and turn == 1:
+            if adjacent is not None and turn == 0:
                 classes = covers.useful_classes(adjacent, k, budget)
-            if classes is not None and turn % 2:
-                found = covers.cover(classes, k, budget, _COVER_WORK * 2 ** (turn - 1))
+            if classes is not None and turn % 2 == 0:
+                found = covers.cover(classes, k, budget, _COVER_WORK * 2**turn)
                 if found is not None:
                     return everything if found is False else Colouring(found)
             if member is not None:

@@ -48,7 +48,9 @@ def cover(classes: Bools, k: int, budget: Budget, work: float) -> Ints | Literal
         (model.add_exactly_one if tight else model.add_bool_or)([chosen[i] for i in np.flatnonzero(holders)])
     model.add(cp_model.LinearExpr.sum(chosen) <= k)
     model.minimize(cp_model.LinearExpr.sum(chosen))
-    outcome = run(model, budget, work, linearization_level=2, stop_after_first_solution=True)
+    # On so plain a model, presolve and cuts cost more than they save.
+    plain = {"linearization_level": 2, "cp_model_presolve": False, "cut_level": 0}
+    outcome = run(model, budget, work, stop_after_first_solution=True, **plain)
     if outcome.solution is not None:
         return classes[outcome.solution[: len(classes)] > 0].argmax(axis=0)
     return False if outcome.status == "infeasible" else None

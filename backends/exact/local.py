@@ -1,0 +1,164 @@
+"""Heuristic colouring: DSATUR, then local search."""
+
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Ints, Sets, distinct
+from knowclust.compiler.geometry import Expired, Stopped
+from knowclust.compiler.jit import plain_kernel
+
+_STEPS_A_CALL = 5_000_000
+
+
+def dsatur(graph: Sets, k: int, expired: Expired) -> Ints:
+    """Colour next the vertex that sees the most colours. One that sees all k takes the rarest, and clashes."""
+    n = len(graph)
+    seen, colours = np.zeros((n, k), np.int32), np.zeros(n, np.int64)
+    urgency = graph.sizes.astype(np.float64)
+    for turn in range(n):
+        if turn % 256 == 0 and expired():
+            raise Stopped
+        vertex = int(urgency.argmax())
+        colours[vertex] = colour = seen[vertex].argmin()
+        urgency[vertex], near = -np.inf, graph[vertex]
+        urgency[near] += n * (seen[near, colour] == 0) - 1
+        seen[near, colour] += 1
+    return colours
+
+
+def is_proper(graph: Sets, colours: Ints) -> bool:
+    return not (np.repeat(colours, graph.sizes) == colours[graph.members]).any()
+
+
+class LocalSearch:
+    """Two searches in turn, which can be taken up again. Each is a kernel's arguments: colours first, state last."""
+
+    def __init__(self, graph: Sets, k: int, start: Ints, seed: int) -> None:
+        n, owners, self._graph = len(graph), graph.owners, graph
+        clash = start[owners] == start[graph.members]
+
+        waiting = distinct(owners[clash & (owners < graph.members)])
+        partial, queue = start.astype(np.int64), np.zeros(n, np.int64)
+        partial[waiting], queue[: len(waiting)] = k, waiting
+        state = np.array([len(waiting), 0, seed % 2**31])
+        self._eviction = (partial, np.ones(n, np.int64), queue, np.zeros(k + 1, np.int64), state)
+
+        seen = np.bincount(owners * k + start[graph.members], minlength=n * k).astype(np.int32).reshape(n, k)
+        first, clashing, place = distinct(owners[clash]), np.zeros(n, np.int64), np.full(n, -1)
+        clashing[: len(first)], place[first] = first, np.arange(len(first))
+        state = np.array([len(first), 0, seed % 2**31])
+        self._tabu = (start.astype(np.int64), seen, np.zeros_like(seen), clashing, place, state)
+
+    def run(self, steps: int, expired: Expired) -> Ints | None:
+        """A proper colouring, if one is found in so many more steps."""
+        graph = self._graph
+        searches: list[tuple[Any, Any]] = [(_evict, self._eviction), (_tabu, self._tabu)]
+        for _ in range(0, steps, 2 * _STEPS_A_CALL):
+            for search, arguments in searches:
+                if expired():
+                    return None
+                search.sized(steps)(graph.starts, graph.members, *arguments, _STEPS_A_CALL)
+                if not arguments[-1][0]:
+                    return arguments[0]
+        return None
+
+
+@plain_kernel()
+def _tabu(
+    starts: Ints,
+    members: Ints,
+    colours: Ints,
+    seen: np.ndarray,
+    banned_until: np.ndarray,
+    clashing: Ints,
+    place: Ints,
+    state: Ints,
+    steps: int,
+) -> None:
+    """Make the recolouring that leaves the fewest clashes, and ban undoing it for a while.
+
+    `seen[v, c]` counts v's neighbours of colour c, and `clashing[:count]` lists those that see their own.
+    """
+    count, turn, random, k = state[0], state[1], state[2], seen.shape[1]
+    while count and steps > 0:
+        turn += 1
+        if turn > 2_000_000_000:
+            turn, banned_until[:] = 1, 0
+        best, ties, vertex, colour = 1 << 30, 0, -1, -1
+        looked = min(count, 200)  # With many clashes, a stretch of them holds a good enough move.
+        random = (random * 1103515245 + 12345) & 0x7FFFFFFF
+        first = (random * (count - looked + 1)) >> 31
+        for index in range(first, first + looked):
+            v = clashing[index]
+            own = seen[v, colours[v]]
+            for c in range(k):
+                change = seen[v, c] - own
+                if change <= best and c != colours[v] and banned_until[v, c] < turn:
+                    ties = ties + 1 if change == best else 1
+                    random = (random * 1103515245 + 12345) & 0x7FFFFFFF
+                    if (random * ties) >> 31 == 0:
+                        best, vertex, colour = change, v, c
+        steps -= looked * k + 20
+        if vertex < 0:
+            continue
+        old, colours[vertex] = colours[vertex], colour
+        random = (random * 1103515245 + 12345) & 0x7FFFFFFF
+        # Now and then the tenure is long for a while, which leads out of wide plateaus.
+        spread = 10 << ((turn >> 14) & 3)
+        banned_until[vertex, old] = turn + ((random * spread) >> 31) + (6 * looked) // 10
+        steps -= starts[vertex + 1] - starts[vertex]
+        for entry in range(starts[vertex], starts[vertex + 1] + 1):
+            v = vertex
+            if entry < starts[vertex + 1]:
+                v = members[entry]
+                seen[v, old] -= 1
+                seen[v, colour] += 1
+                if colours[v] != old and colours[v] != colour:
+                    continue
+            if seen[v, colours[v]] and place[v] < 0:
+                clashing[count], place[v] = v, count
+                count += 1
+            elif not seen[v, colours[v]] and place[v] >= 0:
+                count -= 1
+                clashing[place[v]], place[clashing[count]] = clashing[count], place[v]
+                place[v] = -1
+    state[0], state[1], state[2] = count, turn, random
+
+
+@plain_kernel()
+def _evict(
+    starts: Ints,
+    members: Ints,
+    colours: Ints,
+    weights: Ints,
+    queue: Ints,
+    prices: Ints,
+    state: Ints,
+    steps: int,
+) -> None:
+    """A waiting vertex takes the colour whose holders next to it weigh least, give or take, and evicts them.
+
+    Each eviction adds weight, so hard vertices settle first. That suits structured graphs, on which tabu search
+    stalls at its last few clashes. The `count` vertices from `head` in the circular queue wait, with colour k.
+    """
+    count, head, random, k, n = state[0], state[1], state[2], len(prices) - 1, len(queue)
+    while count and steps > 0:
+        vertex, head, count = queue[head], (head + 1) % n, count - 1
+        prices[:] = 0
+        for entry in range(starts[vertex], starts[vertex + 1]):
+            prices[colours[members[entry]]] += weights[members[entry]]
+        best, colour = 1 << 62, 0
+        for c in range(k):
+            random = (random * 1103515245 + 12345) & 0x7FFFFFFF
+            price = prices[c] * (256 + (random >> 23))
+            if price < best:
+                best, colour = price, c
+        colours[vertex] = colour
+        for entry in range(starts[vertex], starts[vertex + 1]):
+            if colours[members[entry]] == colour:
+                colours[members[entry]], queue[(head + count) % n] = k, members[entry]
+                weights[members[entry]] += 1
+                count += 1
+        steps -= 2 * (starts[vertex + 1] - starts[vertex] + k) + 20
+    state[0], state[1], state[2] = count, head, random
