@@ -1,5 +1,6 @@
 """The outer search that every descent shares: restarts, relocated centres, and a population that is crossed."""
 
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,13 +9,13 @@ import numpy as np
 from numpy.random import Generator
 
 from knowclust.backends.contract import Budget
-from knowclust.backends.kmeans import seeding
+from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.pool import Pool
 
 P = dict(pop=8, crowd=1, ops=(1, 1, 1, 1, 1, 1), greed=2, agree=1, first=4, reward=0.3)
 _PATIENCE = 4  # How many times as long the search goes on while nothing meets the hard rules.
-_STEP_WORK = 1.5e5  # The interpreter's share of one step.
+_STEP_WORK = 8e4  # The interpreter's share of one step.
 
 
 class Move(IntEnum):
@@ -43,7 +44,9 @@ def evolve(
 ) -> Candidate:
     """The best candidate found. The steps do not depend on the effort, which only says where they stop."""
     search = Evolution(descent, k, pool, budget, numbered)
-    return search.run([first] if first else [], descent.allowance * budget.effort)[0]
+    return search.run(
+        [first] if first else [], descent.allowance * budget.effort, (4 + 2 * k) * budget.effort
+    )[0]
 
 
 class Evolution:
@@ -55,9 +58,24 @@ class Evolution:
         self.population: list[Candidate] = []
         self.steps = self.agreed = 0
         self.work = 0.0
-        self.rewards, self.tries, self.spent = np.zeros((3, len(Move)))
+        self.rewards, self.spent = np.zeros((2, len(Move)))
+        (n, d), look = descent.points.shape, distances.pass_work(descent.points.shape[1], k) + 10
+        seeds, merge = (
+            min(n, max(2048, 16 * k)) * (look + 2 * math.log2(2 * k) * (8 + 0.3 * d)),
+            k * k * (3 + 0.3 * d),
+        )
+        self.move_work = _STEP_WORK + np.array(
+            [
+                1e5 + 3 * seeds + 4 * merge,
+                5e4 + seeds,
+                0,
+                min(n, 32 * k) * look + merge,
+                3 * merge,
+                2 * min(n, max(32768, 64 * k)) * look + 4 * merge,
+            ]
+        )
 
-    def run(self, starts: Sequence[Candidate], allowance: float) -> list[Candidate]:
+    def run(self, starts: Sequence[Candidate], allowance: float, agreements: float) -> list[Candidate]:
         """The population, best first, once the allowance is spent or the same best keeps turning up."""
         budget, descent = self.budget, self.descent
         starts = starts or [descent.descend(descent.first_centres(self.k, budget.seed), None, budget.seed)]
@@ -66,7 +84,7 @@ class Evolution:
         while self.k > 1 and not budget.expired():
             best, each = self.population[0], self.work / self.steps
             allowed = allowance * (_PATIENCE if best.broken else 1)
-            settled = not best.broken and self.agreed > (4 + 2 * self.k) * budget.effort * P["agree"]
+            settled = not best.broken and self.agreed >= agreements
             if settled or self.work + each > allowed:
                 break
             budget.progress("searching", self.work / allowed)
@@ -117,7 +135,7 @@ class Evolution:
         return seeding.relocated(points, weights, centres, count, wisely, rng)
 
     def _admit(self, step: Step, child: Candidate) -> None:
-        population, best, work = self.population, self.population[0], child.work + _STEP_WORK
+        population, best, work = self.population, self.population[0], child.work + self.move_work[step.move]
         fresh = step.move <= Move.SCATTER
         self.steps, self.work = self.steps + 1, self.work + work
         self.rewards *= 0.99

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
+from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans import distances, embedding
 from knowclust.backends.kmeans.pool import INLINE, Pool
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
@@ -34,17 +35,34 @@ class Items:
     sizes: Ints  # Rows in each item.
     of_row: Ints
     penalty: float  # The objective's, in the units of `points` and `weights`.
+    # The items as a CSR matrix on the same scale, where `points` only stands in for sparse rows.
+    sparse: Any = None
 
     @classmethod
-    def of(cls, form: NormalForm, pool: Pool = INLINE) -> "Items":
-        space, blocks = form.objective.space, form.blocks
+    def of(cls, form: NormalForm, pool: Pool = INLINE, budget: Budget | None = None) -> "Items":
+        space, blocks, sparse = form.objective.space, form.blocks, None
         weights, weight_scale = _positive_weights(form.objective.weights, form.n)
-        points, scale = (np.zeros((form.n, 1)), 1.0) if space is None else _framed(_dense(space.points))
+        if space is None:
+            points, scale = np.zeros((form.n, 1)), 1.0
+        elif not space.is_sparse:
+            points, scale = _framed(space.points)
+        else:
+            matrix, rank = embedding.used_columns(space.points), embedding.rank_for(form.n, form.k)
+            if matrix.shape[1] <= rank:
+                points, scale = _framed(matrix.toarray())
+            else:
+                scale = _unit_scale(np.abs(matrix.data).max())
+                matrix.data *= scale
+                points, sparse = embedding.embedded(matrix, rank, pool, budget or Budget()), matrix
         if blocks.count < form.n:
-            points, weights = distances.sums(points, weights, blocks.of_row, blocks.count, pool)
-            points /= weights[:, None]
+            points, masses = distances.sums(points, weights, blocks.of_row, blocks.count, pool)
+            points /= masses[:, None]
+            if sparse is not None:
+                sparse = embedding.sums(sparse, weights / masses[blocks.of_row], blocks.of_row, blocks.count)
+            weights = masses
         penalty = min(max(form.objective.penalty * scale * scale * weight_scale, 1e-100), 1e100)
-        return cls(points, weights, blocks.sizes, blocks.of_row, penalty if form.objective.penalty else 0.0)
+        sizes = blocks.sizes if blocks.count < form.n else np.ones(form.n, np.int64)
+        return cls(points, weights, sizes, blocks.of_row, penalty if form.objective.penalty else 0.0, sparse)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -74,10 +92,6 @@ def _positive_weights(weights: Floats | None, n: int) -> tuple[Floats, float]:
     scale = _unit_scale(float(weights.max()))
     scaled = weights * scale
     return np.maximum(scaled, max(_FEATHER * scaled[scaled > 0].min(), 1e-30)), scale
-
-
-def _dense(points: Any) -> np.ndarray:
-    return points if isinstance(points, np.ndarray) else points.toarray()
 
 
 def _framed(points: np.ndarray) -> tuple[np.ndarray, float]:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,24 +15,27 @@ from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 
-P = dict(search=0.2, level=0.15, polish=1.0, per=64, enough=1e-8, growth=4, quick=3)
+P = dict(search=0.3, level=0.1, polish=1.0, per=128, enough=2e-6, growth=4, top=1, doubt=0.5, passes=6)
 _DESCENT_PASSES = 200  # The most work of one descent, in passes over its points.
-_LEAST_SAMPLE = 2048
+_GLANCE_EFFORT = 0.2  # Up to this effort, there is no search.
 
 
 class Scalable(Descent):
-    """A descent whose rules mean the same on a sample of its items."""
+    """A descent that only keeps `low[c]` to `high[c]` items in cluster c, which means the same on a sample."""
 
     pass_work: float  # Of one pass over all the items.
     numbered = False
 
-    def __init__(self, items: Items, k: int, pool: Pool, budget: Budget) -> None:
-        self.items, self.k, self.pool, self.budget = items, k, pool, budget
+    def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
+        self.items, self.low, self.high, self.pool, self.budget = items, low, high, pool, budget
+        self.k = len(low)
         self.points, self.weights = items.points, items.weights
 
     @abstractmethod
-    def sampled(self, size: int, rng: np.random.Generator, guide: Candidate | None) -> "Scalable":
-        """The same descent on about `size` items. `guide` is a candidate of this one, if there is any yet."""
+    def samples(
+        self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None
+    ) -> Sequence["Scalable"]:
+        """The same descent on samples of about these rising sizes. `guide` is a candidate of this one, if there is any yet."""
 
     @abstractmethod
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
@@ -46,55 +50,69 @@ class Scalable(Descent):
     def adopt(self, row_labels: Ints, seed: int) -> Candidate:
         labels = self.items.item_labels(row_labels)
         centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
-        if not self.allows(np.bincount(labels, minlength=self.k)):
+        counts = np.bincount(labels, minlength=self.k)
+        if ((counts < self.low) | (counts > self.high)).any():
             return self.descend(centres, None, seed)
         cost = distances.sum_of_squares(self.points, self.weights, labels, centres, self.pool)
         given = Candidate(labels, centres, cost, 0.0, self.pass_work)
         return min(self.descend(centres, given, seed), given, key=lambda one: one.cost)
 
-    def allows(self, counts: Ints) -> bool:
-        return bool(counts.all())
-
 
 def climb(whole: Scalable, first: Candidate | None = None) -> Candidate:
-    """The best candidate found. More effort adds rounds to the same earlier ones, so it is never worse."""
-    budget, k = whole.budget, whole.k
-    base = max(_LEAST_SAMPLE, P["per"] * k)
-    if len(whole.points) < 3 * base or whole.allowance > 300 * whole.pass_work or k == 1:
-        return evolve(whole, k, whole.pool, budget, first, whole.numbered)
-    best, done, effort = first or glance(whole), 0.0, 0.25
-    while effort <= budget.effort and not budget.expired():
+    """The best candidate found. More effort goes further along the same steps, so it is never worse."""
+    budget = whole.budget
+    if (
+        len(whole.points) < 3 * _sample_size(whole.k, 1)
+        or whole.allowance > 300 * whole.pass_work
+        or whole.k == 1
+    ):
+        return evolve(whole, whole.k, whole.pool, budget, first, whole.numbered)
+    best, done, effort = first or _glance(whole), 0.0, 1.0
+    while budget.effort > max(done, _GLANCE_EFFORT) and not budget.expired():
         budget.progress("searching", done / budget.effort)
-        new = _round(whole, best, effort, (effort - done) * whole.allowance, int(base * math.sqrt(effort)))
-        best = min(best, new, key=lambda one: one.cost)
-        done, effort = effort, max(1.0, 2 * effort)
+        winner = _tournament(whole, best, effort, (effort - done) * whole.allowance)
+        if budget.expired():
+            break
+        work = (min(effort, budget.effort) - done) * whole.allowance
+        best = min(best, whole.refine(winner.centres, winner, P["polish"] * work), key=lambda one: one.cost)
+        done, effort = effort, 2 * effort
     return best
 
 
-def glance(whole: Scalable) -> Candidate:
+def _sample_size(k: int, effort: float) -> int:
+    return int(max(2048, P["per"] * k) * math.sqrt(effort))
+
+
+def _glance(whole: Scalable) -> Candidate:
     """One short descent on a sample, and one pass over everything."""
     rng, k = np.random.default_rng(whole.budget.seed), whole.k
-    sample = whole.sampled(min(len(whole.points) // 2, 256 * k), rng, None)
+    (sample,) = whole.samples([min(len(whole.points) // 2, 256 * k)], rng, None)
     rough = sample.refine(sample.first_centres(k, whole.budget.seed), None, 8 * sample.pass_work)
     return whole.refine(rough.centres, rough, 0.0)
 
 
-def _round(whole: Scalable, best: Candidate, effort: float, work: float, size: int) -> Candidate:
-    n, k, pool = len(whole.points), whole.k, whole.pool
-    rng = np.random.default_rng([whole.budget.seed, int(4 * effort)])
-    budget = replace(whole.budget, seed=int(rng.integers(2**31)), effort=effort, progress=lambda *_: None)
-    level = whole.sampled(min(size, n // 2), rng, best)
-    search = Evolution(level, k, pool, budget, whole.numbered)
-    finalists = search.run([level.descend(best.centres, best, 0)], P["search"] * work)
-    while (size := P["growth"] * size) < n / 2 and not budget.expired():
-        level = whole.sampled(size, rng, best)
-        finalists = _heat(level, finalists, P["level"] * work)
-    return whole.refine(finalists[0].centres, finalists[0], P["polish"] * work)
+def _tournament(whole: Scalable, best: Candidate, effort: float, work: float) -> Candidate:
+    """Search on the smallest sample, then judge the best candidates on ever larger ones."""
+    rng, half = np.random.default_rng([whole.budget.seed, int(effort)]), len(whole.points) // 2
+    budget = replace(whole.budget, seed=int(rng.integers(2**31)), progress=lambda *_: None)
+    sizes = [min(_sample_size(whole.k, effort), half)]
+    while P["growth"] * sizes[-1] < half * P["top"]:
+        sizes.append(P["growth"] * sizes[-1])
+    smallest, *larger = whole.samples(sizes, rng, best)
+    search = Evolution(smallest, whole.k, whole.pool, budget, whole.numbered)
+    entrants = search.run([smallest.descend(best.centres, best, 0)], P["search"] * work, 2 * effort)
+    for level in larger:
+        entrants = _heat(level, entrants, P["level"] * work)
+    return entrants[0]
 
 
 def _heat(level: Scalable, entrants: list[Candidate], work: float) -> list[Candidate]:
-    """As many of the entrants as the work allows, refined on a larger sample: the better half, best first."""
-    entrants = entrants[: max(1, int(work / (10 * level.pass_work)))]
+    """Those entrants that could still be the best, as many as the work allows, refined; best first."""
+    # A sample of m items misjudges a cost by about 1 / sqrt(m) of itself.
+    bar = entrants[0].cost * (1 + P["doubt"] / math.sqrt(len(entrants[0].labels)))
+    entrants = [one for one in entrants if one.cost <= bar][
+        : max(1, int(work / (P["passes"] * level.pass_work)))
+    ]
     each = work / len(entrants)
     refined = level.pool.map(lambda one: level.refine(one.centres, one, each), entrants, level.pass_work * 4)
     refined.sort(key=lambda one: one.cost)

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 import numpy as np
+from numba.core import event
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.contract import Attempt, Descent
@@ -12,7 +13,9 @@ from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.backends.kmeans.sized import Sized
+from knowclust.backends.kmeans.sparse import OnSparse
 from knowclust.compiler.arrays import Ints
+from knowclust.compiler.misses import total_cost
 from knowclust.compiler.normal import NormalForm
 
 
@@ -21,37 +24,56 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
 
     If `start` labels the rows within the hard rules, the result is feasible and no worse.
     """
-    k = form.k
-    if form.blocks.count < k:
+    k, blocks = form.k, form.blocks
+    if blocks.count < k:
         return Attempt(np.arange(form.n) % k, False)
-    with Pool(budget.threads) as pool:
-        descent = _descent(form, Items.of(form, pool), pool, budget)
+    if k in (1, blocks.count) and not (_has_other_rules(form) or len(form.cluster_rules)):
+        return Attempt(blocks.of_row % k, True)
+    with event.install_listener("numba:compile", _Notice(budget)), Pool(budget.threads) as pool:
+        items = Items.of(form, pool, budget)
+        descent = _descent(form, items, pool, budget)
+        if items.sparse is not None:
+            descent = OnSparse(descent, items, k, budget)
         first = None if start is None else descent.adopt(start, budget.seed)
         if isinstance(descent, Scalable):
             best = climb(descent, first)
         else:
             best = evolve(descent, k, pool, budget, first, form.is_numbered)
-        return Attempt(descent.row_labels(best), best.broken == 0)
+        labels = descent.row_labels(best)
+    if items.sparse is not None and start is not None and total_cost(form, start) < total_cost(form, labels):
+        return Attempt(start, True)
+    return Attempt(labels, best.broken == 0)
+
+
+def _has_other_rules(form: NormalForm) -> bool:
+    """Whether there are rules besides must-links and those on clusters."""
+    kinds = form.cannot, form.soft_links, form.clauses, form.spreads, form.neighbours, form.separations
+    return any(map(len, kinds))
 
 
 def _descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:
-    if not (
-        any(map(len, (form.cannot, form.soft_links, form.clauses, form.spreads)))
-        or form.neighbours
-        or form.separations
-    ):
+    if not _has_other_rules(form):
         if not len(form.cluster_rules):
             return Plain(items, form.k, pool, budget)
         least, most, about_size = form.size_limits()
         low, high = np.ceil(least.clip(1, form.n + 1)).astype(np.int64), most.clip(0, form.n).astype(np.int64)
-        if (
-            about_size.all()
-            and len(items) == form.n
-            and low.sum() <= form.n <= high.sum()
-            and (low <= high).all()
-        ):
+        can_hold = (low <= high).all() and low.sum() <= form.n <= high.sum()
+        if about_size.all() and len(items) == form.n and can_hold:
             return Sized(items, low, high, pool, budget)
     links = import_module("knowclust.backends.kmeans.links.descent")
     module = links if links.handles(form) else import_module("knowclust.backends.kmeans.mixed.descent")
     descent: Descent = module.descent(form, items, pool, budget)
     return descent
+
+
+class _Notice(event.Listener):
+    """Numba tells this of real compilations, and not of kernels that it loads from its cache."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+
+    def on_start(self, compilation: event.Event) -> None:
+        self.budget.progress("compiling kernels (once for each install)", None)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass

@@ -10,7 +10,7 @@ from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable
 from knowclust.backends.kmeans.pool import Pool
-from knowclust.backends.kmeans.tiles import DONE, ENOUGH, SLACK, Course
+from knowclust.backends.kmeans.tiles import ENOUGH, SLACK, WORK, Course
 from knowclust.compiler.arrays import Floats, Ints, Sets, runs
 from knowclust.compiler.jit import kernel
 
@@ -28,19 +28,18 @@ class Sized(Scalable):
     """Each item is one row, and cluster c holds from `low[c]` to `high[c]` of them."""
 
     def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
-        super().__init__(items, len(low), pool, budget)
+        super().__init__(items, low, np.minimum(high, len(items) - low.sum() + low), pool, budget)
         (n, d), k = self.points.shape, self.k
-        self.low, self.high = low, np.minimum(high, n - low.sum() + low)
         self.numbered = bool(np.ptp(low) or np.ptp(high))
         self.pass_work = n * (distances.pass_work(d, k) + 2 + 0.4 * d) + _ROUND_WORK
         self.allowance = P["allow"] * max(
             250 * self.pass_work, min(2e9, 600 * k * self.pass_work) * min(1, 3000 / n) ** 3
         )
 
-    def allows(self, counts: Ints) -> bool:
-        return bool(((self.low <= counts) & (counts <= self.high)).all())
+    def samples(self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None) -> list["Sized"]:
+        return [self._sample(size, rng) for size in sizes]
 
-    def sampled(self, size: int, rng: np.random.Generator, guide: Candidate | None) -> "Sized":
+    def _sample(self, size: int, rng: np.random.Generator) -> "Sized":
         n, k = len(self.points), self.k
         rows = seeding.evenly(n, size, rng)
         low, high = 1 + (self.low - 1) * (size - k) // (n - k), 1 - (1 - self.high) * (size - k) // (n - k)
@@ -67,7 +66,8 @@ class Sized(Scalable):
             totals, course.masses[:], _ = run.sums()
             np.add(totals / course.masses[:, None], course.ahead, out=course.centres)
             tiles.steer(course, 0, moves, 0)
-            if course.dials[DONE] or run.work >= work or self.budget.expired():
+            course.dials[WORK] = run.work
+            if tiles.may_stop(course.dials, work) or self.budget.expired():
                 break
             last_look = course.dials[SLACK] > 0
             moves = (

@@ -186,7 +186,7 @@ def margins(
 
 
 # The entries of `Course.dials`.
-SLACK, STREAK, UNCHECKED, ENOUGH, LOOK_WORK, WORK, DONE = range(7)
+SLACK, STREAK, UNCHECKED, ENOUGH, LOOK_WORK, WORK, SETBACK, DONE = range(8)
 
 
 class Course(NamedTuple):
@@ -353,6 +353,9 @@ def steer(course: Course, n: int, moves: int, looked: int) -> None:
         farthest = drift[c] if drift[c] > farthest else farthest
     dials[WORK] += 1.2 * n + dials[LOOK_WORK] * looked + (20 + d) * moves + k * (10 + 2 * d)
     dials[UNCHECKED] += looked
+    dials[SETBACK] = (
+        dials[SETBACK] - gain if dials[SETBACK] > gain and (lead > 0 or dials[SETBACK] > 0) else 0
+    )
     dials[DONE] = quiet and dials[SLACK] > 0 and (lead == 0 or dials[ENOUGH] > 0)
     # Now and then, and to end with, look at every point that any centre could have reached.
     if (quiet and lead == 0) or dials[UNCHECKED] > 4 * n:
@@ -361,9 +364,15 @@ def steer(course: Course, n: int, moves: int, looked: int) -> None:
         dials[SLACK] = 0
 
 
+@kernel(_nrt=False)
+def may_stop(dials: Floats, work: float) -> bool:
+    """Out of work, a descent still goes on to its best cost so far, so that more work is never worse."""
+    return dials[DONE] > 0 or dials[WORK] >= (2 * work if dials[SETBACK] else work)
+
+
 @kernel
 def settle(members: Members, course: Course, work: float) -> None:
     """Sweep until the descent is done, or has done this much work."""
-    while not course.dials[DONE] and course.dials[WORK] < work:
+    while not may_stop(course.dials, work):
         moves, looked = sweep(members, course)
         steer(course, len(members.points), moves, looked)

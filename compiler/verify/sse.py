@@ -7,6 +7,7 @@ import numpy as np
 from knowclust.compiler.arrays import Floats, Ints
 
 _CHUNK_CELLS = 200_000
+_PLAIN_CELLS = 50_000  # So few are summed without loading Numba.
 
 
 def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> Any:
@@ -19,18 +20,29 @@ def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> 
         from scipy.sparse import csr_array
 
         return csr_array((share, (labels, np.arange(n))), shape=(k, n)) @ points.astype(np.float64)
-    origin = points[0].astype(np.float64)  # Far from zero, sums lose the digits that matter.
+    # Far from zero, sums lose the digits that matter: so each cluster is measured from one of its own rows.
+    member = np.zeros(k, np.int64)
+    member[labels[share > 0]] = np.flatnonzero(share > 0)
+    origins = points[member].astype(np.float64)
     sums, step = np.zeros(k * d), max(1, max(_CHUNK_CELLS, k * d) // d)
     for at in range(0, n, step):
         cells = (labels[at : at + step, None] * d + np.arange(d)).ravel()
         sums += np.bincount(
-            cells, ((points[at : at + step] - origin) * share[at : at + step, None]).ravel(), k * d
+            cells,
+            (
+                (points[at : at + step] - origins[labels[at : at + step]]) * share[at : at + step, None]
+            ).ravel(),
+            k * d,
         )
-    return sums.reshape(k, d) + origin
+    return sums.reshape(k, d) + origins
 
 
 def sum_of_squares(points: Any, weights: Floats | None, labels: Ints, k: int) -> float:
     n, d = points.shape
+    if isinstance(points, np.ndarray) and points.size > _PLAIN_CELLS:
+        from knowclust.compiler.verify.sse_kernel import large_sum_of_squares
+
+        return large_sum_of_squares(points, weights, labels, k)
     means = cluster_means(points, weights, labels, k)
     weights = np.ones(n) if weights is None else weights
     if not isinstance(points, np.ndarray):

@@ -1,0 +1,50 @@
+"""Dense stand-ins for sparse rows: their leading principal components, which hold most of what separates clusters."""
+
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans.pool import Pool
+from knowclust.compiler.arrays import Floats, Ints, distinct
+
+_SMALL_CELLS, _MOST_CELLS = 400_000, 30_000_000
+_BATCH = 16  # Components multiplied at once. It bounds the memory that very many columns take.
+_ROUNDS = 3
+
+
+def used_columns(matrix: Any) -> Any:
+    """A float64 copy of a CSR matrix, without its empty columns or repeated entries."""
+    used = distinct(matrix.indices)
+    parts = matrix.data.astype(np.float64), np.searchsorted(used, matrix.indices), matrix.indptr.copy()
+    compact = type(matrix)(parts, shape=(matrix.shape[0], max(1, len(used))))
+    compact.sum_duplicates()
+    return compact
+
+
+def sums(matrix: Any, weights: Floats, labels: Ints, k: int) -> Any:
+    """Each cluster's weighted sum of rows, still sparse."""
+    return type(matrix)((weights, (labels, np.arange(len(labels)))), shape=(k, len(labels))) @ matrix
+
+
+def rank_for(n: int, k: int) -> int:
+    return max(8, min(max(min(2 * k + 24, 256), _SMALL_CELLS // n), _MOST_CELLS // n))
+
+
+def embedded(matrix: Any, rank: int, pool: Pool, budget: Budget) -> Floats:
+    """The centred rows, projected by subspace iteration. Distances only shrink, and with rank >= n they are kept."""
+    n = matrix.shape[0]
+
+    def gram_times(block: Floats) -> Floats:
+        if budget.expired():
+            return block
+        product = matrix @ (matrix.T @ (block - block.mean(axis=0)))
+        return np.asarray(product - product.mean(axis=0))
+
+    basis = image = np.random.default_rng(0).standard_normal((n, min(n, rank)))
+    for _ in range(1 if rank >= n else _ROUNDS):
+        basis = image if budget.expired() else np.linalg.qr(image)[0]
+        image = np.hstack(pool.map(gram_times, np.array_split(basis, -(-basis.shape[1] // _BATCH), axis=1)))
+    values, vectors = np.linalg.eigh(basis.T @ image)
+    kept = values > max(1e-13 * values[-1], 0.0)
+    return image @ (vectors[:, kept] / np.sqrt(values[kept])) if kept.any() else np.zeros((n, 1))
