@@ -1,0 +1,73 @@
+"""From a proof of infeasibility to a conflict that a person can act on."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.backends.conflict.judge import any_k_form, judge, share, uses_k
+from knowclust.backends.conflict.narrow import narrow
+from knowclust.backends.conflict.shrink import Core, shrink
+from knowclust.backends.conflict.story import tell
+from knowclust.backends.conflict.ways import WayOut, Ways
+from knowclust.backends.contract import EXACT_SECONDS, Budget, Refutation
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.program import Program
+
+# What follows the irreducible statements is a courtesy, and gets only so long at the default effort.
+_NARROWING_SECONDS = 4.0
+_WAYS_SECONDS = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """Statements that are infeasible together. Rows are positions among the program's rows."""
+
+    statements: tuple[tuple[int, Ints], ...]  # Each one's origin, and its rows that matter.
+    minimal: bool  # Whether dropping any one is proved to leave the rest feasible.
+    kind: str  # "chain", "cycle", "clique", "graph", "counting", "reach" or "search".
+    rows: Ints  # A chain or a cycle in order; otherwise all the rows that matter.
+    edges: tuple[tuple[int, int, bool, int], ...]  # Two rows, whether they must be together, and the origin.
+    story: tuple[str, ...]  # The first line is the headline.
+    ways_out: tuple[WayOut, ...]
+
+
+def explain(program: Program, refutation: Refutation, budget: Budget) -> Conflict:
+    """Explain an infeasible program. Out of time, it returns a larger conflict and fewer ways out."""
+    budget = budget.for_exact_search()
+    scale = budget.effort * max(1.0, budget.remaining() / EXACT_SECONDS)
+    form = any_k_form(program)
+    budget.progress("shrinking the conflict", None)
+    core = shrink(form, _first_core(program, form, refutation, budget), budget)
+    figure = narrow(form, core, share(budget, 0.5).within(scale * _NARROWING_SECONDS))
+    budget.progress("looking for ways out", None)
+    ways = Ways(program, form, core)
+    with suppress(Stopped):
+        ways.search(budget.within(scale * _WAYS_SECONDS))
+    return Conflict(
+        tuple(zip(core.units.tolist(), figure.rows_of(core.units), strict=True)),
+        core.minimal,
+        figure.kind,
+        figure.rows,
+        tuple(figure.edges),
+        (*tell(program, core.units, figure), *ways.leads.values()),
+        tuple(ways.found),
+    )
+
+
+def _first_core(program: Program, form: NormalForm, refutation: Refutation, budget: Budget) -> Core:
+    """What the proof cited, unless that proves feasible by itself."""
+    everything = form.origins()
+    everything = everything[everything >= 0]
+    cited = set(refutation.statements or ())
+    if cited and uses_k(program):  # The proof saw k as a plain number, and may not cite what fixed it.
+        cited |= {rule.origin for rule in form.count_rules}
+    units = np.intersect1d(everything, list(cited)).astype(np.int64) if cited else everything
+    if len(units) == len(everything):
+        return Core(units, refutation)
+    answer = judge(form.hard(units), share(budget, 0.25))
+    if answer.status == "feasible":
+        return Core(everything, Refutation())
+    return Core(units, answer.refutation or refutation)

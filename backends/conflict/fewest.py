@@ -1,0 +1,108 @@
+"""The fewest statements to drop, by implicit hitting sets: whatever is dropped must hit every conflict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.backends.conflict.judge import broken_origins, judge, share
+from knowclust.backends.conflict.shrink import Core, cited, shrink
+from knowclust.backends.contract import Budget, Refutation
+from knowclust.compiler.arrays import Ints, distinct, no_ints, offsets
+from knowclust.compiler.normal import NormalForm
+
+_BRANCHED_SETS = 8  # So few conflicts are not worth loading a solver for.
+_PRECISE_PROOFS = ("chain", "cycle")
+
+
+@dataclass(frozen=True, eq=False)
+class Drop:
+    units: Ints
+    witness: Ints  # It breaks these units and nothing else.
+    is_fewest: bool = False
+
+
+def fewest_to_drop(form: NormalForm, droppable: Ints, known: list[Ints], budget: Budget) -> Drop | None:
+    """The best that is found in time, from conflicts already `known`. None if no drop is found to help."""
+    return _Search(form, droppable, known, budget).run()
+
+
+class _Search:
+    def __init__(self, form: NormalForm, droppable: Ints, known: list[Ints], budget: Budget) -> None:
+        self.form, self.units, self.droppable, self.budget = form, form.origins(), droppable, budget
+        self.conflicts = [np.intersect1d(conflict, droppable) for conflict in known]
+        self.best: Drop | None = None
+
+    def run(self) -> Drop | None:
+        while all(map(len, self.conflicts)):
+            hitting = _least_hitting_set(self.conflicts, self.budget)
+            if hitting is None:
+                break
+            if self.best is None or len(self.best.units) > len(hitting):
+                if (drop := self._extended(hitting)) is None:
+                    break
+                self._trim(drop, len(hitting))
+            if self.best is not None and len(self.best.units) <= len(hitting):
+                return Drop(self.best.units, self.best.witness, is_fewest=True)
+        return self.best
+
+    def _without(self, dropped: Ints) -> Drop | Ints | None:
+        """A drop among these units if they are enough, else a conflict that is left. None if undecided."""
+        kept = self.units[~np.isin(self.units, dropped)]
+        answer = judge(self.form.hard(kept), self.budget)
+        if answer.labels is not None:
+            broken = dropped if len(dropped) == 1 else broken_origins(self.form, answer.labels)
+            drop = Drop(np.intersect1d(broken, dropped), answer.labels)
+            self.best = drop if self.best is None or len(drop.units) < len(self.best.units) else self.best
+            return drop
+        if answer.status != "infeasible":
+            return None
+        proof = answer.refutation or Refutation()
+        core = Core(kept[kept >= 0] if self.form.pending else cited(kept[kept >= 0], proof), proof)
+        if proof.kind not in _PRECISE_PROOFS:
+            core = shrink(self.form, core, share(self.budget, 0.2))
+        self.conflicts.append(core.units[np.isin(core.units, self.droppable)])
+        return self.conflicts[-1]
+
+    def _extended(self, dropped: Ints) -> Drop | None:
+        """Drop each further conflict whole, until none is left."""
+        while isinstance(found := self._without(dropped), np.ndarray):
+            if not len(found):
+                return None
+            dropped = np.r_[dropped, found]
+        return found
+
+    def _trim(self, drop: Drop, floor: int) -> None:
+        """Take back each unit that need not go. Each that must go reveals another conflict."""
+        for unit in drop.units.tolist():
+            if self.budget.expired() or (self.best is not None and len(self.best.units) <= floor):
+                return
+            if unit in drop.units and isinstance(found := self._without(drop.units[drop.units != unit]), Drop):
+                drop = found
+
+
+def _least_hitting_set(sets: list[Ints], budget: Budget) -> Ints | None:
+    """The fewest members that include one of each set. None if time runs out."""
+    if budget.expired():
+        return None
+    if not sets:
+        return no_ints()
+    members = distinct(np.concatenate(sets))
+    places = [np.searchsorted(members, one) for one in sets]
+    if len(sets) > _BRANCHED_SETS:
+        from scipy.optimize import Bounds, LinearConstraint, milp
+        from scipy.sparse import csr_array
+
+        starts, ones = offsets(np.array([len(one) for one in sets])), np.ones(len(members))
+        hits = LinearConstraint(csr_array((np.ones(starts[-1]), np.concatenate(places), starts)), lb=1)
+        options = {"time_limit": min(0.5, budget.remaining()), "mip_rel_gap": 0}  # It cannot be interrupted.
+        found = milp(ones, constraints=hits, integrality=ones, bounds=Bounds(0, 1), options=options)
+        return members[found.x > 0.5] if found.status == 0 else None
+    masks = np.zeros(len(members), np.int64)
+    for bit, place in enumerate(places):
+        masks[place] |= 1 << bit
+    choices = dict(zip(masks.tolist(), members.tolist(), strict=True))  # Of equals, the latest statement.
+    reached: dict[int, list[int]] = {0: []}
+    while (1 << len(sets)) - 1 not in reached:
+        further = {hit | mask: [*chosen, unit] for hit, chosen in reached.items() for mask, unit in choices.items()}
+        reached = further | reached
+    return np.sort(reached[(1 << len(sets)) - 1])

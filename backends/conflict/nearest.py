@@ -1,0 +1,95 @@
+"""The nearest value of a number in a statement at which a test passes."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from knowclust.backends.contract import Budget
+from knowclust.compiler.program import Bound, Program
+from knowclust.grammar.errors import Error
+from knowclust.grammar.tree import Statement
+
+_FIGURES = 3
+_MOST_STEPS = 10**12
+
+Test = Callable[[int], bool | None]  # None where it could not be decided.
+
+
+def first_passing(test: Test, first: int, last: int, stride: int, budget: Budget) -> tuple[int, bool] | None:
+    """The least step found to pass from `first` to `last`, and whether the one before it is known to fail."""
+    bad, good, proved = first - 1, first, True
+    while not (passed := test(good)):
+        if good == last or budget.expired():
+            return None
+        bad, good, stride, proved = good, min(last, good + stride), 2 * stride, passed is False
+    step = good - 1  # A whole-number bound often makes the value just found the nearest.
+    while good - bad > 1 and not budget.expired():
+        if passed := test(step):
+            good = step
+        else:
+            bad, proved = step, passed is False
+        step = (bad + good) // 2
+    return good, proved and good - bad == 1
+
+
+@dataclass(frozen=True)
+class Dial:
+    """One number of a statement, turned one way in steps of its third figure, or of 1 if that is finer."""
+
+    program: Program
+    origin: int
+    number: Bound
+    direction: int
+
+    @property
+    def _places(self) -> int:
+        size = abs(self.number.value)
+        return max(0, _FIGURES - 1 - math.floor(math.log10(size))) if size else _FIGURES - 1
+
+    @property
+    def _start(self) -> int:
+        scaled = round(self.number.value * 10**self._places, 6)
+        return math.floor(scaled) if self.direction > 0 else math.ceil(scaled)
+
+    @property
+    def last(self) -> int:
+        """A positive number stays at 0 or above."""
+        return self._start if self.direction < 0 < self.number.value else _MOST_STEPS
+
+    @property
+    def whole_step(self) -> int:
+        return int(10**self._places)
+
+    @property
+    def stride(self) -> int:
+        return max(1, abs(self._start) // 8)
+
+    def text(self, step: int) -> str:
+        value = f"{(self._start + self.direction * step) / 10**self._places:.{self._places}f}"
+        value = value.rstrip("0").rstrip(".") if "." in value else value
+        old = self.program.statements[self.origin].text
+        return old[: self.number.start] + value + old[self.number.end :]
+
+    def turned(self, step: int) -> Program | None:
+        """The statement alone with the new value, or None if that is no valid statement."""
+        alone = replace(self.program.inputs, statements=self._kept(), must_link=None, cannot_link=None)
+        try:
+            return replace(self.program, inputs=alone).rewritten(self.origin, self.text(step))
+        except Error:
+            return None
+
+    def _kept(self) -> list[Statement]:
+        others = {id(s.syntax) for origin, s in enumerate(self.program.statements) if origin != self.origin}
+        return [statement for statement in self.program.inputs.statements if id(statement) not in others]
+
+
+def dials(program: Program, origin: int) -> Iterator[Dial]:
+    """Each number of a statement both ways, but for those that pick rows, as in `age < 18`."""
+    statement = program.statements[origin]
+    for number in statement.numbers:
+        before = re.search(r"(\w+|`[^`]*`)\s*[<>=!]+\s*-?$", statement.text[: number.start])
+        name = before[1].strip("`") if before else "size"
+        picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)
+        if math.isfinite(number.value) and not picks_rows:
+            yield from (Dial(program, origin, number, direction) for direction in (1, -1))

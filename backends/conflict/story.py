@@ -1,0 +1,153 @@
+"""Tells a narrowed conflict in words."""
+
+import re
+
+import numpy as np
+
+from knowclust.backends.conflict.narrow import Edge, Figure
+from knowclust.backends.conflict.words import at_most, citing, listing, place, quoted
+from knowclust.backends.exact.proofs import counted
+from knowclust.compiler import bound
+from knowclust.compiler.arrays import Ints, components, distinct
+from knowclust.compiler.program import Program
+from knowclust.compiler.space import Space
+
+_MOST_STEPS = 12
+_MOST_LOOP_TURNS = 200_000
+
+
+def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
+    """A headline, and the lines of the argument."""
+    form, rows, name = figure.form, figure.rows, program.row_name
+    if not len(form.counts):
+        return [_no_count(program, statements, figure)]
+    if figure.kind == "chain":
+        if len(rows) == 1:
+            return [f"{name(rows[0])} must be apart from itself", *_steps(program, figure.edges)]
+        ends = f"{name(rows[0])} and {name(rows[-1])}"
+        *chain, (last, first, _, origin) = figure.edges
+        return [f"{ends} must be both together and apart", *_steps(program, [*chain, (first, last, False, origin)])]
+    if figure.kind == "cycle":
+        ring = f"{len(form.cannot):,} cannot-links make a cycle through {listing(rows, name)}"
+        return [f"{ring}, and an odd cycle does not fit in {at_most(form.counts)}", *_steps(program, figure.edges)]
+    if figure.kind == "clique":
+        return _clique(program, figure)
+    if figure.kind == "graph":
+        links = counted(len(form.cannot), "cannot-link")
+        links += f" and {counted(len(form.must), 'must-link')}" if len(form.must) else ""
+        headline = f"{links} among {counted(len(rows), 'row')} do not fit in {at_most(form.counts)}"
+        return [headline, f"the rows are {listing(rows, name, 20)}", *_steps(program, figure.edges)]
+    if words := figure.refutation.words:
+        headline = _with_names(program, figure)
+        if figure.kind == "reach" and len(rows) == 1:
+            return [words.replace("one row", name(rows[0])).replace("what is counted", _counted(program, figure) or "the table")]
+    else:
+        others = [origin for origin in statements.tolist() if program.statements[origin].kind != "clusters"]
+        clustering = "clustering" if len(others) == len(statements) else f"split into {_allowed(form.counts)}"
+        headline = f"no {clustering} meets " + ("both " if len(others) == 2 else "")
+        headline += listing(others, lambda origin: citing(program, origin), 3)
+    verb = "row is" if len(rows) == 1 else "rows are"
+    return [headline, *([f"the {verb} {listing(rows, name)}"] if 0 < len(rows) < program.n else [])]
+
+
+def _allowed(counts: Ints) -> str:
+    return counted(int(counts[0]), "cluster") if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,} clusters"
+
+
+def _no_count(program: Program, statements: Ints, figure: Figure) -> str:
+    for rule in figure.form.count_rules:
+        if rule.low > program.n and rule.origin >= 0:
+            return (
+                f"there are more clusters than rows: {citing(program, rule.origin)} needs "
+                f"{counted(rule.low, 'cluster')}, none may be empty, and there "
+                f"{'is' if program.n == 1 else 'are'} only {counted(program.n, 'row')}"
+            )
+    cited = listing(statements.tolist(), lambda origin: citing(program, origin), 3)
+    return f"no clustering meets {cited}" if len(statements) == 1 else f"no number of clusters suits {cited}"
+
+
+def _clique(program: Program, figure: Figure) -> list[str]:
+    form, rows, name = figure.form, figure.rows, program.row_name
+    count, room = int(form.counts[-1]) + 1, at_most(form.counts)
+    room = f"there {'is' if count == 2 else 'are'} {room if len(form.counts) > 1 else 'only ' + room}"
+    if len(form.must):
+        _, group = components(len(rows), np.searchsorted(rows, form.must.a), np.searchsorted(rows, form.must.b))
+        groups = listing(range(count), lambda g: "{" + listing(rows[group == g], name, 4) + "}")
+        headline = f"{count:,} groups of rows must all be apart, and {room}"
+        return [headline, f"the groups are {groups}", *_steps(program, figure.edges)]
+    lines = [f"{count:,} rows must all be apart, and {room}", f"the rows are {listing(rows, name)}"]
+    if len(figure.edges) <= _MOST_STEPS:
+        return lines + _steps(program, figure.edges)
+    origins = distinct(form.cannot.origin).tolist()
+    too_far = all(_space_of(program, origin) for origin in origins[:3]) and len(origins) <= 3
+    why = "too far apart for" if too_far else "kept apart by"
+    return [*lines, f"each two of them are {why} {listing(origins, lambda origin: citing(program, origin), 3)}"]
+
+
+def _bodies(program: Program, origin: int) -> list[bound.Body]:
+    return [rule.body for rule in program.rules if rule.weight is None and origin in rule.origin]
+
+
+def _space_of(program: Program, origin: int) -> Space | None:
+    """Where a statement measures, if it is one rule about distance."""
+    match _bodies(program, origin):
+        case [bound.Separation(space=space)] | [bound.OnClusters(formula=bound.Within(space=space))]:
+            return space
+    return None
+
+
+def _steps(program: Program, edges: list[Edge]) -> list[str]:
+    if len(edges) > _MOST_STEPS:
+        skipped = f"... {len(edges) - _MOST_STEPS + 2:,} more links ..."
+        return [*_steps(program, edges[: _MOST_STEPS - 4]), skipped, *_steps(program, edges[-2:])]
+    lines = []
+    for a, b, same, origin in edges:
+        one, other = program.row_name(a), program.row_name(b)
+        if (space := _space_of(program, origin)) is not None:
+            length = space.from_line(float(np.linalg.norm(space.dense[a] - space.dense[b])))
+            why = "too close to part under" if same else "too far to share a cluster under"
+            lines.append(f"{one} and {other} are {length:,.6g} apart, {why} {citing(program, origin)}")
+        else:
+            lines.append(f"{one} must be {'with' if same else 'apart from'} {other} ({place(program, origin)})")
+    return lines
+
+
+def _with_names(program: Program, figure: Figure) -> str:
+    """The proof's arithmetic, with what it counts or sums as the user wrote it."""
+    words, what = figure.refutation.words, _counted(program, figure)
+    if what is None:
+        return words
+    if words.startswith("a total of"):
+        return re.sub(r"^a total of [^ ]*\d", lambda found: f"{found[0]} in {what}", words, count=1)
+    return re.sub(r"^[\d,]+ rows?\b", lambda found: f"{found[0]} of {what}", words, count=1)
+
+
+def _counted(program: Program, figure: Figure) -> str | None:
+    """The one set or column that the conflict's bounds speak of, if there is just one."""
+    rules = figure.form.cluster_rules
+    limits = rules.formulas.roots >= 0
+    limits[limits] = rules.atoms.terms.sizes[rules.formulas.roots[limits]] == 1
+    sets, names = rules.counted(rules.formulas.roots[limits][:4]), set()
+    for index, origin in enumerate(rules.formulas.origin[limits][: len(sets)].tolist()):
+        bodies = [body for body in _bodies(program, origin) if isinstance(body, bound.OnClusters)]
+        leaves = [leaf for body in bodies for leaf in bound.leaves(body.formula)]
+        measures = [measure for leaf in leaves if isinstance(leaf, bound.Compare) for _, measure in leaf.terms]
+        names |= {_label(measure, sets[index], program.n) for measure in measures}
+    names -= {None}
+    if len(names) != 1 or (found := re.fullmatch(r"(?:count|sum)\((.*)\)", str(names.pop()))) is None:
+        return None
+    return quoted(found[1])
+
+
+def _label(measure: bound.Measure, rows: Ints, n: int) -> str | None:
+    """The measure's name in a turn in which it is over these rows."""
+    if measure.rows is None:
+        return measure.label(0) if measure.cells is not None or len(rows) == n else None
+    family = measure.rows
+    if family.is_shared and measure.cells is not None:
+        return measure.label(0)
+    for turn in np.flatnonzero(family.sizes == len(rows))[:_MOST_LOOP_TURNS].tolist():
+        members = family.sets[family.of_turn[turn]]
+        if np.array_equal(members, rows):
+            return measure.label(turn)
+    return None

@@ -1,0 +1,224 @@
+"""Changes that make an infeasible program feasible. Each is offered only with a verified clustering behind it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from knowclust.backends import exact
+from knowclust.backends.conflict.fewest import fewest_to_drop
+from knowclust.backends.conflict.judge import any_k_form, broken_origins, itemised, judge, share
+from knowclust.backends.conflict.narrow import Edge
+from knowclust.backends.conflict.nearest import Dial, dials, first_passing
+from knowclust.backends.conflict.shrink import Core
+from knowclust.backends.conflict.words import citing, link, listing, place, quoted
+from knowclust.backends.contract import Budget
+from knowclust.backends.exact.proofs import counted
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import DERIVED, NormalForm
+from knowclust.compiler.parts import CountRule, Links
+from knowclust.compiler.program import Program
+from knowclust.compiler.verify import verify
+
+_MOST_SINGLE_DROPS = 3
+_MOST_DIALS = 12
+_LARGE = 5000  # With more rows, a question may take seconds, and only the quick proofs guide the search.
+
+
+@dataclass(frozen=True)
+class WayOut:
+    """One change after which the whole program is feasible."""
+
+    kind: Literal["bound", "clusters", "pairs", "statements"]
+    sentence: str
+    is_least: bool  # Proved: no nearer value, or no fewer to drop, would do.
+    rewrite: tuple[int, str] | None = None  # A statement's origin, and its new text.
+    statements: tuple[int, ...] = ()  # The origins of statements to drop.
+    pairs: tuple[Edge, ...] = ()  # Pairs to drop: two rows, whether it is a must-link, and the origin.
+
+
+class Ways:
+    """Collects ways out in `found`, gentlest first, and in `leads` what is proved about others."""
+
+    def __init__(self, program: Program, form: NormalForm, core: Core) -> None:
+        self.program, self.form, self.core = program, form, core
+        self.units = form.origins()
+        self.count_line = DERIVED if program.clusters is None else program.clusters.origin
+        self.found: list[WayOut] = []
+        self.leads: dict[object, str] = {}
+        self._witnesses: list[Ints] = []
+
+    def search(self, budget: Budget) -> None:
+        """Cheap proofs say where to look. Then each search gets a share of the time that the last one left."""
+        rules = [o for o in self.core.units[:_MOST_DIALS].tolist() if self.program.statements[o].kind == "rule"]
+        turnable = [dial for origin in rules for dial in dials(self.program, origin)][:_MOST_DIALS]
+        starts = [(dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()]
+        searches = [partial(self._turn, dial, step) for dial, step in starts if step is not None]
+        if self.count_line in self.core.units:
+            hopes = {direction: self._first_count(direction, share(budget, 0.2)) for direction in (1, -1)}
+            searches += [partial(self._recount, direction, k) for direction, k in hopes.items() if k is not None]
+        if any(self.program.statements[origin].kind == "pairs" for origin in self.core.units.tolist()):
+            searches.insert(0, self._drop_pairs)
+        for search in (self._drop_statements, *searches):
+            search(share(budget, 0.7))
+            self.found.sort(key=lambda way: way.kind)
+        if budget.remaining() > 0:
+            self._drop_others(share(budget, 0.5))
+
+    def _verified(self, labels: Ints, excused: set[int]) -> bool:
+        """Whether the verifier finds only these statements broken."""
+        holds = all(breach.origin in excused for breach in verify(self.program, labels).violations)
+        if holds and not any(labels is known for known in self._witnesses):
+            self._witnesses = [labels, *self._witnesses[:2]]
+        return holds
+
+    def _apart_from(self, origin: int, units: Ints) -> NormalForm:
+        return self.form.hard(units[units != origin])
+
+    def _hopeless(self, form: NormalForm, budget: Budget) -> bool:
+        """Whether a part of the conflict is soon refuted."""
+        answer = exact.refute_quickly(form, budget) if form.n > _LARGE else judge(form, share(budget, 0.3))
+        return answer is not None and answer.status == "infeasible"
+
+    def _witness(self, form: NormalForm, budget: Budget) -> Ints | Literal[False] | None:
+        """A clustering, False if there is none, or None if undecided."""
+        fitting = [labels for labels in self._witnesses if labels.max() + 1 in form.counts]
+        if form.n > _LARGE and fitting and not len(broken_origins(form, fitting[0])):
+            return fitting[0]
+        answer = judge(form, share(budget, 0.5), fitting[0] if fitting else None)
+        return False if answer.status == "infeasible" else answer.labels
+
+    # ---- Another bound.
+
+    def _first_hope(self, dial: Dial, budget: Budget) -> int | None:
+        """The first step at which this conflict is no longer refuted."""
+        others = self._apart_from(dial.origin, self.core.units)
+
+        def hopeful(step: int) -> bool:
+            turned = dial.turned(step)
+            return turned is not None and not self._hopeless(others.plus([any_k_form(turned)]), budget)
+
+        if not hopeful(dial.last):  # Then only an exact figure nearby can help, as in `size = 4`.
+            steps = range(dial.whole_step, min(dial.last, 3 * dial.whole_step) + 1, dial.whole_step)
+            return next(filter(hopeful, steps), None) if self.form.n <= _LARGE else None
+        step, proved = first_passing(hopeful, 1, dial.last, dial.stride, budget) or (1, False)
+        if proved and step > 1:
+            self.leads[dial] = f"nothing short of {quoted(dial.text(step))} can help"
+        return step if proved else 1
+
+    def _turn(self, dial: Dial, first: int, budget: Budget) -> None:
+        others, passed = self._apart_from(dial.origin, self.units), {}
+
+        def works(step: int) -> bool | None:
+            if (turned := dial.turned(step)) is None:
+                return False
+            labels = self._witness(others.plus([any_k_form(turned)]), budget)
+            if not isinstance(labels, np.ndarray):
+                return labels
+            passed[step] = turned, labels
+            return True
+
+        if budget.expired():
+            return
+        if self._hopeless(others, budget):  # Another conflict would remain.
+            self.leads.pop(dial, None)
+            return
+        if (found := first_passing(works, first, dial.last, dial.stride, budget)) is None:
+            return
+        (turned, labels), text = passed[found[0]], dial.text(found[0])
+        if self._verified(labels, {dial.origin}) and not verify(turned, labels).violations:
+            sentence = f"{quoted(text)} would do, on {place(self.program, dial.origin)}"
+            is_least = found[1] and (first == 1 or dial in self.leads)
+            self.found.append(WayOut("bound", sentence, is_least, (dial.origin, text)))
+            self.leads.pop(dial, None)
+
+    # ---- Another number of clusters.
+
+    def _count_at(self, direction: int, step: int) -> int:
+        assert self.program.clusters is not None
+        low, high = min(self.program.clusters.low, self.form.n + 1), self.program.clusters.high
+        return high + step if direction > 0 else low - step
+
+    def _count_steps(self, direction: int) -> int:
+        return self.form.n - self._count_at(1, 0) if direction > 0 else self._count_at(-1, 0) - 1
+
+    def _with_counts(self, form: NormalForm, direction: int, first: int, last: int) -> NormalForm:
+        low, high = sorted(self._count_at(direction, step) for step in (first, last))
+        return replace(form, count_rules=(*form.count_rules, CountRule(low, high, DERIVED)))
+
+    def _first_count(self, direction: int, budget: Budget) -> int | None:
+        others, last = self._apart_from(self.count_line, self.core.units), self._count_steps(direction)
+
+        def hopeful(step: int) -> bool:
+            return not self._hopeless(self._with_counts(others, direction, 1, step), budget)
+
+        if last < 1 or budget.expired() or not hopeful(last):
+            return None
+        step, proved = first_passing(hopeful, 1, last, 1, budget) or (1, False)
+        if proved and step > 1:
+            k = counted(self._count_at(direction, step), "cluster")
+            self.leads[direction] = f"as they stand, these rules {'need at least' if direction > 0 else 'allow at most'} {k}"
+        return step if proved else 1
+
+    def _recount(self, direction: int, first: int, budget: Budget) -> None:
+        others, passed = self._apart_from(self.count_line, self.units), {}
+
+        def works(step: int) -> bool | None:
+            labels = self._witness(self._with_counts(others, direction, first, step), budget)
+            if not isinstance(labels, np.ndarray):
+                return labels
+            passed[step] = labels
+            return True
+
+        if budget.expired() or self._hopeless(others, budget):
+            return
+        found = first_passing(works, first, self._count_steps(direction), 1, budget)
+        if found is None or not self._verified(labels := passed[found[0]], {self.count_line}):
+            return
+        text = f"clusters {int(labels.max()) + 1}"
+        extreme = f", and no {'fewer' if direction > 0 else 'more'}" if found[1] else ""
+        self.found.append(WayOut("clusters", f"`{text}` would do{extreme}", found[1], (self.count_line, text)))
+        self.leads.pop(direction, None)
+
+    # ---- Dropping.
+
+    def _drop_statements(self, budget: Budget) -> None:
+        """The `clusters` line is changed rather than dropped, unless it is infeasible by itself."""
+        alone = self.core.units.tolist() == [self.count_line]
+        droppable = self.units if alone else self.units[self.units != self.count_line]
+        drop = fewest_to_drop(self.form, droppable, [self.core.units], budget)
+        if drop is not None:
+            self._offer_drop(drop.units.tolist(), drop.witness, drop.is_fewest)
+
+    def _drop_others(self, budget: Budget) -> None:
+        """Where dropping one statement is enough, there is often a choice."""
+        offered = [way.statements[0] for way in self.found if len(way.statements) == 1]
+        others = [origin for origin in self.core.units.tolist() if origin not in (*offered, self.count_line)]
+        for origin in others[::-1][: _MOST_SINGLE_DROPS - 1] if offered else ():
+            labels = self._witness(self._apart_from(origin, self.units), budget)
+            if isinstance(labels, np.ndarray):
+                self._offer_drop([origin], labels, True)
+
+    def _offer_drop(self, origins: list[int], witness: Ints, is_least: bool) -> None:
+        if self._verified(witness, set(origins)):
+            sentence = f"drop {listing(origins, partial(citing, self.program), 5)}"
+            sentence += "; no fewer statements will do" if is_least and len(origins) > 1 else ""
+            self.found.append(WayOut("statements", sentence, is_least, statements=tuple(origins)))
+
+    def _drop_pairs(self, budget: Budget) -> None:
+        program = self.program
+        files = [origin for origin, statement in enumerate(program.statements) if statement.kind == "pairs"]
+        items, origin = itemised(self.form, np.array(files))
+        drop = fewest_to_drop(items, np.arange(len(origin)), [], budget)
+        if drop is None or not self._verified(drop.witness, set(origin[drop.units].tolist())):
+            return
+        links = Links.join([items.must, items.cannot])
+        dropped = np.flatnonzero(np.isin(links.origin, drop.units))
+        columns = links.a[dropped], links.b[dropped], dropped < len(items.must), origin[links.origin[dropped]]
+        pairs = tuple(zip(*(column.tolist() for column in columns), strict=True))
+        sources = listing(sorted({pair[3] for pair in pairs}), partial(citing, program))
+        sentence = f"drop {counted(len(pairs), 'pair')} of {sources}"
+        sentence += ", the fewest that will do" if drop.is_fewest and len(pairs) > 1 else ""
+        sentence += f": {listing(pairs, lambda pair: link(program, *pair[:3]), 5)}"
+        self.found.append(WayOut("pairs", sentence, drop.is_fewest, pairs=pairs))
