@@ -76,7 +76,9 @@ class _Search:
         for unit in drop.units.tolist():
             if self.budget.expired() or (self.best is not None and len(self.best.units) <= floor):
                 return
-            if unit in drop.units and isinstance(found := self._without(drop.units[drop.units != unit]), Drop):
+            if unit in drop.units and isinstance(
+                found := self._without(drop.units[drop.units != unit]), Drop
+            ):
                 drop = found
 
 
@@ -103,6 +105,8 @@ def _least_hitting_set(sets: list[Ints], budget: Budget) -> Ints | None:
     choices = dict(zip(masks.tolist(), members.tolist(), strict=True))  # Of equals, the latest statement.
     reached: dict[int, list[int]] = {0: []}
     while (1 << len(sets)) - 1 not in reached:
-        further = {hit | mask: [*chosen, unit] for hit, chosen in reached.items() for mask, unit in choices.items()}
+        further = {
+            hit | mask: [*chosen, unit] for hit, chosen in reached.items() for mask, unit in choices.items()
+        }
         reached = further | reached
     return np.sort(reached[(1 << len(sets)) - 1])

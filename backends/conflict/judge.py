@@ -39,7 +39,9 @@ def any_k_form(program: Program) -> NormalForm:
     def at(rule: Rule, k: int) -> NormalForm:
         return lower(program.n, [rule], CountRule(k, k, DERIVED), program.objective)
 
-    waiting = [Pending(partial(at, rule), int(rule.origin[0]), True) for rule in program.rules if _waits_for_k(rule)]
+    waiting = [
+        Pending(partial(at, rule), int(rule.origin[0]), True) for rule in program.rules if _waits_for_k(rule)
+    ]
     rest = [rule for rule in program.rules if not _waits_for_k(rule)]
     return replace(lower(program.n, rest, program.clusters, program.objective).hard(), pending=tuple(waiting))
 
@@ -73,7 +75,11 @@ def judge(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
     number = np.cumsum(kept) - 1
     must, cannot, pairs = (replace(part, a=number[part.a], b=number[part.b]) for part in linked)
     small = NormalForm(
-        len(rows), count_rules=form.count_rules, must=must, cannot=cannot, clauses=replace(form.clauses, pairs=pairs)
+        len(rows),
+        count_rules=form.count_rules,
+        must=must,
+        cannot=cannot,
+        clauses=replace(form.clauses, pairs=pairs),
     )
     answer = exact.decide(small, budget)
     if answer.labels is not None:
@@ -89,7 +95,9 @@ def broken_origins(form: NormalForm, labels: Ints) -> Ints:
     form = form.at(k)
     misses = find_misses(form, labels)
     singles = [rule.origin for rule in form.count_rules if not rule.low <= k <= rule.high or k in rule.banned]
-    singles += [rule.origin for rule, rows in zip(form.neighbours, misses.neighbours, strict=True) if len(rows)]
+    singles += [
+        rule.origin for rule, rows in zip(form.neighbours, misses.neighbours, strict=True) if len(rows)
+    ]
     return distinct(
         np.r_[
             form.must.origin[misses.must],
@@ -119,8 +127,12 @@ def itemised(form: NormalForm, statements: Ints) -> tuple[NormalForm, Ints]:
         form,
         must=replace(form.must, origin=renumber(form.must.origin)),
         cannot=replace(form.cannot, origin=renumber(form.cannot.origin)),
-        clauses=replace(clauses, formulas=replace(clauses.formulas, origin=renumber(clauses.formulas.origin))),
-        cluster_rules=replace(rules, formulas=replace(rules.formulas, origin=renumber(rules.formulas.origin))),
+        clauses=replace(
+            clauses, formulas=replace(clauses.formulas, origin=renumber(clauses.formulas.origin))
+        ),
+        cluster_rules=replace(
+            rules, formulas=replace(rules.formulas, origin=renumber(rules.formulas.origin))
+        ),
         spreads=replace(form.spreads, origin=renumber(form.spreads.origin)),
         count_rules=tuple(replace(rule, origin=DERIVED) for rule in form.count_rules),
         neighbours=tuple(replace(rule, origin=DERIVED) for rule in form.neighbours),

@@ -103,16 +103,21 @@ def _listed(form: NormalForm, refutation: Refutation) -> tuple[NormalForm, bool]
         return Sets.from_pairs(len(sets), sets.owners[kept], sets.members[kept])
 
     left, right = among(form.bicliques.left), among(form.bicliques.right)
-    a, b, clique = views.pairs_within(among(form.cliques.rows))
-    parts = [form.cannot, Links(a, b, form.cliques.origin[clique])]
-    entry = np.repeat(np.arange(len(left.members)), right.sizes[left.owners])
-    others = right.members[right.entries(left.owners)]
-    parts.append(Links(left.members[entry], others, form.bicliques.origin[left.owners[entry]]))
+    cliques = among(form.cliques.rows)
+    parts = [
+        form.cannot,
+        Links(
+            *views.pairs_within(cliques), form.cliques.origin.repeat(cliques.sizes * (cliques.sizes - 1) // 2)
+        ),
+        Links(*views.pairs_across(left, right), form.bicliques.origin.repeat(left.sizes * right.sizes)),
+    ]
     for width, origin in form.diameters:
         a, b = views.far_pairs(width.space.dense[rows], width.limit)
         parts.append(Links(rows[a], rows[b], np.full(len(a), origin)))
     listed = replace(form, cannot=Links.join(parts), cluster_rules=rules.take(~implied))
-    must, cannot = (_once(links.take(inside[links.a] & inside[links.b]), form.n) for links in (form.must, listed.cannot))
+    must, cannot = (
+        _once(links.take(inside[links.a] & inside[links.b]), form.n) for links in (form.must, listed.cannot)
+    )
     if _shape(small := replace(listed, must=must, cannot=cannot)):
         return small, True
     return (listed if implied.any() else form), False
@@ -166,7 +171,12 @@ def _named_rows(form: NormalForm) -> tuple[Ints, Ints]:
     terms = rules.atoms.terms.take(rules.formulas.node[leaves])
     partial = rules.tallies.sizes[terms.members] < form.n
     counted = rules.tallies.take(terms.members[partial])
-    origins.append(rules.formulas.origin[rules.formulas.owners[leaves]][terms.owners[partial]][counted.owners])
+    origins.append(
+        rules.formulas.origin[rules.formulas.owners[leaves]][terms.owners[partial]][counted.owners]
+    )
     origins.append(form.spreads.origin[form.spreads.rows.owners])
-    every_origin, every_row = np.concatenate(origins), np.concatenate([*rows, counted.members, form.spreads.rows.members])
+    every_origin, every_row = (
+        np.concatenate(origins),
+        np.concatenate([*rows, counted.members, form.spreads.rows.members]),
+    )
     return every_origin[every_origin != DERIVED], every_row[every_origin != DERIVED]

@@ -88,7 +88,9 @@ def _rotate(form: NormalForm, witness: Ints, known: Ints, budget: Budget) -> Int
             all_musts: set[int] = set().union(*musts.values())
             elsewhere = broken.difference(all_musts, *cannots.values())
             steps -= starts[row + 1] - starts[row] + len(broken)
-            for cluster in sorted({*musts, *cannots, *range(min(len(sizes), len(cannots) + 2))} - {labels[row]}):
+            for cluster in sorted(
+                {*musts, *cannots, *range(min(len(sizes), len(cannots) + 2))} - {labels[row]}
+            ):
                 steps -= len(all_musts) + len(elsewhere)
                 after = elsewhere | (all_musts - musts[cluster]) | cannots[cluster]
                 if len(guilty := {units[link] for link in after}) == 1 and not guilty <= seen:

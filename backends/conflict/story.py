@@ -26,10 +26,16 @@ def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
             return [f"{name(rows[0])} must be apart from itself", *_steps(program, figure.edges)]
         ends = f"{name(rows[0])} and {name(rows[-1])}"
         *chain, (last, first, _, origin) = figure.edges
-        return [f"{ends} must be both together and apart", *_steps(program, [*chain, (first, last, False, origin)])]
+        return [
+            f"{ends} must be both together and apart",
+            *_steps(program, [*chain, (first, last, False, origin)]),
+        ]
     if figure.kind == "cycle":
         ring = f"{len(form.cannot):,} cannot-links make a cycle through {listing(rows, name)}"
-        return [f"{ring}, and an odd cycle does not fit in {at_most(form.counts)}", *_steps(program, figure.edges)]
+        return [
+            f"{ring}, and an odd cycle does not fit in {at_most(form.counts)}",
+            *_steps(program, figure.edges),
+        ]
     if figure.kind == "clique":
         return _clique(program, figure)
     if figure.kind == "graph":
@@ -40,7 +46,11 @@ def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
     if words := figure.refutation.words:
         headline = _with_names(program, figure)
         if figure.kind == "reach" and len(rows) == 1:
-            return [words.replace("one row", name(rows[0])).replace("what is counted", _counted(program, figure) or "the table")]
+            return [
+                words.replace("one row", name(rows[0])).replace(
+                    "what is counted", _counted(program, figure) or "the table"
+                )
+            ]
     else:
         others = [origin for origin in statements.tolist() if program.statements[origin].kind != "clusters"]
         clustering = "clustering" if len(others) == len(statements) else f"split into {_allowed(form.counts)}"
@@ -51,7 +61,11 @@ def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
 
 
 def _allowed(counts: Ints) -> str:
-    return counted(int(counts[0]), "cluster") if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,} clusters"
+    return (
+        counted(int(counts[0]), "cluster")
+        if len(counts) == 1
+        else f"{counts[0]:,} to {counts[-1]:,} clusters"
+    )
 
 
 def _no_count(program: Program, statements: Ints, figure: Figure) -> str:
@@ -71,7 +85,9 @@ def _clique(program: Program, figure: Figure) -> list[str]:
     count, room = int(form.counts[-1]) + 1, at_most(form.counts)
     room = f"there {'is' if count == 2 else 'are'} {room if len(form.counts) > 1 else 'only ' + room}"
     if len(form.must):
-        _, group = components(len(rows), np.searchsorted(rows, form.must.a), np.searchsorted(rows, form.must.b))
+        _, group = components(
+            len(rows), np.searchsorted(rows, form.must.a), np.searchsorted(rows, form.must.b)
+        )
         groups = listing(range(count), lambda g: "{" + listing(rows[group == g], name, 4) + "}")
         headline = f"{count:,} groups of rows must all be apart, and {room}"
         return [headline, f"the groups are {groups}", *_steps(program, figure.edges)]
@@ -81,7 +97,10 @@ def _clique(program: Program, figure: Figure) -> list[str]:
     origins = distinct(form.cannot.origin).tolist()
     too_far = all(_space_of(program, origin) for origin in origins[:3]) and len(origins) <= 3
     why = "too far apart for" if too_far else "kept apart by"
-    return [*lines, f"each two of them are {why} {listing(origins, lambda origin: citing(program, origin), 3)}"]
+    return [
+        *lines,
+        f"each two of them are {why} {listing(origins, lambda origin: citing(program, origin), 3)}",
+    ]
 
 
 def _bodies(program: Program, origin: int) -> list[bound.Body]:
@@ -108,7 +127,9 @@ def _steps(program: Program, edges: list[Edge]) -> list[str]:
             why = "too close to part under" if same else "too far to share a cluster under"
             lines.append(f"{one} and {other} are {length:,.6g} apart, {why} {citing(program, origin)}")
         else:
-            lines.append(f"{one} must be {'with' if same else 'apart from'} {other} ({place(program, origin)})")
+            lines.append(
+                f"{one} must be {'with' if same else 'apart from'} {other} ({place(program, origin)})"
+            )
     return lines
 
 
@@ -131,7 +152,9 @@ def _counted(program: Program, figure: Figure) -> str | None:
     for index, origin in enumerate(rules.formulas.origin[limits][: len(sets)].tolist()):
         bodies = [body for body in _bodies(program, origin) if isinstance(body, bound.OnClusters)]
         leaves = [leaf for body in bodies for leaf in bound.leaves(body.formula)]
-        measures = [measure for leaf in leaves if isinstance(leaf, bound.Compare) for _, measure in leaf.terms]
+        measures = [
+            measure for leaf in leaves if isinstance(leaf, bound.Compare) for _, measure in leaf.terms
+        ]
         names |= {_label(measure, sets[index], program.n) for measure in measures}
     names -= {None}
     if len(names) != 1 or (found := re.fullmatch(r"(?:count|sum)\((.*)\)", str(names.pop()))) is None:

@@ -51,13 +51,19 @@ class Ways:
 
     def search(self, budget: Budget) -> None:
         """Cheap proofs say where to look. Then each search gets a share of the time that the last one left."""
-        rules = [o for o in self.core.units[:_MOST_DIALS].tolist() if self.program.statements[o].kind == "rule"]
+        rules = [
+            o for o in self.core.units[:_MOST_DIALS].tolist() if self.program.statements[o].kind == "rule"
+        ]
         turnable = [dial for origin in rules for dial in dials(self.program, origin)][:_MOST_DIALS]
-        starts = [(dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()]
+        starts = [
+            (dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()
+        ]
         searches = [partial(self._turn, dial, step) for dial, step in starts if step is not None]
         if self.count_line in self.core.units:
             hopes = {direction: self._first_count(direction, share(budget, 0.2)) for direction in (1, -1)}
-            searches += [partial(self._recount, direction, k) for direction, k in hopes.items() if k is not None]
+            searches += [
+                partial(self._recount, direction, k) for direction, k in hopes.items() if k is not None
+            ]
         if any(self.program.statements[origin].kind == "pairs" for origin in self.core.units.tolist()):
             searches.insert(0, self._drop_pairs)
         for search in (self._drop_statements, *searches):
@@ -158,7 +164,9 @@ class Ways:
         step, proved = first_passing(hopeful, 1, last, 1, budget) or (1, False)
         if proved and step > 1:
             k = counted(self._count_at(direction, step), "cluster")
-            self.leads[direction] = f"as they stand, these rules {'need at least' if direction > 0 else 'allow at most'} {k}"
+            self.leads[direction] = (
+                f"as they stand, these rules {'need at least' if direction > 0 else 'allow at most'} {k}"
+            )
         return step if proved else 1
 
     def _recount(self, direction: int, first: int, budget: Budget) -> None:
@@ -178,7 +186,9 @@ class Ways:
             return
         text = f"clusters {int(labels.max()) + 1}"
         extreme = f", and no {'fewer' if direction > 0 else 'more'}" if found[1] else ""
-        self.found.append(WayOut("clusters", f"`{text}` would do{extreme}", found[1], (self.count_line, text)))
+        self.found.append(
+            WayOut("clusters", f"`{text}` would do{extreme}", found[1], (self.count_line, text))
+        )
         self.leads.pop(direction, None)
 
     # ---- Dropping.

@@ -34,7 +34,11 @@ def place(program: Program, origin: int) -> str:
 
 def citing(program: Program, origin: int) -> str:
     statement = program.statements[origin]
-    return place(program, origin) if statement.syntax is None else f"{quoted(statement.text)} ({place(program, origin)})"
+    return (
+        place(program, origin)
+        if statement.syntax is None
+        else f"{quoted(statement.text)} ({place(program, origin)})"
+    )
 
 
 def link(program: Program, a: int, b: int, same: bool) -> str:

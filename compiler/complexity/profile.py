@@ -234,7 +234,7 @@ class Profile:
         too_many = views.pair_count(form.cliques.rows) > _MAX_IMPLIED_PAIRS
         if too_many or (self.diameters and form.n > _MAX_MEASURED_ROWS):
             return None
-        pairs = [(form.cannot.a, form.cannot.b), views.pairs_within(form.cliques.rows)[:2]]
+        pairs = [(form.cannot.a, form.cannot.b), views.pairs_within(form.cliques.rows)]
         pairs += [views.far_pairs(width.space.dense, width.limit) for width, _ in self.diameters]
         a, b = (form.blocks.of_row[np.concatenate(ends)] for ends in zip(*pairs, strict=True))
         vertex = np.arange(self.block_count)
@@ -248,8 +248,8 @@ class Profile:
             )
             if left.sizes @ right.sizes > _MAX_IMPLIED_PAIRS:
                 return None
-            a = np.r_[vertex[a], np.repeat(left.members, right.sizes[left.owners])]
-            b = np.r_[vertex[b], right.members[right.entries(left.owners)]]
+            lefts, rights = views.pairs_across(left, right)
+            a, b = np.r_[vertex[a], lefts], np.r_[vertex[b], rights]
         return graph.from_edges(int(vertex.max()) + 1, a, b), vertex
 
     @cached_property

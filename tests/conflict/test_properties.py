@@ -78,7 +78,9 @@ def test_fewest_pairs(seed):
         return
     (way,) = (way for way in result.ways_out if way.kind == "pairs")
     assert way.is_least and len(way.pairs) == broken.sum(axis=1).min()
-    dropped = np.array([(a, b, s) in {p[:3] for p in way.pairs} for (a, b), s in zip(pairs, same, strict=True)])
+    dropped = np.array(
+        [(a, b, s) in {p[:3] for p in way.pairs} for (a, b), s in zip(pairs, same, strict=True)]
+    )
     assert not broken[:, ~dropped].any(axis=1).all()
     # The links that it shows are a conflict, and each is needed.
     a, b, together, _ = np.array(result.explanation.edges).T
