@@ -53,12 +53,12 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
     return _INFEASIBLE
 
 
-def by_count(form: NormalForm) -> Iterator[NormalForm]:
+def by_count(form: NormalForm, one_at_a_time: bool = False) -> Iterator[NormalForm]:
     """The form over growing ranges of k, as a model grows with the largest; one k at a time if rules use it."""
     counts = form.counts[form.counts <= form.blocks.count]
     while len(counts):
         low = int(counts[0])
-        high = low if form.pending else int(counts[counts <= 2 * low + 2][-1])
+        high = low if form.pending or one_at_a_time else int(counts[counts <= 2 * low + 2][-1])
         counts = counts[counts > high]
         limits = (*form.count_rules, CountRule(low, high, DERIVED))
         part = form.at(low) if form.pending else replace(form, count_rules=limits)
@@ -86,16 +86,16 @@ def solve(form: NormalForm, budget: Budget, start: Ints | None = None) -> Answer
     best = Answer("feasible", "cpsat", start, means.bound(form.k))
     has_squares = bool(means.points.any() and means.weights.any())
     if branch.fits(form):
-        best = _better(form, best, branch.least_cost(form, budget, start, _BRANCH_WORK / 50))
+        best = better(form, best, branch.least_cost(form, budget, start, _BRANCH_WORK / 50))
     if best.status != "optimal" and has_squares:
-        best = _better(form, best, _descend(form, budget, means, best.labels))
+        best = better(form, best, _descend(form, budget, means, best.labels))
         if branch.fits(form):
-            best = _better(
+            best = better(
                 form, best, branch.least_cost(form, budget, best.labels, _BRANCH_WORK * budget.effort)
             )
     if best.status != "optimal":
         work = _PROOF_WORK * budget.effort if has_squares else math.inf
-        best = _better(form, best, minimise(form, budget, best.labels, work))
+        best = better(form, best, minimise(form, budget, best.labels, work))
     return best
 
 
@@ -118,7 +118,7 @@ def minimise(form: NormalForm, budget: Budget, start: Ints | None, work: float) 
     return model.minimise(costs, partial(total_cost, form), start, means.floor)
 
 
-def _better(form: NormalForm, best: Answer, other: Answer) -> Answer:
+def better(form: NormalForm, best: Answer, other: Answer) -> Answer:
     """The cheaper labels of two answers, the first of which has some, with the stronger bound."""
     found = [(total_cost(form, a.labels), a.labels) for a in (best, other) if a.labels is not None]
     cost, labels = min(found, key=lambda pair: pair[0])

@@ -1,0 +1,105 @@
+"""The least sum of squares plus soft cost, where proving it takes little work."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.optima import branch
+from knowclust.backends.optima.means import centres
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.misses import find_misses, soft_cost
+from knowclust.compiler.normal import NormalForm
+
+# Up to so many blocks, branch and bound gets so much work.
+_WORK_WITH_SQUARES = ((16, 3e9), (24, 5e8), (40, 1e8))
+_WORK_WITHOUT = ((16, 3e9), (60, 3e8))
+_CPSAT_TERMS = 20_000
+_CPSAT_WORK = 0.5
+_GLANCE_ROWS = 64
+
+
+def least_sse(form: NormalForm, budget: Budget, start: Ints | None) -> Answer | None:
+    """For a form with k fixed, and the best labels so far that meet its hard rules, if there are any.
+
+    None, at once, where no proof is within easy reach. A search that falls short of one gives `feasible`, with
+    labels no worse than `start` and a bound.
+    """
+    if start is not None and _is_plainly_best(form, start):
+        return Answer("optimal", "kmeans", start)
+    space, answer = form.objective.space, None
+    if space is not None and space.points.shape[1] == 1:
+        from knowclust.backends.optima.line import least_on_line
+
+        answer = least_on_line(form, budget, start)
+    if answer is None:
+        answer = _search(form, budget, start)
+    if answer is None or answer.status == "unknown":
+        return None
+    if answer.labels is None or answer.labels is start:
+        return answer
+    return replace(answer, labels=_place_weightless(form, answer.labels))
+
+
+def _search(form: NormalForm, budget: Budget, start: Ints | None) -> Answer | None:
+    space, answer = form.objective.space, None
+    allowances = _WORK_WITHOUT if space is None else _WORK_WITH_SQUARES
+    reach = form.blocks.count / max(1.0, budget.effort) ** 0.25
+    work = next((work for blocks, work in allowances if reach <= blocks), 0.0)
+    if work and branch.fits(form):
+        answer = branch.least_cost(form, budget, start, work * budget.effort)
+    if space is not None or start is None or (answer is not None and answer.status != "feasible"):
+        return answer
+    from knowclust.backends.cpsat import api, size
+
+    if size.count_terms(form, form.k) > _CPSAT_TERMS * budget.effort or form.n > _CPSAT_TERMS:
+        return answer
+    answer = answer or Answer("feasible", "kmeans", start)
+    return api.better(form, answer, api.minimise(form, budget, answer.labels, _CPSAT_WORK * budget.effort))
+
+
+def _is_plainly_best(form: NormalForm, labels: Ints) -> bool:
+    """Whether this is the only clustering there is, or costs nothing that another could save."""
+    if form.k == 1 or (form.k == form.blocks.count and not form.is_numbered):
+        return True
+    space, weights = form.objective.space, form.objective.weights
+    for count in (_GLANCE_ROWS + form.k, form.n) if space is not None else ():
+        rows = np.arange(min(count, form.n)) if weights is None else np.flatnonzero(weights[:count])
+        example = np.zeros(form.k, np.int64)
+        example[labels[rows]] = rows
+        if len(rows) and (space.points[rows] != space.points[example[labels[rows]]]).sum():
+            return False
+    return soft_cost(form, labels) <= form.fixed_miss * form.objective.penalty
+
+
+def _place_weightless(form: NormalForm, labels: Ints) -> Ints:
+    """Blocks of weight 0 cost the same anywhere. Each takes the nearest cluster that costs the rules nothing."""
+    space, weights, blocks = form.objective.space, form.objective.weights, form.blocks
+    if space is None or weights is None or weights.all():
+        return labels
+    middles, _ = centres(space.dense, weights, labels, form.k)
+    means, mass = centres(space.dense, weights, blocks.of_row, blocks.count)
+    idle, cost = np.flatnonzero(mass == 0), soft_cost(form, labels)
+
+    def moved(which: Ints, targets: Ints) -> Ints | None:
+        home = np.full(blocks.count, -1)
+        home[which] = targets
+        trial = np.where(home[blocks.of_row] < 0, labels, home[blocks.of_row])
+        if not np.bincount(trial, minlength=form.k).all():
+            return None
+        misses = find_misses(form, trial)
+        return None if misses.broken or misses.soft_cost > cost else trial
+
+    nearest, least = np.zeros(len(idle), np.int64), np.full(len(idle), math.inf)
+    for cluster, middle in enumerate(middles):
+        gaps = np.square(means[idle] - middle).sum(axis=1)
+        nearest[gaps < least], least = cluster, np.minimum(least, gaps)
+    if (trial := moved(idle, nearest)) is not None:
+        return trial
+    for block in idle if len(idle) * form.k * form.n <= 1e7 else ():
+        for cluster in np.argsort(np.square(middles - means[block]).sum(axis=1), kind="stable"):
+            if (trial := moved(np.array([block]), cluster)) is not None:
+                labels = trial
+                break
+    return labels

@@ -1,0 +1,63 @@
+"""The least soft cost under the hard rules, with k open or fixed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.optima import branch
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.misses import TOLERANCE, soft_cost
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.space import Objective
+
+Decide = Callable[[NormalForm, Budget], Answer | None]
+
+_BRANCH_BLOCKS = 14
+_MODEL_TERMS = 300_000
+
+
+def decided(decide: Decide, form: NormalForm, budget: Budget) -> Answer:
+    """`decide` on the hard rules. One that declines leaves the question open."""
+    return decide(form.hard(), budget) or Answer("unknown", "poly", note="no polynomial algorithm is known")
+
+
+def least_soft_cost(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
+    """`optimal` or `feasible` with a `bound` on the soft cost alone; or what `decide` says if it has no labels."""
+    witness = decided(decide, form, budget)
+    if witness.labels is None or not form.has_soft:
+        return witness
+    from knowclust.backends.cpsat import api, size
+
+    labels, floor = witness.labels, form.fixed_miss * form.objective.penalty
+    is_tiny = form.blocks.count <= _BRANCH_BLOCKS and branch.fits(form)
+    if not is_tiny and soft_cost(form, labels) > floor:
+        labels = _improved(form, budget, labels)
+    cost, bound = soft_cost(form, labels), math.inf
+    bare = replace(form, objective=Objective(penalty=form.objective.penalty))
+    for part in api.by_count(bare, one_at_a_time=is_tiny):
+        if cost <= floor or budget.expired() or size.count_terms(part, part.counts[-1]) > _MODEL_TERMS:
+            bound = floor
+            break
+        start = labels if labels.max() + 1 in part.counts else None
+        search = branch.least_cost if is_tiny else api.minimise
+        answer = search(part, budget, start, math.inf)
+        if answer.status != "infeasible":
+            bound = min(bound, answer.bound or floor)
+        if answer.labels is not None and (found := soft_cost(form, answer.labels)) < cost:
+            labels, cost = answer.labels, found
+    if bound >= cost * (1 - TOLERANCE):
+        return Answer("optimal", witness.backend, labels, cost)
+    return Answer("feasible", witness.backend, labels, bound)
+
+
+def _improved(form: NormalForm, budget: Budget, labels: Ints) -> Ints:
+    """The engine's try, at a penalty so high that the sum of squares only guides it."""
+    from knowclust.backends.kmeans.search import search
+
+    penalty = 100 * form.n * default_penalty("sse", form.objective.space, None)
+    steered = replace(form.at(int(labels.max()) + 1), objective=Objective("sse", form.objective.space, None, penalty))
+    attempt = search(steered, budget.within(budget.remaining() / 2), labels)
+    is_better = attempt.feasible and soft_cost(form, attempt.labels) < soft_cost(form, labels)
+    return attempt.labels if is_better else labels

@@ -1,0 +1,156 @@
+"""The Euclidean minimum spanning tree: Boruvka's method on a k-d tree in few dimensions, and Prim's in many."""
+
+import numpy as np
+
+from knowclust.compiler import geometry
+from knowclust.compiler.arrays import Floats, Ints, no_floats, no_ints
+from knowclust.compiler.geometry import Expired, Stopped, never
+from knowclust.compiler.jit import plain_kernel
+
+_TREE_DIMENSIONS = 8
+_TREE_ROWS = 3000
+_STEPS_PER_CALL = 100_000_000
+
+
+def shortest_tree(points: Floats, expired: Expired = never) -> tuple[Ints, Ints, Floats]:
+    """The tree's links and their lengths, shortest first. Raises `geometry.Stopped` when `expired` says so."""
+    n, width = points.shape
+    if n < 2:
+        return no_ints(), no_ints(), no_floats()
+    a, b = (_boruvka if width <= _TREE_DIMENSIONS and n > _TREE_ROWS else _prim)(points, expired)
+    lengths = geometry.distances(points, a, b)
+    order = np.argsort(lengths, kind="stable")
+    return a[order], b[order], lengths[order]
+
+
+def _prim(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
+    n = len(points)
+    columns, rows = np.array(points.T, np.float64, order="C"), np.arange(n)
+    gap, nearest, squares = np.full(n, np.inf), np.zeros(n, np.int64), np.zeros(n)
+    step = 1 + _STEPS_PER_CALL // max(1, points.size)
+    for done in range(0, n - 1, step):
+        if expired():
+            raise Stopped
+        _grow.sized(n * points.size)(columns, rows, gap, nearest, squares, done, min(n - 1, done + step))
+    return rows[1:], nearest[1:]
+
+
+def _boruvka(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
+    n, tree = len(points), geometry._Tree(points, expired)
+    part, alone = np.arange(n), np.zeros(len(tree.span), np.int64)
+    clear, links = np.zeros(n), np.full((n, 2), -1)
+    best, pairs = np.full(n, np.inf), np.zeros((n, 2), np.int64)
+    while _merge.sized(tree.work)(tree.span, part, alone, best, pairs, links) > 1:
+        tree.visit(_find_strangers, part, alone, clear, best, pairs)
+    a, b = tree.rows[links[links[:, 0] >= 0]].T
+    return a, b
+
+
+@plain_kernel()
+def _grow(columns: Floats, rows: Ints, gap: Floats, nearest: Ints, squares: Floats, done: int, last: int) -> None:
+    """The points up to position `done` are in the tree. Add more, swapping each into the next position."""
+    for i in range(done, last):
+        later = squares[i + 1 :]
+        later[:] = 0.0
+        for axis in range(len(columns)):
+            column, here = columns[axis, i + 1 :], columns[axis, i]
+            for j in range(len(later)):
+                later[j] += (column[j] - here) * (column[j] - here)
+        pick = i + 1
+        for j in range(i + 1, len(rows)):
+            if squares[j] < gap[j]:
+                gap[j], nearest[j] = squares[j], rows[i]
+            if gap[j] < gap[pick]:
+                pick = j
+        for axis in range(len(columns)):
+            columns[axis, i + 1], columns[axis, pick] = columns[axis, pick], columns[axis, i + 1]
+        rows[i + 1], rows[pick] = rows[pick], rows[i + 1]
+        gap[i + 1], gap[pick] = gap[pick], gap[i + 1]
+        nearest[i + 1], nearest[pick] = nearest[pick], nearest[i + 1]
+
+
+def _root(part: Ints, i: int) -> int:
+    while part[i] != i:
+        part[i] = part[part[i]]
+        i = part[i]
+    return i
+
+
+def _to_box(points: Floats, i: int, low: Floats, high: Floats, node: int) -> float:
+    total = 0.0
+    for axis in range(points.shape[1]):
+        gap = max(low[node, axis] - points[i, axis], points[i, axis] - high[node, axis], 0.0)
+        total += gap * gap
+    return total
+
+
+@plain_kernel(_root)
+def _merge(span: Ints, part: Ints, alone: Ints, best: Floats, pairs: Ints, links: Ints) -> int:
+    """Join each part along its best pair, note in `alone` the nodes within one part, and count the parts."""
+    for i in range(len(part)):
+        if best[i] < np.inf:
+            one, other = _root(part, pairs[i, 0]), _root(part, pairs[i, 1])
+            if one != other:
+                part[one], links[one, 0], links[one, 1] = other, pairs[i, 0], pairs[i, 1]
+            best[i] = np.inf
+    count = 0
+    for i in range(len(part)):
+        part[i] = _root(part, i)
+        count += part[i] == i
+    for node in range(len(span) - 1, 0, -1):
+        if 2 * node < len(span):
+            alone[node] = alone[2 * node] if alone[2 * node] == alone[2 * node + 1] else -1
+            continue
+        alone[node] = part[span[node, 0]]
+        for i in range(span[node, 0], span[node, 1]):
+            if part[i] != alone[node]:
+                alone[node] = -1
+    return count
+
+
+@plain_kernel(_to_box)
+def _find_strangers(
+    points: Floats,
+    span: Ints,
+    low: Floats,
+    high: Floats,
+    part: Ints,
+    alone: Ints,
+    clear: Floats,
+    best: Floats,
+    pairs: Ints,
+    leaf: int,
+    steps: int,
+) -> int:
+    """Lower each part's `best` squared distance to another. No other part is nearer to point i than `clear[i]`."""
+    stack = np.empty(128, np.int64)
+    while leaf < len(span) and steps > 0:
+        for i in range(span[leaf, 0], span[leaf, 1]):
+            own = part[i]
+            if clear[i] >= best[own]:
+                continue
+            stack[0], depth, above = leaf, 1, leaf
+            while depth or above > 1:  # Its own leaf first, then the siblings on the way up.
+                if depth:
+                    depth -= 1
+                    node = stack[depth]
+                else:
+                    node, above = above ^ 1, above // 2
+                steps -= 1
+                if alone[node] == own or _to_box(points, i, low, high, node) >= best[own]:
+                    continue
+                if 2 * node < len(span):
+                    left = _to_box(points, i, low, high, 2 * node)
+                    near = 2 * node + (left > _to_box(points, i, low, high, 2 * node + 1))
+                    stack[depth], stack[depth + 1] = near ^ 1, near
+                    depth += 2
+                    continue
+                steps -= span[node, 1] - span[node, 0]
+                for j in range(span[node, 0], span[node, 1]):
+                    if part[j] != own:
+                        square = _to_box(points, i, points, points, j)
+                        if square < best[own]:
+                            best[own], pairs[own, 0], pairs[own, 1] = square, i, j
+            clear[i] = best[own]
+        leaf += 1
+    return leaf
