@@ -21,7 +21,7 @@ _LEAST_MISS = 1e-300  # A broken atom never misses by 0, whatever its unit.
 class Folding:
     """Turns the misses of leaves into those of formulas, a level of the forest at a time."""
 
-    def __init__(self, formulas: Formulas) -> None:
+    def __init__(self, formulas: Formulas, join_all: np.ufunc = np.add) -> None:
         self._formulas = formulas
         self._levels = []
         parent = formulas.parent
@@ -30,7 +30,7 @@ class Folding:
             children = np.flatnonzero(level[parent] & (parent >= 0))
             children = children[np.argsort(parent[children], kind="stable")]
             firsts = np.flatnonzero(np.diff(parent[children], prepend=-1))
-            join = np.minimum if formulas.node[level.argmax()] == ANY else np.add
+            join = np.minimum if formulas.node[level.argmax()] == ANY else join_all
             self._levels.append((join, children, firsts, parent[children[firsts]]))
             level = np.zeros_like(level)
             level[children] = formulas.node[children] < 0

@@ -82,7 +82,7 @@ class _Listed:
 class _Counts(_Listed):
     def __init__(self, form: NormalForm, decide: Decide) -> None:
         super().__init__(form.counts.astype(np.float64))
-        self.form, self.decide = form.hard(), decide
+        self.form, self.decide = form, decide
 
     def probe(self, low: float, limit: float, budget: Budget) -> Answer:
         rule = CountRule(int(low), int(limit), DERIVED)
@@ -94,7 +94,8 @@ class _Counts(_Listed):
 
 
 def _fewest_clusters(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
-    levels = Levels(_Counts(form, decide), float(form.counts[0]), float(form.counts[-1]), has_soft=False)
+    hard = replace(form.hard(), fixed_miss=0.0)
+    levels = Levels(_Counts(hard, decide), hard, float(form.counts[0]), float(form.counts[-1]))
     return _search(levels, form, budget)
 
 
@@ -134,7 +135,7 @@ def _widest_separation(form: NormalForm, budget: Budget, decide: Decide) -> Answ
     except geometry.Stopped:
         return Answer("feasible", witness.backend, witness.labels, _widest_possible(space))
     low, high = float(scale.values[1]), float(scale.values[-2])
-    levels = Levels(scale, low, high, form.has_soft, first=high if form.has_soft else low)
+    levels = Levels(scale, form, low, high, first=high if form.has_soft else low)
     levels.offer(witness.labels, witness.backend)
     answer = _search(levels, form, budget)
     return replace(answer, bound=None if answer.bound is None else 0.0 - answer.bound)
@@ -198,7 +199,7 @@ def _least_diameter(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
     relaxed = _free_diameter(bare, space, budget.within(min(budget.remaining() / 4, _probe_seconds(form, budget))), decide)
     low, high = relaxed.bound or 0.0, _widest_possible(space)
     first = high if form.has_soft else low if relaxed.status == "optimal" else None
-    levels = Levels(_Diameters(form, space, decide), low, high, form.has_soft, first)
+    levels = Levels(_Diameters(form, space, decide), form, low, high, first)
     levels.offer(witness.labels, witness.backend)
     if relaxed.labels is not None and _meets_rules(form, relaxed.labels):
         levels.offer(relaxed.labels, relaxed.backend)
@@ -212,6 +213,6 @@ def _free_diameter(form: NormalForm, space: Space, budget: Budget, decide: Decid
         return Answer("optimal", "poly", np.arange(k), form.fixed_miss * form.objective.penalty)
     cores = Cores(space.dense, k, decide, budget)
     scale = _Diameters(form.at(k), space, decide, cores if space.dense.shape[1] > 1 else None)
-    levels = Levels(scale, space.from_line(cores.bound), _widest_possible(space), has_soft=False)
+    levels = Levels(scale, form, space.from_line(cores.bound), _widest_possible(space))
     levels.offer(cores.first_labels(budget), "poly")
     return _search(levels, form, budget)

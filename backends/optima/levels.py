@@ -14,6 +14,7 @@ from typing import Protocol
 
 from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import NormalForm
 
 _ROUNDS = 4
 
@@ -48,16 +49,16 @@ class Scale(Protocol):
 class _Range:
     low: float
     high: float
-    floor: float = 0.0
+    floor: float
     round: int = 0
     probe_at: float | None = None  # Otherwise the scale chooses.
 
 
 class Levels:
-    def __init__(self, scale: Scale, low: float, high: float, has_soft: bool, first: float | None = None) -> None:
+    def __init__(self, scale: Scale, form: NormalForm, low: float, high: float, first: float | None = None):
         """Values run from `low` to `high`. The `first` limit to try may be given."""
-        self.scale, self.has_soft, self.low = scale, has_soft, low
-        self.ranges = [_Range(low, high, probe_at=first)]
+        self.scale, self.has_soft, self.low = scale, form.has_soft, low
+        self.ranges = [_Range(low, high, form.fixed_miss * form.objective.penalty, probe_at=first)]
         self.best, self.labels, self.backend = math.inf, None, "poly"
 
     def offer(self, labels: Ints, backend: str) -> float:

@@ -7,6 +7,8 @@ import numpy as np
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
 
+_CHUNK_CELLS = 1 << 17
+
 
 @dataclass(frozen=True, eq=False)
 class BlockMeans:
@@ -43,10 +45,12 @@ class BlockMeans:
 
 def centres(points: Floats, weights: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
     """Each cluster's weighted mean and its weight. One of no weight has its plain mean."""
-    mass = np.bincount(labels, weights, k)
+    mass, width = np.bincount(labels, weights, k), points.shape[1]
     shares = weights if mass.all() else np.where(mass[labels] > 0, weights, 1.0)
-    sums = np.zeros((k, points.shape[1]))
-    for axis in range(points.shape[1]):
-        sums[:, axis] = np.bincount(labels, shares * points[:, axis], k)
+    sums, step = np.zeros((k, width)), max(k, _CHUNK_CELLS // max(1, width))
+    for first in range(0, len(points), step):  # In chunks that stay in the cache from one axis to the next.
+        part = slice(first, first + step)
+        for axis in range(width):
+            sums[:, axis] += np.bincount(labels[part], shares[part] * points[part, axis], k)
     totals = mass if mass.all() else np.bincount(labels, shares, k)
     return sums / np.where(totals > 0, totals, 1.0)[:, None], mass
