@@ -47,7 +47,9 @@ def _boruvka(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
 
 
 @plain_kernel()
-def _grow(columns: Floats, rows: Ints, gap: Floats, nearest: Ints, squares: Floats, done: int, last: int) -> None:
+def _grow(
+    columns: Floats, rows: Ints, gap: Floats, nearest: Ints, squares: Floats, done: int, last: int
+) -> None:
     """The points up to position `done` are in the tree. Add more, swapping each into the next position."""
     for i in range(done, last):
         later = squares[i + 1 :]

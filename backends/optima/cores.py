@@ -84,7 +84,10 @@ class Cores:
             if not len(trouble) and not budget.expired():
                 return Answer("feasible", backend, labels)
             self.pool = distinct(np.r_[self.pool, trouble])
-            self.core, self.colours = np.r_[self.core, trouble], np.r_[self.colours, np.full(len(trouble), -1)]
+            self.core, self.colours = (
+                np.r_[self.core, trouble],
+                np.r_[self.colours, np.full(len(trouble), -1)],
+            )
         return Answer("unknown", backend)
 
     def _extend_colours(self, lengths: Floats, far: np.ndarray) -> bool:

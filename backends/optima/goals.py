@@ -106,7 +106,9 @@ class _Gaps(_Listed):
         self.a, self.b, self.lengths = shortest_tree(space.dense, budget.expired)
         # To merge more links than this would leave too few clusters.
         self.steps = np.unique(self.lengths[: form.n - max(2, int(form.counts[0])) + 1])[::-1]
-        gaps = self.steps if space.metric == "euclidean" else np.array([space.from_line(s) for s in self.steps])
+        gaps = (
+            self.steps if space.metric == "euclidean" else np.array([space.from_line(s) for s in self.steps])
+        )
         super().__init__(-gaps)
         self.form, self.space, self.decide = form, space, decide
 
@@ -145,7 +147,9 @@ def _outliers_apart(form: NormalForm, space: Space, budget: Budget) -> Answer:
     """An answer to fall back on if the tree takes too long: rows far from the rest each have a cluster."""
     labels, k, points = np.zeros(form.n, np.int64), int(form.counts[0]), space.dense
     outer = np.argsort(-np.square(points - points.mean(axis=0)).sum(axis=1))[: 4 * k]
-    labels[outer[farthest_first(points[outer], k - 1, budget) if k < 1000 else slice(k - 1)]] = np.arange(1, k)
+    labels[outer[farthest_first(points[outer], k - 1, budget) if k < 1000 else slice(k - 1)]] = np.arange(
+        1, k
+    )
     return Answer("feasible", "poly", labels)
 
 
@@ -196,7 +200,9 @@ def _least_diameter(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
         return witness
     # Without the rules the search is far quicker, and what it proves holds with them.
     bare = NormalForm(form.n, form.objective, (CountRule(k, k, DERIVED),))
-    relaxed = _free_diameter(bare, space, budget.within(min(budget.remaining() / 4, _probe_seconds(form, budget))), decide)
+    relaxed = _free_diameter(
+        bare, space, budget.within(min(budget.remaining() / 4, _probe_seconds(form, budget))), decide
+    )
     low, high = relaxed.bound or 0.0, _widest_possible(space)
     first = high if form.has_soft else low if relaxed.status == "optimal" else None
     levels = Levels(_Diameters(form, space, decide), form, low, high, first)

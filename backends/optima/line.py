@@ -117,7 +117,11 @@ def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None
         if runs is None or runs.count == k:
             return runs and runs.cuts
         # At the price that makes the two equally good, finding nothing better shows that both are best.
-        if fewer and more and fewer.cost - runs.cost + price * (fewer.count - runs.count) <= 1e-12 * fewer.cost:
+        if (
+            fewer
+            and more
+            and fewer.cost - runs.cost + price * (fewer.count - runs.count) <= 1e-12 * fewer.cost
+        ):
             return _splice(fewer.cuts, more.cuts, k)
         fewer, more = (runs, more) if runs.count < k else (fewer, runs)
         if fewer and more:
@@ -145,7 +149,9 @@ def _priced_runs(line: _Line, sums: Floats, price: float, budget: Budget) -> _Ru
         if budget.expired():
             return None
         last = min(n, done + _ROWS_PER_CALL)
-        kernels.extend_runs.sized(1000 * n)(sums, line.first, line.least, price, best, before, queue, ends, done, last)
+        kernels.extend_runs.sized(1000 * n)(
+            sums, line.first, line.least, price, best, before, queue, ends, done, last
+        )
     if before[n] < 0:
         return None
     cuts, previous = [n], before.item

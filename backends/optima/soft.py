@@ -57,7 +57,9 @@ def _improved(form: NormalForm, budget: Budget, labels: Ints) -> Ints:
     from knowclust.backends.kmeans.search import search
 
     penalty = 100 * form.n * default_penalty("sse", form.objective.space, None)
-    steered = replace(form.at(int(labels.max()) + 1), objective=Objective("sse", form.objective.space, None, penalty))
+    steered = replace(
+        form.at(int(labels.max()) + 1), objective=Objective("sse", form.objective.space, None, penalty)
+    )
     attempt = search(steered, budget.within(budget.remaining() / 2), labels)
     is_better = attempt.feasible and soft_cost(form, attempt.labels) < soft_cost(form, labels)
     return attempt.labels if is_better else labels
