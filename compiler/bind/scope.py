@@ -202,13 +202,13 @@ class Scope:
         """An argument as the user wrote it, for labels and messages; given a turn, with that turn's values."""
 
         def there(home: Scope) -> int | None:
-            return None if turn is None or (turns := self.turns_of(home)) is None else int(turns[turn])
+            return turn if turn is None or (turns := self.turns_of(home)) is None else int(turns[turn])
 
         binding, home = self.find(expression) or (None, self)
-        at = turn if there(home) is None else there(home)
+        at = there(home)
         match binding, expression:
             case Rest(items=items), _:
-                return ", ".join(item.scope.wording(item.expression) for item in items)
+                return ", ".join(item.scope.wording(item.expression, there(item.scope)) for item in items)
             case Deferred(is_top_level=False, expression=written), _:
                 return home.wording(written, at)
             case Cells(column=column, rows=rows), _ if at is not None:

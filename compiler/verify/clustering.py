@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets
+from knowclust.compiler.arrays import Floats, Ints, Sets, distinct
 from knowclust.compiler.bound import Measure, at_turns
 from knowclust.compiler.space import Space
 from knowclust.compiler.verify import distances
@@ -19,6 +19,7 @@ class Clustering:
         self.labels = labels
         self.sizes = np.bincount(labels)
         self.k = len(self.sizes)
+        self._diameters: dict[tuple[Space, float, float], Floats] = {}
         self._sums: dict[tuple[int, int], tuple[Ints | None, Floats]] = {}
 
     @cached_property
@@ -57,10 +58,18 @@ class Clustering:
                 self._sums[key] = np.r_[keys, np.iinfo(np.int64).max], np.r_[np.bincount(which, values), 0.0]
         return self._sums[key]
 
+    def spreads(self, sets: Sets) -> Ints:
+        """How many clusters hold rows of each set."""
+        return np.bincount(
+            distinct(sets.owners * self.k + self.labels[sets.members]) // self.k, minlength=len(sets)
+        )
+
     def diameters(self, space: Space, low: float = 0.0, high: float = np.inf) -> Floats:
         """In the user's units; exact from `low` to `high`."""
-        lines = distances.diameters(space.dense, self.rows, space.to_line(low), space.to_line(high))
-        return in_units(space, lines)
+        if (key := (space, low, high)) not in self._diameters:
+            lines = distances.diameters(space.dense, self.rows, space.to_line(low), space.to_line(high))
+            self._diameters[key] = in_units(space, lines)
+        return self._diameters[key]
 
 
 def in_units(space: Space, lines: Floats) -> Floats:

@@ -28,7 +28,6 @@ def _meets(values: Floats, operator: str, bounds: Floats) -> np.ndarray:
 class Evaluator:
     def __init__(self, clustering: Clustering) -> None:
         self.clustering, self.labels, self.k = clustering, clustering.labels, clustering.k
-        self._diameters: dict[bound.Within, Floats] = {}
 
     def misses(self, rule: Rule) -> Misses:
         match rule.body:
@@ -73,13 +72,9 @@ class Evaluator:
         return self._comparison(formula, turns, clusters, blank)
 
     def _widths(self, leaf: bound.Within) -> Floats:
-        if leaf not in self._diameters:
-            limits = leaf.bound.at(self.k)
-            low, high = limits.min(initial=np.inf), limits.max(initial=0)
-            self._diameters[leaf] = self.clustering.diameters(
-                leaf.space, max(low, 0) * (1 - 1e-6), high * (1 + 1e-6)
-            )
-        return self._diameters[leaf]
+        limits = leaf.bound.at(self.k)
+        low, high = max(limits.min(initial=np.inf), 0), limits.max(initial=0)
+        return self.clustering.diameters(leaf.space, low * (1 - 1e-6), high * (1 + 1e-6))
 
     def side(self, side: bound.Linear, turns: Ints, clusters: Ints, blank: bool = False) -> Floats:
         total = self.amount(side.constant, turns) + np.zeros(len(turns))
@@ -197,9 +192,7 @@ class Evaluator:
 
     def _spread(self, body: bound.Spread, count: int) -> Misses:
         sets, turns = body.rows.sets, np.arange(count)
-        held = np.bincount(
-            distinct(sets.owners * self.k + self.labels[sets.members]) // self.k, minlength=len(sets)
-        )
+        held = self.clustering.spreads(sets)
         of_turn, limit = each_turn(body.rows.of_turn, count), self.amount(body.bound, turns)
         spread = held[of_turn].astype(np.float64)
         misses = np.where(

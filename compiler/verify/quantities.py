@@ -46,7 +46,7 @@ def quantities(program: Program, clustering: Clustering) -> list[Quantity]:
         for turn in range(rule.turns):
             turns = np.array([turn])
             where = slice(None) if body.number is None else np.arange(k) == at_turns(body.number, turns)[0]
-            for leaf, is_required in _leaves(body.formula, rule.weight is None):
+            for leaf, is_required in required_leaves(body.formula, rule.weight is None):
                 if len(found) >= _MOST_QUANTITIES:
                     break
                 if isinstance(leaf, bound.Within):
@@ -67,9 +67,9 @@ def quantities(program: Program, clustering: Clustering) -> list[Quantity]:
     return list(found.values())
 
 
-def _leaves(formula: Formula, is_required: bool) -> list[tuple[Formula, bool]]:
+def required_leaves(formula: Formula, is_required: bool) -> list[tuple[Formula, bool]]:
     """Each leaf outside any loop, and whether it must hold by itself."""
     if not isinstance(formula, bound.Junction):
         return [(formula, is_required)]
     is_required = is_required and (formula.every or len(formula.parts) == 1)
-    return [leaf for part in formula.parts for leaf in _leaves(part, is_required)]
+    return [leaf for part in formula.parts for leaf in required_leaves(part, is_required)]

@@ -2,7 +2,9 @@
 
 import io
 import math
+import sys
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 from rich.console import Console, Group, RenderableType
@@ -15,7 +17,9 @@ from knowclust.grammar.errors import printable
 from knowclust.result import Complexity, Result, Statement, Violation
 
 MOST_CLUSTERS_SHOWN = 12
+NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
 _MOST_ITEMS_SHOWN = 12
+_PLAIN_WIDTH = 160
 _MOST_COLUMNS = 8
 _MOST_ROWS_SPELLED_OUT = 40
 _STYLES = {
@@ -31,9 +35,17 @@ def text(words: object, style: str = "") -> Text:
 
 
 def as_text(renderable: RenderableType) -> str:
-    console = Console(file=(out := io.StringIO()), width=110, color_system=None, force_jupyter=False)
+    console = Console(file=(out := io.StringIO()), width=_PLAIN_WIDTH, color_system=None, force_jupyter=False)
     console.print(renderable)
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+
+
+def show(renderable: RenderableType) -> None:
+    """Print in colour on a terminal, and as plain text into a file or a pipe."""
+    if sys.stdout.isatty():
+        Console(highlight=False, markup=False, emoji=False).print(renderable)
+    else:
+        print(as_text(renderable), flush=True)
 
 
 def number(value: float) -> str:
@@ -68,7 +80,7 @@ def outcome(result: Result) -> RenderableType:
         parts += [text(f"  {line}") for line in told.story[1:]]
         parts += [Text(), statements(result.conflict)]
         if not told.minimal:
-            parts.append(text("A limit stopped the shrinking, so some of these may play no part.", "yellow"))
+            parts.append(text(NOT_SHRUNK, "yellow"))
         if told.ways_out:
             parts += [
                 Text(),
@@ -167,31 +179,41 @@ def facts(result: Result) -> Iterable[tuple[str, str]]:
         )
 
 
-def cluster_table(result: Result, most: int = MOST_CLUSTERS_SHOWN) -> Table:
+def cluster_rows(result: Result, most: int) -> tuple[list[str], list[list[str]]]:
+    """Headings, and a row for each cluster. Where there are many: the first few, and the extremes."""
     assert result.verdict is not None and result.clusters is not None
     program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
-    spell_out = program.n <= _MOST_ROWS_SPELLED_OUT
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ["cluster", *(quantity.label for quantity in quantities)]:
-        table.add_column(text(heading), justify="right", overflow="fold")
-    if spell_out:
-        table.add_column("rows", overflow="fold")
     shown = k if k <= most else most - 4
-    for cluster in range(shown):
-        cells = [
-            cluster if result.numbers is None else result.numbers[cluster],
+    rows = [
+        [
+            str(cluster if result.numbers is None else result.numbers[cluster]),
             *(number(q.values[cluster]) for q in quantities),
         ]
-        if spell_out:
-            cells.append(", ".join(program.table.row_names(result.verdict.clustering.rows[cluster])))
-        table.add_row(*map(text, cells))
+        for cluster in range(shown)
+    ]
     if shown < k:
-        table.add_row(f"+{k - shown:,} more", style="dim")
-        table.add_row("least", *(number(quantity.values[:k].min()) for quantity in quantities))
-        table.add_row("most", *(number(quantity.values[:k].max()) for quantity in quantities))
-    allowed = [allowed_range(quantity.low, quantity.high) for quantity in quantities]
-    if any(allowed):
-        table.add_row("allowed", *allowed, style="dim")
+        rows.append([f"+{k - shown:,} more", *[""] * len(quantities)])
+        rows.append(["least", *(number(quantity.values[:k].min()) for quantity in quantities)])
+        rows.append(["most", *(number(quantity.values[:k].max()) for quantity in quantities)])
+    if any(allowed := [allowed_range(quantity.low, quantity.high) for quantity in quantities]):
+        rows.append(["allowed", *allowed])
+    headings = ["cluster", *(quantity.label for quantity in quantities)]
+    if program.n > _MOST_ROWS_SPELLED_OUT:
+        return headings, rows
+    members = [
+        ", ".join(program.table.row_names(result.verdict.clustering.rows[cluster]))
+        for cluster in range(shown)
+    ]
+    return [*headings, "rows"], [[*row, names] for row, names in zip_longest(rows, members, fillvalue="")]
+
+
+def cluster_table(result: Result, most: int) -> Table:
+    headings, rows = cluster_rows(result, most)
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(text(heading), justify="left" if heading == "rows" else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(text, row), style="" if row[0].isdigit() else "dim")
     return table
 
 
@@ -214,27 +236,27 @@ def statements(listed: Sequence[Statement]) -> Table:
         lines = statement.text.splitlines()
         place = f"{statement.file}:{statement.line}" if statement.line else statement.file
         table.add_row(text(f"  {place}"), text(lines[0] + (" ..." if lines[1:] else "")))
-        if remarks := _remarks(statement):
-            table.add_row("", text(remarks, "dim"))
+        if told := remarks(statement):
+            table.add_row("", text(told, "dim"))
     if (more := len(listed) - 2 * _MOST_ITEMS_SHOWN) > 0:
         table.add_row("", f"and {more:,} more; --json lists them all")
     return table
 
 
-def _remarks(statement: Statement) -> str:
-    remarks = []
+def remarks(statement: Statement) -> str:
+    parts = []
     if isinstance(statement, Violation):
-        remarks += [statement.message] * bool(statement.message)
+        parts += [statement.message] * bool(statement.message)
         if len(statement.clusters) > 1:
-            remarks.append(f"broken in clusters {some(statement.clusters)}")
+            parts.append(f"broken in clusters {some(statement.clusters)}")
         if statement.places > 1:
-            remarks.append(f"the first of {statement.places:,} places")
+            parts.append(f"the first of {statement.places:,} places")
     words = set(
         statement.text.replace("(", " ").replace(")", " ").replace(",", " ").replace('"', " ").split()
     )
     if not words.issuperset(statement.rows):
-        remarks.append(f"rows {some(statement.rows)}")
-    return "; ".join(remarks)
+        parts.append(f"rows {some(statement.rows)}")
+    return "; ".join(parts)
 
 
 def describe_plan(plan: Plan, program: Program) -> RenderableType:

@@ -17,8 +17,6 @@ import click
 from knowclust.grammar.errors import Error
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from knowclust.grammar.tree import Expression
     from knowclust.limits import Progress
     from knowclust.problem import Problem
@@ -127,13 +125,13 @@ class Call:
         if self.as_json:
             print_json(result.to_dict() | more)
         else:
-            from knowclust.summary import summarise, text
+            from knowclust.summary import show, summarise, text
 
-            console().print(summarise(result))
+            show(summarise(result))
             for name, value in more.items():
-                console().print(text(f"\n{name.replace('_', ' ')}: {value}"))
+                show(text(f"\n{name.replace('_', ' ')}: {value}"))
             for path in filter(None, written):
-                console().print(text(f"wrote {path}", "dim"), soft_wrap=True)
+                show(text(f"wrote {path}", "dim"))
         sys.exit(EXIT_CODES[result.status])
 
 
@@ -160,12 +158,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
 
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
-
-
-def console() -> Console:
-    from rich.console import Console
-
-    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 
 
 @contextmanager

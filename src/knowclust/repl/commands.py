@@ -2,13 +2,13 @@
 
 import inspect
 import shlex
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 from rich.syntax import Syntax
 
 from knowclust import stdlib, summary, whatif
@@ -35,8 +35,8 @@ class Quit(Exception):
 class Repl:
     """Each `do_` method is a command. Its docstring is its usage, a colon, and its help."""
 
-    def __init__(self, call: Call, console: Console, read_line: Callable[[str], str]) -> None:
-        self.call, self.console, self.read_line, self.session = call, console, read_line, Session()
+    def __init__(self, call: Call, read_line: Callable[[str], str]) -> None:
+        self.call, self.read_line, self.session = call, read_line, Session()
         self.limits: dict[str, Any] = {name: getattr(call, name) for name in _LIMITS}
 
     @property
@@ -58,7 +58,7 @@ class Repl:
         }  # type: ignore[misc]
 
     def say(self, words: object, style: str = "") -> None:
-        self.console.print(summary.text(words, style))
+        summary.show(summary.text(words, style))
 
     def enter(self, text: str) -> None:
         if not text.lstrip().startswith(":"):
@@ -91,7 +91,7 @@ class Repl:
         if result is None:
             self.say("no rows yet", "dim")
         elif result.labels is None:
-            self.console.print(summary.outcome(result))
+            summary.show(summary.outcome(result))
             self.say(
                 "`:undo` takes that back" if result.status == "infeasible" else "`:check` looks for longer",
                 "dim",
@@ -105,7 +105,7 @@ class Repl:
                 if result.moved == 0
                 else ""
             )
-            self.console.print(summary.text("feasible", "bold green") + summary.text(told))
+            summary.show(summary.text("feasible", "bold green") + summary.text(told))
 
     def _search(self, method: Callable[..., Any], *arguments: Any, **more: Any) -> Any:
         with progress_bar() as progress:
@@ -120,7 +120,7 @@ class Repl:
 
     def do_check(self) -> None:
         """:check: say whether the hard rules can be met, and if not, why"""
-        self.console.print(summary.outcome(self._search(self.problem.check)))
+        summary.show(summary.outcome(self._search(self.problem.check)))
 
     def do_solve(self, *words: str) -> None:
         """:solve [BACKEND] [NAME=VALUE ...]: cluster afresh, as in `:solve effort=5` or `:solve dbscan eps=0.4`"""
@@ -136,20 +136,18 @@ class Repl:
         )
         if result.labels is not None:
             self.session.adopt(result)
-        self.console.print(summary.summarise(result))
+        summary.show(summary.summarise(result))
 
     def do_explain(self) -> None:
         """:explain: what the rules reduce to, how hard they are, and which backend will run"""
-        self.console.print(
-            summary.describe_plan(self.problem.explain(self.call.backend), self.problem.program)
-        )
+        summary.show(summary.describe_plan(self.problem.explain(self.call.backend), self.problem.program))
 
     def do_rules(self) -> None:
         """:rules: list the program, with line numbers"""
         if not self.document.text:
             return self.say("no rules yet", "dim")
         text = printable(self.document.text.rstrip("\n"))
-        return self.console.print(
+        return summary.show(
             Syntax(text, KcLexer(stripnl=False), theme="ansi_dark", line_numbers=True, word_wrap=True)
         )
 
@@ -185,7 +183,7 @@ class Repl:
             "bold",
         )
         if found.because:
-            self.console.print(summary.statements(found.because))
+            summary.show(summary.statements(found.because))
 
     def do_why(self, a: str, b: str) -> None:
         """:why A B: why two rows are together or apart"""
@@ -200,13 +198,13 @@ class Repl:
                 f"{a} and {b} {words.get(found.answer, 'could not be decided')}"
                 + (f": {found.note}" if found.note else "")
             )
-            return self.console.print(summary.statements(found.because))
+            return summary.show(summary.statements(found.because))
         now = self._result()
         reason = self._search(whatif.why, self.problem, now.labels, a, b)
         state, other = f"{a} and {b} are {'together' if reason.together else 'apart'}", reason.otherwise
         if other.status == "infeasible":
             self.say(f"{state}, and the rules force it:")
-            return self.console.print(summary.statements(reason.because))
+            return summary.show(summary.statements(reason.because))
         if other.labels is None:
             return self.say(f"{state}; whether the rules force it was not decided in time")
         change = (
@@ -219,7 +217,7 @@ class Repl:
         """:show [C]: the clustering, or the rows of cluster C"""
         result = self._result()
         if cluster is None:
-            return self.console.print(summary.summarise(result, clusters_shown=60))
+            return summary.show(summary.summarise(result, clusters_shown=60))
         rows, table = np.flatnonzero(result.labels == _number(cluster, int)), self.problem.program.table
         if not len(rows):
             raise Error(f"there is no cluster {cluster}")
@@ -232,7 +230,7 @@ class Repl:
         if file is None:
             from knowclust.report.sketch import sketch
 
-            return self.console.print(sketch(result, min(self.console.width, 100)))
+            return summary.show(sketch(result, min(shutil.get_terminal_size().columns, 100)))
         check_outputs([Path(file)], self.problem.program.files)
         if Path(file).suffix.lower() == ".html":
             result.write_report(file)
@@ -260,7 +258,7 @@ class Repl:
         if line is not None and count is not None and not count.low <= (result.clusters or 0) <= count.high:
             document = document.replacing(line.span, f"clusters {result.clusters}")
         self.session.adopt(result, document)
-        self.console.print(summary.summarise(result))
+        summary.show(summary.summarise(result))
 
     def do_ask(self, count: str = "10", strategy: str = "auto") -> None:
         """:ask [N] [STRATEGY]: answer up to N same-or-different questions; the answers become rules"""
@@ -278,7 +276,7 @@ class Repl:
         if result.labels is None:
             return self._change(document)
         self.session.adopt(result, document)
-        return self.console.print(summary.summarise(result))
+        return summary.show(summary.summarise(result))
 
     def do_load(self, file: str) -> None:
         """:load FILE: start from a program, or from a saved session and its labels"""
@@ -305,7 +303,7 @@ class Repl:
             self.session.state = State(
                 document, problem, result.labels, result if result.labels is not None else None
             )
-            self.console.print(summary.outcome(result))
+            summary.show(summary.outcome(result))
 
     def do_save(self, file: str, force: str = "") -> None:
         """:save FILE [replace]: write the program, and the labels beside it"""
@@ -334,11 +332,11 @@ class Repl:
             self.say(
                 'Type any statement of the language, such as `data "homes.csv"`, `clusters 3` or `CL(a, b)`.\n'
             )
-            self.console.print(summary.as_grid(self.commands().values()))
+            summary.show(summary.as_grid(self.commands().values()))
         elif topic.lower() in CLASSICAL_BACKENDS:
             from knowclust.backends.classical import OPTIONS
 
-            self.console.print(
+            summary.show(
                 summary.as_grid((name, option.help) for name, option in OPTIONS[topic.lower()].items())
             )
         elif topic.lower() in USAGE:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from knowclust import __version__
-from knowclust.cli.shared import Call, console
+from knowclust.cli.shared import Call
 from knowclust.grammar.errors import Error
 from knowclust.grammar.layout import lay_out
 from knowclust.repl.commands import Quit, Repl
@@ -19,7 +19,7 @@ def is_unfinished(text: str) -> bool:
 def run(call: Call, file: Path | None) -> bool:
     """Returns whether all went well: at a terminal it always has, and in a script if there was no mistake."""
     is_terminal = sys.stdin.isatty()
-    repl = Repl(call, console(), input if is_terminal else _script_line)
+    repl = Repl(call, input if is_terminal else _script_line)
     read = _prompt(repl) if is_terminal else _script_reader()
     if is_terminal:
         repl.say(f"knowclust {__version__}. Type rules; :help lists the commands, and Tab completes.", "dim")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, console, print_json, shared_options
+from knowclust.cli.shared import PATH, Call, print_json, shared_options
 
 
 @click.command("explain")
@@ -12,12 +12,12 @@ from knowclust.cli.shared import PATH, Call, console, print_json, shared_options
 def command(call: Call, file: Path) -> None:
     """Say what the rules reduce to, how hard they are, and which backend will run."""
     from knowclust.result import Complexity
-    from knowclust.summary import describe_plan
+    from knowclust.summary import describe_plan, show
 
     problem = call.load(file)
     plan = problem.explain(call.backend)
     if not call.as_json:
-        return console().print(describe_plan(plan, problem.program))
+        return show(describe_plan(plan, problem.program))
     complexity = Complexity.of(plan.complexity, problem.program)
     hard = [asdict(statement) for statement in complexity.hard_statements]
     details = {"family": complexity.family, "hard_statements": hard, "easy_k": complexity.easy_k}

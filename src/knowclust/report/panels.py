@@ -1,0 +1,218 @@
+"""Each picture that a result can have, drawn on a matplotlib Axes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.verify.quantities import Quantity
+from knowclust.grammar.errors import printable
+from knowclust.report.view import View
+from knowclust.result import Result
+
+TOGETHER, APART, NEUTRAL = "#1b7837", "#c51b2b", "#b8bec6"
+_MOST_LINKS_DRAWN = 2000
+_MOST_NAMES_DRAWN = 40
+_MOST_QUANTITIES_DRAWN = 9
+_LEAVES_DRAWN = 40
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    draw: Callable[[Axes], None]
+    is_large: bool = False
+
+
+def literal(text: str, most: int = 44) -> str:
+    """Matplotlib reads text between dollar signs as mathematics."""
+    text = printable(" ".join(text.split()))
+    return (text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
+
+
+def panels(result: Result) -> list[Panel]:
+    view = View.of(result.program)
+    if result.explanation is not None:
+        return _conflict_panels(result, view)
+    if result.verdict is None:
+        return []
+    found = [] if view is None else [Panel("Clusters", partial(_map, result=result, view=view), True)]
+    if result.linkage is not None:
+        found.append(Panel("Dendrogram", partial(_dendrogram, result=result), True))
+    if result.scores:
+        found.append(Panel("Silhouette by number of clusters", partial(_scores, result=result)))
+    shown = result.quantities[:_MOST_QUANTITIES_DRAWN]
+    return found + [
+        Panel(q.label, partial(_against_bounds, quantity=q, k=result.clusters or 0)) for q in shown
+    ]
+
+
+def colours(clusters: Ints) -> np.ndarray:
+    """The strong colours first, and the paler ones where there are many clusters."""
+    paired = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
+    palette = np.vstack(
+        [np.delete(paired, [7, 17], axis=0), colormaps["tab20b"](np.r_[0:20:2])]
+    )  # Grey is for noise.
+    return palette[clusters % len(palette)]
+
+
+def _scatter(axes: Axes, view: View, rows: Ints, colour: Any) -> None:
+    size = float(np.clip(25_000 / len(rows), 1.5, 45))
+    axes.scatter(*view.at(rows).T, s=size, c=colour, linewidths=0, rasterized=True)
+    axes.set(xlabel=literal(view.names[0]), ylabel=literal(view.names[1]))
+    if view.aspect is not None:
+        axes.set_aspect(view.aspect, adjustable="datalim")
+
+
+def _links(
+    axes: Axes, starts: np.ndarray, ends: np.ndarray, same: np.ndarray, names: tuple[str, str]
+) -> None:
+    for kind, colour, style, name in (
+        (True, TOGETHER, "solid", names[0]),
+        (False, APART, "dashed", names[1]),
+    ):
+        if (chosen := same == kind).any():
+            segments: Any = np.stack([starts[chosen], ends[chosen]], axis=1)
+            width = 1.6 if len(same) < 60 else 0.5
+            axes.add_collection(
+                LineCollection(segments, colors=colour, linestyles=style, linewidths=width, label=name)
+            )
+    if len(same):
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
+
+
+def _map(axes: Axes, result: Result, view: View) -> None:
+    assert result.verdict is not None and result.clusters is not None
+    labels, k = result.verdict.clustering.labels, result.clusters
+    rows = view.sample(labels)
+    _scatter(axes, view, rows, np.where(labels[rows, None] < k, colours(labels[rows]), (0.75, 0.75, 0.75, 1)))
+    links = result.program.form.soft_links
+    broken = links.take(
+        np.flatnonzero((labels[links.a] == labels[links.b]) != links.same)[:_MOST_LINKS_DRAWN]
+    )
+    if len(broken):
+        _links(axes, view.at(broken.a), view.at(broken.b), broken.same, ("broken soft ML", "broken soft CL"))
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
+    for cluster in range(k if k <= _MOST_NAMES_DRAWN else 0):
+        x, y = np.median(view.at(rows[labels[rows] == cluster]), axis=0)
+        number = cluster if result.numbers is None else result.numbers[cluster]
+        axes.text(x, y, str(number), ha="center", va="center", fontsize=9, bbox=box)
+    if len(rows) < len(labels):
+        axes.set_xlabel(f"{axes.get_xlabel()}   ({len(rows):,} of {len(labels):,} rows drawn)")
+
+
+def _against_bounds(axes: Axes, quantity: Quantity, k: int) -> None:
+    clusters, edges = np.arange(k), np.arange(k + 1) - 0.5
+    axes.scatter(
+        clusters,
+        quantity.values[:k],
+        s=float(np.clip(2000 / k, 3, 50)),
+        c=colours(clusters),
+        zorder=3,
+        rasterized=True,
+    )
+    for limits in (quantity.low[:k], quantity.high[:k]):
+        if np.isfinite(limits).any():
+            axes.stairs(
+                np.where(np.isfinite(limits), limits, np.nan),
+                edges,
+                baseline=None,
+                color=APART,
+                linewidth=1.2,
+            )
+    axes.set(xlabel="cluster", xlim=(-0.5, k - 0.5))
+    axes.margins(y=0.12)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if not (quantity.values % 1).any():
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+
+
+def _scores(axes: Axes, result: Result) -> None:
+    scores = result.scores
+    axes.plot(list(scores), list(scores.values()), marker="o", color="#4a5560")
+    if result.clusters in scores:
+        axes.plot(result.clusters, scores[result.clusters], marker="o", markersize=11, color=TOGETHER)
+    axes.set(xlabel="k")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _dendrogram(axes: Axes, result: Result) -> None:
+    from scipy.cluster.hierarchy import dendrogram
+
+    linkage, k = result.linkage, result.clusters or 1
+    assert linkage is not None
+    cut = float(linkage[-k:, 2][:2].mean()) if 1 < k <= len(linkage) else 0.0
+    few = len(linkage) < _LEAVES_DRAWN
+    names = [literal(name, 14) for name in result.program.table.row_names()] if few else None
+    dendrogram(
+        linkage,
+        _LEAVES_DRAWN,
+        "lastp",
+        cut,
+        labels=names,
+        ax=axes,
+        above_threshold_color="#4a5560",
+        leaf_rotation=90,
+    )
+    axes.set(ylabel="height", xlabel="" if few else "rows, or (how many rows)")
+
+
+def _conflict_panels(result: Result, view: View | None) -> list[Panel]:
+    conflict = result.explanation
+    assert conflict is not None
+    found = []
+    if conflict.edges and len(conflict.rows) <= _MOST_NAMES_DRAWN:
+        found.append(Panel("The links in conflict", partial(_conflict_ring, result=result), True))
+    if view is not None and len(conflict.rows):
+        found.append(Panel("The rows in conflict", partial(_conflict_map, result=result, view=view), True))
+    return found or [Panel("The statements in conflict", partial(_conflict_statements, result=result), True)]
+
+
+def _ring(axes: Axes, names: list[str]) -> np.ndarray:
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
+    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    box = {"boxstyle": "round,pad=0.4", "facecolor": "#f3f5f7", "edgecolor": "#4a5560"}
+    for name, (x, y) in zip(names, places, strict=True):
+        axes.text(
+            x, y, name, ha="center", va="center", fontsize=11 if len(names) < 12 else 7, bbox=box, zorder=3
+        )
+    axes.set(xlim=(-1.5, 1.5), ylim=(-1.2, 1.2), aspect="equal")
+    axes.set_axis_off()
+    return places
+
+
+def _conflict_ring(axes: Axes, result: Result) -> None:
+    assert result.explanation is not None
+    a, b, same, _ = map(np.array, zip(*result.explanation.edges, strict=True))
+    rows = list(dict.fromkeys([*result.explanation.rows.tolist(), *a.tolist(), *b.tolist()]))
+    places = _ring(axes, [literal(name, 18) for name in result.program.table.row_names(np.array(rows))])
+    starts, ends = (places[[rows.index(row) for row in side]] for side in (a, b))
+    _links(axes, starts, ends, same, ("must be together", "must be apart"))
+
+
+def _conflict_statements(axes: Axes, result: Result) -> None:
+    places = _ring(axes, [literal(statement.text) for statement in result.conflict[:12]])
+    if len(places) > 1:
+        axes.add_collection(LineCollection([[(0, 0), place] for place in places], colors=APART))
+    axes.plot(0, 0, marker="X", markersize=24, color=APART, markeredgecolor="white")
+
+
+def _conflict_map(axes: Axes, result: Result, view: View) -> None:
+    conflict = result.explanation
+    assert conflict is not None
+    _scatter(axes, view, view.sample(), NEUTRAL)
+    rows = conflict.rows[:_MOST_LINKS_DRAWN]
+    axes.scatter(*view.at(rows).T, s=36 if len(rows) < 200 else 8, c=APART, zorder=3)
+    if 0 < len(conflict.edges) <= 200:
+        a, b, same, _ = map(np.array, zip(*conflict.edges, strict=True))
+        _links(axes, view.at(a), view.at(b), same, ("must be together", "must be apart"))
+    if len(rows) <= _MOST_NAMES_DRAWN:
+        for name, place in zip(result.program.table.row_names(rows), view.at(rows), strict=True):
+            axes.annotate(literal(name, 18), place, xytext=(5, 5), textcoords="offset points", fontsize=8)

@@ -1,0 +1,64 @@
+"""A flat view of the rows: the map where there is one, and otherwise a projection."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.program import Program
+
+MOST_ROWS_DRAWN = 60_000
+_ROWS_TO_FIT = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    program: Program
+    names: tuple[str, str]
+    points: Any
+    axes: Floats | None = None  # For a projection.
+    aspect: float | None = None  # How much longer a unit of y is than one of x, where they can be compared.
+
+    @classmethod
+    def of(cls, program: Program) -> "View | None":
+        features, space, cells = program.dataset.features, program.objective.space, program.dataset.cells
+        if features is None or space is None:
+            return None
+        if features.kind == "geo":
+            north, east = np.asarray(cells, np.float64).T
+            east = east % 360 if np.ptp(east % 360) < np.ptp(east) else east  # Across the date line.
+            stretch = 1 / max(0.1, np.cos(np.radians(north.mean())))
+            return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=stretch)  # type: ignore[arg-type]
+        if len(features.columns) <= 2 and isinstance(cells, np.ndarray):
+            if len(features.columns) == 1:
+                return cls(
+                    program, (features.columns[0], "row"), np.column_stack([cells, np.arange(len(cells))])
+                )
+            is_square = 0.2 < (np.ptp(cells[:, 0]) + 1e-300) / (np.ptp(cells[:, 1]) + 1e-300) < 5
+            return cls(
+                program, features.columns, cells, aspect=1.0 if is_square and not features.reshapes else None
+            )  # type: ignore[arg-type]
+        from sklearn.decomposition import PCA
+
+        sample = space.points[:: max(1, program.n // _ROWS_TO_FIT)]
+        axes = np.eye(2, sample.shape[1])
+        if min(sample.shape) > 2:
+            with np.errstate(all="ignore"):
+                axes = PCA(2, random_state=0).fit(sample).components_
+        return cls(program, ("first principal component", "second principal component"), space.points, axes)
+
+    def at(self, rows: Ints) -> Floats:
+        return np.asarray(
+            self.points[rows] if self.axes is None else self.points[rows] @ self.axes.T, np.float64
+        )
+
+    def sample(self, labels: Ints | None = None) -> Ints:
+        """All the rows if they are few; else a random few, and one of each cluster."""
+        n = self.program.n
+        if n <= MOST_ROWS_DRAWN:
+            return np.arange(n)
+        rows = np.random.default_rng(0).choice(n, MOST_ROWS_DRAWN, replace=False)
+        return (
+            rows if labels is None else np.r_[rows, np.unique(labels, return_index=True)[1][:MOST_ROWS_DRAWN]]
+        )
