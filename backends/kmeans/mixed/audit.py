@@ -7,6 +7,7 @@ from knowclust.backends.kmeans.mixed.costs import clause_miss, count_spread, for
 from knowclust.backends.kmeans.mixed.state import EACH, HARD_STEP, LOCAL, State
 
 _HEAVIEST = 1e150
+_SHARED = 0.4
 _MOST_SHIFT = 0.3  # Of a cluster's usual load. A wound-up multiplier would go on pulling once its rule held.
 
 
@@ -117,13 +118,17 @@ def _formulas(s: State, afresh: int) -> None:
         if scope == LOCAL:
             _charge(s, s.seat[f], _local_miss(s, f))
             continue
-        for place in range(s.k if scope == EACH else 1):
+        seats, broken = s.k if scope == EACH else 1, False
+        for place in range(seats):
             seat, c = s.seat[f] + place, place if scope == EACH else scope
             if afresh:
                 s.miss[seat] = formula_miss(s, f, c, 0)
             if _charge(s, seat, s.miss[seat]):
-                s.alarm[c] = s.round
-        s.work += 3 * s.k if scope == EACH else 3
+                s.alarm[c], broken = s.round, True
+        # Every cluster learns a little, or a row that fits nowhere would visit each in turn.
+        for seat in range(s.seat[f], s.seat[f] + (seats if broken else 0)):
+            s.weight[seat] += min(s.weight[seat] * s.growth, s.stride) * _SHARED
+        s.work += 3 * seats
 
 
 @inner

@@ -150,15 +150,13 @@ def _limit(s: State, t: int, amount: float, a: int, lo: int, hi: int) -> float:
     if s.strict:
         for c in range(lo, hi):
             load = s.load[first + c]
-            s.total[c] = _strict_cost(s, first + c, load + amount) - _strict_cost(s, first + c, load)
+            s.cost[k + c] += _strict_cost(s, first + c, load + amount) - _strict_cost(s, first + c, load)
         leaving = _strict_cost(s, own, s.load[own] - amount) - _strict_cost(s, own, s.load[own])
     else:
         for c in range(lo, hi):
             load = s.load[first + c]
-            s.total[c] = _priced_cost(s, first + c, load + amount) - _priced_cost(s, first + c, load)
+            s.cost[k + c] += _priced_cost(s, first + c, load + amount) - _priced_cost(s, first + c, load)
         leaving = _priced_cost(s, own, s.load[own] - amount) - _priced_cost(s, own, s.load[own])
-    for c in range(lo, hi):
-        s.cost[k + c] += s.total[c]
     return leaving
 
 

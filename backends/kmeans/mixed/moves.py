@@ -186,7 +186,9 @@ def sweep(s: State, work: float) -> None:
         s.wake_at[i] = -math.inf if s.restless[i] else s.drift[a] + s.drift[rival] + margin
         b = _cheapest(s, i, 0, k, -slack)
         cost, credit = s.found, 0.0
-        if b < 0 and s.depth:
+        paired = s.clique_starts[i + 1] + s.ballot_starts[i + 1] > s.clique_starts[i] + s.ballot_starts[i]
+        rationed, before = b < 0 and not (paired or s.restless[i]), s.work
+        if b < 0 and s.depth and (s.chain_work > 0 or not rationed):
             # The move that the objective wants, or for an item under a toll, one that might lift it.
             b = _least(s.cost, 0, k)
             if leaving < 0 and draw(s) & 1:
@@ -198,5 +200,6 @@ def sweep(s: State, work: float) -> None:
             credit = max(-s.cost[b] - leaving, 0.0)
         if b >= 0:
             _chain(s, i, b, cost, credit, slack)
+            s.chain_work -= s.work - before if rationed else 0.0
     s.work += 2 * (cursor - s.cursor)
     s.cursor = cursor

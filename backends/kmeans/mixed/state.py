@@ -175,6 +175,7 @@ class State(Model):
     everyone: int
     touchy: int  # Whether any move raises the alarm in both its clusters.
     depth: int  # How many more items one move may eject, one after another.
+    chain_work: float  # What is left to spend on chains that only limits and formulas call for.
     temperature: float
     noise: Floats
     random: int

@@ -215,6 +215,7 @@ class Walk:
         s.gain, s.everyone = 0.0, everyone or self.sleepless
         if s.k == 1 or self.spent():
             return
+        s.chain_work = math.inf if s.touchy else 2e5 + 5 * s.n
         s.first, s.step = s.random % s.n, 1
         if s.n <= _SHUFFLED_ITEMS:
             step = 1 + (s.random >> 20) % s.n
