@@ -1,4 +1,4 @@
-"""Weighted links, some of them wrong, as soft links at the default penalty: agreement with the true classes."""
+"""Weighted links, some wrong, as soft links at the default penalty: agreement with the true classes."""
 
 import json
 

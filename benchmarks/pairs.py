@@ -1,5 +1,6 @@
 """Hard links: the four public suites against their published values, and scikit-learn's KMeans beside them.
 
+Then small generated instances, against the same search at 100 times the effort.
 Published times come from other hardware. KMeans knows nothing of the links, so its SSE is only a yardstick.
 """
 
@@ -70,7 +71,7 @@ def measure(instance):
     # No clustering that meets the must-links has less than the sum of squares inside their blocks.
     floor = sum_of_squares(points, components(len(points), *must.T)[1])
     reached = met and result.sse <= most
-    # Many references of pairs-many-clusters are what the cannot-links alone allow, so a miss is tried that way too.
+    # Many references of pairs-many-clusters are what the cannot-links alone allow.
     reached_without = not reached and solve_links(points, k, must[:0], cannot).sse <= most
     return {
         "instance": instance["instance"],
@@ -87,6 +88,43 @@ def measure(instance):
         "sklearn_broken": broken_links(peer.labels_, must, cannot),
         "sklearn_seconds": peer_seconds,
     }
+
+
+def small_instance(seed):
+    """Gaussian clusters, from well apart to one cloud, and links from labels that follow them or do not."""
+    rng = np.random.default_rng([1, seed])
+    n, k, d = rng.choice([60, 150, 300, 500]), int(rng.integers(2, 9)), rng.choice([2, 2, 5, 20])
+    hidden, apart = rng.permutation(n) % k, rng.choice([0, 1, 2, 4]) * np.sqrt(2 / d)
+    points = rng.normal(size=(n, d)) + apart * rng.normal(size=(k, d))[hidden]
+    hidden = np.where(rng.random(n) < rng.choice([0, 0, 0.2, 1]), rng.integers(k, size=n), hidden)
+    pairs = rng.integers(n, size=(int(n * rng.choice([0.2, 0.5, 1, 2, 4])), 2))
+    same = hidden[pairs[:, 0]] == hidden[pairs[:, 1]]
+    return points, k, pairs[same & (rng.random() < 2 / 3)], pairs[~same]
+
+
+def run_small(settings):
+    report = Report("small-links", settings)
+    for seed in range(3 if settings.quick else 20):
+        points, k, must, cannot = instance = small_instance(seed)
+        result, seconds = timed(solve_links, *instance)
+        best = result if result.status == "optimal" else solve_links(*instance, effort=100)
+        report.add(
+            rows=len(points),
+            d=points.shape[1],
+            k=k,
+            links=len(must) + len(cannot),
+            met=meets_links(result, must, cannot),
+            over_effort_100=result.sse / best.sse - 1,
+            seconds=seconds,
+        )
+    gaps, seconds = (np.array([row[key] for row in report.rows]) for key in ("over_effort_100", "seconds"))
+    report.finish(
+        instances=len(gaps),
+        reached=int((gaps < 1e-9).sum()),
+        worst_gap=float(gaps.max()),
+        mean_seconds=float(seconds.mean()),
+        most_seconds=float(seconds.max()),
+    )
 
 
 def run(settings: Settings) -> None:
@@ -113,3 +151,4 @@ def run(settings: Settings) -> None:
             sklearn_seconds=float(column["sklearn_seconds"].sum()),
             sklearn_met_all_links=int((column["sklearn_broken"] == 0).sum()),
         )
+    run_small(settings)

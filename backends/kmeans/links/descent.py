@@ -24,7 +24,6 @@ _RIPPLES = 5
 _POLISHES = 20
 _STEP_WORK = 1.5e5  # The interpreter's share of a descent.
 _ENOUGH = 1e-5  # Many items are left as they are once a pass gains less than this share of their cost.
-_V = (0.7, 0.7, 1)
 
 
 def handles(form: NormalForm) -> bool:
@@ -59,7 +58,7 @@ class Linked(Descent):
         self.hasty = work > _LARGE_SWEEP and (loose or self.hopeless or self.two_sided)
 
         share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > 5000 else 0.0
-        plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, self.hasty, share)
+        plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, share)
         self.schedules = plans
         self.ground = Ground(items, k, graph, gumbel_noise(k), plans.margin, plans.enough, pool, budget)
 
@@ -75,13 +74,14 @@ class Linked(Descent):
         distances.fill_empty(labels, squares, self.k)
         run, work = Run(self.ground, labels), 0.0
         if not self.hasty:  # No one heat or length suits all data, so each descent draws its own.
-            heat, length = np.exp(rng.uniform(-1, 1, 2) * _V[:2])
-            run.sweep(self.schedules.annealing(int(_SWEEPS * length), heat * _V[2]), seed)
+            heat, length = np.exp(rng.uniform(-1, 1, 2))
+            run.sweep(self.schedules.annealing(int(_SWEEPS * length), heat), seed)
         if self.two_sided:
             labels = self.network.two_coloured(run.labels, self.weights)
             run, work = Run(self.ground, labels, run.prices), run.work
-        elif not run.sweep(self.schedules.cold) and not self.hopeless:
-            run.sweep(self.schedules.forcing, seed)
+        else:
+            is_stuck = near is not None and near.broken > 0
+            self._mend(run, self.hasty or (is_stuck and rng.random() < 0.5), seed)
         if self.network.misses(run.labels)[0]:
             return self._candidate(run, work)
         rover = None if self.hasty else Run(self.ground, run.labels, run.prices)
@@ -101,6 +101,14 @@ class Linked(Descent):
 
     def row_labels(self, candidate: Candidate) -> Ints:
         return self.items.row_labels(candidate.labels)
+
+    def _mend(self, run: Run, leap: bool, seed: int) -> None:
+        """Raise prices until each link holds or costs its limit."""
+        if run.sweep(self.schedules.leaping if leap else self.schedules.cold) or self.hopeless:
+            return
+        if leap:
+            run.prices[:] = 0
+        run.sweep(self.schedules.forcing, seed)
 
     def _polished(self, run: Run, other_work: float) -> Candidate:
         run.sweep(self.schedules.cold)

@@ -1,12 +1,12 @@
 """The kernels: moves of one item, and of chains of linked items, with centres that follow every move.
 
-A link has a price, which its two items pay for sharing a cluster. A soft link's limit is its true price, negative
-for a must-link; a hard link's is FIRM. While a link is broken its price rises towards the limit.
+A link has a price, which its two items pay for sharing a cluster. A soft link's limit is its true price,
+negative for a must-link; a hard link's is FIRM. While a link is broken its price rises towards the limit.
 
 Indices are unsigned, which spares a test for negative ones at every use. Nothing here allocates.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,7 @@ _ROUNDING = 1e-6  # Of a sum of float32 prices.
 _LIGHTEST = 1e-30
 _SHORT_CHAIN = 8
 
+_unsigned: Any = np.uint32
 _inlined = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
 
 
@@ -140,7 +141,7 @@ def _cheapest(points: np.ndarray, i: int, weight: float, clusters: Clusters) -> 
         where = where_less(scores, best, load(clusters.numbers, first), where)
         best = where_less(scores, best, scores, best)
     score = least(best)
-    return np.uint32(least(where_less(spread(score), best, spread(np.inf), where))), score
+    return _unsigned(least(where_less(spread(score), best, spread(np.inf), where))), score
 
 
 @_inlined
@@ -175,9 +176,9 @@ def _wake(i: int, old: int, graph: Graph, state: State) -> None:
     label = state.labels[i]
     state.due[i] = -1.0
     for entry in range(graph.starts[i], graph.starts[i + 1]):
-        other = graph.other[np.uint32(entry)]
+        other = graph.other[_unsigned(entry)]
         together = state.labels[other] == label
-        if together == (graph.limits[np.uint32(entry)] > 0):
+        if together == (graph.limits[_unsigned(entry)] > 0):
             state.pressed[i] = state.pressed[other] = True
             state.due[other] = -1.0
         elif state.rival[other] == old:
@@ -228,7 +229,7 @@ def sweep(
                 _leak(graph.limits, prices, schedule, turn)
                 work += 0.1 * len(prices)
         for item in range(first, len(labels)):
-            i = np.uint32(item)
+            i = _unsigned(item)
             a = labels[i]
             if clusters.travelled[a] + clusters.travelled[state.rival[i]] <= state.due[i]:
                 continue
@@ -250,7 +251,7 @@ def sweep(
             for c in range(0, len(pressure), WIDTH):
                 store(pressure, c, times(load(noise, row + c), spread(heat)))
             for entry in range(graph.starts[i], graph.starts[i + 1]):
-                pressure[labels[graph.other[np.uint32(entry)]]] += prices[np.uint32(entry)]
+                pressure[labels[graph.other[_unsigned(entry)]]] += prices[_unsigned(entry)]
             held, pressure[a] = pressure[a], np.inf
             square = _square(points, i, clusters, a)
             stay = _saving(square, weight, clusters.masses[a])
@@ -333,7 +334,7 @@ def chains(
         while done < length and rise < np.inf:
             i = chain[done, 0]
             old = chain[done, 1] = labels[i]
-            new = labels[i] = guide[i] if guided else np.uint32(a + b - old)
+            new = labels[i] = guide[i] if guided else _unsigned(a + b - old)
             done += 1
             weight, saved, added = weights[i], 0.0, 0.0
             if clusters.sizes[old] > 1:
@@ -345,7 +346,7 @@ def chains(
             rise += added - saved if clusters.sizes[old] or not guided else np.inf
             scale += added + saved + 1e-15 * weight
             for entry in range(graph.starts[i], graph.starts[i + 1]):
-                other = graph.other[np.uint32(entry)]
+                other = graph.other[_unsigned(entry)]
                 if labels[other] != old and labels[other] != new:
                     continue
                 joined, limit = labels[other] == new, np.float64(graph.limits[entry])

@@ -73,7 +73,7 @@ class Network:
 
     @cached_property
     def _parities(self) -> tuple[Ints, Ints]:
-        """With two clusters: the class of choices that putting a block in the first forces, and the second."""
+        """Each block's two choices of two clusters, numbered alike where they force one another."""
         a, b = 2 * self.a[: self.hard_count], 2 * self.b[: self.hard_count]
         _, part = components(2 * self.count, np.r_[a, a + 1], np.r_[b + 1, b])
         return part[::2], part[1::2]

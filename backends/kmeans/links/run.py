@@ -87,7 +87,7 @@ class Run:
         return bool(self._state.progress[PRESSED] == 0)
 
     def chains(self, guide: np.ndarray = _NO_GUIDE) -> bool:
-        """Take the chains towards `guide`, or the Kempe chains, that pay. Whether they gained enough to go on."""
+        """Take the chains towards `guide`, or the Kempe chains, that pay. Whether they gained much."""
         ground, count = self._begin(), len(self.labels)
         # With two clusters every chain is a whole component, and no item is in two of them.
         chain = np.empty((count if ground.k == 2 else _LONGEST_CHAIN, 2), np.uint32)

@@ -12,7 +12,7 @@ from knowclust.compiler.arrays import Floats
 
 # Heats, floors and steps are in margins. A price that leaps stirs its neighbours as heat would, so steps are
 # small.
-_HEAT = 0.4
+_HEAT = 0.3
 _STEP = 0.1
 _LEAKS = (0.03, 0.003)  # The share of its price that a link loses in the first warm sweep, and in the last.
 _HARD_FLOOR = 0.1
@@ -29,10 +29,9 @@ class Schedules:
     reach: float  # How much further away that choice is.
     weight: float  # A typical item's.
     enough: float  # A cold sweep that gains no more than this is the last.
-    hasty: bool  # Cold sweeps raise prices by leaps.
 
     @classmethod
-    def of(cls, items: Items, centres: Floats, soft_prices: Floats, hasty: bool, share: float) -> "Schedules":
+    def of(cls, items: Items, centres: Floats, soft_prices: Floats, share: float) -> "Schedules":
         """`share` is the part of the cost that is not worth another sweep."""
         stride = max(1, len(items) // 1024)
         weights = items.weights[::stride]
@@ -42,7 +41,7 @@ class Schedules:
         weight = _typical(weights[counted])
         reach = _typical(np.sqrt(second) - np.sqrt(first)) or (margin / weight) ** 0.5
         cost = len(items) * min(margin, _typical((first * weights)[counted]) or margin)
-        return cls(min(max(margin, 1e-25), 1e15), reach, weight, share * cost, hasty)
+        return cls(min(max(margin, 1e-25), 1e15), reach, weight, share * cost)
 
     def annealing(self, sweeps: int, boost: float) -> Floats:
         """Cooling, while each link finds about the least price that keeps it."""
@@ -57,10 +56,12 @@ class Schedules:
     @cached_property
     def cold(self) -> Floats:
         """No heat, and prices only rise."""
-        turns = np.arange(_COLD_SWEEPS)
-        steps = _STEP * np.exp((0.3 if self.hasty else 0.01) * turns)
-        leaks = np.where(turns, 0.0, 1e-6)  # Just so that prices start from their floors.
-        return self._rows(np.zeros(_COLD_SWEEPS), _HARD_FLOOR, steps, leaks, self.enough)
+        return self._rising(0.01)
+
+    @cached_property
+    def leaping(self) -> Floats:
+        """The same, but prices soon outweigh anything: quick, and able to move an item with many links."""
+        return self._rising(0.3)
 
     @cached_property
     def forcing(self) -> Floats:
@@ -71,9 +72,14 @@ class Schedules:
         """
         floors = np.r_[np.geomspace(0.3, 100, _FORCING_SWEEPS), np.geomspace(100, 1e12, 100)]
         heats = floors * np.interp(np.arange(len(floors)), [0, _FORCING_SWEEPS], [0.25, 0.05])
-        leaks = np.full(len(floors), 0.015)
-        leaks[0] = 1.0 if self.hasty else leaks[0]  # Forget prices that shot up.
-        return self._rows(heats, floors, _STEP * (1 + floors), leaks, np.inf)
+        return self._rows(heats, floors, _STEP * (1 + floors), 0.015, np.inf)
+
+    def _rising(self, pace: float) -> Floats:
+        turns = np.arange(_COLD_SWEEPS)
+        leaks = np.where(turns, 0.0, 1e-6)  # Just so that prices start from their floors.
+        return self._rows(
+            np.zeros(_COLD_SWEEPS), _HARD_FLOOR, _STEP * np.exp(pace * turns), leaks, self.enough
+        )
 
     def _rows(
         self,
