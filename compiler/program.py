@@ -175,7 +175,7 @@ class _Builder:
 
         for origin, syntax in enumerate(self.outline.rules):
             kind: Literal["rule", "clusters", "pairs"] = "rule"
-            context.numbers.clear()
+            context.numbers, context.steps = {}, 0
             if isinstance(syntax, t.Setting) and syntax.name == "pairs":
                 kind = "pairs"
                 attempt(partial(links.of_file, path_of(syntax), syntax.span, context, origin), rules)

@@ -65,6 +65,7 @@ def turns_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
         check_expansion(scope.turns * count, loop.span)
         if not count and not scope.in_loop:
             scope.context.warn(f"column `{column.name}` is empty", loop.span)
+        scope.context.warn_of_twins(column, loop.span)
         cells = Cells(column, np.tile(column.examples, scope.turns))
         yield scope.inner({loop.item: cells}, np.repeat(np.arange(scope.turns), count))
     else:

@@ -260,6 +260,7 @@ def value_codes(column: Column, value: t.Expression, scope: Scope, constant: Con
             if isinstance(written, t.Word):
                 raise Error(message, written.span, hint)
             scope.context.warn(message, written.span, hint)
+        scope.context.warn_of_twins(column, written.span)
         return np.array([code])
     if not column.is_numeric:
         raise Error(

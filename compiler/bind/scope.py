@@ -17,7 +17,7 @@ from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.source import Span
 
 MAX_EXPANSION = 30_000_000  # Loop turns, or rows listed for them, in one statement.
-MAX_STEPS = 2_000_000  # Statements bound one at a time, in the whole program.
+MAX_STEPS = 20_000  # Rule calls and list items that one statement unfolds into.
 
 T = TypeVar("T")
 
@@ -57,6 +57,10 @@ class Context:
 
     def warn(self, message: str, span: Span, help: str | None = None) -> None:
         self.warnings.append(Diagnostic(message, span, help))
+
+    def warn_of_twins(self, column: Column, span: Span) -> None:
+        for text in column.near_twins[:3]:
+            self.warn(f"`{text}` and `{text[:-1]}` are different values of `{column.name}`", span)
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _PADDING = " \t\n\r\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+_MOST_VALUES_COMPARED = 10_000
 _LARGEST_EXACT = 2.0**53
 
 
@@ -81,6 +82,14 @@ class Column:
     def examples(self) -> Ints:
         """The first row of each value."""
         return self.groups.members[self.groups.starts[:-1]]
+
+    @cached_property
+    def near_twins(self) -> list[str]:
+        """Values that differ from another only by a final stop or comma, which is most likely a slip."""
+        if len(self.examples) > _MOST_VALUES_COMPARED or self.is_numeric:
+            return []
+        texts = self.texts(self.examples)
+        return [text for text in texts if text[-1] in ".,;" and fold(text[:-1]) in self.code_of]
 
     @cached_property
     def code_of(self) -> dict[str, int]:

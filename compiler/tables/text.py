@@ -5,6 +5,7 @@ from pathlib import Path
 from knowclust.grammar.errors import Error, did_you_mean
 
 MAX_FILE_BYTES = 8 * 2**30
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
@@ -26,9 +27,9 @@ def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
     """With every kind of line end as a newline."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(
-        read_bytes(path, most_bytes), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
+    matches = from_bytes(read_bytes(path, most_bytes), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    # On short texts the library's own ranking can put Windows-1252 before valid UTF-8.
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise Error(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
     return plain_text(str(match))

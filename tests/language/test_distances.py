@@ -1,0 +1,48 @@
+"""The verifier's shortcuts agree with measuring every pair."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from knowclust.compiler.arrays import Sets
+from knowclust.compiler.verify import distances
+
+
+def cloud(seed, d):
+    rng = np.random.default_rng(seed)
+    points = [
+        rng.normal(size=(900, d)),
+        rng.integers(0, 6, (900, d)).astype(float),
+        1.7e9 + rng.random((900, d)),
+    ][seed % 3]
+    labels = cdist(points, points[:7] + rng.normal(size=(7, d)) * 0.01).argmin(axis=1)
+    return points, np.unique(labels, return_inverse=True)[1]
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 20])
+@pytest.mark.parametrize("seed", range(3))
+def test_against_all_pairs(seed, d):
+    points, labels = cloud(seed, d)
+    apart, same = cdist(points, points), labels[:, None] == labels
+    clusters = Sets.grouping(labels, labels.max() + 1)
+    widths = np.array([apart[np.ix_(clusters[c], clusters[c])].max() for c in range(len(clusters))])
+    assert distances.diameters(points, clusters, 0, np.inf) == pytest.approx(widths, rel=1e-10)
+    limit = np.sort(widths)[len(widths) // 2] * (1 + 1e-9)
+    assert (
+        (distances.diameters(points, clusters, limit * 0.999999, limit * 1.000001) <= limit)
+        == (widths <= limit)
+    ).all()
+    outside, inside = (
+        np.where(same, np.inf, apart).min(axis=1),
+        np.where(same & ~np.eye(900, dtype=bool), apart, np.inf).min(axis=1),
+    )
+    for expected, measure in ((outside, distances.nearest_outside), (inside, distances.nearest_inside)):
+        reach = np.median(expected)
+        assert np.minimum(measure(points, labels, reach), reach) == pytest.approx(np.minimum(expected, reach))
+    assert distances.narrowest_gap(points, labels) == pytest.approx(outside.min())
+
+
+def test_a_ring_has_every_row_on_its_hull():
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 2500)
+    points = np.column_stack([np.cos(angles), np.sin(angles)])
+    assert distances.farthest_pair(points)[0] == pytest.approx(cdist(points, points).max(), rel=1e-12)
