@@ -102,7 +102,6 @@ def solve(form: NormalForm, budget: Budget, start: Ints | None = None) -> Answer
 def minimise(form: NormalForm, budget: Budget, start: Ints | None, work: float) -> Answer:
     """The whole objective as one model, with k open or fixed. `unknown` if it has squares and over 64 blocks."""
     from knowclust.backends.cpsat import squares
-    from knowclust.backends.cpsat.assignment import Stopped
 
     means = BlockMeans.of(form)
     has_squares = bool(means.points.any() and means.weights.any())
@@ -111,10 +110,7 @@ def minimise(form: NormalForm, budget: Budget, start: Ints | None, work: float) 
     if (model := build(form, budget, work=work)) is None:
         return _STOPPED
     ceiling = math.inf if start is None else total_cost(form, start) - means.floor
-    try:
-        costs = squares.sum_of_squares(model.cells, means, ceiling) if has_squares else []
-    except Stopped:
-        return _STOPPED
+    costs = squares.sum_of_squares(model.cells, means, ceiling) if has_squares else []
     return model.minimise(costs, partial(total_cost, form), start, means.floor)
 
 

@@ -38,7 +38,6 @@ def sum_of_squares(cells: Assignment, means: BlockMeans, ceiling: float) -> Cost
         both = [cells.flag() for _ in pairs]
         for (a, b), flag in zip(pairs, both, strict=True):
             cells.clause(~cells.at(a, cluster), ~cells.at(b, cluster), flag)
-        cells.poll()
         mass, cost = model.new_int_var(0, total, ""), model.new_int_var(0, _COST_STEPS, "")
         product = model.new_int_var(0, total * _COST_STEPS, "")
         model.add(mass == cells.weighted_sum(cluster, blocks, weights[blocks].tolist()))

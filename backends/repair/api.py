@@ -1,0 +1,124 @@
+"""Repair, beginning with the choice of how many clusters there are to be, and which of the old ones stay."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from knowclust.backends import exact
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.repair.layout import Origin
+from knowclust.backends.repair.steps import Repair
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.misses import total_cost
+from knowclust.compiler.normal import NormalForm
+
+NAME = "repair"
+_NEAR_COUNTS = 12
+_DISSOLVED_ROWS = (
+    20_000  # Other choices of clusters to dissolve are tried while they handle fewer rows in all.
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Result:
+    form: NormalForm
+    labels: Ints | None  # Of rows.
+    was: Ints  # Each cluster's old number.
+    moved: float
+    bound: float
+
+
+def repair(form: NormalForm, labels: Ints, budget: Budget) -> Answer:
+    """Meet the hard rules by moving the fewest rows of `labels`, and with that at the least cost.
+
+    The number of clusters stays if the rules can be met with it, and is otherwise the nearest with which they can.
+    `details` has `moved`, the number of rows; `least`, whether no fewer would do; `at_least`, a proved bound on it;
+    and `was`, each cluster's old number, which differs only where the last ones fill the place of dissolved ones.
+    """
+    budget, labels = budget.for_exact_search(), np.asarray(labels, np.int64)
+    count, counts = int(labels.max()) + 1, form.counts[form.counts <= form.blocks.count]
+    nearest = counts[np.argsort(np.abs(counts - count), kind="stable")[:_NEAR_COUNTS]].tolist()
+    witness = None
+    for _, equally_near in groupby(nearest, lambda k: abs(k - count)):
+        results = [_repair_at(form.at(k), labels, budget) for k in equally_near]
+        if any(result.bound < math.inf for result in results):
+            return _answer(results)
+        if witness is None and len(counts) > 1:
+            witness = exact.decide(form.hard(), budget)
+            if witness.labels is None:
+                return witness
+    if witness is not None and witness.labels is not None:
+        return _answer([_repair_at(form.at(int(witness.labels.max()) + 1), labels, budget)])
+    return exact.refute_quickly(form, budget) or Answer("infeasible", NAME, refutation=Refutation())
+
+
+def _answer(results: list[_Result]) -> Answer:
+    best, bound = _best(results), min(result.bound for result in results)
+    if best.labels is None:
+        return Answer("unknown", NAME, note="the search was stopped before it had found a repair")
+    details = {
+        "moved": int(best.moved),
+        "least": best.moved <= bound,
+        "at_least": int(bound),
+        "was": best.was,
+    }
+    return Answer("feasible", NAME, best.labels, details=details)
+
+
+def _best(results: list[_Result]) -> _Result:
+    fewest = min(result.moved for result in results)
+    tied = [result for result in results if result.moved == fewest]
+    if len(tied) == 1:
+        return tied[0]
+    return min(
+        tied, key=lambda result: 0 if result.labels is None else total_cost(result.form, result.labels)
+    )
+
+
+def _repair_at(form: NormalForm, labels: Ints, budget: Budget) -> _Result:
+    if not len(form.counts) or form.blocks.count < form.k:
+        return _Result(form, None, np.arange(0), math.inf, math.inf)
+    sizes, results, bound = np.bincount(labels, minlength=form.k), list[_Result](), math.inf
+    for turn, dissolved in enumerate(_choices(form, sizes)):
+        homeless = int(sizes[dissolved].sum())
+        if results and (
+            homeless > min(r.moved for r in results)
+            or turn * (form.n + 500) > _DISSOLVED_ROWS
+            or budget.expired()
+        ):
+            bound = min(bound, homeless)
+            break
+        was, gone = np.arange(form.k), np.isin(np.arange(len(sizes)), dissolved)
+        was[gone[: form.k]] = form.k + np.flatnonzero(~gone[form.k :])
+        number = np.full(len(sizes), -1)
+        number[was] = np.arange(form.k)
+        origin = Origin(form, number[labels] if dissolved else labels)
+        done = Repair(origin, budget).run()
+        rows = None if done.labels is None else done.labels[form.blocks.of_row]
+        results.append(_Result(form, rows, was, done.moved, done.bound))
+        bound = min(bound, done.bound)
+        if rows is None:
+            break
+    best = _best(results)
+    return _Result(form, best.labels, best.was, best.moved, bound)
+
+
+def _choices(form: NormalForm, sizes: Ints) -> Iterator[list[int]]:
+    """The sets of clusters that could be dissolved, from the fewest rows up. Numbers that rules use are kept."""
+    surplus = len(sizes) - form.k
+    if not surplus or form.is_numbered:
+        yield list(range(form.k, len(sizes)))
+        return
+    order, first = np.argsort(sizes, kind="stable"), tuple(range(surplus))
+    waiting, seen = [(0, first)], {first}
+    while waiting:
+        _, ranks = heapq.heappop(waiting)
+        yield order[list(ranks)].tolist()
+        for place, (rank, after) in enumerate(zip(ranks, (*ranks[1:], len(sizes)), strict=True)):
+            if rank + 1 < after and (larger := (*ranks[:place], rank + 1, *ranks[place + 1 :])) not in seen:
+                seen.add(larger)
+                heapq.heappush(waiting, (int(sizes[order[list(larger)]].sum()), larger))

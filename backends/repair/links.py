@@ -1,0 +1,119 @@
+"""The fewest moves that meet the must-links and cannot-links, leaving other rules aside.
+
+Only the links that get broken matter, and they nearly always form a forest, where the cheapest labels are found
+exactly by folding each leaf into its neighbour. With two clusters, each connected part has just two labellings.
+"""
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.repair.layout import Origin
+from knowclust.backends.repair.tree import Finding
+from knowclust.compiler.arrays import Floats, Ints, components, distinct
+from knowclust.compiler.graph import from_edges
+from knowclust.compiler.jit import plain_kernel
+
+_ROUNDS = 60
+_MAX_CELLS = 50_000_000
+_BARRED = 1e9
+
+
+def mend_links(origin: Origin, labels: Ints, budget: Budget) -> Finding:
+    """From the labels `Origin.gathered`. The result may still break a link, or leave a cluster empty."""
+    form, bound, labels = origin.form, float(origin.forced), labels.copy()
+    a, b = origin.blocks.of_row[form.cannot.a], origin.blocks.of_row[form.cannot.b]
+    active = np.zeros(len(a), np.bool_)
+    for _ in range(_ROUNDS):
+        broken = labels[a] == labels[b]
+        if not (broken & ~active).any():
+            break
+        active |= broken | (origin.k == 2)
+        blocks = distinct(np.r_[a[active], b[active]])
+        if budget.expired() or len(blocks) * origin.k > _MAX_CELLS:
+            break
+        ends, prices = np.searchsorted(blocks, [a[active], b[active]]), origin.prices(blocks)
+        labels[blocks], is_exact = _orient(prices, *ends) if origin.k == 2 else _colour(prices, *ends)
+        if is_exact:
+            bound = max(
+                bound, origin.forced + origin.extra(blocks)[np.arange(len(blocks)), labels[blocks]].sum()
+            )
+    return Finding(labels, bound)
+
+
+def _orient(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:
+    """Vertex v in cluster c is node 2v + c of a graph whose edges say "if and only if"."""
+    count, side = components(prices.size, np.r_[2 * a, 2 * a + 1], np.r_[2 * b + 1, 2 * b])
+    totals, side = np.bincount(side, prices.ravel(), count), side.reshape(-1, 2)
+    rank = np.argsort(np.argsort(totals, kind="stable"))
+    return rank[side].argmin(axis=1), bool((side[:, 0] != side[:, 1]).all())
+
+
+def _colour(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:
+    graph, count = from_edges(len(prices), a, b), len(prices)
+    labels, order, parent = np.full((3, count), -1)
+    busiest = np.argsort(-graph.sizes, kind="stable")
+    fold = _fold_leaves.sized(4 * prices.shape[1] * len(graph.members))
+    guesses = fold(graph.starts, graph.members, graph.sizes.copy(), busiest, prices, labels, order, parent)
+    return labels, guesses == 0
+
+
+def _two_cheapest(prices: Floats, vertex: int) -> tuple[int, int]:
+    best, second = 0, -1
+    for colour in range(1, prices.shape[1]):
+        if prices[vertex, colour] < prices[vertex, best]:
+            best, second = colour, best
+        elif second < 0 or prices[vertex, colour] < prices[vertex, second]:
+            second = colour
+    return best, second
+
+
+@plain_kernel(_two_cheapest)
+def _fold_leaves(
+    starts: Ints,
+    members: Ints,
+    degree: Ints,
+    busiest: Ints,
+    prices: Floats,
+    labels: Ints,
+    order: Ints,
+    parent: Ints,
+) -> int:
+    """Colour a graph cheaply. Where no leaf is left, a busy vertex is coloured by a guess; returns how many were.
+
+    A vertex that has been taken out has degree -1. `order` doubles as the queue of leaves.
+    """
+    count, done, queued, turn, guesses = len(degree), 0, 0, 0, 0
+    for vertex in range(count):
+        if degree[vertex] <= 1:
+            order[queued], queued = vertex, queued + 1
+    while done < count:
+        if done == queued:
+            while degree[busiest[turn]] < 0:
+                turn += 1
+            vertex, guesses = busiest[turn], guesses + 1
+            order[queued], queued = vertex, queued + 1
+            for other in members[starts[vertex] : starts[vertex + 1]]:
+                if (
+                    degree[other] >= 0
+                ):  # What each neighbour would lose, shared among those it may lose it to.
+                    best, second = _two_cheapest(prices, other)
+                    loss = prices[other, second] - prices[other, best]
+                    prices[vertex, best] += loss if loss > _BARRED / 2 else loss / np.sqrt(degree[other])
+            labels[vertex] = _two_cheapest(prices, vertex)[0]
+        vertex, done = order[done], done + 1
+        best, second = _two_cheapest(prices, vertex)
+        degree[vertex] = -1
+        for other in members[starts[vertex] : starts[vertex + 1]]:
+            if degree[other] >= 0:
+                parent[vertex] = other
+                prices[other, best] += (
+                    _BARRED if labels[vertex] >= 0 else prices[vertex, second] - prices[vertex, best]
+                )
+                degree[other] -= 1
+                if degree[other] == 1:
+                    order[queued], queued = other, queued + 1
+    for vertex in order[::-1]:
+        if labels[vertex] < 0:
+            best, second = _two_cheapest(prices, vertex)
+            labels[vertex] = second if parent[vertex] >= 0 and labels[parent[vertex]] == best else best
+    return guesses

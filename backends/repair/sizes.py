@@ -1,0 +1,127 @@
+"""The fewest moves that bring every cluster within its bounds on size: a transportation problem.
+
+As many rows move as the clusters have too many, or as they have too few, whichever is more. So each cluster only
+gives or only takes. Which rows go where is a flow of least cost, to the old centres.
+"""
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.repair.layout import Origin
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
+
+_ARCS = 60_000  # A flow cannot be stopped, so each is kept to about this size.
+
+
+def size_bound(origin: Origin) -> int:
+    """No repair moves fewer rows."""
+    low, high, _ = origin.form.size_limits()
+    sizes = np.bincount(origin.home + 1, minlength=origin.k + 1)
+    return int(max(sizes[0] + np.maximum(sizes[1:] - high, 0).sum(), np.maximum(low - sizes[1:], 0).sum()))
+
+
+def mend_sizes(origin: Origin, labels: Ints, free: Bools, budget: Budget) -> Ints:
+    """These labels of blocks, after moving only `free` ones, each of one row. Unchanged if those are too few."""
+    low, high, _ = origin.form.size_limits()
+    k, adrift = origin.k, free & (origin.home[origin.first_row] < 0)
+    groups = Sets.grouping(np.where(adrift, k, np.where(free, labels, -1)), k + 1)  # The last has no home.
+    sizes = np.bincount(labels[~adrift], origin.blocks.sizes[~adrift], k)
+    over, under = np.r_[np.maximum(sizes - high, 0), adrift.sum()], np.maximum(low - sizes, 0)
+    if over.sum() >= under.sum():
+        give, take = np.array([over, over]), np.array([under, np.maximum(high - sizes, 0)])
+    else:
+        give, take = np.array([over, np.r_[np.maximum(sizes - low, 0), over[-1]]]), np.array([under, under])
+    give[1] = np.minimum(give[1], groups.sizes)
+    total = int(max(over.sum(), under.sum()))
+    if (
+        not total
+        or (give[0] > give[1]).any()
+        or (low > high).any()
+        or min(give[1].sum(), take[1].sum()) < total
+    ):
+        return labels
+    givers, takers = np.flatnonzero(give[1]), np.flatnonzero(take[1])
+    give, take = give[:, givers].astype(np.int64), take[:, takers].astype(np.int64)
+
+    def costs(blocks: Ints, targets: Ints) -> Floats:
+        squares = origin.squares(blocks)
+        return (
+            squares[:, targets]
+            - np.where(adrift[blocks], 0, squares[np.arange(len(blocks)), labels[blocks]])[:, None]
+        )
+
+    # First, how many go from each giver to each taker: from a sample, if there are many rows.
+    share = max(2, _ARCS // (len(givers) * len(takers)))
+    samples = [_sample(groups[giver], share, origin) for giver in givers]
+    blocks, stands_for = (np.concatenate(column) for column in zip(*samples, strict=True))
+    owners = np.repeat(np.arange(len(givers)), [len(sample[0]) for sample in samples])
+    flow = _transport(costs(blocks, takers), stands_for, owners, give, take, total)
+    mended = labels.copy()
+    for index, giver in enumerate(givers):
+        if budget.expired():
+            return labels
+        rows, sent = groups[giver], flow[owners == index]
+        if len(sent) == len(rows):
+            mended[samples[index][0][sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
+        elif (used := np.flatnonzero(sent.any(axis=0))).size:
+            parts = np.array_split(rows, 1 + len(rows) * k // 2**21)
+            choice = _fill_quotas(
+                np.vstack([costs(part, takers[used]) for part in parts]), sent.sum(axis=0)[used]
+            )
+            mended[rows[choice >= 0]] = takers[used][choice[choice >= 0]]
+    return mended
+
+
+def _sample(blocks: Ints, count: int, origin: Origin) -> tuple[Ints, Ints]:
+    """Up to `count` of these blocks, and how many each stands for."""
+    if len(blocks) <= count:
+        return blocks, np.ones(len(blocks), np.int64)
+    chosen = np.random.default_rng(0).choice(blocks, count, replace=False)
+    return chosen, np.diff(np.arange(count + 1) * len(blocks) // count)
+
+
+def _transport(costs: Floats, supply: Ints, owners: Ints, give: Ints, take: Ints, total: int) -> Ints:
+    """Items by takers: how much goes each way. `give` and `take` hold the least and the most for each."""
+    from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
+
+    (items, takers), givers = costs.shape, give.shape[1]
+    item, taker, giver = np.arange(items), items + np.arange(takers), items + takers + np.arange(givers)
+    source, sink = giver[-1] + 1, giver[-1] + 2
+    tails = np.r_[np.repeat(item, takers), giver[owners], np.full(givers, source), taker]
+    heads = np.r_[np.tile(taker, items), item, giver, np.full(takers, sink)]
+    room = np.r_[np.repeat(supply, takers), supply, give[1] - give[0], take[1] - take[0]]
+    prices = np.zeros(len(tails), np.int64)
+    prices[: costs.size] = ((costs - costs.min()) / (np.ptp(costs) or 1.0) * 2**28).ravel()
+    flow = SimpleMinCostFlow()
+    arcs = flow.add_arcs_with_capacity_and_unit_cost(tails, heads, room, prices)
+    supplies = np.r_[
+        np.zeros(items, np.int64), -take[0], give[0], total - give[0].sum(), take[0].sum() - total
+    ]
+    flow.set_nodes_supplies(np.arange(sink + 1), supplies)
+    if (status := flow.solve()) != flow.OPTIMAL:
+        raise RuntimeError(f"a transportation problem that was known to be solvable gave {status}")
+    return flow.flows(arcs[: costs.size]).reshape(costs.shape)
+
+
+def _fill_quotas(costs: Floats, quotas: Ints) -> Ints:
+    """A column for each row, or -1 for one that stays at no cost, so that each column has its quota cheaply.
+
+    Each column's price is set in turn to what would just fill it, and in the last round it takes its rows.
+    """
+    priced, choice = np.ascontiguousarray(costs.T), np.full(len(costs), -1)
+    stay = np.inf if quotas.sum() == len(costs) else 0.0
+    if not stay:  # No column takes a row that is not among its cheapest.
+        last = np.partition(priced, quotas.sum(), axis=1)[:, quotas.sum(), None]
+        priced -= last
+    rounds = int(np.clip(2e7 // (costs.size * len(quotas)), 2, 12))
+    for turn in range(rounds if len(quotas) > 1 else 1):
+        for column, quota in enumerate(quotas):
+            is_last = turn == rounds - 1 or len(quotas) == 1
+            rivals = priced[column + 1 :] if is_last else np.delete(priced, column, axis=0)
+            other = rivals.min(axis=0, initial=stay) if len(rivals) else 0.0
+            regret = np.where(choice < 0, priced[column] - other, np.inf)
+            taken = np.argpartition(regret, quota - 1)[:quota]
+            priced[column] -= regret[taken[-1]]
+            if is_last:
+                choice[taken] = column
+    return choice

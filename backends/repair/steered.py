@@ -1,0 +1,42 @@
+"""When very many rows must move: the engine, on features that say above all where each row came from."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.repair.layout import Origin
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.space import Objective, Space
+
+_PULL = 2.0  # How far apart the homes are set, beside the typical distance from a row to its centre.
+_CODE_COLUMNS = 16
+_EFFORT = 0.05
+
+
+def steer(origin: Origin, draft: Ints, budget: Budget) -> tuple[Ints, bool]:
+    """Labels of rows that stay close to the old clusters, and whether they meet the hard rules."""
+    from knowclust.backends.kmeans.search import search
+
+    rows, k = draft[origin.blocks.of_row], origin.k
+    sample = slice(None, None, 1 + len(rows) // 10_000)
+    radius = np.sqrt(np.square(origin.points[sample] - origin.clusters[0][rows[sample]]).sum(axis=1).mean())
+    codes = np.eye(k) if k <= _CODE_COLUMNS else np.random.default_rng(0).normal(size=(k, _CODE_COLUMNS))
+    codes *= _PULL * (radius or 1.0) / np.sqrt(2 * np.square(codes).sum(axis=1, keepdims=True))
+    points = np.hstack([origin.points, codes[np.where(origin.home < 0, rows, origin.home)]])
+    form = replace(origin.form.hard(), objective=Objective("sse", Space(points)))
+    start = rows if np.bincount(rows, minlength=k).all() else None
+    attempt = search(form, replace(budget, effort=budget.effort * _EFFORT), start)
+    return attempt.labels, attempt.feasible
+
+
+def matched(origin: Origin, rows: Ints) -> Ints:
+    """The same clusters, with those that no rule names numbered so that the most rows are at home."""
+    from scipy.optimize import linear_sum_assignment
+
+    k, known = origin.k, origin.home >= 0
+    alike = np.setdiff1d(np.arange(k), origin.form.cluster_rules.cluster)
+    shared = np.bincount(rows[known] * k + origin.home[known], minlength=k * k).reshape(k, k)
+    number = np.arange(k)
+    number[alike] = alike[linear_sum_assignment(shared[np.ix_(alike, alike)], maximize=True)[1]]
+    return number[rows]
