@@ -12,6 +12,7 @@ from knowclust.backends.conflict.story import tell
 from knowclust.backends.conflict.ways import WayOut, Ways
 from knowclust.backends.contract import EXACT_SECONDS, Budget, Refutation
 from knowclust.compiler.arrays import Ints
+from knowclust.compiler.bound import OnClusters, Spread
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
@@ -41,7 +42,8 @@ def explain(program: Program, refutation: Refutation, budget: Budget) -> Conflic
     form = any_k_form(program)
     budget.progress("shrinking the conflict", None)
     core = shrink(form, _first_core(program, form, refutation, budget), budget)
-    figure = narrow(form, core, share(budget, 0.5).within(scale * _NARROWING_SECONDS))
+    about_sets = [rule.origin[0] for rule in program.rules if isinstance(rule.body, OnClusters | Spread)]
+    figure = narrow(form, core, np.array(about_sets, np.int64), share(budget, 0.5).within(scale * _NARROWING_SECONDS))
     budget.progress("looking for ways out", None)
     ways = Ways(program, form, core)
     with suppress(Stopped):

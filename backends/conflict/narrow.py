@@ -16,6 +16,7 @@ _ALL_ROWS = 300  # With no more rows than this, implied pairs may be listed amon
 _MOST_ROWS = 1500
 _MOST_COUNTED_ITEMS = 200  # An argument by counting tends to need every link, so only a few are questioned.
 _MOST_EDGES = 100_000
+_MOST_DRAWN_CLIQUE = 8  # A larger set that must be apart is clearer as arithmetic.
 
 Edge = tuple[int, int, bool, int]
 
@@ -41,9 +42,13 @@ class Figure:
         return [sets[i] for i in range(len(sets))]
 
 
-def narrow(form: NormalForm, core: Core, budget: Budget) -> Figure:
+def narrow(form: NormalForm, core: Core, about_sets: Ints, budget: Budget) -> Figure:
+    """`about_sets` are the statements whose must-links only span sets that stay together."""
     form, refutation = form.hard(core.units), core.refutation
     form = form.at(form.k) if form.pending and len(form.counts) == 1 else form
+    alone = len(form.cliques) == len(form.cluster_rules) == 1 and not len(form.must) and len(form.counts)
+    if alone and form.cliques.rows.sizes[0] > (most := form.counts[-1]) and most < _MOST_DRAWN_CLIQUE:
+        refutation = Refutation(rows=form.cliques.rows[0][: most + 1], kind="clique")
     if len(form.counts) and not (len(refutation.rows) and _listed(form, refutation)[1]):
         form, refutation = _needed_parts(form, refutation, budget)
     listed, settled = _listed(form, refutation)
@@ -51,7 +56,7 @@ def narrow(form: NormalForm, core: Core, budget: Budget) -> Figure:
         form = listed
     elif listed is not form and (answer := judge(listed, share(budget, 0.5))).refutation:
         form, refutation = _needed_parts(listed, answer.refutation, budget)
-    if shape := _shape(form):
+    if _shape(form) and (shape := _shape(form := _without_hubs(form, about_sets))):
         return Figure(form, refutation, *shape)
     kind = refutation.kind if refutation.words else "search"
     if kind == "search" and only_links(form) and len(form.cannot) and len(form.counts):
@@ -121,6 +126,18 @@ def _listed(form: NormalForm, refutation: Refutation) -> tuple[NormalForm, bool]
     if _shape(small := replace(listed, must=must, cannot=cannot)):
         return small, True
     return (listed if implied.any() else form), False
+
+
+def _without_hubs(form: NormalForm, about_sets: Ints) -> NormalForm:
+    """A set stays together by links to its first row, which need not matter. Link the two that do directly."""
+    must = form.must
+    degree = np.bincount(np.r_[must.a, must.b, form.cannot.a, form.cannot.b])
+    spokes = np.flatnonzero(np.isin(must.origin, about_sets) & (degree[must.a] == 2))
+    spokes = spokes[np.argsort(must.a[spokes], kind="stable")]
+    twins = (np.diff(must.a[spokes]) == 0) & (np.diff(must.origin[spokes]) == 0)
+    first, second, a = spokes[:-1][twins], spokes[1:][twins], must.a.copy()
+    a[first] = must.b[second]
+    return replace(form, must=replace(must, a=a).take(np.delete(np.arange(len(must)), second)))
 
 
 def _once(links: Links, n: int) -> Links:

@@ -41,15 +41,11 @@ class Dial:
     origin: int
     number: Bound
     direction: int
-
-    @property
-    def _places(self) -> int:
-        size = abs(self.number.value)
-        return max(0, _FIGURES - 1 - math.floor(math.log10(size))) if size else _FIGURES - 1
+    places: int  # Decimal places.
 
     @property
     def _start(self) -> int:
-        scaled = round(self.number.value * 10**self._places, 6)
+        scaled = round(self.number.value * 10**self.places, 6)
         return math.floor(scaled) if self.direction > 0 else math.ceil(scaled)
 
     @property
@@ -59,14 +55,14 @@ class Dial:
 
     @property
     def whole_step(self) -> int:
-        return int(10**self._places)
+        return int(10**self.places)
 
     @property
     def stride(self) -> int:
         return max(1, abs(self._start) // 8)
 
     def text(self, step: int) -> str:
-        value = f"{(self._start + self.direction * step) / 10**self._places:.{self._places}f}"
+        value = f"{(self._start + self.direction * step) / 10**self.places:.{self.places}f}"
         value = value.rstrip("0").rstrip(".") if "." in value else value
         old = self.program.statements[self.origin].text
         return old[: self.number.start] + value + old[self.number.end :]
@@ -92,4 +88,7 @@ def dials(program: Program, origin: int) -> Iterator[Dial]:
         name = before[1].strip("`") if before else "size"
         picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)
         if math.isfinite(number.value) and not picks_rows:
-            yield from (Dial(program, origin, number, direction) for direction in (1, -1))
+            places = max(0, _FIGURES - 1 - math.floor(math.log10(abs(number.value) or 1)))
+            if places and Dial(program, origin, number, 1, places).turned(1) is None:
+                places = 0  # It must be whole, as a cluster's number must.
+            yield from (Dial(program, origin, number, direction, places) for direction in (1, -1))

@@ -9,6 +9,7 @@ from knowclust.backends.conflict.words import at_most, citing, listing, place, q
 from knowclust.backends.exact.proofs import counted
 from knowclust.compiler import bound
 from knowclust.compiler.arrays import Ints, components, distinct
+from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space
 
@@ -20,7 +21,7 @@ def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
     """A headline, and the lines of the argument."""
     form, rows, name = figure.form, figure.rows, program.row_name
     if not len(form.counts):
-        return [_no_count(program, statements, figure)]
+        return _no_count(program, statements, figure)
     if figure.kind == "chain":
         if len(rows) == 1:
             return [f"{name(rows[0])} must be apart from itself", *_steps(program, figure.edges)]
@@ -68,16 +69,21 @@ def _allowed(counts: Ints) -> str:
     )
 
 
-def _no_count(program: Program, statements: Ints, figure: Figure) -> str:
-    for rule in figure.form.count_rules:
-        if rule.low > program.n and rule.origin >= 0:
-            return (
-                f"there are more clusters than rows: {citing(program, rule.origin)} needs "
-                f"{counted(rule.low, 'cluster')}, none may be empty, and there "
-                f"{'is' if program.n == 1 else 'are'} only {counted(program.n, 'row')}"
-            )
+def _no_count(program: Program, statements: Ints, figure: Figure) -> list[str]:
+    rules, n = [rule for rule in figure.form.count_rules if rule.origin >= 0], program.n
+    for rule in rules:
+        if rule.low > n:
+            needs = f"{citing(program, rule.origin)} needs {counted(rule.low, 'cluster')}, and none may be empty"
+            return [f"there are more clusters than rows: {counted(rule.low, 'cluster')}, {counted(n, 'row')}", needs]
     cited = listing(statements.tolist(), lambda origin: citing(program, origin), 3)
-    return f"no clustering meets {cited}" if len(statements) == 1 else f"no number of clusters suits {cited}"
+    if len(statements) == 1:
+        return [f"no clustering meets {cited}"]
+    lines = [f"no number of clusters suits {cited}"]
+    for origin in statements[:_MOST_STEPS].tolist():
+        counts = NormalForm(n, count_rules=tuple(rule for rule in rules if rule.origin == origin)).counts
+        if 0 < len(counts) < n and len(counts) == counts[-1] - counts[0] + 1:
+            lines.append(f"{place(program, origin)} allows only {_allowed(counts)}")
+    return lines
 
 
 def _clique(program: Program, figure: Figure) -> list[str]:
@@ -110,8 +116,11 @@ def _bodies(program: Program, origin: int) -> list[bound.Body]:
 def _space_of(program: Program, origin: int) -> Space | None:
     """Where a statement measures, if it is one rule about distance."""
     match _bodies(program, origin):
-        case [bound.Separation(space=space)] | [bound.OnClusters(formula=bound.Within(space=space))]:
+        case [bound.Separation(space=space)]:
             return space
+        case [bound.OnClusters(formula=formula)]:
+            first, *more = bound.leaves(formula)
+            return first.space if isinstance(first, bound.Within) and not more else None
     return None
 
 
@@ -138,6 +147,8 @@ def _with_names(program: Program, figure: Figure) -> str:
     words, what = figure.refutation.words, _counted(program, figure)
     if what is None:
         return words
+    if re.match(r"[\d,]+ \w+ of more than", words):
+        return words.replace("of more than", f"with {what} above", 1)
     if words.startswith("a total of"):
         return re.sub(r"^a total of [^ ]*\d", lambda found: f"{found[0]} in {what}", words, count=1)
     return re.sub(r"^[\d,]+ rows?\b", lambda found: f"{found[0]} of {what}", words, count=1)

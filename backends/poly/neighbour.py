@@ -17,7 +17,8 @@ def split_forest(profile: Profile) -> Outcome:
     isolated = np.ones(profile.form.n, np.bool_)
     isolated[a] = isolated[b] = False
     if (stuck := isolated & (blocks.sizes[blocks.of_row] > 1)).any():
-        return Refutation(rows=np.flatnonzero(stuck)[:1])
+        words = "one row has no neighbour within reach, and a must-link keeps it from being alone"
+        return Refutation(rows=np.flatnonzero(stuck)[:1], kind="reach", words=words)
     alone = blocks.of_row[isolated]
     fewest = len(alone) + (not isolated.all())
     if fewest > profile.most:
