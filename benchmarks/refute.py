@@ -27,7 +27,7 @@ def city(settings, rows, scratch):
 
 
 def spoiled(folder):
-    """The city's program with each of four bounds out of reach."""
+    """The city's program with one bound at a time tightened."""
     source = (folder / "districts.kc").read_text()
     source = source.replace('"households.csv"', json.dumps((folder / "households.csv").resolve().as_posix()))
     planted = json.loads((folder / "planted.json").read_text())
@@ -36,7 +36,8 @@ def spoiled(folder):
         "schools": (r"NotMoreThanCTogether\(", 1),
         "hospitals": (r"AtLeast\(", 2),
         "capacity": (r"Capacity\(people, ", int(0.99 * people / planted["clusters"])),
-        "diameter": (r"Diameter\(", planted["diameter"] // 2),
+        "half the diameter": (r"Diameter\(", planted["diameter"] // 2),  # Some cities can still meet this.
+        "a quarter of the diameter": (r"Diameter\(", planted["diameter"] // 4),
     }
     return {name: re.sub(rf"(?<={call})\d+", str(value), source) for name, (call, value) in changes.items()}
 

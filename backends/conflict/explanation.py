@@ -19,7 +19,7 @@ from knowclust.compiler.program import Program
 
 # What follows the irreducible statements is a courtesy, and gets only so long at the default effort.
 _NARROWING_SECONDS = 4.0
-_WAYS_SECONDS = 4.0
+_WAYS_SECONDS = 5.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from knowclust.backends.contract import Budget
 from knowclust.compiler.program import Bound, Program
@@ -23,13 +24,20 @@ def first_passing(test: Test, first: int, last: int, stride: int, budget: Budget
         if good == last or budget.expired():
             return None
         bad, good, stride, proved = good, min(last, good + stride), 2 * stride, passed is False
-    step = good - 1  # A whole-number bound often makes the value just found the nearest.
+    if good - bad > 1 and not budget.expired():  # A whole-number bound often makes this value the nearest.
+        if not (passed := test(good - 1)):
+            return good, passed is False
+        good -= 1
+    return bisected(test, bad, good, proved, budget)
+
+
+def bisected(test: Test, bad: int, good: int, proved: bool, budget: Budget) -> tuple[int, bool]:
+    """The same between a step that passes and one that does not, which is `proved` to fail or undecided."""
     while good - bad > 1 and not budget.expired():
-        if passed := test(step):
+        if passed := test(step := (bad + good) // 2):
             good = step
         else:
             bad, proved = step, passed is False
-        step = (bad + good) // 2
     return good, proved and good - bad == 1
 
 
@@ -61,6 +69,10 @@ class Dial:
     def stride(self) -> int:
         return max(1, abs(self._start) // 8)
 
+    def is_leap(self, step: int) -> bool:
+        """Whether this is a whole unit from a small number, as from 1 to 2, which tends to leave room to spare."""
+        return step == self.whole_step >= self.stride
+
     def text(self, step: int) -> str:
         value = f"{(self._start + self.direction * step) / 10**self.places:.{self.places}f}"
         value = value.rstrip("0").rstrip(".") if "." in value else value
@@ -69,12 +81,13 @@ class Dial:
 
     def turned(self, step: int) -> Program | None:
         """The statement alone with the new value, or None if that is no valid statement."""
-        alone = replace(self.program.inputs, statements=self._kept(), must_link=None, cannot_link=None)
+        alone = replace(self.program.inputs, statements=self._kept, must_link=None, cannot_link=None)
         try:
             return replace(self.program, inputs=alone).rewritten(self.origin, self.text(step))
         except Error:
             return None
 
+    @cached_property
     def _kept(self) -> list[Statement]:
         others = {id(s.syntax) for origin, s in enumerate(self.program.statements) if origin != self.origin}
         return [statement for statement in self.program.inputs.statements if id(statement) not in others]

@@ -10,7 +10,7 @@ from knowclust.backends import exact
 from knowclust.backends.conflict.fewest import fewest_to_drop
 from knowclust.backends.conflict.judge import any_k_form, broken_origins, itemised, judge, share
 from knowclust.backends.conflict.narrow import Edge
-from knowclust.backends.conflict.nearest import Dial, dials, first_passing
+from knowclust.backends.conflict.nearest import Dial, bisected, dials, first_passing
 from knowclust.backends.conflict.shrink import Core
 from knowclust.backends.conflict.words import citing, link, listing, place, quoted
 from knowclust.backends.contract import Budget
@@ -48,6 +48,7 @@ class Ways:
         self.found: list[WayOut] = []
         self.leads: dict[object, str] = {}
         self._witnesses: list[Ints] = []
+        self._all_but: dict[int, Ints] = {}  # For some statements, a clustering that breaks no other.
 
     def search(self, budget: Budget) -> None:
         """Cheap proofs say where to look. Then each search gets a share of the time that the last one left."""
@@ -58,7 +59,8 @@ class Ways:
         starts = [
             (dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()
         ]
-        searches = [partial(self._turn, dial, step) for dial, step in starts if step is not None]
+        leaps = [partial(self._turn, dial, step) for dial, step in starts if step and dial.is_leap(step)]
+        searches = [partial(self._turn, dial, step) for dial, step in starts if step and not dial.is_leap(step)]
         if self.count_line in self.core.units:
             hopes = {direction: self._first_count(direction, share(budget, 0.2)) for direction in (1, -1)}
             searches += [
@@ -66,18 +68,22 @@ class Ways:
             ]
         if any(self.program.statements[origin].kind == "pairs" for origin in self.core.units.tolist()):
             searches.insert(0, self._drop_pairs)
-        for search in (self._drop_statements, *searches):
-            search(share(budget, 0.7))
+        for search in (*leaps, self._drop_statements, *searches):
+            search(share(budget, 0.8 if self.form.n > _LARGE else 0.6))
             self.found.sort(key=lambda way: way.kind)
         if budget.remaining() > 0:
             self._drop_others(share(budget, 0.5))
 
     def _verified(self, labels: Ints, excused: set[int]) -> bool:
         """Whether the verifier finds only these statements broken."""
-        holds = all(breach.origin in excused for breach in verify(self.program, labels).violations)
-        if holds and not any(labels is known for known in self._witnesses):
-            self._witnesses = [labels, *self._witnesses[:2]]
-        return holds
+        if len(excused) == 1 and self._all_but.get(min(excused)) is labels:
+            return True
+        if any(breach.origin not in excused for breach in verify(self.program, labels).violations):
+            return False
+        self._witnesses.insert(0, labels)
+        if len(excused) == 1:
+            self._all_but[min(excused)] = labels
+        return True
 
     def _apart_from(self, origin: int, units: Ints) -> NormalForm:
         return self.form.hard(units[units != origin])
@@ -89,10 +95,8 @@ class Ways:
 
     def _witness(self, form: NormalForm, budget: Budget) -> Ints | Literal[False] | None:
         """A clustering, False if there is none, or None if undecided."""
-        fitting = [labels for labels in self._witnesses if labels.max() + 1 in form.counts]
-        if form.n > _LARGE and fitting and not len(broken_origins(form, fitting[0])):
-            return fitting[0]
-        answer = judge(form, share(budget, 0.5), fitting[0] if fitting else None)
+        hint = next((labels for labels in self._witnesses if labels.max() + 1 in form.counts), None)
+        answer = judge(form, budget if form.n > _LARGE else share(budget, 0.5), hint)
         return False if answer.status == "infeasible" else answer.labels
 
     # ---- Another bound.
@@ -115,11 +119,14 @@ class Ways:
 
     def _turn(self, dial: Dial, first: int, budget: Budget) -> None:
         others, passed = self._apart_from(dial.origin, self.units), {}
+        spare = self._all_but.get(dial.origin)
 
-        def works(step: int) -> bool | None:
+        def works(step: int, by_search: bool = True) -> bool | None:
             if (turned := dial.turned(step)) is None:
                 return False
-            labels = self._witness(others.plus([any_k_form(turned)]), budget)
+            rule, labels = any_k_form(turned), spare
+            if labels is None or len(broken_origins(rule, labels)):
+                labels = self._witness(others.plus([rule]), budget) if by_search else None
             if not isinstance(labels, np.ndarray):
                 return labels
             passed[step] = turned, labels
@@ -127,17 +134,24 @@ class Ways:
 
         if budget.expired():
             return
-        if self._hopeless(others, budget):  # Another conflict would remain.
+        if spare is not None and self.form.n > _LARGE:
+            # Searches near the threshold are the slowest, so start from what a known clustering achieves.
+            found = first_passing(partial(works, by_search=False), first, dial.last, dial.stride, budget)
+            found = found and bisected(works, first - 1, found[0], True, budget)
+        elif spare is None and self._hopeless(others, budget):  # Another conflict would remain.
             self.leads.pop(dial, None)
             return
-        if (found := first_passing(works, first, dial.last, dial.stride, budget)) is None:
+        else:
+            found = first_passing(works, first, dial.last, dial.stride, budget)
+        if found is None:
             return
         (turned, labels), text = passed[found[0]], dial.text(found[0])
         if self._verified(labels, {dial.origin}) and not verify(turned, labels).violations:
             sentence = f"{quoted(text)} would do, on {place(self.program, dial.origin)}"
             is_least = found[1] and (first == 1 or dial in self.leads)
             self.found.append(WayOut("bound", sentence, is_least, (dial.origin, text)))
-            self.leads.pop(dial, None)
+            if is_least:
+                self.leads.pop(dial, None)
 
     # ---- Another number of clusters.
 
@@ -189,12 +203,15 @@ class Ways:
         self.found.append(
             WayOut("clusters", f"`{text}` would do{extreme}", found[1], (self.count_line, text))
         )
-        self.leads.pop(direction, None)
+        if found[1]:
+            self.leads.pop(direction, None)
 
     # ---- Dropping.
 
     def _drop_statements(self, budget: Budget) -> None:
         """The `clusters` line is changed rather than dropped, unless it is infeasible by itself."""
+        for origin, labels in self._all_but.items():
+            return self._offer_drop([origin], labels, True)
         alone = self.core.units.tolist() == [self.count_line]
         droppable = self.units if alone else self.units[self.units != self.count_line]
         drop = fewest_to_drop(self.form, droppable, [self.core.units], budget)
@@ -206,9 +223,11 @@ class Ways:
         offered = [way.statements[0] for way in self.found if len(way.statements) == 1]
         others = [origin for origin in self.core.units.tolist() if origin not in (*offered, self.count_line)]
         for origin in others[::-1][: _MOST_SINGLE_DROPS - 1] if offered else ():
-            labels = self._witness(self._apart_from(origin, self.units), budget)
-            if isinstance(labels, np.ndarray):
-                self._offer_drop([origin], labels, True)
+            if origin not in self._all_but:
+                labels = self._witness(self._apart_from(origin, self.units), budget)
+                if not (isinstance(labels, np.ndarray) and self._verified(labels, {origin})):
+                    continue
+            self._offer_drop([origin], self._all_but[origin], True)
 
     def _offer_drop(self, origins: list[int], witness: Ints, is_least: bool) -> None:
         if self._verified(witness, set(origins)):
