@@ -15,8 +15,6 @@ from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 
-P = dict(search=0.3, level=0.1, polish=1.0, per=128, enough=2e-6, growth=4, top=1, doubt=0.5, passes=6)
-_DESCENT_PASSES = 200  # The most work of one descent, in passes over its points.
 _GLANCE_EFFORT = 0.2  # Up to this effort, there is no search.
 
 
@@ -25,6 +23,7 @@ class Scalable(Descent):
 
     pass_work: float  # Of one pass over all the items.
     numbered = False
+    glances = True  # Whether one pass makes a clustering, which then guides the samples.
 
     def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
         self.items, self.low, self.high, self.pool, self.budget = items, low, high, pool, budget
@@ -42,7 +41,7 @@ class Scalable(Descent):
         """Descend for about this much work, and one pass at least. `near` may come from a sample."""
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
-        return self.refine(centres, near, _DESCENT_PASSES * self.pass_work)
+        return self.refine(centres, near, self.allowance)
 
     def row_labels(self, candidate: Candidate) -> Ints:
         return self.items.row_labels(candidate.labels)
@@ -63,24 +62,23 @@ def climb(whole: Scalable, first: Candidate | None = None) -> Candidate:
     budget = whole.budget
     if (
         len(whole.points) < 3 * _sample_size(whole.k, 1)
-        or whole.allowance > 300 * whole.pass_work
+        or whole.allowance > 500 * whole.pass_work
         or whole.k == 1
     ):
         return evolve(whole, whole.k, whole.pool, budget, first, whole.numbered)
-    best, done, effort = first or _glance(whole), 0.0, 1.0
-    while budget.effort > max(done, _GLANCE_EFFORT) and not budget.expired():
+    best, done, effort = first or (_glance(whole) if whole.glances else None), 0.0, 1.0
+    while best is None or (budget.effort > max(done, _GLANCE_EFFORT) and not budget.expired()):
         budget.progress("searching", done / budget.effort)
         winner = _tournament(whole, best, effort, (effort - done) * whole.allowance)
-        if budget.expired():
-            break
-        work = (min(effort, budget.effort) - done) * whole.allowance
-        best = min(best, whole.refine(winner.centres, winner, P["polish"] * work), key=lambda one: one.cost)
+        if best is None or not budget.expired():
+            new = whole.refine(winner.centres, winner, (min(effort, budget.effort) - done) * whole.allowance)
+            best = new if best is None or new.cost < best.cost else best
         done, effort = effort, 2 * effort
     return best
 
 
 def _sample_size(k: int, effort: float) -> int:
-    return int(max(2048, P["per"] * k) * math.sqrt(effort))
+    return int(max(2048, 128 * k) * math.sqrt(effort))
 
 
 def _glance(whole: Scalable) -> Candidate:
@@ -91,28 +89,27 @@ def _glance(whole: Scalable) -> Candidate:
     return whole.refine(rough.centres, rough, 0.0)
 
 
-def _tournament(whole: Scalable, best: Candidate, effort: float, work: float) -> Candidate:
+def _tournament(whole: Scalable, best: Candidate | None, effort: float, work: float) -> Candidate:
     """Search on the smallest sample, then judge the best candidates on ever larger ones."""
     rng, half = np.random.default_rng([whole.budget.seed, int(effort)]), len(whole.points) // 2
     budget = replace(whole.budget, seed=int(rng.integers(2**31)), progress=lambda *_: None)
     sizes = [min(_sample_size(whole.k, effort), half)]
-    while P["growth"] * sizes[-1] < half * P["top"]:
-        sizes.append(P["growth"] * sizes[-1])
+    while 4 * sizes[-1] < half:
+        sizes.append(4 * sizes[-1])
     smallest, *larger = whole.samples(sizes, rng, best)
     search = Evolution(smallest, whole.k, whole.pool, budget, whole.numbered)
-    entrants = search.run([smallest.descend(best.centres, best, 0)], P["search"] * work, 2 * effort)
+    starts = [smallest.descend(best.centres, best, 0)] if best else []
+    entrants = search.run(starts, 0.3 * work, 2 * effort)
     for level in larger:
-        entrants = _heat(level, entrants, P["level"] * work)
+        entrants = _heat(level, entrants, 0.1 * work)
     return entrants[0]
 
 
 def _heat(level: Scalable, entrants: list[Candidate], work: float) -> list[Candidate]:
     """Those entrants that could still be the best, as many as the work allows, refined; best first."""
     # A sample of m items misjudges a cost by about 1 / sqrt(m) of itself.
-    bar = entrants[0].cost * (1 + P["doubt"] / math.sqrt(len(entrants[0].labels)))
-    entrants = [one for one in entrants if one.cost <= bar][
-        : max(1, int(work / (P["passes"] * level.pass_work)))
-    ]
+    bar = entrants[0].cost * (1 + 0.5 / math.sqrt(len(entrants[0].labels)))
+    entrants = [one for one in entrants if one.cost <= bar][: max(1, int(work / (6 * level.pass_work)))]
     each = work / len(entrants)
     refined = level.pool.map(lambda one: level.refine(one.centres, one, each), entrants, level.pass_work * 4)
     refined.sort(key=lambda one: one.cost)

@@ -10,7 +10,7 @@ from knowclust.backends.kmeans import distances, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.evolve import Evolution
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.levels import Scalable, P
+from knowclust.backends.kmeans.levels import Scalable
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.backends.kmeans.tiles import LOOK_WORK, SLACK, WORK, Course, Members
 from knowclust.compiler.arrays import Floats, Ints
@@ -60,7 +60,7 @@ class Plain(Scalable):
         shared = self.pass_work > _SHARED_PASS and n > 64 * k
         parts = self.pool.chunks(part, n, self.look_work) if shared else [part(0, n)]
         totals, masses, counts, cost = (sum(column[1:], column[0]) for column in zip(*parts, strict=True))
-        course = Course.at(centres, masses, counts, P["enough"] * cost / d * (n > 200 * k))
+        course = Course.at(centres, masses, counts, 2e-6 * cost / d * (n > 200 * k))
         dials = course.dials
         dials[LOOK_WORK] = self.look_work
         if counts.all():

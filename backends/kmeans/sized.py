@@ -10,12 +10,13 @@ from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable
 from knowclust.backends.kmeans.pool import Pool
-from knowclust.backends.kmeans.tiles import ENOUGH, SLACK, WORK, Course
+from knowclust.backends.kmeans.tiles import ENOUGH, SLACK, WORK, Course, Market
 from knowclust.compiler.arrays import Floats, Ints, Sets, runs
 from knowclust.compiler.jit import kernel
 
-P = dict(m=4, cap=12, trade=1, allow=1.0, enough=1e-7, rounds=12, gap=0.01)
 _BATCH = 50_000  # Items in one flow, which cannot be interrupted.
+_FINISHED_FULLY = 5000  # With no more rows, a descent goes on until no move or swap gains.
+_MOST_HAGGLING = 2e9
 _ROUND_WORK = 6e4  # The interpreter's share of one assignment.
 
 
@@ -27,13 +28,19 @@ class Priced(Candidate):
 class Sized(Scalable):
     """Each item is one row, and cluster c holds from `low[c]` to `high[c]` of them."""
 
-    def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
+    glances = False
+
+    def __init__(
+        self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget, is_sample: bool = False
+    ) -> None:
         super().__init__(items, low, np.minimum(high, len(items) - low.sum() + low), pool, budget)
         (n, d), k = self.points.shape, self.k
+        self.is_sample = is_sample  # Its candidates are only compared, so sizes need not be exact.
+        self.listed = min(12, 4 + k // 8)  # The clusters that a row chooses among in one flow.
         self.numbered = bool(np.ptp(low) or np.ptp(high))
-        self.pass_work = n * (distances.pass_work(d, k) + 2 + 0.4 * d) + _ROUND_WORK
-        self.allowance = P["allow"] * max(
-            250 * self.pass_work, min(2e9, 600 * k * self.pass_work) * min(1, 3000 / n) ** 3
+        self.pass_work = n * (distances.pass_work(d, k) - 1) + 5e3
+        self.allowance = max(
+            400 * self.pass_work, min(1.5e9, 600 * k * self.pass_work) * min(1, 3000 / n) ** 3
         )
 
     def samples(self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None) -> list["Sized"]:
@@ -43,25 +50,62 @@ class Sized(Scalable):
         n, k = len(self.points), self.k
         rows = seeding.evenly(n, size, rng)
         low, high = 1 + (self.low - 1) * (size - k) // (n - k), 1 - (1 - self.high) * (size - k) // (n - k)
-        return Sized(self.items.sample(rows, self.weights[rows]), low, high, self.pool, self.budget)
+        return Sized(self.items.sample(rows, self.weights[rows]), low, high, self.pool, self.budget, True)
 
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
-        points, weights, k, n = self.points, self.weights, self.k, len(self.points)
         if near is None and self.numbered:  # The centres that draw the most rows take the largest sizes.
-            drawn = np.bincount(distances.nearest(points, centres, self.pool)[0], minlength=k)
+            drawn = np.bincount(distances.nearest(self.points, centres, self.pool)[0], minlength=self.k)
             centres = centres[np.argsort(drawn)[np.argsort(np.argsort(self.low + self.high))]]
-        prices = near.prices.copy() if isinstance(near, Priced) else np.zeros(k)
-        warm = near is not None and len(near.labels) == n
-        run = _Run(self, near.labels.copy() if near and warm else self._any_labels(centres, prices), prices)
-        cost = distances.sum_of_squares(points, weights, run.labels, centres, self.pool)
-        # Rows may begin in quite the wrong cluster, and short lists reach the right one only as prices settle.
-        for _ in range(P["rounds"]):
-            run.assign(centres, False)
-            cost -= run.gain
-            if run.gain <= P["gap"] * cost or k <= P["m"] or self.budget.expired():
+        prices = np.zeros(self.k)
+        if isinstance(near, Priced):  # A price belongs to a place, unless the bounds differ.
+            prices = near.prices[
+                np.arange(self.k) if self.numbered else distances.nearest(centres, near.centres)[0]
+            ]
+        rough = self._haggled(
+            centres, prices, work if self.is_sample else min(_MOST_HAGGLING, 100 * self.pass_work)
+        )
+        return rough if self.is_sample else self._exact(rough, work)
+
+    def _haggled(self, centres: Floats, prices: Floats, allowed: float) -> Priced:
+        """Sizes close to the bounds, and the cost that they would have within them."""
+        points, weights, k, n = self.points, self.weights, self.k, len(self.points)
+        ids, squares = distances.shortlists(points, centres, 1, self.pool, prices, weights)
+        labels, cost = ids[:, 0], distances.weighed(squares[:, 0], weights)
+        distances.fill_empty(labels, squares[:, 0], k)
+        totals, masses = distances.sums(points, weights, labels, k, self.pool)
+        course = Course.at(totals / masses[:, None], masses, np.bincount(labels), 0.0)
+        # At first, a price changes by about a typical row's margin when a size is off by all of itself.
+        some = slice(None, None, max(1, n // 128))
+        two = distances.shortlists(np.array(points[some], np.float64), course.centres, 2)[1]
+        margin = np.sort((two[:, -1] - two[:, 0]) * weights[some])[len(two) // 2]
+        slopes = np.full(k, 3 * max(margin, 1e-3 * cost / n, 1e-60) * k / n)
+        market = Market(prices, prices.copy(), slopes, np.zeros(k), self.low, self.high)
+        work, calmest, since = 2 * self.pass_work + 2 * _ROUND_WORK, np.inf, 0
+        while not self.budget.expired():
+            moves, off = tiles.haggle(points, weights, labels, course, market)
+            work += self.pass_work + moves * (60 + 2 * points.shape[1])
+            near_bounds = off <= 0.004 * n + k
+            tiles.steer(course, 0, moves if near_bounds else 1, 0)
+            calmest, since = (moves + off, 0) if moves + off < 0.95 * calmest else (calmest, since + 1)
+            if work >= allowed or since > 10 or (near_bounds and moves <= 0.002 * n + k):
                 break
-        course = Course.at(centres, *run.sums()[1:], P["enough"] * cost * (n > 500 * k))
-        moves = n
+        cost = distances.sum_of_squares(points, weights, labels, course.means, self.pool)
+        cost += distances.weighed(
+            market.bases, course.counts - np.where(market.bases > 0, self.high, self.low)
+        )
+        return Priced(labels, course.means, cost, 0.0, work, market.bases)
+
+    def _exact(self, rough: Priced, work: float) -> Priced:
+        run, n = _Run(self, self._within_bounds(rough.labels), rough.prices), len(self.points)
+        # A few rows begin in quite the wrong cluster, and must not pull at its centre.
+        for _ in range(12):
+            run.assign(rough.centres, False)
+            if run.gain <= 0.01 * abs(rough.cost) or self.k <= self.listed or self.budget.expired():
+                break
+        course = Course.at(
+            rough.centres, *run.sums()[1:], 1e-5 * rough.cost / self.points.shape[1] * (n > _FINISHED_FULLY)
+        )
+        moves = 1
         while True:
             totals, course.masses[:], _ = run.sums()
             np.add(totals / course.masses[:, None], course.ahead, out=course.centres)
@@ -75,12 +119,11 @@ class Sized(Scalable):
                 if last_look and not course.dials[ENOUGH]
                 else run.assign(course.centres, last_look)
             )
-        cost = distances.sum_of_squares(points, weights, run.labels, course.means, self.pool)
-        return Priced(run.labels, course.means, cost, 0.0, run.work + self.pass_work, prices)
+        cost = distances.sum_of_squares(self.points, self.weights, run.labels, course.means, self.pool)
+        return Priced(run.labels, course.means, cost, 0.0, rough.work + run.work, run.prices)
 
-    def _any_labels(self, centres: Floats, prices: Floats) -> Ints:
-        """Labels within the bounds: the cheapest at these prices, except for those that do not fit."""
-        labels = distances.shortlists(self.points, centres, 1, self.pool, prices, self.weights)[0][:, 0]
+    def _within_bounds(self, labels: Ints) -> Ints:
+        """The labels, changed in place: any rows of clusters with too many go to any with too few."""
         groups = Sets.grouping(labels, self.k)
         wanted = groups.sizes.clip(self.low, self.high)
         short = len(labels) - wanted.sum()
@@ -114,11 +157,11 @@ class _Run:
             n,
             sized.pass_work / n,
         )
-        self.work, self.gain = self.work + sized.pass_work, 0.0
+        self.work, self.gain = self.work + 1.5 * sized.pass_work + _ROUND_WORK, 0.0
         # A price that no bound calls for any more is a reason to move too.
         idle = np.abs(prices[np.where(prices > 0, self.counts < sized.high, self.counts > sized.low)])
         rows = np.flatnonzero(margins < max(-2 * margins.min(), idle.max(initial=0.0)))
-        most = P["cap"] * (np.count_nonzero(margins < 0) + sized.k)
+        most = 12 * (np.count_nonzero(margins < 0) + sized.k)
         if len(rows) > most and not thorough:
             rows = np.sort(rows[np.argpartition(margins[rows], most)[:most]])
         batches = -(-len(rows) // _BATCH)
@@ -131,21 +174,19 @@ class _Run:
     def _reassign(self, rows: Ints, centres: Floats) -> int:
         sized, before = self.sized, self.labels[rows]
         points, weights = np.asarray(sized.points.take(rows, axis=0), np.float64), sized.weights[rows]
-        ids, squares = distances.shortlists(points, centres, P["m"], sized.pool, self.prices, weights)
+        ids, squares = distances.shortlists(points, centres, sized.listed, sized.pool, self.prices, weights)
         choices = np.concatenate([before[:, None], np.where(ids == before[:, None], -1, ids)], axis=1)
         own = distances.own_squares(points, centres, before)
         costs = np.concatenate([own[:, None], squares], axis=1) * weights[:, None]
         after, work = flow.reassigned(choices, costs, self.prices, self.counts, sized.low, sized.high)
         self.labels[rows] = after
         self.gain += distances.weighed(own - distances.own_squares(points, centres, after), weights)
-        self.work += work + len(rows) * (30 + distances.pass_work(points.shape[1], sized.k, P["m"]))
+        self.work += work + len(rows) * (30 + distances.pass_work(points.shape[1], sized.k, sized.listed))
         return int(np.count_nonzero(after != before))
 
     def trade(self, course: Course) -> int:
         """Moves and swaps near the boundaries that gain only because the centres shift with them."""
         sized = self.sized
-        if not P["trade"]:
-            return 0
         most = min(len(self.labels), 32 + 12 * sized.k)
         rows = np.sort(np.argpartition(self.margins, most - 1)[:most])
         groups = Sets.grouping(self.labels[rows], sized.k)

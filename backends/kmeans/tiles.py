@@ -247,6 +247,20 @@ def assign(members: Members, centres: Floats, totals: Floats, masses: Floats, co
     return cost
 
 
+@helper
+def _move(points: np.ndarray, i: int, weight: float, a: int, b: int, course: Course, bench: Bench) -> None:
+    centres, masses, counts, _, ahead, _, _, _ = course
+    d = points.shape[1]
+    for c, sign in ((a, -1), (b, 1)):
+        masses[c] += sign * weight
+        counts[c] += sign
+        pull = sign * weight / masses[c]
+        for j in range(d):
+            centres[c, j] += pull * (points[i, j] - centres[c, j] + ahead[c, j])
+        for j in range(d):
+            bench.centres[np.uint64(c * d + j)] = centres[c, j]
+
+
 @kernel(fastmath=REORDER)
 def sweep(members: Members, course: Course) -> tuple[int, int]:
     """Look at the points that are due, or within `slack` of it, and move each to where it adds least.
@@ -255,8 +269,8 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
     numbers of points moved and looked at.
     """
     points, weights, labels, rivals, due = members
-    centres, masses, counts, _, ahead, _, drift, dials = course
-    bench, (n, d), k, slack = _bench(centres, masses[:0]), points.shape, len(centres), dials[SLACK]
+    centres, masses, counts, _, _, _, drift, dials = course
+    bench, n, k, slack = _bench(centres, masses[:0]), len(points), len(centres), dials[SLACK]
     rows, scores, stays = bench.rows, bench.scores, np.empty(2 * TILE, np.float32)
     at = moves = looked = 0
     lightest = np.inf
@@ -306,20 +320,75 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
                     if price < go and c != a:
                         b, go = c, price
                 if stay - go > 1e-12 * stay + _LOST * bench.lengths[a]:
-                    masses[a], masses[b] = rest, masses[b] + weight
-                    out, into = weight / rest, weight / masses[b]
-                    for j in range(d):
-                        centres[a, j] -= out * (points[i, j] - centres[a, j] + ahead[a, j])
-                        centres[b, j] += into * (points[i, j] - centres[b, j] + ahead[b, j])
-                    for j in range(d):
-                        bench.centres[np.uint64(a * d + j)] = centres[a, j]
-                        bench.centres[np.uint64(b * d + j)] = centres[b, j]
-                    counts[a] -= 1
-                    counts[b] += 1
+                    _move(points, i, weight, a, b, course, bench)
                     labels[i], moves = b, moves + 1
             rivals[i] = a + b - labels[i]
             due[i] = -np.inf if blurred else abs(math.sqrt(go) - math.sqrt(stay)) + drift[a] + drift[b]
     return moves, looked
+
+
+class Market(NamedTuple):
+    """Prices that follow the clusters' sizes: a base, plus a slope times how far the size is past a bound."""
+
+    prices: Floats
+    bases: Floats
+    slopes: Floats
+    errors: Floats  # How far each size was off after the last pass.
+    low: Ints
+    high: Ints
+
+
+@helper
+def _reprice(market: Market, c: int, count: int) -> float:
+    above = market.bases[c] + market.slopes[c] * (count - market.high[c])
+    below = market.bases[c] + market.slopes[c] * (count - market.low[c])
+    market.prices[c] = above if above > 0 else below if below < 0 else 0.0
+    return market.prices[c]
+
+
+@kernel(fastmath=REORDER)
+def haggle(
+    points: np.ndarray, weights: Floats, labels: Ints, course: Course, market: Market
+) -> tuple[int, float]:
+    """One pass of moves under prices that answer each move at once, and then a step of the bases.
+
+    This is an augmented Lagrangian: it brings sizes close to their bounds cheaply, but not exactly within them.
+    Returns the number of moves, and how far the sizes are off in all.
+    """
+    (prices, bases, slopes, errors, _, _), masses, counts = market, course.masses, course.counts
+    bench, n, moves = _bench(course.centres, prices), len(points), 0
+    stays = np.empty(TILE, np.float32)
+    for first in range(0, n, TILE):
+        count = TILE if first + TILE < n else n - first
+        for lane in range(count):
+            bench.rows[lane], bench.shares[lane] = first + lane, 1 / weights[np.uint64(first + lane)]
+        _score(points, bench, count)
+        for lane in range(count):
+            own = np.uint64(labels[np.uint64(first + lane)] * TILE + lane)
+            stays[lane], bench.scores[own] = bench.scores[own], np.inf
+        _find_least(bench)
+        for lane in range(count):
+            if bench.values[lane] < stays[lane]:
+                i = first + lane
+                a, b, weight = labels[i], int(bench.which[lane]), weights[i]
+                gain = _square(points, i, course.centres, a) - _square(points, i, course.centres, b)
+                if gain * weight > prices[b] - prices[a] and counts[a] > 1 and masses[a] > 1.000001 * weight:
+                    _move(points, i, weight, a, b, course, bench)
+                    bench.prices[a], bench.prices[b] = (
+                        _reprice(market, a, counts[a]),
+                        _reprice(market, b, counts[b]),
+                    )
+                    labels[i], moves = b, moves + 1
+    off = 0.0
+    for c in range(len(prices)):
+        error = (prices[c] - bases[c]) / slopes[c]
+        if error * errors[c] < 0 and abs(error) > 0.5 * abs(errors[c]):
+            slopes[c] *= 0.7
+        elif error * errors[c] > 0 and abs(error) > 0.7 * abs(errors[c]) and abs(error) > 1.5:
+            slopes[c] *= 2.0  # The price has a gap between groups to cross.
+        bases[c], errors[c], off = prices[c], error, off + abs(error)
+        _reprice(market, c, counts[c])
+    return moves, off
 
 
 @kernel(_nrt=False, fastmath=REORDER)
