@@ -64,8 +64,8 @@ def refute_by_counting(form: NormalForm, limits: Limits | None) -> Answer | None
         return refuted("counting", ceiling.origins + asked, ceiling.rows, ceiling.words(counts[0]))
     if counts[np.searchsorted(counts, floor.least)] > ceiling.most:
         words = (
-            f"{floor.have} at {floor.need} need {counted(floor.least, 'cluster')} or more, and "
-            f"{ceiling.have} at {ceiling.need} allow {figure(ceiling.most)} or fewer"
+            f"{floor.have}, {floor.need}, need {counted(floor.least, 'cluster')} or more, and "
+            f"{ceiling.have}, {ceiling.need}, allow {figure(ceiling.most)} or fewer"
         )
         origins = floor.origins + ceiling.origins + (asked if floor.least <= ceiling.most else [])
         return refuted("counting", origins, words=words)

@@ -149,7 +149,10 @@ def _run_engine(form: NormalForm, budget: Budget, effort: float, turn: int) -> t
 
     if budget.expired():
         raise Stopped
-    attempt = search(form, replace(budget, effort=budget.effort * effort, seed=budget.seed + turn))
+    wanted = {"first_valid": True}  # Any valid clustering will do.
+    attempt = search(
+        form, replace(budget, effort=budget.effort * effort, seed=budget.seed + turn, options=wanted)
+    )
     return attempt.labels, attempt.feasible
 
 
