@@ -62,7 +62,7 @@ def _answer(results: list[_Result]) -> Answer:
         return Answer("unknown", NAME, note="the search was stopped before it had found a repair")
     details = {
         "moved": int(best.moved),
-        "least": best.moved <= bound,
+        "least": bool(best.moved <= bound),
         "at_least": int(bound),
         "was": best.was,
     }

@@ -37,6 +37,7 @@ class Tree:
         self.path: list[tuple[int, int]] = []
         self.seen: set[frozenset[tuple[int, int]]] = set()
         self.is_whole = True
+        self.goes_by_changes = state.origin.form.n > _MEASURED_ROWS and not state.origin.form.has_soft
 
     def search(self) -> Finding:
         limit = bound = 0.0
@@ -77,7 +78,7 @@ class Tree:
         within = np.flatnonzero(totals <= limit)
         for index in within[np.argsort(options.change[within], kind="stable")].tolist():
             is_last = moves + options.extra[index] == limit and len(unplaced) < 2
-            if is_last and change + options.change[index] > self.least and self._goes_by_changes():
+            if is_last and change + options.change[index] > self.least and self.goes_by_changes:
                 continue
             if self._is_spent():
                 break
@@ -110,10 +111,6 @@ class Tree:
                 break
         assert fewest is not None
         return self.state.options(fewest)
-
-    def _goes_by_changes(self) -> bool:
-        form = self.state.origin.form
-        return form.n > _MEASURED_ROWS and not form.has_soft
 
     def _record(self, change: float) -> None:
         form, labels = self.state.origin.form, self.state.layout.row_labels
