@@ -3,11 +3,11 @@
 import math
 import os
 import threading
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from knowclust.compiler import clock
 from knowclust.compiler.arrays import Ints, no_ints
 
 EXACT_SECONDS = 60.0  # How long an exact search goes on when no limit is given.
@@ -30,20 +30,20 @@ class Budget:
     seed: int = 0
     effort: float = 1.0
     threads: int = field(default_factory=usable_cores)
-    deadline: float = math.inf  # On `time.monotonic`.
+    deadline: float = math.inf  # On `clock.now`.
     stop: threading.Event = field(default_factory=threading.Event)
     # Called with what is being done, and the fraction of it that is done where that is known.
     progress: Callable[[str, float | None], None] = lambda stage, done: None
     options: Mapping[str, Any] = field(default_factory=dict)  # A named method's own parameters.
 
     def expired(self) -> bool:
-        return self.stop.is_set() or time.monotonic() >= self.deadline
+        return self.stop.is_set() or clock.now() >= self.deadline
 
     def remaining(self) -> float:
-        return 0.0 if self.stop.is_set() else max(0.0, self.deadline - time.monotonic())
+        return 0.0 if self.stop.is_set() else max(0.0, self.deadline - clock.now())
 
     def within(self, seconds: float) -> "Budget":
-        return replace(self, deadline=min(self.deadline, time.monotonic() + seconds))
+        return replace(self, deadline=min(self.deadline, clock.now() + seconds))
 
     def for_exact_search(self) -> "Budget":
         """This budget, with the default limit if it has none."""

@@ -7,7 +7,7 @@ from importlib import import_module
 from knowclust.backends import exact, poly
 from knowclust.backends.choose import Chooser
 from knowclust.backends.contract import Answer, Budget, Refutation
-from knowclust.backends.plan import CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
+from knowclust.backends.plan import BACKENDS, CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity import classify
 from knowclust.compiler.normal import NormalForm
@@ -21,14 +21,31 @@ _TINY_BLOCKS = 12  # So few are solved exactly in less time than the engine take
 
 
 def check(program: Program, backend: str, budget: Budget) -> Answer:
-    form = program.form
-    if backend in ("auto", *EXACT_BACKENDS) or not len(form.counts):
-        return _decide(program, backend)(form.hard(), budget.for_exact_search())
-    answer = solve(program, backend, budget)
-    return replace(answer, status="feasible", bound=None) if answer.labels is not None else answer
+    return _under_a_backend_name(_check(program, backend, budget), program, backend)
 
 
 def solve(program: Program, backend: str, budget: Budget) -> Answer:
+    return _under_a_backend_name(_solve(program, backend, budget), program, backend)
+
+
+def _under_a_backend_name(answer: Answer, program: Program, asked: str) -> Answer:
+    """Users see a name that `--backend` takes, and the method inside it as a detail."""
+    if answer.backend in BACKENDS:
+        return answer
+    if asked == "auto" and answer.backend == "exact":
+        return replace(answer, backend="poly" if classify(program.form).name == "P" else "sat")
+    return replace(answer, backend=asked, details={**answer.details, "method": answer.backend})
+
+
+def _check(program: Program, backend: str, budget: Budget) -> Answer:
+    form = program.form
+    if backend in ("auto", *EXACT_BACKENDS) or not len(form.counts):
+        return _decide(program, backend)(form.hard(), budget.for_exact_search())
+    answer = _solve(program, backend, budget)
+    return replace(answer, status="feasible", bound=None) if answer.labels is not None else answer
+
+
+def _solve(program: Program, backend: str, budget: Budget) -> Answer:
     form, goal, decide = program.form, program.objective.goal, _decide(program, backend)
     if budget.options and backend not in CLASSICAL_BACKENDS:
         raise Error(f"the backend `{backend}` has no option `{next(iter(budget.options))}`")

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
+from knowclust.compiler.clock import watch_compilation
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The interpreter does this many steps in less time than it takes to load Numba and one cached kernel.
@@ -20,6 +22,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     another file is edited. Ctrl-C and time limits wait for a kernel to return, so keep each call short.
     """
     import numba
+
+    watch_compilation()
 
     def declare(python: Any) -> Any:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}

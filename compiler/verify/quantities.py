@@ -51,7 +51,9 @@ def quantities(program: Program, clustering: Clustering) -> list[Quantity]:
                     break
                 if isinstance(leaf, bound.Within):
                     shown, operator, limit = [of(leaf.label, leaf, turn)], "<=", leaf.bound
-                elif isinstance(leaf, bound.Compare):
+                elif isinstance(leaf, bound.Compare) and not any(
+                    _names_rows(measure) for _, measure in leaf.terms
+                ):
                     shown = [of(measure.label(turn), measure, turn) for _, measure in leaf.terms]
                     operator, limit = leaf.operator, leaf.right.constant
                     is_required = is_required and leaf.is_plain
@@ -65,6 +67,11 @@ def quantities(program: Program, clustering: Clustering) -> list[Quantity]:
                 if is_required and operator in (">", ">=", "="):
                     first.low[where] = np.maximum(first.low[where], value)
     return list(found.values())
+
+
+def _names_rows(measure: Measure) -> bool:
+    """A count of a row or two, as in `Pin` and `Apart`, says where rows are and not what a cluster is like."""
+    return measure.kind == "count" and measure.rows is not None and measure.rows.sizes.max() <= 2
 
 
 def required_leaves(formula: Formula, is_required: bool) -> list[tuple[Formula, bool]]:

@@ -4,12 +4,12 @@ import math
 import numbers
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from knowclust.backends.contract import Budget, usable_cores
+from knowclust.compiler import clock
 from knowclust.grammar.errors import Error
 
 Progress = Callable[[str, float | None], None]
@@ -51,7 +51,7 @@ def budgeted(
         int(seed),
         float(effort),
         int(threads),
-        time.monotonic() + time_limit,
+        clock.now() + time_limit,
         progress=progress or (lambda stage, done: None),
         options=dict(options or {}),
     )

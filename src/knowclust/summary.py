@@ -166,9 +166,10 @@ def facts(result: Result) -> Iterable[tuple[str, str]]:
         yield "noise", f"{counted(int(np.count_nonzero(result.details['noise'])), 'row')} (cluster -1)"
     if result.backend != "verifier":
         yield "class", f"{result.complexity}: {result.complexity.family}"
+        method = f" ({result.details['method']})" if "method" in result.details else ""
         yield (
             "route",
-            f"{result.backend}, {result.seconds:.2f} s" + (", interrupted" if result.interrupted else ""),
+            f"{result.backend}{method}, {result.seconds:.2f} s{', interrupted' * result.interrupted}",
         )
     if result.note and verdict is not None:
         yield "note", result.note

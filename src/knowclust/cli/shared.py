@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from knowclust.compiler import clock
 from knowclust.grammar.errors import Error
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Call:
     time_limit: float | None
     threads: int | None
     as_json: bool
-    started: float = field(init=False, default_factory=time.monotonic)
+    started: float = field(init=False, default_factory=clock.now)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Call:
         """Keywords for a search. The time limit counts from the start of the command."""
         left = self.time_limit
         if left is not None and left > 0:
-            left = max(0.0, left - (time.monotonic() - self.started))
+            left = max(0.0, left - (clock.now() - self.started))
         return {
             "seed": self.seed,
             "effort": self.effort,
@@ -163,19 +163,12 @@ def print_json(value: dict[str, Any]) -> None:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """On standard error. It appears only on a terminal, and only once the work has taken a moment."""
-    started, said = time.monotonic(), set()
+    started = clock.now()
     bar: Any = None
 
     def show(stage: str, done: float | None) -> None:
         nonlocal bar
-        if "compiling kernels" in stage and not said:
-            said.add(stage)
-            click.echo("compiling kernels; this happens once for each install", file=sys.stderr)
-        if (
-            bar is None
-            and sys.stderr.isatty()
-            and (said or time.monotonic() - started > _SECONDS_BEFORE_A_BAR)
-        ):
+        if bar is None and sys.stderr.isatty() and clock.now() - started > _SECONDS_BEFORE_A_BAR:
             from rich import progress
             from rich.console import Console
 

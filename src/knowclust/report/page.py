@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -60,6 +61,12 @@ def _code(text: str) -> Markup:
     )
 
 
+def _prose(name: str, sentence: str) -> Markup:
+    """What stands between backticks is code."""
+    parts = re.split(r"`([^`]+)`", sentence)
+    return _tag(name, *(_tag("code", part) if at % 2 else part for at, part in enumerate(parts)))
+
+
 def _place(file: str, line: int) -> str:
     return (
         f"{Path(file).name}:{line}" if line else file
@@ -74,14 +81,14 @@ def _statements(listed: Sequence[Statement]) -> Markup:
 def _outcome(result: Result) -> list[Markup]:
     parts = []
     if (told := result.explanation) is not None:
-        parts += [_tag("p", line) for line in told.story[1:]]
+        parts += [_prose("div", line) for line in told.story[1:]]
         parts += [_tag("h2", "These cannot all hold"), _statements(result.conflict)]
         if not told.minimal:
             parts.append(_tag("p", summary.NOT_SHRUNK))
         if told.ways_out:
             parts += [
                 _tag("h2", "Ways out"),
-                _tag("ul", *(_tag("li", way.sentence) for way in told.ways_out)),
+                _tag("ul", *(_prose("li", way.sentence) for way in told.ways_out)),
             ]
     if result.violations:
         parts.append(_statements(result.violations))
@@ -143,7 +150,11 @@ def _pictures(result: Result) -> list[Markup]:
 
 def page(result: Result) -> str:
     status = _tag("span", result.status, classes=f"status {result.status}")
-    parts = [_tag("h1", status, " ", summary.headline(result)), *_outcome(result), *_pictures(result)]
+    parts = [
+        _tag("h1", status, " ", _prose("span", summary.headline(result))),
+        *_outcome(result),
+        *_pictures(result),
+    ]
     if result.verdict is not None:
         parts += [
             _tag("h2", "Rules"),

@@ -1,0 +1,144 @@
+import os
+import sys
+from pathlib import Path
+
+import pexpect
+import polars as pl
+import pytest
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document as Typed
+
+from knowclust.cli.shared import Call
+from knowclust.repl.commands import Repl
+from knowclust.repl.completion import Completions
+from knowclust.repl.document import Document
+
+START = 'data "d.csv" id name\nfeatures x\nclusters 2\n'
+
+
+@pytest.fixture
+def script(command, folder):
+    (folder / "d.csv").write_text(
+        "name,x,home kind\nana,0,Flat\nbo,1,Flat\ncy,3,Farm house\ndi,10,Flat\ned,11,Flat\n"
+    )
+    return lambda text, *arguments: command("repl", *arguments, input=text)
+
+
+def test_the_triangle_through_a_real_terminal(command, folder):
+    environment = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    terminal = pexpect.spawn(
+        sys.executable,
+        ["-m", "knowclust", "repl"],
+        env=environment,
+        encoding="utf-8",
+        timeout=120,
+        dimensions=(40, 140),
+    )
+
+    def enter(keys, *expected):
+        terminal.expect("kc>")
+        terminal.send(keys)
+        for words in expected:
+            terminal.expect_exact(words)
+
+    try:
+        enter("clusters 2\r", "no rows yet")
+        enter("CL(a,\rb)\r", "feasible")
+        enter("CL(b, c)\r", "feasible")
+        enter("CL(a, c)\r", "infeasible", "odd cycle", "`clusters 3` would do")
+        enter("half a thought\x03", "nothing is lost")
+        enter(":undo\r", "removed `CL(a, c)`", "feasible")
+        enter(":solve\r", "2 clusters of 3 rows")
+        enter(":save work.kc\r", "wrote work.kc and work.labels.csv")
+        enter("\x04")
+        terminal.expect(pexpect.EOF)
+    finally:
+        terminal.close()
+    assert terminal.exitstatus == 0
+    assert command("run", "work.kc", "--out", "again.csv").exit_code == 0
+    assert (
+        (folder / "again.csv").read_text()
+        == (folder / "work.labels.csv").read_text()
+        == "id,cluster\na,0\nb,1\nc,0\n"
+    )
+    assert "CL(b, c)" in (folder / ".state/knowclust/history").read_text()
+
+
+def test_a_new_rule_repairs_the_clustering_and_a_mistake_loses_nothing(script):
+    done = script(
+        START
+        + ":solve\nML(cy, dii)\n:frob\n:drop 9\nML(cy, di)\n:show 1\nCL(cy, di)\n:drop 5\n:show 1\n:rules\n"
+    )
+    assert done.exit_code == 2
+    assert all(
+        words in done.stdout
+        for words in ("did you mean `di`", "no command `:frob`", "no statement on line 9")
+    )
+    assert "moved 1 row, the fewest possible: cy" in done.stdout
+    assert done.stdout.count("3 rows: cy, di, ed") == 2
+    assert done.stdout.endswith("4 ML(cy, di)\n")
+
+
+def test_questions_about_rules(script):
+    done = script(
+        START
+        + "CL(ana, bo); CL(bo, cy)\n:can ML(ana, cy)\n:can CL(ana, cy)\n:can ML(ana, di)\n:k\n:solve\n:why ana cy\n:why di, ed\n"
+    )
+    assert done.exit_code == 0
+    answers = [
+        line.split(",")[0]
+        for line in done.stdout.splitlines()
+        if line.startswith(("forced", "impossible", "possible"))
+    ]
+    assert answers == ["forced", "impossible", "possible"]
+    assert "2 to 5" in done.stdout or "2..5" in done.stdout
+    assert "ana and cy are together, and the rules force it" in done.stdout
+    assert "di and ed are together by choice, not by rule: parting them moves 1 row" in done.stdout
+
+
+def test_split_merge_ask_and_plot(script, folder):
+    done = script(
+        START
+        + ":solve\n:split 0\n:save three\n:merge 0 2\n:plot\n:plot p.svg\n:ask 1\ndifferent\n:save two\n:help dbscan\n:help\n"
+    )
+    assert done.exit_code == 0, done.stdout
+    assert "clusters 3" in (folder / "three.kc").read_text()
+    assert pl.read_csv("three.labels.csv")["cluster"].to_list() == [0, 0, 2, 1, 1]
+    assert "clusters 2\nCL(" in (folder / "two.kc").read_text()
+    assert "<svg" in (folder / "p.svg").read_text()
+    assert all(words in done.stdout for words in ("across: x", "eps", ":undo"))
+
+
+def test_a_saved_session_runs_from_any_folder_and_replaces_no_stranger(script, command, folder):
+    (folder / "out").mkdir()
+    (folder / "p.kc").write_text(f"# Mine.\n{START}let most = 9\nMaxSize(most)  # Why.\n")
+    (folder / "other.kc").write_text("points 3\n")
+    done = script(":solve\n:save out/s.kc\n:save other.kc\n:save d.csv replace\n", "p.kc", "--set", "most=3")
+    assert all(words in done.stdout for words in ("other.kc exists already", "will not be written over"))
+    assert (folder / "other.kc").read_text() == "points 3\n"
+    assert all(
+        words in (folder / "out/s.kc").read_text()
+        for words in ("# Mine.", '"../d.csv"', "# Why.", "let most = 3")
+    )
+    assert command("verify", "out/s.kc", "--labels", "out/s.labels.csv").exit_code == 0
+
+
+def test_format_1_opens_whole(script):
+    done = script(":show 1\n:rules\n", Path(__file__).parent / "saved_format_1" / "tables.kc")
+    assert all(words in done.stdout for words in ("2 rows: ana, cy", "# Who sits with whom.", "CL(ana, bo)"))
+
+
+def test_a_later_setting_replaces_an_earlier_one():
+    document = Document("clusters 2; ML(a, b)  # Kept.\nlet d = 1  # Goes.\n").adding("clusters 3\nlet d = 2")
+    assert document.text == "ML(a, b)  # Kept.\nclusters 3\nlet d = 2\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("Diam", ["Diameter("]), (":so", [":solve"]), ("Apart(ho", ["`home kind`"]), ("Apart(`home kind` = f", ['"Farm house"', "Flat"]),
+     ("ML(ana, b", ["bo"]), (":why e", ["ed"]), (":solve mp", ["mpck-means"]), ('data "d', [".csv"])],
+)  # fmt: skip
+def test_completion(script, typed, offered):
+    repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
+    repl.enter(START)
+    assert [c.text for c in Completions(repl).get_completions(Typed(typed), CompleteEvent())] == offered
