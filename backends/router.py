@@ -118,9 +118,30 @@ def _fewest_clusters(program: Program, backend: str, budget: Budget) -> Answer:
 
 def _solve_at(program: Program, k: int, backend: str, budget: Budget, witness: Ints | None = None) -> Answer:
     form = program.form.at(k)
-    form = (
-        form if form.objective.goal == "sse" else replace(form, objective=replace(form.objective, goal="sse"))
+    if form.objective.goal != "sse":
+        form = replace(form, objective=replace(form.objective, goal="sse"))
+    answer = _by_backend(program, form, backend, budget, witness)
+    weights = form.objective.weights
+    if (
+        answer.labels is None
+        or weights is None
+        or weights.all()
+        or answer.backend == "kmeans"
+        or backend not in ("auto", "cpsat")
+    ):
+        return answer
+    # A row of no weight costs nothing anywhere, so a proof leaves it anywhere. The engine knows to take the nearest.
+    settled = _by_engine(form, budget, answer.labels)[0].labels
+    before, after = (
+        verify(program, labels) for labels in (answer.labels, answer.labels if settled is None else settled)
     )
+    is_no_worse = (after.sse or 0) + after.soft_cost <= ((before.sse or 0) + before.soft_cost) * (1 + 1e-9)
+    return replace(answer, labels=after.clustering.labels) if is_no_worse else answer
+
+
+def _by_backend(
+    program: Program, form: NormalForm, backend: str, budget: Budget, witness: Ints | None
+) -> Answer:
     if not len(form.counts) or backend == "poly":
         return _decide(program, backend)(form.hard(), budget.for_exact_search())
     if backend == "auto":

@@ -111,7 +111,18 @@ class Sets:
         return runs(self.starts[which], self.sizes[which])
 
     def take(self, which: Ints) -> "Sets":
-        return Sets(offsets(self.sizes[which]), self.members[self.entries(which)])
+        return Sets(offsets(self.sizes[which]), *self._gather(which, self.members))
+
+    def _gather(self, which: Ints, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
+        if not 0 < len(which) <= 64:
+            entries = self.entries(which)
+            return [array[entries] for array in arrays]
+        # A few long sets are quicker to slice than to index, and neighbours need no copy at all.
+        groups = np.split(which, np.flatnonzero(np.diff(which) != 1) + 1)
+        slices = [slice(self.starts[:-1][group[0]], self.starts[1:][group[-1]]) for group in groups]
+        return [
+            np.concatenate([array[s] for s in slices]) if slices[1:] else array[slices[0]] for array in arrays
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,12 +142,13 @@ class Sparse(Sets):
 
     @classmethod
     def stack(cls, parts: Sequence["Sparse"]) -> "Sparse":
+        if len(parts) == 1:
+            return parts[0]
         sets = Sets.join(parts)
         return cls(sets.starts, sets.members, np.concatenate([no_floats(), *(p.values for p in parts)]))
 
     def take(self, which: Ints) -> "Sparse":
-        entries = self.entries(which)
-        return Sparse(offsets(self.sizes[which]), self.members[entries], self.values[entries])
+        return Sparse(offsets(self.sizes[which]), *self._gather(which, self.members, self.values))
 
     def values_of(self, index: int) -> Floats:
         return self.values[self.starts[index] : self.starts[index + 1]]
@@ -144,7 +156,9 @@ class Sparse(Sets):
     def totals(self, values: NDArray[Any] | None = None) -> Floats:
         """Each set's sum of its values, or of other numbers given one for each entry."""
         values = self.values if values is None else values
-        return np.bincount(self.owners, values, minlength=len(self)).astype(np.float64)
+        sums, filled = np.zeros(len(self)), self.sizes > 0
+        sums[filled] = np.add.reduceat(values, self.starts[:-1][filled], dtype=np.float64)
+        return sums
 
 
 class Columns:

@@ -1,4 +1,4 @@
-"""Links in bulk: pairs files, DIMACS graphs, arrays from Python, and runs of plain ML and CL lines."""
+"""Links in bulk: pairs files, DIMACS graphs, and arrays from Python."""
 
 import re
 from pathlib import Path
@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.bind.atoms import call_of
-from knowclust.compiler.bind.scope import Context, Scope
+from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
-from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 
 _KINDS = {"ml": True, "mustlink": True, "cl": False, "cannotlink": False}
 
 
-def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: Ints) -> list[Rule]:
+def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> list[Rule]:
     """A link whose weight is NaN is hard."""
     rules = []
     for kind in (True, False):
@@ -33,7 +31,7 @@ def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: Ints) -> l
                     Rule(
                         OnPairs(link),
                         len(which),
-                        at_turns(origin, which),
+                        np.array([origin]),
                         None if hard else at_turns(weight, which),
                     )
                 )
@@ -60,9 +58,7 @@ def of_array(pairs: Any, name: str, context: Context, origin: int) -> list[Rule]
     if wrong.any():
         raise Error(f"`{name}` has the position {array[wrong][0]}, but the rows are 0 to {whole.n - 1}")
     rows = _kept_rows(array.astype(np.int64), context, None)
-    return link_rules(
-        rows[:, 0], rows[:, 1], np.array([name == "must_link"]), np.array([np.nan]), np.array([origin])
-    )
+    return link_rules(rows[:, 0], rows[:, 1], np.array([name == "must_link"]), np.array([np.nan]), origin)
 
 
 def _kept_rows(positions: Ints, context: Context, span: Span | None) -> Ints:
@@ -94,7 +90,7 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
         weight = pairs.numbers(pairs.column("weight")) if pairs.has_column("weight") else np.array([np.nan])
         if (weight < 0).any():
             raise Error(f"a weight is negative: {pairs.line(int((weight < 0).argmax()))}")
-        return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, np.array([origin]))
+        return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, origin)
 
 
 def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
@@ -134,42 +130,4 @@ def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rul
     else:
         edges = _kept_rows(edges, context, span)
     a, b = edges[edges[:, 0] != edges[:, 1]].T
-    return link_rules(a, b, np.array([False]), np.array([np.nan]), np.array([origin]))
-
-
-class PlainLinks:
-    """Collects lines such as `ML(a, b)` and `soft 2: CL(c, d)`, so that thousands are bound as one rule."""
-
-    def __init__(self) -> None:
-        self.words: list[t.Word | t.Number | t.Quoted] = []
-        self.details: list[tuple[bool, float, int]] = []
-
-    def take(self, statement: t.Statement, scope: Scope, origin: int) -> bool:
-        weight = np.nan
-        if isinstance(statement, t.Soft) and isinstance(statement.weight, t.Number | None):
-            weight, statement = 1.0 if statement.weight is None else statement.weight.value, statement.rule
-        call = call_of(statement.formula, "ml", "cl") if isinstance(statement, t.Holds) else None
-        if call is None or len(call.arguments) != 2 or weight == np.inf:
-            return False
-        words = [
-            w for w in call.arguments if isinstance(w, t.Word | t.Number | t.Quoted) and not scope.find(w)
-        ]
-        if len(words) == 2:
-            self.words += words
-            self.details.append((call.name.text.lower() == "ml", weight, origin))
-        return len(words) == 2
-
-    def rules(self, context: Context, most_mistakes: int) -> list[Rule]:
-        if not self.words:
-            return []
-        table, names = context.table, [word.text for word in self.words]
-
-        def blame(_: int) -> Error:
-            unknown = np.flatnonzero(table.find_rows(names) == UNKNOWN)[:most_mistakes]
-            return Error.of(
-                table.unknown_row(names[at], self.words[at].span).diagnostics[0] for at in unknown
-            )
-
-        rows = context.find_rows(names, blame)
-        same, weight, origin = map(np.array, zip(*self.details, strict=True))
-        return link_rules(rows[::2], rows[1::2], same, weight, origin)
+    return link_rules(a, b, np.array([False]), np.array([np.nan]), origin)

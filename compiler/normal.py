@@ -180,7 +180,7 @@ class NormalForm:
             Links.join([form.cannot for form in forms]),
             SoftLinks.join([form.soft_links for form in forms]),
             Clauses.join([form.clauses for form in forms]),
-            ClusterRules.join([form.cluster_rules for form in forms]),
+            _with_size_tally(ClusterRules.join([form.cluster_rules for form in forms]), self.n),
             Spreads.join([form.spreads for form in forms]),
             tuple(rule for form in forms for rule in form.neighbours),
             tuple(rule for form in forms for rule in form.separations),
@@ -234,6 +234,15 @@ class NormalForm:
         if other.must is self.must and "blocks" in self.__dict__:
             other.__dict__["blocks"] = self.blocks  # Where `cached_property` keeps it.
         return other
+
+
+def _with_size_tally(rules: ClusterRules, n: int) -> ClusterRules:
+    """Lowering leaves it empty in parts that do not use it."""
+    if not len(rules) or rules.tallies.sizes[SIZE] == n:
+        return rules
+    return replace(
+        rules, tallies=Sparse.stack([size_tally(n), rules.tallies.take(np.arange(1, len(rules.tallies)))])
+    )
 
 
 def size_tally(n: int) -> Sparse:

@@ -166,7 +166,7 @@ class ClusterRules:
         parts = [part for part in parts if len(part)]
         if len(parts) <= 1:
             return parts[0] if parts else cls()
-        tallies = [parts[0].tallies.take(np.array([SIZE]))]
+        tallies = [max(parts, key=lambda part: part.tallies.sizes[SIZE]).tallies.take(np.array([SIZE]))]
         tally_count, atoms = 1, []
         widths: list[Width] = []
         for part in parts:

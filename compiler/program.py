@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 
 from knowclust.compiler import links
 from knowclust.compiler.arrays import no_ints
+from knowclust.compiler.bind.batches import LEAST_BATCH, bind_batch, shape_of
 from knowclust.compiler.bind.scope import Context, Deferred, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
@@ -161,8 +162,7 @@ class _Builder:
         return Table(len(names), point_names=names)
 
     def bind_all(self, top: Scope) -> tuple[list[Statement], list[Rule], CountRule | None]:
-        context, plain = top.context, links.PlainLinks()
-        statements: list[Statement] = []
+        context, syntaxes = top.context, self.outline.rules
         rules: list[Rule] = []
         mistakes: list[Diagnostic] = []
         clusters: list[CountRule] = []
@@ -173,7 +173,9 @@ class _Builder:
             except Error as error:
                 mistakes.extend(error.diagnostics)
 
-        for origin, syntax in enumerate(self.outline.rules):
+        batched = _bind_batches(syntaxes, top, rules)
+        statements: list[Statement] = []
+        for origin, syntax in enumerate(syntaxes):
             kind: Literal["rule", "clusters", "pairs"] = "rule"
             context.numbers, context.steps = {}, 0
             if isinstance(syntax, t.Setting) and syntax.name == "pairs":
@@ -182,21 +184,17 @@ class _Builder:
             elif isinstance(syntax, t.Setting):
                 kind = "clusters"
                 attempt(partial(_cluster_count, syntax, top, origin), clusters)
-            elif not plain.take(syntax, top, origin):
-                attempt(partial(bind, syntax, top.inner({}), origin), rules)
-            elif context.mentioned is not None:  # Rows come in the order in which they are mentioned.
-                context.mentioned.update(dict.fromkeys(word.text.strip() for word in plain.words[-2:]))
+            elif origin not in batched:
+                attempt(partial(bind, syntax, top.inner({}), np.array([origin])), rules)
             span = syntax.span
             statements.append(
                 Statement(span.source.name, span.line, span.text, kind, _bounds_in(span, context), syntax)
             )
-        attempt(partial(plain.rules, context, MAX_MISTAKES), rules)
         for name in ("must_link", "cannot_link"):
             if (pairs := getattr(self.inputs, name)) is not None:
                 attempt(partial(links.of_array, pairs, name, context, len(statements)), rules)
                 statements.append(Statement(f"<{name}>", 0, name, "pairs"))
         if mistakes:
-            mistakes.sort(key=lambda mistake: mistake.span.line if mistake.span else 0)
             raise Error.of(mistakes[:MAX_MISTAKES])
         return statements, rules, clusters[0] if clusters else None
 
@@ -218,6 +216,26 @@ class _Builder:
             ("separation",) if setting and setting.name == "maximize" else ("sse", "diameter", "clusters")
         )
         return self.outline.choice("minimize", options, "sse")  # type: ignore[return-value]
+
+
+def _bind_batches(syntaxes: Sequence[t.Statement], top: Scope, rules: list[Rule]) -> set[int]:
+    """Add the rules of statements that can be bound many at a time, and give those statements' origins."""
+    groups: dict[Hashable, list[int]] = {}
+    words: list[list[str]] = [[] for _ in syntaxes]
+    for origin, syntax in enumerate(syntaxes if len(syntaxes) >= LEAST_BATCH else ()):
+        if (shape := shape_of(syntax, top, words[origin])) is not None:
+            groups.setdefault(shape, []).append(origin)
+    pending, done = list(groups.values()), set[int]()
+    while pending:
+        if len(origins := pending.pop(0)) >= LEAST_BATCH:
+            top.context.steps = 0
+            bound = bind_batch(syntaxes[origins[0]], origins, [words[origin] for origin in origins], top)
+            if bound is None:  # Halving leaves only the few around a mistake to be bound one by one.
+                pending += [origins[: len(origins) // 2], origins[len(origins) // 2 :]]
+            else:
+                rules += bound
+                done.update(origins)
+    return done
 
 
 def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:

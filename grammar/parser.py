@@ -50,6 +50,8 @@ BUILT_IN_FUNCTIONS = (
     *("any", "all", "geo", "text", "abs", "floor", "ceil", "min", "max"),
 )
 _OPERATORS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
+_WORD = re.compile(r"(?!(?i:not)\b)[A-Za-z]\w*|[0-9]+")
+_PLAIN_CALL = re.compile(rf" *([A-Za-z]\w*)\((?:{_WORD.pattern})(?:, *(?:{_WORD.pattern}))*(\)) *")
 _KINDS = {"NAME": "name", "NUMBER": "value", "TEXT": "value", "COLUMN": "value"}
 _JOINERS = {"difference": "except", "disjunction": "or", "conjunction": "and"}
 
@@ -72,7 +74,7 @@ def parse(source: Source) -> list[t.Statement]:
     for start, end in layout.statements:
         builder.offset, text = start, layout.text[start:end]
         try:
-            statements.append(builder.build(_lark().parse(text)))
+            statements.append(builder.plain_call(text) or builder.build(_lark().parse(text)))
         except UnexpectedInput as surprise:
             mistakes.append(_explain(surprise, text, builder))
         except Error as error:
@@ -149,19 +151,38 @@ class _Builder:
     def span_at(self, start: int, end: int) -> Span:
         return Span(self.source, start, end, bisect_left(self.line_ends, start) + 1)
 
+    def plain_call(self, text: str) -> t.Statement | None:
+        """`CL(a, 17)` and its like, which generated programs have by the thousand, read ten times quicker."""
+        if not (match := _PLAIN_CALL.fullmatch(text)) or match[1].lower() in (
+            *USAGE,
+            "not",
+            "minimise",
+            "maximise",
+        ):
+            return None
+        name, *arguments = (
+            _leaf(
+                "NUMBER" if word[0].isdigit() else "NAME",
+                word[0],
+                self.span_at(self.offset + word.start(), self.offset + word.end()),
+            )
+            for word in _WORD.finditer(text)
+        )
+        span = self.span_at(self.offset + match.start(1), self.offset + match.end(2))
+        return t.Holds(span, _branch("call", span, [name, tuple(arguments)]))
+
     def build(self, tree: Tree[Token] | Token, depth: int = 0) -> Any:
         place: Any = tree if isinstance(tree, Token) else tree.meta
         span = self.span_at(self.offset + place.start_pos, self.offset + place.end_pos)
         if isinstance(tree, Token):
-            return _leaf(tree, span)
+            return _leaf(tree.type, str(tree), span)
         if depth > MAX_NESTING:
             raise Error(f"this is nested more than {MAX_NESTING} deep", span)
         return _branch(tree.data, span, [self.build(child, depth + 1) for child in tree.children])
 
 
-def _leaf(token: Token, span: Span) -> t.Expression | str:
-    text = str(token)
-    match token.type:
+def _leaf(kind: str, text: str, span: Span) -> t.Expression | str:
+    match kind:
         case "NAME":
             return t.Word(span, text)
         case "NUMBER":

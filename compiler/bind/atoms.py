@@ -130,6 +130,8 @@ def _rows_named_by(cells: Cells, scope: Scope, span: Span) -> Ints:
             names[at], span, f", named in {scope.table.place(int(holders[at]), cells.column)}"
         )
 
-    named = np.full(scope.table.n + 1, UNKNOWN)  # The last entry serves rows that are UNKNOWN.
+    named = np.full(
+        int(cells.rows.max(initial=0)) + 2, UNKNOWN
+    )  # The last entry serves rows that are UNKNOWN.
     named[holders] = scope.context.find_rows(names, blame)
     return named[cells.rows]

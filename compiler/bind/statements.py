@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats
+from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.bind import blocks
 from knowclust.compiler.bind.atoms import arguments_of, call_of
 from knowclust.compiler.bind.formulas import as_formula, bounded
@@ -16,14 +16,19 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 
 
-def bind(statement: t.Statement, scope: Scope, origin: int) -> list[Rule]:
+def bind(statement: t.Statement, scope: Scope, origin: Ints) -> list[Rule]:
+    """`origin` has an entry for each turn of `scope`."""
     found = _bodies([statement], scope, None)
-    return [Rule(body, turns, np.array([origin]), weight) for body, turns, weight in found if turns]
+    return [
+        Rule(body, inner.turns, inner.bring(origin, scope), weight)
+        for body, inner, weight in found
+        if inner.turns
+    ]
 
 
 def _bodies(
     statements: Sequence[t.Statement], scope: Scope, weight: Floats | None
-) -> Iterator[tuple[Body, int, Floats | None]]:
+) -> Iterator[tuple[Body, Scope, Floats | None]]:
     for statement in statements:
         match statement:
             case t.Soft(weight=given, rule=rule):
@@ -37,16 +42,16 @@ def _bodies(
                     yield from _bodies(*blocks.with_lets(body, inner), inner_weight)
             case t.OnClusters(number=number, formula=formula):
                 numbers = None if number is None else _cluster_numbers(number, scope)
-                yield OnClusters(as_formula(formula, scope, in_cluster=True), numbers), scope.turns, weight
+                yield OnClusters(as_formula(formula, scope, in_cluster=True), numbers), scope, weight
             case t.OnRows(formula=formula):
-                yield _nearest(formula, scope), scope.turns, weight
+                yield _nearest(formula, scope), scope, weight
             case t.Holds(formula=formula):
                 yield from _holding(formula, scope, weight)
 
 
 def _holding(
     expression: t.Expression, scope: Scope, weight: Floats | None
-) -> Iterator[tuple[Body, int, Floats | None]]:
+) -> Iterator[tuple[Body, Scope, Floats | None]]:
     """`and` and `all` at the top are just more statements, so they may join rules of any kind."""
     match expression:
         case t.Logic(operator="and", operands=operands):
@@ -63,7 +68,7 @@ def _holding(
             body_found = _across_clusters(expression, scope) or OnPairs(
                 as_formula(expression, scope, in_cluster=False)
             )
-            yield body_found, scope.turns, weight
+            yield body_found, scope, weight
 
 
 def _cluster_numbers(expression: t.Expression, scope: Scope) -> np.ndarray:

@@ -1,7 +1,6 @@
 """From bound rules to the normal form."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -38,7 +37,12 @@ def _existing_clusters(rule: Rule, n: int) -> NormalForm:
     assert isinstance(rule.body, bound.OnClusters)
     if rule.body.number is None:
         return NormalForm(n)
-    return NormalForm(n, count_rules=(CountRule(int(rule.body.number.max()) + 1, n, int(rule.origin[0])),))
+    numbers, origins = np.broadcast_arrays(rule.body.number, rule.origin)
+    needs = set(zip(numbers.tolist(), origins.tolist(), strict=True))
+    highest = {origin: number for number, origin in sorted(needs)}
+    return NormalForm(
+        n, count_rules=tuple(CountRule(number + 1, n, origin) for origin, number in highest.items())
+    )
 
 
 def _lower_rule(rule: Rule, n: int, k: int | None) -> NormalForm:

@@ -20,7 +20,7 @@ class AtomTable:
     def __init__(self, n: int, k: int | None, is_hard: bool) -> None:
         self.n, self.k, self.is_hard = n, k, is_hard
         self.atom_parts: list[Atoms] = []
-        self.tally_parts = [size_tally(n)]
+        self.tally_parts: list[Sparse] = []
         self.widths: list[Width] = []
         # For each tally: the least and the most that a cluster can hold, and whether that is always whole.
         self.least, self.most, self.whole = np.ones(1), np.full(1, float(n)), np.ones(1, np.bool_)
@@ -33,6 +33,11 @@ class AtomTable:
             return self._add_widths(leaf, turns)
         assert isinstance(leaf, bound.Compare)
         return self._add_comparisons(leaf, turns)
+
+    def tallies(self, atoms: Atoms) -> Sparse:
+        """The size tally is as long as the table, so a rule that does not use it leaves it for the whole form to fill."""
+        size = size_tally(self.n if (atoms.terms.members == SIZE).any() else 0)
+        return Sparse.stack([size, *self.tally_parts])
 
     def add_false(self) -> int:
         one = np.ones(1)

@@ -37,8 +37,8 @@ def lower(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> NormalFo
         formulas,
         cluster,
         np.zeros(len(turns), np.int64),
-        Atoms.join(table.atom_parts),
-        Sparse.stack(table.tally_parts),
+        atoms := Atoms.join(table.atom_parts),
+        table.tallies(atoms),
         tuple(table.widths),
     )
     return replace(

@@ -1,10 +1,13 @@
 """The verifier's own distances between rows. Each is exact; bounds only skip pairs that cannot matter."""
 
+import itertools
+
 import numpy as np
 
 from knowclust.compiler.arrays import Floats, Ints, Sets
 
 _FEW_ROWS = 300  # Up to here, measuring every pair is quicker than any cleverness.
+_GRID_SIDE = 2**20
 _BLOCK_CELLS = 2_000_000
 
 
@@ -96,9 +99,11 @@ def _unique_rows(points: Floats) -> tuple[Floats, Ints, Ints]:
 def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
     """Each row's distance to the nearest row of another cluster; beyond `reach`, perhaps infinity."""
     found, reach = np.full(len(points), np.inf), reach * 1.001 + 1e-150
-    pending = [np.arange(len(points))]
+    pending = [_near_other_clusters(points, labels, reach)]
     while pending:  # Halve the clusters, measure between the halves, and go on inside each.
         rows = pending.pop()
+        if not len(rows):
+            continue
         if len(rows) <= _FEW_ROWS:
             apart = np.where(labels[rows, None] != labels[rows], _all_distances(points[rows]), np.inf)
             found[rows] = np.minimum(found[rows], apart.min(axis=1))
@@ -120,6 +125,29 @@ def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
                 found[mine], tree.query(points[mine], distance_upper_bound=reach, workers=-1)[0]
             )
     return found
+
+
+def _near_other_clusters(points: Floats, labels: Ints, reach: float) -> Ints:
+    """Only a row with another cluster in its own or a touching cell of a grid can have one within reach."""
+    if len(points) <= _FEW_ROWS or np.isinf(reach):
+        return np.arange(len(points))
+    keys, axes = np.zeros(len(points), np.int64), np.argsort(-np.ptp(points[::97], axis=0))[:3]
+    for axis in axes:
+        along = points[:, axis] - points[:, axis].min()
+        keys = keys * _GRID_SIDE + 1 + (along / max(reach, along.max() / (_GRID_SIDE - 4))).astype(np.int64)
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    cells = keys[order[starts]]
+    low, high = np.minimum.reduceat(labels[order], starts), np.maximum.reduceat(labels[order], starts)
+    is_mixed = low != high
+    for steps in itertools.product((-1, 0, 1), repeat=len(axes)):
+        if (step := sum(s * _GRID_SIDE**at for at, s in enumerate(steps))) > 0:
+            other = np.minimum(np.searchsorted(cells, cells + step), len(cells) - 1)
+            meets = np.flatnonzero(
+                (cells[other] == cells + step) & ((low != high[other]) | (high != low[other]))
+            )
+            is_mixed[meets] = is_mixed[other[meets]] = True
+    return order[np.repeat(is_mixed, np.diff(starts, append=len(points)))]
 
 
 def _near_box(points: Floats, rows: Ints, others: Floats, reach: float) -> Ints:

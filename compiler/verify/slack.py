@@ -20,9 +20,9 @@ def slacks(program: Program, clustering: Clustering) -> dict[int, Margin]:
     evaluator = Evaluator(clustering)
     least: dict[int, Margin] = {}
     for rule in program.rules:
-        for margin in _margins(rule, evaluator) if rule.weight is None else ():
-            origin = int(rule.origin[0])
-            least[origin] = min(margin, least.get(origin, margin))
+        if rule.weight is None and len(rule.origin) == 1:
+            for margin in _margins(rule, evaluator):
+                least[int(rule.origin[0])] = min(margin, least.get(int(rule.origin[0]), margin))
     return least
 
 

@@ -231,11 +231,13 @@ class Problem:
         if result.verdict is None:
             return result
         clustering = result.verdict.clustering
-        moved = np.flatnonzero(clustering.labels != given.labels)
+        # A dissolved cluster leaves a gap in the numbers, unless the rules speak of clusters by number.
+        was = np.arange(clustering.k) if self._numbered_statements() else result.details["was"]
+        moved = np.flatnonzero(was[clustering.labels] != given.labels)
         return replace(
             result,
-            labels=for_whole_table(table, given.renumbered(clustering.labels)),
-            numbers=given.renumbered(np.arange(clustering.k)),
+            labels=for_whole_table(table, given.renumbered(was)[clustering.labels]),
+            numbers=given.renumbered(was),
             moved_rows=moved if table.positions is None else table.positions[moved],
         )
 
