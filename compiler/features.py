@@ -1,5 +1,6 @@
 """From a table's columns to the points that are clustered. What is learned here is kept, to place new rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,7 +13,10 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 
 LARGEST_FEATURE = 1e100  # Sums of squares of larger numbers could overflow.
+TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
 _OUTLIER_NEIGHBOURS = 20
+_FEW_ROWS = 400
+_CHUNK_PRODUCTS = 2e9
 _CHUNK_CELLS = 100_000
 
 
@@ -26,7 +30,7 @@ class Features:
     terms: tuple[str, ...] = ()  # For text: the vocabulary, and each term's inverse document frequency.
     rarity: Floats | None = None
     fill: Floats | None = None
-    shift: Floats | None = None
+    shift: Floats | None = None  # None for sparse features, which a shift would fill.
     divisor: Floats | None = None
     centre: Floats | None = None
     axes: Floats | None = None  # (components, columns)
@@ -90,16 +94,25 @@ class Features:
     def scaled(self, cells: Any, table: Table, span: Span | None = None) -> Any:
         if self.divisor is None:
             return self.in_own_units(cells, table, span).points
-        if isinstance(cells, np.ndarray):
+        if self.shift is not None:
+            cells = cells if isinstance(cells, np.ndarray) else cells.toarray()
             return ((cells - self.shift) / self.divisor).astype(cells.dtype, copy=False)
-        return cells.multiply(1 / self.divisor).tocsr()  # A shift would fill it, and moves no distance.
+        if isinstance(cells, np.ndarray):
+            return cells * (1 / self.divisor)
+        return cells.multiply(1 / self.divisor).tocsr()
 
-    def objective_space(self, cells: Any, table: Table, span: Span | None = None) -> Space:
+    def objective_space(
+        self, cells: Any, table: Table, span: Span | None = None, row_by_row: bool = False
+    ) -> Space:
         if not self.reshapes:
             return self.in_own_units(cells, table, span)
         points = self.scaled(cells, table, span)
         if self.axes is not None and self.centre is not None:
-            points = np.ascontiguousarray(points @ self.axes.T - self.centre @ self.axes.T)
+            times = times_row_by_row if row_by_row else lambda rows, matrix: rows @ matrix
+            if isinstance(points, np.ndarray):
+                points = times(points - self.centre, self.axes.T)
+            else:
+                points = np.ascontiguousarray(points @ self.axes.T - self.centre @ self.axes.T)
         return Space(_unit_rows(points, table, span), "cosine") if self.cosine else Space(points)
 
     def points_of(self, table: Table) -> Any:
@@ -107,7 +120,7 @@ class Features:
         cells, gaps = self.read(table)
         if gaps is not None and self.fill is None:
             raise self.empty_cell(table, cells, gaps, None)
-        return self.objective_space(self.filled(cells), table).points
+        return self.objective_space(self.filled(cells), table, row_by_row=True).points
 
     # ---- Learning the steps
 
@@ -137,38 +150,113 @@ class Features:
         elif isinstance(cells, np.ndarray):
             shift, spread = cells.mean(axis=0, dtype=np.float64), cells.std(axis=0, dtype=np.float64)
         else:
-            shift = by_column(cells.mean(axis=0))
-            spread = np.sqrt(np.maximum(by_column(cells.power(2).mean(axis=0)) - shift**2, 0))
-        return replace(self, shift=shift, divisor=np.where((high > low) & (spread > 0), spread, 1.0))
+            from sklearn.utils.sparsefuncs import mean_variance_axis
+
+            shift, variance = mean_variance_axis(cells.astype(np.float64), axis=0)
+            spread = np.sqrt(variance)
+        divisor = np.where((high > low) & (spread > 0), spread, 1.0)
+        return replace(self, shift=shift if isinstance(cells, np.ndarray) else None, divisor=divisor)
 
     def with_projection(self, points: Any, count: int, span: Span) -> "Features":
-        from sklearn.decomposition import PCA
-
-        most = min(points.shape) - (0 if isinstance(points, np.ndarray) else 1)
-        if not 1 <= count <= most:
-            raise Error(
-                f"these features can be reduced to between 1 and {most} components, not {count}", span
-            )
-        with np.errstate(all="ignore"):
-            fitted = PCA(count, random_state=0).fit(points)
-        return replace(
-            self,
-            centre=np.asarray(fitted.mean_, np.float64).ravel(),
-            axes=fitted.components_.astype(np.float64),
-        )
+        """Principal components, each with its largest entry positive."""
+        (n, d), is_dense = points.shape, isinstance(points, np.ndarray)
+        if not 1 <= count <= min(n, d):
+            message = f"these features can be reduced to between 1 and {min(n, d)} components, not {count}"
+            raise Error(message, span)
+        points = points if is_dense or count < min(n, d) else points.toarray()
+        centre = np.asarray(points.astype(np.float64, copy=False).mean(axis=0)).ravel()
+        axes = _principal_axes(points, centre, count)
+        signs = np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])
+        return replace(self, centre=centre, axes=np.ascontiguousarray(axes * signs[:, None]))
 
 
-def local_outlier_factor(points: Any, neighbours: int = _OUTLIER_NEIGHBOURS) -> Floats:
-    """About 1 for a row as dense as its neighbours, and more for an outlier."""
-    import warnings
+def _principal_axes(points: Any, centre: Floats, count: int) -> Floats:
+    n, d = points.shape
+    if isinstance(points, np.ndarray):
+        points = (
+            points - centre
+        )  # First, since products of numbers far from zero lose the digits that matter.
+        if d <= min(n, 2000):
+            return np.linalg.eigh(points.T @ points)[1].T[::-1][:count]
+        if n <= 1000 or 3 * count > min(n, d):
+            return np.linalg.svd(points, full_matrices=False)[2][:count]
+    if not abs(
+        points.max(axis=0) - points.min(axis=0)
+    ).sum():  # Equal rows, in which the solver finds no axis.
+        return np.eye(count, d)
+    from sklearn.decomposition import PCA
 
-    from sklearn.neighbors import LocalOutlierFactor
+    with np.errstate(all="ignore"):
+        return PCA(count, svd_solver="arpack", random_state=0).fit(points).components_.astype(np.float64)
 
-    if points.shape[0] < 3:
-        return np.ones(points.shape[0])
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # It warns of duplicates.
-        fitted = LocalOutlierFactor(min(neighbours, points.shape[0] - 1), n_jobs=-1).fit(points)
-    return -fitted.negative_outlier_factor_.astype(np.float64)
+
+def times_row_by_row(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`, with each row rounded the same in any batch, which BLAS does not promise."""
+    product, step = np.zeros((len(rows), matrix.shape[1])), max(1, _CHUNK_CELLS // matrix.shape[1])
+    for first in range(0, len(rows), step):
+        for column, factors in zip(rows[first : first + step].T, matrix, strict=True):
+            product[first : first + step] += column[:, None] * factors
+    return product
+
+
+def nearest_rows(
+    points: Any,
+    count: int,
+    expired: Callable[[], bool] = lambda: False,
+    threads: int = 1,
+    rows: Ints | None = None,
+) -> tuple[Floats, Ints]:
+    """For each of `rows` (by default all): the distances to its `count` nearest other rows, in order, and those."""
+    from knowclust.compiler.geometry import Stopped
+
+    (n, d), is_dense = points.shape, isinstance(points, np.ndarray)
+    rows = np.arange(n) if rows is None else rows
+    if is_dense and (d <= TREE_COLUMNS or n <= _FEW_ROWS):
+        from scipy.spatial import cKDTree
+
+        tree = cKDTree(points)
+        workers, step = threads if len(rows) > 10 * _FEW_ROWS else 1, 20_000 if d <= 4 else 1000
+
+        def find(part: Ints) -> tuple[Floats, Ints]:
+            return tree.query(points[part], count + 1, workers=workers)
+    else:
+        from sklearn.neighbors import NearestNeighbors
+
+        # Distances come from products here, which lose digits far from zero.
+        points = points - points.mean(axis=0, dtype=np.float64) if is_dense else points
+        index = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(points)
+        step = max(16, int(_CHUNK_PRODUCTS / (n * (8 + (d if is_dense else points.nnz / n)))))
+
+        def find(part: Ints) -> tuple[Floats, Ints]:
+            return index.kneighbors(points[part])
+
+    lengths, found = np.empty((len(rows), count)), np.empty((len(rows), count), np.int64)
+    for first in range(0, len(rows), step):
+        if expired():
+            raise Stopped
+        part = rows[first : first + step]
+        near, which = find(part)
+        is_other = which != part[:, None]
+        is_other[is_other.all(axis=1), 0] = False  # Among many duplicates, a row may not find itself.
+        lengths[first : first + step] = near[is_other].reshape(-1, count)
+        found[first : first + step] = which[is_other].reshape(-1, count)
+    return lengths, found
+
+
+def local_outlier_factor(
+    points: Any,
+    neighbours: int = _OUTLIER_NEIGHBOURS,
+    expired: Callable[[], bool] = lambda: False,
+    threads: int = 1,
+) -> Floats:
+    """About 1 for a row as dense as its neighbours, and more for an outlier. The data's unit plays no part."""
+    n = points.shape[0]
+    if n < 3:
+        return np.ones(n)
+    lengths, near = nearest_rows(points, min(neighbours, n - 1), expired, threads)
+    reach = np.maximum(lengths, lengths[near, -1]).mean(axis=1)
+    density = 1 / (reach / (reach.mean() or 1.0) + 1e-10)  # Duplicates have no reach.
+    return density[near].mean(axis=1) / density
 
 
 def _as_floats(matrix: Any) -> Any:
