@@ -1,0 +1,62 @@
+"""One call of a method: what it was given, and how it answers or refuses."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from knowclust.backends.classical import memory
+from knowclust.backends.classical.options import read_options
+from knowclust.backends.contract import Answer, Budget
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.program import Program
+from knowclust.compiler.space import Space
+from knowclust.grammar.errors import Error
+
+_QUOTED_LETTERS = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    name: str
+    program: Program
+    form: NormalForm
+    budget: Budget
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, program: Program, form: NormalForm, budget: Budget) -> "Call":
+        return cls(name, program, form, budget, read_options(name, budget.options))
+
+    @property
+    def space(self) -> Space:
+        if (space := self.form.objective.space) is None:
+            message = f"`{self.name}` needs distances, but the program names no features"
+            raise Error(message, help=self.program.dataset.features_hint())
+        return space
+
+    def need_dense_rows(self) -> None:
+        """For a method that works on dense copies of the features."""
+        if (space := self.form.objective.space) is not None and space.is_sparse:
+            n, d = space.points.shape
+            purpose = f"dense copies of {n:,} rows of {d:,} features"
+            memory.require(24.0 * n * d, self.name, purpose, "add a line such as `reduce 100`")
+
+    def poll(self, stage: str, done: float | None = None) -> None:
+        """For the stages that have no clustering to give yet."""
+        if self.budget.expired():
+            raise Stopped
+        self.budget.progress(stage, done)
+
+    def found(self, labels: Ints, note: str = "", **details: Any) -> Answer:
+        return Answer("feasible", self.name, labels, note=note, details=details)
+
+    def unknown(self, note: str) -> Answer:
+        return Answer("unknown", self.name, note=note)
+
+    def refusal(self, origin: int, reason: str, help: str = "the default backend, `auto`, can") -> Error:
+        statement = self.program.statements[origin]
+        text = " ".join(statement.text.split())
+        text = text if len(text) <= _QUOTED_LETTERS else text[:_QUOTED_LETTERS] + "..."
+        span = statement.syntax.span if statement.syntax else None
+        return Error(f"`{self.name}` cannot honour `{text}`: {reason}", span, help)

@@ -1,0 +1,54 @@
+"""COP-k-means: each block in turn takes the nearest centre that none of its cannot-links has taken."""
+
+import math
+
+import numpy as np
+
+from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.lloyd import Lloyd, Run
+from knowclust.backends.classical.rules import refuse_beyond
+from knowclust.backends.contract import Answer
+from knowclust.backends.kmeans.pool import Pool
+from knowclust.compiler.arrays import Floats, Ints
+
+
+class Cop(Lloyd):
+    def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
+        """A pass may raise the cost or get stuck, so the best one before any dead end is kept."""
+        order, count = self.call.options["order"], len(self.links.linked)
+        if order == "inductive":
+            self._order = self.links.inductive_order
+        else:
+            self._order = self.rng.permutation(count) if order == "random" else np.arange(count)
+        self._stuck, seen, best = 0, set(), None
+        for _ in range(self.call.options["max_iter"]):
+            labels = self.assign(centres, None)
+            if self._stuck:
+                return best or Run(labels, self._stuck, math.inf)
+            centres = self.update(labels)
+            if centres.tobytes() in seen:
+                break
+            seen.add(centres.tobytes())
+            run = self.judge(labels, centres)
+            best = run if best is None or run.cost <= best.cost else best
+            if self.call.budget.expired():
+                break
+        assert best is not None
+        return best
+
+    def place(self, costs: Floats, free: Ints, labels: Ints | None) -> Ints:
+        labels = np.full(len(costs), -1)
+        self._stuck = self.links.sweep(costs, self._order, labels, free)
+        return labels
+
+
+def solve(call: Call) -> Answer:
+    refuse_beyond(call)
+    with Pool(call.budget.threads) as pool:
+        method = Cop(call, pool)
+        best = None if method.is_hopeless else method.best_run()
+    if best is None or best.clashes:
+        return call.unknown(
+            "`cop-kmeans` reached a dead end, which does not show that the rules conflict; `auto` decides that"
+        )
+    return call.found(method.items.row_labels(best.labels))

@@ -1,0 +1,199 @@
+"""Divisive clustering: split the blocks by 2-means, down to single ones.
+
+Clusters that break a rule are split first, and then always the one with the greatest sum of squares.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.tree import Tree
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.tiles import REORDER
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
+from knowclust.compiler.jit import kernel
+from knowclust.compiler.misses import find_misses
+
+_STEPS_PER_CALL = 30_000_000
+_MOST_PASSES = 20
+_POWER_PASSES = 4
+_FEATHER = 1e-9  # What a row of weight 0 weighs, beside the mean.
+
+
+class Splits(NamedTuple):
+    """Split i divides `order[first[i] : end[i]]` at `middle[i]`. It comes after its `parent`, which is -1 at a root."""
+
+    order: Ints
+    first: Ints
+    middle: Ints
+    end: Ints
+    parent: Ints
+    cost: Floats  # The sum of squares of what it divides.
+
+    @property
+    def pairs(self) -> Ints:
+        """One item from each side of each split."""
+        return self.order[np.column_stack([self.first, self.middle])]
+
+
+def divide(call: Call, groups: Ints | None) -> Tree:
+    """With `groups`, the first splits go between whole groups of blocks, and that stands in for the rules."""
+    call.need_dense_rows()
+    form, space = call.form, call.space
+    weights = form.objective.weights
+    weights = np.ones(form.n) if weights is None else np.maximum(weights, _FEATHER * weights.mean())
+    rows = space.points.toarray() if space.is_sparse else space.points
+    points, weights = _pooled(np.subtract(rows, rows[0], dtype=np.float64), weights, form.blocks.of_row)
+    roots = np.zeros(len(points), np.int64) if groups is None else groups
+    splits = _split(call, points, weights, roots)
+    pairs, costs = splits.pairs, splits.cost
+    if groups is None:
+        is_broken = _broken(call, splits)
+    else:
+        top = _split(call, *_pooled(points, weights, groups), np.zeros(groups.max() + 1, np.int64))
+        member = np.empty(len(top.order), np.int64)
+        member[groups] = np.arange(len(groups))
+        pairs, costs = np.r_[member[top.pairs], pairs], np.r_[top.cost, costs]
+        is_broken = np.arange(len(costs)) < len(top.cost)
+    order = np.lexsort((-costs, ~is_broken))[::-1]  # Stable, so on a tie a split comes before those below it.
+    return Tree.of_merges(form.blocks, pairs[order], np.sqrt(2 * costs[order]), 1 + int(is_broken.sum()))
+
+
+def _pooled(points: Floats, weights: Floats, labels: Ints) -> tuple[Floats, Floats]:
+    totals, masses = distances.sums(points, weights, labels, int(labels.max()) + 1)
+    return totals / masses[:, None], masses
+
+
+def _split(call: Call, points: Floats, weights: Floats, roots: Ints) -> Splits:
+    """Split the items of each root down to single ones."""
+    sets = Sets.grouping(roots, int(roots.max()) + 1)
+    order, total = sets.members.copy(), len(points) - len(sets)
+    splits = Splits(order, *(np.full(total, -1) for _ in range(4)), np.zeros(total))
+    several = np.flatnonzero(sets.sizes > 1)
+    done, known = 0, len(several)
+    splits.first[:known], splits.end[:known] = sets.starts[several], sets.starts[several + 1]
+    work = points[order], weights[order], np.zeros(len(points), np.bool_), np.zeros((4, points.shape[1]))
+    while done < known:
+        call.poll("splitting", done / total)
+        done, known = _split_some(splits, *work, done, known, _STEPS_PER_CALL)
+    return splits
+
+
+def _broken(call: Call, splits: Splits) -> Bools:
+    """Which splits divide a cluster that breaks a rule. Then so do all above them, so the look goes downwards."""
+    form, is_broken = call.form, np.zeros(len(splits.cost), np.bool_)
+    position = np.argsort(splits.order)[form.blocks.of_row]
+    starts_cluster = np.zeros(len(splits.order), np.int64)
+    level = np.flatnonzero(splits.parent < 0) if len(form.cannot) or len(form.cluster_rules) else []
+    while len(level):
+        call.poll("checking the rules")
+        cluster = np.cumsum(starts_cluster)
+        misses = find_misses(form, labels := cluster[position])
+        failing = np.r_[labels[form.cannot.a[misses.cannot]], misses.rules.members]
+        level = level[np.isin(cluster[splits.first[level]], failing)]
+        is_broken[level], starts_cluster[splits.middle[level]] = True, 1
+        level = np.flatnonzero(np.isin(splits.parent, level))
+    return is_broken
+
+
+@kernel(_nrt=False, fastmath=REORDER, inline="always")
+def _along(points: Floats, i: int, origin: Floats, axis: Floats) -> float:
+    total = 0.0
+    for j in range(len(axis)):
+        total += (points[i, j] - origin[j]) * axis[j]
+    return total
+
+
+@kernel(_nrt=False, fastmath=REORDER)
+def _principal_axis(points: Floats, weights: Floats, mean: Floats, axis: Floats, pull: Floats) -> float:
+    """Set the mean, and roughly the direction of greatest spread. Returns the sum of squares."""
+    (n, d), mass, cost, farthest, reach = points.shape, 0.0, 0.0, 0, 0.0
+    mean[:] = 0.0
+    for i in range(n):
+        mass += weights[i]
+        for j in range(d):
+            mean[j] += weights[i] * (points[i, j] - points[0, j])
+    for j in range(d):
+        mean[j] = points[0, j] + mean[j] / mass
+    for i in range(n):
+        square = 0.0
+        for j in range(d):
+            square += (points[i, j] - mean[j]) * (points[i, j] - mean[j])
+        cost += weights[i] * square
+        if weights[i] * square > reach:
+            farthest, reach = i, weights[i] * square
+    for j in range(d):
+        pull[j] = points[farthest, j] - mean[j]
+    for turn in range(_POWER_PASSES + 1):
+        size = 1e-300
+        for j in range(d):
+            size = max(size, abs(pull[j]))
+        for j in range(d):
+            axis[j], pull[j] = pull[j] / size, 0.0
+        for i in range(n if turn < _POWER_PASSES else 0):
+            along = weights[i] / mass * _along(points, i, mean, axis)
+            for j in range(d):
+                pull[j] += along * (points[i, j] - mean[j])
+    return cost
+
+
+@kernel(_nrt=False, fastmath=REORDER)
+def _two_means(points: Floats, weights: Floats, sides: Bools, room: Floats) -> int:
+    """From the plane through `room[0]` across `room[1]`, set each point's side. Returns how many are True."""
+    (n, d), between, axis, count = points.shape, room[0], room[1], 0
+    for turn in range(_MOST_PASSES):
+        room[2:] = 0.0
+        count, moved, near_mass, far_mass = 0, 0, 0.0, 0.0
+        for i in range(n):
+            side = _along(points, i, between, axis) > 0
+            moved += side != sides[i]
+            sides[i], count, total = side, count + side, room[2 + side]
+            near_mass, far_mass = near_mass + weights[i] * (not side), far_mass + weights[i] * side
+            for j in range(d):
+                total[j] += weights[i] * (points[i, j] - between[j])
+        if count == 0 or count == n or (turn > 0 and moved == 0):
+            break
+        for j in range(d):
+            near, far = room[2, j] / near_mass, room[3, j] / far_mass
+            between[j], axis[j] = between[j] + (near + far) / 2, far - near
+    if count == 0 or count == n:  # The points coincide, so any halves will do.
+        count = n // 2
+        for i in range(n):
+            sides[i] = i >= n - count
+    return count
+
+
+@kernel(_nrt=False)
+def _split_some(
+    splits: Splits,
+    points: Floats,
+    weights: Floats,
+    sides: Bools,
+    room: Floats,
+    done: int,
+    known: int,
+    steps: int,
+) -> tuple[int, int]:
+    """Make the next splits, for about so many steps, and list those below them. Points move with `order`."""
+    order, first, middle, end, parent, cost = splits
+    while done < known and steps > 0:
+        low, high = first[done], end[done]
+        own = _principal_axis(points[low:high], weights[low:high], room[0], room[1], room[2])
+        cost[done] = own if parent[done] < 0 else min(own, cost[parent[done]])
+        middle[done] = other = high - _two_means(points[low:high], weights[low:high], sides[low:high], room)
+        for i in range(low, middle[done]):
+            if sides[i]:
+                while sides[other]:
+                    other += 1
+                order[i], order[other] = order[other], order[i]
+                weights[i], weights[other] = weights[other], weights[i]
+                for j in range(points.shape[1]):
+                    points[i, j], points[other, j] = points[other, j], points[i, j]
+                other += 1
+        for a, b in ((low, middle[done]), (middle[done], high)):
+            if b - a > 1:
+                first[known], end[known], parent[known] = a, b, done
+                known += 1
+        done, steps = done + 1, steps - _MOST_PASSES * (high - low) * (points.shape[1] + 4)
+    return done, known

@@ -1,0 +1,146 @@
+"""What the k-means family shares: several starts, each of which assigns and averages until it repeats itself."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends.classical import memory, starts
+from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.links import BlockLinks
+from knowclust.backends.contract import Answer
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.pool import Pool
+from knowclust.backends.kmeans.seeding import spread_centres
+from knowclust.compiler.arrays import Floats, Ints
+
+_MOST_STARTS = 10
+_ITEMS_IN_ALL_STARTS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    labels: Ints  # Of the items.
+    clashes: int  # Cannot-links that are broken.
+    cost: float
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return self.clashes, self.cost
+
+
+class Lloyd:
+    """As it stands, PCKMeans with a hard link priced above all else. Subclasses change one step or another."""
+
+    fewest_starts = 1
+    far_apart = False  # See `from_neighbourhoods`.
+
+    def __init__(self, call: Call, pool: Pool) -> None:
+        call.need_dense_rows()
+        self.call, self.pool, self.k = call, pool, call.form.k
+        self.rng = np.random.default_rng(call.budget.seed)
+        self.links = BlockLinks(call)
+        purpose = f"the distances from {len(self.links.linked):,} linked rows to {self.k:,} centres"
+        memory.require(16.0 * len(self.links.linked) * self.k, call.name, purpose, "use `auto`")
+        self.use(Items.of(call.form, pool))
+
+    def use(self, items: Items) -> None:
+        """Work on these points and weights from now on."""
+        self.items, linked = items, self.links.linked
+        self._linked_points, self._linked_weights = items.points[linked], items.weights[linked]
+        self.links.charge(self.links.soft.weight * items.penalty)
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.links.is_contradictory or len(self.items) < self.k
+
+    def best_run(self) -> Run:
+        """Left to itself, it makes fewer starts on many items, and more while all of them break a link."""
+        budget, asked = self.call.budget, self.call.options["restarts"]
+        share = min(_MOST_STARTS, max(self.fewest_starts, _ITEMS_IN_ALL_STARTS / len(self.items)))
+        wanted = asked or max(1, round(share * budget.effort))
+        best = self.descend(self.first_centres(0))
+        for start in range(1, asked or max(wanted, round(_MOST_STARTS * budget.effort))):
+            if budget.expired() or (start >= wanted and not best.clashes):
+                break
+            budget.progress(self.call.name, min(1.0, start / wanted))
+            best = min(best, self.descend(self.first_centres(start)), key=lambda run: run.rank)
+        return best
+
+    def first_centres(self, start: int) -> Floats:
+        """Neighbourhoods always give the same centres, so only the first start uses them."""
+        init, items = self.call.options["init"], self.items
+        if init == "random":
+            return starts.random_items(items, self.k, self.rng)
+        if init == "neighbourhoods" and start == 0:
+            centres = starts.from_neighbourhoods(self.call.form, items, self.rng, self.far_apart)
+            if centres is not None:
+                return centres
+        return spread_centres(items.points, items.weights, self.k, self.rng)
+
+    def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
+        seen: set[bytes] = set()
+        for _ in range(self.call.options["max_iter"]):
+            labels = self.assign(centres, labels)
+            centres = self.update(labels)
+            if centres.tobytes() in seen or self.call.budget.expired():
+                break
+            seen.add(centres.tobytes())
+        assert labels is not None
+        return self.judge(labels, centres)
+
+    def assign(self, centres: Floats, previous: Ints | None) -> Ints:
+        labels, squares = distances.nearest(self.items.points, centres, self.pool)
+        if len(linked := self.links.linked):
+            to_each = distances.all_squares(self._linked_points, centres, self.pool)
+            free = np.bincount(labels, minlength=self.k) - np.bincount(labels[linked], minlength=self.k)
+            costs = to_each * self._linked_weights[:, None]
+            labels[linked] = placed = self.place(costs, free, None if previous is None else previous[linked])
+            squares[linked] = to_each[np.arange(len(linked)), placed]
+        distances.fill_empty(labels, squares, self.k)
+        return labels
+
+    def place(self, costs: Floats, free: Ints, labels: Ints | None) -> Ints:
+        """The linked items' clusters, given their present ones and the unlinked items that each cluster holds."""
+        links, everyone = self.links, np.arange(len(costs))
+
+        def rank(labels: Ints) -> tuple[int, float]:
+            return links.clashes(labels), costs[everyone, labels].sum() + links.soft_cost(labels)
+
+        def sizes(labels: Ints) -> Ints:
+            return free + np.bincount(labels, minlength=self.k)
+
+        # Single moves cannot swap the ends of a hard link, so placing all afresh is tried as well.
+        if labels is None or len(links.hard.members):
+            fresh = np.full(len(costs), -1)
+            links.sweep(costs, links.inductive_order, fresh, free.copy())
+            if labels is None or (rank(fresh) < rank(labels) and sizes(fresh).all()):
+                labels = fresh
+        links.sweep(costs, self.rng.permutation(everyone), labels, sizes(labels))
+        return labels
+
+    def update(self, labels: Ints) -> Floats:
+        return distances.means(self.items.points, self.items.weights, labels, self.k, self.pool)
+
+    def judge(self, labels: Ints, centres: Floats) -> Run:
+        items, linked = self.items, labels[self.links.linked]
+        squares = distances.sum_of_squares(items.points, items.weights, labels, centres, self.pool)
+        return Run(labels, self.links.clashes(linked), squares + self.links.soft_cost(linked))
+
+    def answer(self) -> Answer:
+        """The best start. If none keeps the hard links, one more goes from a clustering by the exact side."""
+        call, note = self.call, ""
+        best = None if self.is_hopeless else self.best_run()
+        if best is None or best.clashes:
+            from knowclust.backends import exact
+
+            hint = None if best is None else self.items.row_labels(best.labels)
+            decided = exact.decide(call.form.hard(), call.budget.for_exact_search(), hint)
+            if decided.labels is None:
+                return decided
+            labels = self.items.item_labels(decided.labels)
+            best = self.descend(self.update(labels), labels)
+            note = "no start kept every cannot-link, so the last went from a clustering by the exact side"
+        return call.found(self.items.row_labels(best.labels), note, **best.details)

@@ -1,0 +1,182 @@
+"""Kernels of agglomerative clustering.
+
+`gaps` holds the linkage of each two clusters a < b, in SciPy's condensed order. A set sign bit bars the pair, and a
+merged cluster inherits its parts' bars. Read as unsigned integers, gaps keep their order and barred ones come last.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.jit import kernel
+
+METHODS = ("single", "complete", "average", "centroid", "ward")
+SINGLE, COMPLETE, AVERAGE, CENTROID, WARD = range(5)
+_BARRED = np.uint64(1 << 63)
+
+
+class State(NamedTuple):
+    gaps: Floats
+    keys: NDArray[np.uint64]  # The same memory as `gaps`.
+    masses: Floats  # 0 for a cluster that has been merged away.
+    least: NDArray[np.uint64]  # No later cluster is closer than this,
+    partner: Ints  # and this one was that close when it was last looked at; -1 if it never was.
+    pairs: Ints
+    heights: Floats
+
+    @classmethod
+    def of(cls, gaps: Floats, masses: Floats) -> "State":
+        n = len(masses)
+        unseen = np.zeros(n, np.uint64), np.full(n, -1)
+        return cls(
+            gaps, gaps.view(np.uint64), masses, *unseen, np.zeros((n - 1, 2), np.int64), np.zeros(n - 1)
+        )
+
+
+@kernel(_nrt=False, inline="always")
+def _row(a: int, n: int) -> int:
+    """The pair a < b is at `_row(a, n) + b`."""
+    return a * (2 * n - a - 3) // 2 - 1
+
+
+@kernel(_nrt=False, inline="always")
+def _at(a: int, b: int, n: int) -> int:
+    return _row(a, n) + b if a < b else _row(b, n) + a
+
+
+@kernel(_nrt=False)
+def fold(gaps: Floats, lengths: Floats, owners: Ints, shares: Floats, method: int, n: int) -> None:
+    """Take in the lengths between rows, which are in order of their `owners`."""
+    for i in range(len(lengths)):
+        row, first = _row(owners[i], n), i
+        while first < len(owners) and owners[first] == owners[i]:
+            first += 1
+        for j in range(first, len(owners)):
+            at, length = row + owners[j], lengths[i, j]
+            if method == AVERAGE:
+                gaps[at] += length * shares[i] * shares[j]
+            elif method == SINGLE:
+                gaps[at] = min(gaps[at], length)
+            elif method == WARD:
+                gaps[at] = 2 * length * shares[i] * (shares[j] / (shares[i] + shares[j]))
+            else:
+                gaps[at] = max(gaps[at], length)
+
+
+@kernel(_nrt=False)
+def bar_across(gaps: Floats, left_starts: Ints, left: Ints, right_starts: Ints, right: Ints, n: int) -> None:
+    for rule in range(len(left_starts) - 1):
+        for a in left[left_starts[rule] : left_starts[rule + 1]]:
+            for b in right[right_starts[rule] : right_starts[rule + 1]]:
+                if a != b:
+                    gaps[_at(a, b, n)] = math.copysign(gaps[_at(a, b, n)], -1.0)
+
+
+@kernel(_nrt=False)
+def bar_far(gaps: Floats, squares: Floats, owners: Ints, limit: float, n: int) -> None:
+    for i in range(len(squares)):
+        row = _row(owners[i], n)
+        for j in range(i + 1, len(owners)):
+            if squares[i, j] > limit and owners[j] != owners[i]:
+                gaps[row + owners[j]] = math.copysign(gaps[row + owners[j]], -1.0)
+
+
+@kernel(_nrt=False)
+def bar_overloads(gaps: Floats, starts: Ints, blocks: Ints, amounts: Floats, most: Floats, n: int) -> None:
+    for cap in range(len(most)):
+        for i in range(starts[cap], starts[cap + 1]):
+            if 2 * amounts[i] > most[cap]:  # Of two that are too much together, one is over half.
+                for j in range(starts[cap], starts[cap + 1]):
+                    if j != i and amounts[i] + amounts[j] > most[cap]:
+                        at = _at(blocks[i], blocks[j], n)
+                        gaps[at] = math.copysign(gaps[at], -1.0)
+
+
+@kernel(_nrt=False)
+def bar_between_groups(gaps: Floats, groups: Ints) -> None:
+    for a in range(len(groups)):
+        row = _row(a, len(groups))
+        for b in range(a + 1, len(groups)):
+            gaps[row + b] = math.copysign(gaps[row + b], 1.0 if groups[a] == groups[b] else -1.0)
+
+
+@kernel(_nrt=False)
+def lift_bars(state: State) -> None:
+    gaps, masses, n = state.gaps, state.masses, len(state.masses)
+    for a in range(n):
+        if masses[a] > 0:
+            state.least[a], state.partner[a] = 0, -1
+            for b in range(a + 1, n):
+                if masses[b] > 0:
+                    gaps[_row(a, n) + b] = abs(gaps[_row(a, n) + b])
+
+
+@kernel(_nrt=False, inline="always")
+def _first_least(keys: NDArray[np.uint64]) -> int:
+    """-1 if all are barred. Two passes, because the first then vectorises."""
+    least = _BARRED
+    for i in range(len(keys)):
+        least = min(least, keys[i])
+    if least < _BARRED:
+        for i in range(len(keys)):
+            if keys[i] == least:
+                return i
+    return -1
+
+
+@kernel(_nrt=False, inline="always")
+def _joined(method: int, ac: float, bc: float, ab: float, a: float, b: float, c: float) -> float:
+    """Lance and Williams: the linkage from the union of clusters of weights a and b to one of weight c."""
+    if method == SINGLE:
+        return min(ac, bc)
+    if method == COMPLETE:
+        return max(ac, bc)
+    if method == AVERAGE:
+        return (a * ac + b * bc) / (a + b)
+    if method == CENTROID:
+        return max((a * ac + b * bc - a / (a + b) * b * ab) / (a + b), 0.0)
+    return max(((a + c) * ac + (b + c) * bc - c * ab) / (a + b + c), 0.0)
+
+
+@kernel(_nrt=False)
+def merge(state: State, method: int, loads: Floats, most: Floats, made: int, steps: int) -> tuple[int, bool]:
+    """Go on for about so many steps. Returns the merges made by now, and whether no allowed pair is left."""
+    gaps, keys, masses, least, partner, pairs, heights = state
+    n = len(masses)
+    while steps > 0:
+        a = _first_least(least)
+        if a < 0:
+            return made, True
+        b, row = partner[a], _row(a, n)
+        if b < 0 or keys[row + b] != least[a]:
+            found = _first_least(keys[row + a + 1 : row + n])
+            partner[a], least[a] = a + 1 + found, _BARRED if found < 0 else keys[row + a + 1 + found]
+            steps -= n // 8 + 1
+            continue
+        height = gaps[row + b]
+        pairs[made, 0], pairs[made, 1], heights[made] = a, b, height
+        for c in range(n):  # The union takes the later number, b.
+            if masses[c] > 0 and c != a and c != b:
+                from_a, from_b = _at(a, c, n), _at(b, c, n)
+                gap = _joined(
+                    method, abs(gaps[from_a]), abs(gaps[from_b]), height, masses[a], masses[b], masses[c]
+                )
+                gaps[from_b] = math.copysign(gap, -1.0 if (keys[from_a] | keys[from_b]) >= _BARRED else 1.0)
+                keys[from_a] = _BARRED
+                if c < b and keys[from_b] < least[c]:
+                    least[c], partner[c] = keys[from_b], b
+        masses[a], masses[b] = 0.0, masses[a] + masses[b]
+        least[a], least[b], partner[b] = _BARRED, 0, -1
+        for cap in range(len(most)):
+            both = loads[cap, a] > 0 and loads[cap, b] > 0  # Otherwise the inherited bars are all there is.
+            loads[cap, b] += loads[cap, a]
+            if both:
+                for c in range(n):
+                    if loads[cap, b] + loads[cap, c] > most[cap] and masses[c] > 0 and c != b:
+                        keys[_at(b, c, n)] |= _BARRED
+                steps -= n // 4
+        made, steps = made + 1, steps - n - len(most)
+    return made, False

@@ -1,0 +1,52 @@
+"""A method's parameters, from text or from Python values."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from knowclust.backends.classical import OPTIONS
+from knowclust.grammar.errors import Error, did_you_mean
+
+MOST = 1_000_000_000
+_CHOICES = {
+    "order": ("inductive", "random", "given"),
+    "init": ("neighbourhoods", "spread", "random"),
+    "matrix": ("diagonal", "full"),
+}
+
+
+def read_options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every parameter of the backend, with None for `auto`."""
+    known = OPTIONS[backend]
+    values = {name: option.default for name, option in known.items()}
+    for written, value in given.items():
+        name = written.strip().lower().replace("-", "_")
+        if name not in known:
+            listed = f"its options are {', '.join(known)}" if known else "it has none"
+            raise Error(f"`{backend}` has no option `{written}`", help=did_you_mean(name, known) or listed)
+        values[name] = values[name] if value is None else value
+    return {name: _value(name, value, known[name].default == "auto") for name, value in values.items()}
+
+
+def _value(name: str, given: Any, may_be_auto: bool) -> Any:
+    word = given.strip().lower() if isinstance(given, str) else None
+    if may_be_auto and word == "auto":
+        return None
+    if choices := _CHOICES.get(name):
+        if word not in choices:
+            hint = did_you_mean(word or "", choices)
+            raise Error(f"`{name}` must be one of {', '.join(choices)}, not `{given}`", help=hint)
+        return word
+    is_number = isinstance(given, numbers.Real) and not isinstance(given, bool)
+    try:
+        number = float(given) if word or is_number else math.nan
+    except (ValueError, OverflowError):
+        number = math.nan
+    if name == "eps":
+        if not 0 < number < math.inf:
+            raise Error(f"`eps` must be a number above 0, not `{given}`")
+        return number
+    if not (1 <= number <= MOST and number.is_integer()):
+        raise Error(f"`{name}` must be a whole number from 1 to {MOST:,}, not `{given}`")
+    return int(number)
