@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from knowclust.cli.shared import PATH, check_outputs, out_option, print_json
+from knowclust.grammar.errors import printable
+
+
+@click.command("predict")
+@click.argument("model_file", metavar="MODEL", type=PATH)
+@click.argument("rows", metavar="NEW.csv", type=PATH)
+@out_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> None:
+    """Assign new rows, each by itself, with a model from `kc run --save`."""
+    from knowclust.files import write_table
+    from knowclust.model import load_model
+
+    check_outputs([out], [model_file, rows])
+    model = load_model(model_file)
+    table = model.table_of(rows)
+    ids, labels = table.row_names(), model.predict(table)
+    name = table.id_column.name if table.id_column and table.id_column.name.lower() != "cluster" else "id"
+    if out:
+        write_table(out, {name: ids, "cluster": labels})
+    if as_json:
+        print_json({"clusters": model.clusters, "ids": ids, "labels": labels.tolist()})
+    elif out:
+        click.echo(printable(f"wrote {out}"))
+    else:
+        cells = [printable(" ".join(cell.split())) for cell in (name, *ids)]
+        width = min(40, max(map(len, cells)))
+        lines = zip(cells, ["cluster", *labels.tolist()], strict=True)
+        click.echo("\n".join(f"{cell:<{width}}  {cluster}" for cell, cluster in lines))

@@ -1,0 +1,152 @@
+"""A clustering as something that places new rows, and keeps in a file."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.features import TREE_COLUMNS, Features, times_row_by_row
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import Table
+from knowclust.grammar.errors import Error
+from knowclust.labels import UNCLUSTERED
+
+if TYPE_CHECKING:
+    from knowclust.result import Result
+
+_CHUNK_CELLS = 1_000_000
+_ANCHORS_FOR_A_TREE = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A new row goes through `features` and takes the cluster of its nearest anchor. Rules play no part."""
+
+    features: Features
+    anchors: Any  # Dense or CSR: the clusters' centres or, for `single` and `dbscan`, some of their rows.
+    labels: Ints  # Each anchor's cluster.
+    reach: float | None = None  # A row that is farther than this from every anchor is noise.
+    stretch: Floats | None = None  # A learned metric: a factor for each column, or a matrix to multiply by.
+    drops_gaps: bool = False  # Whether a row with an empty cell is left unclustered, or is a mistake.
+    id_column: str | None = None
+    array_width: int | None = None  # How many columns the data had, if it was a bare array.
+
+    @classmethod
+    def of(cls, result: Result) -> Model:
+        from knowclust.compiler.outline import Outline
+        from knowclust.compiler.verify.sse import cluster_means
+
+        program, details = result.program, result.details
+        features, space, table = program.dataset.features, program.objective.space, program.table
+        if result.labels is None or result.verdict is None:
+            raise Error(f"there is no clustering to save: the status is `{result.status}`")
+        if features is None or space is None:
+            message = "a model places rows by their features, but the program names none"
+            raise Error(message, help=program.dataset.features_hint())
+        labels = result.labels if table.positions is None else result.labels[table.positions]
+        if "core" in details or result.backend == "single":  # Their clusters are not round a centre.
+            rows = np.flatnonzero(details.get("core", labels >= 0))
+            rows = rows[np.argsort(labels[rows], kind="stable")]
+            anchors, labels = space.points[rows].astype(np.float64), labels[rows]
+        else:
+            labels, own = np.unique(labels, return_inverse=True)
+            weights = details.get("weights", program.objective.weights)
+            anchors = cluster_means(space.points, weights, own, len(labels))
+        whole, policies = table.whole or table, ("error", "drop", "mean")
+        missing = Outline.of(program.inputs.statements).choice("missing", policies, "error")
+        return cls(
+            features,
+            anchors,
+            labels,
+            space.to_line(details["eps"]) if "eps" in details else None,
+            details.get("stretch"),
+            missing == "drop" or features.kind == "text",  # New texts often hold no known word.
+            None if whole.id_column is None else whole.id_column.name,
+            None if whole.matrix is None else len(whole.names),
+        )
+
+    @property
+    def clusters(self) -> int:
+        return len(np.unique(self.labels))
+
+    def __repr__(self) -> str:
+        return f"Model(clusters={self.clusters}, features={len(self.features.columns)})"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from knowclust.files import write_text
+        from knowclust.model_file import as_text
+
+        write_text(path, as_text(self))
+
+    def table_of(self, data: Any) -> Table:
+        """The new rows, under their ids where they have the id column. A bare array's columns go by position."""
+        table, columns = as_table(data, self.features.columns), self.features.columns
+        if table.matrix is not None:
+            if len(table.names) != (width := self.array_width or len(columns)):
+                message = f"the model takes an array of {width} columns, and this has {len(table.names)}"
+                raise Error(message, help="one row by itself is written `[[1.0, 2.0]]`")
+            return table if self.array_width else replace(table, names=columns)
+        if self.id_column is not None and table.has_column(self.id_column):
+            return replace(table, id_column=table.column(self.id_column))
+        return table
+
+    def predict(self, data: Any) -> Ints:
+        """Each row's cluster, whatever else is in the batch; -1 for noise, or a row that `missing drop` drops."""
+        table = data if isinstance(data, Table) else self.table_of(data)
+        labels, features = np.full(table.n, UNCLUSTERED), self.features
+        if not table.n:
+            return labels
+        (cells, gaps), rows = features.read(table), np.arange(table.n)
+        if gaps is not None and features.fill is None:
+            if not self.drops_gaps:
+                raise features.empty_cell(table, cells, gaps, None)
+            rows = rows[~gaps]
+            cells, table = cells[rows], table.take(rows)
+        if len(rows) and len(self.labels):
+            points = features.objective_space(features.filled(cells), table, row_by_row=True).points
+            nearest, lengths = _nearest(self._stretched(points), self._stretched(self.anchors))
+            labels[rows] = np.where(lengths <= (self.reach or np.inf), self.labels[nearest], UNCLUSTERED)
+        return labels
+
+    def _stretched(self, points: Any) -> Any:
+        if self.stretch is None:
+            return points
+        points = points if isinstance(points, np.ndarray) else points.toarray()
+        return points * self.stretch if self.stretch.ndim == 1 else times_row_by_row(points, self.stretch)
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read what `result.save` or `kc run --save` wrote. Nothing in the file is run."""
+    from knowclust.model_file import read
+
+    return read(path)
+
+
+def _nearest(points: Any, anchors: Any) -> tuple[Ints, Floats]:
+    """Each point's nearest anchor and the distance to it, in ways that round a row the same in any batch."""
+    (n, d), count = points.shape, anchors.shape[0]
+    is_dense = isinstance(points, np.ndarray) and isinstance(anchors, np.ndarray)
+    if is_dense and count > _ANCHORS_FOR_A_TREE and d <= TREE_COLUMNS:
+        from scipy.spatial import cKDTree
+
+        lengths, nearest = cKDTree(anchors).query(points)
+        return nearest.clip(max=count - 1), lengths
+    from scipy.sparse import csr_array
+    from scipy.spatial.distance import cdist
+
+    if not is_dense:
+        points, anchors = (csr_array(matrix, dtype=np.float64) for matrix in (points, anchors))
+        own, theirs, columns = points.power(2).sum(axis=1), anchors.power(2).sum(axis=1), anchors.T.tocsr()
+    nearest, squares, step = np.empty(n, np.int64), np.empty(n), max(1, _CHUNK_CELLS // count)
+    for first in range(0, n, step):
+        part = slice(first, first + step)
+        if is_dense:
+            every = cdist(points[part], anchors, "sqeuclidean")
+        else:
+            every = own[part, None] + theirs - 2 * (points[part] @ columns).toarray()
+        nearest[part], squares[part] = every.argmin(axis=1), every.min(axis=1)
+    return nearest, np.sqrt(np.maximum(squares, 0))

@@ -1,0 +1,153 @@
+"""A model as JSON. The reader checks every field, since the file may be damaged or come from anyone."""
+
+import json
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.features import Features
+from knowclust.grammar.errors import Error
+from knowclust.model import Model
+
+FORMAT, VERSION = "knowclust model", 1
+_SNIFFED_BYTES = 4096
+
+
+class _DamageError(Exception):
+    pass
+
+
+def as_text(model: Model) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.tolist()
+        if isinstance(value, Features):
+            return {field.name: getattr(value, field.name) for field in fields(value)}
+        return {"starts": value.indptr, "columns": value.indices, "values": value.data}
+
+    entries = {"format": FORMAT, "version": VERSION} | {f.name: getattr(model, f.name) for f in fields(model)}
+    entries["reach"] = None if model.reach == np.inf else model.reach
+    lines = (
+        f' "{name}": {json.dumps(value, default=plain, allow_nan=False)}' for name, value in entries.items()
+    )
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read(path: str | os.PathLike[str]) -> Model:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"a model is read from a path, not from {type(path).__name__}")
+    help = "`kc run FILE --save MODEL` writes one"
+    try:
+        with Path(path).open("rb") as stream:
+            head = stream.read(_SNIFFED_BYTES)  # A large table given by mistake is not read to its end.
+            entries = json.loads(head + stream.read()) if b"{" in head[:100] else None
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, RecursionError):
+        raise Error(f"{path} is not a model, or is damaged: it is not whole JSON", help=help) from None
+    if not isinstance(entries, dict) or entries.get("format") != FORMAT:
+        raise Error(f"{path} is not a model", help=help)
+    try:
+        version = _typed(entries, "version", int)
+        _need(version >= 1, "version")
+        if version > VERSION:
+            message = f"{path} is a model of version {version}, and this knowclust reads up to {VERSION}"
+            raise Error(message, help="upgrade knowclust")
+        return _model(entries)
+    except _DamageError as damage:
+        raise Error(f"the model {path} is damaged: `{damage}` is missing or wrong", help=help) from None
+
+
+def _model(entries: dict[str, Any]) -> Model:
+    features, width = _features(_typed(entries, "features", dict))
+    labels = _array(entries, "labels", (None,), whole=True)
+    _need(((labels >= 0) & (labels < 2**53)).all(), "labels")
+    is_sparse = isinstance(entries.get("anchors"), dict)
+    shape = len(labels), width
+    anchors = _sparse(entries["anchors"], shape) if is_sparse else _array(entries, "anchors", shape)
+    reach = _optional_array(entries, "reach", ())
+    _need(reach is None or reach > 0, "reach")
+    stretch = _typed(entries, "stretch", list, type(None))
+    is_full = bool(stretch) and isinstance(stretch[0], list)
+    array_width = _typed(entries, "array_width", int, type(None))
+    _need(array_width is None or array_width >= len(features.columns), "array_width")
+    return Model(
+        features,
+        anchors,
+        labels,
+        None if reach is None else float(reach),
+        _optional_array(entries, "stretch", (width, width) if is_full else (width,)),
+        _typed(entries, "drops_gaps", bool),
+        _typed(entries, "id_column", str, type(None)),
+        array_width,
+    )
+
+
+def _features(entries: dict[str, Any]) -> tuple[Features, int]:
+    """The steps, and how many columns come out of them."""
+    kind, columns, terms = _typed(entries, "kind", str), _names(entries, "columns"), _names(entries, "terms")
+    wanted = {"columns": max(1, len(columns)), "geo": 2, "text": 1}
+    _need(kind in wanted, "kind")
+    _need(len(columns) == wanted[kind], "columns")
+    _need(bool(terms) == (kind == "text"), "terms")
+    width = 3 if kind == "geo" else len(terms) or len(columns)
+    rarity = _array(entries, "rarity", (width,)) if terms else None
+    fill = _optional_array(entries, "fill", (len(columns),))
+    shift, divisor, centre = (
+        _optional_array(entries, name, (width,)) for name in ("shift", "divisor", "centre")
+    )
+    axes = _optional_array(entries, "axes", (None, width))
+    _need(fill is None or not terms, "fill")
+    _need(rarity is None or (rarity > 0).all(), "rarity")
+    _need(shift is None if divisor is None else kind != "geo" and (divisor > 0).all(), "divisor")
+    _need(centre is None if axes is None else centre is not None and len(axes), "axes")
+    cosine = _typed(entries, "cosine", bool)
+    features = Features(kind, columns, cosine, terms, rarity, fill, shift, divisor, centre, axes)
+    return features, width if axes is None else len(axes)
+
+
+def _sparse(entries: dict[str, Any], shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    starts = _array(entries, "starts", (shape[0] + 1,), whole=True)
+    columns = _array(entries, "columns", (None,), whole=True)
+    _need(starts[0] == 0 and starts[-1] == len(columns) and (starts[1:] >= starts[:-1]).all(), "starts")
+    _need(((columns >= 0) & (columns < shape[1])).all(), "columns")
+    return csr_array((_array(entries, "values", (len(columns),)), columns, starts), shape=shape)
+
+
+def _need(holds: Any, name: str) -> None:
+    if not holds:
+        raise _DamageError(name)
+
+
+def _typed(entries: dict[str, Any], name: str, *types: type) -> Any:
+    _need(name in entries and type(entries[name]) in types, name)
+    return entries[name]
+
+
+def _names(entries: dict[str, Any], name: str) -> tuple[str, ...]:
+    names = _typed(entries, name, list)
+    _need(all(isinstance(one, str) for one in names) and len(set(names)) == len(names), name)
+    return tuple(names)
+
+
+def _optional_array(entries: dict[str, Any], name: str, shape: tuple[int | None, ...]) -> Any:
+    return None if entries.get(name, "") is None else _array(entries, name, shape)
+
+
+def _array(entries: dict[str, Any], name: str, shape: tuple[int | None, ...], whole: bool = False) -> Any:
+    """Finite numbers in this shape, where None stands for any length."""
+    try:
+        array = np.array(_typed(entries, name, list, float, int))
+    except ValueError:
+        raise _DamageError(name) from None
+    if array.shape == (0,) and shape and not shape[0]:
+        return np.zeros([length or 0 for length in shape], np.int64 if whole else np.float64)
+    _need(array.dtype.kind in ("i" if whole else "if") and array.ndim == len(shape), name)
+    _need(all(wanted in (None, got) for wanted, got in zip(shape, array.shape, strict=True)), name)
+    _need(np.isfinite(array).all(), name)
+    return array.astype(np.int64 if whole else np.float64)
