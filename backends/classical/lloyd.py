@@ -106,20 +106,24 @@ class Lloyd:
         """The linked items' clusters, given their present ones and the unlinked items that each cluster holds."""
         links, everyone = self.links, np.arange(len(costs))
 
-        def rank(labels: Ints) -> tuple[int, float]:
-            return links.clashes(labels), costs[everyone, labels].sum() + links.soft_cost(labels)
-
         def sizes(labels: Ints) -> Ints:
             return free + np.bincount(labels, minlength=self.k)
 
-        # Single moves cannot swap the ends of a hard link, so placing all afresh is tried as well.
-        if labels is None or len(links.hard.members):
-            fresh = np.full(len(costs), -1)
-            links.sweep(costs, links.inductive_order, fresh, free.copy())
-            if labels is None or (rank(fresh) < rank(labels) and sizes(fresh).all()):
-                labels = fresh
-        links.sweep(costs, self.rng.permutation(everyone), labels, sizes(labels))
-        return labels
+        def rank(labels: Ints) -> tuple[int, bool, float]:
+            cost = costs[everyone, labels].sum() + links.soft_cost(labels)
+            return links.clashes(labels), not sizes(labels).all(), cost
+
+        # Single moves cannot swap the ends of a link or shift a linked group, so placing afresh is tried as well.
+        tries = [] if labels is None else [labels]
+        if len(links.hard.members):
+            tries.append(np.full(len(costs), -1))
+            links.sweep(costs, links.inductive_order, tries[-1], free.copy())
+        if len(links.soft):
+            tries.append(costs.argmin(axis=1))
+        order = self.rng.permutation(everyone)
+        for tried in tries:
+            links.sweep(costs, order, tried, sizes(tried))
+        return min(tries, key=rank)
 
     def update(self, labels: Ints) -> Floats:
         return distances.means(self.items.points, self.items.weights, labels, self.k, self.pool)
