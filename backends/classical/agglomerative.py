@@ -16,47 +16,76 @@ from knowclust.compiler.space import EARTH_RADIUS_KM
 
 _CHUNK_CELLS = 500_000
 _STEPS_PER_CALL = 5_000_000
-_FEATHER = 1e-9  # What a row of weight 0 weighs, beside the mean.
+_STAGE_CLUSTERS = 400
+_NO_CAPS = np.zeros((0, 0)), no_floats()
 
 
-def agglomerate(call: Call, groups: Ints | None) -> Tree:
-    """With `groups`, blocks merge within their own group first, and that stands in for the rules."""
-    blocks, method = call.form.blocks, merging.METHODS.index(call.name)
-    count, caps = blocks.count, _caps(call)
-    memory.require(
-        8.0 * count * (count / 2 + len(caps[1])),
-        call.name,
-        f"the distances between {count:,} {'rows' if count == call.form.n else 'must-link blocks'}",
-        "`divisive` gives a hierarchy, and `auto` a clustering, in memory that grows only with the rows",
-    )
-    with Pool(call.budget.threads) as pool:
-        gaps, masses = _gaps(call, method, pool)
-        if groups is None:
-            loads, most = _bar_by_rules(call, gaps, *caps, pool)
-        else:
-            merging.bar_between_groups(gaps, groups)
-            loads, most = np.zeros((0, count)), no_floats()
-    state = merging.State.of(gaps, masses)
-    made = _merge_all(call, state, method, loads, most, 0)
-    merging.lift_bars(state)
-    _merge_all(call, state, method, np.zeros((0, count)), no_floats(), made)
-    heights = np.sqrt(state.heights) if method >= merging.CENTROID else state.heights
-    return Tree.of_merges(blocks, state.pairs, heights, count - made)
+class Agglomeration:
+    def __init__(self, call: Call) -> None:
+        self.call, self.method, self.count = call, merging.METHODS.index(call.name), call.form.blocks.count
+        # The merges up to a late stage, the clusters left then, and their gaps: where growing again can start.
+        self._stage: tuple[Ints, Floats, Ints, merging.State] | None = None
 
+    def grow(self) -> Tree:
+        call, count, (amounts, most) = self.call, self.count, _caps(self.call)
+        kept = min(count, max(_STAGE_CLUSTERS, count // 4))
+        memory.require(
+            4.0 * (count**2 + kept**2) + 8.0 * count * len(most),
+            call.name,
+            f"the distances between {count:,} {'rows' if count == call.form.n else 'must-link blocks'}",
+            "`divisive` gives a hierarchy, and `auto` a clustering, in memory that grows only with the rows",
+        )
+        with Pool(call.budget.threads) as pool:
+            state = merging.State.of(*_gaps(call, self.method, pool))
+            caps = _bar_by_rules(call, state.gaps, amounts, most, pool), most
+        made = self._merge(state, 0, count - kept, caps)
+        if made == count - kept:
+            left, gaps = np.flatnonzero(state.masses), np.empty(kept * (kept - 1) // 2)
+            merging.copy_gaps(state.gaps, count, left, gaps)
+            self._stage = (
+                state.pairs[:made],
+                state.heights[:made],
+                left,
+                merging.State.of(gaps, state.masses[left]),
+            )
+        fewest = self._finish(state, made, caps)
+        return self._tree(state.pairs, state.heights, fewest)
 
-def _merge_all(call: Call, state: merging.State, method: int, loads: Floats, most: Floats, made: int) -> int:
-    """Merge for as long as any pair is allowed, and return how many merges there are then."""
-    is_done = False
-    while not is_done:
-        call.poll("merging", made / len(state.masses))
-        made, is_done = merging.merge(state, method, loads, most, made, _STEPS_PER_CALL)
-    return made
+    def regrow(self, groups: Ints, pieces: int) -> Tree:
+        """The tree in which blocks merge within their own group first. Groups are unions of a cut into `pieces`."""
+        stage, self._stage = self._stage, None
+        if stage is None or pieces > len(stage[2]):
+            with Pool(self.call.budget.threads) as pool:
+                state = merging.State.of(*_gaps(self.call, self.method, pool))
+            stage = state.pairs[:0], no_floats(), np.arange(self.count), state
+        pairs, heights, left, state = stage
+        merging.bar_between_groups(state.gaps, groups[left])
+        fewest = self._finish(state, 0, _NO_CAPS)
+        return self._tree(np.r_[pairs, left[state.pairs]], np.r_[heights, state.heights], fewest)
+
+    def _finish(self, state: merging.State, made: int, caps: tuple[Floats, Floats]) -> int:
+        """Make every merge that is allowed, and then the rest. Returns how many clusters there were in between."""
+        made = self._merge(state, made, len(state.pairs), caps)
+        merging.lift_bars(state)
+        self._merge(state, made, len(state.pairs), _NO_CAPS)
+        return len(state.masses) - made
+
+    def _merge(self, state: merging.State, made: int, wanted: int, caps: tuple[Floats, Floats]) -> int:
+        """Merge until so many merges are made or no pair is allowed, and return how many there are."""
+        is_stuck = False
+        while made < wanted and not is_stuck:
+            self.call.poll("merging", made / len(state.masses))
+            made, is_stuck = merging.merge(state, self.method, *caps, made, wanted, _STEPS_PER_CALL)
+        return made
+
+    def _tree(self, pairs: Ints, gaps: Floats, fewest: int) -> Tree:
+        heights = np.sqrt(gaps) if self.method >= merging.CENTROID else gaps
+        return Tree.of_merges(self.call.form.blocks, pairs, heights, fewest)
 
 
 def _gaps(call: Call, method: int, pool: Pool) -> tuple[Floats, Floats]:
     """The linkage between each two blocks (squared, for centroid and Ward), and the blocks' weights."""
-    space, blocks, weights = call.space, call.form.blocks, call.form.objective.weights
-    weights = np.ones(call.form.n) if weights is None else np.maximum(weights, _FEATHER * weights.mean())
+    space, blocks, weights = call.space, call.form.blocks, call.row_weights
     masses = np.bincount(blocks.of_row, weights)
     shares, order = weights / masses[blocks.of_row], blocks.rows.members
     gaps = np.full(blocks.count * (blocks.count - 1) // 2, np.inf if method == merging.SINGLE else 0.0)
@@ -108,10 +137,8 @@ def _caps(call: Call) -> tuple[Sparse, Floats]:
     return by_block, caps.most[~caps.is_idle]
 
 
-def _bar_by_rules(
-    call: Call, gaps: Floats, amounts: Sparse, most: Floats, pool: Pool
-) -> tuple[Floats, Floats]:
-    """Bar the pairs of blocks that may not merge. Returns the caps by blocks, and their bounds."""
+def _bar_by_rules(call: Call, gaps: Floats, amounts: Sparse, most: Floats, pool: Pool) -> Floats:
+    """Bar the pairs of blocks that may not merge. Returns the amounts as a dense array of caps by blocks."""
     form = call.form
     block, count = form.blocks.of_row, form.blocks.count
     each = np.arange(len(form.cannot) + 1)
@@ -129,4 +156,4 @@ def _bar_by_rules(
     merging.bar_overloads(gaps, amounts.starts, amounts.members, amounts.values, most, count)
     loads = np.zeros((len(amounts), count))
     loads[amounts.owners, amounts.members] = amounts.values
-    return loads, most
+    return loads

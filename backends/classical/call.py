@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.options import read_options
 from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
@@ -14,6 +16,7 @@ from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
 
 _QUOTED_LETTERS = 80
+_FEATHER = 1e-9  # What a row of weight 0 weighs, beside the mean.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,12 @@ class Call:
             message = f"`{self.name}` needs distances, but the program names no features"
             raise Error(message, help=self.program.dataset.features_hint())
         return space
+
+    @property
+    def row_weights(self) -> Floats:
+        """All positive, so that every cluster has a mean."""
+        weights = self.form.objective.weights
+        return np.ones(self.form.n) if weights is None else np.maximum(weights, _FEATHER * weights.mean())
 
     def need_dense_rows(self) -> None:
         """For a method that works on dense copies of the features."""

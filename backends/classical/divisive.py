@@ -18,7 +18,6 @@ from knowclust.compiler.misses import find_misses
 _STEPS_PER_CALL = 30_000_000
 _MOST_PASSES = 20
 _POWER_PASSES = 4
-_FEATHER = 1e-9  # What a row of weight 0 weighs, beside the mean.
 
 
 class Splits(NamedTuple):
@@ -37,27 +36,32 @@ class Splits(NamedTuple):
         return self.order[np.column_stack([self.first, self.middle])]
 
 
-def divide(call: Call, groups: Ints | None) -> Tree:
-    """With `groups`, the first splits go between whole groups of blocks, and that stands in for the rules."""
-    call.need_dense_rows()
-    form, space = call.form, call.space
-    weights = form.objective.weights
-    weights = np.ones(form.n) if weights is None else np.maximum(weights, _FEATHER * weights.mean())
-    rows = space.points.toarray() if space.is_sparse else space.points
-    points, weights = _pooled(np.subtract(rows, rows[0], dtype=np.float64), weights, form.blocks.of_row)
-    roots = np.zeros(len(points), np.int64) if groups is None else groups
-    splits = _split(call, points, weights, roots)
-    pairs, costs = splits.pairs, splits.cost
-    if groups is None:
-        is_broken = _broken(call, splits)
-    else:
-        top = _split(call, *_pooled(points, weights, groups), np.zeros(groups.max() + 1, np.int64))
-        member = np.empty(len(top.order), np.int64)
+class Division:
+    def __init__(self, call: Call) -> None:
+        call.need_dense_rows()
+        rows = call.space.points.toarray() if call.space.is_sparse else call.space.points
+        rows = np.subtract(rows, rows[0], dtype=np.float64)
+        self.call, self._blocks = call, _pooled(rows, call.row_weights, call.form.blocks.of_row)
+
+    def grow(self) -> Tree:
+        splits = _split(self.call, *self._blocks, np.zeros(self.call.form.blocks.count, np.int64))
+        return self._tree(splits.pairs, splits.cost, _broken(self.call, splits))
+
+    def regrow(self, groups: Ints, pieces: int) -> Tree:
+        """The tree whose first splits go between whole groups of blocks."""
+        member = np.empty(groups.max() + 1, np.int64)
         member[groups] = np.arange(len(groups))
-        pairs, costs = np.r_[member[top.pairs], pairs], np.r_[top.cost, costs]
-        is_broken = np.arange(len(costs)) < len(top.cost)
-    order = np.lexsort((-costs, ~is_broken))[::-1]  # Stable, so on a tie a split comes before those below it.
-    return Tree.of_merges(form.blocks, pairs[order], np.sqrt(2 * costs[order]), 1 + int(is_broken.sum()))
+        top = _split(self.call, *_pooled(*self._blocks, groups), np.zeros_like(member))
+        rest = _split(self.call, *self._blocks, groups)
+        pairs, costs = np.r_[member[top.pairs], rest.pairs], np.r_[top.cost, rest.cost]
+        return self._tree(pairs, costs, np.arange(len(costs)) < len(top.cost))
+
+    def _tree(self, pairs: Ints, costs: Floats, is_first: Bools) -> Tree:
+        order = np.lexsort((-costs, ~is_first))[
+            ::-1
+        ]  # Stable, so on a tie a split comes before those below it.
+        heights = np.sqrt(2 * costs[order])
+        return Tree.of_merges(self.call.form.blocks, pairs[order], heights, 1 + int(is_first.sum()))
 
 
 def _pooled(points: Floats, weights: Floats, labels: Ints) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Links
+
+if TYPE_CHECKING:
+    from knowclust.backends.classical.agglomerative import Agglomeration
+    from knowclust.backends.classical.divisive import Division
 
 _SECONDS_FOR_A_LEVEL = 5.0  # A level that takes longer to decide is passed over for a finer one.
 _SCIPY_SECONDS_FOR_A_PAIR = 1e-7, 2e-9  # At its slowest: for each pair of rows, and more for each feature.
@@ -58,7 +63,7 @@ class Hierarchy:
     @cached_property
     def tree(self) -> Tree:
         if not self._suits_scipy():
-            return self._grown(None)
+            return self._method.grow()
         from scipy.cluster.hierarchy import linkage
         from scipy.spatial.distance import pdist
 
@@ -81,15 +86,15 @@ class Hierarchy:
             and memory.fits(17 * pairs)
         )
 
-    def _grown(self, groups: Ints | None) -> Tree:
-        """Given `groups`, which label the blocks within the rules, they are one of the tree's cuts."""
+    @cached_property
+    def _method(self) -> "Agglomeration | Division":
         if self.call.name == "divisive":
-            from knowclust.backends.classical.divisive import divide
+            from knowclust.backends.classical.divisive import Division
 
-            return divide(self.call, groups)
-        from knowclust.backends.classical.agglomerative import agglomerate
+            return Division(self.call)
+        from knowclust.backends.classical.agglomerative import Agglomeration
 
-        return agglomerate(self.call, groups)
+        return Agglomeration(self.call)
 
     def at(self, k: int) -> Answer:
         call = self.call
@@ -126,7 +131,7 @@ class Hierarchy:
         fewest = replace(form, objective=replace(form.objective, goal="clusters"))
         return optima.optimise(fewest, self.call.budget, exact.decide)
 
-    def with_linkage(self, answer: Answer, **more: object) -> Answer:
+    def with_linkage(self, answer: Answer, **more: Any) -> Answer:
         """The answer with a matrix of which its labels are a cut."""
         if answer.labels is None:
             return answer
@@ -137,7 +142,7 @@ class Hierarchy:
         groups = np.empty(blocks.count, np.int64)
         groups[blocks.of_row] = answer.labels
         try:
-            details["linkage"] = self._grown(groups).linkage()
+            details["linkage"] = self._method.regrow(groups, details["regrouped"]).linkage()
         except Stopped:
             answer = replace(answer, note=f"{answer.note}; it was stopped before it had their linkage matrix")
         return replace(answer, details=details)

@@ -104,6 +104,14 @@ def bar_between_groups(gaps: Floats, groups: Ints) -> None:
 
 
 @kernel(_nrt=False)
+def copy_gaps(gaps: Floats, n: int, clusters: Ints, copy: Floats) -> None:
+    """Those among these clusters, which are in order."""
+    for a in range(len(clusters)):
+        for b in range(a + 1, len(clusters)):
+            copy[_row(a, len(clusters)) + b] = gaps[_row(clusters[a], n) + clusters[b]]
+
+
+@kernel(_nrt=False)
 def lift_bars(state: State) -> None:
     gaps, masses, n = state.gaps, state.masses, len(state.masses)
     for a in range(n):
@@ -142,11 +150,13 @@ def _joined(method: int, ac: float, bc: float, ab: float, a: float, b: float, c:
 
 
 @kernel(_nrt=False)
-def merge(state: State, method: int, loads: Floats, most: Floats, made: int, steps: int) -> tuple[int, bool]:
+def merge(
+    state: State, method: int, loads: Floats, most: Floats, made: int, wanted: int, steps: int
+) -> tuple[int, bool]:
     """Go on for about so many steps. Returns the merges made by now, and whether no allowed pair is left."""
     gaps, keys, masses, least, partner, pairs, heights = state
     n = len(masses)
-    while steps > 0:
+    while steps > 0 and made < wanted:
         a = _first_least(least)
         if a < 0:
             return made, True

@@ -40,8 +40,7 @@ class Mpck(Pck):
         self._varies = spread > 0
         self._spread = np.where(self._varies, spread, spread.max() or 1.0)
         self._rows = (rows - rows.mean(axis=0)) / self._spread
-        weights = np.ones(len(rows)) if objective.weights is None else objective.weights
-        self._weights = np.maximum(weights / weights.mean(), 1e-12)
+        self._weights = call.row_weights / call.row_weights.mean()
         totals, masses = distances.sums(self._rows, self._weights, self.items.of_row, len(self.items), pool)
         self._plain = replace(self.items, points=totals / masses[:, None], weights=masses)
         soft = self.links.soft

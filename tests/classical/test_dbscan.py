@@ -27,7 +27,10 @@ def labels_of(rules, data=LINE, eps=1.5, min_samples=3):
     ],
 )
 def test_without_rules_the_labels_are_scikit_learns(data, eps, min_samples):
-    assert labels_of("", data, eps, min_samples) == DBSCAN(eps, min_samples=min_samples).fit_predict(data).tolist()
+    assert (
+        labels_of("", data, eps, min_samples)
+        == DBSCAN(eps, min_samples=min_samples).fit_predict(data).tolist()
+    )
 
 
 def test_small_chunks_change_nothing(monkeypatch):
@@ -38,7 +41,10 @@ def test_small_chunks_change_nothing(monkeypatch):
 
 def test_eps_is_in_the_metrics_units():
     data = load_iris().data
-    assert labels_of("metric cosine", data, 0.0005) == DBSCAN(0.0005, min_samples=3, metric="cosine").fit_predict(data).tolist()
+    assert (
+        labels_of("metric cosine", data, 0.0005)
+        == DBSCAN(0.0005, min_samples=3, metric="cosine").fit_predict(data).tolist()
+    )
     places = {"lat": [60, 60], "lon": [10, 11]}
     assert [labels_of("features geo(lat, lon)", places, km, 2) for km in (55, 56)] == [[-1, -1], [0, 0]]
 
@@ -64,7 +70,9 @@ def test_what_links_mean(rules, expected):
 def test_many_links_hold_and_no_core_row_is_noise():
     pairs = np.random.default_rng(1).integers(3000, size=(900, 2))
     agree = (RANDOM[pairs[:, 0]] * RANDOM[pairs[:, 1]] > 0).all(axis=1)
-    result = kc.compile("", data=RANDOM, must_link=pairs[agree], cannot_link=pairs[~agree]).solve("dbscan", eps=0.15)
+    result = kc.compile("", data=RANDOM, must_link=pairs[agree], cannot_link=pairs[~agree]).solve(
+        "dbscan", eps=0.15
+    )
     assert result.status == "feasible" and 4 <= result.clusters < 100
     assert (result.labels[DBSCAN(0.15).fit(RANDOM).core_sample_indices_] >= 0).all()
 
@@ -77,7 +85,9 @@ def test_the_default_eps_follows_the_data():
 
 def test_a_number_of_clusters_is_kept_or_refused():
     assert labels_of("clusters 2", LINE[:9]) == [0] * 6 + [1] * 3
-    with pytest.raises(kc.Error, match="`clusters 2`: it finds the number of clusters itself: here 2, and 2 noise"):
+    with pytest.raises(
+        kc.Error, match="`clusters 2`: it finds the number of clusters itself: here 2, and 2 noise"
+    ):
         labels_of("clusters 2")
 
 

@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import fcluster, is_monotonic, is_valid_linkage, li
 from scipy.spatial.distance import cdist, pdist
 
 import knowclust as kc
-from knowclust.backends.classical import HIERARCHIES, memory
+from knowclust.backends.classical import HIERARCHIES, agglomerative, memory
 from knowclust.measures import adjusted_rand
 
 LINKAGES = HIERARCHIES[:5]
@@ -66,7 +66,9 @@ def test_geographic_heights_are_kilometres():
 def gap(method, these, those):
     between, centres = cdist(these, those), np.linalg.norm(these.mean(axis=0) - those.mean(axis=0))
     ward = centres * np.sqrt(2 / (1 / len(these) + 1 / len(those)))
-    return dict(zip(LINKAGES, (between.min(), between.max(), between.mean(), centres, ward), strict=True))[method]
+    return dict(zip(LINKAGES, (between.min(), between.max(), between.mean(), centres, ward), strict=True))[
+        method
+    ]
 
 
 @pytest.mark.parametrize("method", LINKAGES)
@@ -120,6 +122,16 @@ def test_the_labels_are_a_cut_of_the_matrix(method, rules):
         assert is_monotonic(result.linkage) and same(result.labels, fcluster(result.linkage, 4, "maxclust"))
 
 
+@pytest.mark.parametrize("stage", [2, 100])
+def test_growing_again_from_a_late_stage_gives_the_same_tree(stage, monkeypatch):
+    problem = kc.compile(
+        "clusters 3", data=X, cannot_link=np.random.default_rng(0).permutation(300)[:120].reshape(-1, 2)
+    )
+    expected = problem.solve("ward")
+    monkeypatch.setattr(agglomerative, "_STAGE_CLUSTERS", stage)
+    assert "regrouped" in expected.note and np.allclose(problem.solve("ward").linkage, expected.linkage)
+
+
 @pytest.mark.parametrize("method", ["average", "divisive"])
 def test_conflicting_rules_are_proved_so(method):
     for rules in ("clusters 2; Apart(0, 1, 2)", "ML(0, 1); CL(0, 1)", "clusters 2..3; MaxSize(3)"):
@@ -140,13 +152,15 @@ def test_divisive_splits_the_costliest_cluster_by_two_means():
         inside = coarse == np.argmax(costs)
         halves = np.unique(result.labels[inside])
         assert len(halves) == 2 and result.linkage[1 - k, 2] == pytest.approx(np.sqrt(2 * max(costs)))
-        assert np.array_equal(halves[cdist(X[inside], result.centres[halves]).argmin(axis=1)], result.labels[inside])
+        assert np.array_equal(
+            halves[cdist(X[inside], result.centres[halves]).argmin(axis=1)], result.labels[inside]
+        )
         coarse = result.labels
 
 
 @pytest.mark.parametrize("method", LINKAGES)
 def test_what_cannot_fit_is_refused(method):
-    with pytest.raises(kc.Error, match=r"needs 16,000\.0 GB(.|\n)*`divisive`"):
+    with pytest.raises(kc.Error, match=r"needs 17,000\.0 GB(.|\n)*`divisive`"):
         kc.compile("clusters 3", data=np.arange(2e6)).solve(method)
 
 

@@ -33,7 +33,9 @@ def test_without_rules_it_is_kmeans(backend):
 def test_the_inductive_order_is_never_stuck_on_a_path(backend):
     for order in permutations(range(4)):
         a, b, c, _ = np.argsort(order)
-        problem = kc.compile(f"clusters 2; CL({a}, {c}); CL({b}, {c})", data=np.array([0, 20, 9, 1])[list(order)])
+        problem = kc.compile(
+            f"clusters 2; CL({a}, {c}); CL({b}, {c})", data=np.array([0, 20, 9, 1])[list(order)]
+        )
         result = problem.solve(backend, restarts=1)
         assert result.labels[a] == result.labels[b] != result.labels[c]
 
@@ -49,8 +51,12 @@ def test_a_dead_end_is_unknown():
 
 def test_success_is_easy_then_hard_then_easy():
     def successes(count, order):
-        problems = (kc.compile("clusters 3", data=IRIS, **true_links(SPECIES, count, seed)) for seed in range(20))
-        return sum(p.solve("cop-kmeans", order=order, init="random", restarts=1).labels is not None for p in problems)
+        problems = (
+            kc.compile("clusters 3", data=IRIS, **true_links(SPECIES, count, seed)) for seed in range(20)
+        )
+        return sum(
+            p.solve("cop-kmeans", order=order, init="random", restarts=1).labels is not None for p in problems
+        )
 
     assert successes(25, "random") >= 17 and successes(200, "random") <= 8 and successes(1000, "random") >= 12
     assert successes(100, "inductive") == 20 > successes(100, "random")
@@ -67,22 +73,30 @@ def test_hard_links_hold_where_greedy_passes_fail(backend):
 
 def test_a_soft_link_costs_its_weight():
     for weight, labels, cost in ((1, [0, 0, 1, 1], 3.5), (200, [0, 0, 0, 1], 182 / 3)):
-        result = kc.compile(f"clusters 2; penalty 1; soft {weight}: ML(1, 2)", data=[0, 1, 10, 12]).solve("pck-means")
+        result = kc.compile(f"clusters 2; penalty 1; soft {weight}: ML(1, 2)", data=[0, 1, 10, 12]).solve(
+            "pck-means"
+        )
         assert result.labels.tolist() == labels and result.objective == pytest.approx(cost)
 
 
 def test_the_cost_of_pck_means_never_rises():
     noisy = np.where(np.arange(150) % 5, SPECIES, 0)
-    problem = kc.compile(f"clusters 5\n{soft_rules(true_links(noisy, 200, 0))}", data=IRIS, cannot_link=[(0, 1)])
+    problem = kc.compile(
+        f"clusters 5\n{soft_rules(true_links(noisy, 200, 0))}", data=IRIS, cannot_link=[(0, 1)]
+    )
     for seed in range(5):
-        runs = (problem.solve("pck-means", seed, init="random", restarts=1, max_iter=most) for most in range(1, 9))
+        runs = (
+            problem.solve("pck-means", seed, init="random", restarts=1, max_iter=most) for most in range(1, 9)
+        )
         costs = [run.objective for run in runs]
         assert all(later <= earlier + 1e-9 for earlier, later in pairwise(costs)) and costs[-1] < costs[0]
 
 
 def test_the_first_centres_are_the_largest_neighbourhoods():
     rules = "clusters 2; penalty 1e-6; Together(0, 1, 2); soft: ML(3, 4); soft: ML(4, 5); ML(6, 7)"
-    result = kc.compile(rules, data=[0, 1, 2, 10, 11, 12, 100, 101]).solve("pck-means", restarts=1, max_iter=1)
+    result = kc.compile(rules, data=[0, 1, 2, 10, 11, 12, 100, 101]).solve(
+        "pck-means", restarts=1, max_iter=1
+    )
     assert result.labels.tolist() == [0, 0, 0, 1, 1, 1, 1, 1]
 
 
@@ -93,7 +107,9 @@ def test_mpck_means_learns_the_inverse_of_the_spread_within_clusters(matrix):
     result = problem.solve("mpck-means", matrix=matrix)
     offsets = wine - result.centres[result.labels]
     scatter = offsets.T @ offsets / len(wine)
-    assert np.allclose(result.details["metric"], np.linalg.inv(scatter) if matrix == "full" else 1 / scatter.diagonal())
+    assert np.allclose(
+        result.details["metric"], np.linalg.inv(scatter) if matrix == "full" else 1 / scatter.diagonal()
+    )
     assert result.measures(truth)["ari"] > problem.solve("pck-means").measures(truth)["ari"] + 0.25
 
 
@@ -103,7 +119,10 @@ def test_mpck_means_follows_soft_links_and_the_penalty():
     data = rng.normal(size=(200, 2)) + np.column_stack([6 * side, 60 * (np.arange(200) < 100)])
     rules = soft_rules(true_links(side, 300, 0))
     assert kc.compile(f"clusters 2\n{rules}", data=data).solve("mpck-means").measures(side)["ari"] > 0.95
-    assert kc.compile(f"clusters 2; penalty 0\n{rules}", data=data).solve("mpck-means").measures(side)["ari"] < 0.1
+    assert (
+        kc.compile(f"clusters 2; penalty 0\n{rules}", data=data).solve("mpck-means").measures(side)["ari"]
+        < 0.1
+    )
 
 
 def blobs_with_outliers():
