@@ -44,8 +44,10 @@ def evolve(
 ) -> Candidate:
     """The best candidate found. The steps do not depend on the effort, which only says where they stop."""
     search = Evolution(descent, k, pool, budget, numbered)
+    if budget.options.get("first_valid"):
+        return search.run([first] if first else [], descent.allowance * budget.effort, 0)[0]
     return search.run(
-        [first] if first else [], descent.allowance * budget.effort, (4 + 2 * k) * budget.effort
+        [first] if first else [], descent.allowance * budget.effort, (6 + 1.5 * k) * budget.effort
     )[0]
 
 
@@ -116,7 +118,11 @@ class Evolution:
         if step.move == Move.RESTART:
             return self.descent.descend(self.descent.first_centres(self.k, seed), None, seed)
         if step.move == Move.SCATTER:
-            centres = seeding.scattered(self.descent.points, self.descent.weights, self.k, rng)
+            points, weights = self.descent.points, self.descent.weights
+            if rng.random() < 0.5 or len(points) < self.k:
+                centres = seeding.scattered(points, weights, self.k, rng)
+            else:
+                centres = points[rng.choice(len(points), self.k, replace=False)].astype(np.float64)
             return self.descent.descend(centres, None, seed)
         return self.descent.descend(self._changed(step, rng), step.mother, seed)
 
@@ -143,7 +149,7 @@ class Evolution:
         self.spent[step.move] += work
         if same(child, best):
             # Falling back to where it began says much less than arriving from elsewhere.
-            self.agreed += 1 if fresh else 0.1
+            self.agreed += {Move.SCATTER: 1.0, Move.RESTART: 0.5}.get(step.move, 0.1)
         elif child.rank < best.rank:
             self.agreed = 0
             self.rewards[step.move] += 1

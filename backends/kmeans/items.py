@@ -69,7 +69,8 @@ class Items:
 
     def sample(self, which: Ints, weights: Floats) -> "Items":
         """These items, each as a row of its own."""
-        points = np.asarray(self.points.take(which, axis=0), np.float64)
+        points = self.points.take(which, axis=0)
+        points = points if points.size > 4 * _COPIED_CELLS else np.asarray(points, np.float64)
         return Items(points, weights, np.ones(len(which), np.int64), np.arange(len(which)), self.penalty)
 
     def row_labels(self, labels: np.ndarray) -> Ints:

@@ -23,7 +23,6 @@ class Scalable(Descent):
 
     pass_work: float  # Of one pass over all the items.
     numbered = False
-    glances = True  # Whether one pass makes a clustering, which then guides the samples.
 
     def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
         self.items, self.low, self.high, self.pool, self.budget = items, low, high, pool, budget
@@ -34,7 +33,11 @@ class Scalable(Descent):
     def samples(
         self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None
     ) -> Sequence["Scalable"]:
-        """The same descent on samples of about these rising sizes. `guide` is a candidate of this one, if there is any yet."""
+        """The same descent on samples of about these rising sizes. `guide` is the best candidate so far."""
+
+    @abstractmethod
+    def glance(self) -> Candidate | None:
+        """A candidate that is quickly had, whatever the effort."""
 
     @abstractmethod
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
@@ -47,7 +50,10 @@ class Scalable(Descent):
         return self.items.row_labels(candidate.labels)
 
     def adopt(self, row_labels: Ints, seed: int) -> Candidate:
-        labels = self.items.item_labels(row_labels)
+        return self.improved(self.items.item_labels(row_labels), seed)
+
+    def improved(self, labels: Ints, seed: int) -> Candidate:
+        """A descent from these labels, and no worse than they are if they keep the bounds."""
         centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
         counts = np.bincount(labels, minlength=self.k)
         if ((counts < self.low) | (counts > self.high)).any():
@@ -59,14 +65,10 @@ class Scalable(Descent):
 
 def climb(whole: Scalable, first: Candidate | None = None) -> Candidate:
     """The best candidate found. More effort goes further along the same steps, so it is never worse."""
-    budget = whole.budget
-    if (
-        len(whole.points) < 3 * _sample_size(whole.k, 1)
-        or whole.allowance > 500 * whole.pass_work
-        or whole.k == 1
-    ):
+    budget, is_small = whole.budget, whole.allowance > 500 * whole.pass_work
+    if is_small or len(whole.points) < 3 * _sample_size(whole.k, 1) or whole.k == 1:
         return evolve(whole, whole.k, whole.pool, budget, first, whole.numbered)
-    best, done, effort = first or (_glance(whole) if whole.glances else None), 0.0, 1.0
+    best, done, effort = first or whole.glance(), 0.0, 1.0
     while best is None or (budget.effort > max(done, _GLANCE_EFFORT) and not budget.expired()):
         budget.progress("searching", done / budget.effort)
         winner = _tournament(whole, best, effort, (effort - done) * whole.allowance)
@@ -81,25 +83,17 @@ def _sample_size(k: int, effort: float) -> int:
     return int(max(2048, 128 * k) * math.sqrt(effort))
 
 
-def _glance(whole: Scalable) -> Candidate:
-    """One short descent on a sample, and one pass over everything."""
-    rng, k = np.random.default_rng(whole.budget.seed), whole.k
-    (sample,) = whole.samples([min(len(whole.points) // 2, 256 * k)], rng, None)
-    rough = sample.refine(sample.first_centres(k, whole.budget.seed), None, 8 * sample.pass_work)
-    return whole.refine(rough.centres, rough, 0.0)
-
-
 def _tournament(whole: Scalable, best: Candidate | None, effort: float, work: float) -> Candidate:
     """Search on the smallest sample, then judge the best candidates on ever larger ones."""
-    rng, half = np.random.default_rng([whole.budget.seed, int(effort)]), len(whole.points) // 2
+    rng, n = np.random.default_rng([whole.budget.seed, int(effort)]), len(whole.points)
     budget = replace(whole.budget, seed=int(rng.integers(2**31)), progress=lambda *_: None)
-    sizes = [min(_sample_size(whole.k, effort), half)]
-    while 4 * sizes[-1] < half:
+    sizes = [min(_sample_size(whole.k, effort), n // 2)]
+    while 12 * sizes[-1] < n:
         sizes.append(4 * sizes[-1])
     smallest, *larger = whole.samples(sizes, rng, best)
     search = Evolution(smallest, whole.k, whole.pool, budget, whole.numbered)
     starts = [smallest.descend(best.centres, best, 0)] if best else []
-    entrants = search.run(starts, 0.3 * work, 2 * effort)
+    entrants = search.run(starts, 0.3 * work, effort)
     for level in larger:
         entrants = _heat(level, entrants, 0.1 * work)
     return entrants[0]

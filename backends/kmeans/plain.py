@@ -47,6 +47,15 @@ class Plain(Scalable):
         sample = Plain(self.items.sample(rows, weights), self.k, self.pool, self.budget)
         return [*(sample.samples(smaller, rng, guide) if smaller else []), sample]
 
+    def glance(self) -> Candidate:
+        """One short descent on a sample, and one pass over everything."""
+        seed = self.budget.seed
+        (sample,) = self.samples(
+            [min(len(self.points) // 2, 256 * self.k)], np.random.default_rng(seed), None
+        )
+        rough = sample.refine(sample.first_centres(self.k, seed), None, 8 * sample.pass_work)
+        return self.refine(rough.centres, rough, 0.0)
+
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
         (n, d), k = self.points.shape, self.k
         members = Members(
@@ -114,7 +123,7 @@ def quick_centres(items: Items, k: int, pool: Pool, budget: Budget, seed: int) -
     whole = Plain(items, k, pool, replace(budget, seed=seed, effort=1.0, progress=lambda *_: None))
     rng = np.random.default_rng(seed)
     small, large = whole.samples([max(2048, 64 * k), max(2048, 512 * k)], rng, None)
-    best = Evolution(small, k, pool, whole.budget).run([], 5 * whole.pass_work, 2)[0]
+    best = Evolution(small, k, pool, whole.budget).run([], 5 * whole.pass_work, 1)[0]
     return large.refine(best.centres, best, 10 * large.pass_work).centres
 
 

@@ -1,6 +1,6 @@
 """The descent for rows whose only rules bound the clusters' sizes: exact assignments under prices, with momentum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, flow, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.levels import Scalable
+from knowclust.backends.kmeans.levels import Scalable, climb
+from knowclust.backends.kmeans.plain import Plain
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.backends.kmeans.tiles import ENOUGH, SLACK, WORK, Course, Market
 from knowclust.compiler.arrays import Floats, Ints, Sets, runs
@@ -28,8 +29,6 @@ class Priced(Candidate):
 class Sized(Scalable):
     """Each item is one row, and cluster c holds from `low[c]` to `high[c]` of them."""
 
-    glances = False
-
     def __init__(
         self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget, is_sample: bool = False
     ) -> None:
@@ -40,11 +39,18 @@ class Sized(Scalable):
         self.numbered = bool(np.ptp(low) or np.ptp(high))
         self.pass_work = n * (distances.pass_work(d, k) - 1) + 5e3
         self.allowance = max(
-            400 * self.pass_work, min(1.5e9, 600 * k * self.pass_work) * min(1, 3000 / n) ** 3
+            400 * self.pass_work, min(1.5e9, 600 * min(k, 30) * self.pass_work) * min(1, 3000 / n) ** 3
         )
 
     def samples(self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None) -> list["Sized"]:
         return [self._sample(size, rng) for size in sizes]
+
+    def glance(self) -> Candidate | None:
+        """Loose bounds may allow small, far clusters, which only the search under no rules is sure to sample."""
+        if 4 * self.low.min() * self.k > len(self.points):
+            return None
+        free = climb(Plain(self.items, self.k, self.pool, replace(self.budget, effort=1.0)))
+        return self.improved(free.labels, self.budget.seed)
 
     def _sample(self, size: int, rng: np.random.Generator) -> "Sized":
         n, k = len(self.points), self.k
