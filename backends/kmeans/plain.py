@@ -48,12 +48,13 @@ class Plain(Scalable):
         return [*(sample.samples(smaller, rng, guide) if smaller else []), sample]
 
     def glance(self) -> Candidate:
-        """One short descent on a sample, and one pass over everything."""
-        seed = self.budget.seed
+        """A short search on a sample, and one pass over everything."""
+        n, k, budget = len(self.points), self.k, replace(self.budget, progress=lambda *_: None)
         (sample,) = self.samples(
-            [min(len(self.points) // 2, 256 * self.k)], np.random.default_rng(seed), None
+            [min(n // 2, max(256 * k, n // 128))], np.random.default_rng(budget.seed), None
         )
-        rough = sample.refine(sample.first_centres(self.k, seed), None, 8 * sample.pass_work)
+        sample.allowance = 10 * sample.pass_work
+        rough = Evolution(sample, k, self.pool, budget).run([], 0.4 * self.pass_work, 0.5)[0]
         return self.refine(rough.centres, rough, 0.0)
 
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:

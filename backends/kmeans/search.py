@@ -3,7 +3,6 @@
 from importlib import import_module
 
 import numpy as np
-from numba.core import event
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.contract import Attempt, Descent
@@ -29,7 +28,7 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
         return Attempt(np.arange(form.n) % k, False)
     if k in (1, blocks.count) and not (_has_other_rules(form) or len(form.cluster_rules)):
         return Attempt(blocks.of_row % k, True)
-    with event.install_listener("numba:compile", _Notice(budget)), Pool(budget.threads) as pool:
+    with Pool(budget.threads) as pool:
         items = Items.of(form, pool, budget)
         descent = _descent(form, items, pool, budget)
         if items.sparse is not None:
@@ -64,16 +63,3 @@ def _descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Desc
     module = links if links.handles(form) else import_module("knowclust.backends.kmeans.mixed.descent")
     descent: Descent = module.descent(form, items, pool, budget)
     return descent
-
-
-class _Notice(event.Listener):
-    """Numba tells this of real compilations, and not of kernels that it loads from its cache."""
-
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
-
-    def on_start(self, compilation: event.Event) -> None:
-        self.budget.progress("compiling kernels (once for each install)", None)
-
-    def on_end(self, compilation: event.Event) -> None:
-        pass

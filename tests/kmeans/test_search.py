@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numba.core import event
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -196,19 +195,3 @@ def test_solves_may_run_side_by_side_and_after_a_fork():
             finally:
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
-
-
-def test_only_a_real_compilation_is_announced():
-    points, stages = blobs(300, 2, 3), []
-    solve(points, 3)
-    solve(points, 3, progress=lambda stage, done: stages.append(stage))
-    assert not any("compiling" in stage for stage in stages)
-
-    def compile_on_the_way(stage, done):
-        stages.append(stage)
-        if stage == "searching":
-            with event.trigger_event("numba:compile"):
-                pass
-
-    solve(points, 3, progress=compile_on_the_way)
-    assert "compiling kernels (once for each install)" in stages
