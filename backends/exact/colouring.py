@@ -8,7 +8,7 @@ import numpy as np
 from knowclust.backends.contract import Budget
 from knowclust.backends.exact import covers
 from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_base
-from knowclust.backends.exact.local import LocalSearch, dsatur, is_proper
+from knowclust.backends.exact.local import LocalSearch, dsatur, is_proper, mend
 from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.arrays import Bools, Ints, Sets, components
 from knowclust.compiler.cnf.builder import FALSE, MAX_CLAUSES, TRUE, Builder, values
@@ -24,8 +24,11 @@ _MOST_CELLS = 100_000_000  # Vertices times colours.
 _ORDERED_VERTICES = 200
 # The first round of search. Each later one is twice as long.
 _LOCAL_STEPS = 50_000_000
-_SAT_CONFLICTS = 8_000
-_COVER_WORK = 5.0
+_SAT_WORK = 10_000_000  # Conflicts times variables, of which there count as being at least this many:
+_SAT_VARIABLES = 2000
+_COVER_WORK = 2.5
+_BRIEF_CLAUSES = 100_000
+_STEPS_A_CLAUSE = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,24 +43,30 @@ class Colouring:
 def colour(
     graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None
 ) -> Colouring:
-    """Search for so many rounds, or until the budget raises `Stopped`. The hint is a colouring with few clashes."""
+    """Search for so many rounds, or until the budget raises `Stopped`. The answer keeps near `hint` if it can."""
+    if hint is not None and (colours := mend(graph, k, hint, budget.seed, budget.expired)) is not None:
+        return Colouring(colours)
     peeling = peel(graph)
+    _poll(budget)
     order, hard = peeling.order[::-1], peeling.hard_part(k)
     colours = colour_greedily(graph, order)
     if colours.max(initial=0) < k:
         return Colouring(colours)
     vertices = np.flatnonzero(hard)
     core = subgraph(graph, vertices)
-    part_count, part_of = components(len(core), core.owners, core.members)
+    _poll(budget)
+    once = core.owners < core.members
+    part_count, part_of = components(len(core), core.owners[once], core.members[once])
     parts = Sets.grouping(part_of, part_count)
     failed = np.unique(part_of[colours[vertices] >= k])
     undecided = False
     for part in failed[np.argsort(parts.sizes[failed], kind="stable")]:
-        if budget.expired():
-            raise Stopped
+        _poll(budget)
         inside = vertices[parts[part]]
         start = np.minimum(colours[inside] if hint is None else hint[inside], k - 1)
-        result = _colour_core(subgraph(graph, inside), k, budget, start, rounds)
+        result = _colour_core(
+            subgraph(core, parts[part]) if part_count > 1 else core, k, budget, start, rounds
+        )
         if result.culprits is not None:
             return replace(result, culprits=inside[result.culprits])
         if result.colours is None:
@@ -67,12 +76,18 @@ def colour(
     return Colouring(None if undecided else colour_greedily(graph, order, np.where(hard, colours, -1)))
 
 
+def _poll(budget: Budget) -> None:
+    if budget.expired():
+        raise Stopped
+
+
 def _colour_core(graph: Sets, k: int, budget: Budget, start: Ints, rounds: int | None) -> Colouring:
     """A connected graph in which every vertex has k neighbours or more."""
     n = len(graph)
     if is_proper(graph, start):
         return Colouring(start)
     clique = greedy_clique(graph, k + 1)
+    _poll(budget)
     if len(clique) > k:
         return Colouring(culprits=clique, kind="clique")
     if n * k > _MOST_CELLS:
@@ -117,15 +132,20 @@ def _leaders(adjacent: Bools) -> Ints:
 def _search(
     graph: Sets, adjacent: Bools | None, k: int, budget: Budget, clique: Ints, start: Ints, rounds: int | None
 ) -> Colouring:
-    """SAT in a child beside local search here. Their rounds are counted work, so the winner never depends on speed."""
+    """SAT in a child beside local search here. Rounds are counted work, so speed never picks the winner."""
     formula, everything = Builder(budget.expired), Colouring(culprits=np.arange(len(graph)))
-    member = _encode(formula, graph, k, clique) if len(graph.members) * k < MAX_CLAUSES // 2 else None
+    heuristics, clauses = LocalSearch(graph, k, start, budget.seed), len(graph.members) // 2 * k
+    # A large formula takes long just to load, and local search may be done by then.
+    if clauses > _BRIEF_CLAUSES and rounds != 0:
+        steps = _STEPS_A_CLAUSE * min(clauses, MAX_CLAUSES)
+        if (colours := heuristics.run(steps, budget.expired)) is not None:
+            return Colouring(colours)
+    member = _encode(formula, graph, k, clique) if clauses < MAX_CLAUSES // 2 else None
 
     def settled(truth: Outcome) -> Colouring:
-        assert member is not None
-        return (
-            Colouring(values(truth, member).argmax(axis=1)) if isinstance(truth, np.ndarray) else everything
-        )
+        if member is None or not isinstance(truth, np.ndarray):
+            return everything
+        return Colouring(values(truth, member).argmax(axis=1))
 
     with Solver(formula) as solver:
         if member is not None and (truth := solver.solve_briefly()) is not None:
@@ -134,26 +154,22 @@ def _search(
             base, stand_ins, hub = mycielski_base(adjacent)
             if (inner := colour(subgraph(graph, base), k - 1, budget, rounds=0).culprits) is not None:
                 return Colouring(culprits=np.unique(np.r_[base[inner], stand_ins[inner], hub]))
-        if rounds == 0:
-            return Colouring()
-        heuristics, classes = LocalSearch(graph, k, start, budget.seed), None
+        classes, beside = None, member is not None and budget.threads > 1
         for turn in count() if rounds is None else range(rounds):
-            conflicts = _SAT_CONFLICTS << min(turn, 16)
-            beside = member is not None and budget.threads > 1
+            length = 1 << min(turn, 16)
+            conflicts = length * max(100, _SAT_WORK // max(_SAT_VARIABLES, formula.variables))
             if beside:
                 solver.start(conflicts)
-            steps = _LOCAL_STEPS << min(turn, 16)
-            colours = heuristics.run(steps, lambda: budget.expired() or solver.has_refuted())
+            colours = heuristics.run(length * _LOCAL_STEPS, lambda: budget.expired() or solver.has_refuted())
             if colours is not None:
                 return Colouring(colours)
-            if budget.expired():
-                raise Stopped
             if solver.has_refuted():
                 return everything
-            if adjacent is not None and turn == 0:
+            _poll(budget)
+            if adjacent is not None and turn == 1:
                 classes = covers.useful_classes(adjacent, k, budget)
-            if classes is not None and turn % 2 == 0:
-                found = covers.cover(classes, k, budget, _COVER_WORK * 2**turn)
+            if classes is not None and turn % 2:
+                found = covers.cover(classes, k, budget, length * _COVER_WORK)
                 if found is not None:
                     return everything if found is False else Colouring(found)
             if member is not None:

@@ -69,7 +69,9 @@ def refute_by_counting(form: NormalForm, limits: Limits | None) -> Answer | None
         )
         origins = floor.origins + ceiling.origins + (asked if floor.least <= ceiling.most else [])
         return refuted("counting", origins, words=words)
-    return _from_numbered(limits, form.k) if limits is not None and len(counts) == 1 else None
+    if limits is None:
+        return None
+    return _from_spreads(limits) or (_from_numbered(limits, form.k) if len(counts) == 1 else None)
 
 
 def amount(limits: Limits, limit: int, value: float) -> str:
@@ -158,6 +160,26 @@ def _from_sides(limits: Limits, limit: int) -> Iterator[Bound]:
         have = f"{amount(limits, limit, totals[0])} apart from {amount(limits, limit, totals[1])}"
         origins = [int(limits.origin[limit]), int(sides.origin[index])]
         yield Bound(least, math.inf, origins, have, f"at most {shown_bound(limits, limit, high)} each")
+
+
+def _from_spreads(limits: Limits) -> Answer | None:
+    """A set that may reach only a few clusters must fit into them."""
+    form, spreads = limits.form, limits.form.spreads
+    capped = limits.additive & (limits.cluster < 0) & (limits.high < math.inf)
+    for limit in np.flatnonzero(capped)[:_STUDIED].tolist() if len(spreads) else ():
+        values, high = np.zeros(form.n), limits.high[limit]
+        values[limits.rows(limit)] = limits.row_values(limit)
+        totals = np.bincount(spreads.rows.owners, values[spreads.rows.members], len(spreads))
+        over = np.isinf(spreads.weight) & (totals - limits.slack[limit] > spreads.most * high)
+        for spread in np.flatnonzero(over & (totals > 0))[:1]:
+            words = (
+                f"{amount(limits, limit, totals[spread])} to go in {counted(spreads.most[spread], 'cluster')}, "
+                f"at most {shown_bound(limits, limit, high)} each"
+            )
+            return refuted(
+                "counting", [limits.origin[limit], spreads.origin[spread]], spreads.rows[spread], words
+            )
+    return None
 
 
 def _from_numbered(limits: Limits, k: int) -> Answer | None:

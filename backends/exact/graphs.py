@@ -18,7 +18,8 @@ from knowclust.compiler.views import listed_cannot_links, listed_pair_count
 _LISTED_PAIRS = 5_000_000
 _GROWN_CELLS = 5_000_000  # Blocks times clusters, in a search on growing subsets.
 _GROWN_ROWS = 200_000
-_GROWN_BLOCKS = 3000
+_GROWN_BLOCKS = 4000
+_BLOCKS_A_ROUND = 100
 
 
 def is_colouring(form: NormalForm) -> bool:
@@ -32,13 +33,15 @@ def decide_colouring(
 ) -> Answer | None:
     """For these rules alone, with k fixed and no clash inside a block. None if too large or out of rounds."""
     blocks, k = form.blocks, form.k
+    start = None if hint is None else hint[blocks.rows.members[blocks.rows.starts[:-1]]]
     if not form.diameters and listed_pair_count(form) <= _LISTED_PAIRS:
         links = listed_cannot_links(form)
         graph = from_edges(blocks.count, blocks.of_row[links.a], blocks.of_row[links.b])
-        start = None if hint is None else hint[blocks.rows.members[blocks.rows.starts[:-1]]]
+        if budget.expired():
+            raise Stopped
         result = colour(graph, k, budget, start, rounds)
     elif form.n <= _GROWN_ROWS and blocks.count * k <= _GROWN_CELLS:
-        result = _Growing(form, budget).search(rounds)
+        result = _Growing(form, budget).search(start, rounds)
     else:
         return None
     if result.culprits is not None:
@@ -68,15 +71,15 @@ class _Growing:
         self.clashes = np.zeros((64, 64), np.bool_)
         self.strains: dict[int, Floats] = {}
 
-    def search(self, rounds: int | None) -> Colouring:
+    def search(self, start: Ints | None, rounds: int | None) -> Colouring:
         nearest = self._strain(0).copy()
         for _ in range(min(self.k + 1, self.blocks.count)):  # Farthest first, which often is a clique.
             nearest[self.core] = -np.inf
             self._take_in([int(nearest.argmax())])
             strain = self._strain(self.core[-1])
             nearest = np.minimum(nearest, strain) if len(self.core) > 1 else strain.copy()
-        hint = None
-        while len(self.core) <= _GROWN_BLOCKS:
+        hint = None if start is None else start[self.core]
+        while len(self.core) <= (_GROWN_BLOCKS if rounds is None else rounds * _BLOCKS_A_ROUND + self.k):
             clashes = self.clashes[: len(self.core), : len(self.core)]
             graph = Sets(offsets(clashes.sum(axis=1)), np.nonzero(clashes)[1].copy())
             result = colour(graph, self.k, self.budget, hint, rounds)

@@ -31,19 +31,32 @@ def is_proper(graph: Sets, colours: Ints) -> bool:
     return not (np.repeat(colours, graph.sizes) == colours[graph.members]).any()
 
 
+def mend(graph: Sets, k: int, colours: Ints, seed: int, expired: Expired) -> Ints | None:
+    """A proper colouring near this one, if a few evictions lead to one."""
+    arguments = _eviction_from(graph, k, colours, seed)
+    steps = min(len(graph.members) + 2000, _STEPS_A_CALL)
+    _evict.sized(steps)(graph.starts, graph.members, *arguments, steps)
+    if expired():
+        raise Stopped
+    return None if arguments[-1][0] else arguments[0]
+
+
+def _eviction_from(graph: Sets, k: int, start: Ints, seed: int) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    n, owners = len(graph), graph.owners
+    waiting = distinct(owners[(start[owners] == start[graph.members]) & (owners > graph.members)])
+    colours, queue = start.astype(np.int64), np.zeros(n, np.int64)
+    colours[waiting], queue[: len(waiting)] = k, waiting
+    state = np.array([len(waiting), 0, seed % 2**31])
+    return colours, np.ones(n, np.int64), queue, np.zeros(k + 1, np.int64), state
+
+
 class LocalSearch:
     """Two searches in turn, which can be taken up again. Each is a kernel's arguments: colours first, state last."""
 
     def __init__(self, graph: Sets, k: int, start: Ints, seed: int) -> None:
         n, owners, self._graph = len(graph), graph.owners, graph
         clash = start[owners] == start[graph.members]
-
-        waiting = distinct(owners[clash & (owners < graph.members)])
-        partial, queue = start.astype(np.int64), np.zeros(n, np.int64)
-        partial[waiting], queue[: len(waiting)] = k, waiting
-        state = np.array([len(waiting), 0, seed % 2**31])
-        self._eviction = (partial, np.ones(n, np.int64), queue, np.zeros(k + 1, np.int64), state)
-
+        self._eviction = _eviction_from(graph, k, start, seed)
         seen = np.bincount(owners * k + start[graph.members], minlength=n * k).astype(np.int32).reshape(n, k)
         first, clashing, place = distinct(owners[clash]), np.zeros(n, np.int64), np.full(n, -1)
         clashing[: len(first)], place[first] = first, np.arange(len(first))

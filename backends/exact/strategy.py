@@ -61,6 +61,8 @@ def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool)
         raise Stopped
     if answer := _decided(poly.decide(form, budget)):
         return answer
+    if budget.expired():
+        raise Stopped
     if len(form.counts) > 1:
         return _open_count(form, budget, hint)
     if hint is not None and not np.array_equal(distinct(hint), np.arange(form.k)):
@@ -72,7 +74,7 @@ def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool)
 
 def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
     cells, plain = form.blocks.count * form.k, is_colouring(form)
-    rounds = None if thorough else _LIGHT_ROUNDS
+    rounds = None if thorough and (cells <= _BRIEF_CELLS or not form.diameters) else _LIGHT_ROUNDS
     colours_first = plain and (not form.diameters or cells <= _GROWN_CELLS)
     if colours_first and (answer := decide_colouring(form, budget, hint, rounds)):
         return answer
@@ -163,6 +165,8 @@ def _run_solver(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
 
     if budget.expired():
         raise Stopped
+    if form.diameters and is_colouring(form) and (answer := decide_colouring(form, budget, hint, None)):
+        return answer
     if _has_sums(form) and count_terms(form, int(form.counts[-1])) <= MAX_TERMS:
         return _decided(cpsat.decide(form, budget, hint))
     answer = sat.decide(form, budget, hint)

@@ -33,6 +33,7 @@ DATA = {
             "clusters 2\nMaxSize(100)\nFeaturesApart(g = A, g = B)",
             "81 rows apart from 119 rows, 2 clusters, at most 100 each",
         ),
+        ("MaxSize(40)\nspread(g = A) <= 2", "81 rows to go in 2 clusters, at most 40 each"),
         ("MaxSizes(90, 100, 9)", "200 rows, 3 clusters, room for 199 in all"),
         (
             "clusters 3\nShare(g = A, 0.5, 1)",
