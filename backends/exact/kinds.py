@@ -26,7 +26,7 @@ _WORK = 2.0  # In CP-SAT's units.
 
 def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
     """With k fixed. None if the blocks are of too many kinds, or if this settles nothing."""
-    rules, kind, values = _few_kinds(form, budget)
+    rules, kind, values = few_kinds(form, budget)
     if not len(rules) or 2 * (kind.max() + 1) > form.blocks.count:
         return None
     from ortools.sat.python import cp_model
@@ -41,7 +41,7 @@ def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
         model.add(sum(column) == size)
     for cluster in taken:
         model.add(sum(cluster) >= 1)
-    _state(model, rules, values, blocks, taken)
+    state_rules(model, rules, values, blocks, taken)
     outcome = run(model, budget, _WORK * budget.effort, linearization_level=2)
     if outcome.status == "infeasible":
         return refuted("search", [*rules.formulas.origin, *must_origins(form), *count_origins(form)])
@@ -54,7 +54,7 @@ def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
     return None if find_misses(form, labels).broken else Answer("feasible", BACKEND, labels)
 
 
-def _few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, list[Floats]]:
+def few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, list[Floats]]:
     """As many of the rules as leave few kinds, each block's kind under those, and its value under each atom."""
     rules, count = form.cluster_rules, form.blocks.count
     kind, kept, values = np.zeros(count, np.int64), [], []
@@ -75,7 +75,9 @@ def _few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, li
     return rules.take(np.array(kept, np.int64)), kind, values
 
 
-def _state(model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, taken: np.ndarray) -> None:
+def state_rules(
+    model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, taken: np.ndarray
+) -> None:
     formulas, owners, count = rules.formulas, rules.formulas.owners, len(blocks.members)
     in_force: dict[tuple[int, int], list[Any]] = {}  # For a node and a cluster, the conditions.
     for place, (node, parent) in enumerate(
@@ -105,3 +107,6 @@ def _state(model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, 
                 )
                 model.add(total >= whole.low).only_enforce_if(conditions)
                 model.add(total <= whole.high).only_enforce_if(conditions)
+
+
+_few_kinds, _state = few_kinds, state_rules

@@ -111,6 +111,8 @@ def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
     counts, cells = counts_left(form), form.blocks.count * int(allowed[-1])
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
+    if form.diameters and (answer := _refute_by_geometry(form, budget)):
+        return answer
     left = dict.fromkeys(counts.tolist())
     for k in _likely_counts(form, counts, hint):
         answer = _decide(form.at(k), budget, hint, thorough=False)

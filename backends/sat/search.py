@@ -11,10 +11,11 @@ from knowclust.compiler.cnf.builder import Builder, TooLarge, values
 from knowclust.compiler.cnf.encoder import Encoder
 from knowclust.compiler.cnf.export import soft_clauses
 from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.misses import soft_cost
 from knowclust.compiler.normal import NormalForm
 
 _BRIEF_CLAUSES = 60_000
-_GRANTED_WORK = 200_000_000  # Wishes times variables: each wish that is tried costs a whole model.
+_WISHES_A_CALL = 200
 
 
 def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
@@ -77,7 +78,7 @@ def _search(form: NormalForm, formula: Builder, hint: Ints | None, brief: bool) 
 
 
 def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, float | None]:
-    """Labels no worse than a greedy pass gives, and their weighted miss if that is proved least."""
+    """The best labels found, and their weighted miss if that is proved least."""
     with suppress(Stopped, ChildProcessError, TooLarge):
         formula = Builder(budget.expired)
         encoder = Encoder(form, formula, soft=True)
@@ -90,9 +91,17 @@ def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, f
 
         with Solver(formula, wishes.tolist()) as solver:
             # MaxSAT has no model until its last step, so first find a fair one to fall back on.
-            heaviest = np.argsort(-weights, kind="stable")[: _GRANTED_WORK // formula.variables]
-            if (truth := holds(solver.grant(wishes[heaviest]))) is not None:
-                labels = encoder.labels(truth)
+            heaviest, least, truth = (
+                wishes[np.argsort(-weights, kind="stable")],
+                soft_cost(form, labels),
+                None,
+            )
+            for first in range(0, len(wishes), _WISHES_A_CALL):
+                truth = holds(solver.grant(heaviest[first : first + _WISHES_A_CALL]))
+                if truth is None:
+                    break
+                if (cost := soft_cost(form, granted := encoder.labels(truth))) < least:
+                    labels, least = granted, cost
             while truth is None or not values(truth, wishes).all():
                 if (truth := holds(solver.optimise(wishes, weights))) is not None:
                     break
