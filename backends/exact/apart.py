@@ -65,7 +65,7 @@ class Apart:
         found.append(groups.members[rivals > (wanted == held)])
         clusters = Sets.grouping(labels, k)
         for points, limit, _ in self._widths:
-            for cluster in np.flatnonzero(clusters.sizes > 1):
+            for cluster in np.flatnonzero(clusters.sizes > 1).tolist():
                 rows = clusters[cluster]
                 ends = np.array([0])
                 for _ in range(
@@ -87,7 +87,7 @@ class Apart:
             for first, lengths in distance_chunks(points, points, self._expired):
                 clash[first : first + len(lengths)] |= lengths > limit
         clash[self._links.owners, self._links.members] = True
-        for group in np.flatnonzero(self._groups.sizes * self._groups.sizes[self._rival]):
+        for group in np.flatnonzero(self._groups.sizes * self._groups.sizes[self._rival]).tolist():
             clash[np.ix_(self._groups[group], self._groups[self._rival[group]])] = True
         np.fill_diagonal(clash, False)
         return clash

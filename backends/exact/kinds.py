@@ -57,7 +57,9 @@ def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
 def few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, list[Floats]]:
     """As many of the rules as leave few kinds, each block's kind under those, and its value under each atom."""
     rules, count = form.cluster_rules, form.blocks.count
-    kind, kept, values = np.zeros(count, np.int64), [], []
+    kind = np.zeros(count, np.int64)
+    kept: list[int] = []
+    values: list[Floats] = []
     for formula in range(min(len(rules), _MOST_ATOMS)):
         nodes = rules.formulas.node[rules.formulas.starts[formula] : rules.formulas.starts[formula + 1]]
         atoms, finer, rows = nodes[nodes >= 0], kind, []

@@ -100,7 +100,7 @@ def _share_of_extent(width: Width) -> float:
 
 
 def _first_fit(adjacent: Bools, order: Ints, goal: int) -> Ints:
-    clique = []
+    clique: list[int] = []
     while len(order) and len(clique) < goal:
         clique.append(order[0])
         order = order[adjacent[order[0], order]]

@@ -31,7 +31,7 @@ class Child:
             start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
         )
         self._requests: Any = self._process.stdin
-        self._replies = io.BufferedReader(self._process.stdout)  # type: ignore[type-var, arg-type]
+        self._replies = io.BufferedReader(self._process.stdout)  # type: ignore[type-var]
         self._exchange: threading.Thread | None = None
         self._reply: list[Any] = []
 

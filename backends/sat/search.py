@@ -1,5 +1,6 @@
 """Deciding and solving a normal form by SAT."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -15,6 +16,7 @@ from knowclust.compiler.misses import soft_cost
 from knowclust.compiler.normal import NormalForm
 
 _BRIEF_CLAUSES = 60_000
+_OPEN_CELLS = 100_000  # Blocks times clusters.
 _WISHES_A_CALL = 200
 
 
@@ -22,7 +24,11 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
     """Whether the hard rules can be met, with k open or fixed. The search starts near `hint`."""
     budget = budget.for_exact_search()
     try:
-        return _search(form, Builder(budget.expired), hint, brief=False)
+        for part in _parts(form):
+            answer = _search(part, Builder(budget.expired), hint, brief=False)
+            if answer.status != "infeasible":
+                return answer
+        return Answer("infeasible", "sat", refutation=Refutation())
     except TooLarge as error:
         return Answer("unknown", "sat", note=error.diagnostics[0].message)
     except (Stopped, ChildProcessError) as reason:
@@ -62,6 +68,16 @@ def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> An
     return Answer(
         "unknown", backend, note="interrupted" if budget.stop.is_set() else "the time limit ran out"
     )
+
+
+def _parts(form: NormalForm) -> Iterable[NormalForm]:
+    """The form whole, or over growing ranges of k if a formula for them all would be large."""
+    copies = len(form.counts) if form.pending else 1
+    if len(form.counts) <= 1 or form.blocks.count * int(form.counts[-1]) * copies <= _OPEN_CELLS:
+        return [form]
+    from knowclust.backends.cpsat.api import by_count
+
+    return by_count(form.hard())
 
 
 def _search(form: NormalForm, formula: Builder, hint: Ints | None, brief: bool) -> Answer:

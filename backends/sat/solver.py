@@ -3,7 +3,6 @@
 from typing import Any, Literal, Self
 
 import numpy as np
-from pysat.solvers import Minisat22
 
 from knowclust.backends.sat.child import Child
 from knowclust.compiler.arrays import Bools, Ints
@@ -44,6 +43,8 @@ class Solver:
         self._formula.expect(0)
         if not self._brief or self._formula.literals > _BRIEF_LITERALS:
             return None
+        from pysat.solvers import Minisat22
+
         fresh = self._local is None
         self._local = local = self._local or Minisat22()
         local.append_formula(as_lists(np.concatenate([np.zeros(0, np.int32), *self._unloaded()])))

@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.compiler import views
 from knowclust.compiler.arrays import Bools, Ints, Sets, distinct, no_ints
-from knowclust.compiler.cnf.builder import FALSE, Builder, values
+from knowclust.compiler.cnf.builder import FALSE, Builder, Literals, values
 from knowclust.compiler.cnf.sums import at_most_one
 from knowclust.compiler.normal import Blocks
 from knowclust.compiler.parts import Reach, Width
@@ -73,7 +73,12 @@ class Neighbours:
         rule, own = self.rule, self.blocks.of_row[rows]
         near = _blocks_within_reach(out, self.blocks, rule, rows, self.member.shape[1])
         alone = np.where(self.blocks.sizes[own, None] == 1, self.alone, FALSE)
-        heads = [-self.guard, _excuses(out, rule, len(rows))[:, None], alone, -self.member[own]]
+        heads: list[Literals] = [
+            -self.guard,
+            _excuses(out, rule, len(rows))[:, None],
+            alone,
+            -self.member[own],
+        ]
         out.add_runs(rule.origin, heads, near.sizes, self.member[near.members])
 
 

@@ -7,7 +7,7 @@ from oracle import PENALTY, random_case
 import knowclust as kc
 from knowclust.backends import sat
 from knowclust.backends.contract import Budget
-from knowclust.backends.sat import solver
+from knowclust.backends.sat import search, solver
 from knowclust.compiler.cnf import encoder
 
 
@@ -27,6 +27,11 @@ def test_verdicts():
 def test_verdicts_with_lazy_geometry_and_hints(monkeypatch):
     monkeypatch.setattr(encoder, "_EAGER_CLAUSES", 0)
     agrees_with_enumeration(range(2200, 2400), hinted=True, soft=False)
+
+
+def test_verdicts_over_growing_ranges_of_k(monkeypatch):
+    monkeypatch.setattr(search, "_OPEN_CELLS", 0)
+    agrees_with_enumeration(range(2500, 2560), k="open")
 
 
 def test_verdicts_in_the_child(monkeypatch):
