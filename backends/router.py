@@ -122,11 +122,12 @@ def _solve_at(program: Program, k: int, backend: str, budget: Budget, witness: I
         form = replace(form, objective=replace(form.objective, goal="sse"))
     answer = _by_backend(program, form, backend, budget, witness)
     weights = form.objective.weights
+    is_engines_own = answer.backend == "kmeans" and answer.status != "optimal"
     if (
         answer.labels is None
         or weights is None
         or weights.all()
-        or answer.backend == "kmeans"
+        or is_engines_own
         or backend not in ("auto", "cpsat")
     ):
         return answer
