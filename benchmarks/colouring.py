@@ -1,7 +1,13 @@
 """DIMACS graphs as cannot-links: colour each at its chromatic number, and refute it at one fewer."""
 
+import numpy as np
+
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
+from knowclust.backends.contract import Budget
+from knowclust.backends.exact import covers
+from knowclust.backends.exact.local import LocalSearch
+from knowclust.compiler.graph import colour_greedily, from_edges, peel
 
 SECONDS = 5.0
 
@@ -12,12 +18,13 @@ def _check(graph, k):
 
 
 def _warm_up():
-    """Load every kernel and solver that a hard graph needs, on a generated one."""
-    import numpy as np
-
-    pairs = np.argwhere(np.triu(np.random.default_rng(0).random((250, 250)) < 0.85, 1))
-    for seconds in (20, 2):
-        kc.compile("points 250\nclusters 55", cannot_link=pairs).check(time_limit=seconds)
+    """Load the kernels and solvers that a hard graph needs, on a generated one."""
+    upper = np.triu(np.random.default_rng(0).random((400, 400)) < 0.97, 1)
+    graph, budget = from_edges(400, *np.nonzero(upper)), Budget()
+    start = colour_greedily(graph, peel(graph).order) % 100
+    LocalSearch(graph, 100, start, 0).run(10**7, budget.expired)
+    small = (upper | upper.T)[:20, :20]
+    covers.cover(covers.useful_classes(small, 19, budget), 19, budget, 1.0)
 
 
 def run(settings: Settings) -> None:

@@ -15,7 +15,7 @@ from knowclust.compiler.whole import whole_weights
 from knowclust.grammar.errors import Error
 
 MAP_VERSION = 1
-_TEXT_PIECE = 1 << 20
+_PIECE = 1 << 18  # Clauses that are handled at a time, to bound memory.
 
 
 class Statement(Protocol):
@@ -58,7 +58,7 @@ class Cnf:
             f"p wcnf {self.variables} {count} {top}" if self.weighted else f"p cnf {self.variables} {count}"
         )
         prefix = f"{top} " if self.weighted else ""
-        cuts = np.flatnonzero(self.flat == 0)[_TEXT_PIECE:-1:_TEXT_PIECE] + 1
+        cuts = np.flatnonzero(self.flat == 0)[_PIECE:-1:_PIECE] + 1
         lines = [
             prefix + " ".join(map(str, piece.tolist())).replace(" 0 ", f" 0\n{prefix}")
             for piece in np.split(self.flat, cuts)
@@ -111,8 +111,12 @@ def encode(form: NormalForm, soft: bool = False) -> Cnf:
     out = Builder(traced=True)
     encoder = Encoder(form, out, soft)
     flat, origins = np.concatenate(out.pieces), np.concatenate(out.origins)
+    del out.pieces[:], out.origins[:]
     order = np.argsort(origins, kind="stable")
-    flat = flat[Sets(np.r_[0, np.flatnonzero(flat == 0) + 1]).entries(order)]
+    clauses = Sets(np.r_[0, np.flatnonzero(flat == 0) + 1])
+    flat = np.concatenate(
+        [flat[clauses.entries(some)] for some in np.split(order, range(_PIECE, len(order), _PIECE))]
+    )
     wishes, weights, soft_origins, scale = soft_clauses(out)
     first_variable, slots = encoder.member[encoder.blocks.of_row, 0], encoder.member.shape[1]
     hard = (out.variables, flat, origins[order], first_variable, slots, not encoder.rounded)
