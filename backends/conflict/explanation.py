@@ -20,6 +20,7 @@ from knowclust.compiler.program import Program
 # What follows the irreducible statements is a courtesy, and gets only so long at the default effort.
 _NARROWING_SECONDS = 4.0
 _WAYS_SECONDS = 5.0
+_CONFIRMING_SECONDS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +61,15 @@ def explain(program: Program, refutation: Refutation, budget: Budget) -> Conflic
 
 
 def _first_core(program: Program, form: NormalForm, refutation: Refutation, budget: Budget) -> Core:
-    """What the proof cited, unless that proves feasible by itself."""
+    """What the proof cited, unless that soon proves feasible by itself."""
     everything = form.origins()
     everything = everything[everything >= 0]
     cited = set(refutation.statements or ())
     if cited and uses_k(program):  # The proof saw k as a plain number, and may not cite what fixed it.
         cited |= {rule.origin for rule in form.count_rules}
     units = np.intersect1d(everything, list(cited)).astype(np.int64) if cited else everything
-    if len(units) == len(everything):
-        return Core(units, refutation)
-    answer = judge(form.hard(units), share(budget, 0.25))
-    if answer.status == "feasible":
-        return Core(everything, Refutation())
-    return Core(units, answer.refutation or refutation)
+    if len(units) < len(everything):
+        answer = judge(form.hard(units), share(budget, 0.25).within(_CONFIRMING_SECONDS))
+        if answer.status == "feasible":
+            return Core(everything, Refutation())
+    return Core(units, refutation)

@@ -114,7 +114,7 @@ class Ways:
             return next(filter(hopeful, steps), None) if self.form.n <= _LARGE else None
         step, proved = first_passing(hopeful, 1, dial.last, dial.stride, budget) or (1, False)
         if proved and step > 1:
-            self.leads[dial] = f"nothing short of {quoted(dial.text(step))} can help"
+            self.leads[dial] = f"no smaller change to that number than {quoted(dial.text(step))} can help"
         return step if proved else 1
 
     def _turn(self, dial: Dial, first: int, budget: Budget) -> None:
