@@ -55,11 +55,13 @@ def split_nodes(
         start, end = span[node, 0], span[node, 1]
         longest = 0
         for axis in range(width):
-            least, most = np.inf, -np.inf
-            for i in range(start, end):
-                least, most = min(least, points[i, axis]), max(most, points[i, axis])
-            low[node, axis], high[node, axis] = least, most
-            if most - least > high[node, longest] - low[node, longest]:
+            low[node, axis], high[node, axis] = np.inf, -np.inf
+        for i in range(start, end):
+            for axis in range(width):
+                low[node, axis] = min(low[node, axis], points[i, axis])
+                high[node, axis] = max(high[node, axis], points[i, axis])
+        for axis in range(width):
+            if high[node, axis] - low[node, axis] > high[node, longest] - low[node, longest]:
                 longest = axis
         if 2 * node >= len(span):
             continue

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.conflict.judge import broken_origins, judge, share
+from knowclust.backends.conflict.anneal import anneal
+from knowclust.backends.conflict.judge import broken_origins, judge, only_links, share
 from knowclust.backends.conflict.shrink import Core, cited, shrink
 from knowclust.backends.contract import Budget, Refutation
 from knowclust.compiler.arrays import Ints, distinct, no_ints, offsets
@@ -40,13 +41,16 @@ class _Search:
             if self.best is None or len(self.best.units) > len(hitting):
                 if (drop := self._extended(hitting)) is None:
                     break
-                self._trim(drop, len(hitting))
+                if drop is self.best:
+                    self._trim(drop, len(hitting))
             if self.best is not None and len(self.best.units) <= len(hitting):
                 return Drop(self.best.units, self.best.witness, is_fewest=True)
         return self.best
 
     def _without(self, dropped: Ints) -> Drop | Ints | None:
         """A drop among these units if they are enough, else a conflict that is left. None if undecided."""
+        if self.budget.expired():
+            return None
         kept = self.units[~np.isin(self.units, dropped)]
         answer = judge(self.form.hard(kept), self.budget)
         if answer.labels is not None:
@@ -69,7 +73,18 @@ class _Search:
             if not len(found):
                 return None
             dropped = np.r_[dropped, found]
+            if self.best is None and len(self.conflicts) == _BRANCHED_SETS + 1:
+                self._guess()
         return found
+
+    def _guess(self) -> None:
+        """With many conflicts the proof may not end in time, so first find some drop that works."""
+        start = self._without(self.droppable)
+        if isinstance(start, Drop) and only_links(self.form):
+            labels = anneal(self.form, self.droppable, start.witness, self.budget)
+            broken = broken_origins(self.form, labels)
+            if len(broken) < len(start.units) and np.isin(broken, self.droppable).all():
+                self.best = Drop(broken, labels)
 
     def _trim(self, drop: Drop, floor: int) -> None:
         """Take back each unit that need not go. Each that must go reveals another conflict."""

@@ -117,3 +117,13 @@ def test_a_proof_that_cites_too_little_is_not_believed():
     program = kc.compile("ML(a, b)\nML(b, c)\nCL(a, c)").program
     told = explain(program, Refutation(frozenset([0, 2])), Budget())
     assert [origin for origin, _ in told.statements] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("clusters", ["clusters 3", ""])
+def test_wrong_pairs_are_found_among_right_ones(clusters):
+    rng = np.random.default_rng(0)
+    truth, pairs = rng.integers(0, 3, 60), np.array([rng.choice(60, 2, replace=False) for _ in range(500)])
+    same = (truth[pairs[:, 0]] == truth[pairs[:, 1]]) ^ (np.arange(500) < 12)
+    problem = kc.compile(f"points 60\n{clusters}", must_link=pairs[same], cannot_link=pairs[~same])
+    way = problem.check(effort=10).ways_out[0]
+    assert way.is_least and {pair[:2] for pair in way.pairs} == set(map(tuple, pairs[:12].tolist()))
