@@ -49,7 +49,11 @@ def long_programs(count):
     pairs = rng.integers(0, count, (count, 2))
     wheel = [(0, i) for i in range(1, 8)] + [(i, i % 7 + 1) for i in range(1, 8)]
     lines = [f"CL({a}, {b})" for a, b in [*pairs, *wheel] if a != b]
-    yield "a wheel among many lines", "\n".join([f"points {count}", "clusters 3", *rng.permutation(lines)]), {}
+    yield (
+        "a wheel among many lines",
+        "\n".join([f"points {count}", "clusters 3", *rng.permutation(lines)]),
+        {},
+    )
     truth, pairs = rng.integers(0, 4, 500), rng.integers(0, 500, (3000, 2))
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     same = (truth[pairs[:, 0]] == truth[pairs[:, 1]]) ^ (np.arange(len(pairs)) < 30)
@@ -86,4 +90,6 @@ def run(settings):
     slowest_city = max(row["total_s"] for row in report.rows)
     for case in long_programs(5000 if settings.quick else 50_000):
         measure(report, *case)
-    report.finish(cases=len(report.rows), minimal=sum(r["minimal"] for r in report.rows), slowest_city_s=slowest_city)
+    report.finish(
+        cases=len(report.rows), minimal=sum(r["minimal"] for r in report.rows), slowest_city_s=slowest_city
+    )

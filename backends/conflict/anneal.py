@@ -36,7 +36,9 @@ def anneal(form: NormalForm, droppable: Ints, start: Ints, budget: Budget) -> In
         # Stopping while hot would leave noise, so cool faster when time runs short.
         done = max(done + 1 / sweeps, 1.2 * (1 - budget.remaining() / seconds) if seconds < math.inf else 0)
         temperature = _HOT * (_COLD / _HOT) ** done
-        sweep(rows, ends.starts, others, prices, temperature, rng.random((len(rows), 2)), fewest, sizes, labels)
+        sweep(
+            rows, ends.starts, others, prices, temperature, rng.random((len(rows), 2)), fewest, sizes, labels
+        )
     return compact(labels)
 
 

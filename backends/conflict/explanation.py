@@ -44,7 +44,9 @@ def explain(program: Program, refutation: Refutation, budget: Budget) -> Conflic
     budget.progress("shrinking the conflict", None)
     core = shrink(form, _first_core(program, form, refutation, budget), budget)
     about_sets = [rule.origin[0] for rule in program.rules if isinstance(rule.body, OnClusters | Spread)]
-    figure = narrow(form, core, np.array(about_sets, np.int64), share(budget, 0.5).within(scale * _NARROWING_SECONDS))
+    figure = narrow(
+        form, core, np.array(about_sets, np.int64), share(budget, 0.5).within(scale * _NARROWING_SECONDS)
+    )
     budget.progress("looking for ways out", None)
     ways = Ways(program, form, core)
     with suppress(Stopped):

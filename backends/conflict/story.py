@@ -73,8 +73,13 @@ def _no_count(program: Program, statements: Ints, figure: Figure) -> list[str]:
     rules, n = [rule for rule in figure.form.count_rules if rule.origin >= 0], program.n
     for rule in rules:
         if rule.low > n:
-            needs = f"{citing(program, rule.origin)} needs {counted(rule.low, 'cluster')}, and none may be empty"
-            return [f"there are more clusters than rows: {counted(rule.low, 'cluster')}, {counted(n, 'row')}", needs]
+            needs = (
+                f"{citing(program, rule.origin)} needs {counted(rule.low, 'cluster')}, and none may be empty"
+            )
+            return [
+                f"there are more clusters than rows: {counted(rule.low, 'cluster')}, {counted(n, 'row')}",
+                needs,
+            ]
     cited = listing(statements.tolist(), lambda origin: citing(program, origin), 3)
     if len(statements) == 1:
         return [f"no clustering meets {cited}"]

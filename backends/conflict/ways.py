@@ -60,7 +60,9 @@ class Ways:
             (dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()
         ]
         leaps = [partial(self._turn, dial, step) for dial, step in starts if step and dial.is_leap(step)]
-        searches = [partial(self._turn, dial, step) for dial, step in starts if step and not dial.is_leap(step)]
+        searches = [
+            partial(self._turn, dial, step) for dial, step in starts if step and not dial.is_leap(step)
+        ]
         if self.count_line in self.core.units:
             hopes = {direction: self._first_count(direction, share(budget, 0.2)) for direction in (1, -1)}
             searches += [

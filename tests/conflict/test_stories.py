@@ -105,7 +105,10 @@ def test_a_long_conflict_takes_few_questions(link, monkeypatch):
 
 
 def test_a_stopped_explanation_is_still_a_conflict():
-    program, stop = kc.compile("clusters 2\nCL(a, b)\nCL(b, c)\nCL(a, c)\nML(d, e)").program, threading.Event()
+    program, stop = (
+        kc.compile("clusters 2\nCL(a, b)\nCL(b, c)\nCL(a, c)\nML(d, e)").program,
+        threading.Event(),
+    )
     stop.set()
     told = explain(program, Refutation(), Budget(stop=stop))
     assert not told.minimal and not told.ways_out and told.story

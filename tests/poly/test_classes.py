@@ -12,7 +12,14 @@ from knowclust.backends.contract import Budget
 from knowclust.compiler.complexity import Family
 
 ROWS = np.arange(24)
-DATA = {"x": ROWS % 6, "y": ROWS // 6, "w": 1 + ROWS % 5, "g": ROWS // 3, "next": (ROWS + 1) % 24, "far": (ROWS + 5) % 24}
+DATA = {
+    "x": ROWS % 6,
+    "y": ROWS // 6,
+    "w": 1 + ROWS % 5,
+    "g": ROWS // 3,
+    "next": (ROWS + 1) % 24,
+    "far": (ROWS + 5) % 24,
+}
 K5 = "; ".join(f"CL({a}, {b})" for a, b in itertools.combinations(range(5), 2))
 
 TABLE = [
@@ -42,7 +49,12 @@ TABLE = [
     (3, "WithOneOf(0, 1, 2); ApartFromOneOf(3, 4, 5)", "NP-complete", Family.FORMULAS),
     (3, "FeaturesApart(x < 2, x > 3); ML(0, 1)", "P", Family.SIDES),
     (4, "ApartBy(g); NotMoreThanCTogether(2, y = 0); Size(2, 9)", "P", Family.NESTED_COUNTS),
-    (3, "NotMoreThanCTogether(2, y = 0); NotMoreThanCTogether(2, x = 0)", "NP-complete", Family.OVERLAPPING_COUNTS),
+    (
+        3,
+        "NotMoreThanCTogether(2, y = 0); NotMoreThanCTogether(2, x = 0)",
+        "NP-complete",
+        Family.OVERLAPPING_COUNTS,
+    ),
     (3, "Balanced()", "P", Family.NESTED_COUNTS),
     ("3..6", "Balanced()", "P", Family.NESTED_COUNTS),
     (3, "Sizes(10, 10, 4)", "P", Family.NUMBERED_SIZES),
