@@ -71,7 +71,7 @@ def widest_pairs(
     """The farthest pair of each cluster that is wider than `limit`, and its length, in order of cluster."""
     if len(points) < 2:
         return no_ints(), no_ints(), no_floats()
-    points, labels = np.require(points, np.float64, "CW"), np.require(labels, np.int64, "CW")
+    points, labels = np.require(points, np.float64, ["C", "W"]), np.require(labels, np.int64, ["C", "W"])
     best, pairs = np.full(k, _squared(max(limit, 0.0))), np.full((k, 2), -1)
     radius, outer = np.empty(len(points)), np.empty(len(points), np.bool_)
     kernels.sweep_clusters.sized(8 * points.size)(points, labels, best, pairs, radius, outer)
@@ -79,7 +79,7 @@ def widest_pairs(
     rows = rows[np.argsort(-radius[rows], kind="stable")]
     groups = Sets.grouping(labels[rows], k)
     work = float(np.square(groups.sizes).sum()) * points.shape[1] / 4
-    for cluster in np.flatnonzero(groups.sizes > 1):
+    for cluster in np.flatnonzero(groups.sizes > 1).tolist():
         members, pair, width = rows[groups[cluster]], np.full(2, -1), best[cluster : cluster + 1]
         if len(members) > _TREE_ROWS and points.shape[1] <= _TREE_DIMENSIONS:
             tree = _Tree(points[members], expired)

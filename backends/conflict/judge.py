@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def judge(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
     budget = replace(budget, progress=lambda stage, done: None)
     if form.n <= _FEW_ROWS or not only_pairs(form) or not len(form.counts):
         return exact.decide(form, budget, hint)
-    linked = (form.must, form.cannot, form.clauses.pairs)
+    linked: tuple[Any, ...] = (form.must, form.cannot, form.clauses.pairs)
     kept = np.zeros(form.n, np.bool_)
     for part in linked:
         kept[part.a] = kept[part.b] = True

@@ -38,7 +38,7 @@ class Figure:
         unnamed = np.setdiff1d(np.setdiff1d(statements, origins), limits)
         proof = self.refutation.rows if len(unnamed) else no_ints()
         origins, rows = np.r_[origins, unnamed.repeat(len(proof))], np.r_[rows, np.tile(proof, len(unnamed))]
-        sets = Sets.from_pairs(len(statements), np.searchsorted(statements, origins), rows)
+        sets = Sets.from_pairs(len(statements), statements.searchsorted(np.asarray(origins)), rows)
         return [sets[i] for i in range(len(sets))]
 
 

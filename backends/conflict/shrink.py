@@ -81,7 +81,8 @@ def _rotate(form: NormalForm, witness: Ints, known: Ints, budget: Budget) -> Int
         for row in (end[first], end[first + count]):
             if sizes[labels[row]] == 1:
                 continue
-            musts, cannots = defaultdict(set), defaultdict(set)
+            musts: dict[int, set[int]] = defaultdict(set)  # The row's links, by the other end's cluster.
+            cannots: dict[int, set[int]] = defaultdict(set)
             for entry in entries[starts[row] : starts[row + 1]]:
                 link = entry % count
                 (musts if together[link] else cannots)[labels[end[entry - count]]].add(link)

@@ -1,5 +1,6 @@
 """Changes that make an infeasible program feasible. Each is offered only with a verified clustering behind it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -8,18 +9,20 @@ import numpy as np
 
 from knowclust.backends import exact
 from knowclust.backends.conflict.fewest import fewest_to_drop
-from knowclust.backends.conflict.judge import any_k_form, broken_origins, itemised, judge, share
+from knowclust.backends.conflict.judge import any_k_form, broken_origins, itemised, judge, only_links, share
 from knowclust.backends.conflict.narrow import Edge
 from knowclust.backends.conflict.nearest import Dial, bisected, dials, first_passing
 from knowclust.backends.conflict.shrink import Core
 from knowclust.backends.conflict.words import citing, link, listing, place, quoted
 from knowclust.backends.contract import Budget
 from knowclust.backends.exact.proofs import counted
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule, Links
-from knowclust.compiler.program import Program
+from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
+from knowclust.grammar.errors import Error
+from knowclust.grammar.tree import Setting
 
 _MOST_SINGLE_DROPS = 3
 _MOST_DIALS = 12
@@ -60,7 +63,7 @@ class Ways:
             (dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()
         ]
         leaps = [partial(self._turn, dial, step) for dial, step in starts if step and dial.is_leap(step)]
-        searches = [
+        searches: list[Callable[[Budget], None]] = [
             partial(self._turn, dial, step) for dial, step in starts if step and not dial.is_leap(step)
         ]
         if self.count_line in self.core.units:
@@ -126,8 +129,9 @@ class Ways:
         def works(step: int, by_search: bool = True) -> bool | None:
             if (turned := dial.turned(step)) is None:
                 return False
-            rule, labels = any_k_form(turned), spare
-            if labels is None or len(broken_origins(rule, labels)):
+            rule = any_k_form(turned)
+            labels: Ints | Literal[False] | None = spare
+            if spare is None or len(broken_origins(rule, spare)):
                 labels = self._witness(others.plus([rule]), budget) if by_search else None
             if not isinstance(labels, np.ndarray):
                 return labels
@@ -213,12 +217,12 @@ class Ways:
     def _drop_statements(self, budget: Budget) -> None:
         """The `clusters` line is changed rather than dropped, unless it is infeasible by itself."""
         for origin, labels in self._all_but.items():
-            return self._offer_drop([origin], labels, True)
+            return self._offer_drop([origin], labels, True, budget)
         alone = self.core.units.tolist() == [self.count_line]
         droppable = self.units if alone else self.units[self.units != self.count_line]
         drop = fewest_to_drop(self.form, droppable, [self.core.units], budget)
         if drop is not None:
-            self._offer_drop(drop.units.tolist(), drop.witness, drop.is_fewest)
+            self._offer_drop(drop.units.tolist(), drop.witness, drop.is_fewest, budget)
 
     def _drop_others(self, budget: Budget) -> None:
         """Where dropping one statement is enough, there is often a choice."""
@@ -229,13 +233,32 @@ class Ways:
                 labels = self._witness(self._apart_from(origin, self.units), budget)
                 if not (isinstance(labels, np.ndarray) and self._verified(labels, {origin})):
                     continue
-            self._offer_drop([origin], self._all_but[origin], True)
+            self._offer_drop([origin], self._all_but[origin], True, budget)
 
-    def _offer_drop(self, origins: list[int], witness: Ints, is_least: bool) -> None:
+    def _offer_drop(self, origins: list[int], witness: Ints, is_least: bool, budget: Budget) -> None:
         if self._verified(witness, set(origins)):
             sentence = f"drop {listing(origins, partial(citing, self.program), 5)}"
             sentence += "; no fewer statements will do" if is_least and len(origins) > 1 else ""
+            if self._takes_rows_away(origins, budget):
+                sentence += ", but keep every row by listing them with `points`"
             self.found.append(WayOut("statements", sentence, is_least, statements=tuple(origins)))
+
+    def _takes_rows_away(self, origins: list[int], budget: Budget) -> bool:
+        """Where the rows are just the names that rules mention: whether too few would be left."""
+        program, inputs = self.program, self.program.inputs
+        settings = {statement.name for statement in inputs.statements if isinstance(statement, Setting)}
+        if inputs.data is not None or settings & {"data", "points"}:
+            return False
+        if len(inputs.statements) > _LARGE:  # Too many to bind again, so go by the rows still linked.
+            rest = self.form.hard(np.setdiff1d(self.units, origins))
+            rows = distinct(np.r_[rest.must.a, rest.must.b, rest.cannot.a, rest.cannot.b])
+            return len(rows) < program.n and (len(rest.counts) < program.n or not only_links(rest))
+        dropped = {id(program.statements[origin].syntax) for origin in origins}
+        try:
+            left = build(replace(inputs, statements=[s for s in inputs.statements if id(s) not in dropped]))
+        except Error:
+            return True
+        return left.n < program.n and (not left.n or judge(left.form.hard(), budget).labels is None)
 
     def _drop_pairs(self, budget: Budget) -> None:
         program = self.program

@@ -5,12 +5,13 @@ from pathlib import PurePath
 from typing import Any
 
 from knowclust.backends.exact.proofs import counted
+from knowclust.compiler.arrays import Ints
 from knowclust.compiler.program import Program
 
 _LONGEST_QUOTE = 70
 
 
-def listing(items: Sequence[Any], word: Callable[[Any], str], most: int = 8) -> str:
+def listing(items: Sequence[Any] | Ints, word: Callable[[Any], str], most: int = 8) -> str:
     """As in "a, b and c", or "a, b and 12 more"."""
     words = [word(item) for item in items[: most if len(items) > most + 1 else len(items)]]
     words += [f"{len(items) - most:,} more"] * (len(items) > most + 1)
@@ -45,6 +46,6 @@ def link(program: Program, a: int, b: int, same: bool) -> str:
     return f"{'ML' if same else 'CL'}({program.row_name(a)}, {program.row_name(b)})"
 
 
-def at_most(counts: Any) -> str:
+def at_most(counts: Ints) -> str:
     """The greatest of the allowed numbers of clusters."""
     return ("at most " if len(counts) > 1 else "") + counted(int(counts[-1]), "cluster")

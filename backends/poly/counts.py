@@ -37,9 +37,9 @@ def fill_numbered(profile: Profile) -> Outcome:
     if not fits.any():
         return Refutation(kind="counting")
     clusters = np.arange(profile.counts[fits.argmax()])
-    low, high = (bound[np.minimum(clusters, len(bound) - 1)].astype(np.int64) for bound in (low, high))
-    extra = np.diff(np.minimum(np.cumsum(high - low), n - low.sum()), prepend=0)
-    return np.repeat(clusters, low + extra)
+    least, most = (bound[np.minimum(clusters, len(bound) - 1)].astype(np.int64) for bound in (low, high))
+    extra = np.diff(np.minimum(np.cumsum(most - least), n - least.sum()), prepend=0)
+    return np.repeat(clusters, least + extra)
 
 
 def sweep(profile: Profile) -> Outcome:

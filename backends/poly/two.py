@@ -72,11 +72,11 @@ def _odd_cycle(profile: Profile, cannot: Links, row: int) -> Refutation:
     form = profile.form
     cover = graph.from_edges(2 * form.n, *_double_cover(form.must.a, form.must.b, cannot.a, cannot.b))
     for _ in range(2):  # The first walk may be a long way round from its start; the second starts on a cycle.
-        walk = graph.shortest_path(cover, 2 * row, 2 * row + 1)
-        assert walk is not None
+        path = graph.shortest_path(cover, 2 * row, 2 * row + 1)
+        assert path is not None
         seen: dict[int, int] = {}
-        end = next(i for i, v in enumerate((walk // 2).tolist()) if seen.setdefault(v, i) != i)
-        walk = walk[seen[int(walk[end] // 2)] : end + 1]
+        end = next(i for i, v in enumerate((path // 2).tolist()) if seen.setdefault(v, i) != i)
+        walk = path[seen[int(path[end] // 2)] : end + 1]
         row = int(walk[len(walk) // 2] // 2)
     a, b, crosses = walk[:-1] // 2, walk[1:] // 2, np.diff(walk % 2) != 0
     origins = [rule.origin for rule in form.count_rules]
@@ -144,9 +144,9 @@ def with_sizes(profile: Profile) -> Outcome:
     if least > most:
         return Refutation(kind="counting")
     by_gain, lots = Sets.grouping(gain, int(gain.max()) + 1), []
-    for amount in np.flatnonzero(by_gain.sizes[1:]) + 1:
+    for amount in (np.flatnonzero(by_gain.sizes[1:]) + 1).tolist():
         groups = by_gain[amount]
-        lots += [(int(amount), groups[(1 << i) - 1 : (2 << i) - 1]) for i in range(len(groups).bit_length())]
+        lots += [(amount, groups[(1 << i) - 1 : (2 << i) - 1]) for i in range(len(groups).bit_length())]
     reachable = [1]  # Bit s of entry i: the first i lots can add exactly s.
     for amount, groups in lots:
         poll(profile)

@@ -130,3 +130,11 @@ def test_wrong_pairs_are_found_among_right_ones(clusters):
     problem = kc.compile(f"points 60\n{clusters}", must_link=pairs[same], cannot_link=pairs[~same])
     way = problem.check(effort=10).ways_out[0]
     assert way.is_least and {pair[:2] for pair in way.pairs} == set(map(tuple, pairs[:12].tolist()))
+
+
+def test_a_drop_says_when_it_would_take_needed_rows_with_it():
+    result = kc.compile("clusters 3\nML(a, b)\nML(c, d)").check()
+    assert "drop `ML(c, d)` (line 3), but keep every row by listing them with `points`" in sentences(result)
+    assert "drop `ML(c, d)` (line 4)" in sentences(
+        kc.compile("points a, b, c, d\nclusters 3\nML(a, b)\nML(c, d)").check()
+    )
