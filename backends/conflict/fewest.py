@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knowclust.backends import exact, poly
 from knowclust.backends.conflict.anneal import anneal
 from knowclust.backends.conflict.judge import broken_origins, judge, only_links, share
 from knowclust.backends.conflict.shrink import Core, cited, shrink
@@ -32,6 +33,7 @@ class _Search:
         self.form, self.units, self.droppable, self.budget = form, form.origins(), droppable, budget
         self.conflicts = [np.intersect1d(conflict, droppable) for conflict in known]
         self.best: Drop | None = None
+        self.guessed = False  # Annealing leaves little to trim.
 
     def run(self) -> Drop | None:
         while all(map(len, self.conflicts)):
@@ -39,27 +41,33 @@ class _Search:
             if hitting is None:
                 break
             if self.best is None or len(self.best.units) > len(hitting):
-                if (drop := self._extended(hitting)) is None:
+                known, best = len(self.conflicts), self.best
+                self._extend(hitting)
+                if self.best is not None and self.best is not best and not self.guessed:
+                    self._trim(self.best, len(hitting))
+                elif len(self.conflicts) == known and self.best is best:
                     break
-                if drop is self.best:
-                    self._trim(drop, len(hitting))
             if self.best is not None and len(self.best.units) <= len(hitting):
                 return Drop(self.best.units, self.best.witness, is_fewest=True)
         return self.best
 
-    def _without(self, dropped: Ints) -> Drop | Ints | None:
+    def _without(self, dropped: Ints, quickly: bool = False) -> Drop | Ints | None:
         """A drop among these units if they are enough, else a conflict that is left. None if undecided."""
         if self.budget.expired():
             return None
         kept = self.units[~np.isin(self.units, dropped)]
-        answer = judge(self.form.hard(kept), self.budget)
+        rest, hint = self.form.hard(kept), None if self.best is None else self.best.witness
+        if quickly:
+            answer = exact.refute_quickly(rest, self.budget) or poly.decide(rest, self.budget)
+        else:
+            answer = judge(rest, self.budget, hint)
+        if answer is None or answer.status == "unknown":
+            return None
         if answer.labels is not None:
             broken = dropped if len(dropped) == 1 else broken_origins(self.form, answer.labels)
             drop = Drop(np.intersect1d(broken, dropped), answer.labels)
             self.best = drop if self.best is None or len(drop.units) < len(self.best.units) else self.best
             return drop
-        if answer.status != "infeasible":
-            return None
         proof = answer.refutation or Refutation()
         core = Core(kept[kept >= 0] if self.form.pending else cited(kept[kept >= 0], proof), proof)
         if proof.kind not in _PRECISE_PROOFS:
@@ -67,15 +75,14 @@ class _Search:
         self.conflicts.append(core.units[np.isin(core.units, self.droppable)])
         return self.conflicts[-1]
 
-    def _extended(self, dropped: Ints) -> Drop | None:
-        """Drop each further conflict whole, until none is left."""
-        while isinstance(found := self._without(dropped), np.ndarray):
-            if not len(found):
-                return None
-            dropped = np.r_[dropped, found]
+    def _extend(self, dropped: Ints) -> None:
+        """Drop each further conflict whole, until none is left, or with a drop in hand, none is easily found."""
+        found = self._without(dropped)
+        while isinstance(found, np.ndarray) and len(found):
             if self.best is None and len(self.conflicts) == _BRANCHED_SETS + 1:
                 self._guess()
-        return found
+            dropped = np.r_[dropped, found]
+            found = self._without(dropped, quickly=self.best is not None)
 
     def _guess(self) -> None:
         """With many conflicts the proof may not end in time, so first find some drop that works."""
@@ -84,7 +91,7 @@ class _Search:
             labels = anneal(self.form, self.droppable, start.witness, self.budget)
             broken = broken_origins(self.form, labels)
             if len(broken) < len(start.units) and np.isin(broken, self.droppable).all():
-                self.best = Drop(broken, labels)
+                self.best, self.guessed = Drop(broken, labels), True
 
     def _trim(self, drop: Drop, floor: int) -> None:
         """Take back each unit that need not go. Each that must go reveals another conflict."""

@@ -50,6 +50,7 @@ class Ways:
         self.count_line = DERIVED if program.clusters is None else program.clusters.origin
         self.found: list[WayOut] = []
         self.leads: dict[object, str] = {}
+        self._thresholds: set[Dial] = set()  # Those whose steps before the first hope are proved to fail.
         self._witnesses: list[Ints] = []
         self._all_but: dict[int, Ints] = {}  # For some statements, a clustering that breaks no other.
 
@@ -62,7 +63,9 @@ class Ways:
         starts = [
             (dial, self._first_hope(dial, share(budget, 0.2))) for dial in turnable if not budget.expired()
         ]
-        leaps = [partial(self._turn, dial, step) for dial, step in starts if step and dial.is_leap(step)]
+        leaps: list[Callable[[Budget], None]] = [
+            partial(self._turn, dial, step) for dial, step in starts if step and dial.is_leap(step)
+        ]
         searches: list[Callable[[Budget], None]] = [
             partial(self._turn, dial, step) for dial, step in starts if step and not dial.is_leap(step)
         ]
@@ -73,7 +76,7 @@ class Ways:
             ]
         if any(self.program.statements[origin].kind == "pairs" for origin in self.core.units.tolist()):
             searches.insert(0, self._drop_pairs)
-        for search in (*leaps, self._drop_statements, *searches):
+        for search in [*leaps, self._drop_statements, *searches]:
             search(share(budget, 0.8 if self.form.n > _LARGE else 0.6))
             self.found.sort(key=lambda way: way.kind)
         if budget.remaining() > 0:
@@ -118,7 +121,9 @@ class Ways:
             steps = range(dial.whole_step, min(dial.last, 3 * dial.whole_step) + 1, dial.whole_step)
             return next(filter(hopeful, steps), None) if self.form.n <= _LARGE else None
         step, proved = first_passing(hopeful, 1, dial.last, dial.stride, budget) or (1, False)
-        if proved and step > 1:
+        if proved:
+            self._thresholds.add(dial)
+        if proved and 1 < step < dial.last:
             self.leads[dial] = f"no smaller change to that number than {quoted(dial.text(step))} can help"
         return step if proved else 1
 
@@ -154,7 +159,8 @@ class Ways:
         (turned, labels), text = passed[found[0]], dial.text(found[0])
         if self._verified(labels, {dial.origin}) and not verify(turned, labels).violations:
             sentence = f"{quoted(text)} would do, on {place(self.program, dial.origin)}"
-            is_least = found[1] and (first == 1 or dial in self.leads)
+            is_least = found[1] and (first == 1 or dial in self._thresholds)
+            sentence += "" if is_least else "; a nearer value may too"
             self.found.append(WayOut("bound", sentence, is_least, (dial.origin, text)))
             if is_least:
                 self.leads.pop(dial, None)
@@ -273,6 +279,7 @@ class Ways:
         pairs = tuple(zip(*(column.tolist() for column in columns), strict=True))
         sources = listing(sorted({pair[3] for pair in pairs}), partial(citing, program))
         sentence = f"drop {counted(len(pairs), 'pair')} of {sources}"
-        sentence += ", the fewest that will do" if drop.is_fewest and len(pairs) > 1 else ""
+        if len(pairs) > 1:
+            sentence += ", the fewest that will do" if drop.is_fewest else ", though fewer may do"
         sentence += f": {listing(pairs, lambda pair: link(program, *pair[:3]), 5)}"
         self.found.append(WayOut("pairs", sentence, drop.is_fewest, pairs=pairs))
