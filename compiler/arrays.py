@@ -50,6 +50,8 @@ def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
     Hooking and pointer jumping, so that tiny programs need not import SciPy.
     """
     root = np.arange(n)
+    if not len(a):
+        return n, root
     while len(a):
         np.minimum.at(root, np.maximum(a, b), np.minimum(a, b))
         while not np.array_equal(above := root[root], root):

@@ -19,8 +19,6 @@ from knowclust.compiler.space import Space
 
 TOLERANCE = 1e-9  # A value this near its bound, relatively, equals it.
 
-frozen = dataclass(frozen=True, eq=False)
-
 
 def at_turns(values: NDArray[Any], turns: Ints) -> NDArray[Any]:
     """The entries for these turns, or the one entry that stands for all."""
@@ -44,7 +42,7 @@ def compare(left: Any, operator: str, right: Any, slack: Any) -> Bools:
     )
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Amount:
     """A number for each turn, which may depend on k. Given a column of ks, `at` gives a row for each."""
 
@@ -62,7 +60,7 @@ class Amount:
         return Amount(lambda k: values if (values := self.at(k)).shape[-1] == 1 else values[..., turns], True)
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Family:
     """A set of rows for each turn: `sets[of_turn[turn]]`, in order of row. Turns share sets where they can."""
 
@@ -85,7 +83,7 @@ class Family:
         return self if self.is_shared else Family(self.sets, self.of_turn[turns])
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Measure:
     """Something about one cluster. `rows` is None for every row; `cells` is a column, for `sum` and `mean`."""
 
@@ -117,7 +115,7 @@ class Measure:
 CLUSTER_SIZE = Measure("count", None, None, lambda turn: "size")
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Linear:
     terms: tuple[tuple[Amount, Measure], ...]
     constant: Amount
@@ -130,7 +128,7 @@ class Linear:
 # ---- Formulas. Negation has been pushed into the leaves.
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Junction:
     """`and` where `every`, else `or`."""
 
@@ -138,7 +136,7 @@ class Junction:
     parts: tuple[Formula, ...]
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Over:
     """`all` where `every`, else `any`. The body has its own turns, and `owners` (sorted) gives each one's outer turn."""
 
@@ -147,21 +145,21 @@ class Over:
     body: Formula
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Link:
     a: Ints
     b: Ints
     same: bool
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Fact:
     """Depends on nothing but the table and k. It holds where `truth` is not 0, and otherwise misses by 1."""
 
     truth: Amount
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Compare:
     """About one cluster. A `mean` or `share` is the only term, with factor 1, on the left."""
 
@@ -188,7 +186,7 @@ class Compare:
         )
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Within:
     """The cluster's diameter is at most `bound`, or below it where `strict`."""
 
@@ -213,14 +211,14 @@ def leaves(formula: Formula) -> list[Formula]:
 # ---- What a statement can say.
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class OnPairs:
     """Over Link and Fact."""
 
     formula: Formula
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class OnClusters:
     """Over Compare, Within and Fact: for each cluster, or for the one numbered, which must exist."""
 
@@ -228,21 +226,21 @@ class OnClusters:
     number: Ints | None
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Separation:
     space: Space
     bound: Amount
     strict: bool
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Nearest:
     space: Space
     bound: Amount
     strict: bool
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Spread:
     rows: Family
     bound: Amount
@@ -252,7 +250,7 @@ class Spread:
 Body = OnPairs | OnClusters | Separation | Nearest | Spread
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Rule:
     body: Body
     turns: int

@@ -97,9 +97,10 @@ def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
     if column.empty.any():
         raise Error(f"column `{column.name}` is empty at {pairs.line(int(column.empty.argmax()))}")
     table, numbers = context.table, column.numbers
-    by_position = not table.has_ids and context.mentioned is None and isinstance(numbers, np.ndarray)
-    if by_position and ((numbers >= 0) & (numbers < (table.whole or table).n) & (numbers % 1 == 0)).all():  # type: ignore[operator]
-        return _kept_rows(np.asarray(numbers).astype(np.int64), context, span)
+    if not table.has_ids and context.mentioned is None and isinstance(numbers, np.ndarray):
+        positions = numbers.clip(0, (table.whole or table).n - 1).astype(np.int64)
+        if np.array_equal(positions, numbers):
+            return _kept_rows(positions, context, span)
     names = column.texts()
     return context.find_rows(
         names, lambda at: table.unknown_row(names[at], span, f", named in {pairs.line(at)}")

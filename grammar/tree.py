@@ -4,22 +4,20 @@ from dataclasses import dataclass
 
 from knowclust.grammar.source import Span
 
-node = dataclass(frozen=True, slots=True, eq=False)
 
-
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Expression:
     span: Span
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Word(Expression):
     """A bare word: a name in scope, or whatever its place makes it."""
 
     text: str
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Number(Expression):
     """`text` is kept because a number may be an id, such as 007."""
 
@@ -27,29 +25,29 @@ class Number(Expression):
     value: float
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Quoted(Expression):
     text: str
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Backticked(Expression):
     text: str
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Cell(Expression):
     row: Expression
     column: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Call(Expression):
     name: Word
     arguments: tuple[Expression, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Loop:
     """`for item in over`, or `for index, item in over`."""
 
@@ -59,24 +57,24 @@ class Loop:
     over: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Comprehension(Expression):
     name: Word
     body: Expression
     loops: tuple[Loop, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class SetOf(Expression):
     items: tuple[Expression, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Minus(Expression):
     operand: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Arithmetic(Expression):
     """Operands of one precedence, taken left to right, with an operator between each two."""
 
@@ -84,7 +82,7 @@ class Arithmetic(Expression):
     operators: tuple[str, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Comparison(Expression):
     """A chain of `<`, `<=`, `=`, `!=`, `>=` and `>`."""
 
@@ -92,19 +90,19 @@ class Comparison(Expression):
     operators: tuple[str, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class In(Expression):
     item: Expression
     among: Expression
     negated: bool
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Not(Expression):
     operand: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Logic(Expression):
     """Operands joined by `and`, `or` or `except`. `a implies b` is parsed as `not a or b`."""
 
@@ -112,12 +110,12 @@ class Logic(Expression):
     operands: tuple[Expression, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Statement:
     span: Span
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Setting(Statement):
     """`name` is the grammar's name for it, such as `data`, `features_all` or `clusters`."""
 
@@ -125,13 +123,13 @@ class Setting(Statement):
     values: tuple[Expression, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Let(Statement):
     name: Word
     value: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Definition(Statement):
     name: Word
     parameters: tuple[str, ...]
@@ -139,19 +137,19 @@ class Definition(Statement):
     body: tuple[Statement, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Soft(Statement):
     weight: Expression | None
     rule: Statement
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class For(Statement):
     loop: Loop
     body: tuple[Statement, ...]
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class OnClusters(Statement):
     """`each cluster: formula` where `number` is None, else `cluster number: formula`."""
 
@@ -159,11 +157,11 @@ class OnClusters(Statement):
     formula: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class OnRows(Statement):
     formula: Expression
 
 
-@node
+@dataclass(frozen=True, slots=True, eq=False)
 class Holds(Statement):
     formula: Expression

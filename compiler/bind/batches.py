@@ -26,6 +26,7 @@ def shape_of(node: Any, scope: Scope, words: list[str]) -> Hashable | None:
             node.text.strip() and not scope.find(node) and node.text.lower() not in ("rows", "k", "size")
         )
         return "word" if is_plain else None
+    parts: list[Any]
     match node:
         case t.Holds(formula=part) | t.Not(operand=part):
             label, parts = "", [part]
@@ -40,7 +41,7 @@ def shape_of(node: Any, scope: Scope, words: list[str]) -> Hashable | None:
         case _:
             return None
     shapes = tuple(shape_of(part, scope, words) for part in parts)
-    return None if None in shapes else (type(node), label, shapes)
+    return None if None in shapes else (type(node).__name__, label, shapes)
 
 
 def _may_be_users(name: str, scope: Scope) -> bool:

@@ -97,6 +97,7 @@ def _per_row(
         numbers = scope.table.numbers(as_column(written, home), written.span)
         return (lambda turns, rows: numbers[rows]), False
     steps: list[Callable[..., Any]]
+    parts: tuple[t.Expression, ...]
     match written:
         case t.Minus(operand=operand):
             parts, steps = (operand,), [np.negative]

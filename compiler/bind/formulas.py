@@ -82,8 +82,8 @@ def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: 
         case t.Call() if call_of(written, "ml", "cl"):
             return _link(written, scope, holds)
         case t.Call():
-            with blocks.called(written, scope) as (body, inner):
-                return _of_statements(body, inner, holds, written)
+            with blocks.called(written, scope) as (statements, inner):
+                return _of_statements(statements, inner, holds, written)
     raise Error(
         f"`{span.text}` is not a rule", span, "a rule is a call such as `ML(a, b)`, or `each cluster: ...`"
     )

@@ -47,7 +47,7 @@ class Clustering:
         key = id(sets), id(cells)  # Both belong to the program, which outlives this object.
         if key not in self._sums:
             if sets is None:
-                self._sums[key] = None, np.bincount(self.labels, cells, self.k)
+                self._sums[key] = None, np.bincount(self.labels, cells, self.k).astype(np.float64)
                 return self._sums[key]
             cell = sets.owners * self.k + self.labels[sets.members]
             values = np.ones(len(cell)) if cells is None else cells[sets.members]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Evaluator:
                     lambda turn: ("", self._rows_in(formula, np.array([turn])), no_ints()),
                 )
             case bound.OnClusters() as body:
-                return Misses(self._over_clusters(body, rule.turns), lambda turn: self._describe(body, turn))
+                return Misses(self._over_clusters(body, rule.turns), partial(self._describe, body))
             case bound.Spread() as body:
                 return self._spread(body, rule.turns)
         return self._by_row(rule.body, rule.turns)

@@ -15,7 +15,10 @@ UNCLUSTERED = -1
 
 def in_order_of_first_row(labels: Ints) -> Ints:
     first = np.full(int(labels.max()) + 1, len(labels))
-    np.minimum.at(first, labels, np.arange(len(labels)))
+    for prefix in (labels[: 64 * len(first)], labels):  # A short one nearly always holds every cluster.
+        np.minimum.at(first, prefix, np.arange(len(prefix)))
+        if first.max() < len(labels):
+            break
     return np.argsort(np.argsort(first))[labels]
 
 

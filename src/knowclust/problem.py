@@ -183,7 +183,8 @@ class Problem:
         """List what any tool's clustering breaks."""
         start, program = time.perf_counter(), self.program
         given = GivenLabels.of(program.table, labels)
-        verdict, gaps = verify(program, given.labels), ()
+        verdict = verify(program, given.labels)
+        gaps: tuple[Violation, ...] = ()
         if given.first_gap is not None and (numbered := self._numbered_statements()):
             message = f"clusters are numbered from 0, but no row is in cluster {given.first_gap}"
             statement = program.statements[numbered[0]]

@@ -117,11 +117,11 @@ class Result:
 
     @property
     def sse(self) -> float | None:
-        return self.verdict and self.verdict.sse
+        return None if self.verdict is None else self.verdict.sse
 
     @property
     def objective(self) -> float | None:
-        return self.verdict and self.verdict.objective
+        return None if self.verdict is None else self.verdict.objective
 
     @property
     def penalty(self) -> float | None:

@@ -53,9 +53,7 @@ class Repl:
         methods = {
             name.removeprefix("do_"): method for name, method in vars(cls).items() if name.startswith("do_")
         }
-        return {
-            name: tuple((inspect.getdoc(method) or "").split(": ", 1)) for name, method in methods.items()
-        }  # type: ignore[misc]
+        return {name: (inspect.getdoc(method) or "").partition(": ")[::2] for name, method in methods.items()}
 
     def say(self, words: object, style: str = "") -> None:
         summary.show(summary.text(words, style))

@@ -74,9 +74,8 @@ class Session:
                 )
             )
             return result
-        result = problem.verify(old.witness) if same_rows and old.witness is not None else None
-        if result is None or result.labels is None:
-            result = problem.check(**limits)
+        still = problem.verify(old.witness) if same_rows and old.witness is not None else None
+        result = problem.check(**limits) if still is None or still.labels is None else still
         self.become(State(document, problem, witness=result.labels))
         return result
 

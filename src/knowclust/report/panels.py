@@ -65,7 +65,8 @@ def colours(clusters: Ints) -> np.ndarray:
 
 def _scatter(axes: Axes, view: View, rows: Ints, colour: Any) -> None:
     size = float(np.clip(25_000 / len(rows), 1.5, 45))
-    axes.scatter(*view.at(rows).T, s=size, c=colour, linewidths=0, rasterized=True)
+    x, y = view.at(rows).T
+    axes.scatter(x, y, s=size, c=colour, linewidths=0, rasterized=True)
     axes.set(xlabel=literal(view.names[0]), ylabel=literal(view.names[1]))
     if view.aspect is not None:
         axes.set_aspect(view.aspect, adjustable="datalim")
@@ -209,7 +210,8 @@ def _conflict_map(axes: Axes, result: Result, view: View) -> None:
     assert conflict is not None
     _scatter(axes, view, view.sample(), NEUTRAL)
     rows = conflict.rows[:_MOST_LINKS_DRAWN]
-    axes.scatter(*view.at(rows).T, s=36 if len(rows) < 200 else 8, c=APART, zorder=3)
+    x, y = view.at(rows).T
+    axes.scatter(x, y, s=36 if len(rows) < 200 else 8, c=APART, zorder=3)
     if 0 < len(conflict.edges) <= 200:
         a, b, same, _ = map(np.array, zip(*conflict.edges, strict=True))
         _links(axes, view.at(a), view.at(b), same, ("must be together", "must be apart"))

@@ -15,7 +15,7 @@ _ROWS_TO_FIT = 2000
 @dataclass(frozen=True, eq=False)
 class View:
     program: Program
-    names: tuple[str, str]
+    names: tuple[str, ...]
     points: Any
     axes: Floats | None = None  # For a projection.
     aspect: float | None = None  # How much longer a unit of y is than one of x, where they can be compared.
@@ -29,7 +29,7 @@ class View:
             north, east = np.asarray(cells, np.float64).T
             east = east % 360 if np.ptp(east % 360) < np.ptp(east) else east  # Across the date line.
             stretch = 1 / max(0.1, np.cos(np.radians(north.mean())))
-            return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=stretch)  # type: ignore[arg-type]
+            return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=stretch)
         if len(features.columns) <= 2 and isinstance(cells, np.ndarray):
             if len(features.columns) == 1:
                 return cls(
@@ -38,7 +38,7 @@ class View:
             is_square = 0.2 < (np.ptp(cells[:, 0]) + 1e-300) / (np.ptp(cells[:, 1]) + 1e-300) < 5
             return cls(
                 program, features.columns, cells, aspect=1.0 if is_square and not features.reshapes else None
-            )  # type: ignore[arg-type]
+            )
         from sklearn.decomposition import PCA
 
         sample = space.points[:: max(1, program.n // _ROWS_TO_FIT)]
