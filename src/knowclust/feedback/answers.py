@@ -1,0 +1,97 @@
+"""Answers, and the pairs file that keeps them."""
+
+import csv
+import io
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.compiler.outline import path_of
+from knowclust.compiler.program import Program, build
+from knowclust.compiler.tables.table import Table
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import parse
+from knowclust.grammar.source import Source
+
+_COLUMNS = ["a", "b", "kind"]
+
+
+class Stop(Exception):
+    """Raised by an oracle to end the questions. The answers so far are used."""
+
+
+class Reply(NamedTuple):
+    """Two positions in the table, and whether they belong together: None where the oracle did not know."""
+
+    a: int
+    b: int
+    same: bool | None
+
+
+def with_answers(program: Program, replies: list[Reply]) -> Program:
+    """The program with the answers as hard links."""
+    inputs = program.inputs
+    for name, same in (("must_link", True), ("cannot_link", False)):
+        if new := [reply[:2] for reply in replies if reply.same is same]:
+            old = getattr(inputs, name)
+            old = np.asarray([] if old is None else old if hasattr(old, "__array__") else list(old), np.int64)
+            inputs = replace(inputs, **{name: np.vstack([old.reshape(-1, 2), new])})
+    return program if inputs is program.inputs else build(inputs, program.dataset)
+
+
+class PairsFile:
+    """A CSV file of links that only ever grows, by one line for each answer."""
+
+    def __init__(self, path: str | os.PathLike[str], program: Program) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"`pairs` must be the path of a file to keep the answers in, not {path!r}")
+        self.path = path = Path(path)
+        self._table: Table = program.table.whole or program.table
+        if path.suffix.lower() != ".csv":
+            raise Error(f"answers are kept as CSV, so the name {path} must end in .csv")
+        self._columns, self._has_links, self._opening = _COLUMNS, False, "a,b,kind\n"
+        try:
+            text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
+        except OSError as error:
+            raise Error(f"cannot read {path}: {error.strerror}") from None
+        if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
+            raise Error(f"cannot write {path}: its folder is missing, or writing is not allowed")
+        if text.strip():
+            header, _, rest = text.strip().partition("\n")
+            self._columns = [name.strip().strip('"').lower() for name in header.split(",")]
+            if not set(_COLUMNS) <= set(self._columns):
+                raise Error(
+                    f"{path} is not a pairs file, and will not be written to",
+                    help="it needs the columns a, b, kind",
+                )
+            self._has_links, self._opening = bool(rest), "" if text.endswith("\n") else "\n"
+
+    def is_named_by(self, program: Program) -> bool:
+        named = (s for s in program.inputs.statements if isinstance(s, t.Setting) and s.name == "pairs")
+        return any(path_of(setting).resolve() == self.path.resolve() for setting in named)
+
+    def continuing(self, program: Program) -> Program:
+        """The program with the links that the file holds already."""
+        if not self._has_links or self.is_named_by(program):
+            return program
+        # The name is put in afterwards, since a path may hold a quote.
+        shown = self.path.name.replace('"', "").replace("\n", "").replace("\\", "")
+        (line,) = parse(Source(str(self.path), f'pairs "{shown}"'))
+        assert isinstance(line, t.Setting) and isinstance(line.values[0], t.Quoted)
+        line = replace(line, values=(replace(line.values[0], text=self.path.name),))
+        return build(replace(program.inputs, statements=[*program.inputs.statements, line]), program.dataset)
+
+    def append(self, reply: Reply) -> None:
+        a, b = self._table.row_names(np.array(reply[:2]))
+        cells, line = {"a": a, "b": b, "kind": "ML" if reply.same else "CL"}, io.StringIO()
+        csv.writer(line, lineterminator="\n").writerow(cells.get(name, "") for name in self._columns)
+        try:
+            with self.path.open("ab") as stream:
+                stream.write((self._opening + line.getvalue()).encode())
+        except OSError as error:
+            raise Error(f"cannot write {self.path}: {error.strerror}") from None
+        self._opening = ""

@@ -1,0 +1,139 @@
+"""Put same-or-different questions to an oracle, and cluster by its answers."""
+
+import numbers
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends import router
+from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.plan import known_backend
+from knowclust.compiler.arrays import distinct
+from knowclust.compiler.program import Program
+from knowclust.feedback.answers import PairsFile, Reply, Stop, with_answers
+from knowclust.feedback.carry import carry_over
+from knowclust.feedback.interview import Interview
+from knowclust.feedback.knowledge import Contradiction, Knowledge
+from knowclust.feedback.sample import Sample
+from knowclust.feedback.strategies import Strategies
+from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.limits import Progress, budgeted
+from knowclust.problem import Problem
+from knowclust.result import Result
+
+__all__ = ["STRATEGIES", "Oracle", "Reply", "Stop", "ask"]
+
+Oracle = Callable[[int, int], bool | None]
+
+STRATEGIES = ("auto", "explore", "minmax", "random")
+_MOST_IDLE_TURNS = 500  # In a row without a question: the rules then leave next to nothing open.
+
+
+def ask(
+    problem: Problem,
+    oracle: Oracle,
+    budget: int = 50,
+    strategy: str = "auto",
+    seed: int = 0,
+    *,
+    backend: str = "auto",
+    pairs: str | os.PathLike[str] | None = None,
+    effort: float = 1,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Ask at most `budget` questions. `backend`, its `options` and the limits are for the clustering at the end."""
+    _check(problem.program, oracle, budget, strategy)
+    if known_backend(backend) == "auto" and options:
+        raise Error(f"`ask` has no option `{next(iter(options))}`")
+    with budgeted(
+        seed, effort, time_limit, threads
+    ) as limits:  # A wrong limit is refused before any question.
+        pass
+    file = None if pairs is None else PairsFile(pairs, problem.program)
+    program = problem.program if file is None else file.continuing(problem.program)
+    asker = _Asker(program, oracle, budget, file)
+    carry = _interview(program, asker, strategy, Budget(limits.seed, limits.effort, limits.threads))
+    program = with_answers(program, asker.replies)
+
+    def find(limits: Budget) -> Answer:
+        if carry is None or backend != "auto":
+            return router.solve(program, known_backend(backend), limits)
+        return carry_over(program, *carry, limits)
+
+    with budgeted(seed, effort, time_limit, threads, progress, options) as limits:
+        result = Problem(program).answered(find, limits)
+    return replace(result, details={**result.details, "answers": asker.replies})
+
+
+def _check(program: Program, oracle: Oracle, budget: int, strategy: str) -> None:
+    if not callable(oracle):
+        raise Error("the oracle must be a function of two row positions that returns True, False or None")
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Integral) or budget < 0:
+        raise Error(f"the budget must be a whole number of questions from 0, not {budget!r}")
+    if not isinstance(strategy, str) or strategy not in STRATEGIES:
+        help = did_you_mean(str(strategy), STRATEGIES) or f"the strategies are {', '.join(STRATEGIES)}"
+        raise Error(f"there is no strategy `{strategy}`", help=help)
+    if program.objective.space is None:
+        help = program.dataset.features_hint()
+        raise Error("questions are chosen by distance, but the program names no features", help=help)
+
+
+class _Asker:
+    """The oracle, by the program's rows, within its budget, and with each answer kept."""
+
+    def __init__(self, program: Program, oracle: Oracle, budget: int, file: PairsFile | None) -> None:
+        self._positions, self._oracle, self._budget, self._file = (
+            program.table.positions,
+            oracle,
+            budget,
+            file,
+        )
+        self.replies: list[Reply] = []
+
+    def __call__(self, a: int, b: int) -> bool | None:
+        if len(self.replies) >= self._budget:
+            raise Stop
+        if self._positions is not None:
+            a, b = self._positions[[a, b]].tolist()
+        same = self._oracle(a, b)
+        if same is not None and not (isinstance(same, numbers.Integral | np.bool_) and same in (0, 1)):
+            raise Error(f"the oracle must return True, False or None, not {same!r}")
+        self.replies.append(reply := Reply(a, b, None if same is None else bool(same)))
+        if self._file is not None and same is not None:
+            self._file.append(reply)
+        return reply.same
+
+
+def _interview(
+    program: Program, asker: _Asker, strategy: str, limits: Budget
+) -> tuple[Interview, Strategies] | None:
+    """None where the rules and answers were seen to conflict, which is left to the exact side to prove."""
+    form, space, rng = program.form, program.objective.space, np.random.default_rng(limits.seed)
+    assert space is not None
+    knowledge = Knowledge(form, limits)
+    if not len(knowledge.form.counts):
+        return None
+    linked = distinct(np.r_[form.cannot.a, form.cannot.b, form.must.a, form.must.b])
+    interview = Interview(Sample(space.points, linked, rng), knowledge, asker)
+    strategies = Strategies(interview, rng)
+    try:
+        with suppress(Stop, KeyboardInterrupt, EOFError):
+            interview.deduce()
+            asked = idle = 0
+            for _ in getattr(strategies, strategy)():
+                if strategy != "random":
+                    interview.deduce()
+                asked, idle = len(asker.replies), idle + 1 if len(asker.replies) == asked else 0
+                if idle > _MOST_IDLE_TURNS:
+                    break
+        interview.deduce()
+    except Contradiction:
+        return None
+    return interview, strategies

@@ -1,0 +1,152 @@
+"""Split one cluster, or merge two, leaving the others as they are and the hard rules whole."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends.contract import Answer, Budget
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.program import Program
+from knowclust.compiler.verify import verify
+from knowclust.feedback.inside import Inside
+from knowclust.grammar.errors import Error
+from knowclust.labels import UNCLUSTERED, GivenLabels
+from knowclust.limits import budgeted
+from knowclust.problem import Problem
+from knowclust.result import Result
+
+BACKEND = "edit"
+
+
+def split(problem: Problem, labels: Any, cluster: int, **limits: Any) -> Result:
+    """Divide a cluster in two by least squares. One part keeps its number, and the other takes the next free one.
+
+    `limits` are `seed`, `effort`, `time_limit`, `threads` and `progress`, as for `Problem.solve`.
+    """
+    edit = _Edit(problem, labels, f"cluster {cluster} cannot be split")
+    old, new = edit.index_of(cluster), edit.count
+    labels = edit.labels + (edit.labels >= new)
+    if np.count_nonzero(labels == old) < 2:
+        raise Error(f"{edit.refusal}: it has only one row")
+    program = edit.program_at(edit.total + 1)
+    with budgeted(**limits) as budget:
+        if not len((form := program.form.at(edit.total + 1)).counts):
+            rules = (
+                r
+                for r in form.count_rules
+                if not r.low <= edit.total + 1 <= r.high or edit.total + 1 in r.banned
+            )
+            raise edit.forbidden(program, [rule.origin for rule in rules])
+        inside = Inside(form, labels, old, new)
+        halves = _halves(part := inside.form(), budget)
+        if halves.status == "infeasible":
+            raise edit.forbidden(program, _culprits(part, budget))
+        if halves.labels is None:
+            raise Error(
+                f"no way to split cluster {cluster} within the rules was found, nor ruled out, in the time"
+            )
+        leaving = halves.labels == 1
+        if not part.is_numbered and 2 * leaving.sum() > len(leaving):
+            leaving = ~leaving
+        labels[inside.rows[leaving]] = new
+        return edit.result(program, labels, budget)
+
+
+def merge(problem: Problem, labels: Any, one: int, other: int) -> Result:
+    """Unite two clusters under the lower number. The last cluster takes the number that falls free."""
+    edit = _Edit(problem, labels, f"clusters {one} and {other} cannot be merged")
+    kept, freed = sorted((edit.index_of(one), edit.index_of(other)))
+    if kept == freed:
+        raise Error(f"cluster {one} cannot be merged with itself")
+    renumbered = np.arange(edit.total)
+    renumbered[edit.count :] -= 1
+    renumbered[edit.count - 1] = freed
+    renumbered[freed] = kept
+    with budgeted() as budget:
+        return edit.result(edit.program_at(edit.total - 1), renumbered[edit.labels], budget)
+
+
+class _Edit:
+    """The given labels as 0 to `count` - 1, and after those one cluster for each row that is noise."""
+
+    def __init__(self, problem: Problem, labels: Any, refusal: str) -> None:
+        self._program, self.refusal, table = problem.program, refusal, problem.program.table
+        given = GivenLabels.of(table, labels)
+        noise = np.asarray(labels) == UNCLUSTERED
+        self._noise = noise if table.positions is None else noise[table.positions]
+        self.labels, self.total = given.labels, len(given.numbers)
+        self.count = self.total - int(self._noise.sum())
+        self._numbers = given.numbers[: self.count].tolist()
+
+    def index_of(self, cluster: int) -> int:
+        if (
+            isinstance(cluster, bool)
+            or not isinstance(cluster, numbers.Integral)
+            or cluster not in self._numbers
+        ):
+            help = (
+                f"the clusters are numbered from {self._numbers[0]} to {self._numbers[-1]}"
+                if self.count
+                else None
+            )
+            raise Error(f"there is no cluster {cluster!r}", help=help)
+        return self._numbers.index(cluster)
+
+    def program_at(self, k: int) -> Program:
+        program, line = self._program, self._program.clusters
+        return program if line is None else program.rewritten(line.origin, f"clusters {k}")
+
+    def forbidden(self, program: Program, origins: Iterable[int], detail: str = "") -> Error:
+        statements = [program.statements[origin] for origin in sorted(set(origins)) if origin >= 0]
+        rules = " and ".join(f"`{statement.text}`" for statement in statements[:5]) or "the rules"
+        span = next((statement.syntax.span for statement in statements if statement.syntax), None)
+        message = f"{self.refusal} without breaking {rules}" + (f": {detail}" if detail else "")
+        return Error(message, span, "drop the rule, or make it `soft`")
+
+    def result(self, program: Program, labels: Ints, budget: Budget) -> Result:
+        answer = Answer(
+            "feasible", BACKEND, labels, details={"noise": self._noise} if self._noise.any() else {}
+        )
+        result = Problem(program).answered(lambda _: answer, budget, keep_numbers=True)
+        if result.labels is None:
+            breach = verify(program, labels).violations[0]
+            rows = ", ".join(program.table.row_names(breach.rows[:4]))
+            raise self.forbidden(program, [breach.origin], breach.words or (rows and f"see rows {rows}"))
+        return result
+
+
+def _halves(form: NormalForm, budget: Budget) -> Answer:
+    from knowclust.backends import exact
+
+    hard = form.hard()
+    if form.objective.space is None or form.blocks.count <= 2:
+        return exact.decide(hard, budget.for_exact_search())
+    if refuted := exact.refute_quickly(hard, budget):
+        return refuted
+    from knowclust.backends.kmeans.search import search
+
+    if not (attempt := search(form, budget)).feasible:
+        decided = exact.decide(hard, budget.for_exact_search(), attempt.labels)
+        if decided.labels is None:
+            return decided
+        attempt = search(form, budget, decided.labels)
+    return Answer("feasible", BACKEND, attempt.labels)
+
+
+def _culprits(form: NormalForm, budget: Budget) -> list[int]:
+    """Statements that forbid every split, with those left out that are not needed for it."""
+    from knowclust.backends import exact
+
+    budget = budget.for_exact_search()
+    needed = [origin for origin in form.hard().origins().tolist() if origin >= 0]
+    step = max(1, len(needed) // 2)
+    while step:
+        for run in [needed[first : first + step] for first in range(0, len(needed), step)]:
+            rest = sorted(set(needed) - set(run))
+            if not budget.expired() and exact.decide(form.hard(rest), budget).status == "infeasible":
+                needed = rest
+        step //= 2
+    return needed

@@ -1,0 +1,104 @@
+"""The rows that questions are chosen among. Their number is bounded, so that no question waits on a large table."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints, distinct
+
+MOST_ROWS = 2000
+MOST_AXES = 64
+
+
+def squared_distances(points: Floats, others: Floats) -> Floats:
+    """Of centred points: far from the origin this formula loses its digits."""
+    squares = points @ (-2 * others.T)
+    squares += np.einsum("ij,ij->i", others, others)
+    squares += np.einsum("ij,ij->i", points, points)[:, None]
+    return np.maximum(squares, 0, out=squares)
+
+
+def principal_axes(points: Any, mean: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Nearly the `count` directions of most variance, widest first. `points` may be sparse."""
+    axes = rng.standard_normal((points.shape[1], count))
+    for _ in range(2):
+        along = points @ axes - mean @ axes
+        axes = points.T @ along - np.outer(mean, along.sum(axis=0))
+        # Orthonormal by way of the small Gram matrix, which is much quicker than QR on a tall one.
+        squares, turn = np.linalg.eigh(axes.T @ axes)
+        axes = axes @ (turn / np.sqrt(np.maximum(squares, 1e-14 * squares[-1] + 1e-300)))
+    along = points @ axes - mean @ axes
+    return axes @ np.linalg.eigh(along.T @ along)[1][:, ::-1]
+
+
+class Sample:
+    """Some rows of a space, `wanted` first among them, as centred points of unit spread on few axes."""
+
+    def __init__(self, space: Any, wanted: Ints, rng: np.random.Generator) -> None:
+        self._space, n = space, space.shape[0]
+        if n <= MOST_ROWS:
+            self.rows = np.arange(n)
+        else:
+            kept = rng.choice(wanted, min(len(wanted), MOST_ROWS // 4), replace=False)
+            self.rows = distinct(np.r_[kept, rng.choice(n, MOST_ROWS - len(kept), replace=False)])
+        given = space[self.rows].astype(np.float64)
+        self._mean = np.asarray(given.mean(axis=0)).ravel()
+        self._axes = principal_axes(given, self._mean, MOST_AXES, rng) if given.shape[1] > MOST_AXES else None
+        self._unit = 1.0
+        points = self.points_of(self.rows)
+        self._unit = float(np.sqrt((points**2).sum(axis=1).mean())) or 1.0
+        self.points = points / self._unit
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def points_of(self, rows: Ints) -> Floats:
+        """Any rows of the space, placed as the sample's are."""
+        given = self._space[rows]
+        if self._axes is not None:
+            return (given @ self._axes - self._mean @ self._axes) / self._unit
+        return ((given if isinstance(given, np.ndarray) else given.toarray()) - self._mean) / self._unit
+
+    @cached_property
+    def standardiser(self) -> Floats:
+        """Factors that put the axes on one scale. Principal axes, and nearly constant ones, are not blown up."""
+        if self._axes is not None:
+            return np.ones(self.points.shape[1])
+        spread = self.points.std(axis=0)
+        spread = np.maximum(spread, np.ptp(self.points, axis=0) / 8)
+        factors = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-12)
+        return factors / (np.sqrt(((self.points * factors) ** 2).sum(axis=1).mean()) or 1.0)
+
+    def distances_from(self, member: int) -> Floats:
+        """Squared."""
+        offsets = self.points - self.points[member]
+        return np.einsum("ij,ij->i", offsets, offsets)
+
+
+class Regions(NamedTuple):
+    """A rough k-means of the sample. The engine's is better, but takes longer to load than a question may."""
+
+    of_member: Ints
+    offsets: Floats  # Each member's squared distance to its region's centre.
+
+    @classmethod
+    def of(cls, points: Floats, count: int, rng: np.random.Generator) -> "Regions":
+        few = points[rng.permutation(len(points))[: max(400, 8 * count)]]
+        trials = [_rough_centres(few, count, rng) for _ in range(3 if count < 30 else 1)]
+        squares = min((squared_distances(points, c) for c in trials), key=lambda s: s.min(axis=1).sum())
+        return cls(squares.argmin(axis=1), squares.min(axis=1))
+
+
+def _rough_centres(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    centres, gaps = points[:0], np.full(len(points), 1e6)
+    while len(centres) < count and gaps.sum() > 1e-12:
+        drawn = rng.choice(len(points), 4, p=gaps / gaps.sum())
+        after = np.minimum(gaps[:, None], squared_distances(points, points[drawn]))
+        best = after.sum(axis=0).argmin()
+        centres, gaps = np.vstack([centres, points[drawn[best]]]), after[:, best]
+    for _ in range(8):
+        inside = squared_distances(points, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
+        inside = inside[inside.any(axis=1)]
+        centres = inside @ points / inside.sum(axis=1, keepdims=True)
+    return centres

@@ -1,0 +1,70 @@
+"""A person at a terminal as the oracle."""
+
+from collections.abc import Callable
+from itertools import count
+
+import numpy as np
+
+from knowclust.compiler.tables.table import Table
+from knowclust.feedback.answers import Stop
+from knowclust.grammar.errors import printable
+from knowclust.problem import Problem
+
+_MOST_COLUMNS = 20
+_CELL_WIDTH = 40
+_PROMPT = "[s]ame, [d]ifferent, don't know [?], [q]uit: "
+_MEANINGS: dict[str, bool | None] = {
+    **dict.fromkeys(("s", "same", "y", "yes"), True),
+    **dict.fromkeys(("d", "different", "n", "no"), False),
+    **dict.fromkeys(("?", "don't know", "dont know", "skip"), None),
+}
+
+
+def read_choice(
+    prompt: str,
+    choices: Callable[[str], bool],
+    read_line: Callable[[str], str | None],
+    write: Callable[[str], object],
+) -> str:
+    """A line, in lower case, that `choices` accepts. Quitting and the end of input raise `Stop`."""
+    while (line := read_line(prompt)) is not None and (words := " ".join(line.lower().split())) not in (
+        "q",
+        "quit",
+        ":quit",
+    ):
+        if choices(words):
+            return words
+        if words:
+            write(printable(f"`{line.strip()[:_CELL_WIDTH]}` is not one of the answers"))
+    raise Stop
+
+
+def terminal_oracle(
+    problem: Problem, read_line: Callable[[str], str | None] = input, write: Callable[[str], object] = print
+) -> Callable[[int, int], bool | None]:
+    """`read_line(prompt)` is as `input`, or gives None at the end. `write(text)` is as `print`."""
+    table, numbers = problem.program.table, count(1)
+
+    def oracle(a: int, b: int) -> bool | None:
+        write(f"\nQuestion {next(numbers)}: do these belong in the same cluster?")
+        write(side_by_side(table.whole or table, a, b))
+        return _MEANINGS[read_choice(_PROMPT, _MEANINGS.__contains__, read_line, write)]
+
+    return oracle
+
+
+def side_by_side(table: Table, a: int, b: int) -> str:
+    rows, identity = np.array([a, b]), table.id_column
+    names = [name for name in table.names if identity is None or name != identity.name]
+    shown = [name for name in names[:_MOST_COLUMNS] if name and names.count(name) == 1]
+    lines = [["row" if identity is None else identity.name, *table.row_names(rows)]]
+    lines += [[name, *table.column(name).texts(rows)] for name in shown]
+    lines = [[_fitted(cell) for cell in line] for line in lines]
+    widths = [max(len(line[side]) for line in lines) for side in range(3)]
+    text = ["  " + "   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join(text + [f"  and {len(names) - len(shown):,} more columns"] * (len(names) > len(shown)))
+
+
+def _fitted(cell: str) -> str:
+    cell = printable(" ".join(cell[: 4 * _CELL_WIDTH].split()))
+    return cell if len(cell) <= _CELL_WIDTH else cell[: _CELL_WIDTH - 3] + "..."
