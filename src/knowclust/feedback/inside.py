@@ -11,7 +11,6 @@ from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Clauses, ClusterRules, CountRule, Links, Pairs, Shape, SoftLinks, Width
 from knowclust.compiler.space import Objective, Space
 
-
 Kind = TypeVar("Kind", Links, SoftLinks)
 
 
@@ -113,10 +112,12 @@ def _simplified(formulas: Formulas, formula: int, is_free: Bools, holds: Bools) 
     below: dict[int, list[_Node | bool]] = {}
     for at in reversed(range(*formulas.starts[formula : formula + 2])):
         kind = int(formulas.node[at])
-        if kind >= 0:
-            value = _Node(kind) if is_free[kind] else bool(holds[kind])
-        else:
+        if kind < 0:
             value = _joined(kind, below.pop(at))
+        elif is_free[kind]:
+            value = _Node(kind)
+        else:
+            value = bool(holds[kind])
         below.setdefault(int(formulas.parent[at]), []).append(value)
     return below[-1][0]
 
