@@ -8,14 +8,14 @@ import numpy as np
 from knowclust.backends.contract import Budget
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.quick import refute_quickly
-from knowclust.backends.exact.strategy import decide, directions
+from knowclust.backends.exact.strategy import decide, decide_lightly, directions
 from knowclust.compiler.arrays import Bools
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 
 Ranges = tuple[tuple[int, int], ...]  # Inclusive, in order.
 
-_FIRST_SHARE = 1 / 16  # Of the time left, for one k. It grows for those that need a second try.
+_SHARES = (1 / 16, 1 / 4, 1.0)  # Of the time left, for one k, on each further try.
 
 
 @dataclass(frozen=True)
@@ -45,21 +45,21 @@ def feasible_counts(form: NormalForm, budget: Budget) -> Counts:
     upwards = downwards = False
     with suppress(Stopped):
         upwards, downwards = directions(form, budget)
-    share, untried = _FIRST_SHARE, unknown.copy()
-    while unknown.any() and not budget.expired():
-        if not untried.any():
-            if share >= 1:
-                break
-            share, untried = 4 * share, unknown.copy()
-        k = _next_count(untried, upwards or downwards)
-        status = decide(form.at(k), budget.within(share * budget.remaining())).status
-        untried[k] = False
-        if status != "unknown":
-            holds = status == "feasible"
-            above, below = (upwards, downwards) if holds else (downwards, upwards)
-            same = slice(0 if below else k, None if above else k + 1)
-            feasible[same] |= unknown[same] & holds
-            unknown[same] = untried[same] = False
+    for share in (None, *_SHARES):  # The easy values first, so that the hard ones cannot use up their time.
+        untried = unknown.copy()
+        while untried.any() and not budget.expired():
+            k = _next_count(untried, upwards or downwards)
+            untried[k], fixed = False, form.at(k).hard()
+            if share is None:
+                answer = decide_lightly(fixed, budget)
+            else:
+                answer = decide(fixed, budget.within(share * budget.remaining()))
+            if answer is not None and answer.status != "unknown":
+                holds = answer.status == "feasible"
+                above, below = (upwards, downwards) if holds else (downwards, upwards)
+                same = slice(0 if below else k, None if above else k + 1)
+                feasible[same] |= unknown[same] & holds
+                unknown[same] = untried[same] = False
     return Counts(_ranges(feasible), _ranges(~feasible & ~unknown), _ranges(unknown))
 
 

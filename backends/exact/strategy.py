@@ -1,5 +1,6 @@
 """The order in which the methods are tried: cheap before dear, and complete ones last."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -41,6 +42,13 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
     except (Stopped, ChildProcessError) as reason:
         return sat.gave_up(BACKEND, budget, reason)
     return answer or sat.gave_up(BACKEND, budget)
+
+
+def decide_lightly(form: NormalForm, budget: Budget) -> Answer | None:
+    """For a hard form with k fixed: the answer, if the methods that do a bounded amount of work find it."""
+    with suppress(Stopped, ChildProcessError):
+        return _decide(form, budget, None, thorough=False)
+    return None
 
 
 def directions(form: NormalForm, budget: Budget) -> tuple[bool, bool]:
