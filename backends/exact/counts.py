@@ -50,10 +50,11 @@ def feasible_counts(form: NormalForm, budget: Budget) -> Counts:
         while untried.any() and not budget.expired():
             k = _next_count(untried, upwards or downwards)
             untried[k], fixed = False, form.at(k).hard()
-            if share is None:
-                answer = decide_lightly(fixed, budget)
-            else:
-                answer = decide(fixed, budget.within(share * budget.remaining()))
+            answer = (
+                decide_lightly(fixed, budget)
+                if share is None
+                else decide(fixed, budget.within(share * budget.remaining()))
+            )
             if answer is not None and answer.status != "unknown":
                 holds = answer.status == "feasible"
                 above, below = (upwards, downwards) if holds else (downwards, upwards)

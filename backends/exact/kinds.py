@@ -109,6 +109,3 @@ def state_rules(
                 )
                 model.add(total >= whole.low).only_enforce_if(conditions)
                 model.add(total <= whole.high).only_enforce_if(conditions)
-
-
-_few_kinds, _state = few_kinds, state_rules
