@@ -1,17 +1,21 @@
-"""A person at a terminal as the oracle."""
+"""A person at a terminal as the oracle, or as the teacher."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 
 import numpy as np
 
+from knowclust.compiler.arrays import Ints, Sets
 from knowclust.compiler.tables.table import Table
 from knowclust.feedback.answers import Stop
+from knowclust.feedback.learners.lesson import Merge, Split, Teacher
 from knowclust.grammar.errors import printable
 from knowclust.problem import Problem
 
 _MOST_COLUMNS = 20
 _CELL_WIDTH = 40
+_MOST_NAMES = 12
+_REQUEST_PROMPT = "split C, merge C D, ok, quit: "
 _PROMPT = "[s]ame, [d]ifferent, don't know [?], [q]uit: "
 _MEANINGS: dict[str, bool | None] = {
     **dict.fromkeys(("s", "same", "y", "yes"), True),
@@ -20,7 +24,7 @@ _MEANINGS: dict[str, bool | None] = {
 }
 
 
-def read_choice(
+def _read_choice(
     prompt: str,
     choices: Callable[[str], bool],
     read_line: Callable[[str], str | None],
@@ -47,13 +51,39 @@ def terminal_oracle(
 
     def oracle(a: int, b: int) -> bool | None:
         write(f"\nQuestion {next(numbers)}: do these belong in the same cluster?")
-        write(side_by_side(table.whole or table, a, b))
-        return _MEANINGS[read_choice(_PROMPT, _MEANINGS.__contains__, read_line, write)]
+        write(_side_by_side(table.whole or table, a, b))
+        return _MEANINGS[_read_choice(_PROMPT, _MEANINGS.__contains__, read_line, write)]
 
     return oracle
 
 
-def side_by_side(table: Table, a: int, b: int) -> str:
+def terminal_teacher(
+    names: Sequence[object],
+    read_line: Callable[[str], str | None] = input,
+    write: Callable[[str], object] = print,
+) -> Teacher:
+    """Lists each proposal's clusters by their rows' `names`, and reads a request."""
+
+    def teacher(labels: Ints) -> Split | Merge | None:
+        clusters = Sets.grouping(labels, int(labels.max()) + 1)
+        for number in range(len(clusters)):
+            rows = clusters[number]
+            shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_NAMES)).round().astype(np.int64)]
+            more = f" and {len(rows) - len(shown):,} more" if len(shown) < len(rows) else ""
+            write(f"{number:4}: {', '.join(_fitted(str(names[row])) for row in shown.tolist())}{more}")
+        known = set(map(str, range(len(clusters))))
+
+        def is_request(words: str) -> bool:
+            verb, *named = words.split() or [""]
+            return len(named) == len(known.intersection(named)) == {"ok": 0, "split": 1, "merge": 2}.get(verb)
+
+        verb, *named = _read_choice(_REQUEST_PROMPT, is_request, read_line, write).split()
+        return None if verb == "ok" else (Split if verb == "split" else Merge)(*map(int, named))
+
+    return teacher
+
+
+def _side_by_side(table: Table, a: int, b: int) -> str:
     rows, identity = np.array([a, b]), table.id_column
     names = [name for name in table.names if identity is None or name != identity.name]
     shown = [name for name in names[:_MOST_COLUMNS] if name and names.count(name) == 1]

@@ -1,0 +1,136 @@
+"""Learners for separated clusters, which are nodes of a linkage tree."""
+
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Bools, Floats, Ints, offsets
+from knowclust.feedback.learners.lesson import as_points, checked_overlap, ruled_out, share_of
+from knowclust.grammar.errors import Error
+
+MOST_SINGLE_LINKAGE_ROWS = 50_000  # Its time is quadratic,
+MOST_AVERAGE_LINKAGE_ROWS = 10_000  # and so is this one's memory.
+
+
+def _at_most(given: Any, most: int) -> Floats:
+    if len(points := as_points(given)) > most:
+        raise Error(f"this learner takes at most {most:,} rows, not {len(points):,}")
+    return points
+
+
+def _single_linkage(points: Floats) -> tuple[Ints, Floats]:
+    """Each row's place in Prim's order, and the height of the tree between each place and the next.
+
+    In that order every node of the tree is a run of places.
+    """
+    waiting, gaps = np.arange(len(points)), np.full(len(points), np.inf)
+    columns, place, heights = points.T.copy(), np.empty_like(waiting), np.empty(len(points))
+    for step, last in enumerate(reversed(range(len(points)))):
+        nearest = gaps[: last + 1].argmin()
+        row = waiting[nearest]
+        place[row], heights[step] = step, gaps[nearest]
+        waiting[nearest], gaps[nearest], columns[:, nearest] = waiting[last], gaps[last], columns[:, last]
+        steps = columns[:, :last] - points[row, :, None]
+        np.minimum(gaps[:last], np.einsum("ij,ij->j", steps, steps), out=gaps[:last])
+    return place, heights[1:]
+
+
+class ThresholdSeparation:
+    """Where every distance within a cluster is less than every distance between two. At most floor(log2 m) requests."""
+
+    def __init__(self, points: Any) -> None:
+        self._place, heights = _single_linkage(_at_most(points, MOST_SINGLE_LINKAGE_ROWS))
+        self._turn = np.argsort(np.argsort(-heights, kind="stable"))  # When each gap opens, from the top.
+        self._fewest, self._most = 0, len(heights)  # Cuts.
+
+    @property
+    def _cuts(self) -> int:
+        return (self._fewest + self._most) // 2
+
+    def propose(self) -> Ints:
+        return offsets(self._turn < self._cuts)[self._place]
+
+    def split(self, rows: Bools) -> None:
+        self._narrow(self._cuts + 1, self._most)
+
+    def merge(self, one: Bools, other: Bools) -> None:
+        self._narrow(self._fewest, self._cuts - 1)
+
+    def _narrow(self, fewest: int, most: int) -> None:
+        if fewest > most:
+            raise ruled_out("one distance separates the pairs within clusters from the others")
+        self._fewest, self._most = fewest, most
+
+
+class StrictSeparation:
+    """Where each row is nearer to all of its own cluster than to any other row. Exactly k - 1 requests, all splits."""
+
+    _ASSUMPTION = "each row is nearer to all of its cluster than to any other row"
+
+    def __init__(self, points: Any) -> None:
+        self._place, self._heights = _single_linkage(_at_most(points, MOST_SINGLE_LINKAGE_ROWS))
+        self._is_cut = np.zeros(len(self._heights), np.bool_)
+
+    def propose(self) -> Ints:
+        return offsets(self._is_cut)[self._place]
+
+    def split(self, rows: Bools) -> None:
+        low, high = self._place[rows].min(), self._place[rows].max()
+        if low == high:
+            raise ruled_out(self._ASSUMPTION)
+        self._is_cut[low + self._heights[low:high].argmax()] = True
+
+    def merge(self, one: Bools, other: Bools) -> None:
+        raise ruled_out(self._ASSUMPTION)
+
+
+class LocalEdits:
+    """From any clustering, changing only the clusters that a request names, by way of the average-linkage tree.
+
+    A merge says that one true cluster holds the fraction `overlap`, which is over a half, of each side.
+    """
+
+    def __init__(self, points: Any, labels: Any, overlap: float = 1.0) -> None:
+        from scipy.cluster.hierarchy import leaves_list, linkage
+
+        points, given = _at_most(points, MOST_AVERAGE_LINKAGE_ROWS), as_points(labels, "labels")
+        if given.shape != (len(points), 1) or len(points) < 2:
+            raise Error("there must be two rows or more, and one label for each")
+        self._labels = np.unique(given[:, 0], return_inverse=True)[1]
+        self._overlap, self._is_pure = checked_overlap(overlap, 0.5), np.zeros(len(points), np.bool_)
+        tree = linkage(points, "average")
+        self._order = leaves_list(tree)
+        self._place = np.argsort(self._order)
+        # Each inner node as a run of places, and where its second child starts. Children come first.
+        firsts, sizes = [*self._place], np.r_[np.ones(len(points)), tree[:, 3]].astype(np.int64)
+        children = tree[:, :2].astype(np.int64)
+        for left in children[:, 0].tolist():
+            firsts.append(firsts[left])
+        self._first, self._middle = np.array(firsts)[children.T]
+        self._end = self._first + sizes[len(points) :]
+
+    def propose(self) -> Ints:
+        return self._labels.copy()
+
+    def split(self, rows: Bools) -> None:
+        """Between the children of the lowest node that holds the whole cluster."""
+        if rows.sum() < 2:
+            raise Error("a cluster of one row cannot be split")
+        node = self._holding(rows, int(rows.sum())).argmax()
+        self._labels[rows & (self._place >= self._middle[node])] = self._labels.max() + 1
+        self._is_pure[rows] = False
+
+    def merge(self, one: Bools, other: Bools) -> None:
+        """Unite what lies in the lowest node that holds enough of both. The rest of each stays."""
+        enough = [
+            self._holding(rows, share_of(int(rows.sum()), 1 if self._is_pure[rows].all() else self._overlap))
+            for rows in (one, other)
+        ]
+        node = (enough[0] & enough[1]).argmax()
+        united = (one | other) & (self._place >= self._first[node]) & (self._place < self._end[node])
+        self._labels[united], self._is_pure[united] = self._labels.max() + 1, True
+
+    def _holding(self, rows: Bools, least: int) -> Bools:
+        """The inner nodes with at least so many of these rows."""
+        before = offsets(rows[self._order])
+        return before[self._end] - before[self._first] >= least
