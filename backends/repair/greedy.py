@@ -10,53 +10,54 @@ from knowclust.compiler.arrays import Ints
 
 _TRIALS = 12
 _FEW_TORN = 32
+_HARMFUL_MOVES = 30
 
 
 def least_moves(state: State) -> float:
-    """A bound on the rows that any repair moves, from what the breaches of an untouched state need.
-
-    A row leaves just one cluster and enters just one, so one rule's needs add up over the clusters that break it
-    in the same direction, if only leaving or only entering can help.
-    """
+    """At least how many rows must move from a state in which no block is locked."""
     totals: dict[object, float] = {}
     for (watch, place), need in state.needs.items():
         kind = watch.kind(place)
         totals[kind] = totals.get(kind, 0.0) + need
-    away = state.origin.moved(state.layout.row_labels)  # Each of these may have added one to a total.
-    return max(totals.values(), default=0.0) - away
+    return max(totals.values(), default=0.0)
 
 
 def mend(state: State, budget: Budget, work: float) -> bool:
-    """Whether every breach was mended. No block moves twice, so this can get stuck."""
+    """Whether every breach was mended. No block moves twice, and only so many moves may break something else."""
     end, torn, everywhere = state.work + work, state.origin.torn, np.arange(state.layout.k)
     for block in torn if len(torn) <= _FEW_TORN else ():
         options = state.weigh(np.array([block]), everywhere, staying=True)
         _make_least_harmful(state, options, np.lexsort((options.change, options.extra + options.harm)), True)
-    while state.needs:
-        if state.work > end or budget.expired() or not _ease(state, next(reversed(state.needs)), budget):
+    for _ in range(_HARMFUL_MOVES + len(state.needs)):
+        while state.needs:
+            if state.work > end or budget.expired():
+                return False
+            options, order, eased = _ease(state, next(reversed(state.needs)), budget)
+            if not eased:
+                break
+        if not state.needs:
+            return True
+        if not _make_least_harmful(state, options, order):
             return False
-    return True
+    return False
 
 
-def _ease(state: State, breach: Breach, budget: Budget) -> bool:
-    """Make one move or more towards mending a breach, if there is any to make."""
+def _ease(state: State, breach: Breach, budget: Budget) -> tuple[Options, Ints, bool]:
+    """Make harmless moves towards mending a breach. Returns the moves, best first, and whether any was made."""
     watch, place = breach
-    options = state.options(watch.ways(place))
+    options, _ = state.options(watch.ways(place), only_new=True)
     blocks, which = np.unique(options.blocks, return_inverse=True)
     relief = np.broadcast_to(watch.relief(place, blocks), len(blocks))[which] + 1e-9
-    # What the breach would still need counts as harm, so only harm beyond that tells against a move.
-    harm = np.where(options.harm > options.harm.min(initial=math.inf), options.harm, 0.0)
-    harm = np.where(harm < state.needs[breach], 0.0, harm)
-    order = np.lexsort((options.change, (options.extra + harm) / relief))
+    order = np.lexsort((options.change, (np.maximum(options.extra, 0.5) + options.harm) / relief))
     order = order[np.isfinite(options.harm[order])]
     made, refused, full = 0, 0, set()
-    for index in order[harm[order] == 0].tolist():
+    for index in order[options.harm[order] == 0].tolist():
         block, target = int(options.blocks[index]), int(options.targets[index])
         if state.layout.locked[block] or target in full:
             continue
         if breach not in state.needs or refused > _TRIALS or budget.expired():
             break
-        if made and relief[index] < 0.75 * relief[order[0]]:
+        if made and relief[index] < relief[order[0]]:
             break
         before = state.needs[breach]
         undo, raised = state.move(block, target)
@@ -68,7 +69,7 @@ def _ease(state: State, breach: Breach, budget: Budget) -> bool:
         made += 1
         if 0 < state.needs.get(breach, 0) <= 1 or (state.needs.get(breach) == before and len(blocks) <= 2):
             break  # The last move is chosen afresh, as a smaller one may now do.
-    return made > 0 or _make_least_harmful(state, options, order)
+    return options, order, made > 0
 
 
 def _make_least_harmful(state: State, options: Options, order: Ints, by_total: bool = False) -> bool:
@@ -94,7 +95,7 @@ def send_home(state: State, budget: Budget, work: float) -> None:
     while returned:
         away, returned = np.flatnonzero(layout.labels != homes), False
         for part in np.array_split(away, 1 + len(away) * layout.k // 30_000):
-            options = state.weigh(part, everywhere, staying=False)
+            options = state.weigh(part, everywhere)
             for index in np.flatnonzero((options.extra < 0) & (options.harm == 0)).tolist():
                 block, target = int(options.blocks[index]), int(options.targets[index])
                 if state.work > end or budget.expired():

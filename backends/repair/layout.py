@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.backends.optima.means import centres
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse
 from knowclust.compiler.normal import NormalForm
 
 _KEPT_COLUMNS = 200
@@ -70,17 +70,33 @@ class Origin:
         points, weights = self.means(blocks)
         return squared_distances(points, self.clusters[0]) * weights[:, None]
 
-    def prices(self, blocks: Ints) -> Floats:
-        """`extra`, with ties broken by `squares`: over all these blocks, those come to under half a move."""
+    def prices(self, blocks: Ints, tolls: Floats | float = 0.0) -> Floats:
+        """`extra` plus a toll on each row, with ties broken by `squares`, which come to under half a move."""
         squares = self.squares(blocks)
-        return self.extra(blocks) + squares / (2 * squares.max(axis=1, initial=0).sum() + 1e-300)
+        squares /= 2 * squares.max(axis=1).sum() + 1e-300
+        return self.extra(blocks) + self.blocks.sizes[blocks, None] * tolls + squares
 
-    def gathered(self) -> Ints:
-        """Labels of blocks that move only the `forced` rows."""
-        labels = self._homes.copy()
-        for part in np.array_split(self.torn, 1 + len(self.torn) * self.k // 2**21):
-            labels[part] = self.prices(part).argmin(axis=1)
+    def gathered(self, tolls: Floats | float = 0.0) -> Ints:
+        """Each block where its price is least. With no tolls, that moves only the `forced` rows."""
+        labels, step = self._homes.copy(), 1 + 2**21 // self.k
+        for first in range(0, len(self.torn), step):
+            part = self.torn[first : first + step]
+            labels[part] = self.prices(part, tolls).argmin(axis=1)
         return labels
+
+    @cached_property
+    def loose(self) -> Bools:
+        """The blocks that are single rows, and that no cannot-link, clause or spread names."""
+        form, loose = self.form.hard(), self.blocks.sizes == 1
+        pairs = form.clauses.pairs
+        named = np.r_[form.cannot.a, form.cannot.b, pairs.a, pairs.b, form.spreads.rows.members]
+        loose[self.blocks.of_row[named]] = False
+        return loose
+
+    def loose_groups(self, labels: Ints, among: Bools | bool = True) -> Sets:
+        """The loose blocks of each cluster, and last those with no home."""
+        groups = np.where(self.home[self.first_row] < 0, self.k, labels)
+        return Sets.grouping(np.where(self.loose & among, groups, -1), self.k + 1)
 
 
 class Layout:

@@ -8,7 +8,6 @@ import numpy as np
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.repair.layout import Origin
-from knowclust.backends.repair.tree import Finding
 from knowclust.compiler.arrays import Floats, Ints, components, distinct
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.jit import plain_kernel
@@ -18,12 +17,20 @@ _MAX_CELLS = 50_000_000
 _BARRED = 1e9
 
 
-def mend_links(origin: Origin, labels: Ints, budget: Budget) -> Finding:
-    """From the labels `Origin.gathered`. The result may still break a link, or leave a cluster empty."""
-    form, bound, labels = origin.form, float(origin.forced), labels.copy()
-    a, b = origin.blocks.of_row[form.cannot.a], origin.blocks.of_row[form.cannot.b]
-    active = np.zeros(len(a), np.bool_)
-    for _ in range(_ROUNDS):
+def mend_links(origin: Origin, tolls: Floats, budget: Budget) -> tuple[Ints, float]:
+    """Labels of blocks, and a bound on the moves plus each row's toll for its cluster.
+
+    The labels may still break a link, or leave a cluster empty.
+    """
+    cannot, sizes, start = origin.form.cannot, origin.blocks.sizes, origin.gathered(tolls)
+    a, b = origin.blocks.of_row[cannot.a], origin.blocks.of_row[cannot.b]
+    labels, active = start.copy(), np.zeros(len(a), np.bool_)
+
+    def total(labels: Ints) -> float:
+        return origin.moved(labels[origin.blocks.of_row]) + float(sizes @ tolls[labels])
+
+    bound = total(labels)
+    for turn in range(_ROUNDS):
         broken = labels[a] == labels[b]
         if not (broken & ~active).any():
             break
@@ -31,13 +38,23 @@ def mend_links(origin: Origin, labels: Ints, budget: Budget) -> Finding:
         blocks = distinct(np.r_[a[active], b[active]])
         if budget.expired() or len(blocks) * origin.k > _MAX_CELLS:
             break
-        ends, prices = np.searchsorted(blocks, [a[active], b[active]]), origin.prices(blocks)
-        labels[blocks], is_exact = _orient(prices, *ends) if origin.k == 2 else _colour(prices, *ends)
+        ends, prices = np.searchsorted(blocks, [a[active], b[active]]), origin.prices(blocks, tolls)
+        labels[blocks], is_exact = _orient(prices, *ends) if origin.k == 2 else _colour(prices.copy(), *ends)
         if is_exact:
-            bound = max(
-                bound, origin.forced + origin.extra(blocks)[np.arange(len(blocks)), labels[blocks]].sum()
-            )
-    return Finding(labels, bound)
+            bound = max(bound, total(labels))
+        elif turn == 0:  # A spanning forest of the links still gives a bound.
+            relaxed = start.copy()
+            relaxed[blocks] = _colour(prices, *_forest(len(blocks), *ends))[0]
+            bound = max(bound, total(relaxed))
+    return labels, bound
+
+
+def _forest(count: int, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+    """A forest among these links. Each vertex picks its first in one random order, which closes no cycle."""
+    rank, best = np.random.default_rng(0).permutation(len(a)), np.full(count, len(a))
+    np.minimum.at(best, np.r_[a, b], np.r_[rank, rank])
+    picked = (best[a] == rank) | (best[b] == rank)
+    return a[picked], b[picked]
 
 
 def _orient(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from knowclust.backends.contract import Budget
 from knowclust.backends.repair.layout import Origin
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
+from knowclust.compiler.arrays import Floats, Ints, Sets
 
 _ARCS = 60_000  # A flow cannot be stopped, so each is kept to about this size.
 
@@ -20,13 +20,24 @@ def size_bound(origin: Origin) -> int:
     return int(max(sizes[0] + np.maximum(sizes[1:] - high, 0).sum(), np.maximum(low - sizes[1:], 0).sum()))
 
 
-def mend_sizes(origin: Origin, labels: Ints, free: Bools, budget: Budget) -> Ints:
-    """These labels of blocks, after moving only `free` ones, each of one row. Unchanged if those are too few."""
+def size_tolls(origin: Origin) -> tuple[Floats, float]:
+    """A toll of 0 or 1 on each cluster's rows, and what the tolls come to at most when sizes are right.
+
+    Moves plus tolls less that sum is still a bound on the moves, and it favours those that also help the sizes.
+    """
     low, high, _ = origin.form.size_limits()
-    k, adrift = origin.k, free & (origin.home[origin.first_row] < 0)
-    groups = Sets.grouping(np.where(adrift, k, np.where(free, labels, -1)), k + 1)  # The last has no home.
-    sizes = np.bincount(labels[~adrift], origin.blocks.sizes[~adrift], k)
-    over, under = np.r_[np.maximum(sizes - high, 0), adrift.sum()], np.maximum(low - sizes, 0)
+    sizes = np.bincount(origin.home + 1, minlength=origin.k + 1)[1:]
+    over, under = sizes > high, sizes < low
+    if (sizes - high)[over].sum() >= (low - sizes)[under].sum():
+        return over * 1.0, float(high[over].sum())
+    return ~under * 1.0, float(origin.form.n - low[under].sum())
+
+
+def mend_sizes(origin: Origin, labels: Ints, budget: Budget) -> Ints:
+    """These labels of blocks, after moving only loose ones. Unchanged if those are too few."""
+    (low, high, _), k, groups = origin.form.size_limits(), origin.k, origin.loose_groups(labels)
+    sizes = np.bincount(labels, origin.blocks.sizes, k) - np.bincount(labels[groups[k]], minlength=k)
+    over, under = np.r_[np.maximum(sizes - high, 0), groups.sizes[k]], np.maximum(low - sizes, 0)
     if over.sum() >= under.sum():
         give, take = np.array([over, over]), np.array([under, np.maximum(high - sizes, 0)])
     else:
@@ -40,19 +51,25 @@ def mend_sizes(origin: Origin, labels: Ints, free: Bools, budget: Budget) -> Int
         or min(give[1].sum(), take[1].sum()) < total
     ):
         return labels
+    return hand_over(origin, labels, groups, give, take, budget)
+
+
+def hand_over(origin: Origin, labels: Ints, groups: Sets, give: Floats, take: Floats, budget: Budget) -> Ints:
+    """Move as few blocks as these quotas allow, from the `groups` to the clusters, at the least cost.
+
+    `give` and `take` each have a row of least and a row of most. The last group has no home.
+    """
     givers, takers = np.flatnonzero(give[1]), np.flatnonzero(take[1])
     give, take = give[:, givers].astype(np.int64), take[:, takers].astype(np.int64)
+    total = int(max(give[0].sum(), take[0].sum()))
 
     def costs(blocks: Ints, targets: Ints) -> Floats:
         squares = origin.squares(blocks)
-        return (
-            squares[:, targets]
-            - np.where(adrift[blocks], 0, squares[np.arange(len(blocks)), labels[blocks]])[:, None]
-        )
+        return squares[:, targets] - squares[np.arange(len(blocks)), labels[blocks], None]
 
     # First, how many go from each giver to each taker: from a sample, if there are many rows.
     share = max(2, _ARCS // (len(givers) * len(takers)))
-    samples = [_sample(groups[giver], share, origin) for giver in givers]
+    samples = [_sample(groups[giver], share) for giver in givers]
     blocks, stands_for = (np.concatenate(column) for column in zip(*samples, strict=True))
     owners = np.repeat(np.arange(len(givers)), [len(sample[0]) for sample in samples])
     flow = _transport(costs(blocks, takers), stands_for, owners, give, take, total)
@@ -62,17 +79,16 @@ def mend_sizes(origin: Origin, labels: Ints, free: Bools, budget: Budget) -> Int
             return labels
         rows, sent = groups[giver], flow[owners == index]
         if len(sent) == len(rows):
-            mended[samples[index][0][sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
+            mended[rows[sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
         elif (used := np.flatnonzero(sent.any(axis=0))).size:
-            parts = np.array_split(rows, 1 + len(rows) * k // 2**21)
-            choice = _fill_quotas(
-                np.vstack([costs(part, takers[used]) for part in parts]), sent.sum(axis=0)[used]
-            )
+            parts = np.array_split(rows, 1 + len(rows) * origin.k // 2**21)
+            prices = np.vstack([costs(part, takers[used]) for part in parts])
+            choice = _fill_quotas(prices, sent.sum(axis=0)[used])
             mended[rows[choice >= 0]] = takers[used][choice[choice >= 0]]
     return mended
 
 
-def _sample(blocks: Ints, count: int, origin: Origin) -> tuple[Ints, Ints]:
+def _sample(blocks: Ints, count: int) -> tuple[Ints, Ints]:
     """Up to `count` of these blocks, and how many each stands for."""
     if len(blocks) <= count:
         return blocks, np.ones(len(blocks), np.int64)

@@ -1,6 +1,6 @@
 """A clustering under repair: what it breaks, the moves that could mend that, and a way to take a move back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from knowclust.backends.repair import tallies, watches
 from knowclust.backends.repair.layout import Layout, Origin
 from knowclust.backends.repair.watches import Place, Undo, Watch, Ways
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Columns, Floats, Ints, no_floats, no_ints
 from knowclust.compiler.normal import NormalForm
 
 Breach = tuple[Watch, Place]
@@ -18,15 +18,14 @@ _STEP_WORK = 100_000  # Work is counted in about a nanosecond each.
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
-    """Moves, as parallel arrays."""
+class Options(Columns):
+    """Moves of one block each."""
 
-    blocks: Ints
-    targets: Ints
-    extra: Floats  # How many more rows are then away from home.
-    harm: Floats  # A need that is then left, at the least.
-    change: Floats  # In the sum of squares.
-    is_all: bool  # False if the less likely moves were left out.
+    blocks: Ints = field(default_factory=no_ints)
+    targets: Ints = field(default_factory=no_ints)
+    extra: Floats = field(default_factory=no_floats)  # How many more rows are then away from home.
+    harm: Floats = field(default_factory=no_floats)  # A need that is then left, at the least.
+    change: Floats = field(default_factory=no_floats)  # In the sum of squares.
 
 
 def can_watch(form: NormalForm) -> bool:
@@ -54,7 +53,7 @@ class State:
         self.work = 0.0
         self._depth = 1 + min(len(form.cluster_rules.atoms), 256) + origin.points.shape[1] // 8
         rows = form.n // form.k
-        self._move_work = _STEP_WORK * len(self.watches) + rows * (
+        self.move_work = _STEP_WORK * len(self.watches) + rows * (
             40 * len(form.cluster_rules.widths) + 4000 * len(form.neighbours)
         )
 
@@ -72,7 +71,7 @@ class State:
                     undo.append(partial(self._set_need, (watch, place), old))
                     self._set_need((watch, place), need)
                     raised += max(0.0, need - old)
-        self.work += self._move_work
+        self.work += self.move_work
         return undo, raised
 
     @staticmethod
@@ -80,8 +79,11 @@ class State:
         for step in reversed(undo):
             step()
 
-    def options(self, ways: Ways) -> Options:
-        """The moves of blocks that are not locked."""
+    def options(self, ways: Ways, only_new: bool = False) -> tuple[Options, bool]:
+        """The moves of blocks that are not locked, and whether none was left out as unlikely.
+
+        With `only_new`, a need that the move does not raise is no harm.
+        """
         layout, everywhere = self.layout, np.arange(self.layout.k)
         entering = ways.entering[layout.labels[ways.entering] != ways.cluster]
         parts, is_all = [], True
@@ -90,24 +92,23 @@ class State:
             self.work += _STEP_WORK + 30 * len(blocks)
             if len(blocks) > most:
                 blocks, is_all = self._likeliest(blocks, targets, most), False
-            parts.append(self.weigh(blocks, targets, staying=False))
-        names = ("blocks", "targets", "extra", "harm", "change")
-        return Options(*(np.concatenate([getattr(part, name) for part in parts]) for name in names), is_all)  # type: ignore[call-arg]
+            parts.append(self.weigh(blocks, targets, only_new=only_new))
+        return Options.join(parts), is_all
 
-    def weigh(self, blocks: Ints, targets: Ints, staying: bool) -> Options:
+    def weigh(self, blocks: Ints, targets: Ints, staying: bool = False, only_new: bool = False) -> Options:
         """Each block to each target; with `staying`, even to the one that it is in."""
         if not len(blocks):
-            return Options(blocks, blocks, *np.zeros((3, 0)), True)  # type: ignore[call-arg]
+            return Options()
         sources, harm = self.layout.labels[blocks], np.zeros((len(blocks), len(targets)))
         for watch in self.watches:
-            np.maximum(harm, watch.harm(blocks, targets), out=harm)
+            np.maximum(harm, (watch.new_harm if only_new else watch.harm)(blocks, targets), out=harm)
         extra = self.origin.extra(blocks)
         extra = extra[:, targets] - extra[np.arange(len(blocks)), sources, None]
         kept = staying | (sources[:, None] != targets)
         self.work += 2 * _STEP_WORK * len(self.watches) + 15 * harm.size * self._depth
         which, where = np.nonzero(kept)
         change = self.layout.changes(blocks, targets)
-        return Options(blocks[which], targets[where], extra[kept], harm[kept], change[kept], True)
+        return Options(blocks[which], targets[where], extra[kept], harm[kept], change[kept])
 
     def _likeliest(self, blocks: Ints, targets: Ints, count: int) -> Ints:
         """Blocks near the one target; or else far from their own centre, and some others spread evenly."""

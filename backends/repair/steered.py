@@ -9,25 +9,26 @@ from knowclust.backends.repair.layout import Origin
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.space import Objective, Space
 
-_PULL = 2.0  # How far apart the homes are set, beside the typical distance from a row to its centre.
 _CODE_COLUMNS = 16
 _EFFORT = 0.05
 
 
-def steer(origin: Origin, draft: Ints, budget: Budget) -> tuple[Ints, bool]:
-    """Labels of rows that stay close to the old clusters, and whether they meet the hard rules."""
+def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
+    """Labels of rows that stay close to the old clusters, and meet the hard rules or nearly.
+
+    The homes are set `pull` times as far apart as a row typically is from its centre.
+    """
     from knowclust.backends.kmeans.search import search
 
     rows, k = draft[origin.blocks.of_row], origin.k
     sample = slice(None, None, 1 + len(rows) // 10_000)
     radius = np.sqrt(np.square(origin.points[sample] - origin.clusters[0][rows[sample]]).sum(axis=1).mean())
     codes = np.eye(k) if k <= _CODE_COLUMNS else np.random.default_rng(0).normal(size=(k, _CODE_COLUMNS))
-    codes *= _PULL * (radius or 1.0) / np.sqrt(2 * np.square(codes).sum(axis=1, keepdims=True))
+    codes *= pull * (radius or 1.0) / np.sqrt(2 * np.square(codes).sum(axis=1, keepdims=True))
     points = np.hstack([origin.points, codes[np.where(origin.home < 0, rows, origin.home)]])
     form = replace(origin.form.hard(), objective=Objective("sse", Space(points)))
     start = rows if np.bincount(rows, minlength=k).all() else None
-    attempt = search(form, replace(budget, effort=budget.effort * _EFFORT), start)
-    return attempt.labels, attempt.feasible
+    return search(form, replace(budget, effort=budget.effort * _EFFORT), start).labels
 
 
 def matched(origin: Origin, rows: Ints) -> Ints:

@@ -8,9 +8,10 @@ import numpy as np
 from knowclust.backends import exact
 from knowclust.backends.contract import Budget
 from knowclust.backends.repair import greedy, nearby
+from knowclust.backends.repair.kinds import mend_counts
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.links import mend_links
-from knowclust.backends.repair.sizes import mend_sizes, size_bound
+from knowclust.backends.repair.sizes import mend_sizes, size_bound, size_tolls
 from knowclust.backends.repair.state import State, can_watch
 from knowclust.backends.repair.steered import matched, steer
 from knowclust.backends.repair.tree import Finding, Tree
@@ -18,8 +19,10 @@ from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.misses import find_misses
 
 _FEW_BREACHES = 8
+_MANY_MOVES = 200
 _TREE_WORK = 1e8
 _GREEDY_WORK = 5e9
+_PULLS = (3.0, 1.5, 0.5)
 _CPSAT_WORK = 1.0
 _NEIGHBOURHOODS = (150, 600, 2400)
 _POLISHED_ROWS = 30_000
@@ -43,12 +46,30 @@ class Repair:
             self.bound = math.inf
         else:
             self._few_moves()
-        for step in (self._links_and_sizes, self._mend, self._refute, self._grow, self._any_way):
+        # Counting knows nothing of distance, so under such rules it comes late, and mostly for its bound.
+        by_distance = bool(self.hard.cluster_rules.widths or self.hard.neighbours)
+        first = (self._links_and_sizes, *([] if by_distance else [self._counts]), self._mend, self._refute)
+        for step in (*first, self._solve_small):
             if self._is_open():
                 step()
+        for pull in _PULLS:
+            if self._is_open() or (pull == _PULLS[0] and self._is_far_off()):
+                self._steer(pull)
+            if self._is_open():
+                self._grow()
+        if self._is_open():
+            self._any_way()
+        if by_distance and self._is_far_off():
+            self._counts()
         if self.labels is not None and not self.budget.expired():
             self._polish()
         return self
+
+    def _is_far_off(self) -> bool:
+        """Whether the repair of a large form moves many rows, and many more than the bound."""
+        many = max(_MANY_MOVES / 8, self.form.n / 1000, 1.05 * self.bound)
+        is_large = len(self.hard.cluster_rules) > 0 and not nearby.is_small(self.form)
+        return many < self.moved < math.inf and is_large and not self.budget.expired()
 
     def _is_open(self) -> bool:
         return self.labels is None and self.bound < math.inf and not self.budget.expired()
@@ -83,40 +104,56 @@ class Repair:
 
     def _links_and_sizes(self) -> None:
         """The polynomial cases. With other rules too, they still give a bound and a better draft."""
-        origin, draft, cannot = self.origin, self.draft, self.form.cannot
-        about_size = self.hard.size_limits()[2]
-        is_covered = about_size.all() and not (
-            len(self.hard.clauses) or len(self.hard.spreads) or self.hard.neighbours
-        )
-        if len(cannot) and origin.k > 1:
-            self.budget.progress("mending links", None)
-            found = mend_links(origin, draft, self.budget)
-            self.bound = max(self.bound, found.bound)
-            draft = draft if found.labels is None else found.labels
+        origin, hard, drafts = self.origin, self.hard, [self.draft]
+        about_size = hard.size_limits()[2]
         self.bound = max(self.bound, size_bound(origin))
-        if about_size.any() and self.bound < math.inf:
-            self.budget.progress("mending sizes", None)
-            free = origin.blocks.sizes == 1
-            free[origin.blocks.of_row[np.r_[cannot.a, cannot.b]]] = False
-            draft = mend_sizes(origin, draft, free, self.budget)
-        if np.array_equal(draft, self.draft) and self.state:
+        self.budget.progress("mending links and sizes", None)
+        if origin.k > 1 and (len(hard.cannot) or len(hard.must)):
+            choices = [(np.zeros(origin.k), 0.0), *([size_tolls(origin)] if about_size.any() else [])]
+            found = [(*mend_links(origin, tolls, self.budget), most) for tolls, most in choices]
+            self.bound = max(self.bound, *(bound - most for _, bound, most in found))
+            drafts = [labels for labels, _, _ in found]
+        if about_size.any():
+            drafts = [mend_sizes(origin, labels, self.budget) for labels in drafts]
+        if self.state and np.array_equal(drafts[0], self.draft):
             return
-        if self._holds(draft):
-            self._take(Finding(draft, self.bound, self._is_plain()))
+        for labels in filter(self._holds, drafts):
+            self._take(Finding(labels, self.bound, self._is_plain()))
+        is_covered = about_size.all() and not (len(hard.clauses) or len(hard.spreads) or hard.neighbours)
         # A few moves are better chosen with every rule in view.
-        if is_covered or self._count(draft) > origin.forced + 200:
-            self.draft, self.state = draft, None
+        if is_covered or self._count(drafts[0]) > origin.forced + _MANY_MOVES:
+            self.draft, self.state = drafts[0], None
+
+    def _counts(self) -> None:
+        """Rules about sums, if they need many moves and rows are of few kinds."""
+        if not len(self.hard.cluster_rules) or (self.labels is None and self._needed() <= _MANY_MOVES / 8):
+            return
+        self.budget.progress("counting what must move", None)
+        start = self.origin.gathered() if self.origin.loose.all() else self.draft
+        found = mend_counts(self.origin, start, self.budget)
+        self.bound = max(self.bound, found.bound)
+        if found.labels is not None and self._holds(found.labels):
+            self._take(Finding(found.labels, self.bound, self._is_plain()))
+        elif found.labels is not None:
+            self.draft, self.state = found.labels, None
+
+    def _needed(self) -> float:
+        """At least how many more rows must move from the draft."""
+        if (state := self._watch()) is None:
+            return 0.0
+        needed = greedy.least_moves(state)
+        self.bound = max(self.bound, needed - self._count(self.draft))
+        return needed
 
     def _mend(self) -> None:
-        if (state := self._watch()) is None:
+        work = _GREEDY_WORK * self.budget.effort
+        if (state := self._watch()) is None or self._needed() * state.move_work > work:
             return
         self.budget.progress("mending rules", None)
-        self.bound = max(self.bound, greedy.least_moves(state))
         if len(state.needs) <= _FEW_BREACHES and self._refute():
             return
-        if greedy.mend(state, self.budget, _GREEDY_WORK * self.budget.effort):
+        if greedy.mend(state, self.budget, work):
             self._take_after_sending_home(state)
-        self.draft = state.layout.labels.copy()
 
     def _take_after_sending_home(self, state: State) -> None:
         if self._count(state.layout.labels) > self.bound:
@@ -128,34 +165,43 @@ class Repair:
             self.bound = math.inf
         return self.bound == math.inf
 
-    def _grow(self) -> None:
-        """Ever larger neighbourhoods of what is still broken, until one holds a repair."""
+    def _solve_small(self) -> None:
         if nearby.is_small(self.form):
             self._take(self._everything(self.draft).fewest_moves(self.draft, self.bound))
+
+    def _steer(self, pull: float) -> None:
+        self.budget.progress("moving many rows", None)
+        self._go_on_from(steer(self.origin, self.draft, pull, self.budget))
+
+    def _go_on_from(self, rows: Ints) -> None:
+        """From labels of rows that break few rules or none, but may move more rows than they need."""
+        self.draft, self.state = matched(self.origin, rows)[self.origin.first_row], None
+        if self._holds(self.draft):
+            self._take(Finding(self.draft, self.bound))
+        if self.budget.expired() or (state := self._watch()) is None or len(state.needs) > _MANY_MOVES:
             return
-        if self.state is None or len(self.state.needs) > _NEIGHBOURHOODS[-1] or self.form.n > _POLISHED_ROWS:
+        if greedy.mend(state, self.budget, _GREEDY_WORK * self.budget.effort / 4):
+            self._take_after_sending_home(state)
+
+    def _grow(self) -> None:
+        """Ever larger neighbourhoods of what the greedy pass left broken, until one holds a repair."""
+        state = self.state
+        if state is None or len(state.needs) > _MANY_MOVES or self.form.n > _POLISHED_ROWS:
             return
-        ways = [watch.ways(place) for watch, place in self.state.needs]
+        ways, labels = [watch.ways(place) for watch, place in state.needs], state.layout.labels
         culprits = [way.leaving for way in ways if len(way.leaving) <= 16]
-        seeds = distinct(np.concatenate([np.flatnonzero(self.state.layout.locked), *culprits]))
+        seeds = distinct(np.concatenate([np.flatnonzero(state.layout.locked), *culprits]))
         for count in _NEIGHBOURHOODS:
             if self._is_open() and len(seeds) <= count:
-                self._take(self._near(self.draft, seeds, count).fewest_moves(self.draft, self.bound))
+                self._take(self._near(labels, seeds, count).fewest_moves(labels, self.bound))
 
     def _any_way(self) -> None:
-        """Meet the rules first, and then send home as many rows as can go."""
-        self.budget.progress("moving many rows", None)
-        rows, holds = steer(self.origin, self.draft, self.budget)
-        if not holds:
-            answer = exact.decide(self.hard, self.budget, rows)
-            if answer.labels is None:
-                self.bound = math.inf if answer.status == "infeasible" else self.bound
-                return
-            rows = answer.labels
-        self.draft, self.state = matched(self.origin, rows)[self.origin.first_row], None
-        self._take(Finding(self.draft, self.bound))
-        if not self.budget.expired() and (state := self._watch()) and not state.needs:
-            self._take_after_sending_home(state)
+        """Meet the rules by whatever means, or prove that none will."""
+        answer = exact.decide(self.hard, self.budget, self.draft[self.origin.blocks.of_row])
+        if answer.labels is not None:
+            self._go_on_from(answer.labels)
+        elif answer.status == "infeasible":
+            self.bound = math.inf
 
     def _polish(self) -> None:
         """Fewer moves or a proof that there are none, and then a lower cost."""

@@ -161,7 +161,10 @@ class RuleWatch(Watch):
                     entering.append(layout.blocks.of_row[self.rules.tallies[tally][helps]])
         return Ways(distinct(np.concatenate(leaving)), distinct(np.concatenate(entering)), cluster)
 
-    def harm(self, blocks: Ints, targets: Ints) -> Floats | float:
+    def new_harm(self, blocks: Ints, targets: Ints) -> Floats | float:
+        return self.harm(blocks, targets, only_new=True)
+
+    def harm(self, blocks: Ints, targets: Ints, only_new: bool = False) -> Floats | float:
         group = self._concerned(blocks) if len(blocks) <= _FEW_BLOCKS else self.broad
         if not len(group.which):
             return 0.0
@@ -173,9 +176,12 @@ class RuleWatch(Watch):
         joined[group.widths < 0] *= ~stays
         left = self._atom_needs(group.atoms[:, None], values[:, sources] - shares)
         left[group.widths >= 0] = 0
-        scope = group.scope[:, None]
-        there = np.where(((scope < 0) | (scope == targets))[:, None], group.fold(joined), 0).max(axis=0)
-        here = np.where((scope < 0) | (scope == sources), group.fold(left), 0).max(axis=0)
+        scope, joined, left = group.scope[:, None], group.fold(joined), group.fold(left)
+        if only_new:
+            now = self._needs_in(group, np.arange(self.layout.k))
+            joined[joined <= now[:, None, targets]] = left[left <= now[:, sources]] = 0
+        there = np.where(((scope < 0) | (scope == targets))[:, None], joined, 0).max(axis=0)
+        here = np.where((scope < 0) | (scope == sources), left, 0).max(axis=0)
         return np.maximum(there, here[:, None] * ~stays)
 
     def relief(self, place: Place, blocks: Ints) -> Floats | float:

@@ -74,7 +74,6 @@ class Tree:
             options = self._fewest_options()
         totals = moves + options.extra + (options.harm if len(unplaced) < 2 else 0)
         self.next_limit = min(self.next_limit, totals[totals > limit].min(initial=math.inf))
-        self.is_whole &= options.is_all
         within = np.flatnonzero(totals <= limit)
         for index in within[np.argsort(options.change[within], kind="stable")].tolist():
             is_last = moves + options.extra[index] == limit and len(unplaced) < 2
@@ -110,7 +109,9 @@ class Tree:
             if len(ways.leaving) + len(ways.entering) <= 2:
                 break
         assert fewest is not None
-        return self.state.options(fewest)
+        options, is_all = self.state.options(fewest)
+        self.is_whole &= is_all
+        return options
 
     def _record(self, change: float) -> None:
         form, labels = self.state.origin.form, self.state.layout.row_labels

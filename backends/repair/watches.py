@@ -48,6 +48,10 @@ class Watch:
         """Blocks by targets: a need that would remain at the least, once that block had moved and was locked."""
         return 0.0
 
+    def new_harm(self, blocks: Ints, targets: Ints) -> Floats | float:
+        """Likewise, but only of needs that the move raises."""
+        return self.harm(blocks, targets)
+
     def relief(self, place: Place, blocks: Ints) -> Floats | float:
         """How much of the need each of these blocks would meet."""
         return 1.0
