@@ -1,15 +1,11 @@
 """The least sum of squares plus soft cost, where proving it takes little work."""
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.optima import branch
-from knowclust.backends.optima.means import centres
 from knowclust.compiler.arrays import Ints
-from knowclust.compiler.misses import find_misses, soft_cost
+from knowclust.compiler.misses import soft_cost
 from knowclust.compiler.normal import NormalForm
 
 # Up to so many blocks, branch and bound gets so much work.
@@ -35,11 +31,7 @@ def least_sse(form: NormalForm, budget: Budget, start: Ints | None) -> Answer | 
         answer = least_on_line(form, budget, start)
     if answer is None:
         answer = _search(form, budget, start)
-    if answer is None or answer.status == "unknown":
-        return None
-    if answer.labels is None or answer.labels is start:
-        return answer
-    return replace(answer, labels=_place_weightless(form, answer.labels))
+    return None if answer is None or answer.status == "unknown" else answer
 
 
 def _search(form: NormalForm, budget: Budget, start: Ints | None) -> Answer | None:
@@ -71,35 +63,3 @@ def _is_plainly_best(form: NormalForm, labels: Ints) -> bool:
         if len(rows) and (space.points[rows] != space.points[example[labels[rows]]]).sum():
             return False
     return soft_cost(form, labels) <= form.fixed_miss * form.objective.penalty
-
-
-def _place_weightless(form: NormalForm, labels: Ints) -> Ints:
-    """Blocks of weight 0 cost the same anywhere. Each takes the nearest cluster that costs the rules nothing."""
-    space, weights, blocks = form.objective.space, form.objective.weights, form.blocks
-    if space is None or weights is None or weights.all():
-        return labels
-    middles, _ = centres(space.dense, weights, labels, form.k)
-    means, mass = centres(space.dense, weights, blocks.of_row, blocks.count)
-    idle, cost = np.flatnonzero(mass == 0), soft_cost(form, labels)
-
-    def moved(which: Ints, targets: Ints) -> Ints | None:
-        home = np.full(blocks.count, -1)
-        home[which] = targets
-        trial = np.where(home[blocks.of_row] < 0, labels, home[blocks.of_row])
-        if not np.bincount(trial, minlength=form.k).all():
-            return None
-        misses = find_misses(form, trial)
-        return None if misses.broken or misses.soft_cost > cost else trial
-
-    nearest, least = np.zeros(len(idle), np.int64), np.full(len(idle), math.inf)
-    for cluster, middle in enumerate(middles):
-        gaps = np.square(means[idle] - middle).sum(axis=1)
-        nearest[gaps < least], least = cluster, np.minimum(least, gaps)
-    if (trial := moved(idle, nearest)) is not None:
-        return trial
-    for block in idle if len(idle) * form.k * form.n <= 1e7 else ():
-        for cluster in np.argsort(np.square(middles - means[block]).sum(axis=1), kind="stable"):
-            if (trial := moved(np.array([block]), cluster)) is not None:
-                labels = trial
-                break
-    return labels

@@ -25,7 +25,7 @@ def least_moves(state: State) -> float:
 def mend(state: State, budget: Budget, work: float) -> bool:
     """Whether every breach was mended. No block moves twice, and only so many moves may break something else."""
     end, torn, everywhere = state.work + work, state.origin.torn, np.arange(state.layout.k)
-    for block in torn if len(torn) <= _FEW_TORN else ():
+    for block in torn if state.needs and len(torn) <= _FEW_TORN else ():
         options = state.weigh(np.array([block]), everywhere, staying=True)
         _make_least_harmful(state, options, np.lexsort((options.change, options.extra + options.harm)), True)
     for _ in range(_HARMFUL_MOVES + len(state.needs)):

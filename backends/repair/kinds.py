@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends.contract import Budget
-from knowclust.backends.exact.kinds import _few_kinds, _state
+from knowclust.backends.exact.kinds import few_kinds, state_rules
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.sizes import hand_over
 from knowclust.backends.repair.tree import Finding
@@ -27,7 +27,7 @@ def mend_counts(origin: Origin, labels: Ints, budget: Budget) -> Finding:
 
     If every block is loose, `labels` must be `Origin.gathered`, and the bound holds for the whole form.
     """
-    rules, kind, values = _few_kinds(origin.form.hard(), budget)
+    rules, kind, values = few_kinds(origin.form.hard(), budget)
     if not len(rules):
         return Finding(None, 0)
     from ortools.sat.python import cp_model
@@ -46,7 +46,7 @@ def mend_counts(origin: Origin, labels: Ints, budget: Budget) -> Finding:
         model.add(sum(cluster) >= 1)
         for count, gift, before in zip(cluster, gifts, had, strict=True):
             model.add(count + gift >= before)
-    _state(model, rules, values, blocks, taken)
+    state_rules(model, rules, values, blocks, taken)
     model.minimize(moves := cp_model.LinearExpr.sum(given.ravel().tolist()))
     fewest = run(model, budget, _WORK * budget.effort, linearization_level=2)
     bound = math.inf if fewest.status == "infeasible" else origin.forced + max(0.0, fewest.bound)

@@ -10,7 +10,6 @@ from knowclust.compiler.arrays import Ints
 from knowclust.compiler.space import Objective, Space
 
 _CODE_COLUMNS = 16
-_EFFORT = 0.05
 
 
 def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
@@ -28,7 +27,7 @@ def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
     points = np.hstack([origin.points, codes[np.where(origin.home < 0, rows, origin.home)]])
     form = replace(origin.form.hard(), objective=Objective("sse", Space(points)))
     start = rows if np.bincount(rows, minlength=k).all() else None
-    return search(form, replace(budget, effort=budget.effort * _EFFORT), start).labels
+    return search(form, budget, start).labels
 
 
 def matched(origin: Origin, rows: Ints) -> Ints:

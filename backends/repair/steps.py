@@ -1,6 +1,7 @@
 """One repair with k fixed: the methods in order, from the quickest to the most general."""
 
 import math
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -19,10 +20,11 @@ from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.misses import find_misses
 
 _FEW_BREACHES = 8
+_SOME_MOVES = 25
 _MANY_MOVES = 200
 _TREE_WORK = 1e8
 _GREEDY_WORK = 5e9
-_PULLS = (3.0, 1.5, 0.5)
+_STEERS = ((3.0, 0.05), (1.0, 0.5), (0.3, 1.0))  # How hard rows are pulled home, and the engine's effort.
 _CPSAT_WORK = 1.0
 _NEIGHBOURHOODS = (150, 600, 2400)
 _POLISHED_ROWS = 30_000
@@ -52,14 +54,14 @@ class Repair:
         for step in (*first, self._solve_small):
             if self._is_open():
                 step()
-        for pull in _PULLS:
-            if self._is_open() or (pull == _PULLS[0] and self._is_far_off()):
-                self._steer(pull)
+        for turn, (pull, effort) in enumerate(_STEERS):
+            if self._is_open() or (turn == 0 and self._is_far_off()):
+                self._steer(pull, effort)
             if self._is_open():
                 self._grow()
         if self._is_open():
             self._any_way()
-        if by_distance and self._is_far_off():
+        if by_distance and self._is_far_off() and self.bound > _SOME_MOVES:
             self._counts()
         if self.labels is not None and not self.budget.expired():
             self._polish()
@@ -67,7 +69,7 @@ class Repair:
 
     def _is_far_off(self) -> bool:
         """Whether the repair of a large form moves many rows, and many more than the bound."""
-        many = max(_MANY_MOVES / 8, self.form.n / 1000, 1.05 * self.bound)
+        many = max(_SOME_MOVES, self.form.n / 1000, 1.05 * self.bound)
         is_large = len(self.hard.cluster_rules) > 0 and not nearby.is_small(self.form)
         return many < self.moved < math.inf and is_large and not self.budget.expired()
 
@@ -126,7 +128,7 @@ class Repair:
 
     def _counts(self) -> None:
         """Rules about sums, if they need many moves and rows are of few kinds."""
-        if not len(self.hard.cluster_rules) or (self.labels is None and self._needed() <= _MANY_MOVES / 8):
+        if not len(self.hard.cluster_rules) or (self.labels is None and self._needed() <= _SOME_MOVES):
             return
         self.budget.progress("counting what must move", None)
         start = self.origin.gathered() if self.origin.loose.all() else self.draft
@@ -169,9 +171,10 @@ class Repair:
         if nearby.is_small(self.form):
             self._take(self._everything(self.draft).fewest_moves(self.draft, self.bound))
 
-    def _steer(self, pull: float) -> None:
+    def _steer(self, pull: float, effort: float) -> None:
         self.budget.progress("moving many rows", None)
-        self._go_on_from(steer(self.origin, self.draft, pull, self.budget))
+        budget = replace(self.budget, effort=self.budget.effort * effort)
+        self._go_on_from(steer(self.origin, self.draft, pull, budget))
 
     def _go_on_from(self, rows: Ints) -> None:
         """From labels of rows that break few rules or none, but may move more rows than they need."""

@@ -3,7 +3,6 @@
 import json
 import math
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -138,7 +137,7 @@ def test_a_stopped_search_is_unknown_and_leaves_no_thread():
     assert cpsat.decide(form, budget).status == "unknown"
     timer.join()
     assert threading.active_count() == before
-    assert cpsat.decide(form, Budget(deadline=time.monotonic())).status == "unknown"
+    assert cpsat.decide(form, Budget().within(0)).status == "unknown"
 
 
 def test_a_model_past_the_limit_is_refused():

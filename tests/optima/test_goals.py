@@ -1,7 +1,6 @@
 """The fewest clusters, the least diameter and the widest separation, against enumeration and other methods."""
 
 import math
-import time
 
 import numpy as np
 import pytest
@@ -92,6 +91,6 @@ def test_undecided_questions_leave_an_answer_and_a_true_bound():
 @pytest.mark.parametrize("goal", ["diameter", "separation"])
 def test_a_search_with_no_time_still_has_an_answer(goal):
     problem = kc.compile(f"clusters 4\n{LINES[goal]}", data=np.random.default_rng(0).random((300, 2)))
-    answer, best = optimise(problem.form, Budget(deadline=time.monotonic())), problem.solve().objective
+    answer, best = optimise(problem.form, Budget().within(0)), problem.solve().objective
     assert answer.status == "feasible" and len(set(answer.labels)) == 4
     assert answer.bound <= best if goal == "diameter" else answer.bound >= best

@@ -3,7 +3,6 @@
 import itertools
 import math
 import random
-import time
 
 import numpy as np
 import pytest
@@ -158,4 +157,4 @@ def test_a_capacity_sheds_its_heaviest_rows():
 def test_no_time_gives_no_false_claim():
     points, old = blobs(500, 4)
     form = kc.compile("clusters 4\nBalanced()", data=points).form
-    assert repair(form, old, Budget(deadline=time.monotonic())).status == "unknown"
+    assert repair(form, old, Budget().within(0)).status == "unknown"
