@@ -87,9 +87,13 @@ def run(settings):
         rows = 100_000 if settings.quick else 1_000_000
         for name, source in spoiled(city(settings, rows, Path(scratch))).items():
             measure(report, f"{rows:,} households, {name}", source, {})
-    slowest_city = max(row["total_s"] for row in report.rows)
+    feasible = sum(row["status"] == "feasible" for row in report.rows)
+    slowest = max(row["total_s"] for row in report.rows if row["status"] != "feasible")
     for case in long_programs(5000 if settings.quick else 50_000):
         measure(report, *case)
     report.finish(
-        cases=len(report.rows), minimal=sum(r["minimal"] for r in report.rows), slowest_city_s=slowest_city
+        cases=len(report.rows),
+        minimal=sum(r["minimal"] for r in report.rows),
+        feasible_cities=feasible,
+        slowest_other_city_s=slowest,
     )

@@ -15,7 +15,9 @@ from knowclust.compiler.jit import plain_kernel
 
 
 def _choices(profile: Profile) -> shapes.Choices:
+    profile.poll()
     choices = shapes.choice_sets(profile.form, shapes.open_clauses(profile.form))
+    profile.poll()
     assert choices is not None
     return choices
 
@@ -27,6 +29,7 @@ def gather_round_cores(profile: Profile) -> Outcome:
     count, groups = components(len(arcs), tails, heads)
     if count < profile.least:  # Then the sets are symmetric, and the most cycles are pairs.
         mutual = Sets.from_pairs(len(arcs), arcs.owners[choices.mutual], arcs.members[choices.mutual])
+        profile.poll()
         mate = match(mutual, profile.least - (len(arcs) - len(tails)), profile.expired)
         _, groups = components(len(arcs), tails, np.where(mate[tails] < 0, heads, mate[tails]))
     return merge_down(groups, profile)
@@ -57,10 +60,12 @@ def alternate(profile: Profile) -> Outcome | None:
     settled = np.ones(parity.count, np.bool_)
     settled[parity.group[row[choices.owners]]] = False
     settled[tails[(tails == heads) & (differ == 1)]] = True
+    profile.poll()
     # Each group takes the flip that parts its owner from a choice whose flip is already fixed.
     order = np.lexsort((~choices.mutual, heads))
     starts = np.searchsorted(heads[order], np.arange(parity.count + 1))
     seeds = np.r_[np.flatnonzero(settled), heads[choices.mutual & (tails != heads)]]
+    profile.poll()
     flips = np.where(settled, 0, -1)
     spread = _spread_flips.sized(parity.count + 3 * len(tails))
     spread(starts, tails[order], 1 ^ differ[order], seeds, int(settled.sum()), flips)

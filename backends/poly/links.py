@@ -3,7 +3,7 @@
 import numpy as np
 
 from knowclust.backends.contract import Refutation
-from knowclust.backends.poly.outcome import Outcome, merge_down, poll, split_up
+from knowclust.backends.poly.outcome import Outcome, merge_down, split_up
 from knowclust.compiler import geometry, graph
 from knowclust.compiler.arrays import Ints, Sets, components, distinct
 from knowclust.compiler.complexity import clauses as shapes
@@ -57,7 +57,7 @@ def try_alternatives(profile: Profile) -> Outcome:
     disjuncts, block = shapes.alternatives(clauses), profile.form.blocks.of_row
     assert disjuncts is not None
     for index in range(len(disjuncts)):
-        poll(profile)
+        profile.poll()
         a, b = block[clauses.pairs.a[disjuncts[index]]], block[clauses.pairs.b[disjuncts[index]]]
         touched = distinct(np.r_[a, b])
         left, _ = components(len(touched), np.searchsorted(touched, a), np.searchsorted(touched, b))

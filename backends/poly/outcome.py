@@ -5,14 +5,8 @@ import numpy as np
 from knowclust.backends.contract import Refutation
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.geometry import Stopped
 
 Outcome = Ints | Refutation  # A label for each row, or why there is none.
-
-
-def poll(profile: Profile) -> None:
-    if profile.expired():
-        raise Stopped
 
 
 def compact(labels: Ints) -> Ints:

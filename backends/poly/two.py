@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.backends.contract import Refutation
 from knowclust.backends.poly.links import apart_inside_block, find_links
-from knowclust.backends.poly.outcome import Outcome, poll
+from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler import geometry, graph
 from knowclust.compiler.arrays import Ints, Sets, components, distinct
 from knowclust.compiler.complexity import clauses as shapes
@@ -113,7 +113,7 @@ def try_alternatives(profile: Profile) -> Outcome:
     disjuncts = shapes.alternatives(clauses)
     assert disjuncts is not None
     for index in range(len(disjuncts)):
-        poll(profile)
+        profile.poll()
         pairs = clauses.pairs.take(disjuncts[index])
         same = pairs.same == (parity.side[pairs.a] == parity.side[pairs.b])
         a, b = parity.group[pairs.a], parity.group[pairs.b]
@@ -149,7 +149,7 @@ def with_sizes(profile: Profile) -> Outcome:
         lots += [(amount, groups[(1 << i) - 1 : (2 << i) - 1]) for i in range(len(groups).bit_length())]
     reachable = [1]  # Bit s of entry i: the first i lots can add exactly s.
     for amount, groups in lots:
-        poll(profile)
+        profile.poll()
         reachable.append(reachable[-1] | reachable[-1] << amount * len(groups))
     total = (reachable[-1] & (2 << int(most)) - 1).bit_length() - 1
     if total < least:
@@ -196,7 +196,7 @@ def by_elimination(profile: Profile) -> Outcome:
     unknowns = distinct(parity.group[[row for rows, _ in equations for row in rows]])
     pivots: dict[int, int] = {}
     for rows, equation in equations:
-        poll(profile)
+        profile.poll()
         for row in rows:
             equation ^= 2 << int(np.searchsorted(unknowns, parity.group[row])) | int(parity.side[row])
         while (top := equation.bit_length() - 1) in pivots:

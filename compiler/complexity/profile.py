@@ -53,6 +53,10 @@ class Profile:
         self.block_count = self.form.blocks.count if len(self.form.must) else form.n
         self.counts = form.counts[: np.searchsorted(form.counts, self.block_count, "right")]
 
+    def poll(self) -> None:
+        if self.expired():
+            raise geometry.Stopped
+
     @property
     def least(self) -> int:
         return int(self.counts[0])

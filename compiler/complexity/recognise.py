@@ -99,6 +99,7 @@ def _clause_family(profile: Profile, clauses: Clauses) -> Family | None:
         if is_dnf:
             return Family.ML_DNF
         choices = shapes.choice_sets(form, clauses)
+        profile.poll()
         if choices is not None and (profile.least <= len(choices.sinks) or choices.is_symmetric):
             return Family.ML_CHOICE
     if profile.most == 2 and is_dnf:
@@ -107,6 +108,7 @@ def _clause_family(profile: Profile, clauses: Clauses) -> Family | None:
         return Family.TWO_SAT
     if not same.any() and not profile.kinds.apart.any():
         choices = shapes.choice_sets(form, clauses)
+        profile.poll()
         if choices is not None and profile.most == 2 and shapes.one_owner_a_group(form, choices):
             return Family.CL_CHOICE_TWO
         if (
