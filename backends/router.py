@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 from knowclust.backends import exact, poly
 from knowclust.backends.choose import Chooser
@@ -58,7 +59,7 @@ def _solve(program: Program, backend: str, budget: Budget) -> Answer:
     if goal == "clusters":
         return _fewest_clusters(program, backend, budget)
     if backend in CLASSICAL_BACKENDS and (
-        answer := import_module("knowclust.backends.classical").solve_open(backend, program, budget)
+        answer := _module("classical").solve_open(backend, program, budget)
     ):
         return answer
     if not has_cost(form) and backend in ("auto", *EXACT_BACKENDS):
@@ -86,10 +87,21 @@ def _decide(program: Program, backend: str) -> Decide:
             origins = frozenset(rule.origin for rule in form.count_rules if rule.origin >= 0)
             return Answer("infeasible", "poly", refutation=Refutation(origins, kind="counting"))
         if backend in ("sat", "cpsat"):
-            return import_module(f"knowclust.backends.{backend}").decide(form, budget, hint)
+            return _counted_out(form, backend, budget) or _module(backend).decide(form, budget, hint)
         return (by_poly if backend == "poly" else exact.decide)(form, budget, hint)
 
     return decide
+
+
+def _module(backend: str) -> Any:
+    """Imported only when it runs, since each brings heavy libraries."""
+    return import_module(f"knowclust.backends.{backend}")
+
+
+def _counted_out(form: NormalForm, backend: str, budget: Budget) -> Answer | None:
+    """Counting arguments take a solver exponential time, so they are tried first."""
+    refuted = exact.refute_quickly(form.hard(), budget)
+    return None if refuted is None else replace(refuted, backend=backend)
 
 
 def _optimise(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
@@ -150,8 +162,8 @@ def _by_backend(
     if backend == "kmeans":
         return _by_engine(form, budget, witness)[0]
     if backend in CLASSICAL_BACKENDS:
-        return import_module("knowclust.backends.classical").solve(backend, program, form, budget)
-    return import_module(f"knowclust.backends.{backend}").solve(form, budget.for_exact_search())
+        return _module("classical").solve(backend, program, form, budget)
+    return _counted_out(form, backend, budget) or _module(backend).solve(form, budget.for_exact_search())
 
 
 def _by_engine(form: NormalForm, budget: Budget, witness: Ints | None) -> tuple[Answer, Ints | None]:

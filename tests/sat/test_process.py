@@ -14,8 +14,8 @@ from knowclust.backends import sat
 from knowclust.backends.contract import Budget
 from knowclust.backends.sat import solver
 
-# A pigeonhole formula, on a set that symmetry breaking does not reach.
-HARD = "points 90\nclusters 22\nNotMoreThanCTogether(4, rows)"
+# A pigeonhole formula, that neither symmetry breaking nor a counting argument reaches.
+HARD = "points 90\nclusters 22\neach cluster: size <= 4 or size >= 91"
 EASY = "points 6\nclusters 3\nMaxSize(2)\nCL(0, 1)"
 
 
