@@ -15,7 +15,7 @@ from knowclust.backends.kmeans.pool import Pool
 from knowclust.backends.kmeans.seeding import spread_centres
 from knowclust.compiler.arrays import Floats, Ints
 
-_MOST_STARTS = 10
+MOST_STARTS = 10
 _ITEMS_IN_ALL_STARTS = 10_000
 
 
@@ -35,7 +35,7 @@ class Lloyd:
     """As it stands, PCKMeans with a hard link priced above all else. Subclasses change one step or another."""
 
     fewest_starts = 1
-    far_apart = False  # See `from_neighbourhoods`.
+    far_apart = False  # See `Neighbourhoods.centres`.
 
     def __init__(self, call: Call, pool: Pool) -> None:
         call.need_dense_rows()
@@ -45,6 +45,8 @@ class Lloyd:
         purpose = f"the distances from {len(self.links.linked):,} linked rows to {self.k:,} centres"
         memory.require(16.0 * len(self.links.linked) * self.k, call.name, purpose, "use `auto`")
         self.use(Items.of(call.form, pool))
+        groups = starts.Neighbourhoods(call.form) if call.options.get("init") == "neighbourhoods" else None
+        self.neighbourhoods = groups if groups is not None and len(groups.largest) else None
 
     def use(self, items: Items) -> None:
         """Work on these points and weights from now on."""
@@ -59,10 +61,12 @@ class Lloyd:
     def best_run(self) -> Run:
         """Left to itself, it makes fewer starts on many items, and more while all of them break a link."""
         budget, asked = self.call.budget, self.call.options["restarts"]
-        share = min(_MOST_STARTS, max(self.fewest_starts, _ITEMS_IN_ALL_STARTS / len(self.items)))
+        share = min(MOST_STARTS, max(self.fewest_starts, _ITEMS_IN_ALL_STARTS / len(self.items)))
         wanted = asked or max(1, round(share * budget.effort))
+        if not asked and self.neighbourhoods is not None and self.neighbourhoods.seed_every_cluster:
+            wanted = 1  # Another start might cost less, but by ignoring what the links show.
         best = self.descend(self.first_centres(0))
-        for start in range(1, asked or max(wanted, round(_MOST_STARTS * budget.effort))):
+        for start in range(1, asked or max(wanted, round(MOST_STARTS * budget.effort))):
             if budget.expired() or (start >= wanted and not best.clashes):
                 break
             budget.progress(self.call.name, min(1.0, start / wanted))
@@ -71,13 +75,11 @@ class Lloyd:
 
     def first_centres(self, start: int) -> Floats:
         """Neighbourhoods always give the same centres, so only the first start uses them."""
-        init, items = self.call.options["init"], self.items
-        if init == "random":
+        items = self.items
+        if self.call.options["init"] == "random":
             return starts.random_items(items, self.k, self.rng)
-        if init == "neighbourhoods" and start == 0:
-            centres = starts.from_neighbourhoods(self.call.form, items, self.rng, self.far_apart)
-            if centres is not None:
-                return centres
+        if self.neighbourhoods is not None and start == 0:
+            return self.neighbourhoods.centres(items, self.rng, self.far_apart)
         return spread_centres(items.points, items.weights, self.k, self.rng)
 
     def descend(self, centres: Floats, labels: Ints | None = None) -> Run:

@@ -51,9 +51,19 @@ class Mpck(Pck):
         )
 
     def first_centres(self, start: int) -> Floats:
-        """Every other start begins under the features' own units, and the rest under unit variances."""
-        root = np.ones(len(self._spread)) if start % 2 else self._spread / np.sqrt(np.mean(self._spread**2))
-        self._measure_by(np.diag(root) if self._is_full else root)
+        """Starts begin in turn under what the neighbourhoods teach, and under the features' own units."""
+        if start % 2 == 0 and (groups := self.neighbourhoods) is not None:
+            means = distances.means(self._plain.points, self._plain.weights, groups.of_block, groups.count)
+            within = self._scatter(self._rows - means[groups.of_row], self._weights)
+            # A few rows say little about many features, so the estimate leans towards unit variances.
+            prior, known = len(self._spread) / 2, len(self._rows) - groups.count
+            unit = np.diag(self._varies) if self._is_full else self._varies
+            self._learn((within + prior * unit) / (known + prior))
+        else:
+            root = (
+                self._spread / np.sqrt(np.mean(self._spread**2)) if start % 2 else np.ones(len(self._spread))
+            )
+            self._measure_by(np.diag(root) if self._is_full else root)
         return super().first_centres(start)
 
     def _stretched(self, vectors: Floats) -> Floats:
@@ -90,7 +100,11 @@ class Mpck(Pck):
             same, weights = self.links.soft.same[broken], self._link_weights[broken]
             scatter += self._scatter(self._gaps[broken], np.where(same, weights, -weights))
             scatter += self._scatter(self._widest[None], weights[~same].sum(keepdims=True))
-        scatter /= len(self._rows)
+        self._learn(scatter / len(self._rows))
+        return super().update(labels)
+
+    def _learn(self, scatter: Floats) -> None:
+        """Measure by the inverse of this spread within clusters."""
         # A constant feature tells nothing, and would otherwise get the greatest weight.
         if self._is_full:
             variances, axes = np.linalg.eigh(scatter + np.diag(~self._varies))
@@ -99,7 +113,6 @@ class Mpck(Pck):
         variances = np.maximum(variances, _FLOOR)
         self._log_volume = float(np.log(variances).sum())
         self._measure_by(axes / np.sqrt(variances))
-        return super().update(labels)
 
     def judge(self, labels: Ints, centres: Floats) -> Run:
         linked, offsets = labels[self.links.linked], self._stretched(self._offsets(labels))

@@ -1,12 +1,15 @@
 """The first centres of a start."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
-from knowclust.compiler.arrays import Floats, Ints, Sets, components
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components
 from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.views import listed_cannot_links
 
 
 def random_items(items: Items, k: int, rng: Generator) -> Floats:
@@ -15,36 +18,48 @@ def random_items(items: Items, k: int, rng: Generator) -> Floats:
     return items.points[np.argpartition(waits, k - 1)[:k]].astype(np.float64)
 
 
-def from_neighbourhoods(form: NormalForm, items: Items, rng: Generator, far_apart: bool) -> Floats | None:
-    """The means of the groups that must-links, hard or soft, tie together; None if there is no such group.
+class Neighbourhoods:
+    """The groups of two rows or more that must-links, hard or soft, tie together."""
 
-    Of more than k, the largest are taken, or with `far_apart` those of a size-weighted farthest-first walk.
-    """
-    soft, k = form.soft_links, form.k
-    ties = soft.same & (soft.weight > 0)
-    count, group = components(len(items), items.of_row[soft.a[ties]], items.of_row[soft.b[ties]])
-    of_row = group[items.of_row]
-    sizes = np.bincount(of_row)
-    chosen = np.flatnonzero(sizes > 1)
-    if not len(chosen):
-        return None
-    chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
-    if len(chosen) < k:
-        chosen = np.r_[chosen, _apart_from_all(form, of_row, sizes > 1)]
-    means = distances.means(items.points, items.weights, group, count)[chosen]
-    if len(chosen) > k:
-        return _farthest_first(means, sizes[chosen], k) if far_apart else means[:k].copy()
-    return _topped_up(items, means, k, rng)
+    def __init__(self, form: NormalForm) -> None:
+        self.form, soft, block = form, form.soft_links, form.blocks.of_row
+        ties = soft.same & (soft.weight > 0)
+        self.count, self.of_block = components(form.blocks.count, block[soft.a[ties]], block[soft.b[ties]])
+        self.of_row = self.of_block[block]
+        self.sizes = np.bincount(self.of_row)
+        several = np.flatnonzero(self.sizes > 1)
+        self.largest = several[np.argsort(-self.sizes[several], kind="stable")]
 
+    def _apart_from_all(self, groups: Ints) -> Bools:
+        """Which groups, lone rows among them, have a cannot-link to each of these but themselves."""
+        a, b = self._apart
+        wanted = np.isin(b, groups) & (a != b)
+        reached = Sets.from_pairs(self.count, a[wanted], b[wanted]).sizes.copy()
+        reached[groups] += 1
+        return reached == len(groups)
 
-def _apart_from_all(form: NormalForm, group: Ints, is_neighbourhood: np.ndarray) -> Ints:
-    """One row's own group, if some row has a cannot-link to every neighbourhood."""
-    soft = form.soft_links.take(~form.soft_links.same)
-    a, b = group[np.r_[form.cannot.a, soft.a]], group[np.r_[form.cannot.b, soft.b]]
-    a, b = np.r_[a, b], np.r_[b, a]
-    wanted = ~is_neighbourhood[a] & is_neighbourhood[b]
-    reached = Sets.from_pairs(len(is_neighbourhood), a[wanted], b[wanted]).sizes
-    return np.flatnonzero(reached == is_neighbourhood.sum())[:1]
+    @cached_property
+    def _apart(self) -> tuple[Ints, Ints]:
+        listed = listed_cannot_links(self.form)
+        soft = self.form.soft_links.take(~self.form.soft_links.same & (self.form.soft_links.weight > 0))
+        a, b = self.of_row[np.r_[listed.a, soft.a]], self.of_row[np.r_[listed.b, soft.b]]
+        return np.r_[a, b], np.r_[b, a]
+
+    @cached_property
+    def seed_every_cluster(self) -> bool:
+        """Whether the k largest all have cannot-links to each other, so that each stands for one cluster."""
+        first = self.largest[: self.form.k]
+        return len(first) == self.form.k and bool(self._apart_from_all(first)[first].all())
+
+    def centres(self, items: Items, rng: Generator, far_apart: bool) -> Floats:
+        """Their means. Of more than k: the largest, or with `far_apart` a size-weighted farthest-first walk."""
+        chosen, k = self.largest, self.form.k
+        if len(chosen) < k:
+            chosen = np.r_[chosen, np.flatnonzero(self._apart_from_all(chosen) & (self.sizes == 1))[:1]]
+        means = distances.means(items.points, items.weights, self.of_block, self.count)[chosen]
+        if len(chosen) > k and far_apart and not self.seed_every_cluster:
+            return _farthest_first(means, self.sizes[chosen], k)
+        return _topped_up(items, means[:k].copy(), k, rng)
 
 
 def _farthest_first(means: Floats, sizes: Ints, k: int) -> Floats:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.backends.classical.call import Call
-from knowclust.backends.classical.lloyd import Lloyd, Run
+from knowclust.backends.classical.lloyd import MOST_STARTS, Lloyd, Run
 from knowclust.backends.classical.rules import beyond
 from knowclust.backends.classical.starts import random_items
 from knowclust.backends.contract import Answer
@@ -19,6 +19,7 @@ from knowclust.compiler.features import local_outlier_factor
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 
+_EFFORT_OF_A_PASS = 0.05
 _EXPLODED = 1e6  # Only a row beside a heap of duplicates scores this much.
 
 
@@ -71,6 +72,8 @@ class Weighted(Lloyd):
     def __init__(self, call: Call, pool: Pool, weigher: Weigher) -> None:
         super().__init__(replace(call, form=weigher.form(weigher.overall)), pool)
         self._weigher, self._overall = weigher, self.items
+        # Random starts are often poor, and cost little beside measuring the outliers once.
+        self.fewest_starts = 1 if weigher.is_iterative else MOST_STARTS
 
     def first_centres(self, start: int) -> Floats:
         return random_items(self.items, self.k, self.rng)
@@ -100,7 +103,7 @@ def solve(call: Call) -> Answer:
 
 def _by_engine(call: Call, weigher: Weigher) -> Answer:
     """Under rules other than listed links, the engine assigns the weighted rows."""
-    from knowclust.backends.classical.rescue import short_search, within_rules
+    from knowclust.backends.classical.rescue import improved, within_rules
 
     first = within_rules(weigher.form(weigher.overall), call.budget)
     if (labels := first.labels) is None:
@@ -110,5 +113,5 @@ def _by_engine(call: Call, weigher: Weigher) -> Answer:
         if labels.tobytes() in seen or call.budget.expired():
             break
         seen.add(labels.tobytes())
-        labels = short_search(weigher.form(weigher.weights(labels)), call.budget, labels)
+        labels = improved(weigher.form(weigher.weights(labels)), call.budget, labels, _EFFORT_OF_A_PASS)
     return call.found(labels, weights=weigher.weights(labels))

@@ -159,3 +159,11 @@ def test_duplicates_do_not_flatten_the_weights():
     data = np.r_[blobs_with_outliers(), np.zeros((30, 2))]
     weights = kc.compile("clusters 2", data=data).solve("lofiwkm").details["weights"]
     assert weights[120:126].mean() < 0.6 and weights[:120].min() > 0.7
+
+
+def test_a_few_labels_steer_mpck_means_away_from_the_obvious_split():
+    rng, rows = np.random.default_rng(0), np.arange(400)
+    data = rng.normal(size=(400, 3)) + np.column_stack([6 * (rows % 2), 90 * (rows % 4 < 2), 0 * rows])
+    problem = kc.compile("clusters 2; Together(0, 2, 4, 6); Together(1, 3, 5, 7); CL(0, 1)", data=data)
+    assert problem.solve("mpck-means").measures(rows % 2)["ari"] > 0.95
+    assert problem.solve("pck-means").measures(rows % 2)["ari"] < 0.1
