@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import knowclust as kc
 from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans.links.descent import handles
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import CountRule, Links, SoftLinks
@@ -185,3 +187,39 @@ def test_links_that_cannot_hold_give_a_near_miss(k):
     assert not attempt.feasible and len(set(attempt.labels)) == k
     assert (attempt.labels[form.cannot.a] == attempt.labels[form.cannot.b]).sum() == 1
     assert not search(replace(form, must=form.cannot), Budget()).feasible
+
+
+@pytest.mark.parametrize("n, k, links", [(1500, 5, 9000), (1000, 10, 15_000)])
+def test_crowded_cannot_links_that_defy_the_geometry_are_met(n, k, links):
+    rng = np.random.default_rng(k)
+    points, hidden = blobs(rng, n, 2, k, 0.3)
+    form = form_of(n, k, points, cannot=planted(rng, hidden, links)["cannot"])
+    found, given = values(form, [search(form, Budget(effort=0.2)).labels, hidden])
+    assert found < given
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("rule", ["ApartBy(team)", "Labels(tag)", 'FeaturesApart(tag = "a", tag = "b")'])
+def test_cliques_and_bicliques_reach_the_enumerated_optimum(rule, seed):
+    x, team, tag = (
+        np.random.default_rng(seed).normal(size=9),
+        np.arange(9) // 3,
+        np.array([*"aabbc", *[""] * 4]),
+    )
+    problem = kc.compile(f"features x\nclusters 3\n{rule}", data={"x": x, "team": team, "tag": tag})
+    a, b = np.triu_indices(9, 1)
+    both, pairs = (tag[a] != "") & (tag[b] != ""), np.c_[a, b]
+    must, cannot = {
+        "A": (NONE, pairs[team[a] == team[b]]),
+        "L": (pairs[both & (tag[a] == tag[b])], pairs[both & (tag[a] != tag[b])]),
+        "F": (NONE, pairs[(tag[a] == "a") & (tag[b] == "b")]),
+    }[rule[0]]
+    listed = form_of(9, 3, x[:, None], must, cannot)
+    best = values(listed, np.array(list(itertools.product(range(3), repeat=9)))).min()
+    assert handles(problem.form)
+    assert values(listed, problem.solve(backend="kmeans").labels)[0] == pytest.approx(best)
+
+
+@pytest.mark.parametrize("rule", ["FeaturesApart(x0 < 5000, x0 >= 5000)", "CL(0, 1); MaxSize(9000)"])
+def test_big_bicliques_and_other_rules_are_left_to_another_descent(rule):
+    assert not handles(kc.compile(f"clusters 3\n{rule}", data=np.arange(10_000.0)[:, None]).form)

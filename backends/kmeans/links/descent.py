@@ -47,15 +47,15 @@ class Linked(Descent):
         self.points, self.weights = items.points, items.weights
         (count, d), points, graph = items.points.shape, items.points, network.graph
         self.flat = bool((points[0] == points[-1]).all() and (points == points[0]).all())
-        self.two_sided = k == 2 and network.hard_count > 0 and network.is_bipartite
-        self.hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and not self.two_sided)
+        self.sides = network.sides if k == 2 and network.hard_count else None
+        self.hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and self.sides is None)
 
         self.sweep_work = work = count * (30 + d * (0.5 + 0.025 * k)) + len(graph.other)
         plenty = min(max(2e8, 6000 * work), 2e9) * min(1, _LARGE_SWEEP / 2 / work) ** 2
         self.allowance = 0.0 if self.hopeless else max(plenty, 5 * work)
         # With fewer links than clusters an item mostly has somewhere to go, so that haste does little harm.
-        loose = len(graph.other) < k * count
-        self.hasty = work > _LARGE_SWEEP and (loose or self.hopeless or self.two_sided)
+        loose = len(graph.other) < k * np.count_nonzero(np.diff(graph.starts)) or not len(graph.other)
+        self.hasty = work > _LARGE_SWEEP and (loose or self.hopeless or k == 2)
 
         share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > 5000 else 0.0
         plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, share)
@@ -76,8 +76,8 @@ class Linked(Descent):
         if not self.hasty:  # No one heat or length suits all data, so each descent draws its own.
             heat, length = np.exp(rng.uniform(-1, 1, 2))
             run.sweep(self.schedules.annealing(int(_SWEEPS * length), heat), seed)
-        if self.two_sided:
-            labels = self.network.two_coloured(run.labels, self.weights)
+        if self.sides is not None:
+            labels = self.sides.most_like(run.labels, self.weights)
             run, work = Run(self.ground, labels, run.prices), run.work
         else:
             is_stuck = near is not None and near.broken > 0
@@ -112,7 +112,7 @@ class Linked(Descent):
 
     def _polished(self, run: Run, other_work: float) -> Candidate:
         run.sweep(self.schedules.cold)
-        for _ in range(1 if self.hasty and not self.two_sided else _POLISHES):
+        for _ in range(1 if self.hasty else _POLISHES):
             if not run.chains():
                 break
             run.sweep(self.schedules.cold)

@@ -30,9 +30,10 @@ NOISE = 4096  # Places at which a row of noise may start.
 # A schedule has a row for each sweep, and HEAT is its temperature. Before the sweep, prices short of their
 # limits are lifted to their floors, or KEEP that share of what they have over them; and each centre counts as
 # having travelled HASTE further than it has. In the sweep, a broken link's price rises by STEP, or by
-# STEP_BY_WEIGHT times its lighter item's weight if that is more. The sweep is the last if it raises no price
-# and gains no more than ENOUGH.
-HEAT, HARD_FLOOR, SOFT_FLOOR, KEEP, HASTE, STEP, STEP_BY_WEIGHT, ENOUGH = range(8)
+# STEP_BY_WEIGHT times its lighter item's weight if that is more. An item with under FEWEST links feels no
+# heat, and rests until a neighbour wakes it. The sweep is the last if it raises no price and gains at most
+# ENOUGH.
+HEAT, HARD_FLOOR, SOFT_FLOOR, KEEP, HASTE, STEP, STEP_BY_WEIGHT, FEWEST, ENOUGH = range(9)
 ROUND, ITEM, PRESSED, GAIN, WORK = range(5)  # The entries of `State.progress`.
 
 _SLICE = 3e7  # The work after which a kernel returns, to be called again.
@@ -74,23 +75,6 @@ class State(NamedTuple):
     rival: np.ndarray
     due: np.ndarray
     progress: Floats
-
-
-@kernel(_nrt=False)
-def connect(a: Ints, b: Ints, limits: np.ndarray, graph: Graph) -> None:
-    """Fill in a graph whose `starts` are zero."""
-    starts = graph.starts
-    for link in range(len(a)):
-        starts[a[link]] += 1
-        starts[b[link]] += 1
-    for i in range(1, len(starts)):
-        starts[i] += starts[i - 1]
-    for link in range(len(a)):
-        starts[a[link]] -= 1
-        starts[b[link]] -= 1
-        here, there = starts[a[link]], starts[b[link]]
-        graph.other[here], graph.twin[here], graph.limits[here] = b[link], there, limits[link]
-        graph.other[there], graph.twin[there], graph.limits[there] = a[link], here, limits[link]
 
 
 @_inlined
@@ -238,6 +222,9 @@ def sweep(
                 progress[WORK] += work
                 return False
             weight, degree = weights[i], np.int64(graph.starts[i + 1]) - np.int64(graph.starts[i])
+            is_warm = degree >= schedule[turn, FEWEST]
+            if not is_warm and state.due[i] >= 0:
+                continue
             work += look + 6 + 0.6 * degree
             if state.pressed[i]:
                 state.pressed[i] = _press(i, weights, graph, state, schedule, turn)
@@ -249,7 +236,7 @@ def sweep(
             draw = draw * 6364136223846793005 + 1442695040888963407
             row = (draw >> 40) & (NOISE - 1)
             for c in range(0, len(pressure), WIDTH):
-                store(pressure, c, times(load(noise, row + c), spread(heat)))
+                store(pressure, c, times(load(noise, row + c), spread(heat * is_warm)))
             for entry in range(graph.starts[i], graph.starts[i + 1]):
                 pressure[labels[graph.other[_unsigned(entry)]]] += prices[_unsigned(entry)]
             held, pressure[a] = pressure[a], np.inf
@@ -330,7 +317,8 @@ def chains(
             continue
 
         chain[0, 0], tried[item] = item, taken
-        done, length, rise, scale = 0, 1, 0.0, 0.0
+        # Soft prices are added up apart, so that dear ones cancel without taking the distances with them.
+        done, length, rise, scale, charged = 0, 1, 0.0, 0.0, 0.0
         while done < length and rise < np.inf:
             i = chain[done, 0]
             old = chain[done, 1] = labels[i]
@@ -351,8 +339,7 @@ def chains(
                     continue
                 joined, limit = labels[other] == new, np.float64(graph.limits[entry])
                 if limit < FIRM / 2:
-                    rise += limit if joined else -limit
-                    scale += abs(limit)
+                    charged += limit if joined else -limit
                 if joined != (limit > 0) or abs(limit) <= strong:
                     continue
                 if guided and guide[other] == labels[other]:
@@ -364,6 +351,7 @@ def chains(
                     length += 1
             work += 30 + 4 * points.shape[1] + graph.starts[i + 1] - np.float64(graph.starts[i])
 
+        rise += charged
         better = rise < -1e-9 * scale and clusters.sizes[a] > 0 and clusters.sizes[b] > 0
         for place in range(length - 1, -1, -1):
             i = chain[place, 0]

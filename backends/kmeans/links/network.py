@@ -5,13 +5,26 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.backends.kmeans.links import moves
 from knowclust.backends.kmeans.links.moves import FIRM, Graph
-from knowclust.compiler.arrays import Floats, Ints, components, distinct
+from knowclust.compiler.arrays import Bools, Floats, Ints, distinct
+from knowclust.compiler.jit import kernel
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import listed_cannot_links
 
 _SOFT_RANGE = (1e-30, 1e-6 * FIRM)  # Prices steer the search in float32, and a hard link outweighs any.
+
+
+@dataclass(frozen=True, eq=False)
+class Sides:
+    """Each block's component under the hard links, and which of that component's two sides it is on."""
+
+    part: np.ndarray
+    side: Bools
+
+    def most_like(self, labels: np.ndarray, weights: Floats) -> Ints:
+        """Of the splits in two that meet the hard links, the one that moves the least weight."""
+        votes = np.bincount(self.part, np.where(labels == self.side, weights, -weights))
+        return (self.side ^ (votes < 0)[self.part]).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,27 +69,14 @@ class Network:
             np.empty(ends, np.uint32),
             np.empty(ends, np.float32),
         )
-        moves.connect(self.a, self.b, limits, graph)
+        _connect(self.a, self.b, limits, graph)
         return graph
 
-    def two_coloured(self, labels: np.ndarray, weights: Floats) -> Ints:
-        """Of the splits in two that meet the hard links, the one most like these labels."""
-        even, odd = self._parities
-        part, side = np.minimum(even, odd), even > odd
-        votes = np.bincount(part, np.where(labels == side, weights, -weights))
-        return (side ^ (votes < 0)[part]).astype(np.int64)
-
-    @property
-    def is_bipartite(self) -> bool:
-        even, odd = self._parities
-        return bool((even != odd).all())
-
     @cached_property
-    def _parities(self) -> tuple[Ints, Ints]:
-        """Each block's two choices of two clusters, numbered alike where they force one another."""
-        a, b = 2 * self.a[: self.hard_count], 2 * self.b[: self.hard_count]
-        _, part = components(2 * self.count, np.r_[a, a + 1], np.r_[b + 1, b])
-        return part[::2], part[1::2]
+    def sides(self) -> Sides | None:
+        """None where the hard links have an odd cycle."""
+        part, side = np.full(self.count, -1, np.int32), np.zeros(self.count, np.bool_)
+        return Sides(part, side) if _two_colour(self.graph, part, side, np.empty_like(part)) else None
 
     def misses(self, labels: np.ndarray) -> tuple[int, float]:
         """The number of hard links broken, and the price of the soft ones broken."""
@@ -86,3 +86,41 @@ class Network:
             return broken, 0.0
         missed = together[self.hard_count :] == (self.soft_prices > 0)
         return broken, float(np.abs(self.soft_prices[missed]).sum())
+
+
+@kernel(_nrt=False)
+def _connect(a: Ints, b: Ints, limits: np.ndarray, graph: Graph) -> None:
+    """Fill in a graph whose `starts` are zero."""
+    starts = graph.starts
+    for link in range(len(a)):
+        starts[a[link]] += 1
+        starts[b[link]] += 1
+    for i in range(1, len(starts)):
+        starts[i] += starts[i - 1]
+    for link in range(len(a)):
+        starts[a[link]] -= 1
+        starts[b[link]] -= 1
+        here, there = starts[a[link]], starts[b[link]]
+        graph.other[here], graph.twin[here], graph.limits[here] = b[link], there, limits[link]
+        graph.other[there], graph.twin[there], graph.limits[there] = a[link], here, limits[link]
+
+
+@kernel(_nrt=False)
+def _two_colour(graph: Graph, part: np.ndarray, side: Bools, waiting: np.ndarray) -> bool:
+    for root in range(len(part)):
+        if part[root] >= 0:
+            continue
+        part[root], waiting[0], count = root, root, 1
+        while count:
+            count -= 1
+            i = waiting[count]
+            for entry in range(graph.starts[i], graph.starts[i + 1]):
+                other = graph.other[entry]
+                if graph.limits[entry] < FIRM / 2:
+                    continue
+                if part[other] < 0:
+                    part[other], side[other], waiting[count] = root, not side[i], other
+                    count += 1
+                elif side[other] == side[i]:
+                    return False
+    return True

@@ -25,6 +25,7 @@ _FORCING_SWEEPS = 600
 
 @dataclass(frozen=True, eq=False)
 class Schedules:
+    k: int
     margin: float  # What it costs a typical item to take its second choice.
     reach: float  # How much further away that choice is.
     weight: float  # A typical item's.
@@ -41,7 +42,7 @@ class Schedules:
         weight = _typical(weights[counted])
         reach = _typical(np.sqrt(second) - np.sqrt(first)) or (margin / weight) ** 0.5
         cost = len(items) * min(margin, _typical((first * weights)[counted]) or margin)
-        return cls(min(max(margin, 1e-25), 1e15), reach, weight, share * cost)
+        return cls(len(centres), min(max(margin, 1e-25), 1e15), reach, weight, share * cost)
 
     def annealing(self, sweeps: int, boost: float) -> Floats:
         """Cooling, while each link finds about the least price that keeps it."""
@@ -56,12 +57,12 @@ class Schedules:
     @cached_property
     def cold(self) -> Floats:
         """No heat, and prices only rise."""
-        return self._rising(0.01)
+        return self._rising(_STEP, 0.01)
 
     @cached_property
     def leaping(self) -> Floats:
         """The same, but prices soon outweigh anything: quick, and able to move an item with many links."""
-        return self._rising(0.3)
+        return self._rising(3 * _STEP, 0.3)
 
     @cached_property
     def forcing(self) -> Floats:
@@ -72,13 +73,15 @@ class Schedules:
         """
         floors = np.r_[np.geomspace(0.3, 100, _FORCING_SWEEPS), np.geomspace(100, 1e12, 100)]
         heats = floors * np.interp(np.arange(len(floors)), [0, _FORCING_SWEEPS], [0.25, 0.05])
-        return self._rows(heats, floors, _STEP * (1 + floors), 0.015, np.inf)
+        rows = self._rows(heats, floors, _STEP * (1 + floors), 0.015, np.inf)
+        rows[:, moves.FEWEST] = self.k / 2
+        return rows
 
-    def _rising(self, pace: float) -> Floats:
+    def _rising(self, step: float, pace: float) -> Floats:
         turns = np.arange(_COLD_SWEEPS)
         leaks = np.where(turns, 0.0, 1e-6)  # Just so that prices start from their floors.
         return self._rows(
-            np.zeros(_COLD_SWEEPS), _HARD_FLOOR, _STEP * np.exp(pace * turns), leaks, self.enough
+            np.zeros(_COLD_SWEEPS), _HARD_FLOOR, step * np.exp(pace * turns), leaks, self.enough
         )
 
     def _rows(
@@ -89,7 +92,7 @@ class Schedules:
         leaks: Floats | float,
         enough: float = -np.inf,
     ) -> Floats:
-        rows = np.empty((len(heats), moves.ENOUGH + 1))
+        rows = np.zeros((len(heats), moves.ENOUGH + 1))
         rows[:, moves.HEAT], rows[:, moves.KEEP], rows[:, moves.ENOUGH] = (
             heats * self.margin,
             1 - leaks,
