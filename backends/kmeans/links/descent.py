@@ -42,10 +42,13 @@ def descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Desce
 
 
 class Linked(Descent):
+    """Annealing forgets where a parent had each item, so a descent takes only its centres."""
+
     def __init__(self, items: Items, network: Network, k: int, pool: Pool, budget: Budget) -> None:
         self.items, self.network, self.k, self.pool, self.budget = items, network, k, pool, budget
         self.points, self.weights = items.points, items.weights
         (count, d), points, graph = items.points.shape, items.points, network.graph
+        # With no features, or all rows alike, centres say nothing.
         self.flat = bool((points[0] == points[-1]).all() and (points == points[0]).all())
         self.sides = network.sides if k == 2 and network.hard_count else None
         self.hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and self.sides is None)
@@ -54,7 +57,7 @@ class Linked(Descent):
         plenty = min(max(2e8, 6000 * work), 2e9) * min(1, _LARGE_SWEEP / 2 / work) ** 2
         self.allowance = 0.0 if self.hopeless else max(plenty, 5 * work)
         # With fewer links than clusters an item mostly has somewhere to go, so that haste does little harm.
-        loose = len(graph.other) < k * np.count_nonzero(np.diff(graph.starts)) or not len(graph.other)
+        loose = len(graph.other) < k * max(1, int(np.count_nonzero(np.diff(graph.starts))))
         self.hasty = work > _LARGE_SWEEP and (loose or self.hopeless or k == 2)
 
         share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > 5000 else 0.0
