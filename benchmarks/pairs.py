@@ -107,7 +107,7 @@ def run_small(settings):
     for seed in range(3 if settings.quick else 20):
         points, k, must, cannot = instance = small_instance(seed)
         result, seconds = timed(solve_links, *instance)
-        best = result if result.status == "optimal" else solve_links(*instance, effort=100)
+        best = result if result.status == "optimal" else solve_links(*instance, backend="kmeans", effort=100)
         report.add(
             rows=len(points),
             d=points.shape[1],
