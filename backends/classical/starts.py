@@ -22,8 +22,9 @@ class Neighbourhoods:
     """The groups of two rows or more that must-links, hard or soft, tie together."""
 
     def __init__(self, form: NormalForm) -> None:
-        self.form, soft, block = form, form.soft_links, form.blocks.of_row
-        ties = soft.same & (soft.weight > 0)
+        self.form, block = form, form.blocks.of_row
+        self._soft = soft = form.soft_links.take(form.soft_links.weight * form.objective.penalty > 0)
+        ties = soft.same
         self.count, self.of_block = components(form.blocks.count, block[soft.a[ties]], block[soft.b[ties]])
         self.of_row = self.of_block[block]
         self.sizes = np.bincount(self.of_row)
@@ -41,7 +42,7 @@ class Neighbourhoods:
     @cached_property
     def _apart(self) -> tuple[Ints, Ints]:
         listed = listed_cannot_links(self.form)
-        soft = self.form.soft_links.take(~self.form.soft_links.same & (self.form.soft_links.weight > 0))
+        soft = self._soft.take(~self._soft.same)
         a, b = self.of_row[np.r_[listed.a, soft.a]], self.of_row[np.r_[listed.b, soft.b]]
         return np.r_[a, b], np.r_[b, a]
 
