@@ -16,6 +16,7 @@ from knowclust.compiler.parts import CountRule, Links
 
 MAX_CORE = 1500
 _POOL_ROWS = 10_000  # Rows are tried from a pool of about this many, and only then from the whole table.
+_OUTER_ROWS = 2000
 _CHUNK_CELLS = 1 << 20
 _SUSPECTS = 128
 _NEW_ROWS = 12
@@ -40,6 +41,10 @@ class Cores:
         self.centred = points - points[:: 1 + len(points) // 1000].mean(axis=0)
         self.pool = np.arange(0, len(points), max(1, len(points) // max(_POOL_ROWS, 4 * k)))
         self.core = self.pool[farthest_first(self.centred[self.pool], k + 1, budget)]
+        for _ in range(2 if len(self.pool) < len(points) else 0):  # A sample lacks the rows that matter most.
+            reach = _place(self.centred, self.centred[self.core], np.arange(k + 1), budget)[1]
+            self.pool = distinct(np.r_[self.pool, np.argpartition(-reach, _OUTER_ROWS)[:_OUTER_ROWS]])
+            self.core = self.pool[farthest_first(self.centred[self.pool], k + 1, budget)]
         # Two of these k + 1 rows share a cluster, and the last is the nearest to another.
         self.bound = float(geometry.distances(points, self.core[-1:], self.core[:-1]).min())
         if budget.expired():
@@ -113,7 +118,7 @@ class Cores:
             return labels, no_ints()
         worst = np.argsort(-reach)[: _SUSPECTS * self.k]
         if len(rows) > len(self.pool):
-            self.pool = distinct(np.r_[self.pool, rows[worst[:2000]]])
+            self.pool = distinct(np.r_[self.pool, rows[worst[:_OUTER_ROWS]]])
         stuck = rows[worst[reach[worst] > limit * limit * (1 + 1e-9)]]
         if len(stuck):
             return labels, stuck[self._unlike(stuck, max(_NEW_ROWS, self.k // 2), budget)]
