@@ -1,5 +1,6 @@
 """Questions, against enumeration of small programs and against data whose classes are known."""
 
+import itertools
 import random
 
 import numpy as np
@@ -215,3 +216,36 @@ def test_other_mistakes(tmp_path):
         problem.ask(lambda i, j: "no")
     with pytest.raises(kc.Error, match="features"):
         kc.compile("points 4").ask(pytest.fail)
+
+
+def test_few_questions_about_many_groups_are_not_spent_on_telling_them_apart():
+    points, classes = datasets.make_blobs(1500, 6, centers=15, cluster_std=1.5, random_state=3)
+    problem = kc.compile("clusters 15", data=points @ np.random.default_rng(0).normal(size=(6, 6)))
+    result = problem.ask(truthful(classes), 40)
+    assert keeps_answers(result) and result.clusters == 15
+    assert (
+        adjusted_rand_score(classes, result.labels)
+        > 0.95
+        > adjusted_rand_score(classes, problem.solve().labels)
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_presumed_groups_survive_any_answers(seed):
+    rng, n = random.Random(seed), 12 + 5 * seed
+    problem = kc.compile(
+        rng.choice(["clusters 9", "clusters 9..11"]) + "; ML(0, 1); Apart(2, 3, 4)", data=blobs(n)[0]
+    )
+    result = problem.ask(lambda i, j: rng.choice([True, False, False, None]), 30, seed=seed, effort=0.05)
+    assert 9 <= result.clusters <= 11 and keeps_answers(result)
+
+
+def test_a_slip_is_kept_but_does_not_spread():
+    points, classes = datasets.load_iris(return_X_y=True)
+    problem, scores = kc.compile("clusters 3", data=points), []
+    for slip in range(8, 48, 8):
+        turns = itertools.count()
+        result = problem.ask(lambda i, j, t=turns, s=slip: (classes[i] == classes[j]) != (next(t) == s), 50)
+        assert keeps_answers(result)
+        scores.append(adjusted_rand_score(classes, result.labels))
+    assert min(scores) > 0.9

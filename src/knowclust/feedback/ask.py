@@ -18,6 +18,7 @@ from knowclust.feedback.answers import PairsFile, Reply, Stop, with_answers
 from knowclust.feedback.carry import carry_over
 from knowclust.feedback.interview import Interview
 from knowclust.feedback.knowledge import Contradiction, Knowledge
+from knowclust.feedback.presuming import Presuming, should_presume
 from knowclust.feedback.sample import Sample
 from knowclust.feedback.strategies import Strategies
 from knowclust.grammar.errors import Error, did_you_mean
@@ -89,7 +90,7 @@ class _Asker:
     """The oracle, by the program's rows, within its budget, and with each answer kept."""
 
     def __init__(self, program: Program, oracle: Oracle, budget: int, file: PairsFile | None) -> None:
-        self._positions, self._oracle, self._budget, self._file = (
+        self._positions, self._oracle, self.budget, self._file = (
             program.table.positions,
             oracle,
             budget,
@@ -98,7 +99,7 @@ class _Asker:
         self.replies: list[Reply] = []
 
     def __call__(self, a: int, b: int) -> bool | None:
-        if len(self.replies) >= self._budget:
+        if len(self.replies) >= self.budget:
             raise Stop
         if self._positions is not None:
             a, b = self._positions[[a, b]].tolist()
@@ -114,14 +115,17 @@ class _Asker:
 def _interview(
     program: Program, asker: _Asker, strategy: str, limits: Budget
 ) -> tuple[Interview, Strategies] | None:
-    """None where the rules and answers were seen to conflict, which is left to the exact side to prove."""
+    """None where there is nothing to carry over, or a conflict, which is left to the exact side to prove."""
     form, space, rng = program.form, program.objective.space, np.random.default_rng(limits.seed)
     assert space is not None
     knowledge = Knowledge(form, limits)
     if not len(knowledge.form.counts):
         return None
     linked = distinct(np.r_[form.cannot.a, form.cannot.b, form.must.a, form.must.b])
-    interview = Interview(Sample(space.points, linked, rng), knowledge, asker)
+    presumes = strategy == "auto" and should_presume(
+        asker.budget + len(form.cannot), int(knowledge.form.counts[0])
+    )
+    interview = (Presuming if presumes else Interview)(Sample(space.points, linked, rng), knowledge, asker)
     strategies = Strategies(interview, rng)
     try:
         with suppress(Stop, KeyboardInterrupt, EOFError):
@@ -133,7 +137,9 @@ def _interview(
                 asked, idle = len(asker.replies), idle + 1 if len(asker.replies) == asked else 0
                 if idle > _MOST_IDLE_TURNS:
                     break
-        interview.deduce()
+        if presumes and all(reply.same is None for reply in asker.replies):
+            return None
+        strategies.conclude()
     except Contradiction:
         return None
     return interview, strategies

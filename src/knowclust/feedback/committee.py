@@ -28,7 +28,7 @@ class Committee:
         ]
         self._surprise = np.zeros((len(self._experts), len(_SHARPNESS)))
         self._scores = np.zeros((len(self._experts), len(sample), 0))
-        self._placed = no_ints()
+        self._groups = no_ints()
         self.belief = np.zeros((len(sample), 0))  # The chance of each sampled row being in each group.
 
     @property
@@ -37,7 +37,10 @@ class Committee:
 
     def learn(self, placed: Ints, groups: Ints, count: int) -> None:
         """`placed` goes on from that of the last call. A long run is taken in steps, to put the experts to the test."""
-        while (done := len(self._placed)) < len(placed):
+        if not np.array_equal(groups[: len(self._groups)], self._groups):  # Two groups became one.
+            self.belief = self.belief[:, :0]
+            self._fit(placed, groups, count)
+        while (done := len(self._groups)) < len(placed):
             upto = max(2 * done, count, 8) if len(placed) - done > 8 else len(placed)
             self._judge(placed[done:upto], groups[done:upto])
             self._fit(placed[:upto], groups[:upto], count)
@@ -50,7 +53,7 @@ class Committee:
             self._surprise -= np.log(right + _SURPRISE_FLOOR).sum(axis=2)
 
     def _fit(self, placed: Ints, groups: Ints, count: int) -> None:
-        self._placed, known = placed, np.eye(count)[groups]
+        self._groups, known = groups, np.eye(count)[groups]
         first = self._graphs[0].fit(placed, groups, np.zeros((0, count)))
         start = softmax(2 * first)
         if self.belief.shape[1] == count:

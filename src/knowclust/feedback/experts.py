@@ -12,7 +12,7 @@ _NEIGHBOURS = 10
 _LEAK = 0.02  # The share of an answer that is lost at each step along the graph.
 _EM_ROUNDS = 3
 _MOST_ANCHORS = 400
-_NEW_ANCHORS_AT_ONCE = 40
+_NEW_ANCHORS_AT_ONCE = 64
 
 
 class Expert(Protocol):

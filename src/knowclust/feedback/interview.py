@@ -100,11 +100,15 @@ class Interview:
     def _found(self, member: int) -> None:
         if self.count == self.most:
             raise Contradiction
+        earlier = np.array(self.founders, np.int64)
+        self._open_group(member)
+        # What bars a row from a group need not be seen from the other side, so make it a link.
+        self.knowledge.add(self.founders[-1], earlier, False)
+
+    def _open_group(self, member: int) -> None:
         self.founders.append(int(self.sample.rows[member]))
         self.barred = np.column_stack([self.barred, np.zeros(len(self.sample), np.bool_)])
         self._refresh(self.count - 1)
-        # What bars a row from a group need not be seen from the other side, so make it a link.
-        self.knowledge.add(self.founders[-1], np.array(self.founders[:-1], np.int64), False)
 
     def _join(self, members: Ints, group: int) -> None:
         self.knowledge.add(self.founders[group], self.sample.rows[members], True)

@@ -84,21 +84,41 @@ class Regions(NamedTuple):
 
     @classmethod
     def of(cls, points: Floats, count: int, rng: np.random.Generator) -> "Regions":
-        few = points[rng.permutation(len(points))[: max(400, 8 * count)]]
-        trials = [_rough_centres(few, count, rng) for _ in range(3 if count < 30 else 1)]
-        squares = min((squared_distances(points, c) for c in trials), key=lambda s: s.min(axis=1).sum())
+        centres = _refined(points, _merged(points, _scattered(points, 3 * count, rng), count), 6)
+        squares = squared_distances(points, centres)
         return cls(squares.argmin(axis=1), squares.min(axis=1))
 
 
-def _rough_centres(points: Floats, count: int, rng: np.random.Generator) -> Floats:
-    centres, gaps = points[:0], np.full(len(points), 1e6)
-    while len(centres) < count and gaps.sum() > 1e-12:
-        drawn = rng.choice(len(points), 4, p=gaps / gaps.sum())
-        after = np.minimum(gaps[:, None], squared_distances(points, points[drawn]))
-        best = after.sum(axis=0).argmin()
-        centres, gaps = np.vstack([centres, points[drawn[best]]]), after[:, best]
-    for _ in range(8):
-        inside = squared_distances(points, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
-        inside = inside[inside.any(axis=1)]
-        centres = inside @ points / inside.sum(axis=1, keepdims=True)
+def _scattered(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """k-means++."""
+    lengths, gaps, drawn = np.einsum("ij,ij->i", points, points), np.full(len(points), 1e6), []
+    while len(drawn) < count and (running := gaps.cumsum())[-1] > 1e-9:
+        drawn.append(row := running.searchsorted((1 - rng.random()) * running[-1]))
+        gaps = np.minimum(gaps, lengths - 2 * (points @ points[row]) + lengths[row]).clip(0)
+    return points[drawn]
+
+
+def _means(points: Floats, centres: Floats) -> tuple[Floats, Floats]:
+    """Of the points nearest to each centre that has any; and how many those are."""
+    inside = squared_distances(points, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
+    inside = inside[inside.any(axis=1)]
+    sizes = inside.sum(axis=1)
+    return inside @ points / sizes[:, None], sizes
+
+
+def _refined(points: Floats, centres: Floats, rounds: int) -> Floats:
+    for _ in range(rounds):
+        centres = _means(points, centres)[0]
+    return centres
+
+
+def _merged(points: Floats, centres: Floats, count: int) -> Floats:
+    """Too many centres, brought down to `count` by Ward's method: they seldom miss a group."""
+    centres, sizes = _means(points, _refined(points, centres, 2))
+    while len(centres) > count:
+        costs = squared_distances(centres, centres) / np.add.outer(1 / sizes, 1 / sizes)
+        np.fill_diagonal(costs, np.inf)
+        pair = list(divmod(int(costs.argmin()), len(costs)))
+        centres[pair[0]], sizes[pair[0]] = sizes[pair] @ centres[pair] / sizes[pair].sum(), sizes[pair].sum()
+        centres, sizes = np.delete(centres, pair[1], axis=0), np.delete(sizes, pair[1])
     return centres

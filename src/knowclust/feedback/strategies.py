@@ -6,15 +6,18 @@ from itertools import count
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.feedback.committee import Committee
 from knowclust.feedback.interview import Interview
+from knowclust.feedback.knowledge import Contradiction
+from knowclust.feedback.presuming import Presuming
 from knowclust.feedback.sample import Regions
 
 Turns = Iterator[None]  # One step for each row or pair taken up.
 
 _REGIONS_FOR_OPEN_K = 6
-_MOST_REGIONS = 100
+_MOST_REGIONS = 64
+_PAIRS_COMPARED = 3
 
 
 class Strategies:
@@ -25,30 +28,62 @@ class Strategies:
         self._measured = 0
 
     def auto(self) -> Turns:
+        interview = self._interview
+        return self._presuming(interview) if isinstance(interview, Presuming) else self._thorough()
+
+    def _thorough(self) -> Turns:
         """Visit the middle of each region, then ask where the experts are least sure, with an eye out for new groups."""
         interview, groups, dry_turns = self._interview, 0, 0
         while interview.open.any():
             dry_turns, groups = dry_turns + 1 if interview.count == groups else 0, interview.count
             if (unvisited := interview.open & self.unvisited()).any():
-                largest = np.bincount(self.regions.of_member[unvisited]).argmax()
-                member = self._best(
-                    np.where(self.regions.of_member == largest, -self.regions.offsets, -np.inf)
-                )
+                member = self._middle_of(int(np.bincount(self.regions.of_member[unvisited]).argmax()))
                 interview.place(member, self._nearest_first(member))
             elif interview.count < 2:
                 member = self._best(self._gaps_to_placed() * self._rng.random(len(self._sample)))
                 interview.place(member, self._nearest_first(member))
             else:
-                belief = self.informed().belief * ~interview.barred + 1e-12
-                belief /= belief.sum(axis=1, keepdims=True)
-                unreached = 1.03 - self._committee.reached
                 # The longer no new group has turned up, the more seldom one is looked for.
-                if interview.count < interview.most and dry_turns % min(1 + dry_turns // 3, 6) == 0:
-                    member = self._best(unreached * self._gaps_to_placed() ** 0.25)
-                else:
-                    member = self._best((1 - belief.max(axis=1)) * np.sqrt(unreached))
-                interview.place(member, np.argsort(-belief[member], kind="stable"))
+                is_time = dry_turns % min(1 + dry_turns // 3, 6) == 0
+                self._consult(for_new_group=is_time and interview.count < interview.most)
             yield
+
+    def _presuming(self, interview: Presuming) -> Turns:
+        """Take each region for a group without a question. When one more turns up, look for two that are one."""
+        for region in np.unique(self.regions.of_member).tolist():
+            if interview.open.any():
+                interview.presume(self._middle_of(region))
+        while interview.open.any():
+            groups = interview.count
+            self._consult(for_new_group=False)
+            if interview.count > max(groups, interview.fewest):
+                for pair in interview.closest(self.informed().belief)[:_PAIRS_COMPARED]:
+                    if interview.compare(*pair):
+                        break
+            yield
+
+    def _consult(self, for_new_group: bool) -> None:
+        """Take up the row that the answers reach least, or else the one whose guess is most likely wrong."""
+        committee = self.informed()
+        belief = committee.belief * ~self._interview.barred + 1e-12
+        unreached = 1.03 - committee.reached
+        if for_new_group:
+            member = self._best(unreached * self._gaps_to_placed() ** 0.25)
+        else:
+            member = self._best((1 - belief.max(axis=1) / belief.sum(axis=1)) * np.sqrt(unreached))
+        self._interview.place(member, np.argsort(-belief[member], kind="stable"))
+
+    def _middle_of(self, region: int) -> int:
+        return self._best(np.where(self.regions.of_member == region, -self.regions.offsets, -np.inf))
+
+    def conclude(self) -> None:
+        """Use what the last answers imply; and where more groups are presumed than may be, unite the closest."""
+        interview = self._interview
+        interview.deduce()
+        while isinstance(interview, Presuming) and interview.count > interview.most:
+            if not (pairs := interview.closest(self.informed().belief)):
+                raise Contradiction
+            interview.unite(*pairs[0])
 
     def explore(self) -> Turns:
         """Explore and Consolidate: the farthest row until every group is found, and then rows at random."""
@@ -85,7 +120,7 @@ class Strategies:
         wanted = min(max(interview.fewest, _REGIONS_FOR_OPEN_K), interview.most, _MOST_REGIONS)
         return Regions.of(self._sample.points, wanted, self._rng)
 
-    def unvisited(self) -> np.ndarray:
+    def unvisited(self) -> Bools:
         """The members of regions in which no row is placed."""
         region = self.regions.of_member
         return ~np.isin(region, region[self._interview.placed])

@@ -1,0 +1,68 @@
+"""An interview for many groups and few questions, in which groups are taken to differ until an answer says otherwise."""
+
+import numpy as np
+
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.feedback.interview import Interview
+
+MOST_PRESUMED = 64
+_GROUPS_TRIED = 3
+
+
+def should_presume(links: int, k: int) -> bool:
+    """Whether so many cannot-links are too few to tell k groups apart, and one row from them all.
+
+    Then no answer can follow from there being only k clusters, since no graph with fewer edges needs k + 1 colours.
+    """
+    return k <= MOST_PRESUMED and links + 1 < k * (k + 1) // 2
+
+
+class Presuming(Interview):
+    """There may be more groups than clusters for a while."""
+
+    def presume(self, member: int) -> None:
+        if self.group_of[member] < 0:
+            self._open_group(member)
+
+    def deduce(self) -> None:
+        """Nothing follows from groups that are only presumed to differ."""
+
+    def place(self, member: int, order: Ints) -> None:
+        """A row that the likeliest few groups refuse starts a new one."""
+        for group in order[~self.barred[member, order]][:_GROUPS_TRIED].tolist():
+            same = self.relation(int(self.sample.rows[member]), self._partner(member, group))
+            if same is None:
+                self.set_aside[member] = True
+                return
+            if same:
+                self._refresh(group)
+                return
+            self.barred[member, group] = True
+        self.presume(member)
+
+    def closest(self, belief: Floats) -> list[tuple[int, int]]:
+        """The pairs of groups that may be one, those most often mistaken for each other first."""
+        shared = belief.T @ belief
+        likeness = shared / np.sqrt(np.outer(shared.diagonal(), shared.diagonal()))
+        apart = self.barred[np.searchsorted(self.sample.rows, self.founders)]
+        one, other = np.nonzero(np.triu(~(apart | apart.T), 1))
+        order = np.argsort(-likeness[one, other], kind="stable")
+        return list(zip(one[order].tolist(), other[order].tolist(), strict=True))
+
+    def compare(self, one: int, other: int) -> bool:
+        """Ask whether two groups are one, and if so unite them."""
+        if same := self.relation(self.founders[one], self.founders[other]):
+            self.unite(one, other)
+        elif same is not None:
+            self._refresh(one)
+            self._refresh(other)
+        return bool(same)
+
+    def unite(self, one: int, other: int) -> None:
+        """`one` is the lower number, and stays."""
+        self.knowledge.add(self.founders[one], np.array([self.founders.pop(other)]), True)
+        self.group_of[self.group_of == other] = one
+        self.group_of[self.group_of > other] -= 1
+        self.barred[:, one] |= self.barred[:, other]
+        self.barred = np.delete(self.barred, other, axis=1)
+        self._refresh(one)
