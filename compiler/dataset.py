@@ -140,7 +140,7 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
     """Read the features, deal with their empty cells, and learn their scaling and projection."""
     settings = outline.settings
     span = settings["features"].span if "features" in settings else None
-    features = _features(outline, new_scope(table))
+    features = named_features(outline, new_scope(table))
     if features is None:
         for name in settings.keys() & {"metric", "scale", "reduce", "outliers", "missing"}:
             raise Error(
@@ -173,7 +173,7 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
     return replace(dataset, features=features)
 
 
-def _features(outline: Outline, scope: Scope) -> Features | None:
+def named_features(outline: Outline, scope: Scope) -> Features | None:
     table, setting = scope.table, outline.settings.get("features")
     cosine = outline.choice("metric", ("euclidean", "cosine"), "") == "cosine"
     if setting is None:

@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.compiler import links
 from knowclust.compiler.arrays import no_ints
 from knowclust.compiler.bind.batches import LEAST_BATCH, bind_batch, shape_of
-from knowclust.compiler.bind.scope import Context, Deferred, Scope
+from knowclust.compiler.bind.scope import Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
 from knowclust.compiler.bound import Rule
@@ -68,6 +68,7 @@ class Inputs:
     cannot_link: Any = None
     params: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
+    extent: Extent = field(default_factory=Extent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +122,11 @@ def build(inputs: Inputs, dataset: Dataset | None = None) -> Program:
         ) from None
 
 
+def top_scope(inputs: Inputs, table: Table) -> Scope:
+    """The program's top-level names over a table, in which its settings are read."""
+    return _Builder(inputs).top_scope(table)
+
+
 class _Builder:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.outline = inputs, Outline.of(inputs.statements)
@@ -128,6 +134,7 @@ class _Builder:
 
     def top_scope(self, table: Table, dataset: Dataset | None = None, rehearsal: bool = False) -> Scope:
         context = Context(table, (dataset or Dataset(table)).space_for, mentioned={} if rehearsal else None)
+        context.extent = self.inputs.extent
         scope = Scope(context)
         for name, value in self.outline.lets.items():
             given = self.overrides.get(name)
@@ -177,7 +184,7 @@ class _Builder:
         statements: list[Statement] = []
         for origin, syntax in enumerate(syntaxes):
             kind: Literal["rule", "clusters", "pairs"] = "rule"
-            context.numbers, context.steps = {}, 0
+            context.numbers, context.steps, context.statement = {}, 0, syntax.span
             if isinstance(syntax, t.Setting) and syntax.name == "pairs":
                 kind = "pairs"
                 attempt(partial(links.of_file, path_of(syntax), syntax.span, context, origin), rules)

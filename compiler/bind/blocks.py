@@ -47,7 +47,7 @@ def count_step(scope: Scope, span: Span) -> None:
 
 def turns_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
     """One scope with all the loop's turns; or, for a list, one for each item."""
-    written, home = scope.follow(loop.over)
+    context, (written, home) = scope.context, scope.follow(loop.over)
     found = home.find(written)
     rest = found[0] if found and isinstance(found[0], Rest) else None
     if rest is not None and (loop.index or all(_is_single(item) for item in rest.items)):
@@ -61,16 +61,18 @@ def turns_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
         raise Error("only a `rest...` list is numbered", loop.span, f"write `for {loop.item} in ...`")
     elif call := call_of(written, "values"):
         column = as_column(arguments_of(call, "values(COLUMN)", 1)[0], home)
-        count = len(column.examples)
+        examples = column.examples[context.extent.looped(column.examples, context.statement)]
+        count = len(examples)
         check_expansion(scope.turns * count, loop.span)
         if not count and not scope.in_loop:
             scope.context.warn(f"column `{column.name}` is empty", loop.span)
         scope.context.warn_of_twins(column, loop.span)
-        cells = Cells(column, np.tile(column.examples, scope.turns))
+        cells = Cells(column, np.tile(examples, scope.turns))
         yield scope.inner({loop.item: cells}, np.repeat(np.arange(scope.turns), count))
     else:
         turns, rows = rowsets.members(counted_rows(loop.over, scope), scope.turns, loop.span)
-        yield scope.inner({loop.item: Rows(rows)}, turns)
+        kept = context.extent.looped(rows, context.statement)
+        yield scope.inner({loop.item: Rows(rows[kept])}, turns[kept])
 
 
 def _is_single(item: Deferred) -> bool:

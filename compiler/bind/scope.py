@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.bound import Family
 from knowclust.compiler.space import Space
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.table import UNKNOWN, Table
@@ -31,6 +32,20 @@ def check_expansion(size: int, span: Span) -> None:
         )
 
 
+class Extent:
+    """Answers what binding asks about all the rows. A table that holds only some of them brings a subclass."""
+
+    def count(self, family: Family) -> Floats | Ints:
+        return family.sizes
+
+    def sum(self, cells: Floats) -> Floats | float:
+        return float(cells.sum())
+
+    def looped(self, rows: Ints, statement: Span | None) -> Ints | slice:
+        """Which of the rows that a loop runs over get a turn."""
+        return slice(None)
+
+
 @dataclass(eq=False)
 class Context:
     table: Table
@@ -44,6 +59,8 @@ class Context:
     numbers: dict[Span, float] = field(default_factory=dict)  # What was read as a number, and where.
     steps: int = 0
     spaces: dict[Any, Space] = field(default_factory=dict)
+    extent: Extent = field(default_factory=Extent)
+    statement: Span | None = None  # The top-level one that is being bound.
 
     def find_rows(self, names: Sequence[str], blame: Callable[[int], Error]) -> Ints:
         if self.mentioned is not None:

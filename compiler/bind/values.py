@@ -244,5 +244,6 @@ def _total(argument: t.Expression, scope: Scope) -> Amount:
     if name is not None and name.lower() != "rows" and not isinstance(written, t.Number):
         is_id = scope.context.mentioned is not None or table.find_rows([name])[0] >= 0
         if table.has_column(name) or not is_id or isinstance(written, t.Backticked):
-            return combine(np.positive, written.span, Amount.of(filled_numbers(argument, scope).sum()))
-    return Amount.of(as_family(argument, scope).sizes)
+            total = scope.context.extent.sum(filled_numbers(argument, scope))
+            return combine(np.positive, written.span, Amount.of(total))
+    return Amount.of(scope.context.extent.count(as_family(argument, scope)))

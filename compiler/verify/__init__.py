@@ -46,6 +46,13 @@ def verify(program: Program, labels: Ints) -> Verdict:
     clustering = Clustering(labels.astype(np.int64, copy=False))
     if not clustering.sizes.all():
         raise AssertionError("a cluster is empty")
+    space, weights = program.objective.space, program.objective.weights
+    sse = None if space is None else sum_of_squares(space.points, weights, clustering.labels, clustering.k)
+    return judge(program, clustering, sse)
+
+
+def judge(program: Program, clustering: Clustering, sse: float | None) -> Verdict:
+    """The verdict on whatever `clustering` measures."""
     evaluator = Evaluator(clustering)
     hard: dict[int, Breach] = {}
     soft: dict[int, Breach] = {}
@@ -71,7 +78,7 @@ def verify(program: Program, labels: Ints) -> Verdict:
                 rule, misses, each_turn(rule.body.number >= clustering.k, rule.turns).astype(np.float64), hard
             )
     soft_cost = program.objective.penalty * sum(breach.miss for breach in soft.values())
-    sse, objective = _objective(program, clustering, soft_cost)
+    objective = _objective(program, clustering, sse, soft_cost)
     in_order = [[found[origin] for origin in sorted(found)] for found in (hard, soft)]
     return Verdict(in_order[0], in_order[1], sse, objective, soft_cost, clustering)
 
@@ -99,17 +106,12 @@ def _note(rule: bound.Rule, misses: Misses, amounts: np.ndarray, found: dict[int
             found[origin] = Breach(origin, total, *told, count)
 
 
-def _objective(program: Program, clustering: Clustering, soft_cost: float) -> tuple[float | None, float]:
+def _objective(program: Program, clustering: Clustering, sse: float | None, soft_cost: float) -> float:
     objective, space = program.objective, program.objective.space
-    sse = (
-        None
-        if space is None
-        else sum_of_squares(space.points, objective.weights, clustering.labels, clustering.k)
-    )
     if objective.goal == "clusters":
-        return sse, float(clustering.k)
+        return float(clustering.k)
     if objective.goal == "sse" or space is None:
-        return sse, (sse or 0.0) + soft_cost
+        return (sse or 0.0) + soft_cost
     if objective.goal == "diameter":
-        return sse, float(clustering.diameters(space).max()) + soft_cost
-    return sse, space.from_line(distances.narrowest_gap(space.dense, clustering.labels)) - soft_cost
+        return float(clustering.diameters(space).max()) + soft_cost
+    return space.from_line(distances.narrowest_gap(space.dense, clustering.labels)) - soft_cost

@@ -71,6 +71,12 @@ class Clustering:
             self._diameters[key] = in_units(space, lines)
         return self._diameters[key]
 
+    def widest(self, space: Space, cluster: int) -> tuple[float, Ints]:
+        """A cluster's longest straight line, and the rows at its ends."""
+        members = self.rows[cluster]
+        length, a, b = distances.farthest_pair(space.dense[members])
+        return length, members[[a, b]]
+
 
 def in_units(space: Space, lines: Floats) -> Floats:
     return (

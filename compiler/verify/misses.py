@@ -179,10 +179,9 @@ class Evaluator:
             if self.miss(leaf, turns, first)[0] == 0:
                 continue
             if isinstance(leaf, bound.Within):
-                members = self.clustering.rows[first[0]]
-                length, a, b = distances.farthest_pair(leaf.space.dense[members])
+                length, ends = self.clustering.widest(leaf.space, int(first[0]))
                 facts[leaf.label] = leaf.space.from_line(length)
-                rows.append(members[[a, b]])
+                rows.append(ends)
             for _, measure in leaf.terms if isinstance(leaf, bound.Compare) else ():
                 facts[measure.label(turn)] = self.clustering.value(measure, turns, first)[0]
                 if measure.rows is not None:
