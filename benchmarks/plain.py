@@ -14,7 +14,7 @@ import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
 
 LOW_EFFORT = 0.1
-EFFORTS = (LOW_EFFORT, 0.25, 1, 4, 16)
+EFFORTS = (LOW_EFFORT, 1, 2, 4, 16)
 CASES = [  # Kind, rows, columns, k, type.
     ("apart", 100_000, 2, 10, "float64"),
     ("apart", 100_000, 128, 20, "float64"),
@@ -116,7 +116,7 @@ def draw(rows, path):
         title = f"{row['kind']}, {row['n']:,} by {row['d']}, k = {row['k']}"
         axes.set(xscale="log", xlabel="seconds", ylabel="SSE above the best (%)", title=title)
         axes.margins(0.1)
-    figure.axes[0].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=110)
 
 

@@ -112,7 +112,7 @@ def sum_of_squares(
     return weighed(own_squares(points, centres, labels, pool), weights)
 
 
-def weighed(values: Floats, weights: Floats) -> float:
+def weighed(values: Floats, weights: np.ndarray) -> float:
     return float(np.einsum("i,i", values, weights))  # How BLAS rounds a dot product depends on its threads.
 
 

@@ -8,7 +8,8 @@ from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints, distinct
 
-_SMALL_CELLS, _MOST_CELLS = 400_000, 30_000_000
+_EXACT_ROWS = 400  # So few rows keep all their components.
+_MOST_CELLS = 30_000_000
 _BATCH = 16  # Components multiplied at once. It bounds the memory that very many columns take.
 _ROUNDS = 3
 
@@ -28,7 +29,7 @@ def sums(matrix: Any, weights: Floats, labels: Ints, k: int) -> Any:
 
 
 def rank_for(n: int, k: int) -> int:
-    return max(8, min(max(min(2 * k + 24, 256), _SMALL_CELLS // n), _MOST_CELLS // n))
+    return _EXACT_ROWS if n <= _EXACT_ROWS else max(8, min(2 * k + 40, 256, _MOST_CELLS // n))
 
 
 def embedded(matrix: Any, rank: int, pool: Pool, budget: Budget) -> Floats:

@@ -13,7 +13,8 @@ from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.pool import Pool
 
-P = dict(pop=8, crowd=1, ops=(1, 1, 1, 1, 1, 1), greed=2, agree=1, first=4, reward=0.3)
+_POPULATION = 8
+_FIRST_RESTARTS = 4
 _PATIENCE = 4  # How many times as long the search goes on while nothing meets the hard rules.
 _STEP_WORK = 8e4  # The interpreter's share of one step.
 
@@ -43,12 +44,12 @@ def evolve(
     numbered: bool = False,
 ) -> Candidate:
     """The best candidate found. The steps do not depend on the effort, which only says where they stop."""
-    search = Evolution(descent, k, pool, budget, numbered)
+    search, allowance = Evolution(descent, k, pool, budget, numbered), descent.allowance * budget.effort
     if budget.options.get("first_valid"):
-        return search.run([first] if first else [], descent.allowance * budget.effort, 0)[0]
-    return search.run(
-        [first] if first else [], descent.allowance * budget.effort, (6 + 1.5 * k) * budget.effort
-    )[0]
+        return search.run([first] if first else [], allowance, 0)[0]
+    # A start that was only made to be valid may be far from any good clustering.
+    starts = [first, search.opening()] if first and not budget.expired() else [first] if first else []
+    return search.run(starts, allowance, (6 + 1.5 * k) * budget.effort)[0]
 
 
 class Evolution:
@@ -58,29 +59,18 @@ class Evolution:
         self.descent, self.k, self.pool, self.budget, self.numbered = descent, k, pool, budget, numbered
         self.rng = np.random.default_rng([budget.seed, 0])
         self.population: list[Candidate] = []
-        self.steps = self.agreed = 0
-        self.work = 0.0
+        self.steps, self.work, self.agreed = 0, 0.0, 0.0
         self.rewards, self.spent = np.zeros((2, len(Move)))
-        (n, d), look = descent.points.shape, distances.pass_work(descent.points.shape[1], k) + 10
-        seeds, merge = (
-            min(n, max(2048, 16 * k)) * (look + 2 * math.log2(2 * k) * (8 + 0.3 * d)),
-            k * k * (3 + 0.3 * d),
-        )
-        self.move_work = _STEP_WORK + np.array(
-            [
-                1e5 + 3 * seeds + 4 * merge,
-                5e4 + seeds,
-                0,
-                min(n, 32 * k) * look + merge,
-                3 * merge,
-                2 * min(n, max(32768, 64 * k)) * look + 4 * merge,
-            ]
+        self.move_work = _move_work(len(descent.points), descent.points.shape[1], k)
+
+    def opening(self) -> Candidate:
+        return self.descent.descend(
+            self.descent.first_centres(self.k, self.budget.seed), None, self.budget.seed
         )
 
     def run(self, starts: Sequence[Candidate], allowance: float, agreements: float) -> list[Candidate]:
         """The population, best first, once the allowance is spent or the same best keeps turning up."""
-        budget, descent = self.budget, self.descent
-        starts = starts or [descent.descend(descent.first_centres(self.k, budget.seed), None, budget.seed)]
+        budget, starts = self.budget, starts or [self.opening()]
         self.population = sorted(starts, key=lambda one: one.rank)
         self.steps, self.work = len(starts), sum(one.work for one in starts)
         while self.k > 1 and not budget.expired():
@@ -97,14 +87,14 @@ class Evolution:
 
     def _plan(self, number: int) -> Step:
         rng, size = self.rng, len(self.population)
-        mother, father = (self.population[int(size * draw)] for draw in rng.random(2) ** P["greed"])
+        mother, father = (self.population[int(size * draw)] for draw in rng.random(2) ** 2)
         if mother is father:
             father = self.population[rng.integers(size)]
-        if number < P["first"]:
+        if number < _FIRST_RESTARTS:
             return Step(number, Move.RESTART, mother, father)
         each = self.work / self.steps
+        # Every move starts with some credit, and the past fades, so none is ever shut out.
         merit = (self.rewards + 0.3) / (self.spent / each + 2)
-        merit *= P["ops"]
         if self.k > seeding.MOST_MERGED:
             merit[Move.REBALANCE :] = 0
         if mother is father:
@@ -141,7 +131,11 @@ class Evolution:
         return seeding.relocated(points, weights, centres, count, wisely, rng)
 
     def _admit(self, step: Step, child: Candidate) -> None:
-        population, best, work = self.population, self.population[0], child.work + self.move_work[step.move]
+        population, best, work = (
+            self.population,
+            self.population[0],
+            child.work + self.move_work[step.move] + _STEP_WORK,
+        )
         fresh = step.move <= Move.SCATTER
         self.steps, self.work = self.steps + 1, self.work + work
         self.rewards *= 0.99
@@ -156,14 +150,28 @@ class Evolution:
         if any(same(child, other) for other in population):
             return
         # A child competes with its mother, so that no one family takes over.
-        if not fresh and step.mother in population and P["crowd"]:
+        if not fresh and step.mother in population:
             if child.rank >= step.mother.rank:
                 return
             population.remove(step.mother)
         population.append(child)
         population.sort(key=lambda one: one.rank)
-        del population[P["pop"] :]
-        self.rewards[step.move] += P["reward"] * (child in population)
+        del population[_POPULATION:]
+        self.rewards[step.move] += 0.3 * (child in population)
+
+
+def _move_work(n: int, d: int, k: int) -> dict[Move, float]:
+    """About the nanoseconds that each move takes to make its centres."""
+    look, merge = distances.pass_work(d, k) + 10, k * k * (3 + 0.3 * d)
+    seeds = min(n, max(2048, 16 * k)) * (look + 2 * math.log2(2 * k) * (8 + 0.3 * d))
+    return {
+        Move.RESTART: 1e5 + 3 * seeds + 4 * merge,
+        Move.SCATTER: 5e4 + seeds,
+        Move.RELOCATE: 0.0,
+        Move.REBALANCE: min(n, 32 * k) * look + merge,
+        Move.CROSS: 3 * merge,
+        Move.POOL: 2 * min(n, max(32768, 64 * k)) * look + 4 * merge,
+    }
 
 
 def same(a: Candidate, b: Candidate) -> bool:

@@ -6,14 +6,19 @@ paths). A last node, the sink, takes from each cluster any number within its bou
 with, few chains are needed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowclust.backends.contract import Budget
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.jit import kernel
 
 helper = kernel(no_cpython_wrapper=True, _nrt=False)
+
+_wide: Any = np.int64  # A literal or an int32 argument would compile a helper once more.
+
+_POLL_WORK = 3e7
 
 CHILD, SIBLING, BEFORE = range(3)  # A heap node's links. BEFORE is its parent if it is a first child.
 PAIR, TARGET, ROOT, NEXT = range(4)  # An arc's fields. NEXT is another arc from the same cluster.
@@ -33,12 +38,13 @@ class Network(NamedTuple):
 
 
 def reassigned(
-    choices: Ints, costs: Floats, prices: Floats, counts: Ints, low: Ints, high: Ints
+    choices: Ints, costs: Floats, prices: Floats, counts: Ints, low: Ints, high: Ints, budget: Budget
 ) -> tuple[Ints, float]:
     """The best choice for each item, and the counted work. `prices` and `counts` are brought up to date.
 
     Each item's first choice is the cluster that it is in, and `counts`, which may include other items, is within
-    the bounds: so there is always a solution, and it is no worse. A choice of -1 is none.
+    the bounds: so there is always a solution, and it is no worse. A choice of -1 is none. If the budget runs out,
+    nothing changes.
     """
     (n, m), k = choices.shape, len(prices)
     slots = 1 << min(k * k, 2 * n * m * m).bit_length()
@@ -51,10 +57,20 @@ def reassigned(
         np.full((k + 1, 7), -1),
         np.empty(n, np.int64),
     )
-    potentials = np.append(prices, 0.0)
-    work = _solve(network, potentials, counts, low, high)
-    prices[:] = potentials[:k]
-    return network.labels, work + slots
+    potentials, flows, clusters = np.append(prices, 0.0), counts.copy(), network.clusters
+    _choose(network, potentials, flows)
+    # A cluster with a price must be at the bound that the price is for.
+    clusters[:k, FLOW] = np.where(prices > 0, high, np.where(prices < 0, low, flows.clip(low, high)))
+    clusters[:k, EXCESS] = flows - clusters[:k, FLOW]
+    clusters[k, EXCESS] = -clusters[:k, EXCESS].sum()
+    work = slots + 10.0 * n * m
+    while clusters[:, EXCESS].any():
+        if work > _POLL_WORK and budget.expired():
+            return choices[:, 0], work
+        work += _balance(network, potentials, low, high)
+    counts[:], new = clusters[:k, FLOW], potentials[:k] - potentials[k]
+    prices[:] = np.where(counts == np.where(new > 0, high, low), new, 0.0)
+    return network.labels, work
 
 
 @helper
@@ -80,13 +96,13 @@ def _without(keys: Floats, links: np.ndarray, root: int, node: int) -> int:
             links[after, BEFORE] = before
     else:
         root = -1
-    pairs, a = -1, np.int64(links[node, CHILD])
+    pairs, a = -1, _wide(links[node, CHILD])
     while a >= 0:
-        b = np.int64(links[a, SIBLING])
+        b = _wide(links[a, SIBLING])
         rest = links[b, SIBLING] if b >= 0 else -1
         a = _meld(keys, links, a, b)
         links[a, SIBLING], pairs, a = pairs, a, rest
-    children = np.int64(-1)
+    children = _wide(-1)
     while pairs >= 0:
         rest = links[pairs, SIBLING]
         children, pairs = _meld(keys, links, children, pairs), rest
@@ -135,7 +151,7 @@ def _shortest_chain(
     """The nearest node that has too few, and the steps taken. Raises prices so that the way there is free."""
     keys, arcs, clusters = network.keys, network.arcs, network.clusters
     base, sink = network.choices.size, len(low)
-    a, queue, length, settled, steps = source, np.int64(-1), 0.0, 0, 0
+    a, queue, length, settled, steps = source, _wide(-1), 0.0, 0, 0
     clusters[a, SEEN], keys[base + a] = turn, 0.0
     while clusters[a, EXCESS] >= 0:
         clusters[settled, ORDER], settled = a, settled + 1
@@ -165,10 +181,9 @@ def _shortest_chain(
 
 
 @kernel(_nrt=False)
-def _solve(network: Network, prices: Floats, counts: Ints, low: Ints, high: Ints) -> float:
-    choices, costs, _, _, _, clusters, labels = network
-    (n, m), sink = choices.shape, len(counts)
-    work, turn = 10.0 * n * m, np.int64(0)
+def _choose(network: Network, prices: Floats, counts: Ints) -> None:
+    """Each item takes its least cost plus price."""
+    choices, costs, labels, (n, m) = network.choices, network.costs, network.labels, network.choices.shape
     for item in range(n):
         best, least = 0, costs[item, 0] + prices[choices[item, 0]]
         least -= 1e-12 * (costs[item, 0] + abs(prices[choices[item, 0]]))  # A tie stays where it is.
@@ -179,15 +194,18 @@ def _solve(network: Network, prices: Floats, counts: Ints, low: Ints, high: Ints
         counts[choices[item, 0]] -= 1
         counts[labels[item]] += 1
         _list(network, item, costs[item, best], n > 0)
-    clusters[sink, EXCESS] = 0
-    for c in range(sink):
-        full = prices[c] > 0 or (prices[c] == 0 and counts[c] > high[c])
-        flow = high[c] if full else low[c] if prices[c] < 0 or counts[c] < low[c] else counts[c]
-        clusters[c, FLOW], clusters[c, EXCESS] = flow, counts[c] - flow
-        clusters[sink, EXCESS] += flow - counts[c]
+
+
+@kernel(_nrt=False)
+def _balance(network: Network, prices: Floats, low: Ints, high: Ints) -> float:
+    """Pass items along until nothing is in excess, or it is time to look at the budget. Returns the work."""
+    choices, costs, _, _, _, clusters, labels = network
+    m, sink, work, turn = choices.shape[1], len(low), 0.0, _wide(0)
+    for c in range(sink + 1):
+        clusters[c, SEEN] = -1
     # The sink goes last: a search from it has every cluster to look at.
     for source in range(sink + 1):
-        while clusters[source, EXCESS] > 0:
+        while clusters[source, EXCESS] > 0 and work < _POLL_WORK:
             b, steps = _shortest_chain(network, prices, low, high, source, turn)
             work, turn = work + 3 * steps, turn + 1
             clusters[source, EXCESS] -= 1
@@ -202,7 +220,4 @@ def _solve(network: Network, prices: Floats, counts: Ints, low: Ints, high: Ints
                         _list(network, via // m, costs[via // m, via % m], present)
                     work += 50 * m
                 b = a
-    for c in range(sink):  # Only a bound that is reached has a price.
-        counts[c], price = clusters[c, FLOW], prices[c] - prices[sink]
-        prices[c] = price if (counts[c] == high[c] if price > 0 else counts[c] == low[c]) else 0.0
     return work

@@ -12,9 +12,8 @@ from knowclust.backends.kmeans.pool import INLINE, Pool
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
 
-_COPIED_CELLS = (
-    1_000_000  # A float32 input up to this size is widened, so that it needs no kernels of its own.
-)
+_COPIED_CELLS = 150_000  # So few are always centred and scaled.
+_WIDENED_CELLS = 1_000_000  # So few are made float64, which spares compiling the kernels for float32.
 _FEATHER = 1e-9  # What a row of weight 0 weighs, beside the lightest other row.
 
 
@@ -70,7 +69,7 @@ class Items:
     def sample(self, which: Ints, weights: Floats) -> "Items":
         """These items, each as a row of its own."""
         points = self.points.take(which, axis=0)
-        points = points if points.size > 4 * _COPIED_CELLS else np.asarray(points, np.float64)
+        points = points if points.size > _WIDENED_CELLS else np.asarray(points, np.float64)
         return Items(points, weights, np.ones(len(which), np.int64), np.arange(len(which)), self.penalty)
 
     def row_labels(self, labels: np.ndarray) -> Ints:
@@ -99,11 +98,12 @@ def _framed(points: np.ndarray) -> tuple[np.ndarray, float]:
     """The points centred and scaled, and the scale. Many points that need neither are left as they are."""
     sample = np.sort(points[:: max(1, len(points) // 64)], axis=0).astype(np.float64)
     middle = sample[len(sample) // 2]
-    if points.size > _COPIED_CELLS:
+    dtype = points.dtype if points.size > _WIDENED_CELLS else np.float64
+    if points.size > _COPIED_CELLS and points.dtype == dtype:
         extent = (sample[-1] - sample[0]).max()
         # Centring restores no digit that float32 has lost.
         if 1e-6 < extent < 1e9 and (points.dtype == np.float32 or np.abs(middle).max() < 8 * extent):
             return points, 1.0
-    framed = np.subtract(points, middle, dtype=points.dtype if points.size > _COPIED_CELLS else np.float64)
+    framed = np.subtract(points, middle, dtype=dtype)
     scale = _unit_scale(max(framed.max(initial=0.0), -framed.min(initial=0.0)))
     return np.ldexp(framed, math.frexp(scale)[1] - 1, out=framed), scale

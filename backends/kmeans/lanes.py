@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.extending import models, register_model
+
+intrinsic: Any = extending.intrinsic  # Its own type would have callers pass the typing context.
 
 WIDTH = 16
 HALF = WIDTH // 2

@@ -15,7 +15,7 @@ from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 
-_GLANCE_EFFORT = 0.2  # Up to this effort, there is no search.
+_GLANCE_EFFORT = 0.4  # Up to this effort, a glance is all there is.
 
 
 class Scalable(Descent):
@@ -65,9 +65,12 @@ class Scalable(Descent):
 
 def climb(whole: Scalable, first: Candidate | None = None) -> Candidate:
     """The best candidate found. More effort goes further along the same steps, so it is never worse."""
-    budget, is_small = whole.budget, whole.allowance > 500 * whole.pass_work
-    if is_small or len(whole.points) < 3 * _sample_size(whole.k, 1) or whole.k == 1:
+    budget = whole.budget
+    if whole.allowance > 500 * whole.pass_work or whole.k == 1:
         return evolve(whole, whole.k, whole.pool, budget, first, whole.numbered)
+    if len(whole.points) < 3 * _sample_size(whole.k, 1):
+        search = Evolution(whole, whole.k, whole.pool, budget, whole.numbered)
+        return search.run([first] if first else [], whole.allowance * budget.effort / 2, 2 * budget.effort)[0]
     best, done, effort = first or whole.glance(), 0.0, 1.0
     while best is None or (budget.effort > max(done, _GLANCE_EFFORT) and not budget.expired()):
         budget.progress("searching", done / budget.effort)

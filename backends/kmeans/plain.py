@@ -8,11 +8,11 @@ import numpy as np
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
+from knowclust.backends.kmeans.course import LOOK_WORK, SLACK, WORK, Course, Members
 from knowclust.backends.kmeans.evolve import Evolution
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable
 from knowclust.backends.kmeans.pool import Pool
-from knowclust.backends.kmeans.tiles import LOOK_WORK, SLACK, WORK, Course, Members
 from knowclust.compiler.arrays import Floats, Ints
 
 _SHARED_PASS = 1e6  # Nanoseconds. A pass that takes longer is split into chunks.
@@ -32,7 +32,7 @@ class Plain(Scalable):
         self.look_work = distances.pass_work(d, k, 2)
         self.pass_work = n * self.look_work
         self.allowance = max(
-            40 * self.pass_work + 5 * n * k, min(3e8, 4000 * self.pass_work) * min(1, 2e4 / n) ** 3
+            40 * self.pass_work + 5 * n * k, min(3e8, 2e7 + 4000 * self.pass_work) * min(1, 2e4 / n) ** 3
         )
 
     def samples(self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None) -> list["Plain"]:
@@ -129,4 +129,5 @@ def quick_centres(items: Items, k: int, pool: Pool, budget: Budget, seed: int) -
 
 
 def _part(members: Members, a: int, b: int) -> Members:
-    return members if b - a == len(members.points) else Members(*(column[a:b] for column in members))
+    points, weights, labels, rivals, due = members
+    return Members(points[a:b], weights[a:b], labels[a:b], rivals[a:b], due[a:b])

@@ -21,14 +21,19 @@ class Guide(NamedTuple):
     labels: Ints
     squares: Floats  # From each point to its centre.
     centres: Floats
-    masses: Floats
+    masses: np.ndarray
     cost: float
 
 
 def drawn(
-    points: np.ndarray, weights: Floats, guide: Guide, size: int, rng: np.random.Generator
+    points: np.ndarray,
+    weights: Floats,
+    guide: Guide,
+    size: int,
+    rng: np.random.Generator,
+    alike: bool = False,
 ) -> tuple[Ints, Floats]:
-    """About `size` different rows, and their new weights."""
+    """About `size` different rows, and their new weights. If `alike`, the chance is by weight alone."""
     (n, d), k = points.shape, len(guide.centres)
     axes = d if d <= _MOST_AXES else 0
     bits = max(1, min(12, (8 * size // k).bit_length()) // d)
@@ -39,6 +44,8 @@ def drawn(
     counts = np.bincount(guide.labels[some], minlength=k)
     radii = np.sqrt((np.bincount(guide.labels[some], guide.squares[some], k) + 1e-300) / (counts + 1e-3) / d)
     rates = 0.6 * size / k / guide.masses, 0.4 * size / max(guide.cost, 1e-200)
+    if alike:
+        rates = np.full(k, size / guide.masses.sum()), 0.0
     cells, totals = np.empty(n, np.int32), np.zeros(k << axes * bits)
     _place(points, weights, guide, *rates, (1 << bits) / (4 * radii), places, axes, cells, totals)
     phases = (totals.cumsum() - totals + rng.random()) % 1

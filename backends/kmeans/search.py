@@ -34,7 +34,7 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
         if items.sparse is not None:
             descent = OnSparse(descent, items, k, budget)
         first = None if start is None else descent.adopt(start, budget.seed)
-        if isinstance(descent, Scalable):
+        if isinstance(descent, Scalable) and not budget.options.get("first_valid"):
             best = climb(descent, first)
         else:
             best = evolve(descent, k, pool, budget, first, form.is_numbered)
@@ -46,8 +46,11 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
 
 def _has_other_rules(form: NormalForm) -> bool:
     """Whether there are rules besides must-links and those on clusters."""
-    kinds = form.cannot, form.soft_links, form.clauses, form.spreads, form.neighbours, form.separations
-    return any(map(len, kinds))
+    return bool(
+        len(form.cannot) + len(form.soft_links) + len(form.clauses) + len(form.spreads)
+        or form.neighbours
+        or form.separations
+    )
 
 
 def _descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:

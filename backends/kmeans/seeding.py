@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Floats, Ints, distinct
 from knowclust.compiler.jit import kernel
 
 _SEEDING_POINTS = 2048  # Or 16 for each centre, if that is more.
@@ -42,6 +42,26 @@ def spread_centres(points: np.ndarray, weights: Floats, k: int, rng: Generator) 
     if k > MOST_MERGED:
         return scattered(points, weights, k, rng)
     return pooled(points, weights, scattered(points, weights, 2 * k + 1, rng), k, rng)
+
+
+def bisected(points: Floats, shares: np.ndarray, rng: Generator) -> Floats:
+    """The means of cells that hold about these shares of the points, made by cutting across the longest axis."""
+    (n, d), k, ones = points.shape, len(shares), np.ones(len(points))
+    edges = np.arange(k + 1) + np.round(np.r_[0, shares.cumsum()] * ((n - k) / shares.sum())).astype(np.int64)
+    firsts = np.array([0, k])  # Each cell's first cluster. The points stay in order of cell.
+    while True:
+        count = len(firsts) - 1
+        cells = np.repeat(np.arange(count), np.diff(edges[firsts]))
+        centres = distances.means(points, ones, cells, count)
+        if count == k:
+            return centres
+        offsets = points - centres[cells]
+        along = np.einsum("ij,ij->i", offsets, rng.standard_normal((count, d))[cells])
+        for _ in range(2):  # Power iterations.
+            along /= np.abs(along).max() + 1e-300
+            along = np.einsum("ij,ij->i", offsets, distances.sums(offsets, along, cells, count)[0][cells])
+        points = points[np.lexsort((along, cells))]
+        firsts = distinct(np.r_[firsts, (firsts[:-1] + firsts[1:]) // 2])
 
 
 def pooled(points: np.ndarray, weights: Floats, centres: Floats, k: int, rng: Generator) -> Floats:

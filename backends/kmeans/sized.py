@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.backends.contract import Budget
-from knowclust.backends.kmeans import distances, flow, seeding, tiles
+from knowclust.backends.kmeans import distances, flow, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
+from knowclust.backends.kmeans.course import ENOUGH, SLACK, WORK, Course, Market
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
 from knowclust.backends.kmeans.pool import Pool
-from knowclust.backends.kmeans.tiles import ENOUGH, SLACK, WORK, Course, Market
-from knowclust.compiler.arrays import Floats, Ints, Sets, runs
+from knowclust.compiler.arrays import Floats, Ints, Sets, offsets, runs
 from knowclust.compiler.jit import kernel
 
-_BATCH = 50_000  # Items in one flow, which cannot be interrupted.
+_BATCH = 50_000  # Items in one flow. Heaps of more would not stay in the cache.
 _FINISHED_FULLY = 5000  # With no more rows, a descent goes on until no move or swap gains.
 _MOST_HAGGLING = 2e9
+_PLACING_ROUNDS = 12
 _ROUND_WORK = 6e4  # The interpreter's share of one assignment.
 
 
@@ -42,8 +43,34 @@ class Sized(Scalable):
             400 * self.pass_work, min(1.5e9, 600 * min(k, 30) * self.pass_work) * min(1, 3000 / n) ** 3
         )
 
+    def first_centres(self, k: int, seed: int) -> Floats:
+        """Where the natural groups are far from the right sizes, prices would have to carry rows a long way."""
+        rng, n = np.random.default_rng(seed), len(self.points)
+        points, weights = seeding.sample_of(self.points, self.weights, max(2048, 32 * k), rng)
+        natural = seeding.spread_centres(points, weights, k, rng)
+        drawn = np.sort(np.bincount(distances.nearest(points, natural)[0], minlength=k)) * (n / len(points))
+        misfit = np.abs(drawn - drawn.clip(np.sort(self.low), np.sort(self.high))).sum() / n
+        if misfit < 0.25 or (k < 32 and seed % 2):
+            return natural
+        return seeding.bisected(points, self.low + (self.high - self.low) * self._fullness(), rng)
+
+    def _fullness(self) -> float:
+        return float((len(self.points) - self.low.sum()) / max(1, (self.high - self.low).sum()))
+
     def samples(self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None) -> list["Sized"]:
-        return [self._sample(size, rng) for size in sizes]
+        """Spaced evenly through the natural groups, whose sizes a random sample would get wrong."""
+        centres, ones = (
+            seeding.scattered(self.points, self.weights, 2 * self.k, rng),
+            np.ones(len(self.points)),
+        )
+        labels, squares = distances.nearest(self.points, centres, self.pool)
+        strata = sampling.Guide(
+            labels, squares, centres, np.bincount(labels, minlength=len(centres)) + 1e-9, 1.0
+        )
+        return [
+            self._sample(sampling.drawn(self.points, ones, strata, size, rng, alike=True)[0])
+            for size in sizes
+        ]
 
     def glance(self) -> Candidate | None:
         """Loose bounds may allow small, far clusters, which only the search under no rules is sure to sample."""
@@ -52,9 +79,8 @@ class Sized(Scalable):
         free = climb(Plain(self.items, self.k, self.pool, replace(self.budget, effort=1.0)))
         return self.improved(free.labels, self.budget.seed)
 
-    def _sample(self, size: int, rng: np.random.Generator) -> "Sized":
-        n, k = len(self.points), self.k
-        rows = seeding.evenly(n, size, rng)
+    def _sample(self, rows: Ints) -> "Sized":
+        n, k, size = len(self.points), self.k, len(rows)
         low, high = 1 + (self.low - 1) * (size - k) // (n - k), 1 - (1 - self.high) * (size - k) // (n - k)
         return Sized(self.items.sample(rows, self.weights[rows]), low, high, self.pool, self.budget, True)
 
@@ -70,7 +96,18 @@ class Sized(Scalable):
         rough = self._haggled(
             centres, prices, work if self.is_sample else min(_MOST_HAGGLING, 100 * self.pass_work)
         )
-        return rough if self.is_sample else self._exact(rough, work)
+        if not self.is_sample:
+            return self._exact(rough, work)
+        # Far from the bounds, the cost is too low to be compared.
+        counts = np.bincount(rough.labels)
+        return (
+            rough
+            if self._is_close(np.abs(counts - counts.clip(self.low, self.high)).sum())
+            else self._exact(rough, 0.0)
+        )
+
+    def _is_close(self, rows_off: float) -> bool:
+        return rows_off <= 0.004 * len(self.points) + self.k
 
     def _haggled(self, centres: Floats, prices: Floats, allowed: float) -> Priced:
         """Sizes close to the bounds, and the cost that they would have within them."""
@@ -90,10 +127,10 @@ class Sized(Scalable):
         while not self.budget.expired():
             moves, off = tiles.haggle(points, weights, labels, course, market)
             work += self.pass_work + moves * (60 + 2 * points.shape[1])
-            near_bounds = off <= 0.004 * n + k
+            near_bounds = self._is_close(off)
             tiles.steer(course, 0, moves if near_bounds else 1, 0)
             calmest, since = (moves + off, 0) if moves + off < 0.95 * calmest else (calmest, since + 1)
-            if work >= allowed or since > 10 or (near_bounds and moves <= 0.002 * n + k):
+            if work >= allowed or since > 7 or (near_bounds and moves <= 0.002 * n + k):
                 break
         cost = distances.sum_of_squares(points, weights, labels, course.means, self.pool)
         cost += distances.weighed(
@@ -102,7 +139,7 @@ class Sized(Scalable):
         return Priced(labels, course.means, cost, 0.0, work, market.bases)
 
     def _exact(self, rough: Priced, work: float) -> Priced:
-        run, n = _Run(self, self._within_bounds(rough.labels), rough.prices), len(self.points)
+        run, n = _Run(self, self._within_bounds(rough.labels, rough.centres), rough.prices), len(self.points)
         # A few rows begin in quite the wrong cluster, and must not pull at its centre.
         for _ in range(12):
             run.assign(rough.centres, False)
@@ -128,16 +165,25 @@ class Sized(Scalable):
         cost = distances.sum_of_squares(self.points, self.weights, run.labels, course.means, self.pool)
         return Priced(run.labels, course.means, cost, 0.0, rough.work + run.work, run.prices)
 
-    def _within_bounds(self, labels: Ints) -> Ints:
-        """The labels, changed in place: any rows of clusters with too many go to any with too few."""
+    def _within_bounds(self, labels: Ints, centres: Floats) -> Ints:
+        """The labels, changed in place: some rows of clusters with too many go to the nearest with too few."""
         groups = Sets.grouping(labels, self.k)
         wanted = groups.sizes.clip(self.low, self.high)
-        short = len(labels) - wanted.sum()
-        room = self.high - wanted if short > 0 else wanted - self.low
+        left = len(labels) - wanted.sum()
+        room = self.high - wanted if left > 0 else wanted - self.low
         order = np.argsort(-room, kind="stable")
-        wanted[order] += np.sign(short) * np.diff(np.minimum(room[order].cumsum(), abs(short)), prepend=0)
+        wanted[order] += np.sign(left) * np.diff(np.minimum(room[order].cumsum(), abs(left)), prepend=0)
         spare = groups.members[runs(groups.starts[:-1], np.maximum(groups.sizes - wanted, 0))]
-        labels[spare] = np.repeat(np.arange(self.k), np.maximum(wanted - groups.sizes, 0))
+        room = np.maximum(wanted - groups.sizes, 0)
+        for _ in range(_PLACING_ROUNDS):
+            if len(short := np.flatnonzero(room)) <= 1:
+                break
+            asked, squares = distances.nearest(np.asarray(self.points[spare], np.float64), centres[short])
+            order, demand = np.lexsort((squares, asked)), np.bincount(asked, minlength=len(short))
+            taken = order[runs(offsets(demand)[:-1], np.minimum(demand, room[short]))]
+            labels[spare[taken]], room[short] = short[asked[taken]], np.maximum(room[short] - demand, 0)
+            spare = np.delete(spare, taken)
+        labels[spare] = np.repeat(np.arange(self.k), room)
         return labels
 
 
@@ -184,7 +230,9 @@ class _Run:
         choices = np.concatenate([before[:, None], np.where(ids == before[:, None], -1, ids)], axis=1)
         own = distances.own_squares(points, centres, before)
         costs = np.concatenate([own[:, None], squares], axis=1) * weights[:, None]
-        after, work = flow.reassigned(choices, costs, self.prices, self.counts, sized.low, sized.high)
+        after, work = flow.reassigned(
+            choices, costs, self.prices, self.counts, sized.low, sized.high, sized.budget
+        )
         self.labels[rows] = after
         self.gain += distances.weighed(own - distances.own_squares(points, centres, after), weights)
         self.work += work + len(rows) * (30 + distances.pass_work(points.shape[1], sized.k, sized.listed))
@@ -193,7 +241,7 @@ class _Run:
     def trade(self, course: Course) -> int:
         """Moves and swaps near the boundaries that gain only because the centres shift with them."""
         sized = self.sized
-        most = min(len(self.labels), 32 + 12 * sized.k)
+        most, listed = min(len(self.labels), 32 + 12 * sized.k), 8 if len(self.labels) < 8 * sized.k else 3
         rows = np.sort(np.argpartition(self.margins, most - 1)[:most])
         groups = Sets.grouping(self.labels[rows], sized.k)
         rows = rows[groups.members]
@@ -202,7 +250,7 @@ class _Run:
             sized.weights[rows],
             self.labels[rows],
         )
-        ids, _ = distances.shortlists(points, course.means, 3, sized.pool, self.prices, weights)
+        ids, _ = distances.shortlists(points, course.means, listed, sized.pool, self.prices, weights)
         clusters = course.means.copy(), course.masses.copy(), self.counts, sized.low, sized.high
         moves = _trade(points, weights, labels, ids, groups.starts, *clusters)
         self.labels[rows] = labels

@@ -62,7 +62,7 @@ class OnSparse(Descent):
         """Hartigan's moves within the size bounds, in place. Returns the number of sweeps."""
         items, k, n = self.items, self.k, len(labels)
         totals = embedding.sums(items.sparse, items.weights, labels, k).T.toarray(order="C")
-        clusters = np.einsum("jc,jc->c", totals, totals), np.bincount(labels, items.weights, k)
+        clusters = np.einsum("jc,jc->c", totals, totals), np.bincount(labels, items.weights, k).astype(float)
         bounds, step = (
             (np.bincount(labels, minlength=k), low, high),
             1 + int(n * _POLL_WORK / self.sweep_work),

@@ -8,6 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knowclust.backends.kmeans.course import (
+    DONE,
+    ENOUGH,
+    LOOK_WORK,
+    SETBACK,
+    SLACK,
+    STREAK,
+    UNCHECKED,
+    WORK,
+    Course,
+    Market,
+    Members,
+)
 from knowclust.backends.kmeans.lanes import (
     HALF,
     WIDTH,
@@ -185,40 +198,6 @@ def margins(
             out[i] = (bench.values[lane] - out[i]) * weights[i]
 
 
-# The entries of `Course.dials`.
-SLACK, STREAK, UNCHECKED, ENOUGH, LOOK_WORK, WORK, SETBACK, DONE = range(8)
-
-
-class Course(NamedTuple):
-    """The clusters of a descent under no rules. Points are judged by `centres`, which run ahead of `means`."""
-
-    centres: Floats
-    masses: Floats
-    counts: Ints
-    means: Floats  # These three as they were before the sweep.
-    ahead: Floats
-    old_masses: Floats
-    drift: Floats
-    dials: Floats
-
-    @classmethod
-    def at(cls, centres: Floats, masses: Floats, counts: Ints, enough: float) -> "Course":
-        """A course that ends once a sweep gains no more than `enough`."""
-        dials, drift, ahead = np.zeros(DONE + 1), np.zeros(len(masses)), np.zeros(centres.shape)
-        dials[ENOUGH] = enough
-        return cls(centres.copy(), masses, counts, centres.copy(), ahead, masses.copy(), drift, dials)
-
-
-class Members(NamedTuple):
-    """Points, and where they stand in a descent under no rules."""
-
-    points: np.ndarray
-    weights: Floats
-    labels: Ints
-    rivals: np.ndarray  # The next best cluster,
-    due: np.ndarray  # and how far the two centres must have drifted, in all, before it is worth another look.
-
-
 @kernel(fastmath=REORDER)
 def assign(members: Members, centres: Floats, totals: Floats, masses: Floats, counts: Ints) -> float:
     """Put each point with its nearest centre, and add it to that cluster. Returns about the cost."""
@@ -310,7 +289,7 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
             if counts[a] == 1 or rest < 1e-13 * weight:
                 rivals[i], due[i] = b, -np.inf
                 continue
-            stay, go = stays[lane] * masses[a] / rest, np.float64(bench.values[lane])
+            stay, go = stays[lane] * masses[a] / rest, 1.0 * bench.values[lane]
             blurred = stays[lane] < _BLURRED * bench.lengths[a]
             if blurred or go < 1.001 * stay:
                 stay, go = _square(points, i, centres, a) * masses[a] / rest, np.inf
@@ -325,17 +304,6 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
             rivals[i] = a + b - labels[i]
             due[i] = -np.inf if blurred else abs(math.sqrt(go) - math.sqrt(stay)) + drift[a] + drift[b]
     return moves, looked
-
-
-class Market(NamedTuple):
-    """Prices that follow the clusters' sizes: a base, plus a slope times how far the size is past a bound."""
-
-    prices: Floats
-    bases: Floats
-    slopes: Floats
-    errors: Floats  # How far each size was off after the last pass.
-    low: Ints
-    high: Ints
 
 
 @helper
@@ -357,7 +325,10 @@ def haggle(
     """
     (prices, bases, slopes, errors, _, _), masses, counts = market, course.masses, course.counts
     bench, n, moves = _bench(course.centres, prices), len(points), 0
-    stays = np.empty(TILE, np.float32)
+    # For each cluster, how many points come or go, and the sum of their distances from its centre.
+    stays, traded = np.empty(TILE, np.float32), np.empty(2 * len(prices), np.float32)
+    for c in range(len(traded)):
+        traded[c] = 0
     for first in range(0, n, TILE):
         count = TILE if first + TILE < n else n - first
         for lane in range(count):
@@ -371,8 +342,15 @@ def haggle(
             if bench.values[lane] < stays[lane]:
                 i = first + lane
                 a, b, weight = labels[i], int(bench.which[lane]), weights[i]
-                gain = _square(points, i, course.centres, a) - _square(points, i, course.centres, b)
-                if gain * weight > prices[b] - prices[a] and counts[a] > 1 and masses[a] > 1.000001 * weight:
+                stay, go = _square(points, i, course.centres, a), _square(points, i, course.centres, b)
+                if (
+                    (stay - go) * weight > prices[b] - prices[a]
+                    and counts[a] > 1
+                    and masses[a] > 1.000001 * weight
+                ):
+                    for c, square in ((a, stay), (b, go)):
+                        traded[2 * c] += 1
+                        traded[2 * c + 1] += math.sqrt(weight * square)
                     _move(points, i, weight, a, b, course, bench)
                     bench.prices[a], bench.prices[b] = (
                         _reprice(market, a, counts[a]),
@@ -382,10 +360,15 @@ def haggle(
     off = 0.0
     for c in range(len(prices)):
         error = (prices[c] - bases[c]) / slopes[c]
-        if error * errors[c] < 0 and abs(error) > 0.5 * abs(errors[c]):
+        persistence = error / errors[c] if errors[c] else 0.0
+        if persistence < -0.5:
             slopes[c] *= 0.7
-        elif error * errors[c] > 0 and abs(error) > 0.7 * abs(errors[c]) and abs(error) > 1.5:
-            slopes[c] *= 2.0  # The price has a gap between groups to cross.
+        elif persistence > 0.7 and abs(error) > 1.5:  # The price has a gap between groups to cross.
+            slopes[c] *= 4.0 if persistence > 0.95 else 2.0
+        if traded[2 * c]:
+            # A row that joins draws the centre, and so more rows, by this much: the price must rise faster.
+            draw = 2 * (traded[2 * c + 1] / traded[2 * c]) ** 2 / counts[c]
+            slopes[c] = draw if slopes[c] < draw else 12 * draw if slopes[c] > 12 * draw > 0 else slopes[c]
         bases[c], errors[c], off = prices[c], error, off + abs(error)
         _reprice(market, c, counts[c])
     return moves, off

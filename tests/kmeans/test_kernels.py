@@ -6,6 +6,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, flow, sampling, seeding
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.verify.sse import sum_of_squares
@@ -51,7 +52,9 @@ def test_the_flow_is_the_least_assignment_from_any_prices(seed):
     low, high = np.maximum(1, counts - rng.integers(3, size=k)), counts + rng.integers(3, size=k)
     costs = rng.integers(4, size=(n, k)).astype(float) if seed % 2 else rng.exponential(size=(n, k))
     choices, prices = (labels[:, None] + np.arange(k)) % k, rng.normal(size=k) * (seed % 3)
-    best, _ = flow.reassigned(choices, np.take_along_axis(costs, choices, axis=1), prices, counts, low, high)
+    best, _ = flow.reassigned(
+        choices, np.take_along_axis(costs, choices, axis=1), prices, counts, low, high, Budget()
+    )
     assert np.array_equal(counts, np.bincount(best))
     assert ((low <= counts) & (counts <= high)).all()
     assert costs[np.arange(n), best].sum() == pytest.approx(least_assignment(costs, low, high))
