@@ -82,7 +82,7 @@ def too_wide(width: Width, labels: Ints, k: int) -> Bools:
         wide[labels[widest_pairs(points, labels, k, width.limit)[0]]] = True
         return wide
     clusters = Sets.grouping(labels, k)
-    for cluster in np.flatnonzero(clusters.sizes > 1):
+    for cluster in np.flatnonzero(clusters.sizes > 1).tolist():
         wide[cluster] = len(views.broken_far_pairs(points, width.limit, clusters[cluster], 1)[0]) > 0
     return wide
 

@@ -17,6 +17,7 @@ from knowclust.compiler.whole import whole_weights
 
 Costs = Sequence[tuple[float, Var]]  # Prices, none negative, of non-negative variables.
 _MAX_OBJECTIVE = 2**56
+_CORE_WORK = 3.0
 
 
 class Model:
@@ -66,16 +67,21 @@ class Model:
         if start is not None:
             cells.hint(start)
         labels = start if best < math.inf else None
+        by_cores = not costs  # Soft rules alone are nearer to MaxSAT than to a linear program.
         while labels is None or bound < best * (1 - TOLERANCE):
             scale = self.set_objective(priced, best * (1 - TOLERANCE) - floor)
-            outcome = self._run()
+            outcome = self._run(by_cores)
+            bound = max(bound, min(best, floor + outcome.bound / scale))
+            if by_cores and outcome.status in ("feasible", "unknown"):
+                by_cores = False
+                if outcome.solution is None:
+                    continue
             if outcome.solution is None:
                 if labels is None:
                     return self._without_labels(outcome)
                 if outcome.status == "unknown":
                     return Answer("feasible", "cpsat", labels, bound)
                 break
-            bound = max(bound, min(best, floor + outcome.bound / scale))
             found = cells.labels(outcome.solution)
             if (cost := cost_of(found)) < best:
                 best, labels = cost, found
@@ -102,11 +108,10 @@ class Model:
             model.add(total <= math.floor(ceiling * scale))
         return scale
 
-    def _run(self) -> Outcome:
-        model = self.cells.model
-        outcome = run(
-            model, self.cells.budget, self.work, linearization_level=2 if model.has_objective() else 1
-        )
+    def _run(self, by_cores: bool = False) -> Outcome:
+        model, work = self.cells.model, min(self.work / 2, _CORE_WORK) if by_cores else self.work
+        level = 0 if by_cores else 2 if model.has_objective() else 1
+        outcome = run(model, self.cells.budget, work, linearization_level=level, optimize_with_core=by_cores)
         self.work -= outcome.work
         return outcome
 

@@ -24,7 +24,7 @@ _STATUS: dict[Any, Status] = {
 class Outcome:
     status: Status  # A solved model without an objective is "optimal".
     solution: Ints | None = None  # Each variable's value, by its `index`.
-    bound: float = -math.inf  # On the objective.
+    bound: float = -math.inf  # On the objective, if that is never negative: a search cut short says 0.
     work: float = 0.0  # In CP-SAT's deterministic units, each a second or a few.
 
 
@@ -56,7 +56,7 @@ def run(model: cp_model.CpModel, budget: Budget, work: float = math.inf, **param
     if search.result() not in _STATUS:
         raise RuntimeError(f"CP-SAT refused a model: {model.validate() or solver.solution_info()}")
     status, response = _STATUS[search.result()], solver.response_proto
-    if status in ("infeasible", "unknown"):
+    if status == "infeasible":
         return Outcome(status, work=response.deterministic_time)
-    solution = np.array(response.solution, np.int64)
+    solution = None if status == "unknown" else np.array(response.solution, np.int64)
     return Outcome(status, solution, response.best_objective_bound, response.deterministic_time)

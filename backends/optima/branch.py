@@ -110,19 +110,20 @@ class _Search:
 
     def bound_tails(self, ceiling: float) -> bool:
         """Find what each tail costs alone, under the rules about pairs. False if the work ran out."""
-        labels: np.ndarray | None = np.zeros(0, np.int16)
+        labels = np.zeros(0, np.int16)
         for first in range(self.count - 1, 0, -1):
             self.tails[first] = self.tails[first + 1]
-            if labels is None:
-                continue
             guess, cost = self._with_one_more(first, labels)
             if cost > self.tails[first + 1] * (1 + TOLERANCE / 1000):
                 found, least, finished = self.descend(first, min(cost, ceiling), whole=False)
                 if not finished:
                     return False
-                guess = found if found is not None else guess if cost <= ceiling else None
                 self.tails[first] = least
-            labels = guess if self.tails[first] < math.inf else None
+                if found is None and cost >= ceiling:  # So this tail, and every longer one, is too dear.
+                    self.tails[:first] = least
+                    break
+                guess = guess if found is None else found
+            labels = guess
         return True
 
     def descend(self, first: int, ceiling: float, whole: bool) -> tuple[np.ndarray | None, float, bool]:
@@ -205,7 +206,7 @@ def _ratio(squares: Floats, mass: Floats) -> Floats:
 
 def _spread_out(gaps: Floats, weights: Floats) -> Ints:
     """Farthest first, so that a short prefix already costs much."""
-    nearest, order = gaps.max(axis=1), []
+    nearest, order = gaps.max(axis=1), list[int]()
     for turn in range(len(gaps)):
         score = nearest * weights
         score[order] = -1

@@ -24,7 +24,7 @@ _NEW_ROWS = 12
 
 def farthest_first(points: Floats, count: int, budget: Budget) -> Ints:
     """`count` different rows, each the farthest from those before it."""
-    nearest, rows = np.square(points - points.mean(axis=0)).sum(axis=1), []
+    nearest, rows = np.square(points - points.mean(axis=0)).sum(axis=1), list[int]()
     while len(rows) < count and not budget.expired():
         rows.append(row := int(nearest.argmax()))
         gaps = np.square(points - points[row]).sum(axis=1)
@@ -123,7 +123,7 @@ class Cores:
         if len(stuck):
             return labels, stuck[self._unlike(stuck, max(_NEW_ROWS, self.k // 2), budget)]
         suspects, ends = Sets.grouping(labels[worst], self.k), [no_ints()]
-        for cluster in np.flatnonzero(suspects.sizes > 1):
+        for cluster in np.flatnonzero(suspects.sizes > 1).tolist():
             members = rows[worst[suspects[cluster][: 2 * _SUSPECTS]]]
             ends += views.broken_far_pairs(self.points, limit, members, 1 + _NEW_ROWS // self.k)
         if not sum(map(len, ends)):

@@ -14,8 +14,10 @@ from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import TOLERANCE, find_misses, soft_cost
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule, Links, Width
-from knowclust.compiler.space import Space
+from knowclust.compiler.space import Objective, Space
 from knowclust.compiler.spanning import shortest_tree
+
+_FEW_BLOCKS = 100
 
 
 def optimise(form: NormalForm, budget: Budget, decide: Decide | None = None) -> Answer:
@@ -49,8 +51,8 @@ def _probe_seconds(form: NormalForm, budget: Budget) -> float:
 
 def _is_free(form: NormalForm) -> bool:
     """Whether nothing is asked of a clustering but its number of clusters."""
-    rules = (form.must, form.cannot, form.clauses, form.cluster_rules, form.spreads, form.neighbours)
-    return not (any(map(len, rules)) or form.pending or form.has_soft)
+    rules = (form.must, form.cannot, form.clauses, form.cluster_rules, form.spreads)
+    return not (any(map(len, rules)) or form.neighbours or form.pending or form.has_soft)
 
 
 def _meets_rules(form: NormalForm, labels: Ints) -> bool:
@@ -85,9 +87,14 @@ class _Counts(_Listed):
         self.form, self.decide = form, decide
 
     def probe(self, low: float, limit: float, budget: Budget) -> Answer:
+        if (
+            low == limit or self.form.blocks.count > _FEW_BLOCKS
+        ):  # One k is much easier to search than a range.
+            answer = decided(self.decide, self.form.at(int(limit)), budget)
+            if low == limit or answer.status != "infeasible":
+                return answer
         rule = CountRule(int(low), int(limit), DERIVED)
-        form = self.form.plus([NormalForm(self.form.n, count_rules=(rule,))])
-        return decided(self.decide, form.at(form.k) if len(form.counts) == 1 else form, budget)
+        return decided(self.decide, self.form.plus([NormalForm(self.form.n, count_rules=(rule,))]), budget)
 
     def measure(self, labels: Ints) -> tuple[float, float]:
         return float(labels.max() + 1), 0.0
@@ -207,9 +214,19 @@ def _least_diameter(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
     first = high if form.has_soft else low if relaxed.status == "optimal" else None
     levels = Levels(_Diameters(form, space, decide), form, low, high, first)
     levels.offer(witness.labels, witness.backend)
+    if form.blocks.count > _FEW_BLOCKS and not budget.expired():
+        levels.offer(*_compacted(form, budget, witness.labels))
     if relaxed.labels is not None and _meets_rules(form, relaxed.labels):
         levels.offer(relaxed.labels, relaxed.backend)
     return _search(levels, form, budget)
+
+
+def _compacted(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, str]:
+    """A witness may be of any shape, whereas a low sum of squares makes narrow clusters."""
+    from knowclust.backends.kmeans.search import search
+
+    fixed = replace(form.at(int(labels.max()) + 1).hard(), objective=Objective("sse", form.objective.space))
+    return search(fixed, replace(budget, effort=budget.effort / 10), labels).labels, "kmeans"
 
 
 def _free_diameter(form: NormalForm, space: Space, budget: Budget, decide: Decide) -> Answer:

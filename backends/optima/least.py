@@ -56,10 +56,11 @@ def _is_plainly_best(form: NormalForm, labels: Ints) -> bool:
     if form.k == 1 or (form.k == form.blocks.count and not form.is_numbered):
         return True
     space, weights = form.objective.space, form.objective.weights
-    for count in (_GLANCE_ROWS + form.k, form.n) if space is not None else ():
+    points = np.zeros((form.n, 0)) if space is None else space.points
+    for count in (_GLANCE_ROWS + form.k, form.n):
         rows = np.arange(min(count, form.n)) if weights is None else np.flatnonzero(weights[:count])
         example = np.zeros(form.k, np.int64)
         example[labels[rows]] = rows
-        if len(rows) and (space.points[rows] != space.points[example[labels[rows]]]).sum():
+        if len(rows) and (points[rows] != points[example[labels[rows]]]).sum():
             return False
     return soft_cost(form, labels) <= form.fixed_miss * form.objective.penalty

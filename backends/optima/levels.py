@@ -59,7 +59,8 @@ class Levels:
         """Values run from `low` to `high`. The `first` limit to try may be given."""
         self.scale, self.has_soft, self.low = scale, form.has_soft, low
         self.ranges = [_Range(low, high, form.fixed_miss * form.objective.penalty, probe_at=first)]
-        self.best, self.labels, self.backend = math.inf, None, "poly"
+        self.best, self.backend = math.inf, "poly"
+        self.labels: Ints | None = None
 
     def offer(self, labels: Ints, backend: str) -> float:
         """Take note of a clustering that meets the hard rules, and return its value."""
@@ -79,7 +80,9 @@ class Levels:
             limit = min(max(limit, part.low), part.high)
             is_last = len(self.ranges) == 1 and limit == part.high and (part.round > 0 or part.low == limit)
             share = budget if is_last else budget.within(seconds * 4**part.round)
-            self._learn(part, limit, self.scale.probe(self.low, limit, share))
+            self._learn(part, limit, answer := self.scale.probe(self.low, limit, share))
+            if answer.status == "unknown" and self.labels is None:
+                seconds *= 2  # It may take this long just to find a clustering.
         if self.labels is None and self.ranges:
             note = "the search was stopped before it had found a clustering"
             return Answer("unknown", self.backend, bound=self._bound(), note=note)

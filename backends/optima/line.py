@@ -72,9 +72,9 @@ def _relaxations(form: NormalForm) -> Iterator[_Line]:
     x = space.dense[:, 0]
     low, high, about_size = form.size_limits()
     limits = [w.limit for w, _ in form.diameters if np.array_equal(w.space.dense, space.dense)]
-    others = (form.cannot, form.soft_links, form.clauses, form.spreads, form.neighbours, form.separations)
+    others = (form.cannot, form.soft_links, form.clauses, form.spreads)
     is_covered = (about_size | (rules.shape == Shape.DIAMETER)).all() and len(limits) == len(form.diameters)
-    if n > _HOPEFUL_ROWS and (any(map(len, others)) or not is_covered):
+    if n > _HOPEFUL_ROWS and (any(map(len, others)) or form.neighbours or form.separations or not is_covered):
         return
     has_sizes = (low.min() > 1 or high.max() < n) and (weights is None or np.ptp(weights) == 0)
     if has_sizes or limits:
@@ -115,7 +115,7 @@ def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None
     for turn in range(1000):
         runs = _priced_runs(line, sums, price, budget)
         if runs is None or runs.count == k:
-            return runs and runs.cuts
+            return None if runs is None else runs.cuts
         # At the price that makes the two equally good, finding nothing better shows that both are best.
         if (
             fewer

@@ -45,7 +45,7 @@ class BlockMeans:
 
 def centres(points: Floats, weights: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
     """Each cluster's weighted mean and its weight. One of no weight has its plain mean."""
-    mass, width = np.bincount(labels, weights, k), points.shape[1]
+    mass, width = np.bincount(labels, weights, k).astype(np.float64), points.shape[1]
     shares = weights if mass.all() else np.where(mass[labels] > 0, weights, 1.0)
     sums, step = np.zeros((k, width)), max(k, _CHUNK_CELLS // max(1, width))
     for first in range(0, len(points), step):  # In chunks that stay in the cache from one axis to the next.

@@ -29,8 +29,8 @@ def size_tolls(origin: Origin) -> tuple[Floats, float]:
     sizes = np.bincount(origin.home + 1, minlength=origin.k + 1)[1:]
     over, under = sizes > high, sizes < low
     if (sizes - high)[over].sum() >= (low - sizes)[under].sum():
-        return over * 1.0, float(high[over].sum())
-    return ~under * 1.0, float(origin.form.n - low[under].sum())
+        return over.astype(float), float(high[over].sum())
+    return (~under).astype(float), float(origin.form.n - low[under].sum())
 
 
 def mend_sizes(origin: Origin, labels: Ints, budget: Budget) -> Ints:
@@ -51,16 +51,16 @@ def mend_sizes(origin: Origin, labels: Ints, budget: Budget) -> Ints:
         or min(give[1].sum(), take[1].sum()) < total
     ):
         return labels
-    return hand_over(origin, labels, groups, give, take, budget)
+    return hand_over(origin, labels, groups, give.astype(np.int64), take.astype(np.int64), budget)
 
 
-def hand_over(origin: Origin, labels: Ints, groups: Sets, give: Floats, take: Floats, budget: Budget) -> Ints:
+def hand_over(origin: Origin, labels: Ints, groups: Sets, give: Ints, take: Ints, budget: Budget) -> Ints:
     """Move as few blocks as these quotas allow, from the `groups` to the clusters, at the least cost.
 
     `give` and `take` each have a row of least and a row of most. The last group has no home.
     """
-    givers, takers = np.flatnonzero(give[1]), np.flatnonzero(take[1])
-    give, take = give[:, givers].astype(np.int64), take[:, takers].astype(np.int64)
+    givers, takers = np.flatnonzero(give[1]).tolist(), np.flatnonzero(take[1])
+    give, take = give[:, givers], take[:, takers]
     total = int(max(give[0].sum(), take[0].sum()))
 
     def costs(blocks: Ints, targets: Ints) -> Floats:

@@ -41,6 +41,7 @@ class Repair:
         self.draft = origin.gathered()  # The nearest thing to a repair so far.
         self.state: State | None = None  # Of the draft.
         self.is_cheapest = False  # Whether ties have been broken as well as CP-SAT would break them.
+        self.is_counted = False
 
     def run(self) -> Self:
         of_row, cannot = self.origin.blocks.of_row, self.form.cannot
@@ -61,7 +62,8 @@ class Repair:
                 self._grow()
         if self._is_open():
             self._any_way()
-        if by_distance and self._is_far_off() and self.bound > _SOME_MOVES:
+        is_worth_counting = self.form.n <= _POLISHED_ROWS or (self._is_far_off() and self.bound > _SOME_MOVES)
+        if self.bound < self.moved < math.inf and is_worth_counting and not self.budget.expired():
             self._counts()
         if self.labels is not None and not self.budget.expired():
             self._polish()
@@ -128,8 +130,11 @@ class Repair:
 
     def _counts(self) -> None:
         """Rules about sums, if they need many moves and rows are of few kinds."""
-        if not len(self.hard.cluster_rules) or (self.labels is None and self._needed() <= _SOME_MOVES):
+        if self.is_counted or not len(self.hard.cluster_rules):
             return
+        if self.labels is None and self._needed() <= _SOME_MOVES:
+            return
+        self.is_counted = True
         self.budget.progress("counting what must move", None)
         start = self.origin.gathered() if self.origin.loose.all() else self.draft
         found = mend_counts(self.origin, start, self.budget)

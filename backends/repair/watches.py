@@ -112,7 +112,9 @@ class LinkWatch(Watch):
         layout, rivals = self.layout, self.rivals.take(blocks)
         sizes = np.where(layout.locked[rivals.members], np.inf, layout.blocks.sizes[rivals.members])
         cells = rivals.owners * layout.k + layout.labels[rivals.members]
-        return np.bincount(cells, sizes, len(blocks) * layout.k).reshape(-1, layout.k)[:, targets]
+        return (
+            np.bincount(cells, sizes, len(blocks) * layout.k).astype(float).reshape(-1, layout.k)[:, targets]
+        )
 
 
 class ClauseWatch(Watch):
@@ -165,7 +167,7 @@ class SpreadWatch(Watch):
         """For each cluster, the rows that must move for it to hold none of the set."""
         layout, blocks = self.layout, self.sets[spread]
         sizes = np.where(layout.locked[blocks], np.inf, layout.blocks.sizes[blocks])
-        return np.bincount(layout.labels[blocks], sizes, layout.k)
+        return np.bincount(layout.labels[blocks], sizes, layout.k).astype(float)
 
     def _need(self, spread: int) -> float:
         most = int(self.spreads.most[spread])

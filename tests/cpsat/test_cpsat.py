@@ -96,6 +96,20 @@ def test_tiny_prices_are_not_lost_beside_large_ones():
     assert answer.status == "optimal" and answer.labels[1] == answer.labels[2]
 
 
+def test_soft_rules_alone_get_the_least_cost():
+    kinds = ["ml", "cl", "clause", "cluster_formula", "load", "fair", "spread", "together", "pin"]
+    for seed in range(60):
+        case = random_case(seed, kinds, k=2 + seed % 2, n=5)
+        for rule in case.rules[1:]:
+            rule.weight = rule.weight or 1 + seed % 3
+        form = kc.compile(case.source.removeprefix("features x, y\n"), data=case.data).form
+        if case.feasible:
+            answer = api.minimise(form.at(form.k), Budget(), np.array(case.feasible[0]), math.inf)
+            least = PENALTY * min(map(case.soft_miss, case.feasible))
+            assert answer.status == "optimal" and answer.bound == pytest.approx(least), case.source
+            assert PENALTY * case.soft_miss(answer.labels) == pytest.approx(least), case.source
+
+
 def test_a_few_dozen_rows_are_proved_and_more_get_a_bound():
     rng = np.random.default_rng(0)
     assert (

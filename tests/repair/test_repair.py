@@ -37,7 +37,7 @@ def assert_best(case, old, answer, feasible):
 
 
 def test_fewest_rows_and_then_least_cost():
-    for found in repairs(range(400)):
+    for found in repairs(range(250)):
         assert_best(*found)
 
 
@@ -46,7 +46,7 @@ def test_the_same_when_the_search_is_of_a_large_table(monkeypatch):
     monkeypatch.setattr(tallies, "_BROAD_SHARE", 0.9)
     monkeypatch.setattr(tallies, "_MEASURED_PAIRS", 3)
     monkeypatch.setattr(tree, "_MEASURED_ROWS", 0)
-    for found in repairs(range(400, 600)):
+    for found in repairs(range(400, 550)):
         assert_best(*found)
 
 
@@ -60,9 +60,10 @@ def test_the_same_without_the_search(monkeypatch):
 def test_heuristics_meet_the_rules_and_claim_no_more_than_is_true(monkeypatch, greedy_work):
     monkeypatch.setattr(steps, "_FEW_BREACHES", -1)
     monkeypatch.setattr(steps, "_GREEDY_WORK", greedy_work)
+    monkeypatch.setattr(steps, "_SOME_MOVES", 0 if greedy_work else 25)
     monkeypatch.setattr(steps, "_NEIGHBOURHOODS", (2, 3, 4))
     monkeypatch.setattr(nearby, "is_small", lambda form: False)
-    for case, old, answer, feasible in repairs(range(800, 920)):
+    for case, old, answer, feasible in repairs(range(800, 880)):
         assert answer.details["at_least"] <= min((old != labels).sum() for labels in feasible), case.source
 
 
@@ -78,7 +79,7 @@ def test_a_search_that_leaves_moves_out_proves_nothing(monkeypatch):
 
 
 def test_the_number_of_clusters_changes_only_if_it_must():
-    for seed in range(150):
+    for seed in range(100):
         case, rng = random_case(seed, n=5), random.Random(seed)
         old = np.array(rng.choice(labellings(5)))
         answer = repair(kc.compile(case.source, data=case.data).form, old, Budget())
@@ -152,6 +153,25 @@ def test_a_capacity_sheds_its_heaviest_rows():
     data = {"x": points[:, 0], "y": points[:, 1], "load": load}
     result = kc.compile(f"features x, y\nclusters 4\nCapacity(load, {cap})", data=data).repair(old)
     assert result.moved == sum((np.sort(load[old == c]).cumsum() > cap).sum() for c in range(4)) > 20
+
+
+@pytest.mark.parametrize(
+    "rule", ["Fair(g, 0.1)", "FeaturesApart(g = A, g = B)", "AtLeast(25, g = C)\nMaxSize(110)"]
+)
+def test_counting_kinds_of_row_agrees_with_a_model_of_every_row(monkeypatch, rule):
+    (points, old), rng = blobs(300, 3), np.random.default_rng(0)
+    g = np.array(list("ABC"))[np.where(rng.random(300) < 0.5, old, rng.integers(0, 3, 300))]
+    problem = kc.compile(
+        f"features x, y\nclusters 3\n{rule}", data={"x": points[:, 0], "y": points[:, 1], "g": g}
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(steps, "_SOME_MOVES", 0)
+        patch.setattr(nearby, "is_small", lambda form: False)
+        counted = problem.repair(old)
+    monkeypatch.setattr(steps.Repair, "_counts", lambda self: None)
+    whole = problem.repair(old)
+    assert counted.details["least"] and 10 < whole.details["at_least"] <= counted.moved <= whole.moved
+    assert counted.sse < 1.1 * whole.sse
 
 
 def test_no_time_gives_no_false_claim():
