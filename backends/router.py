@@ -189,6 +189,15 @@ def _by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None)
             return proved
     if witness is None and (refuted := exact.refute_quickly(hard, budget)):
         return refuted
+    # Rows with no neighbour must be alone. That is plain to `poly`, and slow for a local search to discover.
+    if (
+        witness is None
+        and hard.neighbours
+        and (decided := poly.decide(hard, budget))
+        and decided.status != "unknown"
+    ):
+        if (witness := decided.labels) is None:
+            return decided
     answer, near_miss = _by_engine(form, budget, witness)
     if answer.labels is None:
         decided = exact.decide(hard, budget.for_exact_search(), near_miss)
