@@ -4,23 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from knowclust.estimator import ConstrainedKMeans
+    from knowclust.feedback.answers import Stop
     from knowclust.grammar.errors import Error
+    from knowclust.model import Model, load_model
     from knowclust.problem import Problem, compile, load
-    from knowclust.result import Result
+    from knowclust.result import NoClustering, Result
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Problem", "Result", "compile", "load"]
+__all__ = [
+    "ConstrainedKMeans",
+    "Error",
+    "Model",
+    "NoClustering",
+    "Problem",
+    "Result",
+    "Stop",
+    "compile",
+    "load",
+    "load_model",
+]
 
 # Each name is imported when it is first used, so that the command starts quickly.
 _HOMES = {
+    "ConstrainedKMeans": "estimator",
     "Error": "grammar.errors",
+    "Model": "model",
+    "NoClustering": "result",
     "Problem": "problem",
+    "Result": "result",
+    "Stop": "feedback.answers",
     "compile": "problem",
     "load": "problem",
-    "Result": "result",
-    "NoClustering": "result",
-    "ConstrainedKMeans": "estimator",
-    "Model": "model",
     "load_model": "model",
 }
 
@@ -32,4 +47,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return __all__
