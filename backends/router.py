@@ -190,14 +190,10 @@ def _by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None)
     if witness is None and (refuted := exact.refute_quickly(hard, budget)):
         return refuted
     # Rows with no neighbour must be alone. That is plain to `poly`, and slow for a local search to discover.
-    if (
-        witness is None
-        and hard.neighbours
-        and (decided := poly.decide(hard, budget))
-        and decided.status != "unknown"
-    ):
-        if (witness := decided.labels) is None:
-            return decided
+    easy = poly.decide(hard, budget) if witness is None and hard.neighbours else None
+    if easy is not None and easy.status == "infeasible":
+        return easy
+    witness = witness if easy is None else easy.labels
     answer, near_miss = _by_engine(form, budget, witness)
     if answer.labels is None:
         decided = exact.decide(hard, budget.for_exact_search(), near_miss)

@@ -36,7 +36,7 @@ class Conflict:
     ways_out: tuple[WayOut, ...]
 
 
-def explain(program: Program, refutation: Refutation, budget: Budget) -> Conflict:
+def explain(program: Program, refutation: Refutation, budget: Budget, with_ways_out: bool = True) -> Conflict:
     """Explain an infeasible program. Out of time, it returns a larger conflict and fewer ways out."""
     budget = budget.for_exact_search()
     scale = budget.effort * max(1.0, budget.remaining() / EXACT_SECONDS)
@@ -50,7 +50,8 @@ def explain(program: Program, refutation: Refutation, budget: Budget) -> Conflic
     budget.progress("looking for ways out", None)
     ways = Ways(program, form, core)
     with suppress(Stopped):
-        ways.search(budget.within(scale * _WAYS_SECONDS))
+        if with_ways_out:
+            ways.search(budget.within(scale * _WAYS_SECONDS))
     return Conflict(
         tuple(zip(core.units.tolist(), figure.rows_of(core.units), strict=True)),
         core.minimal,

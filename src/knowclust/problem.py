@@ -312,10 +312,14 @@ class Problem:
 
 
 def _conflict(
-    program: Program, refutation: Refutation | None, spent: Budget, seconds: float | None
+    program: Program,
+    refutation: Refutation | None,
+    spent: Budget,
+    seconds: float | None,
+    with_ways_out: bool = True,
 ) -> Conflict:
     from knowclust.backends.conflict import explain
 
     seconds = 0 if spent.stop.is_set() else seconds
     with budgeted(spent.seed, spent.effort, seconds, spent.threads, spent.progress) as budget:
-        return explain(program, refutation or Refutation(), budget.for_exact_search())
+        return explain(program, refutation or Refutation(), budget.for_exact_search(), with_ways_out)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class Result:
         None  # For each of the verdict's clusters, its number in `labels`, if that differs.
     )
     moved_rows: Ints | None = None  # After a repair: positions in the table.
-    explain: Callable[[], Conflict] | None = None
+    explain: Callable[..., Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()
 
     @property
@@ -195,6 +195,10 @@ class Result:
     def explanation(self) -> Conflict | None:
         """Why the rules cannot be met, and the ways out. It is worked out when first asked for."""
         return self.explain and self.explain()
+
+    def without_ways_out(self) -> Result:
+        """The same result, quicker to explain: on a large table each way out takes a search of its own."""
+        return replace(self, explain=self.explain and partial(self.explain, with_ways_out=False))
 
     @cached_property
     def conflict(self) -> list[Statement]:
