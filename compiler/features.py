@@ -84,7 +84,8 @@ class Features:
 
     def in_own_units(self, cells: Any, table: Table, span: Span | None = None) -> Space:
         if self.kind == "geo":
-            return Space(on_sphere(*cells.astype(np.float64).T, table.place, span), "geo")
+            latitude, longitude = cells.astype(np.float64).T
+            return Space(on_sphere(latitude, longitude, table.place, span), "geo")
         return Space(_unit_rows(cells, table, span) if self.cosine else cells, self.metric)
 
     @property

@@ -86,7 +86,7 @@ class Agglomeration:
 def _gaps(call: Call, method: int, pool: Pool) -> tuple[Floats, Floats]:
     """The linkage between each two blocks (squared, for centroid and Ward), and the blocks' weights."""
     space, blocks, weights = call.space, call.form.blocks, call.row_weights
-    masses = np.bincount(blocks.of_row, weights)
+    masses = np.bincount(blocks.of_row, weights).astype(np.float64)
     shares, order = weights / masses[blocks.of_row], blocks.rows.members
     gaps = np.full(blocks.count * (blocks.count - 1) // 2, np.inf if method == merging.SINGLE else 0.0)
     points = space.points.astype(np.float64)

@@ -73,7 +73,8 @@ def _split(call: Call, points: Floats, weights: Floats, roots: Ints) -> Splits:
     """Split the items of each root down to single ones."""
     sets = Sets.grouping(roots, int(roots.max()) + 1)
     order, total = sets.members.copy(), len(points) - len(sets)
-    splits = Splits(order, *(np.full(total, -1) for _ in range(4)), np.zeros(total))
+    first, middle, end, parent = np.full((4, total), -1)
+    splits = Splits(order, first, middle, end, parent, np.zeros(total))
     several = np.flatnonzero(sets.sizes > 1)
     done, known = 0, len(several)
     splits.first[:known], splits.end[:known] = sets.starts[several], sets.starts[several + 1]
@@ -89,8 +90,8 @@ def _broken(call: Call, splits: Splits) -> Bools:
     form, is_broken = call.form, np.zeros(len(splits.cost), np.bool_)
     position = np.argsort(splits.order)[form.blocks.of_row]
     starts_cluster = np.zeros(len(splits.order), np.int64)
-    level = np.flatnonzero(splits.parent < 0) if len(form.cannot) or len(form.cluster_rules) else []
-    while len(level):
+    level = np.flatnonzero(splits.parent < 0)
+    while len(level) and (len(form.cannot) or len(form.cluster_rules)):
         call.poll("checking the rules")
         cluster = np.cumsum(starts_cluster)
         misses = find_misses(form, labels := cluster[position])

@@ -7,7 +7,7 @@ import numpy as np
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.rules import cannot_pairs
 from knowclust.compiler import graph
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct
+from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, offsets
 from knowclust.compiler.jit import kernel
 
 
@@ -38,7 +38,11 @@ class BlockLinks:
     @cached_property
     def inductive_order(self) -> Ints:
         """In this order each block has at most q earlier cannot-links, where q is the least that any order gives."""
-        return graph.peel(self.hard).order[::-1].copy()
+        degree = self.hard.sizes.copy()
+        order = np.argsort(degree, kind="stable")
+        first = offsets(np.bincount(degree))
+        _least_degree_first(self.hard.starts, self.hard.members, degree, order, np.argsort(order), first)
+        return order[::-1].copy()
 
     def sweep(self, costs: Floats, order: Ints, labels: Ints, sizes: Ints) -> int:
         """Give each block in turn its cheapest cluster, among those that hold fewest of its cannot-links.
@@ -58,6 +62,25 @@ class BlockLinks:
 
     def soft_cost(self, labels: Ints) -> float:
         return float(self._prices[self.broken_soft(labels)].sum()) if len(self.soft) else 0.0
+
+
+@kernel(_nrt=False)
+def _least_degree_first(
+    starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints, first: Ints
+) -> None:
+    """Delete a vertex of least degree, again and again. The rest of `order` stays sorted, with degree d from `first[d]`.
+
+    `graph.peel` leaves the innermost core in any order, which on dense links gets stuck far more often.
+    """
+    for turn in range(len(order)):
+        for other in members[starts[order[turn]] : starts[order[turn] + 1]]:
+            if position[other] > turn:
+                front = max(first[degree[other]], turn + 1)
+                displaced = order[front]
+                order[front], order[position[other]] = other, displaced
+                position[displaced], position[other] = position[other], front
+                first[degree[other]] = front + 1
+                degree[other] -= 1
 
 
 @kernel(_nrt=False)

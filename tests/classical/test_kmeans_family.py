@@ -167,3 +167,11 @@ def test_a_few_labels_steer_mpck_means_away_from_the_obvious_split():
     problem = kc.compile("clusters 2; Together(0, 2, 4, 6); Together(1, 3, 5, 7); CL(0, 1)", data=data)
     assert problem.solve("mpck-means").measures(rows % 2)["ari"] > 0.95
     assert problem.solve("pck-means").measures(rows % 2)["ari"] < 0.1
+
+
+def test_the_inductive_order_gets_through_dense_cannot_links():
+    for seed in range(10):
+        problem = kc.compile(
+            "clusters 3", data=IRIS, cannot_link=true_links(SPECIES, 8000, seed)["cannot_link"]
+        )
+        assert problem.solve("cop-kmeans", init="random", restarts=1).measures(SPECIES)["ari"] == 1
