@@ -53,12 +53,16 @@ class Linked(Descent):
         self.sides = network.sides if k == 2 and network.hard_count else None
         self.hopeless = network.hopeless or (k <= 2 and network.hard_count > 0 and self.sides is None)
 
-        self.sweep_work = work = count * (30 + d * (0.5 + 0.025 * k)) + len(graph.other)
-        plenty = min(max(2e8, 6000 * work), 2e9) * min(1, _LARGE_SWEEP / 2 / work) ** 2
+        look, linked = 30 + d * (0.5 + 0.025 * k), max(1, int(np.count_nonzero(np.diff(graph.starts))))
+        self.sweep_work = work = count * look + len(graph.other)
+        # It is the linked items that make a long search pay.
+        plenty = min(max(2e8, 6000 * (linked * look + len(graph.other))), 2e9)
+        plenty *= min(1, _LARGE_SWEEP / 2 / work) ** 2
         self.allowance = 0.0 if self.hopeless else max(plenty, 5 * work)
         # With fewer links than clusters an item mostly has somewhere to go, so that haste does little harm.
-        loose = len(graph.other) < k * max(1, int(np.count_nonzero(np.diff(graph.starts))))
-        self.hasty = work > _LARGE_SWEEP and (loose or self.hopeless or k == 2)
+        loose = len(graph.other) < k * linked
+        barely_linked = count > max(2000, 100 * linked)
+        self.hasty = (work > _LARGE_SWEEP or barely_linked) and (loose or self.hopeless or k == 2)
 
         share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > 5000 else 0.0
         plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, share)
@@ -66,7 +70,7 @@ class Linked(Descent):
         self.ground = Ground(items, k, graph, gumbel_noise(k), plans.margin, plans.enough, pool, budget)
 
     def first_centres(self, k: int, seed: int) -> Floats:
-        if self.sweep_work < _LARGE_SWEEP / 5 or self.flat:
+        if self.flat or (self.sweep_work < _LARGE_SWEEP / 5 and not self.hasty):
             return super().first_centres(k, seed)
         return quick_centres(self.items, k, self.pool, self.budget, seed)
 
