@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -273,7 +274,10 @@ def _lookalikes(table: Table, outline: Outline) -> list[Diagnostic]:
         for name in table.point_names
         if first.setdefault(name.lower(), name) != name
     ]
-    return [
-        Diagnostic(f"`{a}` and `{b}` are different rows", help="list the rows with `points`")
-        for a, b in twins[:3]
+    help = "list the rows with `points`"
+    near = (get_close_matches(name, table.point_names[:1000], 1, 0.8) for name in list(outline.lets)[:100])
+    return [Diagnostic(f"`{a}` and `{b}` are different rows", help=help) for a, b in twins[:3]] + [
+        Diagnostic(f"`{rows[0]}` is a new row, and not the `let` name `{name}`", help=help)
+        for name, rows in zip(outline.lets, near, strict=False)
+        if rows and rows[0] != name
     ]

@@ -1,6 +1,7 @@
 """The syntax tree. Every node has the span of its text."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 from knowclust.grammar.source import Span
 
@@ -165,3 +166,12 @@ class OnRows(Statement):
 @dataclass(frozen=True, slots=True, eq=False)
 class Holds(Statement):
     formula: Expression
+
+
+def words_in(node: object) -> Iterator[Word]:
+    """The bare words anywhere in an expression, in order."""
+    if isinstance(node, Word):
+        yield node
+    elif isinstance(node, Expression | Loop | tuple):
+        for part in node if isinstance(node, tuple) else (getattr(node, f.name) for f in fields(node)):
+            yield from words_in(part)

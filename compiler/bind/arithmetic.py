@@ -30,7 +30,7 @@ NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">=": "<", ">": "<="}
 
 def compare_numbers(left: Any, operator: str, right: Any) -> Bools:
     """Whole numbers have no rounding to forgive: two timestamps a second apart are different."""
-    whole = (left == np.round(left)) & (right == np.round(right))
+    exact = ((left == np.round(left)) & (right == np.round(right))) | np.isinf(left) | np.isinf(right)
     return compare(
-        left, operator, right, np.where(whole, 0.0, TOLERANCE * np.maximum(np.abs(left), np.abs(right)))
+        left, operator, right, np.where(exact, 0.0, TOLERANCE * np.maximum(np.abs(left), np.abs(right)))
     )

@@ -33,11 +33,12 @@ def column_name(expression: t.Expression, scope: Scope) -> str | None:
 
 def as_column(expression: t.Expression, scope: Scope) -> Column:
     name, (written, _) = column_name(expression, scope), scope.follow(expression)
-    if name is None:
+    is_hidden = isinstance(expression, t.Word) and scope.table.has_column(expression.text)
+    if name is None or (is_hidden and isinstance(written, t.Number) and not scope.table.has_column(name)):
         quoted = isinstance(written, t.Quoted)
         help = "quotes make text; a column with spaces in its name goes in `backticks`" if quoted else None
-        if isinstance(expression, t.Word) and scope.table.has_column(expression.text):
-            help = f"`{expression.text}` is also a name in this program: put the column in backticks"
+        if is_hidden:
+            help = f"`{expression.span.text}` is also a name in this program: put the column in backticks"
         raise Error(f"expected a column, not `{written.span.text}`", written.span, help)
     return scope.table.column(name, written.span)
 

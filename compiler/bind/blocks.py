@@ -9,7 +9,7 @@ import numpy as np
 from knowclust import stdlib
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.bind import rowsets
-from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, is_row
+from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_column, call_of, is_row
 from knowclust.compiler.bind.scope import (
     MAX_STEPS,
     Binding,
@@ -21,6 +21,7 @@ from knowclust.compiler.bind.scope import (
     check_expansion,
 )
 from knowclust.compiler.bind.values import counted_rows
+from knowclust.compiler.bound import each_turn
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -50,13 +51,13 @@ def turns_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
     context, (written, home) = scope.context, scope.follow(loop.over)
     found = home.find(written)
     rest = found[0] if found and isinstance(found[0], Rest) else None
-    if rest is not None and (loop.index or all(_is_single(item) for item in rest.items)):
+    if rest is not None and (loop.index or all(is_single(item) for item in rest.items)):
         for position, item in enumerate(rest.items):
             names: dict[str, Binding] = {loop.item: item}
             if loop.index:
                 names[loop.index] = Deferred(t.Number(loop.span, str(position), position), scope)
             count_step(scope, loop.span)
-            yield scope.inner(names)
+            yield scope.inner(names, None if loop.index else _turns_with(item, scope))
     elif loop.index:
         raise Error("only a `rest...` list is numbered", loop.span, f"write `for {loop.item} in ...`")
     elif call := call_of(written, "values"):
@@ -75,7 +76,16 @@ def turns_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
         yield scope.inner({loop.item: Rows(rows[kept])}, turns[kept])
 
 
-def _is_single(item: Deferred) -> bool:
+def _turns_with(item: Deferred, scope: Scope) -> Ints | None:
+    """An empty cell is the empty set, so a loop has no turn for it. None where no turn is left out."""
+    if (cells := as_cells(item.expression, item.scope)) is None:
+        return None
+    rows = each_turn(scope.bring(cells.rows, item.scope), scope.turns)
+    is_empty = np.r_[cells.column.empty, True][rows]
+    return np.flatnonzero(~is_empty) if is_empty.any() else None
+
+
+def is_single(item: Deferred) -> bool:
     """A list that holds a set is looped over as the union of its items."""
     written = item.scope.follow(item.expression)[0]
     return is_row(item.expression, item.scope) or isinstance(written, t.Backticked | t.Arithmetic | t.Minus)

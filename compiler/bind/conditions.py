@@ -254,7 +254,8 @@ def value_codes(column: Column, value: t.Expression, scope: Scope, constant: Con
         ):
             same = _times(column, scope, written) == _as_times([written.text], written)
             code = int(column.codes[same.argmax()]) if same.any() else UNKNOWN
-        if code == UNKNOWN:
+        whole = scope.table.whole  # A value that only dropped rows hold is no typo.
+        if code == UNKNOWN and not (whole and fold(written.text) in whole.column(column.name).code_of):
             message = f"no cell of `{column.name}` holds `{written.text}`"
             values = column.texts(column.examples)
             hint = Names(values).hint(written.text) or f"its values include {', '.join(values[:8])}"

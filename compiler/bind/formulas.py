@@ -37,11 +37,13 @@ from knowclust.compiler.bound import (
     Over,
     Within,
     each_turn,
+    leaves,
 )
 from knowclust.compiler.space import Space, on_sphere
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import BUILT_IN_WORDS
 from knowclust.grammar.source import Span
 
 
@@ -58,7 +60,12 @@ def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: 
             return as_formula(operand, scope, in_cluster, not holds)
         case t.Logic(operator="and" | "or" as operator, operands=operands):
             parts = tuple(as_formula(operand, scope, in_cluster, holds) for operand in operands)
-            return Junction((operator == "and") == holds, parts)
+            every = (operator == "and") == holds
+            links = [part for part in parts if any(isinstance(leaf, Link) for leaf in leaves(part))]
+            if not every and links[1:] and any(isinstance(part, Over) and part.every for part in links):
+                help = "`WithOneOf` and `any(... for v in {...})` leave empty cells out"
+                scope.context.warn("a link to an empty cell holds, so there all of this does", span, help)
+            return Junction(every, parts)
         case t.Comprehension(name=name, body=body, loops=loops) if name.text.lower() in ("any", "all"):
             every = (name.text.lower() == "all") == holds
             turns = blocks.turns_of_loops(loops, scope)
@@ -73,6 +80,12 @@ def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: 
             sides = zip(pairwise(operands), operators, strict=True)
             return Junction(
                 holds, tuple(_comparison(a, op, b, scope, in_cluster, holds) for (a, b), op in sides)
+            )
+        case t.In(item=item, among=among) if _is_quantity(item, scope):
+            named, inside = t.Word(among.span, " value"), written.negated != holds
+            scopes = (scope.inner({named.text: value}) for value in listed_values(among, scope))
+            return Junction(
+                not inside, tuple(_comparison(item, "=", named, s, in_cluster, inside) for s in scopes)
             )
         case t.In():
             return _fact(_membership(written, scope), holds)
@@ -119,6 +132,9 @@ def _link(call: t.Call, scope: Scope, holds: bool) -> Formula:
     same = (name == "ML") == holds
     named = np.flatnonzero((a != UNKNOWN) & (b != UNKNOWN))
     # An empty cell is the empty set, and a link holds for all of that.
+    if not holds and len(named) < scope.turns:
+        help = f"`{'CL' if name == 'ML' else 'ML'}` holds there too; or loop over `filled(COLUMN)`"
+        scope.context.warn("a link to an empty cell holds, so there its negation fails", call.span, help)
     return (
         Link(a, b, same) if len(named) == scope.turns else Over(holds, named, Link(a[named], b[named], same))
     )
@@ -128,8 +144,15 @@ def _fact(truth: Bools, holds: bool) -> Fact:
     return Fact(Amount.of(truth == holds))
 
 
+def _is_quantity(expression: t.Expression, scope: Scope) -> bool:
+    written, home = scope.follow(expression)
+    return isinstance(written, t.Call | t.Arithmetic) or _name_of(written, home) in ("k", "size")
+
+
 def _membership(test: t.In, scope: Scope) -> Bools:
-    if (cells := as_cells(test.item, scope)) is not None:
+    """A cell is looked for among listed values, or read as an id where the other side is a set of rows."""
+    cells = as_cells(test.item, scope)
+    if cells is not None and all(map(blocks.is_single, listed_values(test.among, scope))):
         codes, inside = cell_codes(cells), np.zeros(1, np.bool_)
         for value in listed_values(test.among, scope):
             named = t.Word(test.span, " value")
@@ -149,6 +172,9 @@ def _comparison(
     left: t.Expression, operator: str, right: t.Expression, scope: Scope, in_cluster: bool, holds: bool
 ) -> Formula:
     span = left.span.to(right.span)
+    if isinstance(left, t.Word) and left.text == right.span.text and left.text.lower() in BUILT_IN_WORDS:
+        help = f"a `let` or parameter called `{left.text}` hides the built-in one: rename it"
+        raise Error(f"this compares `{left.text}` with itself", span, help)
     if is_row_variable(left, scope) or is_row_variable(right, scope):
         a, b = as_rows(left, scope), as_rows(right, scope)
         return _fact(compare_numbers(a, operator, b) & (a != UNKNOWN) & (b != UNKNOWN), holds)
@@ -165,6 +191,10 @@ def _comparison(
         return Within(_ruler(quantity, home), bound, strict, home.wording(quantity))
     first, second = as_linear(left, scope), as_linear(right, scope)
     if not first.terms and not second.terms:
+        for side in (left, right):
+            if in_cluster and side.span.text.lower() in ("size", "diameter"):
+                help = "rename the `let` or parameter"
+                scope.context.warn(f"`{side.span.text}` is a constant here, not the cluster's", span, help)
         return Fact(
             combine(lambda a, b: compare_numbers(a, operator, b), span, first.constant, second.constant)
         )

@@ -19,6 +19,7 @@ from knowclust.grammar.source import Span
 
 MAX_EXPANSION = 30_000_000  # Loop turns, or rows listed for them, in one statement.
 MAX_STEPS = 20_000  # Rule calls and list items that one statement unfolds into.
+MAX_LIST = 200_000  # Items in one list.
 
 T = TypeVar("T")
 
@@ -89,6 +90,17 @@ class Deferred:
     is_top_level: bool = False
     results: dict[Any, Any] = field(default_factory=dict)
     is_open: bool = False
+    uses: int | None = None  # Of other names, once they are all written out. None until it is counted.
+
+    def count_uses(self) -> int:
+        """Names that each use the one before twice would take for ever to write out, so they are refused."""
+        if self.uses is None:
+            self.uses = 0  # A cycle is reported where it is bound.
+            found = [self.scope.find(word) for word in t.words_in(self.expression)]
+            self.uses = sum(1 + f[0].count_uses() for f in found if f and isinstance(f[0], Deferred))
+        if self.uses > MAX_STEPS:
+            raise Error(f"this expands to more than {MAX_STEPS:,} uses of other names", self.expression.span)
+        return self.uses
 
     def bound_by(self, bind: Callable[..., T], *arguments: Any) -> T:
         key = (bind, *arguments)
@@ -157,7 +169,10 @@ class Scope:
         scope: Scope | None = self
         while scope is not None and isinstance(expression, t.Word):
             if (binding := scope.names.get(expression.text)) is not None:
-                return binding, binding.scope if isinstance(binding, Deferred) else scope
+                if not isinstance(binding, Deferred):
+                    return binding, scope
+                binding.count_uses()
+                return binding, binding.scope
             scope = scope.enclosing
         return None
 
@@ -183,7 +198,7 @@ class Scope:
     def bring(self, value: Any, home: Scope) -> Any:
         """A value given for the turns of `home`, for the turns here."""
         turns = self.turns_of(home)
-        if turns is None or (isinstance(value, np.ndarray) and len(value) == 1):
+        if turns is None or (isinstance(value, np.ndarray) and len(value) == 1 and len(turns)):
             return value
         return value.take(turns)
 
@@ -217,6 +232,8 @@ class Scope:
             expression, scope = self.follow(argument)
             found = scope.find(expression)
             items += found[0].items if found and isinstance(found[0], Rest) else [Deferred(argument, self)]
+            if len(items) > MAX_LIST:
+                raise Error(f"this list has more than {MAX_LIST:,} items", argument.span)
         return items
 
     def wording(self, expression: t.Expression, turn: int | None = None) -> str:

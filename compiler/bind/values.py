@@ -124,6 +124,8 @@ def combine(function: Callable[..., Any], span: Span, *amounts: Amount) -> Amoun
     def at(k: Any) -> Floats:
         with np.errstate(all="ignore"):
             values = np.asarray(function(*(amount.at(k) for amount in amounts)), np.float64)
+        if np.ndim(k):  # Many ks are tried at once, and those with no value then meet no comparison.
+            return np.where(np.isfinite(values), values, np.nan)
         if not np.isfinite(values).all():
             raise Error("this divides by zero, or is too large a number", span)
         return values

@@ -11,6 +11,7 @@ from knowclust.compiler.lower import across, clusters, pairs
 from knowclust.compiler.normal import NormalForm, Pending
 from knowclust.compiler.parts import CountRule
 from knowclust.compiler.space import Objective
+from knowclust.grammar.errors import Error
 
 
 def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Objective) -> NormalForm:
@@ -26,7 +27,7 @@ def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Obj
         if pairs.is_about_k(rule):
             continue
         if rule.uses_k and k is None:
-            pending = Pending(partial(_lower_rule, rule, n), int(rule.origin[0]), rule.weight is None)
+            pending = Pending(partial(_lower_if_defined, rule, n), int(rule.origin[0]), rule.weight is None)
             parts.append(NormalForm(n, pending=(pending,)))
         else:
             parts.append(_lower_rule(rule, n, k))
@@ -43,6 +44,16 @@ def _existing_clusters(rule: Rule, n: int) -> NormalForm:
     return NormalForm(
         n, count_rules=tuple(CountRule(number + 1, n, origin) for origin, number in highest.items())
     )
+
+
+def _lower_if_defined(rule: Rule, n: int, k: int) -> NormalForm:
+    """Where k is open, a hard rule rules out any k at which it divides by zero."""
+    try:
+        return _lower_rule(rule, n, k)
+    except Error:
+        if rule.weight is not None:
+            raise
+        return NormalForm(n, count_rules=pairs.never(rule.origin))
 
 
 def _lower_rule(rule: Rule, n: int, k: int | None) -> NormalForm:

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from nested import nested_program
 from oracle import KINDS, PENALTY, clusters_of, random_case
 
 from knowclust.compiler.formulas import ALL
@@ -118,3 +119,19 @@ def test_many_sets_over_many_clusters_are_judged_without_a_full_grid(monkeypatch
     monkeypatch.setattr(misses, "DENSE_CELLS", 1)
     for seed in range(60):
         check_case(random_case(seed, kinds=["together_by", "apart_by", "labels", "fair", "loop"]))
+
+
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_nested_loops_lets_and_lists(is_soft):
+    for seed in [*range(150), 297, 1653, 1938, 2073]:
+        source, data, miss = nested_program(seed, is_soft)
+        program = build(Inputs(with_imports(Source("case", source)), data))
+        labels = np.unique(np.random.default_rng(seed).integers(3, size=5), return_inverse=True)[1]
+        verdict, form = verify(program, labels), program.form.at(int(labels.max()) + 1)
+        found, expected = list(form_misses(form, labels)), miss(labels.tolist())
+        if is_soft:
+            assert verdict.soft_cost == pytest.approx(expected), source
+            assert sum(w * m for w, m in found if np.isfinite(w)) == pytest.approx(expected), source
+        else:
+            assert bool(verdict.violations) == bool(expected), source
+            assert (not len(form.counts) or any(m for w, m in found if np.isinf(w))) == bool(expected), source

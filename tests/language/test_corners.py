@@ -1,0 +1,93 @@
+"""Corners where a rule could be switched off, misread or refused."""
+
+import pytest
+
+import knowclust as kc
+
+TABLE = {
+    "name": ["ana", "bo", "cy", "di"],
+    "x": [0, 1, 2, 10],
+    "y": [1, 0, 2, None],
+    "kind": ["A", "A", "B", "C"],
+    "first": [None, "ana", None, None],
+    "second": ["di", None, None, None],
+    "day": ["2024-01-05", "2024-01-06", "2024-02-01", "2024-02-02"],
+}
+
+
+def compiled(rules, **keywords):
+    return kc.compile(f'data "unused.csv" id name\n{rules}', data=TABLE, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("rules", "met", "broken"),
+    [
+        ("rule F(a, S...) { any(ML(a, s) for s in S) }; F(ana, ana.first, ana.second)", "0110", "0011"),
+        ("Apart(x / y <= 2.5)", "0011", "0101"),
+        ("Apart(x / y > 0.5)", "0010", "0110"),
+        ("k in {2, 4}", "0123", "0122"),
+        ("k not in {2, 4}", "0122", "0011"),
+        ("each cluster: size in {1, 3}", "0111", "0011"),
+        ("each cluster: not count(kind = A) in {1}", "0011", "0111"),
+        ("for p in rows { p.first in (kind = A) implies CL(p, di) }", "0100", "0101"),
+        ("total(rows) / (k - 1) <= 2", "0122", "0011"),
+        ("features x, y; missing drop; Apart(kind in {A, C})", "0111", "0011"),
+    ],
+)
+def test_meanings(rules, met, broken):
+    problem = compiled(rules)
+    assert problem.verify(list(map(int, met))).status == "feasible"
+    assert problem.check().status == "feasible"
+    assert problem.verify(list(map(int, broken))).status == "infeasible"
+
+
+def test_a_k_that_divides_by_zero_is_ruled_out():
+    assert compiled("total(rows) / (k - 1) <= 2").form.counts.tolist() == [3, 4]
+    assert (
+        compiled("each cluster: size <= total(rows) / (k - 1); Together(rows)").check().status == "infeasible"
+    )
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ("for p in rows { not ML(p, p.second) }", "its negation fails"),
+        ("for p in rows { ML(p, p.first) or ML(p, p.second) }", "all of this does"),
+        ("let size = 1; each cluster: size <= 2", "`size` is a constant here"),
+        ("for p in rows { p.x > 1 implies ML(p, p.second) }", ""),
+    ],
+)
+def test_warnings(rules, words):
+    assert [words in warning.message for warning in compiled(rules).warnings] == [True] * bool(words)
+
+
+def test_a_misspelt_name_does_not_quietly_become_a_row():
+    (warning,) = kc.compile("let schools = {a, b}; Apart(shcools)").warnings
+    assert "`shcools` is a new row" in warning.message
+
+
+def doubling(first, use):
+    return f"let a0 = {first}\n" + "".join(f"let a{i + 1} = a{i} + a{i}\n" for i in range(40)) + use
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ("features x; let diameter = 3; each cluster: diameter <= diameter", "with itself"),
+        ("rule Cap(size) { each cluster: size <= size }; Cap(2)", "with itself"),
+        ("let x = 5; features x", "put the column in backticks"),
+        (doubling("k", "MaxSize(a40)"), "expands to more than"),
+        (doubling("x", "Apart(a40 < 3)"), "expands to more than"),
+        (doubling("size", "each cluster: a40 < 3"), "expands to more than"),
+        (
+            "".join(f"rule R{i}(a) {{ R{i + 1}(a + a) }}\n" for i in range(40))
+            + "rule R40(a) { MaxSize(a) }; R0(k)",
+            "expands to more than",
+        ),
+        ("".join(f"rule R{i}(a...) {{ R{i + 1}(a, a) }}\n" for i in range(40)) + "R0(ana)", "this list has"),
+    ],
+    ids=range(8),
+)
+def test_mistakes(rules, words):
+    with pytest.raises(kc.Error, match=words):
+        compiled(rules)
