@@ -26,7 +26,7 @@ Fair(level, {TOLERANCE})
 Share(support = yes, 0.1, 0.2)
 for p in rows {{
     soft 2: WithOneOf(p, p.first, p.second, p.third)
-    soft: Together(p, p.first)
+    soft: ML(p, p.first)
 }}
 """
 

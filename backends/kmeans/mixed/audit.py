@@ -8,7 +8,8 @@ from knowclust.backends.kmeans.mixed.state import EACH, HARD_STEP, LOCAL, State
 
 _HEAVIEST = 1e150
 _SHARED = 0.4
-_MOST_SHIFT = 0.3  # Of a cluster's usual load. A wound-up multiplier would go on pulling once its rule held.
+_MEMORY = 0.9
+_MOST_SHIFT = 0.3  # Of a cluster's usual load. More would go on pulling once the rule held.
 
 
 @entry
@@ -67,6 +68,8 @@ def _limits(s: State) -> None:
             miss = abs(excess) + (s.over[cell] if excess > 0 else s.under[cell])
             s.broken += miss / s.grain[t] if hard else 0.0
             s.soft += 0.0 if hard else miss * s.rate[cell]
+            if hard:
+                s.blame[c if excess > 0 else s.k + c] += 1
             if s.strict and hard:
                 s.alarm[c] = s.round
         if s.growth:
@@ -83,6 +86,7 @@ def _limits(s: State) -> None:
             most = min(most, s.knee[cell])
             s.shift[cell] = min(max(shift / max(factor, 1.0), -most), most)
             s.excess[cell] = excess
+            s.pull[cell] += s.smoothing * (s.stiffness[cell] * s.shift[cell] - s.pull[cell])
             if excess and s.pressing and s.touchy:
                 s.alarm[c] = s.round
             shifted = load + s.shift[cell]
@@ -112,7 +116,7 @@ def _local_miss(s: State, f: int) -> float:
 
 
 @inner
-def _formulas(s: State, afresh: int) -> None:
+def _formulas(s: State) -> None:
     for f in range(s.formulas):
         scope = s.scope[f]
         if scope == LOCAL:
@@ -121,10 +125,11 @@ def _formulas(s: State, afresh: int) -> None:
         seats, broken = s.k if scope == EACH else 1, False
         for place in range(seats):
             seat, c = s.seat[f] + place, place if scope == EACH else scope
-            if afresh:
+            if s.afresh:
                 s.miss[seat] = formula_miss(s, f, c, 0)
             if _charge(s, seat, s.miss[seat]):
                 s.alarm[c], broken = s.round, True
+                s.blame[s.k * s.eases[f] + c] += 1
         # Every cluster learns a little, or a row that fits nowhere would visit each in turn.
         for seat in range(s.seat[f], s.seat[f] + (seats if broken else 0)):
             s.weight[seat] += min(s.weight[seat] * s.growth, s.stride) * _SHARED
@@ -155,14 +160,14 @@ def _pairs(s: State) -> None:
     s.work += 3 * s.votes + 5 * s.mate_starts[s.cliques]
 
 
-@entry
-def audit(s: State, afresh: int) -> None:
+@inner
+def audit(s: State) -> None:
     """Begin a round: set `broken` and `soft`, raise what is broken by `growth`, and note how far clusters drifted."""
     s.round += 1
     s.broken = s.soft = 0.0
     s.unsettled = 0
     _limits(s)
-    _formulas(s, afresh)
+    _formulas(s)
     _pairs(s)
     for which in range(s.spreads):
         used, seat = count_spread(s, s.tallies - s.spreads + which), s.spread_seat + which
@@ -175,4 +180,6 @@ def audit(s: State, afresh: int) -> None:
             s.seen_centres[j * s.k + c] = s.centres[j * s.k + c]
             square += gap * gap
         s.drift[c] += math.sqrt(square)
+        s.blame[c] *= _MEMORY
+        s.blame[s.k + c] *= _MEMORY
     s.work += s.k * (5 + s.d)

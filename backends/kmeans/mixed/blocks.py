@@ -9,13 +9,12 @@ from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
 from knowclust.backends.kmeans.mixed.lists import lines, unions
-from knowclust.backends.kmeans.mixed.model import formula_tallies
+from knowclust.backends.kmeans.mixed.model import FEW_A_CLUSTER, formula_tallies
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Bools, Ints, Sets, distinct, offsets
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 
-FEW_A_CLUSTER = 16  # A tally with fewer rows than this for each cluster needs them to move one by one.
 _MOST_KINDS = 256  # Tallies beyond so many do not keep blocks apart.
 
 

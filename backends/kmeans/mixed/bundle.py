@@ -33,6 +33,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # These let sums and minima vectorise, and leave infinities alone.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nnan", "nsz"}, "_nrt": False}
 _TABLE = ir.IntType(64).as_pointer()
+_KERNEL_MODULES = ("audit", "bundle", "costs", "moves", "rounds", "state", "widths")
 
 
 def entry(function: F) -> F:
@@ -97,7 +98,9 @@ class Bundle:
 
 @cache
 def _source_digest() -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    return zlib.crc32(
+        b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _KERNEL_MODULES)
+    )
 
 
 class _BundleType(types.Type):

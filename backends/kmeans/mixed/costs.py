@@ -146,18 +146,29 @@ def _priced_cost(s: State, cell: int, load: float) -> float:
 def _limit(s: State, t: int, amount: float, a: int, lo: int, hi: int) -> float:
     k = s.k
     first, own = t * k, t * k + a
-    s.work += 8 + 0.25 * (hi - lo)
+    s.work += 14 + 0.35 * (hi - lo)
+    pull = amount * s.pull[own]
+    for c in range(lo, hi):
+        s.cost[c] += amount * s.pull[first + c] - pull
     if s.strict:
         for c in range(lo, hi):
             load = s.load[first + c]
-            s.cost[k + c] += _strict_cost(s, first + c, load + amount) - _strict_cost(s, first + c, load)
+            s.cost[k + c] += (
+                _strict_cost(s, first + c, load + amount)
+                - _strict_cost(s, first + c, load)
+                - amount * s.pull[first + c]
+            )
         leaving = _strict_cost(s, own, s.load[own] - amount) - _strict_cost(s, own, s.load[own])
     else:
         for c in range(lo, hi):
             load = s.load[first + c]
-            s.cost[k + c] += _priced_cost(s, first + c, load + amount) - _priced_cost(s, first + c, load)
+            s.cost[k + c] += (
+                _priced_cost(s, first + c, load + amount)
+                - _priced_cost(s, first + c, load)
+                - amount * s.pull[first + c]
+            )
         leaving = _priced_cost(s, own, s.load[own] - amount) - _priced_cost(s, own, s.load[own])
-    return leaving
+    return leaving + pull
 
 
 @inner
@@ -308,7 +319,8 @@ def weigh(s: State, i: int, lo: int, hi: int) -> float:
     _squares(s, i, lo, hi)
     for e in range(s.brought_starts[i], s.brought_starts[i + 1]):
         if s.brought[e] < s.limits:
-            leaving += _limit(s, s.brought[e], s.amount[e], a, lo, hi)
+            if s.brought[e] != s.muted:
+                leaving += _limit(s, s.brought[e], s.amount[e], a, lo, hi)
         elif s.brought[e] >= s.tallies - s.spreads:
             leaving += _spread(s, s.brought[e], s.amount[e], a, lo, hi)
     if s.formulas:

@@ -6,17 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.backends.contract import Budget
-from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import starts
 from knowclust.backends.kmeans.mixed.state import Model
-from knowclust.backends.kmeans.mixed.walk import Prices, Walk
+from knowclust.backends.kmeans.mixed.walk import THOROUGH_ITEMS, Prices, Walk
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 
-_ANNEALED_ITEMS = 1000
+_SMALL_ITEMS = 1000
+_ANNEALED_MOVES = 2_000_000
+_TOLERANCE = 1e-4
+_MENDINGS = 3
+_INHERITED = 30  # A walk takes over penalties of at most so many times the opening ones.
+_HOPELESS = 1.002
 _SETUP_WORK = 2.5e5  # The interpreter's share of a descent.
 
 
@@ -28,6 +33,8 @@ class Found(Candidate):
     prices: Prices
     rival: Ints
     margin: Floats
+    blame: Floats
+    stress: Floats
 
 
 def usual_gap(model: Model, squares: Floats, weights: Floats) -> float:
@@ -60,28 +67,72 @@ class Flat(Descent):
         self.hermits = starts.hermits(model)[: model.k - 1]
         self.soft_gap = _soft_gap(model)
 
+    def first_centres(self, k: int, seed: int) -> Floats:
+        """Under a width, thin regions need more centres than their weight would bring them."""
+        rng = np.random.default_rng(seed)
+        weights = self.weights ** rng.uniform(0.4, 1) if self.model.widths else self.weights
+        return seeding.spread_centres(self.points, weights, k, rng)
+
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Found:
-        rng, n = np.random.default_rng(seed), len(self.items)
-        warm = isinstance(near, Found)
-        walk = self._resume(centres, near, rng) if isinstance(near, Found) else self._begin(centres, rng)
-        small, tolerance = n <= _ANNEALED_ITEMS, 1e-4
-        if not warm and self.model.widths:
-            walk.relax(4, tolerance)
-        walk.watch_widths()
-        if (small and rng.random() < 0.5) or (self.soft_gap and not self.has_features):
-            heat = (
-                walk.gap * 0.5 * (0.2 if self.has_features else 0.5) ** rng.random() * (0.6 if warm else 1.0)
-            )
-            walk.s.guided = rng.random() < 0.5
-            walk.anneal(int(rng.integers(4, 8 + min(n, 120) // 2)), heat, min(heat, 0.05 * walk.gap))
+        """While nothing nearby meets the hard rules, centres are also moved to where those are broken."""
+        rng = np.random.default_rng(seed)
+        if isinstance(near, Found) and self._is_mendable(near) and rng.random() < 0.7:
+            found, work = near, 0.0
         else:
-            walk.s.guided = rng.random() < 0.5
-            walk.relax(12 if warm else 30, tolerance)
+            found = self._settle(
+                self._begin(centres, rng)
+                if not isinstance(near, Found)
+                else self._resume(self._shifted(centres, near, rng), near, rng),
+                near,
+                rng,
+            )
+            work = found.work
+        for _ in range(_MENDINGS if near is None or near.broken else 0):
+            if self._is_mendable(found) and not self.budget.expired():
+                count = 1 + int(rng.random() * min(found.broken, 1 + self.model.k / 20))
+                labels = starts.mended(
+                    self.items, found.labels, found.centres, found.blame, found.stress, count, rng
+                )
+                child = self._settle(self._resume(labels, found, rng), found, rng)
+                found, work = min(child, found, key=lambda one: one.rank), work + child.work
+        return replace(found, work=work)
+
+    def _is_mendable(self, found: Found) -> bool:
+        roomy = self.has_features and len(self.items) > THOROUGH_ITEMS and self.model.k > 2
+        return bool(roomy and found.broken and found.blame.any())
+
+    def _settle(self, walk: Walk, near: Candidate | None, rng: np.random.Generator) -> Found:
+        n = len(self.items)
+        small = n <= _SMALL_ITEMS
+        if near is None:
+            walk.relax(4 if self.model.widths else 0, _TOLERANCE)
+        walk.watch_widths()
+        walk.s.guided = rng.random() < 0.5
+        self._loosen(walk, near is not None, rng)
         relaxed = walk.prices()
-        walk.press(20 + min(n, 60), 0.02 * walk.gap if small or not self.has_features else 0.0)
+        if near and not near.broken and self.has_features and not walk.s.thorough:
+            if walk.sum_of_squares() + walk.s.soft > near.cost * _HOPELESS:
+                return self._found(walk, relaxed)  # Meeting the rules would only cost more.
+        walk.press(
+            20 + min(n, 60) if small else 50, 0.02 * walk.gap if small or not self.has_features else 0.0
+        )
         prices = replace(relaxed, weight=walk.s.weight.copy())
-        walk.polish(30, 0.0 if small else tolerance / 10, 3 if small else 1)
+        if small or not walk.s.broken or walk.s.broken < 1:
+            walk.polish(30, 0.0 if small else _TOLERANCE / 10, 3 if small else 1)
         return self._found(walk, prices)
+
+    def _loosen(self, walk: Walk, warm: bool, rng: np.random.Generator) -> None:
+        """The first stage. The more the cost is one of soft rules, which is rugged, the more heat pays."""
+        n, ruggedness = len(self.items), self.soft_gap / walk.gap
+        if rng.random() < ruggedness:
+            rounds = min(50 + 6 * n, max(30, _ANNEALED_MOVES // n))
+            heat = walk.gap * rng.uniform(0.3, 0.65) * (0.7 if warm else 1.0)
+            walk.anneal(int(rounds * rng.uniform(0.1, 1)) + 1, heat, 0.1 * walk.gap)
+        elif n <= _SMALL_ITEMS and rng.random() < 0.7:
+            heat = walk.gap * (0.5 if walk.s.thorough else 0.15) * 0.2 ** rng.random()
+            walk.anneal(int(rng.integers(4, 8 + min(n, 120) // 2)), heat, 0.01 * walk.gap)
+        else:
+            walk.relax(12 if warm else 30, _TOLERANCE)
 
     def adopt(self, row_labels: Ints, seed: int) -> Found:
         labels = self.items.item_labels(row_labels)
@@ -113,29 +164,37 @@ class Flat(Descent):
             self.model, labels, usual_gap(self.model, squares, self.weights), rng, self.budget.expired
         )
 
-    def _resume(self, centres: Floats, near: Found, rng: np.random.Generator) -> Walk:
+    def _shifted(self, centres: Floats, near: Found, rng: np.random.Generator) -> Ints:
         """Items that the rules kept from their nearest centre stay put, unless that has become much dearer."""
-        k, old = self.model.k, near.labels
-        ids, squares = distances.shortlists(self.points, centres, 2)
-        regret = distances.own_squares(self.points, centres, old) - squares[:, 0]
+        old = near.labels
+        nearest, squares = distances.nearest(self.points, centres)
+        regret = distances.own_squares(self.points, centres, old) - squares
         before = distances.own_squares(self.points, near.centres, old)
         before -= distances.nearest(self.points, near.centres)[1]
-        labels = np.where(regret > 2 * before + 1e-6 * squares[:, 0], ids[:, 0], old)
+        labels = np.where(regret > 2 * before + 1e-6 * squares, nearest, old)
         if not self.has_features:
             shaken = rng.integers(len(labels), size=2 + len(labels) // 50)
             labels[shaken] = labels[rng.permutation(shaken)]
-        self._make_room(labels, centres, squares[:, 0])
+        self._make_room(labels, centres, squares)
+        return labels
+
+    def _resume(self, labels: Ints, near: Found, rng: np.random.Generator) -> Walk:
+        """A walk that inherits its prices, and wakes only the items near where things changed."""
+        k, old = self.model.k, near.labels
         walk = Walk(self.model, labels, near.gap, rng, self.budget.expired)
         s, opening = walk.s, walk.prices()
-        shifts = np.sqrt(np.square(centres - near.centres).sum(axis=1))
-        moved = shifts > 0.5 * s.radius
+        centres = walk.centres()
+        s.drift[:] = np.sqrt(np.square(centres - near.centres).sum(axis=1))
+        moved, ids = s.drift > 0.5 * s.radius, distances.shortlists(self.points, centres, 2)[0]
         fresh = np.tile(moved, s.limits)
         weight = np.where(
-            walk.hard, np.clip(0.5 * near.prices.weight, opening.weight, 1e3 * near.gap), s.price
+            walk.hard, np.clip(0.5 * near.prices.weight, opening.weight, _INHERITED * near.gap), s.price
         )
         for seat in s.seat[: s.formulas][np.diff(s.seat)[: s.formulas] == k][:100]:
-            weight[seat : seat + k][moved] = opening.weight[seat]
-        stiffness = np.clip(0.5 * near.prices.stiffness, opening.stiffness, 1e3 * opening.stiffness)
+            # A cluster that was split to mend a fault has to keep its kind. Any other may find a new one.
+            seats = weight[seat : seat + k]
+            seats[:] = np.median(seats) if near.broken else np.where(moved, opening.weight[seat], seats)
+        stiffness = np.clip(0.5 * near.prices.stiffness, opening.stiffness, _INHERITED * opening.stiffness)
         walk.set_prices(
             Prices(
                 weight,
@@ -145,7 +204,6 @@ class Flat(Descent):
         )
         s.rival = near.rival.copy()
         s.wake_at = np.where((labels != old) | moved[ids[:, 0]] | moved[ids[:, -1]], -math.inf, near.margin)
-        s.drift[:] = np.sqrt(np.square(walk.centres() - near.centres).sum(axis=1))
         s.stirred[:] = s.drift > 1e-9 * s.radius
         s.work += s.n * (20 + 2 * distances.pass_work(s.d, k, 2))
         return walk
@@ -163,7 +221,17 @@ class Flat(Descent):
         margin = s.wake_at - s.drift[s.labels] - s.drift[s.rival]
         work = s.work + _SETUP_WORK
         return Found(
-            s.labels.copy(), walk.centres(), cost, broken, work, walk.gap, prices, s.rival.copy(), margin
+            s.labels.copy(),
+            walk.centres(),
+            cost,
+            broken,
+            work,
+            walk.gap,
+            prices,
+            s.rival.copy(),
+            margin,
+            s.blame,
+            s.stress.reshape(s.widths, s.n).sum(axis=0),
         )
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.contract import Candidate, Descent
-from knowclust.backends.kmeans.evolve import evolve
+from knowclust.backends.kmeans.mixed.climb import coarse_search
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.mixed.blocks import FEW_A_CLUSTER, coarse_problem
+from knowclust.backends.kmeans.mixed.blocks import coarse_problem
 from knowclust.backends.kmeans.mixed.flat import Flat, Found, rescored, usual_gap
 from knowclust.backends.kmeans.mixed.limits import gather_limits
-from knowclust.backends.kmeans.mixed.model import BOX_DIMENSIONS, build_model
+from knowclust.backends.kmeans.mixed.model import BOX_DIMENSIONS, FEW_A_CLUSTER, build_model
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.backends.kmeans.mixed.votes import Poll, neighbour_poll, separation_poll, stated_poll
 from knowclust.backends.kmeans.mixed.walk import Walk
@@ -74,8 +74,7 @@ class Layered(Descent):
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Refined:
         budget = replace(self.budget, seed=seed, effort=min(self.budget.effort, 1.0))
         first = near.coarse if isinstance(near, Refined) else None
-        best = evolve(self.blocks, self.form.k, self.pool, budget, first, self.form.is_numbered)
-        assert isinstance(best, Found)
+        best = coarse_search(self.blocks, self.pool, budget, first)
         self.budget.progress("refining", None)
         labels = best.labels[self.coarse.of_item]
         boxed = all(width.space.dense.shape[1] <= BOX_DIMENSIONS for width in self.form.cluster_rules.widths)

@@ -14,6 +14,7 @@ from knowclust.compiler.formulas import HARD, Formulas
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, ClusterRules, Shape, Width
 
+FEW_A_CLUSTER = 16  # A tally with fewer rows than this for each cluster needs them to move one by one.
 _RARE = 8  # A rule over less than this part of the rows has its items looked at in every sweep.
 BOX_DIMENSIONS = 3  # Above this, the corners of a coarse block's box are much farther out than its rows.
 
@@ -142,7 +143,11 @@ def _add_tallies(m: Model, limits: Limits, rules: ClusterRules, spreads: Sets, i
     rare = support * _RARE < len(items.of_row)
     m.grain, m.crowd = limits.grain, support / m.k
     m.leverage = np.where(rare, 0.0, limits.grain * len(items.of_row) / items.weights.sum())
-    m.restless[items.of_row[limits.rows.take(np.flatnonzero(rare)).members]] = 1
+    few = limits.rows.take(np.flatnonzero(rare))
+    m.restless[items.of_row[few.members]] = 1
+    held = Sparse.summing(m.limits, np.flatnonzero(rare)[few.owners], items.of_row[few.members], few.values)
+    carried = (held.values == 1) & (m.crowd < FEW_A_CLUSTER)[held.owners]
+    m.carrier_starts, m.carrier = offsets(carried)[held.starts], held.members[carried]
 
 
 def _add_votes(m: Model, poll: Poll) -> Floats:

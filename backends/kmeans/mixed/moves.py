@@ -3,7 +3,7 @@
 import math
 
 from knowclust.backends.kmeans.mixed import widths
-from knowclust.backends.kmeans.mixed.bundle import entry, inner
+from knowclust.backends.kmeans.mixed.bundle import inner
 from knowclust.backends.kmeans.mixed.costs import draw, formula_miss, formula_of, hold, joining, weigh
 from knowclust.backends.kmeans.mixed.state import EACH, State
 from knowclust.compiler.arrays import Floats
@@ -14,13 +14,13 @@ _SCANNED = 400  # How many of a large cluster are looked through to find those.
 
 
 @inner
-def _least(values: Floats, lo: int, hi: int) -> int:
+def least(values: Floats, lo: int, hi: int) -> int:
     """The first place of the least value, in two passes that both vectorise."""
-    least, place = math.inf, hi - 1
+    lowest, place = math.inf, hi - 1
     for c in range(lo, hi):
-        least = min(least, values[c])
+        lowest = min(lowest, values[c])
     for c in range(lo, hi):
-        place = min(place, c if values[c] == least else hi)
+        place = min(place, c if values[c] == lowest else hi)
     return place
 
 
@@ -29,7 +29,7 @@ def _cheapest(s: State, i: int, lo: int, hi: int, bound: float) -> int:
     """After `weigh`: the cluster that is cheapest to move to, with its cost in `found`; -1 if none is under `bound`."""
     best = -1
     while True:
-        c = _least(s.total, lo, hi)
+        c = least(s.total, lo, hi)
         s.work += 5 + 0.2 * (hi - lo)
         if s.total[c] >= bound:
             s.found = bound
@@ -44,7 +44,7 @@ def _cheapest(s: State, i: int, lo: int, hi: int, bound: float) -> int:
 
 
 @inner
-def _move(s: State, i: int, b: int) -> None:
+def move(s: State, i: int, b: int) -> None:
     k, a, mass = s.k, s.labels[i], s.masses[i]
     hold(s, i)
     s.mass[a], s.mass[b] = max(s.mass[a] - mass, 1e-13 * mass), s.mass[b] + mass
@@ -82,12 +82,12 @@ def _move(s: State, i: int, b: int) -> None:
 
 
 @inner
-def _commit(s: State, i: int, a: int) -> None:
+def commit(s: State, i: int, a: int) -> None:
     """Item i has left cluster a for good: wake whatever that concerns."""
     b = s.labels[i]
     s.moves += 1
     s.stirred[a] = s.stirred[b] = 1
-    s.wake_at[i] = -math.inf
+    s.wake_at[i], s.reluctance[i] = -math.inf, 0.0
     if s.touchy:
         s.alarm[a] = s.alarm[b] = s.round + 1
     for e in range(s.ballot_starts[i], s.ballot_starts[i + 1]):
@@ -98,24 +98,24 @@ def _commit(s: State, i: int, a: int) -> None:
 
 
 @inner
-def _find_partners(s: State, i: int, source: int) -> int:
-    """List the items that might leave the cluster that item i has just joined, and return how many there are."""
-    b, count = s.labels[i], 0
-    small = s.count[b] <= PARTNERS
+def _find_partners(s: State, i: int, b: int, source: int, credit: float) -> int:
+    """List the items that might leave cluster b for less than `credit` if item i joins. Returns how many."""
+    count, small = 0, s.count[b] <= PARTNERS
     if not small:
         for e in range(s.clique_starts[i], s.clique_starts[i + 1]):
             for m in range(s.mate_starts[s.clique[e]], s.mate_starts[s.clique[e] + 1]):
                 s.partners[count] = s.mate[m]
-                count += count < PARTNERS and s.labels[s.mate[m]] == b and s.mate[m] != i
+                count += count < PARTNERS and s.labels[s.mate[m]] == b
         for e in range(s.ballot_starts[i], s.ballot_starts[i + 1]):
             s.partners[count] = s.ballot_other[e]
             count += count < PARTNERS and s.labels[s.ballot_other[e]] == b and not s.ballot_same[e]
         if count:
-            return count
-    other, scanned = s.after[i], 0
+            return count if count > 1 or s.reluctance[s.partners[0]] < credit else 0
+    other, scanned = s.head[b], 0
     while other >= 0 and count < PARTNERS and scanned < _SCANNED:
-        s.partners[count] = other
-        count += small or (s.restless[other] != 0 if s.restless[i] else s.rival[other] == source)
+        if s.thorough or s.reluctance[other] < credit:
+            s.partners[count] = other
+            count += small or (s.restless[other] != 0 if s.restless[i] else s.rival[other] == source)
         other, scanned = s.after[other], scanned + 1
     s.work += 3 * scanned
     return count
@@ -123,23 +123,24 @@ def _find_partners(s: State, i: int, source: int) -> int:
 
 @inner
 def _chain(s: State, i: int, b: int, cost: float, credit: float, slack: float) -> None:
-    """Move item i to cluster b at this cost, and eject items until that has paid; if it never does, undo it all.
+    """Move item i to cluster b at this cost, and eject items until that has paid; or else undo it all.
 
     The steps that do not end the chain may cost `credit` between them.
     """
     source, length, paid = s.labels[i], 0, False
-    while True:
-        s.trail[2 * length], s.trail[2 * length + 1] = i, s.labels[i]
-        _move(s, i, b)
-        length += 1
+    while not paid and i >= 0:
         paid = cost < -slack
-        if paid or length > s.depth:
+        partners = 0 if paid else _find_partners(s, i, b, source, credit)
+        if not (paid or partners):
             break
+        s.trail[2 * length], s.trail[2 * length + 1] = i, s.labels[i]
+        move(s, i, b)
+        length += 1
         slack = max(slack, 1e-12 * cost)
         lo, hi = (source, source + 1) if length == s.depth and s.depth > 1 else (0, s.k)
         # Going back to the source ends the chain, so it has to pay at once. Any other step need not.
-        best, next_item, next_cluster = credit if length < s.depth else -slack - cost, -1, -1
-        for p in range(_find_partners(s, i, source)):
+        best, i = credit if length < s.depth else -slack - cost, -1
+        for p in range(partners):
             other, fresh = s.partners[p], True
             for link in range(length):
                 fresh &= s.trail[2 * link] != other
@@ -149,28 +150,27 @@ def _chain(s: State, i: int, b: int, cost: float, credit: float, slack: float) -
                 if s.total[source] < best_back:
                     back = s.total[source] + joining(s, other, source, best_back - s.total[source])
                     if back < best_back:
-                        best, next_item, next_cluster = back, other, source
+                        best, i, b = back, other, source
                 s.total[source] = math.inf
                 c = _cheapest(s, other, lo, hi, best)
                 if c >= 0:
-                    best, next_item, next_cluster = s.found, other, c
-        if next_item < 0:
-            break
-        i, b, cost, credit = next_item, next_cluster, cost + best, credit - max(best, 0.0)
+                    best, i, b = s.found, other, c
+        if i >= 0:
+            cost, credit = cost + best, credit - max(best, 0.0)
+            slack = -math.inf if length >= s.depth or b == source else slack  # Whatever the rounding.
     for link in range(length - 1, -1, -1):
         if paid:
-            _commit(s, s.trail[2 * link], s.trail[2 * link + 1])
+            commit(s, s.trail[2 * link], s.trail[2 * link + 1])
         else:
-            _move(s, s.trail[2 * link], s.trail[2 * link + 1])
+            move(s, s.trail[2 * link], s.trail[2 * link + 1])
     s.gain -= cost if paid else 0.0
 
 
-@entry
+@inner
 def sweep(s: State, work: float) -> None:
-    """Give each item that is awake its best move, from `cursor` on, until `work` is reached."""
-    n, k = s.n, s.k
-    spread = min(1.0, 2 / math.sqrt(s.d))  # In many dimensions most drift is sideways.
-    cursor, i = s.cursor, (s.first + s.cursor * s.step) % n
+    """Give each item that is awake its best move."""
+    n, k, cursor, i = s.n, s.k, s.cursor, s.item
+    ahead = min(1.0, 2 / math.sqrt(s.d))  # In many dimensions most drift is sideways.
     while cursor < n and s.work < work:
         cursor, i = cursor + 1, i + s.step - (n if i + s.step >= n else 0)
         a, rival = s.labels[i], s.rival[i]
@@ -180,26 +180,23 @@ def sweep(s: State, work: float) -> None:
         leaving = weigh(s, i, 0, k)
         own, mass = s.found, s.masses[i]
         slack = 1e-10 * mass * (own + 1e-6 * s.radius * s.radius) + 1e-13 * abs(leaving) + s.least_gain
-        s.rival[i] = rival = _least(s.total, 0, k)
-        margin = abs(s.total[rival]) / mass
-        margin /= spread * 2 * math.sqrt(own + margin) + 1e-300
-        s.wake_at[i] = -math.inf if s.restless[i] else s.drift[a] + s.drift[rival] + margin
+        s.rival[i] = rival = least(s.cost, 0, k)
+        s.reluctance[i] = s.cost[rival] + min(leaving, 0.0)
         b = _cheapest(s, i, 0, k, -slack)
         cost, credit = s.found, 0.0
+        margin = abs(s.cost[rival]) / mass
+        margin /= ahead * 2 * math.sqrt(own + margin) + 1e-300
+        s.wake_at[i] = -math.inf if s.restless[i] else s.drift[a] + s.drift[rival] + margin
         paired = s.clique_starts[i + 1] + s.ballot_starts[i + 1] > s.clique_starts[i] + s.ballot_starts[i]
         rationed, before = b < 0 and not (paired or s.restless[i]), s.work
-        if b < 0 and s.depth and (s.chain_work > 0 or not rationed):
-            # The move that the objective wants, or for an item under a toll, one that might lift it.
-            b = _least(s.cost, 0, k)
-            if leaving < 0 and draw(s) & 1:
-                b = rival if draw(s) & 1 else (a + 1 + draw(s) % (k - 1)) % k
-            toll = s.cost[k + b] + leaving
-            if leaving >= 0 and (s.cost[b] >= -slack or (toll <= 0 and not s.touchy)):
-                continue
-            cost = s.cost[b] + toll + joining(s, i, b, math.inf)
-            credit = max(-s.cost[b] - leaving, 0.0)
+        if b < 0 and s.depth and (s.chain_work > 0 or not rationed) and s.reluctance[i] < -slack:
+            # The move that the objective wants; or, for an item under a toll, any that might lift it.
+            b = (a + 1 + draw(s) % (k - 1)) % k
+            b = b if leaving < 0 and s.cost[b] + leaving < 0 and draw(s) & 1 else rival
+            cost = s.cost[b] + (s.cost[k + b] + leaving) + joining(s, i, b, math.inf)
+            credit = -s.cost[b] - min(leaving, 0.0)
         if b >= 0:
             _chain(s, i, b, cost, credit, slack)
             s.chain_work -= s.work - before if rationed else 0.0
     s.work += 2 * (cursor - s.cursor)
-    s.cursor = cursor
+    s.cursor, s.item = cursor, i

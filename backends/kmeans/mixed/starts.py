@@ -1,7 +1,10 @@
 """The labels that a walk starts from."""
 
 import numpy as np
+from numpy.random import Generator
 
+from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.compiler.arrays import Floats, Ints, Sets
 from knowclust.compiler.misses import Folding, atom_misses, atom_values
@@ -29,7 +32,7 @@ def seclude(labels: Ints, alone: Ints, squares: Floats) -> None:
     labels[others] = np.where(taken, np.inf, squares[others]).argmin(axis=1)
 
 
-def renumbering(rules: ClusterRules, row_labels: Ints, k: int, rng: np.random.Generator) -> Ints:
+def renumbering(rules: ClusterRules, row_labels: Ints, k: int, rng: Generator) -> Ints:
     """New numbers under which the clusters are about nearest to meeting `rules`, which are all numbered."""
     if len(rules.atoms) * k > _MOST_RENUMBERED:
         return np.arange(k)
@@ -54,3 +57,42 @@ def renumbering(rules: ClusterRules, row_labels: Ints, k: int, rng: np.random.Ge
         if not swapped:
             break
     return number
+
+
+def mended(
+    items: Items, labels: Ints, centres: Floats, blame: Floats, stress: Floats, count: int, rng: Generator
+) -> Ints:
+    """The labels with `count` clusters that held too much split, or that held too little dissolved.
+
+    Each split goes with a dissolving, done where the sum of squares suffers least if no blame says where.
+    A cut takes off the item under most `stress`, if any is.
+    """
+    k, labels = len(centres), labels.copy()
+    over, under = blame.reshape(2, k) / blame.max()
+    ids, squares = distances.shortlists(items.points, centres, 2)
+    own = distances.own_squares(items.points, centres, labels)
+    other = (ids[:, 0] == labels).astype(np.int64)[:, None]
+    refuge, there = np.take_along_axis(ids, other, 1)[:, 0], np.take_along_axis(squares, other, 1)[:, 0]
+    floor, bias = 0.1 * (own * items.weights).sum() / k + 1e-300, np.exp(6 * (over - under))
+    loss = (np.bincount(labels, np.abs(there - own) * items.weights, k) + floor) * bias
+    gain = (np.bincount(labels, own * items.weights, k) + floor) * bias
+    chances, free = np.array([over, under]) ** 8, np.ones(k, np.bool_)
+    for _ in range(min(count, k // 2)):
+        if not (running := (chances * free).cumsum())[-1]:
+            break
+        lacking, culprit = divmod(int(running.searchsorted((1 - rng.random()) * running[-1])), k)
+        free[culprit] = False
+        partner = int(np.where(free, (gain if lacking else 1 / loss) * rng.lognormal(0, 0.5, k), -1).argmax())
+        free[partner] = False
+        split, spare = (partner, culprit) if lacking else (culprit, partner)
+        members, evicted = np.flatnonzero(labels == split), labels == spare
+        labels[evicted] = refuge[evicted]
+        if len(members):
+            keys = stress[members] if stress[members].any() else own[members]
+            far = members[(keys * rng.random(len(members))).argmax()]
+            along = ((items.points[members] - centres[split]) * (items.points[far] - centres[split])).sum(
+                axis=1
+            )
+            labels[members[along > 0]] = spare
+    distances.fill_empty(labels, own, k)
+    return labels

@@ -50,6 +50,8 @@ class Model(Bundle):
     grain: Floats  # For each limit: what a typical row adds, if anything;
     crowd: Floats  # how many such rows an average cluster holds;
     leverage: Floats  # and what a unit of mass adds, or 0 if its items are restless.
+    carrier_starts: Ints  # For each limit that counts few rows, the items that hold just one of them.
+    carrier: Ints
 
     # And/or trees: `formulas` over atoms, and then `clauses` over pairs.
     formulas: int
@@ -154,6 +156,8 @@ class State(Model):
     stiffness: Floats  # For each cell: an augmented Lagrangian, whose multiplier is stiffness times shift.
     shift: Floats
     knee: Floats  # Past this excess a soft limit's cost is a straight line.
+    pull: Floats  # The multiplier, smoothed. It counts as the objective's, in judging what is worth trying.
+    smoothing: float
     excess: Floats  # At the last audit.
     growth: float  # Of the weight of a broken rule at an audit,
     stride: float  # by at most this much.
@@ -167,12 +171,19 @@ class State(Model):
     radius: float
     rival: Ints
     wake_at: Floats
+    reluctance: (
+        Floats  # The least that moving each item cost when it was last looked at, before any toll on joining.
+    )
     alarm: Ints  # For each cluster: the last round in which all its items are awake.
     stirred: Ints  # For each cluster: whether its items have changed.
     round: int
 
-    # A sweep.
+    # Rounds, each a sweep and an audit.
+    rounds_left: int
+    cooling: float
+    afresh: int  # Whether the audit works every formula out again.
     everyone: int
+    thorough: int  # Whether a chain tries every item, however reluctant.
     touchy: int  # Whether any move raises the alarm in both its clusters.
     depth: int  # How many more items one move may eject, one after another.
     chain_work: float  # What is left to spend on chains that only limits and formulas call for.
@@ -180,7 +191,7 @@ class State(Model):
     noise: Floats
     random: int
     cursor: int
-    first: int
+    item: int
     step: int
     moves: int
     gain: float
@@ -190,6 +201,7 @@ class State(Model):
     # What an audit found.
     broken: float
     soft: float
+    blame: Floats  # How long each cluster has held too much of something; then, too little.
     unsettled: int  # Soft cells that a higher price may yet mend.
 
     # Scratch, about the item in hand.
@@ -204,3 +216,11 @@ class State(Model):
     found: float
     partners: Ints
     trail: Ints
+
+    # A relay: the limit that it is for, and for each cluster the best path so far.
+    relaying: int
+    muted: int
+    path_cost: Floats
+    path_item: Ints
+    path_from: Ints
+    path_done: Ints

@@ -8,17 +8,18 @@ from functools import cache
 import numpy as np
 
 from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.mixed.audit import audit, recount
+from knowclust.backends.kmeans.mixed.audit import recount
 from knowclust.backends.kmeans.mixed.costs import NOISES
-from knowclust.backends.kmeans.mixed.moves import MOST_DEPTH, PARTNERS, sweep
+from knowclust.backends.kmeans.mixed.moves import MOST_DEPTH, PARTNERS
+from knowclust.backends.kmeans.mixed.rounds import SHUFFLED_ITEMS, advance
 from knowclust.backends.kmeans.mixed.state import SHELLS, Model, State
 from knowclust.backends.kmeans.mixed.widths import fill_shells
 from knowclust.compiler.arrays import Floats, Ints
 
 _CALL_WORK = 3e7  # How long a kernel may keep Ctrl-C waiting.
 _ROUND_WORK = 8e3  # The interpreter's share of a round.
+THOROUGH_ITEMS = 30
 _FEW_ITEMS = 150  # So few never sleep.
-_SHUFFLED_ITEMS = 30_000  # More are swept in order, for the cache's sake.
 _STIFFNESS = (
     3.0  # A cluster a third over a limit is priced at the usual gap between an item's two best centres.
 )
@@ -54,7 +55,7 @@ class Walk:
         self.hard_cells = np.isinf(s.rate)
         s.labels, s.rival = labels.copy(), labels.copy()
         s.random, s.least_gain = int(rng.integers(2**40)), 1e-24 * gap
-        s.touchy, s.decay = s.n <= PARTNERS * s.k, 1.0
+        s.touchy, s.thorough, s.decay = s.n <= PARTNERS * s.k, s.n <= THOROUGH_ITEMS, 1.0
         self.set_prices(self.opening_prices(model, gap))
         recount(s)
         self.squares = self.sum_of_squares()
@@ -62,7 +63,7 @@ class Walk:
         s.seen_centres[:] = s.centres
         self.sleepless = s.n <= _FEW_ITEMS or self.squares == 0
         self.measured = not s.widths  # Whether `broken` takes in every rule.
-        audit(s, 1)
+        self._audit()
 
     @staticmethod
     def opening_prices(model: Model, gap: float) -> Prices:
@@ -79,13 +80,16 @@ class Walk:
 
     def prices(self) -> Prices:
         s = self.s
-        return Prices(s.weight.copy(), s.stiffness.copy(), s.stiffness * s.shift)
+        return Prices(
+            s.weight.copy(), s.stiffness.copy(), s.stiffness * s.shift if s.thorough else s.pull.copy()
+        )
 
     def set_prices(self, prices: Prices) -> None:
         s = self.s
         s.weight, s.stiffness = prices.weight.copy(), prices.stiffness.copy()
         s.shift, s.knee = prices.multiplier / prices.stiffness, s.rate / prices.stiffness
         s.seen_prices, s.strict = prices.multiplier.copy(), False
+        s.pull = prices.multiplier * (not s.thorough)
 
     def centres(self) -> Floats:
         return np.ascontiguousarray(self.s.centres.reshape(self.s.d, self.s.k).T)
@@ -106,30 +110,32 @@ class Walk:
             s.watched = s.widths
             s.stress[:] = s.strain[:] = 0
             self.measured = self._fill_shells(measure=not known_to_hold)
-            self._audit(afresh=True)
+            self._audit()
 
     def relax(self, rounds: int, tolerance: float) -> None:
         """Move items under gentle penalties, until a round gains less than this part of the cost."""
         s = self.s
         s.growth, s.stride, s.pressing, s.depth = 0.3, math.inf, False, 0
+        s.smoothing = 0.0 if s.thorough else 0.5
         for turn in range(rounds):
             self._round()
             if s.gain <= tolerance * (self.squares + s.soft) and (turn or not s.broken):
                 break
 
     def anneal(self, rounds: int, hottest: float, coldest: float) -> None:
+        """Wander, ever less. Penalties rise and fall so that each rule holds most of the time."""
         s = self.s
-        s.growth, s.stride, s.pressing, s.decay = 0.1, math.inf, False, 0.97
-        s.depth = 1
-        for temperature in np.geomspace(hottest, coldest, rounds):
-            s.temperature = temperature
-            self._round(everyone=True)
+        s.growth, s.stride, s.pressing, s.decay = 0.3, math.inf, False, 0.97
+        s.depth, s.smoothing = int(s.thorough), 0.0 if s.thorough else 0.2
+        s.temperature, s.cooling = hottest, (coldest / hottest) ** (1 / rounds)
+        self._round(everyone=True, rounds=rounds)
         s.temperature, s.decay = 0.0, 1.0
 
     def press(self, rounds: int, temperature: float = 0.0) -> None:
         """Raise the penalty of whatever is broken until nothing is, or else go back to the nearest miss."""
         s = self.s
         s.stride, s.pressing = 4 * self.gap * s.masses.max() / s.masses.mean() * self._rows_an_item(), True
+        s.smoothing, s.blame[:] = 0.0, 0.0
         nearest, least, idle = s.labels.copy(), s.broken, 0
         for turn in range(rounds):
             if (not s.broken and (not s.unsettled or turn >= 12)) or self.spent():
@@ -138,10 +144,11 @@ class Walk:
             s.growth = 0.4 if idle < 3 else 2.0
             s.stride *= 1.1 if idle < 3 else 3.0
             s.depth, s.temperature = (0 if turn < 4 else 1), temperature
+            s.relaying = turn >= 3
             self._round(everyone=turn % 12 == 11)
             if s.broken <= least:
                 nearest[:], least = s.labels, s.broken
-        s.temperature = 0.0
+        s.temperature, s.relaying = 0.0, False
         if least < s.broken:
             self._return_to(nearest)
 
@@ -151,8 +158,8 @@ class Walk:
         soft = np.r_[s.price[~self.hard], (s.rate * np.repeat(s.grain, s.k))[~self.hard_cells]]
         self._raise_walls(_WALL * (self.gap * s.masses.max() / s.masses.mean() + soft.max(initial=0.0)))
         s.strict, s.guided, s.growth, s.decay, s.depth = True, False, 0.0, 1.0, min(depth, MOST_DEPTH)
-        self._audit(afresh=True)
-        if s.n <= _SHUFFLED_ITEMS:
+        self._audit()
+        if s.n <= SHUFFLED_ITEMS:
             s.alarm[s.stirred > 0] = s.round
         for _ in range(rounds):
             before, broken = s.labels.copy(), s.broken
@@ -169,7 +176,7 @@ class Walk:
         s = self.s
         s.guided = False
         recount(s)
-        self._audit(afresh=True)
+        self._audit()
         return s.broken + (0.0 if self.measured else float(s.n)), self.sum_of_squares() + s.soft
 
     def _rows_an_item(self) -> float:
@@ -181,12 +188,13 @@ class Walk:
         s.weight = np.where(self.hard, s.wall, s.price)
         s.stiffness = np.where(self.hard_cells, s.wall / np.repeat(s.grain, s.k), s.rate)
 
-    def _audit(self, afresh: bool) -> None:
-        """Look, but adapt nothing."""
+    def _audit(self) -> None:
+        """Work every miss out again, but adapt nothing."""
         s = self.s
-        growth, decay, s.growth, s.decay = s.growth, s.decay, 0.0, 1.0
-        audit(s, int(afresh))
-        s.growth, s.decay = growth, decay
+        growth, decay = s.growth, s.decay
+        s.growth, s.decay, s.afresh, s.cursor, s.rounds_left = 0.0, 1.0, True, s.n, 1
+        advance(s, 0.0)
+        s.growth, s.decay, s.afresh = growth, decay, False
 
     def _return_to(self, labels: Ints) -> None:
         s = self.s
@@ -196,7 +204,7 @@ class Walk:
         if s.watched:
             self.watch_widths()
         else:
-            self._audit(afresh=True)
+            self._audit()
 
     def _fill_shells(self, measure: bool) -> bool:
         s = self.s
@@ -209,26 +217,17 @@ class Walk:
                 s.watched = 0
                 return False
 
-    def _round(self, everyone: bool = False) -> None:
+    def _round(self, everyone: bool = False, rounds: int = 1) -> None:
         s = self.s
         s.cursor = s.moves = 0
-        s.gain, s.everyone = 0.0, everyone or self.sleepless
-        if s.k == 1 or self.spent():
-            return
-        s.chain_work = math.inf if s.touchy else 2e5 + 5 * s.n
-        s.first, s.step = s.random % s.n, 1
-        if s.n <= _SHUFFLED_ITEMS:
-            step = 1 + (s.random >> 20) % s.n
-            while math.gcd(step, s.n) > 1:
-                step += 1
-            s.step = step % s.n
-        s.random += 1_000_003_000_017
-        while s.cursor < s.n and not (s.cursor and self.spent()):
-            sweep(s, s.work + _CALL_WORK)
+        s.gain, s.everyone, s.rounds_left = 0.0, everyone or self.sleepless, rounds if s.k > 1 else 0
+        while s.rounds_left and not self.spent():
+            advance(s, s.work + _CALL_WORK)
         s.work += _ROUND_WORK
-        if s.watched and s.round % 16 == 0:
+        if s.cursor:  # Cut short.
+            self._audit()
+        elif s.watched and s.round % 16 == 0:
             self._fill_shells(measure=False)
-        audit(s, 0)
 
 
 def _blank_state(model: Model) -> State:
@@ -249,5 +248,7 @@ def _blank_state(model: Model) -> State:
     s.wake_at, s.noise = np.full(n, -math.inf), _noise(k)
     s.x, s.brings, s.partial = np.zeros(s.d), np.zeros(s.tallies), np.zeros(s.largest_tree)
     s.partners, s.trail = ints(PARTNERS + 1), ints(2 * MOST_DEPTH + 2)
-    s.held = -1
+    s.path_cost, s.path_item, s.path_from, s.path_done, s.muted = np.zeros(k), ints(k), ints(k), ints(k), -1
+    s.blame = np.zeros(2 * k)
+    s.held, s.reluctance = -1, np.zeros(n)
     return s

@@ -1,0 +1,44 @@
+"""The search on coarse blocks."""
+
+import numpy as np
+
+from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans import seeding
+from knowclust.backends.kmeans.evolve import evolve
+from knowclust.backends.kmeans.mixed.flat import Flat, Found
+from knowclust.backends.kmeans.pool import Pool
+
+_BROOD = 4
+_DESCENTS_A_CLUSTER = 8  # A population pays only where the allowance holds this many fresh descents.
+_PATIENCE = 15  # How many times as long it goes on while nothing meets the hard rules.
+
+
+def coarse_search(blocks: Flat, pool: Pool, budget: Budget, first: Found | None) -> Found:
+    k, rng = blocks.model.k, np.random.default_rng(budget.seed)
+
+    def fresh(seed: int) -> Found:
+        return blocks.descend(blocks.first_centres(k, seed), None, seed)
+
+    def relocated(seed: int) -> Found:
+        own = np.random.default_rng(seed)
+        count = int((1 + k / 25) ** own.random())
+        centres = seeding.relocated(
+            blocks.points, blocks.weights, best.centres, count, own.random() < 0.8, own
+        )
+        return blocks.descend(centres, best, seed)
+
+    brood = [first] if first else pool.map(fresh, rng.integers(2**31, size=2).tolist())
+    best, work = min(brood, key=lambda one: one.rank), sum(one.work for one in brood)
+    if k < 3 or work / len(brood) * _DESCENTS_A_CLUSTER * k < blocks.allowance:
+        evolved = evolve(blocks, k, pool, budget, best, blocks.form.is_numbered)
+        assert isinstance(evolved, Found)
+        return evolved
+    while not budget.expired() and (best.broken or not budget.options.get("first_valid")):
+        allowed = blocks.allowance * budget.effort * (_PATIENCE if best.broken else 1)
+        if work >= allowed:
+            break
+        budget.progress("searching", work / allowed)
+        brood = pool.map(relocated, rng.integers(2**31, size=_BROOD).tolist())
+        best = min(best, *brood, key=lambda one: one.rank)
+        work += sum(one.work for one in brood)
+    return best
