@@ -35,10 +35,14 @@ class Descent(Protocol):
     # The work that the search may count at effort 1. It always makes one descent, stops sooner once it keeps
     # finding the same best, and goes on several times as long while nothing meets the hard rules.
     allowance: float = 2e8
+    precision: float = 1e-11  # Costs that differ by a smaller share are taken for one clustering.
 
     def first_centres(self, k: int, seed: int) -> Floats:
         """Where a restart begins."""
         return spread_centres(self.points, self.weights, k, np.random.default_rng(seed))
+
+    def same(self, a: Candidate, b: Candidate) -> bool:
+        return a.broken == b.broken and abs(a.cost - b.cost) <= self.precision * abs(b.cost)
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         """`near`, if given, is the candidate that `centres` was made from, cluster for cluster."""

@@ -48,8 +48,8 @@ def evolve(
     if budget.options.get("first_valid"):
         return search.run([first] if first else [], allowance, 0)[0]
     # A start that was only made to be valid may be far from any good clustering.
-    starts = [first, search.opening()] if first and not budget.expired() else [first] if first else []
-    return search.run(starts, allowance, (6 + 1.5 * k) * budget.effort)[0]
+    starts = [search.opening()] if first is None or not budget.expired() else []
+    return search.run([first, *starts] if first else starts, allowance, (6 + 1.5 * k) * budget.effort)[0]
 
 
 class Evolution:
@@ -64,9 +64,8 @@ class Evolution:
         self.move_work = _move_work(len(descent.points), descent.points.shape[1], k)
 
     def opening(self) -> Candidate:
-        return self.descent.descend(
-            self.descent.first_centres(self.k, self.budget.seed), None, self.budget.seed
-        )
+        seed = self.budget.seed
+        return self.descent.descend(self.descent.first_centres(self.k, seed), None, seed)
 
     def run(self, starts: Sequence[Candidate], allowance: float, agreements: float) -> list[Candidate]:
         """The population, best first, once the allowance is spent or the same best keeps turning up."""
@@ -131,23 +130,23 @@ class Evolution:
         return seeding.relocated(points, weights, centres, count, wisely, rng)
 
     def _admit(self, step: Step, child: Candidate) -> None:
-        population, best, work = (
-            self.population,
-            self.population[0],
-            child.work + self.move_work[step.move] + _STEP_WORK,
-        )
+        population, best = self.population, self.population[0]
+        work = child.work + self.move_work[step.move] + _STEP_WORK
         fresh = step.move <= Move.SCATTER
         self.steps, self.work = self.steps + 1, self.work + work
         self.rewards *= 0.99
         self.spent *= 0.99
         self.spent[step.move] += work
-        if same(child, best):
+        if self.descent.same(child, best):
             # Falling back to where it began says much less than arriving from elsewhere.
             self.agreed += {Move.SCATTER: 1.0, Move.RESTART: 0.5}.get(step.move, 0.1)
         elif child.rank < best.rank:
             self.agreed = 0
             self.rewards[step.move] += 1
-        if any(same(child, other) for other in population):
+        if twin := next((other for other in population if self.descent.same(child, other)), None):
+            if child.rank < twin.rank:
+                population[population.index(twin)] = child
+                population.sort(key=lambda one: one.rank)
             return
         # A child competes with its mother, so that no one family takes over.
         if not fresh and step.mother in population:
@@ -157,7 +156,7 @@ class Evolution:
         population.append(child)
         population.sort(key=lambda one: one.rank)
         del population[_POPULATION:]
-        self.rewards[step.move] += 0.3 * (child in population)
+        self.rewards[step.move] += 0.3 * (child in population[:2])
 
 
 def _move_work(n: int, d: int, k: int) -> dict[Move, float]:
@@ -172,7 +171,3 @@ def _move_work(n: int, d: int, k: int) -> dict[Move, float]:
         Move.CROSS: 3 * merge,
         Move.POOL: 2 * min(n, max(32768, 64 * k)) * look + 4 * merge,
     }
-
-
-def same(a: Candidate, b: Candidate) -> bool:
-    return a.broken == b.broken and abs(a.cost - b.cost) <= 1e-11 * abs(b.cost)

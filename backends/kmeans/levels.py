@@ -10,7 +10,7 @@ import numpy as np
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.contract import Candidate, Descent
-from knowclust.backends.kmeans.evolve import Evolution, evolve, same
+from knowclust.backends.kmeans.evolve import Evolution, evolve
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
@@ -27,6 +27,9 @@ class Scalable(Descent):
     def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
         self.items, self.low, self.high, self.pool, self.budget = items, low, high, pool, budget
         self.k = len(low)
+        # Large clusters have countless local optima that differ in a few rows.
+        if len(items) > 5000 + 100 * self.k:
+            self.precision = 2e-5
         self.points, self.weights = items.points, items.weights
 
     @abstractmethod
@@ -91,9 +94,12 @@ def _tournament(whole: Scalable, best: Candidate | None, effort: float, work: fl
     rng, n = np.random.default_rng([whole.budget.seed, int(effort)]), len(whole.points)
     budget = replace(whole.budget, seed=int(rng.integers(2**31)), progress=lambda *_: None)
     sizes = [min(_sample_size(whole.k, effort), n // 2)]
-    while 12 * sizes[-1] < n:
+    # Samples are copies, and with many columns they would add much to the memory in use.
+    while (12 if whole.points.shape[1] < 32 else 24) * sizes[-1] < n:
         sizes.append(4 * sizes[-1])
     smallest, *larger = whole.samples(sizes, rng, best)
+    for level in (smallest, *larger):
+        level.precision = 1e-4
     search = Evolution(smallest, whole.k, whole.pool, budget, whole.numbered)
     starts = [smallest.descend(best.centres, best, 0)] if best else []
     entrants = search.run(starts, 0.3 * work, effort)
@@ -105,9 +111,9 @@ def _tournament(whole: Scalable, best: Candidate | None, effort: float, work: fl
 def _heat(level: Scalable, entrants: list[Candidate], work: float) -> list[Candidate]:
     """Those entrants that could still be the best, as many as the work allows, refined; best first."""
     # A sample of m items misjudges a cost by about 1 / sqrt(m) of itself.
-    bar = entrants[0].cost * (1 + 0.5 / math.sqrt(len(entrants[0].labels)))
+    bar = entrants[0].cost + 0.5 * abs(entrants[0].cost) / math.sqrt(len(entrants[0].labels))
     entrants = [one for one in entrants if one.cost <= bar][: max(1, int(work / (6 * level.pass_work)))]
     each = work / len(entrants)
     refined = level.pool.map(lambda one: level.refine(one.centres, one, each), entrants, level.pass_work * 4)
     refined.sort(key=lambda one: one.cost)
-    return [one for i, one in enumerate(refined) if not i or not same(one, refined[i - 1])]
+    return [one for i, one in enumerate(refined) if not i or not level.same(one, refined[i - 1])]

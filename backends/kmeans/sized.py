@@ -136,14 +136,14 @@ class Sized(Scalable):
         cost += distances.weighed(
             market.bases, course.counts - np.where(market.bases > 0, self.high, self.low)
         )
-        return Priced(labels, course.means, cost, 0.0, work, market.bases)
+        return Priced(labels, course.means, max(cost, 0.0), 0.0, work, market.bases)
 
     def _exact(self, rough: Priced, work: float) -> Priced:
         run, n = _Run(self, self._within_bounds(rough.labels, rough.centres), rough.prices), len(self.points)
         # A few rows begin in quite the wrong cluster, and must not pull at its centre.
         for _ in range(12):
             run.assign(rough.centres, False)
-            if run.gain <= 0.01 * abs(rough.cost) or self.k <= self.listed or self.budget.expired():
+            if run.gain <= 0.01 * rough.cost or self.k <= self.listed or self.budget.expired():
                 break
         course = Course.at(
             rough.centres, *run.sums()[1:], 1e-5 * rough.cost / self.points.shape[1] * (n > _FINISHED_FULLY)

@@ -109,6 +109,17 @@ def test_a_few_far_rows_among_many_get_their_own_cluster(rules):
     assert np.bincount(solve(points, 4, rules).labels).min() == 3
 
 
+def test_heavy_tails_under_equal_sizes_come_close_to_sorting():
+    line = np.sort(np.random.default_rng(0).lognormal(0, 2, 30_000))
+    best = 1500 * line.reshape(20, 1500).var(axis=1).sum()
+    assert solve(line[:, None], 20, "Balanced()").sse <= best * (1 + 1e-4)
+
+
+def test_many_equal_clusters_come_close_to_hexagons():
+    points = np.random.default_rng(0).random((20_000, 2))
+    assert solve(points, 400, "Balanced()", effort=0.1).sse <= 1.04 * 20_000 * 5 / (18 * 3**0.5) / 400
+
+
 @pytest.mark.parametrize("rules", ["", "Balanced()"])
 @pytest.mark.parametrize(("n", "distinct", "k"), [(30, 1, 5), (60, 3, 6), (30_000, 1, 10), (30_000, 5, 10)])
 def test_fewer_distinct_points_than_clusters(n, distinct, k, rules):
@@ -160,14 +171,14 @@ def test_sparse_rows_find_their_topics(rules):
 
 
 def test_a_large_float32_input_is_neither_copied_nor_changed():
-    points = blobs(100_000, 64, 5).astype(np.float32)
+    points = blobs(70_000, 128, 5).astype(np.float32)
     given = points.copy()
     solve(points, 5)
     tracemalloc.start()
     solve(points, 5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.75 * points.nbytes
+    assert peak < 0.5 * points.nbytes
     assert np.array_equal(points, given)
 
 
