@@ -13,7 +13,7 @@ from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
-from knowclust.grammar.errors import Error
+from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 
 _KINDS = {"ml": True, "mustlink": True, "cl": False, "cannotlink": False}
@@ -88,6 +88,10 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
                 f"the kind `{kinds.texts(np.array([row]))[0]}` is neither ML nor CL: {pairs.line(row)}"
             )
         weight = pairs.numbers(pairs.column("weight")) if pairs.has_column("weight") else np.array([np.nan])
+        for name in [] if pairs.has_column("weight") else pairs.names:
+            if did_you_mean(name, ["weight"]):
+                help = "call the column `weight` to make links soft"
+                context.warn(f"`{name}` in {pairs.label} is not read, so every link is hard", span, help)
         if (weight < 0).any():
             raise Error(f"a weight is negative: {pairs.line(int((weight < 0).argmax()))}")
         return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, origin)
@@ -110,7 +114,7 @@ def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
 def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:
     """Vertices count from 1. They are ids where rows have ids, and otherwise the first row is vertex 1."""
     text = read_text(path)
-    header = re.search(r"(?mi)^\s*p\s+\w+\s+(\d{1,18})", text)
+    header = re.search(r"(?mi)^[ \t]*p\s+\w+\s+(\d{1,18})", text)
     stray = re.search(
         r"(?mi)^(?![ \t]*(?:[cpn]\b.*|e[ \t]+\d{1,18}[ \t]+\d{1,18}(?:[ \t]+\S+)?)?\s*$).*$", text
     )
@@ -118,7 +122,7 @@ def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rul
         problem = "it has no `p edge` line" if stray is None else f"it has the line `{stray[0][:40]}`"
         raise Error(f"{path} is not a DIMACS graph: {problem}")
     count, table = int(header[1]), context.table
-    edges = np.array(re.findall(r"(?mi)^\s*e\s+(\d+)\s+(\d+)", text), np.int64).reshape(-1, 2) - 1
+    edges = np.array(re.findall(r"(?mi)^[ \t]*e\s+(\d+)\s+(\d+)", text), np.int64).reshape(-1, 2) - 1
     if count > MAX_ROWS // 10 or (edges < 0).any() or (edges >= count).any():
         raise Error(f"{path} must number its vertices from 1 to {min(count, MAX_ROWS // 10)}")
     if table.has_ids or context.mentioned is not None:

@@ -1,6 +1,7 @@
 """A program's statements sorted by kind, with its imports read in and its parameters applied."""
 
 import numbers
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,8 @@ from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
 
 
 def read_source(path: Path) -> Source:
@@ -120,6 +123,8 @@ class Outline:
 
 def parameters(values: Mapping[str, Any], lets: Collection[str]) -> dict[str, t.Expression]:
     """Python values as the expressions that override top-level `let` names."""
+    if not isinstance(values, Mapping):
+        raise Error(f"`params` must be a dict of names and values, not {type(values).__name__}")
     for name in values:
         if name not in lets:
             raise Error(
@@ -131,11 +136,17 @@ def parameters(values: Mapping[str, Any], lets: Collection[str]) -> dict[str, t.
 
 def _expression(name: str, value: Any) -> t.Expression:
     if isinstance(value, t.Expression):
-        return value
-    text = str(value)
-    span = Span(Source(f"<parameter {name}>", text), 0, len(text), 1)
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        return t.Number(span, text, float(value))
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        return t.SetOf(span, tuple(_expression(name, item) for item in value))
-    return t.Word(span, text)
+        # Shells take quotes away, and nobody means 2024-01-05 as a subtraction.
+        return t.Quoted(value.span, value.span.text) if DATE.fullmatch(value.span.text) else value
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1):
+        items = tuple(_expression(name, item) for item in value)
+        return t.SetOf(_span_of(name, "{" + ", ".join(item.span.text for item in items) + "}"), items)
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        value = str(float(value)).removesuffix(".0")  # 17.0 is still the id 17.
+    if _NUMBER.fullmatch(text := str(value)):
+        return t.Number(_span_of(name, text), text, float(text))
+    return (t.Quoted if DATE.fullmatch(text) else t.Word)(_span_of(name, text), text)
+
+
+def _span_of(name: str, text: str) -> Span:
+    return Span(Source(f"<parameter {name}>", text), 0, len(text), 1)

@@ -104,6 +104,8 @@ def _codes_of(values: NDArray[Any], filled: Bools) -> Ints:
 
 
 class NumberColumn(Column):
+    """Truth values count as 1 and 0, and are written `true` and `false`."""
+
     def __init__(self, name: str, values: NDArray[Any]) -> None:
         self.name, self.values = name, values
 
@@ -123,6 +125,8 @@ class NumberColumn(Column):
 
     def texts(self, rows: Ints | None = None) -> list[str]:
         values = self.values if rows is None else self.values[rows]
+        if values.dtype.kind == "b":
+            return ["true" if value else "false" for value in values.tolist()]
         if values.dtype.kind != "f":
             return list(map(str, values.tolist()))
         # A frame holds whole numbers as floats once one is missing, and 17.0 is still the id 17.

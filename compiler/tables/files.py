@@ -22,7 +22,7 @@ from knowclust.grammar.errors import Error
 
 SEPARATORS = ",;\t|"
 _HEAD_LINES = 60  # The header is looked for among so many.
-_CELL_END = re.compile(r"[;\t|]|,(?!\d)|(?<!\d),")  # Before the separator is known; 1,5 may be one number.
+_QUOTED = re.compile(r'"[^"]*"')
 _SPARE_COLUMNS = 2
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")
 
@@ -43,12 +43,25 @@ def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
 def _header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
     """The first row with the most of the wanted names; failing that, the first that is about as full as any."""
     names = {fold(name) for name in wanted}
-    filled = [[fold(cell).strip('"') for cell in row if cell.strip()] for row in rows]
-    found = [len(names.intersection(row)) for row in filled]
+    found = [len(names.intersection(fold(cell).strip('"') for cell in row)) for row in rows]
     if any(found):
         return found.index(max(found))
-    widest = max(map(len, filled))
-    return next(at for at, row in enumerate(filled) if len(row) >= widest - (widest > 3))
+    # A frame's index is saved as a first column with no name.
+    widths = [1 + _filled(row[1:]) if _filled(row) else 0 for row in rows]
+    return next(at for at, width in enumerate(widths) if width >= max(widths) - (max(widths) > 3))
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _rough_cells(lines: Sequence[str]) -> list[list[str]]:
+    """Before the header is known: cut at the separator that most lines hold, outside quotes and numbers like 1,5."""
+    bare = [_QUOTED.sub("_", line) for line in lines]
+    mark = max(reversed(SEPARATORS), key=lambda mark: sum(mark in line for line in bare))
+    cut = r",(?!\d)|(?<!\d)," if mark == "," else re.escape(mark)
+    ends = re.compile(f"{_QUOTED.pattern}|({cut})")
+    return [ends.sub(lambda end: "\n" if end[1] else end[0], line).split("\n") for line in lines]
 
 
 def _of_text(path: Path, wanted: Collection[str]) -> Table:
@@ -56,7 +69,7 @@ def _of_text(path: Path, wanted: Collection[str]) -> Table:
     head = [line[0] for line in islice(re.finditer(r".*\n?", text), _HEAD_LINES)]
     if not "".join(head).strip():
         raise Error(f"{path} is empty")
-    at = _header_position([_CELL_END.split(line) for line in head], wanted)
+    at = _header_position(_rough_cells(head), wanted)
     separator = _separator(head[at:])
     text = text[sum(map(len, head[:at])) :]
     try:

@@ -36,7 +36,7 @@ def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
     if isinstance(data, Mapping):
         return _of_columns(list(data), list(data.values()))
     try:
-        array = np.asarray(data)
+        array = np.asarray(_unmasked(data))
         if array.dtype.names:
             return _of_columns(list(array.dtype.names), [array[name] for name in array.dtype.names])
         if array.dtype.kind in "OUS":
@@ -74,14 +74,18 @@ def _of_columns(keys: list[Any], columns: list[Any]) -> Table:
 def as_column(name: str, cells: Any) -> Column:
     if type(cells).__module__.startswith("polars"):
         return _of_series(name, cells)
-    array = np.asarray(cells, object if isinstance(cells, list | tuple) and _has_text(cells) else None)
+    cells = _unmasked(cells)
+    try:
+        array = np.asarray(cells, object if isinstance(cells, list | tuple) and _has_text(cells) else None)
+    except ValueError:
+        raise Error(f"column `{name}` must have one cell in each row, but holds lists") from None
     if array.ndim != 1:
         raise Error(f"column `{name}` must have one cell in each row, but has shape {array.shape}")
-    if array.dtype.kind in "iuf":
+    if array.dtype.kind in "biuf":
         return NumberColumn(name, array)
     import polars as pl
 
-    if array.dtype.kind in "UMb":
+    if array.dtype.kind in "UM":
         return _of_series(
             name, pl.Series(array.astype("datetime64[us]") if array.dtype.kind == "M" else array)
         )
@@ -98,6 +102,13 @@ def as_column(name: str, cells: Any) -> Column:
     )
 
 
+def _unmasked(cells: Any) -> Any:
+    """A masked cell is empty, whatever value lies under the mask."""
+    if not (isinstance(cells, np.ndarray) and hasattr(cells, "mask")) or cells.dtype.names:
+        return cells
+    return np.where(cells.mask, np.nan if cells.dtype.kind in "biuf" else None, cells)  # type: ignore[arg-type]
+
+
 def _has_text(cells: list[Any] | tuple[Any, ...]) -> bool:
     return any(isinstance(cell, str) for cell in cells)
 
@@ -105,7 +116,8 @@ def _has_text(cells: list[Any] | tuple[Any, ...]) -> bool:
 def _of_series(name: str, series: Any) -> Column:
     import polars as pl
 
-    if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):
+    is_whole = series.dtype.is_integer() or series.dtype == pl.Boolean
+    if series.dtype.is_float() or (is_whole and not series.null_count()):
         return NumberColumn(name, series.to_numpy())
     try:
         return TextColumn(name, series.cast(pl.String))

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from knowclust.compiler.tables.columns import NumberColumn, TextColumn
+from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error
@@ -19,6 +19,7 @@ from knowclust.result import Result
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_MOST_ID_CANDIDATES = 5
 
 
 @contextmanager
@@ -78,12 +79,13 @@ def _disarmed(frame: Any) -> Any:
 
 
 def _write_sheet(frame: Any, stream: IO[bytes]) -> None:
+    import polars as pl
     import xlsxwriter
 
     with xlsxwriter.Workbook(buffer := io.BytesIO(), {"in_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet()
         for at, cells in enumerate(frame.get_columns()):
-            write = sheet.write_number if cells.dtype.is_numeric() else sheet.write_string
+            write = sheet.write_string if cells.dtype == pl.String else sheet.write
             sheet.write_string(0, at, cells.name)
             for row, cell in enumerate(cells, 1):
                 if cell is not None:
@@ -135,16 +137,9 @@ def read_labels(path: Path, table: Table) -> Any:
     table, given = table.whole or table, as_table(path, ["cluster"])
     column = given.column("cluster")
     clusters = column.numbers if column.is_numeric else np.array(column.texts(), object)
-    id_name = (
-        "id"
-        if table.id_column is None or not given.has_column(table.id_column.name)
-        else table.id_column.name
-    )
-    if not given.has_column(id_name) or (
-        not table.has_ids and table.has_column(id_name) and len(given.names) > 2
-    ):
+    if (ids := _id_column(given, table)) is None:
         return clusters
-    names = given.with_ids(given.column(id_name)).row_names()
+    names = given.with_ids(ids).row_names()
     rows = table.find_rows(names)
     unknown = np.flatnonzero(rows == UNKNOWN)
     rows[unknown] = table.find_rows(names[at].removeprefix("'") for at in unknown)
@@ -156,3 +151,25 @@ def read_labels(path: Path, table: Table) -> Any:
     ordered = np.full(table.n, np.nan if column.is_numeric else "", np.asarray(clusters).dtype)
     ordered[rows] = clusters
     return ordered
+
+
+def _id_column(given: Table, table: Table) -> Column | None:
+    """The column of a labels file that says which row each line is about."""
+    own = (
+        [] if table.id_column is None or table.id_column.name.lower() == "cluster" else [table.id_column.name]
+    )
+    is_data = not table.has_ids and table.has_column("id") and len(given.names) > 2
+    for name in own + ["id"] * (not is_data):
+        if given.has_column(name):
+            return given.column(name)
+    for at, name in enumerate(given.names[:_MOST_ID_CANDIDATES]):
+        if name.lower() == "cluster" or table.has_column(name) or given.n != table.n or given.load is None:
+            continue
+        rows = table.find_rows((column := given.load(at)).texts())
+        if (np.sort(rows) == np.arange(table.n)).all() and (np.diff(rows) < 0).any():
+            if table.has_ids and not column.is_numeric:
+                return column
+            if name or not table.has_ids:  # Numbers may name the rows or count the lines, so ask.
+                message = f"column {at + 1} of {given.label} seems to name the rows, in another order"
+                raise Error(message, help="call it `id` to match rows by it, or remove it to go line by line")
+    return None

@@ -37,6 +37,7 @@ class GivenLabels:
 
     labels: Ints
     numbers: Ints  # For each of the k, the number that it was given under.
+    are_names: bool = False  # The clusters came with names, and are numbered in the order of those.
 
     @classmethod
     def of(cls, table: Table, given: Any) -> "GivenLabels":
@@ -60,12 +61,14 @@ class GivenLabels:
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())
         if values.max() < len(values) and np.bincount(values).all():
-            return cls(values, np.arange(values.max() + 1))
+            return cls(values, np.arange(values.max() + 1), not is_whole)
         return cls(*np.unique(values, return_inverse=True)[::-1])
 
     @property
     def first_gap(self) -> int | None:
-        """The lowest cluster number that no row has, if a higher one is used."""
+        """The lowest cluster number that no row has, if a higher one is used. Names are no numbers."""
+        if self.are_names:
+            return 0
         gaps = np.flatnonzero(self.numbers != np.arange(len(self.numbers)))
         return int(gaps[0]) if len(gaps) else None
 

@@ -1,5 +1,10 @@
 """Corners where a rule could be switched off, misread or refused."""
 
+import datetime
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
 import pytest
 
 import knowclust as kc
@@ -91,3 +96,25 @@ def doubling(first, use):
 def test_mistakes(rules, words):
     with pytest.raises(kc.Error, match=words):
         compiled(rules)
+
+
+@pytest.mark.parametrize("since", ["2024-02-01", datetime.date(2024, 2, 1)])
+def test_a_date_as_a_parameter(since):
+    problem = compiled('let since = "2020-01-01"; Apart(day >= since)', params={"since": since})
+    assert problem.cannot_link.tolist() == [[2, 3]]
+
+
+@pytest.mark.parametrize("most", [2, 2.0, "2", np.array(2), np.float32(2), Decimal(2), Fraction(4, 2)])
+def test_a_number_as_a_parameter(most):
+    problem = compiled("let most = 0; Apart(0 < x <= most)", params={"most": most})
+    assert problem.cannot_link.tolist() == [[1, 2]]
+
+
+def test_named_clusters_have_no_numbers():
+    assert compiled("MaxSize(2)").verify(list("aabb")).status == "feasible"
+    assert "no row is in cluster 0" in compiled("Pin(0, ana)").verify(list("aabb")).violations[0].message
+
+
+def test_a_misspelt_weight_column_is_pointed_out(folder):
+    (folder / "p.csv").write_text("a,b,kind,weights\nana,bo,ML,2\n")
+    assert "every link is hard" in compiled('pairs "p.csv"').warnings[0].message

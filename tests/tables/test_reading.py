@@ -183,3 +183,38 @@ def test_typed_columns_of_a_frame():
 def test_what_is_not_a_table_is_an_error(data):
     with pytest.raises(kc.Error):
         kc.compile("", data=data)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'name,x\n"Smith, J",1\n"Doe, K",2\nz,3\n',
+        ",name,x\n0,a,1\n1,b,2\n2,c,3\n",
+        "tags,x\na|b|c,1\nd;e;f,2\nz,3\n",
+        "Homes, by street, 2026\nname;x\nSmith, J, jr;1\nDoe, K;2\nz;3\n",
+    ],
+)
+def test_the_header_is_found_when_no_column_is_named(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    table = kc.compile("", data=tmp_path / "t.csv").program.table
+    assert table.column("x").numbers.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame])
+def test_truth_values_are_numbers_and_words(frame):
+    data = frame({"flag": [True, False, True]})
+    for rule in ("Apart(flag = TRUE)", "Apart(flag = 1)", "Apart(flag != false)"):
+        problem = kc.compile(f"features all; {rule}", data=data)
+        assert problem.cannot_link.tolist() == [[0, 2]]
+    assert problem.form.objective.space.points.tolist() == [[1], [0], [1]]
+
+
+def test_masked_cells_are_empty():
+    cells = np.ma.masked_equal([1, -999, 3], -999)
+    for data in (cells, {"x0": cells}):
+        assert kc.compile("features x0; missing drop", data=data).verify([0, 0, 0]).sse == 2
+
+
+def test_a_column_of_lists_is_refused():
+    with pytest.raises(kc.Error, match="one cell in each row"):
+        kc.compile("features x", data={"x": [[1, 2], [3]]})

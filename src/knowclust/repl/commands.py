@@ -13,6 +13,7 @@ from rich.syntax import Syntax
 
 from knowclust import stdlib, summary, whatif
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
+from knowclust.compiler.outline import DATE
 from knowclust.files import read_labels
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean, printable
@@ -376,7 +377,6 @@ def _overridden(document: Document, call: Call) -> Document:
             raise Error(
                 f"the program has no top-level `let {name} = ...` to override", help=did_you_mean(name, lets)
             )
-        document = document.adding(
-            f"let {name} = {as_word(value) if isinstance(value, str) else value.span.source.text}"
-        )
+        text = as_word(value) if isinstance(value, str) else value.span.source.text
+        document = document.adding(f"let {name} = {quoted(text) if DATE.fullmatch(text) else text}")
     return document
