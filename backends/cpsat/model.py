@@ -59,8 +59,8 @@ class Model:
         """The clustering of least `cost_of`, which is infinite where a hard rule is broken. Uses up the model.
 
         For every clustering, `floor`, the soft costs and `costs` must be able to add up to no more than its
-        `cost_of`. As prices are rounded down, CP-SAT's bound is then a true one. Where that falls short of the best cost, the
-        solution is excluded and the search goes on, until the bound is met or nothing cheaper is left.
+        `cost_of`. As prices are rounded down, CP-SAT's bound is then a true one. Where that falls short of the
+        best cost, the solution is excluded and the search goes on, until nothing cheaper is left.
         """
         cells, bound, priced = self.cells, floor, [*self.cells.costs, *costs]
         best = math.inf if start is None else cost_of(start)

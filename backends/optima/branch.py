@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.contract import Answer, Budget, Refutation
-from knowclust.backends.optima.means import BlockMeans
+from knowclust.backends.optima.means import BlockMeans, product
 from knowclust.backends.optima.prefixes import PrefixRules, far_blocks
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import TOLERANCE, total_cost
@@ -127,7 +127,7 @@ class _Search:
         return True
 
     def descend(self, first: int, ceiling: float, whole: bool) -> tuple[np.ndarray | None, float, bool]:
-        """The cheapest labels under `ceiling` for the blocks from `first` on, their cost, and whether that is proved."""
+        """The cheapest labels under `ceiling` from block `first` on, their cost, and whether that is proved."""
         best, zero = None, np.zeros(1)
         stack = [_Prefixes(np.zeros((1, 0), np.int16), np.zeros((1, self.k)), zero, zero)]
         while stack:
@@ -154,7 +154,7 @@ class _Search:
     def _joining(self, labels: np.ndarray, block: int, others: slice) -> Floats:
         """Each table of `pairs`, summed over each cluster of each row of labels."""
         inside = (labels[:, None, :] == np.arange(self.k, dtype=np.int16)[:, None]).astype(np.float64)
-        sums = inside.reshape(len(labels) * self.k, -1) @ self.pairs[block, others]
+        sums = product(inside.reshape(len(labels) * self.k, -1), self.pairs[block, others])
         self.work -= _STEP_WORK + 2 * inside.size + 12 * sums.size
         return np.ascontiguousarray(sums.T).reshape(-1, len(labels), self.k)
 

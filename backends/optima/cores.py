@@ -8,6 +8,7 @@ one limit to the next.
 import numpy as np
 
 from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.optima.means import product
 from knowclust.backends.optima.soft import Decide, decided
 from knowclust.compiler import geometry, views
 from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints
@@ -17,7 +18,7 @@ from knowclust.compiler.parts import CountRule, Links
 MAX_CORE = 1500
 _POOL_ROWS = 10_000  # Rows are tried from a pool of about this many, and only then from the whole table.
 _OUTER_ROWS = 2000
-_CHUNK_CELLS = 1 << 20
+_CHUNK_CELLS = 1 << 17
 _SUSPECTS = 128
 _NEW_ROWS = 12
 
@@ -140,17 +141,17 @@ def _place(points: Floats, anchors: Floats, colours: Ints, budget: Budget) -> tu
     """For each point, the colour whose farthest anchor is nearest, and about the square of that distance."""
     groups = Sets.grouping(colours, int(colours.max()) + 1)
     anchors = anchors[groups.members]
-    own = np.square(anchors).sum(axis=1)[:, None]
+    own, doubled = np.square(anchors).sum(axis=1), np.ascontiguousarray(-2 * anchors.T)
     labels, reach = np.zeros(len(points), np.int64), np.zeros(len(points))
     step = max(64, _CHUNK_CELLS // len(anchors))
     for first in range(0, len(points), step):
         if budget.expired():
             break
         chunk = points[first : first + step]
-        squares = (-2 * anchors) @ chunk.T
+        squares = product(chunk, doubled)
         squares += own
         if len(groups) < len(anchors):
-            squares = np.stack([part.max(axis=0) for part in np.split(squares, groups.starts[1:-1])])
-        labels[first : first + step] = squares.argmin(axis=0)
-        reach[first : first + step] = squares.min(axis=0) + np.square(chunk).sum(axis=1)
+            squares = np.maximum.reduceat(squares, groups.starts[:-1], axis=1)
+        labels[first : first + step] = nearest = squares.argmin(axis=1)
+        reach[first : first + step] = squares[np.arange(len(chunk)), nearest] + np.square(chunk).sum(axis=1)
     return labels, reach

@@ -82,9 +82,13 @@ class _Listed:
 
 
 class _Counts(_Listed):
-    def __init__(self, form: NormalForm, decide: Decide) -> None:
-        super().__init__(form.counts.astype(np.float64))
+    def __init__(self, form: NormalForm, counts: Ints, decide: Decide) -> None:
+        super().__init__(counts.astype(np.float64))
         self.form, self.decide = form, decide
+
+    def between(self, low: float, high: float) -> float:
+        """No more than doubling, since a question costs more with more clusters."""
+        return self.below(min((low + high) / 2, 2 * low + 1) + 0.5)
 
     def probe(self, low: float, limit: float, budget: Budget) -> Answer:
         if (
@@ -101,8 +105,13 @@ class _Counts(_Listed):
 
 
 def _fewest_clusters(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
+    from knowclust.backends.exact.counting import counts_left
+
     hard = replace(form.hard(), fixed_miss=0.0)
-    levels = Levels(_Counts(hard, decide), hard, float(form.counts[0]), float(form.counts[-1]))
+    counts = counts_left(hard) if hard.blocks.count > _FEW_BLOCKS else hard.counts
+    if not len(counts):
+        return decided(decide, hard, budget)
+    levels = Levels(_Counts(hard, counts, decide), hard, float(counts[0]), float(counts[-1]))
     return _search(levels, form, budget)
 
 

@@ -8,6 +8,7 @@ from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
 
 _CHUNK_CELLS = 1 << 17
+_ONE_THREAD_STEPS = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,19 @@ class BlockMeans:
             return self.floor
         scatter = np.linalg.svd(centred, compute_uv=False) ** 2
         return self.floor + max(0.0, float(scatter[k - 1 :].sum() - 1e-12 * scatter[0]))
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """`left @ right`, in pieces too small for BLAS to share out: on a busy machine its threads wait on each other."""
+    step = max(8, _ONE_THREAD_STEPS // max(1, right.size))
+    whole, result = len(left) // step * step, np.empty((len(left), right.shape[1]))
+    if whole:
+        pieces = (whole // step, step)
+        np.matmul(
+            left[:whole].reshape(*pieces, len(right)), right, result[:whole].reshape(*pieces, right.shape[1])
+        )
+    np.matmul(left[whole:], right, result[whole:])
+    return result
 
 
 def centres(points: Floats, weights: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ Each figure is a lower bound over all ways of going on, and is exact for a whole
 
 import numpy as np
 
+from knowclust.backends.optima.means import product
 from knowclust.compiler import views
 from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.formulas import HARD
@@ -73,16 +74,16 @@ class PrefixRules:
             known = (home < depth) & ~near[depth:].any(axis=0)
             own = inside[:, :, home[known]] * (inside @ self.sizes[:depth] > 1)[:, :, None]
             lonely = (own * (_product(inside, near[:depth, known]) == 0)).sum(axis=1)
-            found.append(((lonely @ rows[known])[None], np.array([rule.weight])))
+            found.append(((lonely * rows[known]).sum(axis=1)[None], np.array([rule.weight])))
         for (home, near, rows), rule in zip(self.separations, form.separations, strict=True):
             known = home < depth
             beside = (inside[:, :, home[known]] * _product(inside, near[:depth, known])).sum(axis=1)
             crowded = beside < near[:depth, known].sum(axis=0)
-            found.append(((crowded @ rows[known])[None], np.array([rule.weight])))
+            found.append(((crowded * rows[known]).sum(axis=1)[None], np.array([rule.weight])))
         cost = np.zeros(len(prefixes))
         for misses, weights in found:
             hard = weights == HARD
-            cost += (weights[~hard] * form.objective.penalty) @ misses[~hard]
+            cost += np.einsum("f,fp->p", weights[~hard] * form.objective.penalty, misses[~hard])
             cost[(misses[hard] > 0).any(axis=0)] = np.inf
         return cost
 
@@ -120,5 +121,5 @@ class PrefixRules:
 
 
 def _product(inside: Floats, matrix: Floats) -> Floats:
-    """`inside @ matrix` as one multiplication, and not one for each prefix."""
-    return (inside.reshape(-1, inside.shape[2]) @ matrix).reshape(*inside.shape[:2], matrix.shape[1])
+    """`inside @ matrix` for all the prefixes together."""
+    return product(inside.reshape(-1, inside.shape[2]), matrix).reshape(*inside.shape[:2], matrix.shape[1])

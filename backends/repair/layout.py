@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.backends.optima.means import centres
+from knowclust.backends.optima.means import centres, product
 from knowclust.compiler import views
 from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse
 from knowclust.compiler.normal import NormalForm
@@ -153,7 +153,7 @@ def squared_distances(points: Floats, others: Floats) -> Floats:
     if 0 < points.size * len(others) <= 1 << 16:
         return np.square(views.distances(points, others))
     points, others = points - others[0], others - others[0]
-    squares = points @ (-2 * others.T)
+    squares = product(points, -2 * others.T)
     squares += np.square(others).sum(axis=1)
     squares += np.einsum("ij,ij->i", points, points)[:, None]
     return np.maximum(squares, 0, out=squares)

@@ -61,6 +61,20 @@ def test_a_few_rows_give_the_least_diameter_of_all(features):
             assert tighter.check(backend="cpsat").status == "infeasible"
 
 
+def test_the_fewest_clusters_of_many_rows():
+    data = {"x": np.arange(600.0), "load": np.tile([5, 3, 2], 200)}
+    result = kc.compile("features x\nCapacity(load, 170)\nMinSize(30)\nminimize clusters", data=data).solve(
+        effort=0.1
+    )
+    assert result.status == "optimal" and result.labels.max() + 1 == math.ceil(2000 / 170)
+
+
+def test_the_least_diameter_under_links_on_many_rows():
+    points = np.arange(300.0)[:, None] * [1, 0]
+    result = kc.compile("clusters 3\nML(0, 120)\nCL(200, 201)\nminimize diameter", data=points).solve()
+    assert result.status == "optimal" and result.objective == 120
+
+
 def test_wine_has_its_published_diameter():
     result = kc.compile("clusters 3\nminimize diameter", data=load_wine().data).solve()
     assert result.status == "optimal" and result.objective == pytest.approx(458.13, abs=0.005)
