@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import knowclust as kc
 from knowclust.feedback.ask import STRATEGIES, Stop
+from knowclust.feedback.committee import Committee
 
 
 def truthful(classes):
@@ -249,3 +250,25 @@ def test_a_slip_is_kept_but_does_not_spread():
         assert keeps_answers(result)
         scores.append(adjusted_rand_score(classes, result.labels))
     assert min(scores) > 0.9
+
+
+def test_an_interrupt_between_questions_loses_nothing(monkeypatch):
+    points, classes = datasets.load_iris(return_X_y=True)
+    learn, calls = Committee.learn, itertools.count()
+
+    def interrupted(*arguments):
+        if next(calls) == 30:
+            raise KeyboardInterrupt
+        learn(*arguments)
+
+    monkeypatch.setattr(Committee, "learn", interrupted)
+    result = kc.compile("clusters 3", data=points).ask(truthful(classes), 100)
+    assert 30 <= len(result.details["answers"]) < 100 and keeps_answers(result)
+    assert adjusted_rand_score(classes, result.labels) > 0.95
+
+
+def test_several_sittings_do_as_well_as_one(tmp_path):
+    points, classes = datasets.load_wine(return_X_y=True)
+    problem = kc.compile("clusters 3", data=points)
+    results = [problem.ask(truthful(classes), 10, pairs=tmp_path / "answers.csv") for _ in range(5)]
+    assert adjusted_rand_score(classes, results[-1].labels) > 0.95

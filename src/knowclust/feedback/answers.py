@@ -5,7 +5,7 @@ import io
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,13 +34,13 @@ class Reply(NamedTuple):
 
 def with_answers(program: Program, replies: list[Reply]) -> Program:
     """The program with the answers as hard links."""
-    inputs = program.inputs
+    links: dict[str, Any] = {}
     for name, same in (("must_link", True), ("cannot_link", False)):
         if new := [reply[:2] for reply in replies if reply.same is same]:
-            old = getattr(inputs, name)
+            old = getattr(program.inputs, name)
             old = np.asarray([] if old is None else old if hasattr(old, "__array__") else list(old), np.int64)
-            inputs = replace(inputs, **{name: np.vstack([old.reshape(-1, 2), new])})
-    return program if inputs is program.inputs else build(inputs, program.dataset)
+            links[name] = np.vstack([old.reshape(-1, 2), new])
+    return build(replace(program.inputs, **links), program.dataset) if links else program
 
 
 class PairsFile:

@@ -60,7 +60,14 @@ def ask(
     file = None if pairs is None else PairsFile(pairs, problem.program)
     program = problem.program if file is None else file.continuing(problem.program)
     asker = _Asker(program, oracle, budget, file)
-    carry = _interview(program, asker, strategy, Budget(limits.seed, limits.effort, limits.threads))
+    unlimited = Budget(limits.seed, limits.effort, limits.threads)
+    try:
+        carry = _interview(program, asker, strategy, unlimited)
+    except (
+        KeyboardInterrupt
+    ):  # Between questions it may leave a step half done, so start again from the answers.
+        asker.budget = len(asker.replies)
+        carry = _interview(with_answers(program, asker.replies), asker, strategy, unlimited)
     program = with_answers(program, asker.replies)
 
     def find(limits: Budget) -> Answer:
@@ -103,7 +110,10 @@ class _Asker:
             raise Stop
         if self._positions is not None:
             a, b = self._positions[[a, b]].tolist()
-        same = self._oracle(a, b)
+        try:
+            same = self._oracle(a, b)
+        except (KeyboardInterrupt, EOFError):
+            raise Stop from None
         if same is not None and not (isinstance(same, numbers.Integral | np.bool_) and same in (0, 1)):
             raise Error(f"the oracle must return True, False or None, not {same!r}")
         self.replies.append(reply := Reply(a, b, None if same is None else bool(same)))
@@ -128,7 +138,7 @@ def _interview(
     interview = (Presuming if presumes else Interview)(Sample(space.points, linked, rng), knowledge, asker)
     strategies = Strategies(interview, rng)
     try:
-        with suppress(Stop, KeyboardInterrupt, EOFError):
+        with suppress(Stop):
             interview.deduce()
             asked = idle = 0
             for _ in getattr(strategies, strategy)():

@@ -9,7 +9,7 @@ from knowclust.backends.contract import Answer, Budget
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Program
-from knowclust.compiler.space import Objective, Space
+from knowclust.compiler.space import Goal, Objective, Space
 from knowclust.compiler.verify import verify
 from knowclust.feedback.interview import Interview
 from knowclust.feedback.strategies import Strategies
@@ -85,5 +85,5 @@ def _in_space_of(belief: Floats, program: Program, interview: Interview) -> Prog
     space = Space(np.ascontiguousarray(np.hstack([belief, _PLACE_WEIGHT * places])))
     strictness = old.penalty / default_penalty(old.goal, old.space, old.weights)
     penalty = strictness * default_penalty("sse", space, old.weights)
-    goal = "clusters" if old.goal == "clusters" else "sse"
+    goal: Goal = "clusters" if old.goal == "clusters" else "sse"
     return replace(program, objective=Objective(goal, space, old.weights, penalty))

@@ -68,7 +68,7 @@ class Committee:
         sharpness = softmax(-self._surprise) @ _SHARPNESS
         return np.tensordot(weights, softmax(scores * sharpness[:, None, None]), 1)
 
-    def belief_of_all(self, n: int, expired: Callable[[], bool]) -> Floats:
+    def belief_of_all(self, n: int, expired: Callable[[], bool]) -> np.ndarray:
         """For the `n` rows that the sample was drawn from. Once time is up, only the quickest expert is heard."""
         belief = np.empty((n, self.belief.shape[1]), np.float32)
         for first in range(0, n if n > len(self._sample) else 0, _ROWS_AT_ONCE):

@@ -135,7 +135,8 @@ def _joined(kind: int, parts: list[_Node | bool]) -> _Node | bool:
 
 
 def _flattened(roots: list[tuple[_Node, int]]) -> Formulas:
-    starts, kinds, parents = [0], [], []
+    starts, parents = [0], []
+    kinds: list[int] = []
     for root, _ in roots:
         waiting = [(root, -1)]
         while waiting:

@@ -95,7 +95,7 @@ class Interview:
         members = np.flatnonzero(self.group_of == group)
         rows = self.sample.rows[members].tolist()
         nearness = self.sample.distances_from(member)[members]
-        return int(rows[np.lexsort((nearness, [self._shrugs[row] for row in rows]))[0]])
+        return int(rows[np.lexsort((nearness, np.array([self._shrugs[row] for row in rows])))[0]])
 
     def _found(self, member: int) -> None:
         if self.count == self.most:

@@ -1,5 +1,6 @@
 """What the hard rules and the answers so far imply about a pair of rows."""
 
+from collections.abc import Sized
 from dataclasses import replace
 
 import numpy as np
@@ -28,7 +29,14 @@ class Knowledge:
         self._must, self._cannot = Links(), Links()
         self._caps, self._highs = _caps(form)
         self._witnesses: list[Ints] = []
-        kinds = (form.cannot, form.clauses, form.cluster_rules, form.spreads, form.neighbours, form.pending)
+        kinds: list[Sized] = [
+            form.cannot,
+            form.clauses,
+            form.cluster_rules,
+            form.spreads,
+            form.neighbours,
+            form.pending,
+        ]
         # Whether anything can follow beyond what a walk through groups that all differ already sees.
         self.is_tangled = any(map(len, kinds))
 

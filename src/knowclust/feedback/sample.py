@@ -11,7 +11,7 @@ MOST_ROWS = 2000
 MOST_AXES = 64
 
 
-def squared_distances(points: Floats, others: Floats) -> Floats:
+def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Of centred points: far from the origin this formula loses its digits."""
     squares = points @ (-2 * others.T)
     squares += np.einsum("ij,ij->i", others, others)
@@ -91,7 +91,8 @@ class Regions(NamedTuple):
 
 def _scattered(points: Floats, count: int, rng: np.random.Generator) -> Floats:
     """k-means++."""
-    lengths, gaps, drawn = np.einsum("ij,ij->i", points, points), np.full(len(points), 1e6), []
+    lengths, gaps = np.einsum("ij,ij->i", points, points), np.full(len(points), 1e6)
+    drawn: list[int] = []
     while len(drawn) < count and (running := gaps.cumsum())[-1] > 1e-9:
         drawn.append(row := running.searchsorted((1 - rng.random()) * running[-1]))
         gaps = np.minimum(gaps, lengths - 2 * (points @ points[row]) + lengths[row]).clip(0)

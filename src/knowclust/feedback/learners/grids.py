@@ -68,7 +68,7 @@ class Margin:
             raise Error(f"the margin must be a positive number, not {margin!r}")
         steps = (points - points.min(axis=0)) * math.sqrt(points.shape[1]) / margin
         slabs = np.minimum(np.floor(steps), np.maximum(np.ceil(steps.max(axis=0)) - 1, 0))
-        self._labels = _cells([np.unique(slab, return_inverse=True)[1] for slab in slabs.T])
+        self._labels: Ints = _cells([np.unique(slab, return_inverse=True)[1] for slab in slabs.T])
 
     def propose(self) -> Ints:
         return self._labels.copy()
