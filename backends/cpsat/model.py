@@ -18,6 +18,8 @@ from knowclust.compiler.whole import whole_weights
 Costs = Sequence[tuple[float, Var]]  # Prices, none negative, of non-negative variables.
 _MAX_OBJECTIVE = 2**56
 _CORE_WORK = 3.0
+_BRISK_CELLS = 5000  # With more variables than this, a thorough presolve takes longer than the search.
+_BRISK = {"max_presolve_iterations": 1, "cp_model_probing_level": 0, "symmetry_level": 0}
 
 
 class Model:
@@ -111,7 +113,8 @@ class Model:
     def _run(self, by_cores: bool = False) -> Outcome:
         model, work = self.cells.model, min(self.work / 2, _CORE_WORK) if by_cores else self.work
         level = 0 if by_cores else 2 if model.has_objective() else 1
-        outcome = run(model, self.cells.budget, work, linearization_level=level, optimize_with_core=by_cores)
+        brisk = _BRISK if sum(map(len, self.cells.members)) > _BRISK_CELLS else {}
+        outcome = run(model, self.cells.budget, work, linearization_level=level, optimize_with_core=by_cores, **brisk)
         self.work -= outcome.work
         return outcome
 

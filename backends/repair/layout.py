@@ -10,6 +10,7 @@ from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse
 from knowclust.compiler.normal import NormalForm
 
 _KEPT_COLUMNS = 200
+_CLIQUE_PAIRS = 5_000_000
 
 
 class Origin:
@@ -83,6 +84,13 @@ class Origin:
             part = self.torn[first : first + step]
             labels[part] = self.prices(part, tolls).argmin(axis=1)
         return labels
+
+    @cached_property
+    def rivals(self) -> tuple[Ints, Ints]:
+        """Pairs of blocks that must be apart: the cannot-links, and those of cliques unless they are too many."""
+        cannot, cliques = self.form.cannot, self.form.cliques.rows
+        a, b = views.pairs_within(cliques if views.pair_count(cliques) <= _CLIQUE_PAIRS else Sets())
+        return self.blocks.of_row[np.r_[cannot.a, a]], self.blocks.of_row[np.r_[cannot.b, b]]
 
     @cached_property
     def loose(self) -> Bools:

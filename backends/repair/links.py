@@ -22,8 +22,7 @@ def mend_links(origin: Origin, tolls: Floats, budget: Budget) -> tuple[Ints, flo
 
     The labels may still break a link, or leave a cluster empty.
     """
-    cannot, sizes, start = origin.form.cannot, origin.blocks.sizes, origin.gathered(tolls)
-    a, b = origin.blocks.of_row[cannot.a], origin.blocks.of_row[cannot.b]
+    (a, b), sizes, start = origin.rivals, origin.blocks.sizes, origin.gathered(tolls)
     labels, active = start.copy(), np.zeros(len(a), np.bool_)
 
     def total(labels: Ints) -> float:

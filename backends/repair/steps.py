@@ -44,8 +44,7 @@ class Repair:
         self.is_counted = False
 
     def run(self) -> Self:
-        of_row, cannot = self.origin.blocks.of_row, self.form.cannot
-        if (of_row[cannot.a] == of_row[cannot.b]).any():
+        if np.equal(*self.origin.rivals).any():
             self.bound = math.inf
         else:
             self._few_moves()
@@ -112,7 +111,7 @@ class Repair:
         about_size = hard.size_limits()[2]
         self.bound = max(self.bound, size_bound(origin))
         self.budget.progress("mending links and sizes", None)
-        if origin.k > 1 and (len(hard.cannot) or len(hard.must)):
+        if origin.k > 1 and (len(origin.rivals[0]) or len(hard.must)):
             choices = [(np.zeros(origin.k), 0.0), *([size_tolls(origin)] if about_size.any() else [])]
             found = [(*mend_links(origin, tolls, self.budget), most) for tolls, most in choices]
             self.bound = max(self.bound, *(bound - most for _, bound, most in found))
