@@ -88,7 +88,10 @@ def _gaps(call: Call, method: int, pool: Pool) -> tuple[Floats, Floats]:
     space, blocks, weights = call.space, call.form.blocks, call.row_weights
     masses = np.bincount(blocks.of_row, weights).astype(np.float64)
     shares, order = weights / masses[blocks.of_row], blocks.rows.members
-    gaps = np.full(blocks.count * (blocks.count - 1) // 2, np.inf if method == merging.SINGLE else 0.0)
+    gaps = np.zeros(blocks.count * (blocks.count - 1) // 2)
+    for first in range(0, len(gaps) if method == merging.SINGLE else 0, _STEPS_PER_CALL):
+        call.poll("measuring distances", 0.0)  # Filling gigabytes takes seconds.
+        gaps[first : first + _STEPS_PER_CALL] = np.inf
     points = space.points.astype(np.float64)
     if method >= merging.CENTROID:
         from scipy.sparse import csr_array

@@ -58,13 +58,23 @@ class Lloyd:
     def is_hopeless(self) -> bool:
         return self.links.is_contradictory or len(self.items) < self.k
 
-    def best_run(self) -> Run:
-        """Left to itself, it makes fewer starts on many items, and more while all of them break a link."""
-        budget, asked = self.call.budget, self.call.options["restarts"]
+    @property
+    def is_seeded(self) -> bool:
+        return self.neighbourhoods is not None and self.neighbourhoods.seed_every_cluster
+
+    @property
+    def wanted_starts(self) -> int:
+        """Left to itself, it makes fewer on many items."""
+        if asked := self.call.options["restarts"]:
+            return int(asked)
+        if self.is_seeded:
+            return 1  # Another start might cost less, but by ignoring what the links show.
         share = min(MOST_STARTS, max(self.fewest_starts, _ITEMS_IN_ALL_STARTS / len(self.items)))
-        wanted = asked or max(1, round(share * budget.effort))
-        if not asked and self.neighbourhoods is not None and self.neighbourhoods.seed_every_cluster:
-            wanted = 1  # Another start might cost less, but by ignoring what the links show.
+        return max(1, round(share * self.call.budget.effort))
+
+    def best_run(self) -> Run:
+        """Unless their number is given, starts go on for a while as long as all of them break a link."""
+        budget, asked, wanted = self.call.budget, self.call.options["restarts"], self.wanted_starts
         best = self.descend(self.first_centres(0))
         for start in range(1, asked or max(wanted, round(MOST_STARTS * budget.effort))):
             if budget.expired() or (start >= wanted and not best.clashes):

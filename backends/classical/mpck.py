@@ -10,8 +10,7 @@ import numpy as np
 
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
-from knowclust.backends.classical.lloyd import Run
-from knowclust.backends.classical.pck import Pck
+from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.backends.classical.rules import refuse_beyond
 from knowclust.backends.contract import Answer
 from knowclust.backends.kmeans import distances
@@ -22,10 +21,11 @@ from knowclust.compiler.penalty import default_penalty
 _FLOOR = 1e-3  # No direction is taken to vary less than this within clusters, beside 1 for a whole feature.
 
 
-class Mpck(Pck):
+class Mpck(Lloyd):
     """Works on features of unit variance, times `self._root`: a vector or a matrix R with A = R R'."""
 
     far_apart = True
+    fewest_starts = 2  # One for each kind of first metric.
 
     def __init__(self, call: Call, pool: Pool) -> None:
         super().__init__(call, pool)

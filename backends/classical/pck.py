@@ -4,11 +4,23 @@ from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd
 from knowclust.backends.classical.rules import refuse_beyond
 from knowclust.backends.contract import Answer
+from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.pool import Pool
+from knowclust.compiler.arrays import Floats
 
 
 class Pck(Lloyd):
-    fewest_starts = 2  # The k largest of many small neighbourhoods often share a cluster.
+    def first_centres(self, start: int) -> Floats:
+        """The k largest of many small neighbourhoods often share a cluster, so a lone start may do without them."""
+        centres = super().first_centres(start)
+        if start or self.call.options["restarts"] or self.neighbourhoods is None or self.is_seeded:
+            return centres
+        return centres if self.wanted_starts > 1 else min(centres, super().first_centres(1), key=self._misfit)
+
+    def _misfit(self, centres: Floats) -> float:
+        return distances.weighed(
+            distances.nearest(self.items.points, centres, self.pool)[1], self.items.weights
+        )
 
 
 def solve(call: Call) -> Answer:

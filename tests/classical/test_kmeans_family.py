@@ -175,3 +175,11 @@ def test_the_inductive_order_gets_through_dense_cannot_links():
             "clusters 3", data=IRIS, cannot_link=true_links(SPECIES, 8000, seed)["cannot_link"]
         )
         assert problem.solve("cop-kmeans", init="random", restarts=1).measures(SPECIES)["ari"] == 1
+
+
+def test_a_lone_start_passes_over_neighbourhoods_that_share_a_cluster():
+    truth = np.arange(9000) % 9
+    data = np.random.default_rng(0).normal(size=(9000, 2)) + 30 * np.column_stack(np.divmod(truth, 3))
+    problem = kc.compile("clusters 9", data=data, must_link=9 * np.arange(18).reshape(9, 2))
+    assert problem.solve("pck-means").measures(truth)["ari"] == 1
+    assert problem.solve("pck-means", restarts=1, max_iter=3).measures(truth)["ari"] < 1
