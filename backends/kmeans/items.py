@@ -105,5 +105,8 @@ def _framed(points: np.ndarray) -> tuple[np.ndarray, float]:
         if 1e-6 < extent < 1e9 and (points.dtype == np.float32 or np.abs(middle).max() < 8 * extent):
             return points, 1.0
     framed = np.subtract(points, middle, dtype=dtype)
-    scale = _unit_scale(max(framed.max(initial=0.0), -framed.min(initial=0.0)))
+    largest = float(max(framed.max(initial=0.0), -framed.min(initial=0.0)))
+    typical = float((sample[3 * len(sample) // 4] - sample[len(sample) // 4]).max()) or largest
+    # Beside a wild value, the squares of the others must not vanish in float32.
+    scale = _unit_scale(max(min(largest, 1e12 * typical), 1e-17 * largest))
     return np.ldexp(framed, math.frexp(scale)[1] - 1, out=framed), scale

@@ -15,7 +15,7 @@ from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 
-_GLANCE_EFFORT = 0.4  # Up to this effort, a glance is all there is.
+GLANCE_EFFORT = 0.4  # Up to this effort, a glance is all there is.
 
 
 class Scalable(Descent):
@@ -40,7 +40,7 @@ class Scalable(Descent):
 
     @abstractmethod
     def glance(self) -> Candidate | None:
-        """A candidate that is quickly had, whatever the effort."""
+        """A candidate that is quickly had, and the same whatever the effort."""
 
     @abstractmethod
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
@@ -75,7 +75,7 @@ def climb(whole: Scalable, first: Candidate | None = None) -> Candidate:
         search = Evolution(whole, whole.k, whole.pool, budget, whole.numbered)
         return search.run([first] if first else [], whole.allowance * budget.effort / 2, 2 * budget.effort)[0]
     best, done, effort = first or whole.glance(), 0.0, 1.0
-    while best is None or (budget.effort > max(done, _GLANCE_EFFORT) and not budget.expired()):
+    while best is None or (budget.effort > max(done, GLANCE_EFFORT) and not budget.expired()):
         budget.progress("searching", done / budget.effort)
         winner = _tournament(whole, best, effort, (effort - done) * whole.allowance)
         if best is None or not budget.expired():

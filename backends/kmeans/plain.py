@@ -11,7 +11,7 @@ from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.course import LOOK_WORK, SLACK, WORK, Course, Members
 from knowclust.backends.kmeans.evolve import Evolution
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.levels import Scalable
+from knowclust.backends.kmeans.levels import GLANCE_EFFORT, Scalable
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints
 
@@ -55,9 +55,20 @@ class Plain(Scalable):
         )
         sample.allowance = 10 * sample.pass_work
         rough = Evolution(sample, k, self.pool, budget).run([], 0.4 * self.pass_work, 0.5)[0]
-        return self.refine(rough.centres, rough, 0.0)
+        if budget.effort > GLANCE_EFFORT:
+            return self.refine(rough.centres, rough, 0.0)
+        labels, course = self._settled(rough.centres, 0.0)
+        return Candidate(
+            labels, course.means, math.inf, 0.0, self.pass_work
+        )  # Nothing will be compared with it.
 
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
+        (n, d), (labels, course) = self.points.shape, self._settled(centres, work)
+        squares = distances.own_squares(self.points, course.means, labels, self.pool)
+        cost, work = distances.weighed(squares, self.weights), course.dials[WORK] + n * (3 + 0.3 * d) + 2e4
+        return Settled(labels, course.means, cost, 0.0, work, squares, course.masses)
+
+    def _settled(self, centres: Floats, work: float) -> tuple[Ints, Course]:
         (n, d), k = self.points.shape, self.k
         members = Members(
             self.points, self.weights, np.empty(n, np.int64), np.empty(n, np.int32), np.empty(n, np.float32)
@@ -84,9 +95,7 @@ class Plain(Scalable):
                 looked = self._shared_sweep(members, course, n if dials[SLACK] else looked)
             else:
                 tiles.settle(members, course, min(work, dials[WORK] + _POLL_WORK))
-        squares = distances.own_squares(self.points, course.means, members.labels, self.pool)
-        cost, work = distances.weighed(squares, self.weights), dials[WORK] + n * (3 + 0.3 * d) + 2e4
-        return Settled(members.labels, course.means, cost, 0.0, work, squares, masses)
+        return members.labels, course
 
     def _shared_sweep(self, members: Members, course: Course, expected: int) -> int:
         """Each chunk moves its own copy of the centres, and the changes are added up."""

@@ -214,7 +214,7 @@ def assign(members: Members, centres: Floats, totals: Floats, masses: Floats, co
             weight, square = weights[i], bench.values[lane]
             labels[i], due[i] = c, square if square > _BLURRED * bench.lengths[c] else np.inf
             bench.scores[c * np.uint64(TILE) + np.uint64(lane)] = np.inf
-            cost += weight * square
+            cost += weight * square if square < np.inf else 0.0
             masses[c] += weight
             counts[c] += 1
             for j in range(points.shape[1]):

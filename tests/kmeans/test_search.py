@@ -102,6 +102,14 @@ def test_fine_structure_survives_beside_a_huge_gap(n):
     assert same_partition(solve(points, 4).labels, groups)
 
 
+@pytest.mark.parametrize("n", [400, 80_000])
+def test_one_wild_value_does_not_hide_the_groups(n):
+    groups = np.r_[np.arange(n - 2) % 3, 3, 0]
+    points = 20.0 * groups[:, None] + np.random.default_rng(0).normal(size=(n, 2))
+    points[-2] = 3e38
+    assert same_partition(solve(points, 4).labels, groups)
+
+
 @pytest.mark.parametrize("rules", ["", "MaxSize(90000)"])
 def test_a_few_far_rows_among_many_get_their_own_cluster(rules):
     points = blobs(100_000, 2, 3)
