@@ -272,3 +272,16 @@ def test_several_sittings_do_as_well_as_one(tmp_path):
     problem = kc.compile("clusters 3", data=points)
     results = [problem.ask(truthful(classes), 10, pairs=tmp_path / "answers.csv") for _ in range(5)]
     assert adjusted_rand_score(classes, results[-1].labels) > 0.95
+
+
+def test_kept_answers_about_many_groups_carry_over_again(tmp_path):
+    points, classes = datasets.load_digits(return_X_y=True)
+    problem = kc.compile("clusters 10", data=points)
+    first, again = (problem.ask(truthful(classes), budget, pairs=tmp_path / "a.csv") for budget in (30, 0))
+    assert adjusted_rand_score(classes, again.labels) > adjusted_rand_score(classes, first.labels) - 0.05
+
+
+def test_a_few_answers_do_not_make_a_cluster_of_one_row():
+    points, classes = blobs()
+    result = kc.compile("clusters 3", data=points).ask(truthful(classes > 0), 3)
+    assert np.bincount(result.labels).min() > 1 and keeps_answers(result)

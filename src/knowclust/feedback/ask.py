@@ -132,14 +132,13 @@ def _interview(
     if not len(knowledge.form.counts):
         return None
     linked = distinct(np.r_[form.cannot.a, form.cannot.b, form.must.a, form.must.b])
-    presumes = strategy == "auto" and should_presume(
-        asker.budget + len(form.cannot), int(knowledge.form.counts[0])
-    )
-    interview = (Presuming if presumes else Interview)(Sample(space.points, linked, rng), knowledge, asker)
-    strategies = Strategies(interview, rng)
+    interview = Interview(Sample(space.points, linked, rng), knowledge, asker)
     try:
+        interview.deduce()
+        if presumes := strategy == "auto" and should_presume(interview, linked, asker.budget):
+            interview = Presuming(interview.sample, knowledge, asker)
+        strategies = Strategies(interview, rng)
         with suppress(Stop):
-            interview.deduce()
             asked = idle = 0
             for _ in getattr(strategies, strategy)():
                 if strategy != "random":
@@ -147,7 +146,7 @@ def _interview(
                 asked, idle = len(asker.replies), idle + 1 if len(asker.replies) == asked else 0
                 if idle > _MOST_IDLE_TURNS:
                     break
-        if presumes and all(reply.same is None for reply in asker.replies):
+        if presumes and not len(linked) and all(reply.same is None for reply in asker.replies):
             return None
         strategies.conclude()
     except Contradiction:

@@ -49,7 +49,7 @@ def _has_seen_enough(interview: Interview, strategies: Strategies) -> bool:
         return False
     if interview.count == interview.most:
         return True
-    if interview.fewest > 2 * len(interview.placed):
+    if interview.count < interview.fewest and len(interview.placed) < 2 * interview.fewest:
         return False
     return bool(strategies.unvisited().mean() < 0.1 and len(interview.placed) > interview.count)
 

@@ -9,12 +9,14 @@ MOST_PRESUMED = 64
 _GROUPS_TRIED = 3
 
 
-def should_presume(links: int, k: int) -> bool:
-    """Whether so many cannot-links are too few to tell k groups apart, and one row from them all.
+def should_presume(deduced: Interview, linked: Ints, questions: int) -> bool:
+    """Whether the questions are too few to tell k groups apart, and the `linked` rows have not mostly done so.
 
-    Then no answer can follow from there being only k clusters, since no graph with fewer edges needs k + 1 colours.
+    So few answers alone imply nothing through k, since no graph with fewer edges needs k + 1 colours.
     """
-    return k <= MOST_PRESUMED and links + 1 < k * (k + 1) // 2
+    k, sampled = deduced.fewest, np.isin(deduced.sample.rows, linked).sum()
+    is_begun = deduced.count == k or len(deduced.placed) > 0.7 * sampled
+    return k <= MOST_PRESUMED and questions + 1 < k * (k + 1) // 2 and not is_begun
 
 
 class Presuming(Interview):
@@ -23,6 +25,12 @@ class Presuming(Interview):
     def presume(self, member: int) -> None:
         if self.group_of[member] < 0:
             self._open_group(member)
+
+    def resume(self) -> None:
+        """Open the groups that earlier answers showed: those of rows that were refused often enough to start one."""
+        for member in np.flatnonzero(self.knowledge.degrees()[self.sample.rows] >= _GROUPS_TRIED).tolist():
+            if self.count < 2 * self.fewest:
+                self.presume(member)
 
     def deduce(self) -> None:
         """Nothing follows from groups that are only presumed to differ."""

@@ -53,6 +53,7 @@ class Strategies:
         for region in np.unique(self.regions.of_member).tolist():
             if interview.open.any():
                 interview.presume(self._middle_of(region))
+        interview.resume()
         while interview.open.any():
             groups = interview.count
             self._consult(for_new_group=False)
