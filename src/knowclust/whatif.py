@@ -42,7 +42,7 @@ def _once(statement: t.Statement, program: Program) -> t.Loop:
 
 
 def _reasons(result: Result) -> tuple[Statement, ...]:
-    return tuple(statement for statement in result.conflict if statement.file != _ASKED)
+    return tuple(statement for statement in result.without_ways_out().conflict if statement.file != _ASKED)
 
 
 def can(problem: Problem, text: str, **limits: Any) -> Possibility:

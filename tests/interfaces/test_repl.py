@@ -142,3 +142,30 @@ def test_completion(script, typed, offered):
     repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
     repl.enter(START)
     assert [c.text for c in Completions(repl).get_completions(Typed(typed), CompleteEvent())] == offered
+
+
+def test_a_numbered_rule_after_a_cluster_was_dissolved(script, folder):
+    rules = "clusters 3\n:solve\nTogether(ana, bo, cy); Together(di, ed); clusters 2\nPin(1, di)\n:save s\n"
+    assert script(START + rules).exit_code == 0
+    assert pl.read_csv(folder / "s.labels.csv")["cluster"].to_list() == [0, 0, 0, 1, 1]
+
+
+def test_undo_is_offered_only_for_the_statement_at_fault(script):
+    said = script("ML(a, b)\nCL(a, b)\nCL(a, c)\n").stdout
+    assert said.count("`:undo` takes that back") == said.count("it was so before") == 1
+
+
+def test_a_block_may_open_on_the_next_line_and_ids_may_hold_quotes(script):
+    done = script("rule R(a)\n{ CL(a, \"O'Neil\") }\nR(bo)\n:why bo, O'Neil\n")
+    assert done.exit_code == 0
+    assert "bo and O'Neil must be apart" in done.stdout
+
+
+def test_a_session_opens_without_its_labels_and_spares_those_of_others(script, folder):
+    script(START + ":solve\n:save s\n")
+    (folder / "s.labels.csv").unlink()
+    assert "the saved labels are left out" in script(":load s\n").stdout
+    (folder / "p.kc").write_text(START)
+    (folder / "p.labels.csv").write_text("mine")
+    assert "exists already" in script(":solve\n:save p.kc\n:solve self=1\n", "p.kc").stdout
+    assert (folder / "p.labels.csv").read_text() == "mine"

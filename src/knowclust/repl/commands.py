@@ -1,7 +1,7 @@
 """What each line typed into the REPL does."""
 
 import inspect
-import shlex
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,6 +27,7 @@ from knowclust.result import Result
 
 _LIMITS: dict[str, Callable[[str], Any]] = {"seed": int, "effort": float, "time_limit": float, "threads": int}
 _MOST_ROWS_SHOWN = 200
+_MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and the answer to a statement must be quick.
 
 
 class Quit(Exception):
@@ -66,7 +67,7 @@ class Repl:
             if text.strip():  # A comment is kept for `:save`.
                 self.session.become(replace(self.session.state, document=self.document.adding(text)))
             return None
-        name, _, rest = text.strip()[1:].replace("\n", " ").partition(" ")
+        name, _, rest = re.sub(r"\s", " ", text.strip()[1:]).partition(" ")
         name = {"q": "quit", "exit": "quit", "h": "help", "?": "help"}.get(name.lower(), name.lower())
         if name not in self.commands():
             hint = did_you_mean(f":{name}", [f":{known}" for known in self.commands()])
@@ -75,14 +76,17 @@ class Repl:
         try:
             arguments = [rest] if name == "can" else _words(rest, usage)
             inspect.signature(method).bind(*arguments)
-        except (TypeError, ValueError):
+        except TypeError:
             raise Error(f"it is written `{usage}`") from None
         return method(*arguments)
 
     def _change(self, document: Document) -> None:
         known = {warning.message for warning in self.problem.warnings}
+        was_infeasible = self.session.state.is_infeasible
         with progress_bar() as progress:
             result = self.session.change(document, self.limits | {"progress": progress})
+            is_large = self.problem.program.n > _MOST_ROWS_FOR_WAYS_OUT
+            result = result.without_ways_out() if result and is_large else result
             _ = result and result.explanation
         for warning in self.problem.warnings:
             if warning.message not in known:
@@ -91,10 +95,15 @@ class Repl:
             self.say("no rows yet", "dim")
         elif result.labels is None:
             summary.show(summary.outcome(result))
-            self.say(
-                "`:undo` takes that back" if result.status == "infeasible" else "`:check` looks for longer",
-                "dim",
-            )
+            if result.status != "infeasible":
+                self.say("`:check` looks for longer", "dim")
+            else:
+                way = (
+                    "it was so before; `:drop N` removes line N"
+                    if was_infeasible
+                    else "`:undo` takes that back"
+                )
+                self.say(way + ", and `:check` looks for ways out" * is_large, "dim")
         else:
             moved = dict(summary.facts(result))["moved"] if result.moved else None
             told = (
@@ -106,7 +115,7 @@ class Repl:
             )
             summary.show(summary.text("feasible", "bold green") + summary.text(told))
 
-    def _search(self, method: Callable[..., Any], *arguments: Any, **more: Any) -> Any:
+    def _search(self, method: Callable[..., Any], /, *arguments: Any, **more: Any) -> Any:
         with progress_bar() as progress:
             found = method(*arguments, **self.limits | more, progress=progress)
             _ = getattr(found, "explanation", None)
@@ -127,7 +136,9 @@ class Repl:
         options: dict[str, Any] = assignments(
             words[1:] if named else (*self.call.options, *words), "`:solve`"
         )
-        options = {name.replace("-", "_"): value for name, value in options.items() if name != "progress"}
+        options = {name.replace("-", "_"): value for name, value in options.items()}
+        for name in options.keys() & {"self", "progress"}:
+            raise Error(f"`{name}` is not a method's parameter")
         for name in options.keys() & _LIMITS.keys():
             options[name] = _number(options[name], _LIMITS[name])
         result = self._search(
@@ -156,11 +167,11 @@ class Repl:
 
     def do_undo(self) -> None:
         """:undo: take back the last change to the rules or the clustering"""
-        before = self.document.text.splitlines()
+        before = dict.fromkeys(self.document.text.splitlines())
         self.session.undo()
-        after = self.document.text.splitlines()
-        changes = [f"removed `{line}`" for line in before if line not in set(after)][:3]
-        changes += [f"restored `{line}`" for line in after if line not in set(before)][:3]
+        after = dict.fromkeys(self.document.text.splitlines())
+        changes = [f"removed `{line}`" for line in before if line not in after][:3]
+        changes += [f"restored `{line}`" for line in after if line not in before][:3]
         self.say(f"undone: {', '.join(changes) or 'the last clustering'}")
         state = self.session.state
         if state.result is not None or state.witness is not None:
@@ -186,6 +197,8 @@ class Repl:
 
     def do_why(self, a: str, b: str) -> None:
         """:why A B: why two rows are together or apart"""
+        if a == b:
+            raise Error("`:why` takes two different rows")
         if self.session.state.result is None:
             found = self._search(whatif.can, self.problem, f"ML({quoted(a)}, {quoted(b)})")
             words = {
@@ -279,7 +292,7 @@ class Repl:
 
     def do_load(self, file: str) -> None:
         """:load FILE: start from a program, or from a saved session and its labels"""
-        self.load(Path(file))
+        self.load(Path(file) if Path(file).is_file() else _program_path(file))
 
     def load(self, path: Path | None, overrides: Call | None = None) -> None:
         document, labels_file = (Document(), None) if path is None else saved.read(path)
@@ -290,7 +303,7 @@ class Repl:
             table.row_names(np.arange(min(1, table.n)))
         )  # Index the ids now, not at the first link.
         self.session.become(State(document, problem))
-        self.session.own_files |= set() if path is None else {path.resolve()}
+        self.session.own_files |= {file.resolve() for file in (path, labels_file) if file is not None}
         self.say(
             f"{summary.counted(len(document.statements), 'statement')}, {summary.counted(table.n, 'row')}",
             "dim",
@@ -298,26 +311,33 @@ class Repl:
         for warning in problem.warnings:
             self.say(warning.render("warning"), "yellow")
         if labels_file is not None:
-            result = problem.verify(read_labels(labels_file, table))
-            self.session.state = State(
-                document, problem, result.labels, result if result.labels is not None else None
+            self._load_labels(labels_file)
+
+    def _load_labels(self, path: Path) -> None:
+        try:
+            result = self.problem.verify(read_labels(path, self.problem.program.table))
+        except Error as error:  # The file may be gone, or the table may have changed. The rules still stand.
+            return self.say(
+                f"warning: the saved labels are left out: {error.diagnostics[0].message}", "yellow"
             )
-            summary.show(summary.outcome(result))
+        if result.labels is not None:
+            self.session.state = replace(self.session.state, labels=result.labels, result=result)
+        return summary.show(summary.outcome(result))
 
     def do_save(self, file: str, force: str = "") -> None:
         """:save FILE [replace]: write the program, and the labels beside it"""
-        path = Path(file) if Path(file).suffix else Path(f"{file}.kc")
-        state = self.session.state
+        path, state = _program_path(file), self.session.state
         targets = [path] if state.result is None else [path, saved.labels_beside(path)]
         check_outputs(
             targets,
             [other for other in self.problem.program.files if str(other) != state.document.source.name],
         )
-        taken = [target for target in targets if target.exists() and target.stat().st_size]
-        if taken and force.lower() != "replace" and path.resolve() not in self.session.own_files:
+        others = (target for target in targets if target.resolve() not in self.session.own_files)
+        taken = [target for target in others if target.exists() and target.stat().st_size]
+        if taken and force.lower() != "replace":
             raise Error(f"{taken[0]} exists already", help=f"`:save {file} replace` writes over it")
         written = saved.write(path, state.document, state.result)
-        self.session.own_files.add(path.resolve())
+        self.session.own_files |= {target.resolve() for target in written}
         self.say(f"wrote {' and '.join(map(str, written))}", "dim")
 
     def do_help(self, topic: str | None = None) -> None:
@@ -351,10 +371,14 @@ class Repl:
 
 
 def _words(text: str, usage: str) -> list[str]:
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.escape = True, ""
-    lexer.whitespace += "" if "FILE" in usage else ","
-    return list(lexer)
+    """Quotes count only around a whole word, so that O'Neil is one."""
+    bare = r"\S+" if "FILE" in usage else r"[^\s,]+"
+    found = re.findall(rf'"((?:[^"]|"")+)"|\'([^\']+)\'|({bare})', text)
+    return [double.replace('""', '"') or single or word for double, single, word in found]
+
+
+def _program_path(file: str) -> Path:
+    return Path(file) if Path(file).suffix else Path(f"{file}.kc")
 
 
 def _number(word: str, kind: Callable[[str], Any]) -> Any:

@@ -1,6 +1,7 @@
 """Reads statements and commands, from a terminal or from a script on standard input."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,8 @@ from knowclust.repl.commands import Quit, Repl
 
 
 def is_unfinished(text: str) -> bool:
-    return not text.lstrip().startswith(":") and lay_out(text).is_open
+    awaits_block = re.match(r"(?i)\s*(rule|for)\s", text) is not None and "{" not in text
+    return awaits_block or (not text.lstrip().startswith(":") and lay_out(text).is_open)
 
 
 def run(call: Call, file: Path | None) -> bool:
@@ -41,6 +43,10 @@ def run(call: Call, file: Path | None) -> bool:
         except Error as error:
             repl.say(error, "red")
             went_well = False
+        except Exception as fault:  # A fault of ours must not cost a person their unsaved rules.
+            if not is_terminal:
+                raise
+            repl.say(f"error: a fault in knowclust, {fault!r}; nothing is lost", "red")
 
 
 def _script_line(prompt: str = "") -> str:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from knowclust.compiler.arrays import Ints
+import numpy as np
+
+from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.outline import with_imports
 from knowclust.compiler.program import Inputs, build
 from knowclust.grammar import tree as t
@@ -26,6 +28,7 @@ class State:
     labels: Ints | None = None
     result: Result | None = None  # Those labels, verified against this program.
     witness: Ints | None = None  # Before there is a clustering: the last proof that the rules can be met.
+    is_infeasible: bool = False  # Known to be.
 
 
 @dataclass
@@ -66,23 +69,27 @@ class Session:
         limits = limits | {"time_limit": limits.get("time_limit") or QUICK_SECONDS}
         same_rows = _same_rows(old.problem, problem)
         if same_rows and old.labels is not None:
-            result = problem.repair(old.labels, **limits)
-            repaired = result.labels is not None
-            self.become(
-                State(
-                    document, problem, result.labels if repaired else old.labels, result if repaired else None
-                )
-            )
-            return result
-        still = problem.verify(old.witness) if same_rows and old.witness is not None else None
-        result = problem.check(**limits) if still is None or still.labels is None else still
-        self.become(State(document, problem, witness=result.labels))
+            result = problem.repair(_fit_for(problem, old.labels), **limits)
+            found = State(document, problem, result.labels, result)
+            state = State(document, problem, old.labels) if result.labels is None else found
+        else:
+            still = problem.verify(old.witness) if same_rows and old.witness is not None else None
+            result = problem.check(**limits) if still is None or still.labels is None else still
+            state = State(document, problem, witness=result.labels)
+        self.become(replace(state, is_infeasible=result.status == "infeasible"))
         return result
 
     def adopt(self, result: Result, document: Document | None = None) -> None:
         """Make a result's labels the clustering being worked on."""
         state = self.state if document is None else State(document, self.compiled(document))
         self.become(replace(state, labels=result.labels, result=result))
+
+
+def _fit_for(problem: Problem, labels: Ints) -> Ints:
+    """A dissolved cluster leaves a gap in the numbers, which must close once a rule speaks of them."""
+    if all(getattr(rule.body, "number", None) is None for rule in problem.program.rules):
+        return labels
+    return np.where(labels < 0, labels, np.searchsorted(distinct(labels[labels >= 0]), labels))
 
 
 def _shaping(statements: Any) -> dict[str, str]:
