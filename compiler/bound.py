@@ -16,8 +16,13 @@ from numpy.typing import NDArray
 
 from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.space import Space
+from knowclust.grammar.errors import Error
 
 TOLERANCE = 1e-9  # A value this near its bound, relatively, equals it.
+
+
+class UndefinedError(Error):
+    """An `Amount` has no value, as where it divides by zero."""
 
 
 def at_turns(values: NDArray[Any], turns: Ints) -> NDArray[Any]:

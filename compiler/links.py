@@ -9,7 +9,7 @@ import numpy as np
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
-from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
@@ -80,7 +80,7 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
         pairs = as_table(path, ("a", "b", "kind"))
         a, b = (_rows(pairs, pairs.column(side), span, context) for side in "ab")
         kinds = pairs.column("kind")
-        meanings = [_KINDS.get(re.sub(r"[\W_]", "", text.lower())) for text in kinds.texts(kinds.examples)]
+        meanings = [_KINDS.get(re.sub(r"[\W_]", "", fold(text))) for text in kinds.texts(kinds.examples)]
         known = np.array([*(meaning is not None for meaning in meanings), False])[kinds.codes]
         if not known.all():
             row = int(known.argmin())

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 MAX_NESTING = 100
 
 _PIECE = re.compile(
-    r"""(?P<quoted> "[^"\n]*" | '[^'\n]*' | “[^”\n]*” | ‘[^’\n]*’ | `[^`\n]*` )
+    r"""(?P<quoted> "[^"\n]*" | '[^'\n]*' | “[^“”\n]*” | ‘[^‘’\n]*’ | `[^`\n]*` )
       | (?P<comment> \#[^\n]* )
       | (?P<open> [({] ) | (?P<close> [)}] ) | (?P<end> [\n;] )""",  # noqa: RUF001
     re.VERBOSE,
 )
 # A brace opens a block, not a set, where an expression has just ended.
 _EXPRESSION_END = re.compile(
-    r"""(?: [)}"'”’`%] | \b(?!(?:in|except|and|or|not|implies)$)\w+ )$""", re.I | re.X
+    r"""(?: [)}"'”’`%\u0300-\u036f\u0900-\u0e7f] | \b(?!(?:in|except|and|or|not|implies)$)\w+ )$""",  # noqa: RUF001
+    re.I | re.X,
 )
 _BRACE_NEXT = re.compile(r"\s*\{")
 _BLOCK = "block"

@@ -24,7 +24,7 @@ from knowclust.compiler.bind.atoms import (
 )
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Deferred, Rest, Scope
-from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Family, Linear, Measure
+from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Family, Linear, Measure, UndefinedError
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
@@ -127,7 +127,7 @@ def combine(function: Callable[..., Any], span: Span, *amounts: Amount) -> Amoun
         if np.ndim(k):  # Many ks are tried at once, and those with no value then meet no comparison.
             return np.where(np.isfinite(values), values, np.nan)
         if not np.isfinite(values).all():
-            raise Error("this divides by zero, or is too large a number", span)
+            raise UndefinedError("this divides by zero, or is too large a number", span)
         return values
 
     return Amount(at, True) if any(amount.uses_k for amount in amounts) else Amount.of(at(None))

@@ -11,7 +11,6 @@ from knowclust.compiler.lower import across, clusters, pairs
 from knowclust.compiler.normal import NormalForm, Pending
 from knowclust.compiler.parts import CountRule
 from knowclust.compiler.space import Objective
-from knowclust.grammar.errors import Error
 
 
 def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Objective) -> NormalForm:
@@ -50,7 +49,7 @@ def _lower_if_defined(rule: Rule, n: int, k: int) -> NormalForm:
     """Where k is open, a hard rule rules out any k at which it divides by zero."""
     try:
         return _lower_rule(rule, n, k)
-    except Error:
+    except bound.UndefinedError:
         if rule.weight is not None:
             raise
         return NormalForm(n, count_rules=pairs.never(rule.origin))

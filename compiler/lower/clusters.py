@@ -8,7 +8,7 @@ from knowclust.compiler import bound
 from knowclust.compiler.arrays import Bools, Ints, Sets, Sparse, components, distinct
 from knowclust.compiler.bound import Rule, at_turns, each_turn
 from knowclust.compiler.formulas import HARD, Formulas
-from knowclust.compiler.lower.across import together
+from knowclust.compiler.lower.across import check_listing, first_of_each, together
 from knowclust.compiler.lower.atoms import AtomTable
 from knowclust.compiler.lower.forest import grow, origins_of, weights_of
 from knowclust.compiler.lower.pairs import never
@@ -81,20 +81,27 @@ def _recognised(rules: ClusterRules, n: int) -> NormalForm:
     shape[single[is_width & everywhere]] = Shape.DIAMETER
     is_clique = everywhere & counts.at_most_one[atom]
     shape[single[is_clique]] = Shape.CLIQUE
+    kept[single[is_clique]] = False
+    is_clique = first_of_each(is_clique, formulas.origin[single], counts.tally[atom])
     is_pair = is_clique & (counts.total[atom] == 2)
-    kept[single[is_pair]] = False
+    kept[single[is_clique & ~is_pair]] = True
     ends = rules.counted(atom[is_pair]).members
     cannot = Links(ends[::2].copy(), ends[1::2].copy(), formulas.origin[single[is_pair]])
 
     double, left, right = _either_of_two(rules)
     is_biclique = counts.none[left] & counts.none[right]
     shape[double[is_biclique]] = Shape.BICLIQUE
+    kept[double[is_biclique]] = False
+    is_biclique = first_of_each(is_biclique, formulas.origin[double], counts.tally[left], counts.tally[right])
+    check_listing(counts.total[np.r_[left[is_biclique], right[is_biclique]]], n)
     is_link = is_biclique & (counts.total[left] == 1) & (counts.total[right] == 1)
     ends_a, ends_b = (rules.counted(side[is_link]).members for side in (left, right))
     cannot = Links.join([cannot, Links(ends_a, ends_b, formulas.origin[double[is_link]])])
     all_or_none = (counts.none[left] & counts.all[right]) | (counts.all[left] & counts.none[right])
     is_block = all_or_none & (counts.tally[left] == counts.tally[right])
-    kept[double[is_block | is_link]] = False
+    kept[double[is_biclique & ~is_link]] = True
+    kept[double[is_block]] = False
+    is_block = first_of_each(is_block, formulas.origin[double], counts.tally[left])
     must = together(rules.counted(left[is_block]), formulas.origin[double[is_block]])
     rules = replace(rules, shape=shape)
     return NormalForm(n, must=must, cannot=cannot, cluster_rules=rules if kept.all() else rules.take(kept))

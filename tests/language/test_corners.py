@@ -118,3 +118,18 @@ def test_named_clusters_have_no_numbers():
 def test_a_misspelt_weight_column_is_pointed_out(folder):
     (folder / "p.csv").write_text("a,b,kind,weights\nana,bo,ML,2\n")
     assert "every link is hard" in compiled('pairs "p.csv"').warnings[0].message
+
+
+def test_a_loop_over_rows_lists_each_group_once():
+    data = {"g": np.arange(20_000) % 2}
+    form = kc.compile("for p in rows { Together(g = p.g); Apart(g = p.g); spread(g = p.g) <= 2 }", data).form
+    assert (len(form.must), len(form.cliques), len(form.spreads)) == (19_998, 2, 2)
+    for rule in ("soft: spread(g = p.g) <= 2", "FeaturesApart(p, g = 1)"):
+        with pytest.raises(kc.Error, match="sets expand to"):
+            kc.compile(f"for p in rows {{ {rule} }}", data)
+
+
+def test_words_with_separate_accents_and_vowel_signs():
+    data = {"kind": ["Café", "Café", "दिल्ली", "दिल्ली"]}
+    problem = kc.compile("for p in kind = Cafe\u0301 { Apart(p, kind = दिल्ली) }", data)
+    assert len(problem.cannot_link) == 5
