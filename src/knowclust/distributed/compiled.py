@@ -1,0 +1,256 @@
+"""Compiling a program over a Dask frame: reading and binding in rounds, until what is global has settled."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from knowclust.compiler import bound, links
+from knowclust.compiler.arrays import Ints, no_ints, offsets
+from knowclust.compiler.bind.scope import Context
+from knowclust.compiler.dataset import Dataset, named_features, prepare
+from knowclust.compiler.lower import lower
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.outline import Outline, parameters, path_of
+from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.program import Inputs, Program, top_scope
+from knowclust.compiler.space import Objective, Space
+from knowclust.compiler.tables.columns import fold
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import Table
+from knowclust.distributed import binding
+from knowclust.distributed.binding import Amounts, Census, Setup, Share, refusal, span_of
+from knowclust.distributed.cluster import Runner, merged, shared, task
+from knowclust.distributed.measured import Measured, leaves_of
+from knowclust.distributed.parts import POSITION, Partition, Reading, together
+from knowclust.distributed.survey import Wanted, survey
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+
+MOST_CLUSTERS = 5000
+MOST_WIDTH_COLUMNS = 3  # A block stands in by the corners of its box, and a cluster by its convex hull.
+_MOST_WIDE_SETS = 1000  # Sets that reach beyond the anchors.
+_QUARTER_OF_THE_GLOBE = 10_000  # Kilometres. A wider cluster's farthest rows need not be on its outline.
+_MOST_ROUNDS = 12
+_LINK_ARRAYS = ("must_link", "cannot_link")
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    program: Program  # Over the anchors, with the totals of all the data.
+    measured: Measured
+    setup: Setup  # For the workers, which need no links.
+    partitions: list[Partition]
+    n: int  # Rows that are clustered.
+    own: list[Amounts]  # Each tally over the rows that are not anchors,
+    whole: list[Amounts]  # and over all.
+    links: NormalForm  # Only the hard rules on pairs and on k, over the anchors and enough spare rows.
+
+    @property
+    def length(self) -> int:
+        return self.partitions[-1].first + self.partitions[-1].length
+
+    def on_partitions(self, function: Any, *arguments: Any, each: list[Delayed] | None = None) -> list[Delayed]:
+        """Tasks that are given a partition, the setup, their entry of `each` if there is one, and the arguments."""
+        setup = shared(self.setup)
+        return [
+            task(function, p.frame, p.first, p.stamp, setup, *([] if each is None else [each[at]]), *arguments)
+            for at, p in enumerate(self.partitions)
+        ]
+
+
+def partition_lengths(runner: Runner, frame: Any) -> Ints:
+    return np.array(runner.result(task(list, [task(len, part) for part in frame.iloc[:, :1].to_delayed()])))
+
+
+def compile_on(runner: Runner, inputs: Inputs, lengths: Ints) -> Compiled:
+    outline, frame = Outline.of(inputs.statements), inputs.data
+    _refuse_settings(inputs, outline)
+    words = {fold(word) for word in _words([*inputs.statements, *parameters(inputs.params, outline.lets).values()])}
+    reading = _reading(inputs, outline, words)
+    if not lengths.sum():
+        raise Error("the table has no rows")
+    frames = frame[[frame.columns[reading.names.index(name)] for name in reading.used]].to_delayed()
+    partitions = [
+        Partition(part, int(first), int(length))
+        for part, first, length in zip(frames, offsets(lengths), lengths, strict=False)
+        if length
+    ]
+    arrays = {name: _pairs(inputs, name, int(lengths.sum())) for name in _LINK_ARRAYS}
+    positions = np.unique(np.concatenate([no_ints(), *(pairs.ravel() for pairs in arrays.values())]))
+    scale = outline.choice("scale", ("standard", "minmax"), "")
+    words |= {fold(name) for name in _names_in_pairs_files(outline)}
+    found = survey(runner, partitions, reading, Wanted(frozenset(words), positions, reading.missing == "mean" or bool(scale)))
+    if not found.kept:
+        raise Error("every row has an empty feature cell", reading.span)
+    if len(dropped := np.setdiff1d(positions, found.anchors[POSITION].to_numpy())):
+        raise Error(f"the row at position {dropped[0]} has an empty feature cell, but a named row cannot be dropped")
+    partitions = [replace(p, stamp=stamp) for p, stamp in zip(partitions, found.stamps, strict=True)]
+    table = reading.table(found.anchors, len(found.anchors))
+    features = prepare(table, outline, lambda table: top_scope(inputs, table)).features
+    assert features is not None
+    if found.moments is not None:
+        reading = replace(reading, features=found.moments.applied(features, scale, found.kept))
+    rules = [s for s in inputs.statements if not (isinstance(s, t.Setting) and s.name == "pairs")]
+    setup = Setup(Inputs(rules, params=inputs.params), reading, found.anchors)
+    return _Settling(runner, replace(inputs, data=None), arrays, partitions, words, found.kept).settled(setup)
+
+
+@dataclass(eq=False)
+class _Settling:
+    runner: Runner
+    inputs: Inputs
+    arrays: dict[str, Ints]
+    partitions: list[Partition]
+    sought: set[str]  # Words that no row but an anchor has as its id.
+    n: int
+
+    def settled(self, setup: Setup) -> Compiled:
+        """A total may hang on another, and a loop may reach rows that name others. Each round settles one more step."""
+        for _ in range(_MOST_ROUNDS):
+            table = setup.table()
+            share, program, mistake = Share(setup.totals, table.n, 0), None, None
+            try:
+                program = replace(setup, inputs=self._with_links(table.places)).bind(table, share)
+            except Error as error:
+                mistake = error
+            if mistake and (unsought := set(map(fold, table.missed)) - self.sought):
+                self.sought |= unsought
+                more = survey(self.runner, self.partitions, setup.reading, Wanted(frozenset(unsought), no_ints()))
+                setup = replace(setup, anchors=together([setup.anchors, more.anchors]))
+                continue
+            if program is not None:
+                _refuse_rules(program, are_totals_known=len(setup.totals) == len(share.shares))
+            elif mistake and not share.shares:
+                raise mistake
+            here = shared(setup)
+            tasks = [task(binding.census, p.frame, p.first, p.stamp, here, self.n) for p in self.partitions]
+            census: Census = self.runner.result(merged(Census.merge, tasks))
+            totals = binding.added([share.shares, census.totals])
+            if len(census.wanted):
+                setup = replace(setup, anchors=together([setup.anchors, census.wanted]), totals=())
+            elif len(totals) != len(setup.totals) or not all(map(np.array_equal, totals, setup.totals)):
+                setup = replace(setup, totals=totals)
+            elif mistake := mistake or census.mistake:
+                raise mistake
+            else:
+                assert program is not None
+                return self._finished(program, setup, census)
+        raise mistake or refusal(census.asker[1], "its totals and loops hang on one another too deeply")
+
+    def _with_links(self, places: Ints) -> Inputs:
+        given = {
+            name: np.searchsorted(places, pairs)
+            for name, pairs in self.arrays.items()
+            if getattr(self.inputs, name) is not None
+        }
+        return replace(self.inputs, **given)  # type: ignore[arg-type]
+
+    def _finished(self, program: Program, setup: Setup, census: Census) -> Compiled:
+        measured, objective, own = Measured(program), program.objective, census.amounts
+        whole = [Amounts.of(tally, 0, program.n) + more for tally, more in zip(measured.tallies, own, strict=True)]
+        for measure in measured.measures:
+            if measure.cells is not None:  # Where `cached_property` keeps them: they are about the whole column.
+                column = whole[measured.place(measure.rows, measure.cells)]
+                typical = column.magnitude / max(column.filled, 1) or 1.0
+                vars(measure).update(typical=typical, least=min(column.least, typical))
+        wide = np.cumsum([np.count_nonzero(amounts.rows) for amounts in own])
+        if wide[-1] > _MOST_WIDE_SETS:
+            origin = measured.origins[int((wide > _MOST_WIDE_SETS).argmax())]
+            raise refusal(span_of(program, origin), f"the rules count more than {_MOST_WIDE_SETS:,} large sets")
+        is_soft = any(rule.weight is not None for rule in program.rules)
+        if is_soft and "penalty" not in Outline.of(self.inputs.statements).settings:
+            assert census.sample is not None
+            sample = np.r_[binding.penalty_sample(program, 0, 0, self.n), census.sample]
+            objective = replace(objective, penalty=default_penalty("sse", Space(sample[:, :-1]), sample[:, -1]))
+        warnings = tuple(warning for warning in program.warnings if warning.message in census.warnings)
+        program = replace(program, objective=objective, warnings=warnings)
+        form = _links_form(program, self.n)
+        return Compiled(program, measured, setup, self.partitions, self.n, own, whole, form)
+
+
+def _links_form(program: Program, n: int) -> NormalForm:
+    count = program.clusters
+    if count is not None and count.low > MOST_CLUSTERS:
+        raise refusal(span_of(program, count.origin), f"one process can solve for at most {MOST_CLUSTERS:,} clusters")
+    rules = [rule for rule in program.rules if isinstance(rule.body, bound.OnPairs) and rule.weight is None]
+    return lower(min(n, program.n + MOST_CLUSTERS), rules, count, Objective())
+
+
+def _words(nodes: list[Any]) -> Iterator[str]:
+    while nodes:
+        node = nodes.pop()
+        if isinstance(node, t.Word | t.Number | t.Quoted | t.Backticked):
+            yield node.text
+        elif isinstance(node, tuple):
+            nodes += node
+        elif is_dataclass(node):
+            nodes += [getattr(node, part.name) for part in fields(node) if part.name != "span"]
+
+
+def _names_in_pairs_files(outline: Outline) -> Iterator[str]:
+    for statement in outline.rules:
+        if isinstance(statement, t.Setting) and statement.name == "pairs":
+            if path_of(statement).suffix.lower() == ".col":
+                raise refusal(statement.span, "a graph names every row", "list the links in a table")
+            with suppress(Error):  # Binding reports it, with its place.
+                pairs = as_table(path_of(statement), ("a", "b", "kind"))
+                yield from pairs.column("a").texts() + pairs.column("b").texts()
+
+
+def _pairs(inputs: Inputs, name: str, length: int) -> Ints:
+    """Positions given from Python, checked as usual."""
+    table, given = Table(length), getattr(inputs, name)
+    rules = [] if given is None else links.of_array(given, name, Context(table, Dataset(table).space_for), 0)
+    link: Any = rules and rules[0].body.formula  # type: ignore[union-attr]
+    return np.column_stack([link.a, link.b]) if rules else no_ints().reshape(0, 2)
+
+
+def _reading(inputs: Inputs, outline: Outline, words: set[str]) -> Reading:
+    """From the names of the columns alone."""
+    settings, empty = outline.settings, as_table({name: no_ints() for name in inputs.data.columns})
+    names, data = tuple(empty.names), settings.get("data")
+    if len(set(names)) < len(inputs.data.columns):
+        raise Error("the table has two columns of one name", help="rename one")
+    if data is not None and len(data.values) == 2:
+        empty = empty.with_ids(empty.column(getattr(data.values[1], "text", ""), data.values[1].span))
+    if (features := named_features(outline, top_scope(inputs, empty))) is None:
+        raise Error("rows are distributed by their features, but the program names none", help=Dataset(empty).features_hint())
+    used = tuple(name for name in names if fold(name) in words or name in features.columns)
+    missing = outline.choice("missing", ("error", "drop", "mean"), "error")
+    return Reading(names, used, empty.id_column and empty.id_column.name, features, settings["features"].span, missing)
+
+
+def _refuse_settings(inputs: Inputs, outline: Outline) -> None:
+    settings = outline.settings
+    if inputs.weights is not None:
+        raise Error("`sample_weight` cannot be distributed", help="put the weights in a column, and write `weight COLUMN`")
+    if "outliers" in settings:
+        raise refusal(settings["outliers"].span, "it needs each row's nearest neighbours")
+    if "reduce" in settings:
+        raise refusal(settings["reduce"].span, "it is learned from all the rows at once", "reduce the frame first")
+    if "data" in settings and settings["data"].name == "points":
+        raise refusal(settings["data"].span, "it lists every row", "take the ids from a column")
+    if "features" in settings and any(
+        isinstance(value, t.Call) and value.name.text.lower() == "text" for value in settings["features"].values
+    ):
+        raise refusal(settings["features"].span, "its vocabulary is learned from all the rows at once")
+    if "minimize" in settings and settings["minimize"].values[0].span.text.strip("\"'").lower() != "sse":
+        raise refusal(settings["minimize"].span, "blocks of rows keep only the sum of squares exact")
+
+
+def _refuse_rules(program: Program, are_totals_known: bool) -> None:
+    for rule in program.rules:
+        if isinstance(rule.body, bound.Separation | bound.Nearest):
+            raise refusal(span_of(program, int(rule.origin[0])), "it needs each row's nearest neighbours")
+    for rule, leaf in leaves_of(program):
+        if isinstance(leaf, bound.Within):
+            space, span = leaf.space, span_of(program, int(rule.origin[0]))
+            if space.metric == "cosine" or space.points.shape[1] > MOST_WIDTH_COLUMNS:
+                raise refusal(span, f"a diameter must be over `geo` or at most {MOST_WIDTH_COLUMNS} plain columns")
+            counts = np.arange(1, MOST_CLUSTERS + 1)[:, None]
+            if space.metric == "geo" and are_totals_known and leaf.bound.at(counts).max() >= _QUARTER_OF_THE_GLOBE:
+                raise refusal(span, f"a diameter over `geo` must be below {_QUARTER_OF_THE_GLOBE:,} km")

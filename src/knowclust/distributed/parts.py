@@ -1,0 +1,127 @@
+"""A partition as a table that the binder can read.
+
+The few rows that must be known everywhere are the *anchors*: those that rules name or loop over, and an example of
+each value that they mention. The coordinator's table is just the anchors, and each worker's is the anchors and then
+its partition's other rows. So a program binds to rules of one shape, with the same links, wherever it is bound.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from dask.delayed import Delayed
+
+from knowclust.compiler.arrays import Bools, Ints, no_ints
+from knowclust.compiler.features import Features
+from knowclust.compiler.tables.columns import Column, TextColumn
+from knowclust.compiler.tables.frames import as_column
+from knowclust.compiler.tables.numbers import decimal_mark
+from knowclust.compiler.tables.table import UNKNOWN, Names, Table
+from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
+
+POSITION = " position"  # Names of columns are trimmed, so no user's is called this.
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    frame: Delayed
+    first: int
+    length: int
+    stamp: int | None = None  # Of its cells in order, as first read.
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Table):
+    """Some rows of the data. Only the first `anchors` of them can be found by id."""
+
+    places: Ints = field(default_factory=no_ints)  # Each row's position in the data.
+    anchors: int = 0
+    missed: set[str] = field(default_factory=set)  # Ids that were asked for in vain.
+    may_drop: bool = False
+
+    @property
+    def has_ids(self) -> bool:
+        return True  # With no id column, a row's id is its position in the data.
+
+    def row_names(self, rows: Ints | None = None) -> list[str]:
+        if self.id_column is not None:
+            return self.id_column.texts(rows)
+        return list(map(str, (self.places if rows is None else self.places[rows]).tolist()))
+
+    @cached_property
+    def ids(self) -> Names:
+        return Names(self.row_names(np.arange(self.anchors)))
+
+    def line(self, row: int) -> str:
+        return f"position {self.places[row]}"
+
+    def find_rows(self, names: Iterable[str]) -> Ints:
+        names = list(names)
+        rows = super().find_rows(names)
+        self.missed.update(names[at] for at in np.flatnonzero(rows == UNKNOWN))
+        return rows
+
+    def unknown_row(self, name: str, span: Span | None, where: str = "") -> Error:
+        help = "a named row cannot be one that `missing drop` leaves out" if self.may_drop else None
+        kind = "position" if self.id_column is None else "id"
+        return Error(f"no row has the {kind} `{name}`{where}", span, help)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How every partition is read."""
+
+    names: tuple[str, ...]
+    used: tuple[str, ...]  # The only columns that are loaded.
+    id_name: str | None
+    features: Features
+    span: Span | None  # Of the `features` line.
+    missing: str
+
+    def rows(self, frame: Any, first: int, stamp: int | None) -> pl.DataFrame:
+        """A pandas partition, with each row's position."""
+        rows = pl.DataFrame(
+            [_series(name, frame.iloc[:, at]) for at, name in enumerate(self.used)]
+        ).with_columns(pl.int_range(first, first + len(frame), dtype=pl.Int64).alias(POSITION))
+        if stamp is not None and stamp != stamp_of(rows):
+            help = "if the frame is shuffled or sampled at random, write it to Parquet first"
+            raise Error(f"the rows from position {first:,} changed between two readings", help=help)
+        return rows
+
+    def table(self, rows: pl.DataFrame, anchors: int = 0) -> Part:
+        texts = [cells for cells in rows.get_columns() if cells.dtype == pl.String]
+        mark = cache(lambda: decimal_mark(texts))
+
+        def load(at: int) -> Column:
+            cells = rows[self.names[at]]
+            return TextColumn(cells.name, cells, mark) if cells.dtype == pl.String else as_column(cells.name, cells)
+
+        places = rows[POSITION].to_numpy()
+        table = Part(len(rows), self.names, load, places=places, anchors=anchors, may_drop=self.missing == "drop")
+        return table if self.id_name is None else replace(table, id_column=table.column(self.id_name))
+
+    def kept(self, rows: pl.DataFrame) -> Bools:
+        """The rows that are clustered."""
+        gaps = self.features.read(self.table(rows), self.span)[1] if self.missing == "drop" else None
+        return np.ones(len(rows), np.bool_) if gaps is None else ~gaps
+
+
+def _series(name: str, cells: Any) -> pl.Series:
+    if cells.dtype == object:  # Its cells may be of any types.
+        cells = cells.astype("string")
+    series = pl.from_pandas(cells).alias(name)
+    assert isinstance(series, pl.Series)
+    return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum, pl.Null) else series
+
+
+def stamp_of(rows: pl.DataFrame) -> int:
+    return int(rows.hash_rows().to_numpy().sum(dtype=np.uint64))
+
+
+def together(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Their rows, once each and in the data's order."""
+    return pl.concat(frames, how="vertical_relaxed").unique(POSITION).sort(POSITION)

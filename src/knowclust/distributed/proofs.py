@@ -1,0 +1,62 @@
+"""The proofs of infeasibility that hold for all the rows. That blocks cannot meet the rules is never one."""
+
+import numpy as np
+
+from knowclust.backends.conflict import Conflict
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.exact import decide, refute_quickly
+from knowclust.backends.exact.proofs import counted, figure
+from knowclust.compiler import bound
+from knowclust.compiler.arrays import no_ints
+from knowclust.compiler.bound import each_turn
+from knowclust.compiler.verify.quantities import required_leaves
+from knowclust.distributed.compiled import Compiled
+
+_CLEAR = 1e-8  # A total must be out by this much, relatively, which is more than any rounding allows.
+
+
+def refute_at_once(compiled: Compiled, budget: Budget) -> Refutation | None:
+    return _of(refute_quickly(compiled.links, budget)) or _by_totals(compiled, compiled.links.k)
+
+
+def refute_links(compiled: Compiled, budget: Budget) -> Refutation | None:
+    """By an exact search over the rules on pairs, all of whose rows the coordinator holds."""
+    form = compiled.links
+    return _of(decide(form, budget.for_exact_search())) if len(form.cannot) or len(form.clauses) else None
+
+
+def _of(answer: Answer | None) -> Refutation | None:
+    return None if answer is None or answer.status != "infeasible" else answer.refutation or Refutation()
+
+
+def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
+    """The k clusters' counts or sums add up to the total."""
+    for rule in compiled.program.rules:
+        if not isinstance(body := rule.body, bound.OnClusters) or body.number is not None:
+            continue
+        for leaf, is_required in required_leaves(body.formula, rule.weight is None):
+            if not (is_required and isinstance(leaf, bound.Compare) and leaf.is_plain):
+                continue
+            measure, operator = leaf.terms[0][1], leaf.operator[0]
+            if measure.kind not in ("count", "sum"):
+                continue
+            amounts = compiled.whole[compiled.measured.place(measure.rows, measure.cells)]
+            totals, limits = (each_turn(each, rule.turns) for each in (amounts.sums, leaf.right.constant.at(k)))
+            slack = _CLEAR * np.maximum(k * np.abs(limits), 0 if measure.cells is None else amounts.magnitude)
+            over = (totals > k * limits + slack) & (operator != ">")
+            under = (totals < k * limits - slack) & (operator != "<")
+            for turn in np.flatnonzero(over | under)[:1].tolist():
+                have = counted(totals[turn], "row") if measure.cells is None else f"a total of {figure(totals[turn])}"
+                need = f"at {'most' if over[turn] else 'least'} {figure(limits[turn])} each"
+                origins = {int(each_turn(rule.origin, rule.turns)[turn]), *(r.origin for r in compiled.links.count_rules)}
+                return Refutation(frozenset(origins), kind="counting", words=f"{have}, {counted(k, 'cluster')}, {need}")
+    return None
+
+
+def conflict_of(compiled: Compiled, refutation: Refutation) -> Conflict:
+    """The statements that the proof used. Shrinking them would take a search over all the rows for each."""
+    origins = compiled.links.origins().tolist() if refutation.statements is None else sorted(refutation.statements)
+    rows = refutation.rows[refutation.rows < compiled.program.n]
+    story = refutation.words or "no clustering meets these statements"
+    statements = tuple((origin, no_ints()) for origin in origins if origin >= 0)
+    return Conflict(statements, False, refutation.kind, rows, (), (story,), ())
