@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.compiler.arrays import Floats, Ints, Sets, distinct
-from knowclust.compiler.bound import Measure, at_turns
+from knowclust.compiler.bound import Family, Measure, at_turns
 from knowclust.compiler.space import Space
 from knowclust.compiler.verify import distances
 
@@ -58,11 +58,15 @@ class Clustering:
                 self._sums[key] = np.r_[keys, np.iinfo(np.int64).max], np.r_[np.bincount(which, values), 0.0]
         return self._sums[key]
 
-    def spreads(self, sets: Sets) -> Ints:
-        """How many clusters hold rows of each set."""
-        return np.bincount(
-            distinct(sets.owners * self.k + self.labels[sets.members]) // self.k, minlength=len(sets)
-        )
+    def largest(self, measure: Measure) -> int:
+        """How many rows the largest of a measure's sets has."""
+        return len(self.labels) if measure.rows is None else int(measure.rows.sizes.max())
+
+    def spreads(self, family: Family) -> Ints:
+        """How many clusters hold rows of each turn's set."""
+        sets = family.sets
+        held = distinct(sets.owners * self.k + self.labels[sets.members]) // self.k
+        return np.bincount(held, minlength=len(sets))[family.of_turn]
 
     def diameters(self, space: Space, low: float = 0.0, high: float = np.inf) -> Floats:
         """In the user's units; exact from `low` to `high`."""

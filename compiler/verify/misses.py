@@ -192,9 +192,8 @@ class Evaluator:
 
     def _spread(self, body: bound.Spread, count: int) -> Misses:
         sets, turns = body.rows.sets, np.arange(count)
-        held = self.clustering.spreads(sets)
         of_turn, limit = each_turn(body.rows.of_turn, count), self.amount(body.bound, turns)
-        spread = held[of_turn].astype(np.float64)
+        spread = each_turn(self.clustering.spreads(body.rows), count).astype(np.float64)
         misses = np.where(
             _meets(spread, "<" if body.strict else "<=", limit), 0.0, np.abs(spread - limit) + body.strict
         )

@@ -52,7 +52,7 @@ def quantities(program: Program, clustering: Clustering) -> list[Quantity]:
                 if isinstance(leaf, bound.Within):
                     shown, operator, limit = [of(leaf.label, leaf, turn)], "<=", leaf.bound
                 elif isinstance(leaf, bound.Compare) and not any(
-                    _names_rows(measure) for _, measure in leaf.terms
+                    _names_rows(measure, clustering) for _, measure in leaf.terms
                 ):
                     shown = [of(measure.label(turn), measure, turn) for _, measure in leaf.terms]
                     operator, limit = leaf.operator, leaf.right.constant
@@ -69,9 +69,9 @@ def quantities(program: Program, clustering: Clustering) -> list[Quantity]:
     return list(found.values())
 
 
-def _names_rows(measure: Measure) -> bool:
+def _names_rows(measure: Measure, clustering: Clustering) -> bool:
     """A count of a row or two, as in `Pin` and `Apart`, says where rows are and not what a cluster is like."""
-    return measure.kind == "count" and measure.rows is not None and measure.rows.sizes.max() <= 2
+    return measure.kind == "count" and measure.rows is not None and clustering.largest(measure) <= 2
 
 
 def required_leaves(formula: Formula, is_required: bool) -> list[tuple[Formula, bool]]:

@@ -41,7 +41,7 @@ def _margins(rule: Rule, evaluator: Evaluator) -> Iterator[Margin]:
         )
     elif isinstance(body, bound.Spread):
         yield (
-            float((body.bound.at(k) - clustering.spreads(body.rows.sets)[body.rows.of_turn]).min()),
+            float((body.bound.at(k) - clustering.spreads(body.rows)).min()),
             "spread",
         )
     elif isinstance(body, bound.OnClusters) and rule.turns * k <= DENSE_CELLS:

@@ -50,9 +50,7 @@ def compile(
             f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`"
         )
     text = Source("<string>", plain_text(source))
-    return Problem(
-        build(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight))
-    )
+    return _problem(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight))
 
 
 def load(
@@ -66,7 +64,15 @@ def load(
 ) -> Problem:
     """Compile a .kc file. The files that it names are relative to it."""
     statements = with_imports(read_source(Path(path)))
-    return Problem(build(Inputs(statements, data, must_link, cannot_link, params or {}, sample_weight)))
+    return _problem(Inputs(statements, data, must_link, cannot_link, params or {}, sample_weight))
+
+
+def _problem(inputs: Inputs) -> Problem:
+    if not hasattr(inputs.data, "__dask_graph__"):
+        return Problem(build(inputs))
+    from knowclust.distributed.problem import over_frame
+
+    return over_frame(inputs)  # type: ignore[return-value]  # It stands in for one, as far as it can.
 
 
 class Problem:

@@ -27,7 +27,9 @@ class Kinds:
 
     sets: list[tuple[int, int]]  # A tally and one of its sets. A block is all inside each, or all outside.
     few: Bools  # For each: whether its rows are few enough to be blocks of their own.
-    splits: list[tuple[int, float]]  # A tally, and a value that its cells in one block are all on one side of.
+    splits: list[
+        tuple[int, float]
+    ]  # A tally, and a value that its cells in one block are all on one side of.
     alone: bool  # Whether every row is a block.
 
 

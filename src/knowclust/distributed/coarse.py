@@ -72,7 +72,11 @@ class Coarse:
     def _kept_together(self, formula: bound.Formula) -> int | None:
         """The tally of S, if this is `count(S) = 0 or count(S) = total(S)`, which lowering cannot tell from sums."""
         leaves = bound.leaves(formula)
-        if not isinstance(formula, bound.Junction) or formula.every or not len(formula.parts) == len(leaves) == 2:
+        if (
+            not isinstance(formula, bound.Junction)
+            or formula.every
+            or not len(formula.parts) == len(leaves) == 2
+        ):
             return None
         places, targets = set(), []
         for part, leaf in zip(formula.parts, leaves, strict=True):
@@ -99,10 +103,15 @@ class Coarse:
                 if left.terms[0][1].kind in ("mean", "share"):  # A ratio is c where sum - c * size is 0.
                     ratio = right.constant
                     less = Amount(lambda k: -ratio.at(k), ratio.uses_k)
-                    left, right = Linear((*left.terms, (less, CLUSTER_SIZE)), left.constant), Linear((), left.constant)
+                    left, right = (
+                        Linear((*left.terms, (less, CLUSTER_SIZE)), left.constant),
+                        Linear((), left.constant),
+                    )
                 typical = scale / formula.unit
                 sides = [
-                    Linear(tuple((factor, self._measure(m, typical)) for factor, m in side.terms), side.constant)
+                    Linear(
+                        tuple((factor, self._measure(m, typical)) for factor, m in side.terms), side.constant
+                    )
                     for side in (left, right)
                 ]
                 return Compare(sides[0], operator, sides[1])
@@ -118,7 +127,9 @@ class Coarse:
     def _sets_of(self, at: int) -> dict[int, Ints]:
         """The blocks in each of a tally's sets that has any."""
         listed = enumerate(self.kinds.sets)
-        return {which: np.flatnonzero(self.blocks.member[:, i]) for i, (tally, which) in listed if tally == at}
+        return {
+            which: np.flatnonzero(self.blocks.member[:, i]) for i, (tally, which) in listed if tally == at
+        }
 
     def _family_of(self, at: int) -> Family:
         tally, inside = self.measured.tallies[at], self._sets_of(at)

@@ -35,6 +35,7 @@ MOST_WIDTH_COLUMNS = 3  # A block stands in by the corners of its box, and a clu
 _MOST_WIDE_SETS = 1000  # Sets that reach beyond the anchors.
 _QUARTER_OF_THE_GLOBE = 10_000  # Kilometres. A wider cluster's farthest rows need not be on its outline.
 _MOST_ROUNDS = 12
+_FEW_ROWS = 64  # So few are all anchors, since a summary lists them by name.
 _LINK_ARRAYS = ("must_link", "cannot_link")
 
 
@@ -53,11 +54,15 @@ class Compiled:
     def length(self) -> int:
         return self.partitions[-1].first + self.partitions[-1].length
 
-    def on_partitions(self, function: Any, *arguments: Any, each: list[Delayed] | None = None) -> list[Delayed]:
+    def on_partitions(
+        self, function: Any, *arguments: Any, each: list[Delayed] | None = None
+    ) -> list[Delayed]:
         """Tasks that are given a partition, the setup, their entry of `each` if there is one, and the arguments."""
         setup = shared(self.setup)
         return [
-            task(function, p.frame, p.first, p.stamp, setup, *([] if each is None else [each[at]]), *arguments)
+            task(
+                function, p.frame, p.first, p.stamp, setup, *([] if each is None else [each[at]]), *arguments
+            )
             for at, p in enumerate(self.partitions)
         ]
 
@@ -69,7 +74,9 @@ def partition_lengths(runner: Runner, frame: Any) -> Ints:
 def compile_on(runner: Runner, inputs: Inputs, lengths: Ints) -> Compiled:
     outline, frame = Outline.of(inputs.statements), inputs.data
     _refuse_settings(inputs, outline)
-    words = {fold(word) for word in _words([*inputs.statements, *parameters(inputs.params, outline.lets).values()])}
+    words = {
+        fold(word) for word in _words([*inputs.statements, *parameters(inputs.params, outline.lets).values()])
+    }
     reading = _reading(inputs, outline, words)
     if not lengths.sum():
         raise Error("the table has no rows")
@@ -83,11 +90,19 @@ def compile_on(runner: Runner, inputs: Inputs, lengths: Ints) -> Compiled:
     positions = np.unique(np.concatenate([no_ints(), *(pairs.ravel() for pairs in arrays.values())]))
     scale = outline.choice("scale", ("standard", "minmax"), "")
     words |= {fold(name) for name in _names_in_pairs_files(outline)}
-    found = survey(runner, partitions, reading, Wanted(frozenset(words), positions, reading.missing == "mean" or bool(scale)))
+    listed = np.arange(lengths.sum()) if lengths.sum() <= _FEW_ROWS else positions
+    found = survey(
+        runner,
+        partitions,
+        reading,
+        Wanted(frozenset(words), listed, reading.missing == "mean" or bool(scale)),
+    )
     if not found.kept:
         raise Error("every row has an empty feature cell", reading.span)
     if len(dropped := np.setdiff1d(positions, found.anchors[POSITION].to_numpy())):
-        raise Error(f"the row at position {dropped[0]} has an empty feature cell, but a named row cannot be dropped")
+        raise Error(
+            f"the row at position {dropped[0]} has an empty feature cell, but a named row cannot be dropped"
+        )
     partitions = [replace(p, stamp=stamp) for p, stamp in zip(partitions, found.stamps, strict=True)]
     table = reading.table(found.anchors, len(found.anchors))
     features = prepare(table, outline, lambda table: top_scope(inputs, table)).features
@@ -119,7 +134,9 @@ class _Settling:
                 mistake = error
             if mistake and (unsought := set(map(fold, table.missed)) - self.sought):
                 self.sought |= unsought
-                more = survey(self.runner, self.partitions, setup.reading, Wanted(frozenset(unsought), no_ints()))
+                more = survey(
+                    self.runner, self.partitions, setup.reading, Wanted(frozenset(unsought), no_ints())
+                )
                 setup = replace(setup, anchors=together([setup.anchors, more.anchors]))
                 continue
             if program is not None:
@@ -151,21 +168,29 @@ class _Settling:
 
     def _finished(self, program: Program, setup: Setup, census: Census) -> Compiled:
         measured, objective, own = Measured(program), program.objective, census.amounts
-        whole = [Amounts.of(tally, 0, program.n) + more for tally, more in zip(measured.tallies, own, strict=True)]
+        whole = [
+            Amounts.of(tally, 0, program.n) + more for tally, more in zip(measured.tallies, own, strict=True)
+        ]
         for measure in measured.measures:
-            if measure.cells is not None:  # Where `cached_property` keeps them: they are about the whole column.
+            if (
+                measure.cells is not None
+            ):  # Where `cached_property` keeps them: they are about the whole column.
                 column = whole[measured.place(measure.rows, measure.cells)]
                 typical = column.magnitude / max(column.filled, 1) or 1.0
                 vars(measure).update(typical=typical, least=min(column.least, typical))
         wide = np.cumsum([np.count_nonzero(amounts.rows) for amounts in own])
         if wide[-1] > _MOST_WIDE_SETS:
             origin = measured.origins[int((wide > _MOST_WIDE_SETS).argmax())]
-            raise refusal(span_of(program, origin), f"the rules count more than {_MOST_WIDE_SETS:,} large sets")
+            raise refusal(
+                span_of(program, origin), f"the rules count more than {_MOST_WIDE_SETS:,} large sets"
+            )
         is_soft = any(rule.weight is not None for rule in program.rules)
         if is_soft and "penalty" not in Outline.of(self.inputs.statements).settings:
             assert census.sample is not None
             sample = np.r_[binding.penalty_sample(program, 0, 0, self.n), census.sample]
-            objective = replace(objective, penalty=default_penalty("sse", Space(sample[:, :-1]), sample[:, -1]))
+            objective = replace(
+                objective, penalty=default_penalty("sse", Space(sample[:, :-1]), sample[:, -1])
+            )
         warnings = tuple(warning for warning in program.warnings if warning.message in census.warnings)
         program = replace(program, objective=objective, warnings=warnings)
         form = _links_form(program, self.n)
@@ -175,7 +200,9 @@ class _Settling:
 def _links_form(program: Program, n: int) -> NormalForm:
     count = program.clusters
     if count is not None and count.low > MOST_CLUSTERS:
-        raise refusal(span_of(program, count.origin), f"one process can solve for at most {MOST_CLUSTERS:,} clusters")
+        raise refusal(
+            span_of(program, count.origin), f"one process can solve for at most {MOST_CLUSTERS:,} clusters"
+        )
     rules = [rule for rule in program.rules if isinstance(rule.body, bound.OnPairs) and rule.weight is None]
     return lower(min(n, program.n + MOST_CLUSTERS), rules, count, Objective())
 
@@ -218,24 +245,35 @@ def _reading(inputs: Inputs, outline: Outline, words: set[str]) -> Reading:
     if data is not None and len(data.values) == 2:
         empty = empty.with_ids(empty.column(getattr(data.values[1], "text", ""), data.values[1].span))
     if (features := named_features(outline, top_scope(inputs, empty))) is None:
-        raise Error("rows are distributed by their features, but the program names none", help=Dataset(empty).features_hint())
+        raise Error(
+            "rows are distributed by their features, but the program names none",
+            help=Dataset(empty).features_hint(),
+        )
     used = tuple(name for name in names if fold(name) in words or name in features.columns)
     missing = outline.choice("missing", ("error", "drop", "mean"), "error")
-    return Reading(names, used, empty.id_column and empty.id_column.name, features, settings["features"].span, missing)
+    return Reading(
+        names, used, empty.id_column and empty.id_column.name, features, settings["features"].span, missing
+    )
 
 
 def _refuse_settings(inputs: Inputs, outline: Outline) -> None:
     settings = outline.settings
     if inputs.weights is not None:
-        raise Error("`sample_weight` cannot be distributed", help="put the weights in a column, and write `weight COLUMN`")
+        raise Error(
+            "`sample_weight` cannot be distributed",
+            help="put the weights in a column, and write `weight COLUMN`",
+        )
     if "outliers" in settings:
         raise refusal(settings["outliers"].span, "it needs each row's nearest neighbours")
     if "reduce" in settings:
-        raise refusal(settings["reduce"].span, "it is learned from all the rows at once", "reduce the frame first")
+        raise refusal(
+            settings["reduce"].span, "it is learned from all the rows at once", "reduce the frame first"
+        )
     if "data" in settings and settings["data"].name == "points":
         raise refusal(settings["data"].span, "it lists every row", "take the ids from a column")
     if "features" in settings and any(
-        isinstance(value, t.Call) and value.name.text.lower() == "text" for value in settings["features"].values
+        isinstance(value, t.Call) and value.name.text.lower() == "text"
+        for value in settings["features"].values
     ):
         raise refusal(settings["features"].span, "its vocabulary is learned from all the rows at once")
     if "minimize" in settings and settings["minimize"].values[0].span.text.strip("\"'").lower() != "sse":
@@ -250,7 +288,13 @@ def _refuse_rules(program: Program, are_totals_known: bool) -> None:
         if isinstance(leaf, bound.Within):
             space, span = leaf.space, span_of(program, int(rule.origin[0]))
             if space.metric == "cosine" or space.points.shape[1] > MOST_WIDTH_COLUMNS:
-                raise refusal(span, f"a diameter must be over `geo` or at most {MOST_WIDTH_COLUMNS} plain columns")
+                raise refusal(
+                    span, f"a diameter must be over `geo` or at most {MOST_WIDTH_COLUMNS} plain columns"
+                )
             counts = np.arange(1, MOST_CLUSTERS + 1)[:, None]
-            if space.metric == "geo" and are_totals_known and leaf.bound.at(counts).max() >= _QUARTER_OF_THE_GLOBE:
+            if (
+                space.metric == "geo"
+                and are_totals_known
+                and leaf.bound.at(counts).max() >= _QUARTER_OF_THE_GLOBE
+            ):
                 raise refusal(span, f"a diameter over `geo` must be below {_QUARTER_OF_THE_GLOBE:,} km")

@@ -28,19 +28,27 @@ def read_folder(path: Path) -> tuple[Any, str]:
 
     if not path.exists():
         raise Error(f"cannot read {path}: there is no such file or folder")
-    found = [file for file in (path.rglob("*") if path.is_dir() else [path]) if file.suffix.lower() in FORMATS]
-    files = [str(file.resolve()) for file in found if file.is_file() and (file == path or file.name[0] not in "._")]
+    found = [
+        file for file in (path.rglob("*") if path.is_dir() else [path]) if file.suffix.lower() in FORMATS
+    ]
+    files = [
+        str(file.resolve()) for file in found if file.is_file() and (file == path or file.name[0] not in "._")
+    ]
     files.sort(key=natural_sort_key)
     formats = {FORMATS[Path(file).suffix.lower()] for file in files}
     if len(formats) != 1:
-        raise Error(f"{path} must hold either Parquet or CSV files, and it has {'both' if formats else 'neither'}")
+        raise Error(
+            f"{path} must hold either Parquet or CSV files, and it has {'both' if formats else 'neither'}"
+        )
     try:
         if formats == {"parquet"}:
             return dd.read_parquet(files, index=False, blocksize=_PARTITION_BYTES), "parquet"
         with open(files[0], encoding="utf-8-sig") as stream:
             separator = max(SEPARATORS, key=stream.readline(1 << 20).count)
         # As text, so that 007 stays 007, and only the columns that the program uses are read as numbers.
-        return dd.read_csv(files, sep=separator, dtype="string[pyarrow]", na_filter=False, blocksize=_PARTITION_BYTES), "csv"
+        return dd.read_csv(
+            files, sep=separator, dtype="string[pyarrow]", na_filter=False, blocksize=_PARTITION_BYTES
+        ), "csv"
     except (OSError, ValueError) as error:
         raise Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}") from None
 
@@ -49,7 +57,9 @@ def check_folder(folder: Path) -> None:
     """Labels take the place only of earlier labels."""
     if not folder.absolute().parent.is_dir():
         raise Error(f"cannot write {folder}: there is no folder {folder.parent}")
-    if folder.exists() and not (folder.is_dir() and all(_OURS.fullmatch(file.name) for file in folder.iterdir())):
+    if folder.exists() and not (
+        folder.is_dir() and all(_OURS.fullmatch(file.name) for file in folder.iterdir())
+    ):
         raise Error(f"cannot write {folder}: it is there already, and is not a folder of labels")
 
 
@@ -63,7 +73,9 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
     each = zip(compiled.partitions, labels, files, strict=True)
     try:
         draft.mkdir()
-        runner.result(task(len, [task(_write, p.frame, p.first, p.stamp, setup, part, file) for p, part, file in each]))
+        runner.result(
+            task(len, [task(_write, p.frame, p.first, p.stamp, setup, part, file) for p, part, file in each])
+        )
         if not all(file.exists() for file in files):
             raise Error(f"cannot write {folder}: the workers do not share this file system")
         for stray in set(draft.iterdir()) - set(files):  # Left by a worker that died while writing.
@@ -85,5 +97,11 @@ def _write(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np.n
     table = setup.reading.table(rows)
     column = table.id_column
     name = "id" if column is None or column.name.lower() == "cluster" else column.name
-    ids = table.places if column is None else column.cells if isinstance(column, TextColumn) else rows[column.name]
+    ids = (
+        table.places
+        if column is None
+        else column.cells
+        if isinstance(column, TextColumn)
+        else rows[column.name]
+    )
     write_table(file, {name: ids, "cluster": labels.astype(np.int64)})

@@ -98,10 +98,16 @@ class Reading:
 
         def load(at: int) -> Column:
             cells = rows[self.names[at]]
-            return TextColumn(cells.name, cells, mark) if cells.dtype == pl.String else as_column(cells.name, cells)
+            return (
+                TextColumn(cells.name, cells, mark)
+                if cells.dtype == pl.String
+                else as_column(cells.name, cells)
+            )
 
         places = rows[POSITION].to_numpy()
-        table = Part(len(rows), self.names, load, places=places, anchors=anchors, may_drop=self.missing == "drop")
+        table = Part(
+            len(rows), self.names, load, places=places, anchors=anchors, may_drop=self.missing == "drop"
+        )
         return table if self.id_name is None else replace(table, id_column=table.column(self.id_name))
 
     def kept(self, rows: pl.DataFrame) -> Bools:

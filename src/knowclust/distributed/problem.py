@@ -30,7 +30,9 @@ from knowclust.problem import Problem
 from knowclust.result import Complexity, Result
 from knowclust.summary import counted
 
-GATHERED_ROWS = 500_000  # With no cluster running, a frame of up to so many rows is solved as any other table.
+GATHERED_ROWS = (
+    500_000  # With no cluster running, a frame of up to so many rows is solved as any other table.
+)
 _BACKEND = "kmeans"
 _GATHER_IT = "give `data=frame.compute()`, if the rows fit in one process"
 
@@ -46,7 +48,9 @@ def over_frame(inputs: Inputs) -> Problem | DaskProblem:
 
 
 def _needs_one_process(what: str) -> NoReturn:
-    raise _NotDistributed(f"`{what}` needs all the rows in one process, and these are distributed", help=_GATHER_IT)
+    raise _NotDistributed(
+        f"`{what}` needs all the rows in one process, and these are distributed", help=_GATHER_IT
+    )
 
 
 class _NotDistributed(Error, AttributeError):
@@ -119,13 +123,19 @@ class DaskProblem:
         if labels is None:
             if refutation := refutation or refute_links(compiled, budget):
                 return result("infeasible", explain=partial(conflict_of, compiled, refutation))
-            cause = "time ran out before any blocks of rows" if budget.expired() else "no blocks of rows that were tried"
+            cause = (
+                "time ran out before any blocks of rows"
+                if budget.expired()
+                else "no blocks of rows that were tried"
+            )
             return result("unknown", note=f"{cause} met every rule, which does not show that the rows cannot")
         budget.progress("verifying", None)
         verdict = verify(runner, compiled, labels, compiled.links.k)
         if verdict.violations:
             broken = self.program.statements[verdict.violations[0].origin]
-            return result("unknown", note=f"the blocks' clustering breaks `{broken.text}`, and the verifier refused it")
+            return result(
+                "unknown", note=f"the blocks' clustering breaks `{broken.text}`, and the verifier refused it"
+            )
         return result("feasible", verdict=verdict, parts=labels)
 
     def verify(self, labels: Any) -> DaskResult:
@@ -144,17 +154,33 @@ class DaskProblem:
             return self._result("infeasible", "verifier", start, verdict=verdict, numbers=numbers)
         return self._result("feasible", "verifier", start, verdict=verdict, numbers=numbers, parts=given)
 
-    def _result(self, status: Status, backend: str, start: float, parts: list[Delayed] | None = None, **more: Any) -> DaskResult:
+    def _result(
+        self, status: Status, backend: str, start: float, parts: list[Delayed] | None = None, **more: Any
+    ) -> DaskResult:
         compiled, labels = self.compiled, None
         if parts is not None:
             pairs = zip(parts, compiled.partitions, strict=True)
-            chunks = [da.from_delayed(task(np.asarray, part, "int64"), (p.length,), np.int64) for part, p in pairs]
+            chunks = [
+                da.from_delayed(task(np.asarray, part, "int64"), (p.length,), np.int64) for part, p in pairs
+            ]
             labels = da.concatenate(chunks)
         details = {"method": f"on Dask, {counted(len(compiled.partitions), 'partition')}"}
         if compiled.n < compiled.length and "verdict" in more:
-            more["note"] = f"{counted(compiled.length - compiled.n, 'row')} dropped for empty cells (cluster -1)"
+            more["note"] = (
+                f"{counted(compiled.length - compiled.n, 'row')} dropped for empty cells (cluster -1)"
+            )
         seconds = time.perf_counter() - start
-        return DaskResult(status, self.program, backend, seconds, labels, details=details, compiled=compiled, parts=parts, **more)
+        return DaskResult(
+            status,
+            self.program,
+            backend,
+            seconds,
+            labels,
+            details=details,
+            compiled=compiled,
+            parts=parts,
+            **more,
+        )
 
 
 def _by_partition(labels: Any, compiled: Compiled) -> list[Delayed]:
@@ -175,7 +201,9 @@ def _by_partition(labels: Any, compiled: Compiled) -> list[Delayed]:
 def _numbers_in(parts: list[np.ndarray]) -> np.ndarray:
     numbers = np.unique(np.concatenate(parts)).astype(np.int64)
     if len(numbers := numbers[numbers >= 0]) > MOST_CLUSTERS:
-        raise Error(f"distributed rows can be verified in at most {MOST_CLUSTERS:,} clusters", help=_GATHER_IT)
+        raise Error(
+            f"distributed rows can be verified in at most {MOST_CLUSTERS:,} clusters", help=_GATHER_IT
+        )
     return numbers
 
 

@@ -41,21 +41,34 @@ def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
             if measure.kind not in ("count", "sum"):
                 continue
             amounts = compiled.whole[compiled.measured.place(measure.rows, measure.cells)]
-            totals, limits = (each_turn(each, rule.turns) for each in (amounts.sums, leaf.right.constant.at(k)))
+            totals, limits = (
+                each_turn(each, rule.turns) for each in (amounts.sums, leaf.right.constant.at(k))
+            )
             slack = _CLEAR * np.maximum(k * np.abs(limits), 0 if measure.cells is None else amounts.magnitude)
             over = (totals > k * limits + slack) & (operator != ">")
             under = (totals < k * limits - slack) & (operator != "<")
             for turn in np.flatnonzero(over | under)[:1].tolist():
-                have = counted(totals[turn], "row") if measure.cells is None else f"a total of {figure(totals[turn])}"
+                have = (
+                    counted(totals[turn], "row")
+                    if measure.cells is None
+                    else f"a total of {figure(totals[turn])}"
+                )
                 need = f"at {'most' if over[turn] else 'least'} {figure(limits[turn])} each"
-                origins = {int(each_turn(rule.origin, rule.turns)[turn]), *(r.origin for r in compiled.links.count_rules)}
-                return Refutation(frozenset(origins), kind="counting", words=f"{have}, {counted(k, 'cluster')}, {need}")
+                origins = {
+                    int(each_turn(rule.origin, rule.turns)[turn]),
+                    *(r.origin for r in compiled.links.count_rules),
+                }
+                return Refutation(
+                    frozenset(origins), kind="counting", words=f"{have}, {counted(k, 'cluster')}, {need}"
+                )
     return None
 
 
 def conflict_of(compiled: Compiled, refutation: Refutation) -> Conflict:
     """The statements that the proof used. Shrinking them would take a search over all the rows for each."""
-    origins = compiled.links.origins().tolist() if refutation.statements is None else sorted(refutation.statements)
+    origins = (
+        compiled.links.origins().tolist() if refutation.statements is None else sorted(refutation.statements)
+    )
     rows = refutation.rows[refutation.rows < compiled.program.n]
     story = refutation.words or "no clustering meets these statements"
     statements = tuple((origin, no_ints()) for origin in origins if origin >= 0)

@@ -116,7 +116,11 @@ class Search:
         level = self._level([task(Layout.place, layout, piece) for piece in self.pieces])
         blocks, nowhere = level.blocks, np.zeros(len(level.blocks), np.bool_)
         across = self._narrowing(blocks, [~nowhere] * len(self.rulers), 1)
-        return self._cut(level, Cut(blocks.keys, blocks.low, blocks.high, across, nowhere)) if (across > 1).any() else level
+        return (
+            self._cut(level, Cut(blocks.keys, blocks.low, blocks.high, across, nowhere))
+            if (across > 1).any()
+            else level
+        )
 
     def _layout(self, places: Floats, weights: Floats, kinds: Ints) -> Layout:
         """As fine as makes about the target number of blocks, going by the sample."""
@@ -152,7 +156,9 @@ class Search:
 
     def _cut(self, level: Level, cut: Cut) -> Level:
         how = shared(cut)
-        return self._level([task(Cut.place, how, *pair) for pair in zip(self.pieces, level.placings, strict=True)])
+        return self._level(
+            [task(Cut.place, how, *pair) for pair in zip(self.pieces, level.placings, strict=True)]
+        )
 
     def _solved(self, level: Level, before: Solved | None) -> Solved:
         coarse, budget, start = Coarse(self.compiled, self.kinds, level.blocks), self.budget, None
@@ -184,7 +190,9 @@ class Search:
         across = self._narrowing(blocks, [self._rim(solved, at) for at in range(len(self.rulers))], 2**turn)
         border = np.ones(len(blocks), np.bool_)
         if len(blocks) > _NEIGHBOURS and labels.any():
-            border = (labels[nearest_rows(means, _NEIGHBOURS, self.budget.expired)[1]] != labels[:, None]).any(axis=1)
+            border = (
+                labels[nearest_rows(means, _NEIGHBOURS, self.budget.expired)[1]] != labels[:, None]
+            ).any(axis=1)
         extent = (blocks.high - blocks.low)[:, :d]
         promise = border * (blocks.sizes > 1) * blocks.masses * np.square(extent).sum(axis=1)
         chosen = np.argsort(-promise, kind="stable")[: min(self.target // 2, np.count_nonzero(promise))]

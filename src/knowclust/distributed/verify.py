@@ -48,7 +48,8 @@ class Scatter:
     @classmethod
     def merge(cls, parts: Sequence["Scatter"]) -> "Scatter":
         means, masses, clusters = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("means", "masses", "clusters")
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("means", "masses", "clusters")
         )
         between = cls.of(means, masses, clusters)
         return replace(between, squares=between.squares + sum(part.squares for part in parts))
@@ -99,13 +100,18 @@ class Measures:
     """What some partitions show of a clustering."""
 
     of_anchor: Ints  # The labels of the anchors that are in them, in order.
-    sums: list[Floats | None]  # For each tally, sets by clusters, without the anchors; None if nothing else is in it.
+    sums: list[
+        Floats | None
+    ]  # For each tally, sets by clusters, without the anchors; None if nothing else is in it.
     outlines: list[Outlines]
     scatter: Scatter
 
     @classmethod
     def merge(cls, parts: Sequence["Measures"]) -> "Measures":
-        tables = ([table for table in each if table is not None] for each in zip(*(p.sums for p in parts), strict=True))
+        tables = (
+            [table for table in each if table is not None]
+            for each in zip(*(p.sums for p in parts), strict=True)
+        )
         return cls(
             np.concatenate([part.of_anchor for part in parts]),
             [np.sum(each, axis=0) if each else None for each in tables],
@@ -146,9 +152,9 @@ def _measure(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np
 class WholeClustering(Clustering):
     """`labels` are the anchors'. Every measure is of all the rows."""
 
-    def __init__(self, measured: Measured, measures: Measures, k: int) -> None:
+    def __init__(self, compiled: Compiled, measures: Measures, k: int) -> None:
         super().__init__(measures.of_anchor)
-        self.measured, self.measures, self.k = measured, measures, k
+        self.measured, self.whole, self.measures, self.k = compiled.measured, compiled.whole, measures, k
         others = np.zeros(k) if measures.sums[0] is None else measures.sums[0][0]
         self.sizes = np.bincount(self.labels, minlength=k) + others.astype(np.int64)
 
@@ -162,6 +168,9 @@ class WholeClustering(Clustering):
         more = table[turns if varies else 0, clusters]
         return values + (more / self.sizes[clusters] if measure.kind in ("mean", "share") else more)
 
+    def largest(self, measure: Measure) -> int:
+        return int(self.whole[self.measured.place(measure.rows, measure.cells)].rows.max())
+
     def spreads(self, family: Family) -> Ints:
         if (table := self.measures.sums[self.measured.place(family)]) is None:
             return super().spreads(family)
@@ -172,7 +181,9 @@ class WholeClustering(Clustering):
     def diameters(self, space: Space, low: float = 0.0, high: float = np.inf) -> Floats:
         outlines = self.measures.outlines[self.measured.rulers.index(space)]
         clusters = Sets.grouping(outlines.labels, self.k)
-        return in_units(space, distances.diameters(outlines.points, clusters, space.to_line(low), space.to_line(high)))
+        return in_units(
+            space, distances.diameters(outlines.points, clusters, space.to_line(low), space.to_line(high))
+        )
 
     def widest(self, space: Space, cluster: int) -> tuple[float, Ints]:
         outlines = self.measures.outlines[self.measured.rulers.index(space)]
@@ -183,7 +194,7 @@ def verify(runner: Runner, compiled: Compiled, labels: list[Delayed], k: int) ->
     """`labels` has an array for each partition, and must use every number from 0 to k - 1."""
     parts = compiled.on_partitions(_measure, k, each=labels)
     measures: Measures = runner.result(merged(Measures.merge, parts))
-    clustering = WholeClustering(compiled.measured, measures, k)
+    clustering = WholeClustering(compiled, measures, k)
     if not clustering.sizes.all() or clustering.sizes.sum() != compiled.n:
         raise AssertionError("a cluster is empty, or a row was not counted")
     return judge(compiled.program, clustering, measures.scatter.squares)

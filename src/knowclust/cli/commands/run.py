@@ -1,8 +1,10 @@
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
 from knowclust.cli.shared import PATH, Call, out_option, shared_options
+from knowclust.grammar.errors import Error
 
 
 @click.command("run")
@@ -13,12 +15,31 @@ from knowclust.cli.shared import PATH, Call, out_option, shared_options
 @click.option("--report", type=PATH, help="Write a self-contained HTML page about the result.")
 @click.option("--save", type=PATH, help="Write a model for `kc predict`.")
 @click.option("--truth", metavar="COLUMN", help="Score the clustering against this label column.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), metavar="N", help="Run on N new Dask workers on this machine."
+)
 @shared_options
-def command(call: Call, file: Path, truth: str | None, **paths: Path | None) -> None:
+def command(
+    call: Call,
+    file: Path,
+    truth: str | None,
+    scheduler: str | None,
+    workers: int | None,
+    **paths: Path | None,
+) -> None:
     """Find the best clustering that meets the rules.
 
-    Tables are written as CSV, TSV, Parquet or xlsx, by the file's ending.
+    Tables are written as CSV, TSV, Parquet or xlsx, by the file's ending. On Dask, the data and --out are folders.
     """
+    if scheduler is not None or workers is not None:
+        if not all(map(find_spec, ("dask", "distributed", "pyarrow"))):
+            raise Error(
+                "running on a cluster needs Dask", help='install it with `pip install "knowclust[dask]"`'
+            )
+        from knowclust.distributed.command import run
+
+        run(call, file, scheduler, workers, {**paths, "truth": truth})
     from knowclust import files
 
     writers = {

@@ -1,0 +1,53 @@
+"""`kc run` on a Dask cluster."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from knowclust import files
+from knowclust.cli.shared import Call, check_outputs
+from knowclust.compiler.outline import Outline, path_of, read_source, with_imports
+from knowclust.compiler.program import Inputs
+from knowclust.distributed.cluster import connected
+from knowclust.distributed.folders import FORMATS, check_folder, read_folder
+from knowclust.distributed.problem import DaskResult, over_frame
+from knowclust.grammar.errors import Error
+
+
+def run(
+    call: Call, file: Path, scheduler: str | None, workers: int | None, asked: Mapping[str, Any]
+) -> NoReturn:
+    """`asked` has the command's other options, by name."""
+    if scheduler is not None and workers is not None:
+        raise Error("give --scheduler to use a cluster or --workers to start one, not both")
+    for name, value in asked.items():
+        if value is not None and name not in ("out", "summary"):
+            raise Error(
+                f"--{name} needs all the rows in one process", help="on Dask, use --out and --summary"
+            )
+    statements = with_imports(read_source(file))
+    setting = Outline.of(statements).settings.get("data")
+    if call.data is None and (setting is None or setting.name != "data"):
+        raise Error("there is no data to distribute", help='add `data "FOLDER"`, or give --data')
+    with Error.pointing_at(None if call.data or not setting else setting.span):
+        frame, format = read_folder(data := call.data or path_of(setting))  # type: ignore[arg-type]
+    out, summary = asked["out"], asked["summary"]
+    for path in filter(None, (out, summary)):
+        if path.resolve().is_relative_to(data.resolve()):
+            raise Error(f"cannot write {path}: it would become part of the data")
+    if out is not None:
+        check_folder(out)
+    with connected(scheduler, workers):
+        problem = over_frame(Inputs(statements, frame, params=call.params))
+        for warning in problem.warnings[:10]:
+            click.echo(warning.render("warning"), err=True)
+        check_outputs([summary], [file, *problem.program.files, *filter(None, [out])])
+        result = call.search(problem.solve)
+        assert isinstance(result, DaskResult)
+        if result.labels is not None and out is not None:
+            result.write_labels(out, FORMATS.get(out.suffix.lower(), format))
+    if result.labels is not None and summary is not None:
+        files.write_summary(summary, result)
+    call.finish(result, () if result.labels is None else (out, summary))
