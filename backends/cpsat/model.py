@@ -17,7 +17,7 @@ from knowclust.compiler.whole import whole_weights
 
 Costs = Sequence[tuple[float, Var]]  # Prices, none negative, of non-negative variables.
 _MAX_OBJECTIVE = 2**56
-_CORE_WORK = 3.0
+_PLAIN_WORK = 1.0
 _BRISK_CELLS = 5000  # With more variables than this, a thorough presolve takes longer than the search.
 _BRISK = {"max_presolve_iterations": 1, "cp_model_probing_level": 0, "symmetry_level": 0}
 
@@ -41,8 +41,12 @@ class Model:
         """Any clustering that meets the hard rules, or a proof that there is none."""
         if hint is not None:
             self.cells.hint(hint)
+        plainly = not self.cells.model.has_objective()
         while True:
-            outcome = self._run()
+            outcome = self._run(plainly)
+            if plainly and outcome.status == "unknown":
+                plainly = False
+                continue
             if outcome.solution is None:
                 return self._without_labels(outcome)
             labels = self.cells.labels(outcome.solution)
@@ -69,13 +73,13 @@ class Model:
         if start is not None:
             cells.hint(start)
         labels = start if best < math.inf else None
-        by_cores = not costs  # Soft rules alone are nearer to MaxSAT than to a linear program.
+        plainly = not costs  # Soft rules alone are nearer to MaxSAT than to a linear program.
         while labels is None or bound < best * (1 - TOLERANCE):
             scale = self.set_objective(priced, best * (1 - TOLERANCE) - floor)
-            outcome = self._run(by_cores)
+            outcome = self._run(plainly)
             bound = max(bound, min(best, floor + outcome.bound / scale))
-            if by_cores and outcome.status in ("feasible", "unknown"):
-                by_cores = False
+            if plainly and outcome.status in ("feasible", "unknown"):
+                plainly = False
                 if outcome.solution is None:
                     continue
             if outcome.solution is None:
@@ -110,11 +114,13 @@ class Model:
             model.add(total <= math.floor(ceiling * scale))
         return scale
 
-    def _run(self, by_cores: bool = False) -> Outcome:
-        model, work = self.cells.model, min(self.work / 2, _CORE_WORK) if by_cores else self.work
-        level = 0 if by_cores else 2 if model.has_objective() else 1
-        brisk = _BRISK if sum(map(len, self.cells.members)) > _BRISK_CELLS else {}
-        outcome = run(model, self.cells.budget, work, linearization_level=level, optimize_with_core=by_cores, **brisk)
+    def _run(self, plainly: bool) -> Outcome:
+        """`plainly` is a short try with no linear relaxation, which mostly finds answers and cores far sooner."""
+        model, variables = self.cells.model, sum(map(len, self.cells.members))
+        work = min(self.work / 2, _PLAIN_WORK * (1 + variables / _BRISK_CELLS)) if plainly else self.work
+        settings: dict[str, int] = {"linearization_level": 0 if plainly else 2}
+        settings |= _BRISK if variables > _BRISK_CELLS else {}
+        outcome = run(model, self.cells.budget, work, optimize_with_core=plainly, **settings)
         self.work -= outcome.work
         return outcome
 

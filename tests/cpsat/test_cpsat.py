@@ -137,6 +137,11 @@ def test_exported_models_give_the_least_cost():
             assert cost == pytest.approx(case.cost(labels), abs=1e-4)
 
 
+def test_a_pigeonhole_is_refuted_by_the_linear_relaxation():
+    form = kc.compile("clusters 20\nNotMoreThanCTogether(2, x < 41)", data={"x": np.arange(60)}).form
+    assert cpsat.decide(form, Budget()).status == "infeasible"
+
+
 def test_one_seed_gives_one_answer():
     problem = kc.compile("clusters 2\nSize(2, 2)", data=np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]))
     assert len({tuple(problem.solve("cpsat").labels) for _ in range(5)}) == 1
