@@ -51,8 +51,10 @@ def _probe_seconds(form: NormalForm, budget: Budget) -> float:
 
 def _is_free(form: NormalForm) -> bool:
     """Whether nothing is asked of a clustering but its number of clusters."""
-    rules = (form.must, form.cannot, form.clauses, form.cluster_rules, form.spreads)
-    return not (any(map(len, rules)) or form.neighbours or form.pending or form.has_soft)
+    rules = (
+        len(form.must) + len(form.cannot) + len(form.clauses) + len(form.cluster_rules) + len(form.spreads)
+    )
+    return not (rules or form.neighbours or form.pending or form.has_soft)
 
 
 def _meets_rules(form: NormalForm, labels: Ints) -> bool:

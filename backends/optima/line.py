@@ -72,9 +72,9 @@ def _relaxations(form: NormalForm) -> Iterator[_Line]:
     x = space.dense[:, 0]
     low, high, about_size = form.size_limits()
     limits = [w.limit for w, _ in form.diameters if np.array_equal(w.space.dense, space.dense)]
-    others = (form.cannot, form.soft_links, form.clauses, form.spreads)
+    others = len(form.cannot) + len(form.soft_links) + len(form.clauses) + len(form.spreads)
     is_covered = (about_size | (rules.shape == Shape.DIAMETER)).all() and len(limits) == len(form.diameters)
-    if n > _HOPEFUL_ROWS and (any(map(len, others)) or form.neighbours or form.separations or not is_covered):
+    if n > _HOPEFUL_ROWS and (others or form.neighbours or form.separations or not is_covered):
         return
     has_sizes = (low.min() > 1 or high.max() < n) and (weights is None or np.ptp(weights) == 0)
     if has_sizes or limits:

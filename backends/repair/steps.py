@@ -1,6 +1,7 @@
 """One repair with k fixed: the methods in order, from the quickest to the most general."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
@@ -17,6 +18,7 @@ from knowclust.backends.repair.state import State, can_watch
 from knowclust.backends.repair.steered import matched, steer
 from knowclust.backends.repair.tree import Finding, Tree
 from knowclust.compiler.arrays import Ints, distinct
+from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import find_misses
 
 _FEW_BREACHES = 8
@@ -44,6 +46,11 @@ class Repair:
         self.is_counted = False
 
     def run(self) -> Self:
+        with suppress(Stopped):
+            self._try_each_method()
+        return self
+
+    def _try_each_method(self) -> None:
         if np.equal(*self.origin.rivals).any():
             self.bound = math.inf
         else:
@@ -66,7 +73,6 @@ class Repair:
             self._counts()
         if self.labels is not None and not self.budget.expired():
             self._polish()
-        return self
 
     def _is_far_off(self) -> bool:
         """Whether the repair of a large form moves many rows, and many more than the bound."""

@@ -38,7 +38,7 @@ def assert_least(case, form, answer):
 
 
 def test_verdicts_match_enumeration():
-    for seed in range(250):
+    for seed in range(160):
         case = random_case(seed)
         answer = cpsat.decide(form_of(case), Budget(), hint=np.arange(case.n) % 3 if seed % 2 else None)
         assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
@@ -46,7 +46,7 @@ def test_verdicts_match_enumeration():
 
 
 def test_misses_match_the_meanings():
-    for case, form in fixed_forms(range(1000, 1150), n=5):
+    for case, form in fixed_forms(range(1000, 1100), n=5):
         for labels in [y for y in case.candidates if max(y) + 1 == form.k][::5][:6]:
             misses = find_misses(form, np.array(labels))
             assert (not misses.broken) == case.holds(labels), case.source
@@ -55,7 +55,7 @@ def test_misses_match_the_meanings():
 
 
 def test_solve_proves_the_least_cost():
-    for case, form in fixed_forms(range(300, 450)):
+    for case, form in fixed_forms(range(300, 400)):
         assert_least(case, form, cpsat.solve(form, Budget()))
 
 

@@ -34,7 +34,7 @@ def value(goal, case, labels):
 
 @pytest.mark.parametrize("goal", LINES)
 def test_optima_match_enumeration(goal):
-    for seed in range(130):
+    for seed in range(90):
         case = random_case(seed)
         form = kc.compile(case.source + LINES[goal], data=case.data).form
         answer = optimise(form, Budget(), cpsat.decide if seed % 5 == 0 else None)

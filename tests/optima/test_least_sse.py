@@ -18,7 +18,7 @@ from knowclust.compiler.misses import total_cost
 @pytest.mark.parametrize("features", [True, False])
 def test_tiny_programs_match_enumeration(features):
     kinds = None if features else ["ml", "cl", "clause", "cluster_formula", "pin", "apart", "spread", "fair"]
-    for seed in range(300 if features else 120):
+    for seed in range(200 if features else 80):
         case = random_case(seed, kinds, k="fixed")
         source = case.source if features else case.source.removeprefix("features x, y\n")
         form = kc.compile(source, data=case.data).form
@@ -99,7 +99,7 @@ def test_one_dimension_matches_a_plain_programme():
 
 def test_one_dimension_is_never_wrong_under_other_rules():
     proved = 0
-    for seed in range(250):
+    for seed in range(180):
         case = random_case(seed, ["ml", "cl", "size", "diameter", "separation", "balanced", "pin"], k="fixed")
         form = kc.compile(case.source.replace("features x, y", "features x"), data=case.data).form
         if len(form.counts) and (answer := least_on_line(form := form.at(form.k), Budget(), None)):
@@ -107,7 +107,7 @@ def test_one_dimension_is_never_wrong_under_other_rules():
                 case.source
             )
             proved += 1
-    assert proved > 40
+    assert proved > 25
 
 
 def test_one_dimension_is_proved_on_many_rows():

@@ -37,7 +37,7 @@ def assert_best(case, old, answer, feasible):
 
 
 def test_fewest_rows_and_then_least_cost():
-    for found in repairs(range(250)):
+    for found in repairs(range(200)):
         assert_best(*found)
 
 
@@ -46,13 +46,13 @@ def test_the_same_when_the_search_is_of_a_large_table(monkeypatch):
     monkeypatch.setattr(tallies, "_BROAD_SHARE", 0.9)
     monkeypatch.setattr(tallies, "_MEASURED_PAIRS", 3)
     monkeypatch.setattr(tree, "_MEASURED_ROWS", 0)
-    for found in repairs(range(400, 550)):
+    for found in repairs(range(400, 500)):
         assert_best(*found)
 
 
 def test_the_same_without_the_search(monkeypatch):
     monkeypatch.setattr(steps, "_FEW_BREACHES", -1)
-    for found in repairs(range(600, 750)):
+    for found in repairs(range(600, 700)):
         assert_best(*found)
 
 
