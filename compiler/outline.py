@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from knowclust.grammar.source import Source, Span
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
 
 
 def read_source(path: Path) -> Source:
@@ -121,7 +121,7 @@ class Outline:
         return text
 
 
-def parameters(values: Mapping[str, Any], lets: Collection[str]) -> dict[str, t.Expression]:
+def parameters(values: Mapping[str, Any], lets: Mapping[str, t.Expression]) -> dict[str, t.Expression]:
     """Python values as the expressions that override top-level `let` names."""
     if not isinstance(values, Mapping):
         raise Error(f"`params` must be a dict of names and values, not {type(values).__name__}")
@@ -131,13 +131,23 @@ def parameters(values: Mapping[str, Any], lets: Collection[str]) -> dict[str, t.
                 f"the program has no top-level `let {name} = ...` to override",
                 help=did_you_mean(str(name), lets),
             )
-    return {name: _expression(name, value) for name, value in values.items()}
+    return {name: _unless_text(_expression(name, value), lets[name]) for name, value in values.items()}
+
+
+def _unless_text(given: t.Expression, default: t.Expression) -> t.Expression:
+    """Shells take quotes away, and nobody means a subtraction by 2024-01-05, or by P-17 in place of "P-3"."""
+    if _DATE.fullmatch(text := given.span.text):
+        return t.Quoted(given.span, text)
+    return (
+        t.Word(given.span, text)
+        if isinstance(given, t.Arithmetic) and isinstance(default, t.Quoted)
+        else given
+    )
 
 
 def _expression(name: str, value: Any) -> t.Expression:
     if isinstance(value, t.Expression):
-        # Shells take quotes away, and nobody means 2024-01-05 as a subtraction.
-        return t.Quoted(value.span, value.span.text) if DATE.fullmatch(value.span.text) else value
+        return value
     if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1):
         items = tuple(_expression(name, item) for item in value)
         return t.SetOf(_span_of(name, "{" + ", ".join(item.span.text for item in items) + "}"), items)
@@ -145,7 +155,7 @@ def _expression(name: str, value: Any) -> t.Expression:
         value = str(float(value)).removesuffix(".0")  # 17.0 is still the id 17.
     if _NUMBER.fullmatch(text := str(value)):
         return t.Number(_span_of(name, text), text, float(text))
-    return (t.Quoted if DATE.fullmatch(text) else t.Word)(_span_of(name, text), text)
+    return t.Word(_span_of(name, text), text)
 
 
 def _span_of(name: str, text: str) -> Span:

@@ -42,7 +42,7 @@ class GivenLabels:
     @classmethod
     def of(cls, table: Table, given: Any) -> "GivenLabels":
         whole = table.whole or table
-        if isinstance(given, str) or not hasattr(given, "__len__"):
+        if isinstance(given, str) or not hasattr(given, "__len__") or not getattr(given, "ndim", 1):
             raise Error("the labels must be a list or an array, with one for each row")
         if len(given) != whole.n:
             raise Error(f"there are {len(given)} labels for {whole.n} rows")

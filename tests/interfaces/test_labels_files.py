@@ -38,3 +38,9 @@ def test_a_date_given_with_set(command, folder):
     assert command("check", "p.kc").exit_code == 1
     assert command("check", "p.kc", "--set", "since=2024-02-01").exit_code == 0
     assert command("repl", "p.kc", "--set", "since=2024-02-01", input=":check").exit_code == 0
+
+
+def test_an_id_with_signs_given_with_set(command, folder):
+    (folder / "p.kc").write_text('points "P-3", "P-17"; let who = "P-3"; CL(who, "P-3")')
+    assert command("check", "p.kc", "--set", "who=P-17").exit_code == 0
+    assert command("repl", "p.kc", "--set", "who=P-17", input=":check").stdout.count("\nfeasible") == 1

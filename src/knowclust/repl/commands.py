@@ -13,7 +13,7 @@ from rich.syntax import Syntax
 
 from knowclust import stdlib, summary, whatif
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
-from knowclust.compiler.outline import DATE
+from knowclust.compiler.outline import parameters
 from knowclust.files import read_labels
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean, printable
@@ -395,12 +395,14 @@ def _overridden(document: Document, call: Call) -> Document:
         document = (
             document.adding(f"data {name}") if line is None else document.replacing(line.values[0].span, name)
         )
-    lets = {s.name.text for s in document.statements if isinstance(s, t.Let)}
-    for name, value in call.params.items():
-        if name not in lets:
-            raise Error(
-                f"the program has no top-level `let {name} = ...` to override", help=did_you_mean(name, lets)
-            )
-        text = as_word(value) if isinstance(value, str) else value.span.source.text
-        document = document.adding(f"let {name} = {quoted(text) if DATE.fullmatch(text) else text}")
+    lets = {s.name.text: s.value for s in document.statements if isinstance(s, t.Let)}
+    for name, value in parameters(call.params, lets).items():
+        text = (
+            as_word(value.text)
+            if isinstance(value, t.Word) and value.text != "rows"
+            else value.span.source.text
+        )
+        document = document.adding(
+            f"let {name} = {quoted(value.text) if isinstance(value, t.Quoted) else text}"
+        )
     return document
