@@ -158,7 +158,7 @@ def _by_backend(
     if not len(form.counts) or backend == "poly":
         return _decide(program, backend)(form.hard(), budget.for_exact_search())
     if backend == "auto":
-        return _by_engine_and_proof(form, budget, witness)
+        return by_engine_and_proof(form, budget, witness)
     if backend == "kmeans":
         return _by_engine(form, budget, witness)[0]
     if backend in CLASSICAL_BACKENDS:
@@ -177,7 +177,8 @@ def _by_engine(form: NormalForm, budget: Budget, witness: Ints | None) -> tuple[
     return Answer("unknown", "kmeans", note=note), None if attempt is None else attempt.labels
 
 
-def _by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None) -> Answer:
+def by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None) -> Answer:
+    """What `auto` does at a fixed k. Where the engine finds nothing the exact side decides, and a witness restarts it."""
     from knowclust.backends import optima
 
     hard = form.hard()

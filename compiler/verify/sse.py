@@ -1,5 +1,6 @@
 """The verifier's own sum of squares."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from knowclust.compiler.arrays import Floats, Ints
 
 _CHUNK_CELLS = 200_000
-_PLAIN_CELLS = 50_000  # So few are summed without loading Numba.
+_PLAIN_CELLS = 50_000  # So few need no kernel.
+_CELLS_WORTH_LOADING = 10_000_000  # NumPy sums so many in the time that Numba takes to load.
 
 
 def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> Any:
@@ -39,7 +41,8 @@ def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> 
 
 def sum_of_squares(points: Any, weights: Floats | None, labels: Ints, k: int) -> float:
     n, d = points.shape
-    if isinstance(points, np.ndarray) and points.size > _PLAIN_CELLS:
+    most = _PLAIN_CELLS if "numba" in sys.modules else _CELLS_WORTH_LOADING
+    if isinstance(points, np.ndarray) and points.size > most:
         from knowclust.compiler.verify.sse_kernel import large_sum_of_squares
 
         return large_sum_of_squares(points, weights, labels, k)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.backends import exact, router
 from knowclust.backends.contract import Answer, Budget
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.normal import NormalForm
@@ -119,27 +120,14 @@ class _Edit:
 
 
 def _halves(form: NormalForm, budget: Budget) -> Answer:
-    from knowclust.backends import exact
-
-    hard = form.hard()
-    if form.objective.space is None or form.blocks.count <= 2:
-        return exact.decide(hard, budget.for_exact_search())
-    if refuted := exact.refute_quickly(hard, budget):
-        return refuted
-    from knowclust.backends.kmeans.search import search
-
-    if not (attempt := search(form, budget)).feasible:
-        decided = exact.decide(hard, budget.for_exact_search(), attempt.labels)
-        if decided.labels is None:
-            return decided
-        attempt = search(form, budget, decided.labels)
-    return Answer("feasible", BACKEND, attempt.labels)
+    if form.objective.space is None:
+        return exact.decide(form.hard(), budget.for_exact_search())
+    answer = router.by_engine_and_proof(form, budget, None)
+    return answer if answer.labels is None else Answer("feasible", BACKEND, answer.labels)
 
 
 def _culprits(form: NormalForm, budget: Budget) -> list[int]:
     """Statements that forbid every split, with those left out that are not needed for it."""
-    from knowclust.backends import exact
-
     budget = budget.for_exact_search()
     needed = [origin for origin in form.hard().origins().tolist() if origin >= 0]
     step = max(1, len(needed) // 2)
