@@ -64,6 +64,8 @@ def _limits(s: State) -> None:
         t, c = cell // s.k, cell % s.k
         load, low, high, hard = s.load[cell], s.low[cell], s.high[cell], s.rate[cell] == math.inf
         excess = load - high if load > high else min(load - low, 0.0)
+        if 0 < abs(excess) <= s.leeway[cell]:
+            load, excess = load - excess if s.pressing else load, 0.0
         if excess:
             miss = abs(excess) + (s.over[cell] if excess > 0 else s.under[cell])
             s.broken += miss / s.grain[t] if hard else 0.0
@@ -179,7 +181,7 @@ def audit(s: State) -> None:
             gap = s.centres[j * s.k + c] - s.seen_centres[j * s.k + c]
             s.seen_centres[j * s.k + c] = s.centres[j * s.k + c]
             square += gap * gap
-        s.drift[c] += math.sqrt(square)
+        s.drift[c] += 0.0 if s.heedless else math.sqrt(square)
         s.blame[c] *= _MEMORY
         s.blame[s.k + c] *= _MEMORY
     s.work += s.k * (5 + s.d)

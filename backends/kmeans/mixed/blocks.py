@@ -8,13 +8,16 @@ import numpy as np
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
+from knowclust.backends.kmeans.mixed.limits import Limits
 from knowclust.backends.kmeans.mixed.lists import lines, unions
 from knowclust.backends.kmeans.mixed.model import FEW_A_CLUSTER, formula_tallies
 from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Bools, Ints, Sets, distinct, offsets
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, distinct, offsets
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 
+_LEEWAY = 0.06
+_MOST_WIDTHS = 8
 _MOST_KINDS = 256  # Tallies beyond so many do not keep blocks apart.
 
 
@@ -24,33 +27,61 @@ class Coarse:
     items: Items
     of_item: Ints  # The block of each of the finer items.
 
+    @classmethod
+    def of(cls, form: NormalForm, items: Items, count: int, of_item: Ints, pool: Pool) -> "Coarse":
+        points, weights = distances.sums(items.points, items.weights, of_item, count, pool)
+        of_row = items.row_labels(of_item)
+        return cls(
+            form,
+            Items(points / weights[:, None], weights, np.bincount(of_row), of_row, items.penalty),
+            of_item,
+        )
 
-def coarse_problem(form: NormalForm, items: Items, alone: Ints, target: int, pool: Pool, seed: int) -> Coarse:
-    """About `target` blocks, where the rules allow. The rows in `alone` are merged with nothing."""
+    def without(self, rows: Ints, items: Items, pool: Pool) -> "Coarse":
+        """With each of these rows taken out into a block of its own."""
+        if not len(rows):
+            return self
+        keys = self.of_item.copy()
+        keys[items.of_row[rows]] = -1 - rows
+        return Coarse.of(self.form, items, *coarsen.numbered(keys), pool)
+
+
+def coarse_problem(form: NormalForm, items: Items, target: int, pool: Pool, seed: int) -> Coarse:
+    """About `target` blocks, where the rules allow."""
     form, single = _fitting(form, target)
-    single[alone] = True
     kinds = _kinds(form)
     kinds[single] = coarsen.mixed_in(np.flatnonzero(single) + 1, np.ones(1, np.int64))
     if len(items) < form.n:
         kinds, of_rows = np.zeros(len(items), np.int64), kinds
-        np.bitwise_xor.at(kinds, items.of_row, of_rows)
+        np.add.at(kinds, items.of_row, of_rows)
 
     rng = np.random.default_rng(seed)
     sample = np.sort(rng.integers(len(items), size=min(len(items), coarsen.SAMPLE_A_LEAF * target)))
     shares = np.bincount(coarsen.numbered(kinds[sample])[1]) / len(sample)
     variety = math.exp(-float((shares * np.log(shares)).sum()))
-    leaves = max(int(target / variety**0.7), 12 * form.k)
-    tree = coarsen.Tree.grown(items.points[sample], items.weights[sample], leaves)
-    count, of_item = coarsen.numbered(coarsen.mixed_in(kinds, tree.place(items.points, pool)))
-    first_rows = slice(None) if len(items) == form.n else items.item_labels(np.arange(form.n))
-    for width in form.cluster_rules.widths[:8]:
-        spots = width.space.dense[first_rows]
-        count, of_item = coarsen.narrowed(count, of_item, spots, width.limit, 4 * target)
+    some_rows = slice(None) if len(items) == form.n else items.item_labels(np.arange(form.n))
 
-    points, weights = distances.sums(items.points, items.weights, of_item, count, pool)
-    of_row = items.row_labels(of_item)
-    blocks = Items(points / weights[:, None], weights, np.bincount(of_row), of_row, items.penalty)
-    return Coarse(form, blocks, of_item)
+    def merged(leaves: float) -> list[tuple[int, Ints]]:
+        """By place and kind; and then cut small enough for the widths."""
+        tree = coarsen.Tree.grown(items.points[sample], items.weights[sample], max(int(leaves), 12 * form.k))
+        cut = whole = coarsen.numbered(coarsen.mixed_in(kinds, tree.place(items.points, pool)))
+        for width in form.cluster_rules.widths[:_MOST_WIDTHS]:
+            cut = coarsen.narrowed(*cut, width.space.dense[some_rows], width.limit)
+        return [whole, cut]
+
+    whole, cut = merged(leaves := target / variety**0.7)
+    if cut[0] > max(4 * target, whole[0]):  # A width runs across the features, so they get fewer cuts.
+        cut = merged(leaves * 2 * target / cut[0])[1]
+    return Coarse.of(form, items, *(cut if cut[0] <= 8 * target else whole), pool)
+
+
+def leeway(limits: Limits, sizes: Ints) -> Floats:
+    """How far blocks may overstep each hard bound on many rows. So little is easily put right on the rows."""
+    crowd = (limits.rows.sizes / limits.low.shape[1])[:, None]
+    bound = np.minimum(np.abs(limits.low), np.abs(limits.high))
+    usual = np.where(bound > limits.grain[:, None], bound, crowd * limits.grain[:, None])
+    most = np.minimum(2 * np.average(sizes, weights=sizes) * limits.grain[:, None], _LEEWAY * usual)
+    return np.where((crowd >= FEW_A_CLUSTER) & np.isinf(limits.rate), most, 0.0)
 
 
 def _fitting(form: NormalForm, most: int) -> tuple[NormalForm, Bools]:

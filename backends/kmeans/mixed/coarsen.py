@@ -14,7 +14,7 @@ from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.jit import kernel
 
 SAMPLE_A_LEAF = 6
-_CELLS_ACROSS = {1: 64, 2: 12, 3: 6}  # By dimension: how many blocks make up a width, at the least.
+_CELLS_ACROSS = {1: 24, 2: 12, 3: 6}  # By dimension: how many blocks make up a width, at the least.
 _GOLDEN = -7046029254386353131  # 2**64 over the golden ratio, which scatters keys well.
 
 
@@ -61,8 +61,8 @@ def numbered(keys: Ints) -> tuple[int, Ints]:
     return count, numbers
 
 
-def narrowed(count: int, blocks: Ints, spots: Floats, limit: float, most: int) -> tuple[int, Ints]:
-    """The blocks cut along a grid until each is small beside a width, unless that makes over `most`."""
+def narrowed(count: int, blocks: Ints, spots: Floats, limit: float) -> tuple[int, Ints]:
+    """The blocks cut along a grid until each is small beside a width."""
     side = limit / _CELLS_ACROSS.get(spots.shape[1], np.inf)
     if not 0 < side < np.inf:
         return count, blocks
@@ -75,8 +75,7 @@ def narrowed(count: int, blocks: Ints, spots: Floats, limit: float, most: int) -
         keys = mixed_in(keys + 1, np.minimum(along * cuts[own, j], cuts[own, j] - 1).astype(np.int64))
     finer = blocks.copy()
     finer[rows] = keys
-    new = numbered(finer)
-    return new if new[0] <= most else (count, blocks)
+    return numbered(finer)
 
 
 @kernel(_nrt=False)
@@ -153,7 +152,7 @@ def _grow(points: Floats, weights: Floats, spans: Ints, planes: Floats, child: I
                     for j in range(d):
                         points[i, j], points[middle, j] = points[middle, j], points[i, j]
                 middle += 1
-            if middle == first or middle == end:
+            if not first < middle < end:
                 break
             for j in range(d):
                 room[0, j], room[1, j] = room[2, j] / low_mass, room[3, j] / high_mass

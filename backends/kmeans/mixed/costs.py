@@ -156,7 +156,7 @@ def _limit(s: State, t: int, amount: float, a: int, lo: int, hi: int) -> float:
             s.cost[k + c] += (
                 _strict_cost(s, first + c, load + amount)
                 - _strict_cost(s, first + c, load)
-                - amount * s.pull[first + c]
+                - amount * s.refund[first + c]
             )
         leaving = _strict_cost(s, own, s.load[own] - amount) - _strict_cost(s, own, s.load[own])
     else:
@@ -165,10 +165,10 @@ def _limit(s: State, t: int, amount: float, a: int, lo: int, hi: int) -> float:
             s.cost[k + c] += (
                 _priced_cost(s, first + c, load + amount)
                 - _priced_cost(s, first + c, load)
-                - amount * s.pull[first + c]
+                - amount * s.refund[first + c]
             )
         leaving = _priced_cost(s, own, s.load[own] - amount) - _priced_cost(s, own, s.load[own])
-    return leaving + pull
+    return leaving + amount * s.refund[own]
 
 
 @inner

@@ -35,6 +35,7 @@ class Found(Candidate):
     margin: Floats
     blame: Floats
     stress: Floats
+    measured: bool  # Whether `stress` takes in every pair.
 
 
 def usual_gap(model: Model, squares: Floats, weights: Floats) -> float:
@@ -61,11 +62,12 @@ class Flat(Descent):
     ) -> None:
         self.form, self.items, self.model, self.budget, self.rough = form, items, model, budget, rough
         self.points, self.weights = items.points, items.weights
-        self.allowance = min(2e9, 3e7 + 4e6 * len(items))
+        self.allowance = min(2e9, 3e7 + (2e7 if form.objective.space is None else 3e6) * len(items))
         self.has_features = bool((items.points[0] != items.points[:: max(1, len(items) // 1000)]).any())
         self.numbered = form.cluster_rules.take(form.cluster_rules.cluster >= 0)
         self.hermits = starts.hermits(model)[: model.k - 1]
         self.soft_gap = _soft_gap(model)
+        self.crosswise = model.widths and any(w.space is not form.objective.space for w, _ in form.diameters)
 
     def first_centres(self, k: int, seed: int) -> Floats:
         """Under a width, thin regions need more centres than their weight would bring them."""
@@ -111,13 +113,13 @@ class Flat(Descent):
         self._loosen(walk, near is not None, rng)
         relaxed = walk.prices()
         if near and not near.broken and self.has_features and not walk.s.thorough:
-            if walk.sum_of_squares() + walk.s.soft > near.cost * _HOPELESS:
+            if walk.cost() > near.cost * _HOPELESS:
                 return self._found(walk, relaxed)  # Meeting the rules would only cost more.
         walk.press(
             20 + min(n, 60) if small else 50, 0.02 * walk.gap if small or not self.has_features else 0.0
         )
         prices = replace(relaxed, weight=walk.s.weight.copy())
-        if small or not walk.s.broken or walk.s.broken < 1:
+        if (small or walk.s.broken < 1) and (walk.s.broken or not self.budget.options.get("first_valid")):
             walk.polish(30, 0.0 if small else _TOLERANCE / 10, 3 if small else 1)
         return self._found(walk, prices)
 
@@ -155,10 +157,14 @@ class Flat(Descent):
         k, n = self.model.k, len(self.items)
         ids, squares = distances.shortlists(self.points, centres, 2)
         labels = ids[:, 0].copy() if self.has_features else rng.permutation(n) % k
-        if self.has_features and n <= 30 and rng.random() < 0.3:  # So few can be far from any nearest centre.
+        if self.crosswise and n > THOROUGH_ITEMS and rng.random() < 0.7:
+            labels = starts.across_widths(self.items, self.model, squares[:, 0], rng)
+        if (
+            self.has_features and n <= THOROUGH_ITEMS and rng.random() < 0.3
+        ):  # So few can be far from any nearest centre.
             labels = rng.integers(k, size=n)
         self._make_room(labels, centres, squares[:, 0] + 1e-30 * rng.random(n))
-        if len(self.numbered) and (n > 30 or rng.random() < 0.5):
+        if len(self.numbered) and (n > THOROUGH_ITEMS or rng.random() < 0.5):
             labels = starts.renumbering(self.numbered, self.items.row_labels(labels), k, rng)[labels]
         return Walk(
             self.model, labels, usual_gap(self.model, squares, self.weights), rng, self.budget.expired
@@ -216,7 +222,7 @@ class Flat(Descent):
     def _found(self, walk: Walk, prices: Prices) -> Found:
         s = walk.s
         broken, cost = walk.verdict()
-        if self.rough:
+        if self.rough and (broken or self.form.has_soft):
             broken, cost = rescored(self.form, self.items, walk)
         margin = s.wake_at - s.drift[s.labels] - s.drift[s.rival]
         work = s.work + _SETUP_WORK
@@ -232,6 +238,7 @@ class Flat(Descent):
             margin,
             s.blame,
             s.stress.reshape(s.widths, s.n).sum(axis=0),
+            walk.measured,
         )
 
 

@@ -18,6 +18,7 @@ class Limits:
     """The tables of `Model` that bear these names."""
 
     taken: Bools  # Which of the cluster rules these are.
+    keys: list[bytes]  # Tell a limit apart from others, whichever other rules are there.
     rows: Sparse  # What each row adds to each limit.
     low: Floats
     high: Floats
@@ -48,6 +49,7 @@ def gather_limits(rules: ClusterRules, n: int, k: int, penalty: float) -> Limits
     taken, room = np.zeros(len(rules), np.bool_), max(_ENTRIES, _ENTRIES_A_ROW * n)
     places: dict[tuple[bytes, bytes, bool], int] = {}
     rows: list[Sparse] = []
+    keys: list[bytes] = []
     tables: list[Floats] = []
     for f in chosen:
         atom, weight = roots[f], rules.formulas.weight[f]
@@ -59,6 +61,9 @@ def gather_limits(rules: ClusterRules, n: int, k: int, penalty: float) -> Limits
                 continue
             room, places[key] = room - support[f], len(rows)
             rows.append(_combined(rules, atom))
+            keys.append(
+                np.r_[rules.formulas.origin[f], rows[-1].members[:64], rows[-1].values[:64]].tobytes()
+            )
             tables.append(
                 np.repeat([[-np.inf], [np.inf], [weight if hard else 0.0], [0.0], [0.0]], k, axis=1)
             )
@@ -75,7 +80,7 @@ def gather_limits(rules: ClusterRules, n: int, k: int, penalty: float) -> Limits
     grain = np.array([np.abs(row.values).mean() if len(row.values) else 1.0 for row in rows])
     low, high, rate, under, over = np.stack(tables, axis=1) if tables else np.zeros((5, 0, k))
     under, over = (np.where(np.isinf(rate), HARD_STEP * grain[:, None], side) for side in (under, over))
-    return Limits(taken, Sparse.stack(rows), low, high, rate, under, over, grain)
+    return Limits(taken, keys, Sparse.stack(rows), low, high, rate, under, over, grain)
 
 
 def _combined(rules: ClusterRules, atom: int) -> Sparse:

@@ -139,7 +139,7 @@ def _add_tallies(m: Model, limits: Limits, rules: ClusterRules, spreads: Sets, i
     m.holder, m.holder_amount = items.of_row[small.members], small.values
 
     m.low, m.high, m.rate, m.under, m.over = limits.low, limits.high, limits.rate, limits.under, limits.over
-    support = limits.rows.sizes
+    support, m.leeway = limits.rows.sizes, np.zeros(limits.low.size)
     rare = support * _RARE < len(items.of_row)
     m.grain, m.crowd = limits.grain, support / m.k
     m.leverage = np.where(rare, 0.0, limits.grain * len(items.of_row) / items.weights.sum())

@@ -170,12 +170,17 @@ def _chain(s: State, i: int, b: int, cost: float, credit: float, slack: float) -
 def sweep(s: State, work: float) -> None:
     """Give each item that is awake its best move."""
     n, k, cursor, i = s.n, s.k, s.cursor, s.item
+    step, now, a = s.step, 0 if s.everyone else s.round, 0
     ahead = min(1.0, 2 / math.sqrt(s.d))  # In many dimensions most drift is sideways.
     while cursor < n and s.work < work:
-        cursor, i = cursor + 1, i + s.step - (n if i + s.step >= n else 0)
-        a, rival = s.labels[i], s.rival[i]
-        awake = s.drift[a] + s.drift[rival] >= s.wake_at[i] or max(s.alarm[a], s.alarm[rival]) >= s.round
-        if not (awake or s.everyone) or s.count[a] == 1:
+        awake = False
+        while cursor < n and not awake:
+            cursor, i = cursor + 1, i + step if i + step < n else i + step - n
+            a, rival = s.labels[i], s.rival[i]
+            awake = (
+                (s.drift[a] + s.drift[rival] >= s.wake_at[i]) | (s.alarm[a] >= now) | (s.alarm[rival] >= now)
+            )
+        if not awake or s.count[a] == 1:
             continue
         leaving = weigh(s, i, 0, k)
         own, mass = s.found, s.masses[i]

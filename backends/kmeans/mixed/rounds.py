@@ -57,7 +57,7 @@ def _relay(s: State, t: int, start: int, surplus: bool) -> None:
 @inner
 def _begin_round(s: State, work: float) -> None:
     s.moves, s.gain, s.item, s.step = 0, 0.0, draw(s) % s.n, 1
-    s.chain_work = math.inf if s.touchy else 2e5 + 5 * s.n
+    s.chain_work = math.inf if s.touchy else 2e5 + 5 * min(s.n, 100_000)
     if s.n <= SHUFFLED_ITEMS:
         s.step = 1 + draw(s) % (s.n - 1)
         while math.gcd(s.step, s.n) > 1:

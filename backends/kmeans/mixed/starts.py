@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from knowclust.backends.kmeans import distances
+from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.compiler.arrays import Floats, Ints, Sets
@@ -30,6 +30,19 @@ def seclude(labels: Ints, alone: Ints, squares: Floats) -> None:
     others = taken[labels]
     others[alone] = False
     labels[others] = np.where(taken, np.inf, squares[others]).argmin(axis=1)
+
+
+def across_widths(items: Items, model: Model, squares: Floats, rng: Generator) -> Ints:
+    """Clusters that are compact in the widths' columns too. `squares` tells how large clusters are in the features."""
+    spots = (model.box_low + model.box_high).reshape(model.n, model.columns) / 2
+    spots -= spots.mean(axis=0)
+    scales = np.zeros(model.columns)
+    radius = np.sqrt(np.average(squares, weights=items.weights)) or 1.0
+    for first, end, limit in zip(model.column_starts, model.column_ends, model.width_limit, strict=True):
+        extent = np.abs(spots[:, first:end]).max()
+        scales[first:end] = radius * rng.uniform(1.5, 6) / max(limit, 1e-6 * extent, 1e-100)
+    points = np.hstack([items.points, spots * scales])
+    return distances.nearest(points, seeding.spread_centres(points, items.weights, model.k, rng))[0].copy()
 
 
 def renumbering(rules: ClusterRules, row_labels: Ints, k: int, rng: Generator) -> Ints:

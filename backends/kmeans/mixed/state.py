@@ -47,6 +47,7 @@ class Model(Bundle):
     rate: Floats
     under: Floats
     over: Floats
+    leeway: Floats  # An excess up to this is priced, but does not count as broken.
     grain: Floats  # For each limit: what a typical row adds, if anything;
     crowd: Floats  # how many such rows an average cluster holds;
     leverage: Floats  # and what a unit of mass adds, or 0 if its items are restless.
@@ -157,6 +158,9 @@ class State(Model):
     shift: Floats
     knee: Floats  # Past this excess a soft limit's cost is a straight line.
     pull: Floats  # The multiplier, smoothed. It counts as the objective's, in judging what is worth trying.
+    refund: (
+        Floats  # The part of `pull` that is taken back out of the toll: all, unless it stands in for a bound.
+    )
     smoothing: float
     excess: Floats  # At the last audit.
     growth: float  # Of the weight of a broken rule at an audit,
@@ -169,6 +173,7 @@ class State(Model):
     seen_centres: Floats
     seen_prices: Floats
     radius: float
+    heedless: int  # Whether only prices count as drift.
     rival: Ints
     wake_at: Floats
     reluctance: (

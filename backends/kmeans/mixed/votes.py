@@ -1,10 +1,12 @@
 """Rules that ask for enough of some pairs to hold: links, flat clauses, neighbours and separations."""
 
-import math
 from dataclasses import dataclass, field
+
+from typing import Any
 
 import numpy as np
 
+from knowclust.backends.kmeans import distances
 from knowclust.compiler import geometry
 from knowclust.compiler.arrays import (
     Bools,
@@ -20,6 +22,8 @@ from knowclust.compiler.formulas import HARD
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, Pairs, Reach
 
+TREE_DIMENSIONS = 8  # Above this, comparing with every row is quicker than a k-d tree.
+_CELLS_A_CALL = 8_000_000
 _ALL_PAIRS_ROWS = 600  # Up to here every pair within reach is listed.
 _NEAR_PAIRS = 1_000_000  # Beyond, about this many for a rule: each row's nearest few.
 _FEWEST_NEAR, _MOST_NEIGHBOURS = 4, 12
@@ -87,43 +91,61 @@ def stated_poll(form: NormalForm) -> Poll:
     )
 
 
-def separation_poll(rule: Reach) -> Poll:
-    rows = np.arange(len(rule.space.dense))
-    sizes, pairs, rough = _within_reach(rule, rows, max(_FEWEST_NEAR, _NEAR_PAIRS // len(rows)))
-    return Poll(Votes(sizes, sizes, np.full(len(rows), rule.weight), np.full(len(rows), -1)), pairs, rough)
+class Nearby:
+    """Lists the rows within a rule's reach of others: all of them where that is cheap, else the nearest few."""
 
+    def __init__(self, rule: Reach, expired: geometry.Expired) -> None:
+        self.rule, self.points, self.expired = rule, rule.space.dense, expired
+        self._tree: Any = None
 
-def neighbour_poll(rule: Reach, rows: Ints) -> Poll:
-    """The rule, as it concerns these rows."""
-    sizes, pairs, rough = _within_reach(rule, rows, _MOST_NEIGHBOURS)
-    return Poll(Votes(sizes, np.ones_like(sizes), np.full(len(rows), rule.weight), rows), pairs, rough)
+    def separation(self) -> Poll:
+        rows = np.arange(len(self.points))
+        sizes, pairs, rough = self._within_reach(rows, max(_FEWEST_NEAR, _NEAR_PAIRS // len(rows)))
+        return Poll(
+            Votes(sizes, sizes, np.full(len(rows), self.rule.weight), np.full(len(rows), -1)), pairs, rough
+        )
+
+    def neighbours(self, rows: Ints) -> Poll:
+        """The rule, as it concerns these rows."""
+        sizes, pairs, rough = self._within_reach(rows, _MOST_NEIGHBOURS)
+        return Poll(
+            Votes(sizes, np.ones_like(sizes), np.full(len(rows), self.rule.weight), rows), pairs, rough
+        )
+
+    def _within_reach(self, rows: Ints, most: int) -> tuple[Ints, Pairs, bool]:
+        """How many others each row is paired with, those must-links, and whether any were left out."""
+        (n, d), reach = self.points.shape, self.rule.reach
+        count = n if n <= _ALL_PAIRS_ROWS else min(most + 1, n)
+        step = max(1, _CELLS_A_CALL // (20 * count if d <= TREE_DIMENSIONS else n))
+        owners, partners, rough = [no_ints()], [no_ints()], False
+        for first in range(0, len(rows), step):
+            if count < n and self.expired():  # With fewer pairs, a rule on neighbours is only harder to meet.
+                rough = True
+                break
+            asked = rows[first : first + step]
+            others = (
+                np.broadcast_to(np.arange(n), (len(asked), n)) if count == n else self._nearest(asked, count)
+            )
+            near = geometry.distances(self.points, asked[:, None], others) <= reach
+            rough |= count < n and bool(near.all(axis=1).any())
+            which, places = np.nonzero(near & (others != asked[:, None]))
+            owners.append(first + which)
+            partners.append(others[which, places])
+        owner = np.concatenate(owners)
+        pairs = Pairs(rows[owner], np.concatenate(partners), np.ones(len(owner), np.bool_))
+        return np.bincount(owner, minlength=len(rows)), pairs, rough
+
+    def _nearest(self, rows: Ints, count: int) -> Ints:
+        if self.points.shape[1] > TREE_DIMENSIONS:
+            squares = distances.all_squares(self.points, self.points[rows]).T
+            return np.argpartition(squares, count - 1, axis=1)[:, :count]
+        if self._tree is None:
+            from scipy.spatial import KDTree
+
+            self._tree = KDTree(self.points, balanced_tree=False, compact_nodes=False)
+        return np.asarray(self._tree.query(self.points[rows], count)[1], np.int64)
 
 
 def _any(sizes: Ints, weight: Floats | float, pairs: Pairs) -> Poll:
     weights = np.broadcast_to(weight, sizes.shape).astype(np.float64)
     return Poll(Votes(sizes, np.ones_like(sizes), weights, np.full(len(sizes), -1)), pairs)
-
-
-def _bound(rule: Reach) -> float:
-    """The tree's bound is exclusive, and is squared."""
-    return max(rule.reach * (1 + 1e-12), math.sqrt(np.finfo(float).tiny))
-
-
-def _within_reach(rule: Reach, rows: Ints, most: int) -> tuple[Ints, Pairs, bool]:
-    """How many others each row is paired with, those must-links, and whether any were left out."""
-    points = rule.space.dense
-    if len(points) <= _ALL_PAIRS_ROWS:
-        others = np.broadcast_to(np.arange(len(points)), (len(rows), len(points)))
-        lengths = geometry.distances(points, rows[:, None], others)
-    else:
-        from scipy.spatial import KDTree
-
-        tree = KDTree(points, balanced_tree=False, compact_nodes=False)
-        lengths, others = tree.query(
-            points[rows], min(most + 1, len(points)), distance_upper_bound=_bound(rule)
-        )
-    near = lengths <= rule.reach
-    rough = near.shape[1] < len(points) and bool(near[:, -1].any())
-    owners, places = np.nonzero(near & (others != rows[:, None]))
-    pairs = Pairs(rows[owners], others[owners, places].astype(np.int64), np.ones(len(owners), np.bool_))
-    return np.bincount(owners, minlength=len(rows)), pairs, rough

@@ -47,8 +47,8 @@ class Walk:
         self, model: Model, labels: Ints, gap: float, rng: np.random.Generator, expired: Callable[[], bool]
     ) -> None:
         self.s = s = _blank_state(model)
-        self.gap, self.rng, self.expired = gap, rng, expired
-        self.most_work = 1e9 + 100 * (
+        self.model, self.gap, self.expired = model, gap, expired
+        self.most_work = 1e9 + 40 * (
             s.n * (100 + s.k * (1 + 0.1 * s.d)) + 20 * (len(s.ballot) + len(s.brought))
         )
         self.hard = np.isinf(s.price)
@@ -89,7 +89,7 @@ class Walk:
         s.weight, s.stiffness = prices.weight.copy(), prices.stiffness.copy()
         s.shift, s.knee = prices.multiplier / prices.stiffness, s.rate / prices.stiffness
         s.seen_prices, s.strict = prices.multiplier.copy(), False
-        s.pull = prices.multiplier * (not s.thorough)
+        s.pull = s.refund = prices.multiplier * (not s.thorough)
 
     def centres(self) -> Floats:
         return np.ascontiguousarray(self.s.centres.reshape(self.s.d, self.s.k).T)
@@ -99,6 +99,13 @@ class Walk:
         points = (s.narrow_points if s.is_narrow else s.points).reshape(s.n, s.d)
         s.work += s.n * (3 + 0.4 * s.d)
         return distances.sum_of_squares(points, s.masses, s.labels, self.centres())
+
+    def cost(self) -> float:
+        """As of the last audit. Where blocks have leeway, what it would take to meet the bound is added."""
+        s, m = self.s, self.model
+        cells = np.flatnonzero((m.leeway > 0) & np.isfinite(bounds := np.where(s.pull > 0, m.high, m.low)))
+        excess = np.clip(s.load[cells] - bounds[cells], -m.leeway[cells], m.leeway[cells])
+        return self.sum_of_squares() + s.soft + float((s.pull[cells] * excess).sum())
 
     def spent(self) -> bool:
         return self.s.work >= self.most_work or self.expired()
@@ -131,24 +138,28 @@ class Walk:
         self._round(everyone=True, rounds=rounds)
         s.temperature, s.decay = 0.0, 1.0
 
-    def press(self, rounds: int, temperature: float = 0.0) -> None:
-        """Raise the penalty of whatever is broken until nothing is, or else go back to the nearest miss."""
+    def press(self, rounds: int, temperature: float = 0.0, hurried: bool = False) -> None:
+        """Raise the penalty of whatever is broken until nothing is, or else go back to the nearest miss.
+
+        It goes on past `rounds` only while it gets nearer. When `hurried`, penalties rise fast and centres that drift wake no items.
+        """
         s = self.s
-        s.stride, s.pressing = 4 * self.gap * s.masses.max() / s.masses.mean() * self._rows_an_item(), True
-        s.smoothing, s.blame[:] = 0.0, 0.0
-        nearest, least, idle = s.labels.copy(), s.broken, 0
-        for turn in range(rounds):
-            if (not s.broken and (not s.unsettled or turn >= 12)) or self.spent():
+        s.stride, s.pressing = 4 * self._heaviest_gap(), True
+        s.smoothing, s.blame[:], s.heedless = 0.0, 0.0, hurried
+        nearest, least, idle, stalled = s.labels.copy(), s.broken, 0, 0
+        for turn in range(4 * rounds):
+            held = not s.broken and (not s.unsettled or turn >= 12)
+            if held or (turn >= rounds and stalled >= 8) or self.spent():
                 break
             idle = 0 if s.moves else idle + 1
-            s.growth = 0.4 if idle < 3 else 2.0
-            s.stride *= 1.1 if idle < 3 else 3.0
-            s.depth, s.temperature = (0 if turn < 4 else 1), temperature
-            s.relaying = turn >= 3
-            self._round(everyone=turn % 12 == 11)
+            s.growth = 2.0 if idle >= 3 else 1.0 if hurried else 0.4
+            s.stride *= 3.0 if idle >= 3 else 1.5 if hurried else 1.1
+            s.depth, s.relaying, s.temperature = int(turn >= 4), turn >= 3, temperature
+            self._round(everyone=(stalled if hurried else turn) % 12 == 11)
+            stalled = 0 if s.broken < 0.95 * least else stalled + 1
             if s.broken <= least:
                 nearest[:], least = s.labels, s.broken
-        s.temperature, s.relaying = 0.0, False
+        s.temperature, s.relaying, s.heedless = 0.0, False, False
         if least < s.broken:
             self._return_to(nearest)
 
@@ -156,7 +167,10 @@ class Walk:
         """Lower the true cost without breaking anything more."""
         s = self.s
         soft = np.r_[s.price[~self.hard], (s.rate * np.repeat(s.grain, s.k))[~self.hard_cells]]
-        self._raise_walls(_WALL * (self.gap * s.masses.max() / s.masses.mean() + soft.max(initial=0.0)))
+        self._raise_walls(_WALL * (self._heaviest_gap() + soft.max(initial=0.0) * s.rows / s.n))
+        if s.leeway.any():
+            s.refund = np.where(s.leeway > 0, 0.0, s.pull)
+            s.low, s.high, s.leeway = s.low - s.leeway, s.high + s.leeway, np.zeros(len(s.leeway))
         s.strict, s.guided, s.growth, s.decay, s.depth = True, False, 0.0, 1.0, min(depth, MOST_DEPTH)
         self._audit()
         if s.n <= SHUFFLED_ITEMS:
@@ -177,14 +191,15 @@ class Walk:
         s.guided = False
         recount(s)
         self._audit()
-        return s.broken + (0.0 if self.measured else float(s.n)), self.sum_of_squares() + s.soft
+        return s.broken + (0.0 if self.measured else float(s.n)), self.cost()
 
-    def _rows_an_item(self) -> float:
-        return self.s.rows / self.s.n
+    def _heaviest_gap(self) -> float:
+        s = self.s
+        return self.gap * float(s.masses.max() / s.masses.mean()) * s.rows / s.n
 
     def _raise_walls(self, height: float) -> None:
         s = self.s
-        s.wall = height * self._rows_an_item()
+        s.wall = height
         s.weight = np.where(self.hard, s.wall, s.price)
         s.stiffness = np.where(self.hard_cells, s.wall / np.repeat(s.grain, s.k), s.rate)
 

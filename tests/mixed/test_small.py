@@ -1,0 +1,63 @@
+"""On programs small enough to enumerate, the descent is truthful and finds the best clustering."""
+
+import numpy as np
+import pytest
+from oracle import KINDS, random_case
+
+import knowclust as kc
+from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans.evolve import evolve
+from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.mixed.descent import descent
+from knowclust.backends.kmeans.pool import INLINE
+
+
+def prepared(case, effort=1.0):
+    """The case's form and descent, or None if its count of clusters alone refutes it."""
+    form = kc.compile(case.source, data=case.data).form
+    form = form.at(form.k) if len(form.counts) else form
+    if not len(form.counts) or form.blocks.count < form.k:
+        return None
+    budget, items = Budget(effort=effort, threads=1), Items.of(form)
+    return form, items, descent(form, items, INLINE, budget), budget
+
+
+def check_search(case):
+    if (ready := prepared(case, 1.0 if case.feasible else 0.02)) is None:
+        assert not case.feasible
+        return
+    form, _, engine, budget = ready
+    best = evolve(engine, form.k, INLINE, budget, None, form.is_numbered)
+    labels = engine.row_labels(best)
+    assert (best.broken == 0) == case.holds(labels) == bool(case.feasible), case.source
+    if case.feasible:
+        assert case.cost(labels) == pytest.approx(case.least_cost(form.k)), case.source
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_alone(kind):
+    for seed in range(4):
+        check_search(random_case(seed, kinds=[kind], k=2 + seed % 2, n=6, rules=2))
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_mixes(first):
+    for seed in range(first, first + 30):
+        check_search(random_case(seed, k="fixed"))
+
+
+@pytest.mark.parametrize("first", range(1000, 1120, 30))
+def test_costs_differ_as_the_objective_does_and_a_feasible_start_stays_so(first):
+    for seed in range(first, first + 30):
+        case = random_case(seed, k=2 + seed % 3, n=6)
+        if not case.feasible:
+            continue
+        _, items, engine, _ = prepared(case)
+        offsets = []
+        for start in case.feasible[:: 1 + len(case.feasible) // 4]:
+            found = engine.adopt(np.array(start), seed)
+            labels = engine.row_labels(found)
+            assert found.broken == 0 and case.holds(labels), case.source
+            assert case.cost(labels) <= case.cost(start) + 1e-9, case.source
+            offsets.append(case.cost(labels) - found.cost * engine.form.objective.penalty / items.penalty)
+        assert offsets == pytest.approx([offsets[0]] * len(offsets), abs=1e-7), case.source
