@@ -7,7 +7,7 @@ import numpy as np
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, flow, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
-from knowclust.backends.kmeans.course import ENOUGH, SLACK, WORK, Course, Market
+from knowclust.backends.kmeans.course import SLACK, WORK, Course, Market
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
@@ -17,7 +17,7 @@ from knowclust.compiler.jit import kernel
 
 _BATCH = 50_000  # Items in one flow. Heaps of more would not stay in the cache.
 _FINISHED_FULLY = 5000  # With no more rows, a descent goes on until no move or swap gains.
-_MOST_HAGGLING = 2e9
+_MOST_HAGGLING = 2e9  # Work. It runs on one thread.
 _PLACING_ROUNDS = 12
 _ROUND_WORK = 6e4  # The interpreter's share of one assignment.
 
@@ -52,25 +52,16 @@ class Sized(Scalable):
         misfit = np.abs(drawn - drawn.clip(np.sort(self.low), np.sort(self.high))).sum() / n
         if misfit < 0.25 or (k < 32 and seed % 2):
             return natural
-        return seeding.bisected(points, self.low + (self.high - self.low) * self._fullness(), rng)
-
-    def _fullness(self) -> float:
-        return float((len(self.points) - self.low.sum()) / max(1, (self.high - self.low).sum()))
+        fullness = (n - self.low.sum()) / max(1, (self.high - self.low).sum())
+        return seeding.bisected(points, self.low + (self.high - self.low) * fullness, rng)
 
     def samples(self, sizes: list[int], rng: np.random.Generator, guide: Candidate | None) -> list["Sized"]:
         """Spaced evenly through the natural groups, whose sizes a random sample would get wrong."""
-        centres, ones = (
-            seeding.scattered(self.points, self.weights, 2 * self.k, rng),
-            np.ones(len(self.points)),
-        )
-        labels, squares = distances.nearest(self.points, centres, self.pool)
-        strata = sampling.Guide(
-            labels, squares, centres, np.bincount(labels, minlength=len(centres)) + 1e-9, 1.0
-        )
-        return [
-            self._sample(sampling.drawn(self.points, ones, strata, size, rng, alike=True)[0])
-            for size in sizes
-        ]
+        points, ones = self.points, np.ones(len(self.points))
+        centres = seeding.scattered(points, self.weights, 2 * self.k, rng)
+        labels, squares = distances.nearest(points, centres, self.pool)
+        strata = sampling.Guide(labels, squares, centres, np.bincount(labels, ones, len(centres)) + 1e-9, 1.0)
+        return [self._sample(sampling.drawn(points, ones, strata, size, rng, True)[0]) for size in sizes]
 
     def glance(self) -> Candidate | None:
         """Loose bounds may allow small, far clusters, which only the search under no rules is sure to sample."""
@@ -90,21 +81,17 @@ class Sized(Scalable):
             centres = centres[np.argsort(drawn)[np.argsort(np.argsort(self.low + self.high))]]
         prices = np.zeros(self.k)
         if isinstance(near, Priced):  # A price belongs to a place, unless the bounds differ.
-            prices = near.prices[
-                np.arange(self.k) if self.numbered else distances.nearest(centres, near.centres)[0]
-            ]
-        rough = self._haggled(
-            centres, prices, work if self.is_sample else min(_MOST_HAGGLING, 100 * self.pass_work)
-        )
+            places = np.arange(self.k) if self.numbered else distances.nearest(centres, near.centres)[0]
+            prices = near.prices[places]
         if not self.is_sample:
-            return self._exact(rough, work)
-        # Far from the bounds, the cost is too low to be compared.
+            return self._exact(
+                self._haggled(centres, prices, min(_MOST_HAGGLING, 100 * self.pass_work)), work
+            )
+        rough = self._haggled(centres, prices, work)
         counts = np.bincount(rough.labels)
-        return (
-            rough
-            if self._is_close(np.abs(counts - counts.clip(self.low, self.high)).sum())
-            else self._exact(rough, 0.0)
-        )
+        if self._is_close(np.abs(counts - counts.clip(self.low, self.high)).sum()):
+            return rough
+        return self._exact(rough, 0.0)  # Far from the bounds, the cost is too low to be compared.
 
     def _is_close(self, rows_off: float) -> bool:
         return rows_off <= 0.004 * len(self.points) + self.k
@@ -133,9 +120,8 @@ class Sized(Scalable):
             if work >= allowed or since > 7 or (near_bounds and moves <= 0.002 * n + k):
                 break
         cost = distances.sum_of_squares(points, weights, labels, course.means, self.pool)
-        cost += distances.weighed(
-            market.bases, course.counts - np.where(market.bases > 0, self.high, self.low)
-        )
+        bounds = np.where(market.bases > 0, self.high, self.low)
+        cost += distances.weighed(market.bases, course.counts - bounds)
         return Priced(labels, course.means, max(cost, 0.0), 0.0, work, market.bases)
 
     def _exact(self, rough: Priced, work: float) -> Priced:
@@ -145,23 +131,17 @@ class Sized(Scalable):
             run.assign(rough.centres, False)
             if run.gain <= 0.01 * rough.cost or self.k <= self.listed or self.budget.expired():
                 break
-        course = Course.at(
-            rough.centres, *run.sums()[1:], 1e-5 * rough.cost / self.points.shape[1] * (n > _FINISHED_FULLY)
-        )
-        moves = 1
+        enough = 1e-5 * rough.cost / self.points.shape[1] if n > _FINISHED_FULLY else 0.0
+        course, moves = Course.at(rough.centres, run.sums()[1], run.counts, enough), 1
         while True:
-            totals, course.masses[:], _ = run.sums()
+            totals, course.masses[:] = run.sums()
             np.add(totals / course.masses[:, None], course.ahead, out=course.centres)
             tiles.steer(course, 0, moves, 0)
             course.dials[WORK] = run.work
             if tiles.may_stop(course.dials, work) or self.budget.expired():
                 break
             last_look = course.dials[SLACK] > 0
-            moves = (
-                run.trade(course)
-                if last_look and not course.dials[ENOUGH]
-                else run.assign(course.centres, last_look)
-            )
+            moves = run.trade(course) if last_look and not enough else run.assign(course.centres, last_look)
         cost = distances.sum_of_squares(self.points, self.weights, run.labels, course.means, self.pool)
         return Priced(run.labels, course.means, cost, 0.0, rough.work + run.work, run.prices)
 
@@ -196,9 +176,9 @@ class _Run:
         self.margins = np.empty(len(labels), np.float32)
         self.work = self.gain = 0.0
 
-    def sums(self) -> tuple[Floats, Floats, Ints]:
+    def sums(self) -> tuple[Floats, Floats]:
         sized = self.sized
-        return *distances.sums(sized.points, sized.weights, self.labels, sized.k, sized.pool), self.counts
+        return distances.sums(sized.points, sized.weights, self.labels, sized.k, sized.pool)
 
     def assign(self, centres: Floats, thorough: bool) -> int:
         """Reassign the rows that would rather be elsewhere, and those that could make room. Returns how many moved."""

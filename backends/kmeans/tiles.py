@@ -242,7 +242,7 @@ def _move(points: np.ndarray, i: int, weight: float, a: int, b: int, course: Cou
 
 @kernel(fastmath=REORDER)
 def sweep(members: Members, course: Course) -> tuple[int, int]:
-    """Look at the points that are due, or within `slack` of it, and move each to where it adds least.
+    """Look at the points that are due, or within the course's slack of it, and move each to where it adds least.
 
     These are Hartigan's moves: their price allows for how both centres shift, which they do at once. Returns the
     numbers of points moved and looked at.
@@ -250,6 +250,7 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
     points, weights, labels, rivals, due = members
     centres, masses, counts, _, _, _, drift, dials = course
     bench, n, k, slack = _bench(centres, masses[:0]), len(points), len(centres), dials[SLACK]
+    # For each lane, the score where it is; and after those, its weight.
     rows, scores, stays = bench.rows, bench.scores, np.empty(2 * TILE, np.float32)
     at = moves = looked = 0
     lightest = np.inf
@@ -275,12 +276,9 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
         if heavy:  # Otherwise joining a cluster hardly shifts its centre, and the nearest is the best.
             for c in range(k):
                 for first in range(0, TILE, WIDTH):
-                    mass, score = spread(masses[c]), load(scores, c * TILE + first)
-                    store(
-                        scores,
-                        c * TILE + first,
-                        times(score, over(mass, plus(mass, load(stays, TILE + first)))),
-                    )
+                    at_c, mass = c * TILE + first, spread(masses[c])
+                    share = over(mass, plus(mass, load(stays, TILE + first)))
+                    store(scores, at_c, times(load(scores, at_c), share))
         _find_least(bench)
         for lane in range(count):
             i = rows[lane]
@@ -352,10 +350,8 @@ def haggle(
                         traded[2 * c] += 1
                         traded[2 * c + 1] += math.sqrt(weight * square)
                     _move(points, i, weight, a, b, course, bench)
-                    bench.prices[a], bench.prices[b] = (
-                        _reprice(market, a, counts[a]),
-                        _reprice(market, b, counts[b]),
-                    )
+                    bench.prices[a] = _reprice(market, a, counts[a])
+                    bench.prices[b] = _reprice(market, b, counts[b])
                     labels[i], moves = b, moves + 1
     off = 0.0
     for c in range(len(prices)):
