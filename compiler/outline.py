@@ -148,7 +148,7 @@ def _unless_text(given: t.Expression, default: t.Expression) -> t.Expression:
 def _expression(name: str, value: Any) -> t.Expression:
     if isinstance(value, t.Expression):
         return value
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1):
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) != 0:
         items = tuple(_expression(name, item) for item in value)
         return t.SetOf(_span_of(name, "{" + ", ".join(item.span.text for item in items) + "}"), items)
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
