@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -70,6 +70,19 @@ class Inputs:
     params: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
     extent: Extent = field(default_factory=Extent)
+
+    def __post_init__(self) -> None:
+        for name in ("must_link", "cannot_link"):
+            object.__setattr__(self, name, _lasting(getattr(self, name)))
+        if isinstance(self.params, Mapping):
+            object.__setattr__(self, "params", {name: _lasting(value) for name, value in self.params.items()})
+
+
+def _lasting(value: Any) -> Any:
+    """Inputs are bound more than once, by when an iterator is spent and the caller may have changed a list."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return list(value) if isinstance(value, Iterator | list | set) else value
 
 
 @dataclass(frozen=True, eq=False)

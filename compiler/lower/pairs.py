@@ -56,7 +56,8 @@ def _without_needless_falsehoods(clauses: Clauses) -> Clauses:
     is_flat = np.bincount(owners[formulas.node < 0], minlength=len(formulas)) == 1
     kept = ~((formulas.node == 0) & is_flat[owners])
     sizes = np.bincount(owners[kept], minlength=len(formulas))
-    kept[formulas.starts[:-1][is_flat & (sizes == 2)]] = False  # A lone link needs no gate.
+    kept[formulas.starts[1:][is_flat & (sizes == 1)] - 1] = True  # Where every part is false, one stays.
+    kept[formulas.starts[:-1][is_flat & (sizes <= 2)]] = False  # A lone link needs no gate.
     position = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1]
     starts = np.r_[0, np.cumsum(kept)][formulas.starts]
     trimmed = Formulas(

@@ -105,7 +105,9 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
         jobs = self.n_jobs
-        threads = jobs if jobs is None or jobs > 0 else max(1, usable_cores() + 1 + jobs)
+        threads = (
+            max(1, usable_cores() + 1 + jobs) if isinstance(jobs, int | np.integer) and jobs <= 0 else jobs
+        )
         result = problem.solve(self.backend, seed, self.effort, self.time_limit, threads=threads)
         if result.interrupted:  # Inside a pipeline or a grid search, Ctrl-C means all of it.
             raise KeyboardInterrupt

@@ -133,3 +133,17 @@ def test_words_with_separate_accents_and_vowel_signs():
     data = {"kind": ["Café", "Café", "दिल्ली", "दिल्ली"]}
     problem = kc.compile("for p in kind = Cafe\u0301 { Apart(p, kind = दिल्ली) }", data)
     assert len(problem.cannot_link) == 5
+
+
+def test_links_and_parameters_outlast_what_they_were_given_in():
+    problem = kc.compile("features x; outliers 25%", TABLE, cannot_link=zip([0], [1], strict=True))
+    assert problem.cannot_link.tolist() == [[0, 1]]
+    pairs = np.array([[0, 1]])
+    problem = kc.compile("points 4; let s = 0; Apart(s)", cannot_link=pairs, params={"s": iter([2, 3])})
+    pairs[0, 1] = 2
+    assert problem.can("ML(0, 1) or ML(2, 3)").answer == "impossible"
+
+
+def test_a_soft_choice_among_falsehoods_costs_one():
+    form = compiled("for p in {ana, bo} { soft: p.x > 5 or (p.x < 5 and p.x > 5) }").form
+    assert (form.fixed_miss, len(form.soft_links), len(form.clauses)) == (2, 0, 0)

@@ -123,7 +123,7 @@ def test_many_sets_over_many_clusters_are_judged_without_a_full_grid(monkeypatch
 
 @pytest.mark.parametrize("is_soft", [False, True])
 def test_nested_loops_lets_and_lists(is_soft):
-    for seed in [*range(150), 297, 1653, 1938, 2073]:
+    for seed in [*range(150), 297, 1653, 1938, 2073, 5369]:
         source, data, miss = nested_program(seed, is_soft)
         program = build(Inputs(with_imports(Source("case", source)), data))
         labels = np.unique(np.random.default_rng(seed).integers(3, size=5), return_inverse=True)[1]
