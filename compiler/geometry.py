@@ -30,6 +30,11 @@ def never() -> bool:
     return False
 
 
+def poll(expired: Expired) -> None:
+    if expired():
+        raise Stopped
+
+
 def distances(points: Floats, a: Ints, b: Ints) -> Floats:
     """Between `a[i]` and `b[i]`, rounded exactly as everywhere else here."""
     total = np.zeros(np.broadcast(a, b).shape)
@@ -125,8 +130,7 @@ def _in_short_calls(
 ) -> None:
     steps = _STEPS_PER_CALL // max(1, arguments[0].shape[1])
     while first < last:
-        if expired():
-            raise Stopped
+        poll(expired)
         first = function(*arguments, first, steps)
 
 
@@ -144,8 +148,7 @@ class _Tree:
         self.work = self.points.size * min(n, 100)
         split = kernels.split_nodes.sized(self.work)
         for level in range(depth + 1):
-            if expired():
-                raise Stopped
+            poll(expired)
             split(self.points, self.rows, self.span, self.low, self.high, 1 << level, 2 << level)
 
     def visit(self, kernel: PlainKernel[Any], *arguments: Any) -> None:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct, no_ints, runs
-from knowclust.compiler.geometry import Expired, Stopped, nearest_other, never, widest_pairs
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components, distinct, no_ints, runs
+from knowclust.compiler.geometry import Expired, nearest_other, never, poll, widest_pairs
 from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Links, Shape, SoftLinks
+from knowclust.compiler.parts import Bicliques, Cliques, ClusterRules, Links, Shape, SoftLinks
 from knowclust.grammar.errors import Error
 
 MAX_PAIRS = 20_000_000  # No view lists more.
@@ -40,14 +40,15 @@ def cannot_links(form: NormalForm) -> Links:
     return _tidy(Links.join(parts), form.n)
 
 
+def stand_for_pairs(rules: ClusterRules) -> Bools:
+    """Which rules say no more than some cannot-links do."""
+    return np.isin(rules.shape, (Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER))
+
+
 def beyond_pairs(form: NormalForm) -> Ints:
     """The statements that say something which no list of links, hard or soft, does."""
-    rules = form.cluster_rules
-    paired = np.isin(rules.shape, (Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER))
-    rest = replace(
-        form, must=Links(), cannot=Links(), soft_links=SoftLinks(), cluster_rules=rules.take(~paired)
-    )
-    return rest.origins()
+    rules = form.cluster_rules.take(~stand_for_pairs(form.cluster_rules))
+    return replace(form, must=Links(), cannot=Links(), soft_links=SoftLinks(), cluster_rules=rules).origins()
 
 
 def listed_pair_count(form: NormalForm) -> int:
@@ -58,11 +59,14 @@ def listed_pair_count(form: NormalForm) -> int:
 
 def listed_cannot_links(form: NormalForm) -> Links:
     """The cannot-links, with those of cliques and bicliques, but not of widths. A pair may repeat."""
-    cliques, bicliques = form.cliques, form.bicliques
+    return Links.join([form.cannot, links_of_sets(form.cliques, form.bicliques)])
+
+
+def links_of_sets(cliques: Cliques, bicliques: Bicliques) -> Links:
     sizes, left, right = cliques.rows.sizes, bicliques.left, bicliques.right
     within = Links(*pairs_within(cliques.rows), np.repeat(cliques.origin, sizes * (sizes - 1) // 2))
     across = Links(*pairs_across(left, right), np.repeat(bicliques.origin, left.sizes * right.sizes))
-    return Links.join([form.cannot, within, across])
+    return Links.join([within, across])
 
 
 def pair_count(sets: Sets) -> int:
@@ -95,8 +99,7 @@ def distance_chunks(these: Floats, those: Floats, expired: Expired = never) -> I
     """`distances` a few rows at a time, each lot with the position of its first row."""
     step = max(1, _CHUNK_CELLS // max(1, those.size, 8 * len(those)))
     for first in range(0, len(these), step):
-        if expired():
-            raise Stopped
+        poll(expired)
         yield first, distances(these[first : first + step], those)
 
 
@@ -148,8 +151,7 @@ def within_reach(points: Floats, reach: float, rows: Ints | None = None, expired
         _check_size(estimate_near_pairs(points, reach, rows) // 2, "pairs within reach")
         tree, step = cKDTree(points, balanced_tree=False), max(1, 64 * _CHUNK_CELLS // points.size)
         for first in range(0, len(rows), step):
-            if expired():
-                raise Stopped
+            poll(expired)
             some = cKDTree(points[rows[first : first + step]])
             found = some.sparse_distance_matrix(tree, reach, output_type="ndarray")
             owners.append(found["i"].astype(np.int64) + first)

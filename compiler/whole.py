@@ -61,13 +61,6 @@ def block_values(rules: ClusterRules, atoms: Ints, blocks: Blocks) -> Sparse:
     return Sparse(offsets(filled.sum(axis=1)), np.nonzero(filled)[1], table[filled].astype(np.float64))
 
 
-def whole_sum(rules: ClusterRules, atom: int, blocks: Blocks) -> WholeSum:
-    """That linear atom, in the smallest whole numbers found to say exactly the same, or else in very fine ones."""
-    row = block_values(rules, np.array([atom]), blocks)
-    low, high = float(rules.atoms.low[atom]), float(rules.atoms.high[atom])
-    return in_whole_numbers(row.members, row.values, low, high, blocks.count)
-
-
 def in_whole_numbers(blocks: Ints, values: Floats, low: float, high: float, block_count: int) -> WholeSum:
     """`low <= sum of values <= high`, where the rest of the `block_count` blocks have value 0."""
     for scale in scales(values):

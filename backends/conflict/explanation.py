@@ -11,7 +11,7 @@ from knowclust.backends.conflict.shrink import Core, shrink
 from knowclust.backends.conflict.story import tell
 from knowclust.backends.conflict.ways import WayOut, Ways
 from knowclust.backends.contract import EXACT_SECONDS, Budget, Refutation
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Ints, no_ints
 from knowclust.compiler.bound import OnClusters, Spread
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
@@ -43,9 +43,12 @@ def explain(program: Program, refutation: Refutation, budget: Budget, with_ways_
     form = any_k_form(program)
     budget.progress("shrinking the conflict", None)
     core = shrink(form, _first_core(program, form, refutation, budget), budget)
-    about_sets = [rule.origin[0] for rule in program.rules if isinstance(rule.body, OnClusters | Spread)]
+    about_sets = [rule.origin for rule in program.rules if isinstance(rule.body, OnClusters | Spread)]
     figure = narrow(
-        form, core, np.array(about_sets, np.int64), share(budget, 0.5).within(scale * _NARROWING_SECONDS)
+        form,
+        core,
+        np.concatenate([no_ints(), *about_sets]),
+        share(budget, 0.5).within(scale * _NARROWING_SECONDS),
     )
     budget.progress("looking for ways out", None)
     ways = Ways(program, form, core)

@@ -9,9 +9,9 @@ import numpy as np
 from knowclust.backends import exact
 from knowclust.backends.contract import Answer, Budget
 from knowclust.compiler.arrays import Ints, distinct
-from knowclust.compiler.bound import Rule
+from knowclust.compiler.bound import Rule, UndefinedError
 from knowclust.compiler.lower import lower
-from knowclust.compiler.lower.pairs import is_about_k
+from knowclust.compiler.lower.pairs import is_about_k, never
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import DERIVED, NormalForm, Pending
 from knowclust.compiler.parts import CountRule
@@ -38,7 +38,10 @@ def any_k_form(program: Program) -> NormalForm:
         return program.form.hard()
 
     def at(rule: Rule, k: int) -> NormalForm:
-        return lower(program.n, [rule], CountRule(k, k, DERIVED), program.objective)
+        try:
+            return lower(program.n, [rule], CountRule(k, k, DERIVED), program.objective)
+        except UndefinedError:  # A k at which the rule divides by zero does not meet it.
+            return NormalForm(program.n, count_rules=never(rule.origin))
 
     waiting = [
         Pending(partial(at, rule), int(rule.origin[0]), True) for rule in program.rules if _waits_for_k(rule)

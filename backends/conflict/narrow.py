@@ -10,7 +10,7 @@ from knowclust.backends.contract import Budget, Refutation
 from knowclust.compiler import graph, views
 from knowclust.compiler.arrays import Ints, Sets, components, distinct, no_ints
 from knowclust.compiler.normal import DERIVED, NormalForm
-from knowclust.compiler.parts import Links, Shape
+from knowclust.compiler.parts import Links
 
 _ALL_ROWS = 300  # With no more rows than this, implied pairs may be listed among them all.
 _MOST_ROWS = 1500
@@ -97,7 +97,7 @@ def _listed(form: NormalForm, refutation: Refutation) -> tuple[NormalForm, bool]
     """
     rules, rows = form.cluster_rules, distinct(refutation.rows)
     rows = rows if len(rows) or form.n > _ALL_ROWS else np.arange(form.n)
-    implied = np.isin(rules.shape, [Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER])
+    implied = views.stand_for_pairs(rules)
     if not 0 < len(rows) <= _MOST_ROWS or refutation.kind in ("counting", "reach"):
         return form, False
     inside = np.zeros(form.n, np.bool_)
@@ -107,15 +107,10 @@ def _listed(form: NormalForm, refutation: Refutation) -> tuple[NormalForm, bool]
         kept = inside[sets.members]
         return Sets.from_pairs(len(sets), sets.owners[kept], sets.members[kept])
 
-    left, right = among(form.bicliques.left), among(form.bicliques.right)
-    cliques = among(form.cliques.rows)
-    parts = [
-        form.cannot,
-        Links(
-            *views.pairs_within(cliques), form.cliques.origin.repeat(cliques.sizes * (cliques.sizes - 1) // 2)
-        ),
-        Links(*views.pairs_across(left, right), form.bicliques.origin.repeat(left.sizes * right.sizes)),
-    ]
+    cliques, sides = form.cliques, form.bicliques
+    cliques = replace(cliques, rows=among(cliques.rows))
+    sides = replace(sides, left=among(sides.left), right=among(sides.right))
+    parts = [form.cannot, views.links_of_sets(cliques, sides)]
     for width, origin in form.diameters:
         a, b = views.far_pairs(width.space.dense[rows], width.limit)
         parts.append(Links(rows[a], rows[b], np.full(len(a), origin)))

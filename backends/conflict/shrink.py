@@ -66,7 +66,7 @@ def _rotate(form: NormalForm, witness: Ints, known: Ints, budget: Budget) -> Int
     a, b = np.r_[form.must.a, form.cannot.a], np.r_[form.must.b, form.cannot.b]
     same, unit = np.arange(len(a)) < len(form.must), np.r_[form.must.origin, form.cannot.origin]
     broken = set(np.flatnonzero((witness[a] == witness[b]) != same).tolist())
-    if not broken or (a == b).any():
+    if not broken or (a == b).any() or witness.max() + 1 not in form.counts:
         return no_ints()
     rows, ends = np.unique(np.r_[a, b], return_inverse=True)
     at_row = Sets.grouping(ends, len(rows))

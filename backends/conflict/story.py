@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from knowclust.backends.argument import Argument
 from knowclust.backends.conflict.narrow import Edge, Figure
 from knowclust.backends.conflict.words import at_most, citing, listing, place, quoted
 from knowclust.backends.exact.proofs import counted
@@ -42,16 +43,18 @@ def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
     if figure.kind == "graph":
         links = counted(len(form.cannot), "cannot-link")
         links += f" and {counted(len(form.must), 'must-link')}" if len(form.must) else ""
-        headline = f"{links} among {counted(len(rows), 'row')} do not fit in {at_most(form.counts)}"
+        # Must-links may leave too few groups for the larger counts, which the cannot-links alone would fit in.
+        room = (
+            at_most(form.counts) if form.counts[-1] <= form.blocks.count else "any allowed number of clusters"
+        )
+        headline = f"{links} among {counted(len(rows), 'row')} do not fit in {room}"
         return [headline, f"the rows are {listing(rows, name, 20)}", *_steps(program, figure.edges)]
-    if words := figure.refutation.words:
-        headline = _with_names(program, figure)
+    if headline := figure.refutation.words:
+        if isinstance(figure.refutation, Argument):
+            row = name(rows[0]) if len(rows) == 1 else None
+            headline = figure.refutation.naming(what=_counted(program, figure), row=row)
         if figure.kind == "reach" and len(rows) == 1:
-            return [
-                words.replace("one row", name(rows[0])).replace(
-                    "what is counted", _counted(program, figure) or "the table"
-                )
-            ]
+            return [headline]
     else:
         others = [origin for origin in statements.tolist() if program.statements[origin].kind != "clusters"]
         clustering = "clustering" if len(others) == len(statements) else f"split into {_allowed(form.counts)}"
@@ -147,18 +150,6 @@ def _steps(program: Program, edges: list[Edge]) -> list[str]:
     return lines
 
 
-def _with_names(program: Program, figure: Figure) -> str:
-    """The proof's arithmetic, with what it counts or sums as the user wrote it."""
-    words, what = figure.refutation.words, _counted(program, figure)
-    if what is None:
-        return words
-    if re.match(r"[\d,]+ \w+ of more than", words):
-        return words.replace("of more than", f"with {what} above", 1)
-    if words.startswith("a total of"):
-        return re.sub(r"^a total of [^ ]*\d", lambda found: f"{found[0]} in {what}", words, count=1)
-    return re.sub(r"^[\d,]+ rows?\b", lambda found: f"{found[0]} of {what}", words, count=1)
-
-
 def _counted(program: Program, figure: Figure) -> str | None:
     """The one set or column that the conflict's bounds speak of, if there is just one."""
     rules = figure.form.cluster_rules
@@ -172,10 +163,8 @@ def _counted(program: Program, figure: Figure) -> str | None:
             measure for leaf in leaves if isinstance(leaf, bound.Compare) for _, measure in leaf.terms
         ]
         names |= {_label(measure, sets[index], program.n) for measure in measures}
-    names -= {None}
-    if len(names) != 1 or (found := re.fullmatch(r"(?:count|sum)\((.*)\)", str(names.pop()))) is None:
-        return None
-    return quoted(found[1])
+    found = [match[1] for name in names if (match := re.fullmatch(r"(?:count|sum)\((.*)\)", name or ""))]
+    return quoted(found[0]) if len(found) == 1 else None
 
 
 def _label(measure: bound.Measure, rows: Ints, n: int) -> str | None:

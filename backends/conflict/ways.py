@@ -51,6 +51,7 @@ class Ways:
         self.found: list[WayOut] = []
         self.leads: dict[object, str] = {}
         self._thresholds: set[Dial] = set()  # Those whose steps before the first hope are proved to fail.
+        self._closed: set[int] = set()  # The directions in which no other number of clusters can help.
         self._witnesses: list[Ints] = []
         self._all_but: dict[int, Ints] = {}  # For some statements, a clustering that breaks no other.
 
@@ -70,7 +71,8 @@ class Ways:
             partial(self._turn, dial, step) for dial, step in starts if step and not dial.is_leap(step)
         ]
         if self.count_line in self.core.units:
-            hopes = {direction: self._first_count(direction, share(budget, 0.2)) for direction in (1, -1)}
+            self._closed = {way for way in (1, -1) if self._is_closed(way, share(budget, 0.2))}
+            hopes = {way: self._first_count(way, share(budget, 0.2)) for way in (1, -1)}
             searches += [
                 partial(self._recount, direction, k) for direction, k in hopes.items() if k is not None
             ]
@@ -179,20 +181,28 @@ class Ways:
         low, high = sorted(self._count_at(direction, step) for step in (first, last))
         return replace(form, count_rules=(*form.count_rules, CountRule(low, high, DERIVED)))
 
+    def _count_may_help(self, direction: int, budget: Budget, step: int) -> bool:
+        others = self._apart_from(self.count_line, self.core.units)
+        return not self._hopeless(self._with_counts(others, direction, 1, step), budget)
+
+    def _is_closed(self, direction: int, budget: Budget) -> bool:
+        last = self._count_steps(direction)
+        return last < 1 or not (budget.expired() or self._count_may_help(direction, budget, last))
+
     def _first_count(self, direction: int, budget: Budget) -> int | None:
-        others, last = self._apart_from(self.count_line, self.core.units), self._count_steps(direction)
-
-        def hopeful(step: int) -> bool:
-            return not self._hopeless(self._with_counts(others, direction, 1, step), budget)
-
-        if last < 1 or budget.expired() or not hopeful(last):
+        if direction in self._closed or budget.expired():
             return None
+        hopeful, last = partial(self._count_may_help, direction, budget), self._count_steps(direction)
         step, proved = first_passing(hopeful, 1, last, 1, budget) or (1, False)
         if proved and step > 1:
             k = counted(self._count_at(direction, step), "cluster")
-            self.leads[direction] = (
-                f"as they stand, these rules {'need at least' if direction > 0 else 'allow at most'} {k}"
-            )
+            if -direction in self._closed:
+                lead = (
+                    f"as they stand, these rules {'need at least' if direction > 0 else 'allow at most'} {k}"
+                )
+            else:
+                lead = f"no smaller {'rise' if direction > 0 else 'fall'} than to {k} can help"
+            self.leads[direction] = lead
         return step if proved else 1
 
     def _recount(self, direction: int, first: int, budget: Budget) -> None:
@@ -211,10 +221,12 @@ class Ways:
         if found is None or not self._verified(labels := passed[found[0]], {self.count_line}):
             return
         text = f"clusters {int(labels.max()) + 1}"
-        extreme = f", and no {'fewer' if direction > 0 else 'more'}" if found[1] else ""
-        self.found.append(
-            WayOut("clusters", f"`{text}` would do{extreme}", found[1], (self.count_line, text))
-        )
+        if -direction in self._closed:
+            extreme = f", and no {'fewer' if direction > 0 else 'more'}"
+        else:  # The numbers that work need not be consecutive, and some may lie the other way.
+            extreme = f", the nearest number {'above' if direction > 0 else 'below'}"
+        sentence = f"`{text}` would do{extreme if found[1] else ''}"
+        self.found.append(WayOut("clusters", sentence, found[1], (self.count_line, text)))
         if found[1]:
             self.leads.pop(direction, None)
 
@@ -244,7 +256,7 @@ class Ways:
     def _offer_drop(self, origins: list[int], witness: Ints, is_least: bool, budget: Budget) -> None:
         if self._verified(witness, set(origins)):
             sentence = f"drop {listing(origins, partial(citing, self.program), 5)}"
-            sentence += "; no fewer statements will do" if is_least and len(origins) > 1 else ""
+            sentence += "; no fewer rules will do" if is_least and len(origins) > 1 else ""
             if self._takes_rows_away(origins, budget):
                 sentence += ", but keep every row by listing them with `points`"
             self.found.append(WayOut("statements", sentence, is_least, statements=tuple(origins)))

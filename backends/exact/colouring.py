@@ -13,7 +13,7 @@ from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.arrays import Bools, Ints, Sets, components
 from knowclust.compiler.cnf.builder import FALSE, MAX_CLAUSES, TRUE, Builder, values
 from knowclust.compiler.cnf.sums import in_order_of_first_use
-from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.geometry import poll
 from knowclust.compiler.graph import colour_greedily, peel, subgraph
 from knowclust.compiler.normal import DERIVED
 
@@ -47,21 +47,22 @@ def colour(
     if hint is not None and (colours := mend(graph, k, hint, budget.seed, budget.expired)) is not None:
         return Colouring(colours)
     peeling = peel(graph)
-    _poll(budget)
+    poll(budget.expired)
     order, hard = peeling.order[::-1], peeling.hard_part(k)
     colours = colour_greedily(graph, order)
+    poll(budget.expired)
     if colours.max(initial=0) < k:
         return Colouring(colours)
     vertices = np.flatnonzero(hard)
     core = subgraph(graph, vertices)
-    _poll(budget)
+    poll(budget.expired)
     once = core.owners < core.members
     part_count, part_of = components(len(core), core.owners[once], core.members[once])
     parts = Sets.grouping(part_of, part_count)
     failed = np.unique(part_of[colours[vertices] >= k])
     undecided = False
     for part in failed[np.argsort(parts.sizes[failed], kind="stable")]:
-        _poll(budget)
+        poll(budget.expired)
         inside = vertices[parts[part]]
         start = np.minimum(colours[inside] if hint is None else hint[inside], k - 1)
         result = _colour_core(
@@ -76,18 +77,13 @@ def colour(
     return Colouring(None if undecided else colour_greedily(graph, order, np.where(hard, colours, -1)))
 
 
-def _poll(budget: Budget) -> None:
-    if budget.expired():
-        raise Stopped
-
-
 def _colour_core(graph: Sets, k: int, budget: Budget, start: Ints, rounds: int | None) -> Colouring:
     """A connected graph in which every vertex has k neighbours or more."""
     n = len(graph)
     if is_proper(graph, start):
         return Colouring(start)
     clique = greedy_clique(graph, k + 1)
-    _poll(budget)
+    poll(budget.expired)
     if len(clique) > k:
         return Colouring(culprits=clique, kind="clique")
     if n * k > _MOST_CELLS:
@@ -165,7 +161,7 @@ def _search(
                 return Colouring(colours)
             if solver.has_refuted():
                 return everything
-            _poll(budget)
+            poll(budget.expired)
             if adjacent is not None and turn == 1:
                 classes = covers.useful_classes(adjacent, k, budget)
             if classes is not None and turn % 2:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knowclust.backends.argument import either
 from knowclust.backends.contract import Answer
 from knowclust.backends.exact.limits import ROUNDING, Limits
 from knowclust.backends.exact.proofs import count_origins, counted, figure, must_origins, refuted
@@ -74,8 +75,18 @@ def refute_by_counting(form: NormalForm, limits: Limits | None) -> Answer | None
     return _from_spreads(limits) or (_from_numbered(limits, form.k) if len(counts) == 1 else None)
 
 
-def amount(limits: Limits, limit: int, value: float) -> str:
+def plain_amount(limits: Limits, limit: int, value: float) -> str:
     return counted(value, "row") if limits.of_rows[limit] else f"a total of {figure(value)}"
+
+
+def amount(limits: Limits, limit: int, value: float) -> str:
+    """The same, with a place for the name of what the limit counts."""
+    named = (
+        ""
+        if limits.tally[limit] == SIZE
+        else either("", " of {what}" if limits.of_rows[limit] else " in {what}")
+    )
+    return plain_amount(limits, limit, value) + named
 
 
 def shown_bound(limits: Limits, limit: int, bound: float) -> str:
@@ -113,10 +124,11 @@ def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:
         "group" if len(form.must) else "row",
     )
     have, origins = amount(limits, limit, total), [int(limits.origin[limit]), *must_origins(form)]
+    above = "of more than" if limits.tally[limit] == SIZE else either("of more than", "with {what} above")
     for fit in range(1, _SHARES):
         if heaviest > (large := high / (fit + 1) * (1 + ROUNDING)) > 0:
             count = int((values > large).sum())
-            many = f"{counted(count, noun)} of more than {figure(high / (fit + 1))}"
+            many = f"{counted(count, noun)} {above} {figure(high / (fit + 1))}"
             yield Bound(math.ceil(count / fit), math.inf, origins, many, f"at most {fit} each")
     if heaviest > low > 0:
         most = math.floor(np.minimum(values, low).sum() / low * (1 + ROUNDING))

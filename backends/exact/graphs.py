@@ -9,11 +9,10 @@ from knowclust.backends.exact.proofs import BACKEND, apart_words, count_origins,
 from knowclust.backends.poly.outcome import split_up
 from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.geometry import poll
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Shape
-from knowclust.compiler.views import listed_cannot_links, listed_pair_count
+from knowclust.compiler.views import listed_cannot_links, listed_pair_count, stand_for_pairs
 
 _LISTED_PAIRS = 5_000_000
 _GROWN_CELLS = 5_000_000  # Blocks times clusters, in a search on growing subsets.
@@ -24,7 +23,7 @@ _BLOCKS_A_ROUND = 100
 
 def is_colouring(form: NormalForm) -> bool:
     """Whether a hard form has no other rules."""
-    plain = np.isin(form.cluster_rules.shape, (Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER)).all()
+    plain = stand_for_pairs(form.cluster_rules).all()
     return bool(plain) and not (len(form.clauses) or len(form.spreads) or form.neighbours or form.pending)
 
 
@@ -37,8 +36,7 @@ def decide_colouring(
     if not form.diameters and listed_pair_count(form) <= _LISTED_PAIRS:
         links = listed_cannot_links(form)
         graph = from_edges(blocks.count, blocks.of_row[links.a], blocks.of_row[links.b])
-        if budget.expired():
-            raise Stopped
+        poll(budget.expired)
         result = colour(graph, k, budget, start, rounds)
     elif form.n <= _GROWN_ROWS and blocks.count * k <= _GROWN_CELLS:
         result = _Growing(form, budget).search(start, rounds)
@@ -96,8 +94,7 @@ class _Growing:
 
     def _strain(self, block: int) -> Floats:
         """For each block, how near it is to clashing with this one."""
-        if self.budget.expired():
-            raise Stopped
+        poll(self.budget.expired)
         if (strain := self.strains.get(block)) is None:
             starts = self.blocks.rows.starts
             strain = self.apart.strain(np.arange(starts[block], starts[block + 1]))

@@ -12,7 +12,7 @@ from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.exact.proofs import BACKEND, count_origins, must_origins, refuted
 from knowclust.compiler.arrays import Floats, Ints, Sets
 from knowclust.compiler.formulas import ALL, ANY
-from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.geometry import poll
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import ClusterRules
@@ -66,8 +66,7 @@ def few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, lis
         if (rules.atoms.width[atoms] >= 0).any() or len(values) + len(atoms) > _MOST_ATOMS:
             continue
         for atom in atoms:
-            if budget.expired():
-                raise Stopped
+            poll(budget.expired)
             sparse = block_values(rules, np.array([atom]), form.blocks)
             rows.append(np.bincount(sparse.members, sparse.values, count).astype(np.float64))
             _, rank = np.unique(rows[-1], return_inverse=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.arrays import Ints, Sets, distinct
-from knowclust.compiler.geometry import Expired, Stopped
+from knowclust.compiler.geometry import Expired, Stopped, poll
 from knowclust.compiler.jit import plain_kernel
 
 _STEPS_A_CALL = 5_000_000
@@ -36,8 +36,7 @@ def mend(graph: Sets, k: int, colours: Ints, seed: int, expired: Expired) -> Int
     arguments = _eviction_from(graph, k, colours, seed)
     steps = min(len(graph.members) + 2000, _STEPS_A_CALL)
     _evict.sized(steps)(graph.starts, graph.members, *arguments, steps)
-    if expired():
-        raise Stopped
+    poll(expired)
     return None if arguments[-1][0] else arguments[0]
 
 

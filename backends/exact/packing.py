@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
+from knowclust.backends.argument import ONE_ROW, either
 from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.exact.apart import Apart
 from knowclust.backends.exact.cliques import improve_clique
-from knowclust.backends.exact.counting import amount, shown_bound
+from knowclust.backends.exact.counting import plain_amount, shown_bound
 from knowclust.backends.exact.limits import Limits
 from knowclust.backends.exact.proofs import apart_words, count_origins, refuted
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Width
+from knowclust.compiler.parts import SIZE, Width
 from knowclust.compiler.views import distance_chunks, distances
 
 _QUICK_COORDINATES = 3_000_000  # How many coordinates one quick argument may compare.
@@ -131,8 +132,9 @@ def _starved(limits: Limits, limit: int, width: Width, origin: int, rows: Ints, 
     for row in poorest:
         near = float(values[distances(points[row : row + 1], everyone)[0] <= width.limit].sum())
         if near + limits.slack[limit] < limits.low[limit]:
+            what = "the table" if limits.tally[limit] == SIZE else either("what is counted", "{what}")
             words = (
-                f"the cluster of one row can hold only {amount(limits, limit, near)} of what is counted without "
+                f"the cluster of {ONE_ROW} can hold only {plain_amount(limits, limit, near)} of {what} without "
                 f"growing too wide, and needs {shown_bound(limits, limit, limits.low[limit])}"
             )
             return refuted("reach", [origin, limits.origin[limit]], np.array([row]), words)

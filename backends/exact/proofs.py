@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Refutation
+from knowclust.backends.argument import Argument
+from knowclust.backends.contract import Answer
 from knowclust.compiler.arrays import Ints, distinct, no_ints
 from knowclust.compiler.normal import DERIVED, NormalForm
 
@@ -14,7 +15,7 @@ BACKEND = "exact"
 def refuted(kind: str, origins: Iterable[int], rows: Ints | None = None, words: str = "") -> Answer:
     statements = frozenset(map(int, origins)) - {DERIVED}
     rows = no_ints() if rows is None else rows
-    return Answer("infeasible", BACKEND, refutation=Refutation(statements, rows, kind, words))
+    return Answer("infeasible", BACKEND, refutation=Argument.of(statements, rows, kind, words))
 
 
 def count_origins(form: NormalForm) -> list[int]:

@@ -19,7 +19,7 @@ from knowclust.backends.exact.quick import refute_quickly
 from knowclust.backends.sat import search as sat
 from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.geometry import Stopped, poll
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
@@ -65,12 +65,10 @@ def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool)
         form = form.at(form.k).hard()
     if answer := refute_quickly(form, budget):
         return answer
-    if budget.expired():
-        raise Stopped
+    poll(budget.expired)
     if answer := _decided(poly.decide(form, budget)):
         return answer
-    if budget.expired():
-        raise Stopped
+    poll(budget.expired)
     if len(form.counts) > 1:
         return _open_count(form, budget, hint)
     if hint is not None and not np.array_equal(distinct(hint), np.arange(form.k)):
@@ -115,7 +113,12 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
 def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
     allowed, (upwards, downwards) = form.counts[form.counts <= form.blocks.count], directions(form, budget)
     if upwards or downwards:
-        return _decide(form.at(int(allowed[-1 if upwards else 0])), budget, hint, thorough=True)
+        k = int(allowed[-1 if upwards else 0])
+        answer = _decide(form.at(k), budget, hint, thorough=True)
+        if answer and answer.refutation and upwards and k < form.counts[-1]:
+            # The must-links that rule the larger counts out are part of the proof, and it does not cite them.
+            return replace(answer, refutation=Refutation())
+        return answer
     counts, cells = counts_left(form), form.blocks.count * int(allowed[-1])
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
@@ -159,8 +162,7 @@ def _refute_by_geometry(form: NormalForm, budget: Budget) -> Answer | None:
 def _run_engine(form: NormalForm, budget: Budget, effort: float, turn: int) -> tuple[Ints, bool]:
     from knowclust.backends.kmeans.search import search
 
-    if budget.expired():
-        raise Stopped
+    poll(budget.expired)
     wanted = {"first_valid": True}  # Any valid clustering will do.
     attempt = search(
         form, replace(budget, effort=budget.effort * effort, seed=budget.seed + turn, options=wanted)
@@ -173,8 +175,7 @@ def _run_solver(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
     from knowclust.backends import cpsat
     from knowclust.backends.cpsat.size import MAX_TERMS, count_terms
 
-    if budget.expired():
-        raise Stopped
+    poll(budget.expired)
     if form.diameters and is_colouring(form) and (answer := decide_colouring(form, budget, hint, None)):
         return answer
     if _has_sums(form) and count_terms(form, int(form.counts[-1])) <= MAX_TERMS:

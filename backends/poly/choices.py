@@ -62,9 +62,12 @@ def alternate(profile: Profile) -> Outcome | None:
     settled[tails[(tails == heads) & (differ == 1)]] = True
     profile.poll()
     # Each group takes the flip that parts its owner from a choice whose flip is already fixed.
-    order = np.lexsort((~choices.mutual, heads))
+    mutual = choices.mutual
+    profile.poll()
+    order = np.argsort(2 * heads + ~mutual, kind="stable")
+    profile.poll()
     starts = np.searchsorted(heads[order], np.arange(parity.count + 1))
-    seeds = np.r_[np.flatnonzero(settled), heads[choices.mutual & (tails != heads)]]
+    seeds = np.r_[np.flatnonzero(settled), heads[mutual & (tails != heads)]]
     profile.poll()
     flips = np.where(settled, 0, -1)
     spread = _spread_flips.sized(parity.count + 3 * len(tails))

@@ -12,7 +12,7 @@ from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity import Family
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.complexity.recognise import easy_family
-from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.geometry import Stopped, poll
 from knowclust.compiler.normal import NormalForm
 
 _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
@@ -71,8 +71,7 @@ def _for_each_count(form: NormalForm, budget: Budget) -> Answer | None:
     if relaxed is not None and relaxed.status == "infeasible":
         return relaxed
     for tried, k in enumerate(form.counts):
-        if budget.expired():
-            raise Stopped
+        poll(budget.expired)
         answer = _decide(form.at(int(k)), budget) if tried * form.n <= _ROWS_OVER_ALL_COUNTS else None
         if answer is None or answer.status == "feasible":
             return answer

@@ -7,7 +7,7 @@ augments along many paths in a pass, which reaches a million vertices.
 import numpy as np
 
 from knowclust.compiler.arrays import Ints, Sets
-from knowclust.compiler.geometry import Expired, Stopped
+from knowclust.compiler.geometry import Expired, poll
 from knowclust.compiler.jit import plain_kernel
 
 _EVEN, _ODD = 1, 2
@@ -18,8 +18,7 @@ def match(graph: Sets, enough: int, expired: Expired) -> Ints:
     mate, pairs = np.full(len(graph), -1), 0
     augment = _augment.sized(10 * (len(graph) + len(graph.members)))
     while pairs < enough and (more := augment(graph.starts, graph.members, mate)):
-        if expired():
-            raise Stopped
+        poll(expired)
         pairs += more
     return mate
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from knowclust.backends.argument import ONE_ROW, Argument
 from knowclust.backends.contract import Refutation
 from knowclust.backends.poly.outcome import Outcome, compact
 from knowclust.compiler import geometry, graph
@@ -17,8 +18,8 @@ def split_forest(profile: Profile) -> Outcome:
     isolated = np.ones(profile.form.n, np.bool_)
     isolated[a] = isolated[b] = False
     if (stuck := isolated & (blocks.sizes[blocks.of_row] > 1)).any():
-        words = "one row has no neighbour within reach, and a must-link keeps it from being alone"
-        return Refutation(rows=np.flatnonzero(stuck)[:1], kind="reach", words=words)
+        words = f"{ONE_ROW} has no neighbour within reach, and a must-link keeps it from being alone"
+        return Argument.of(None, np.flatnonzero(stuck)[:1], "reach", words)
     alone = blocks.of_row[isolated]
     fewest = len(alone) + (not isolated.all())
     if fewest > profile.most:

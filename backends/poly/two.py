@@ -80,6 +80,8 @@ def _odd_cycle(profile: Profile, cannot: Links, row: int) -> Refutation:
         row = int(walk[len(walk) // 2] // 2)
     a, b, crosses = walk[:-1] // 2, walk[1:] // 2, np.diff(walk % 2) != 0
     origins = [rule.origin for rule in form.count_rules]
+    if form.counts[-1] > 2:  # Only the must-links rule the larger counts out.
+        origins += distinct(form.must.origin).tolist()
     for links, which in ((form.must, ~crosses), (cannot, crosses)):
         origins += links.origin[find_links(links, a[which], b[which], form.n)].tolist()
     return Refutation(frozenset(origins), a, "cycle")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from knowclust.compiler.geometry import Expired, Stopped
+from knowclust.compiler.geometry import Expired, poll
 
 _POLL_SECONDS = 0.02
 
@@ -47,8 +47,7 @@ class Child:
     def receive(self, expired: Expired) -> Any:
         """Wait for the last call's result."""
         while self._exchange is not None and self._exchange.is_alive():
-            if expired():
-                raise Stopped
+            poll(expired)
             self._exchange.join(_POLL_SECONDS)
         if not self._reply:
             raise ChildProcessError("the SAT solver's process ended early, perhaps for want of memory")

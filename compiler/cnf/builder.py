@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.arrays import Bools, Floats, Ints, offsets, runs
-from knowclust.compiler.geometry import Expired, Stopped, never
+from knowclust.compiler.geometry import Expired, never, poll
 from knowclust.compiler.normal import DERIVED
 from knowclust.grammar.errors import Error
 
@@ -36,8 +36,7 @@ class Builder:
 
     def expect(self, clauses: float, literals: float = 0) -> None:
         """Refuse before this much more is made."""
-        if self.expired():
-            raise Stopped
+        poll(self.expired)
         size = max(self.clauses + clauses, (self.literals + literals) * MAX_CLAUSES / MAX_LITERALS)
         if size > self.limit:
             raise TooLarge(

@@ -54,8 +54,7 @@ class Profile:
         self.counts = form.counts[: np.searchsorted(form.counts, self.block_count, "right")]
 
     def poll(self) -> None:
-        if self.expired():
-            raise geometry.Stopped
+        geometry.poll(self.expired)
 
     @property
     def least(self) -> int:
@@ -120,7 +119,7 @@ class Profile:
         widths = np.flatnonzero(rules.shape == Shape.DIAMETER)
         binding = [width for width, _ in self.diameters]
         idle[widths] = [rules.widths[w] not in binding for w in atoms.width[root[widths]]]
-        apart = ~idle & np.isin(rules.shape, [Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER])
+        apart = ~idle & views.stand_for_pairs(rules)
         limits = ~idle & is_leaf & lone[root]
         counts = limits & ((least == 1) & (greatest == 1))[tally[root]]
         numbered = rules.cluster >= 0
@@ -239,7 +238,9 @@ class Profile:
         if too_many or (self.diameters and form.n > _MAX_MEASURED_ROWS):
             return None
         pairs = [(form.cannot.a, form.cannot.b), views.pairs_within(form.cliques.rows)]
-        pairs += [views.far_pairs(width.space.dense, width.limit) for width, _ in self.diameters]
+        pairs += [
+            views.far_pairs(width.space.dense, width.limit, self.expired) for width, _ in self.diameters
+        ]
         a, b = (form.blocks.of_row[np.concatenate(ends)] for ends in zip(*pairs, strict=True))
         vertex = np.arange(self.block_count)
         if len(form.bicliques):
@@ -254,11 +255,15 @@ class Profile:
                 return None
             lefts, rights = views.pairs_across(left, right)
             a, b = np.r_[vertex[a], lefts], np.r_[vertex[b], rights]
+        self.poll()
         return graph.from_edges(int(vertex.max()) + 1, a, b), vertex
 
     @cached_property
     def peeling(self) -> graph.Peeling | None:
-        return None if self.apart_graph is None else graph.peel(self.apart_graph[0])
+        if self.apart_graph is None:
+            return None
+        self.poll()
+        return graph.peel(self.apart_graph[0])
 
     @cached_property
     def neighbourhood(self) -> tuple[Floats, float] | None:

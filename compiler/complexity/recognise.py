@@ -100,7 +100,7 @@ def _clause_family(profile: Profile, clauses: Clauses) -> Family | None:
             return Family.ML_DNF
         choices = shapes.choice_sets(form, clauses)
         profile.poll()
-        if choices is not None and (profile.least <= len(choices.sinks) or choices.is_symmetric):
+        if choices is not None and _has_cores_enough(profile, choices):
             return Family.ML_CHOICE
     if profile.most == 2 and is_dnf:
         return Family.TWO_DNF
@@ -119,6 +119,13 @@ def _clause_family(profile: Profile, clauses: Clauses) -> Family | None:
     if profile.most == 2 and shapes.equations(clauses) is not None:
         return Family.TWO_XOR
     return None
+
+
+def _has_cores_enough(profile: Profile, choices: shapes.Choices) -> bool:
+    """Whether must-link choice sets plainly give the clusters asked for, or a matching can tell."""
+    sinks = len(choices.sinks)
+    profile.poll()
+    return profile.least <= sinks or choices.is_symmetric
 
 
 def _bound_family(profile: Profile) -> Family | None:
@@ -159,7 +166,8 @@ def _hard_families(profile: Profile) -> Iterator[tuple[Family, Ints]]:
     if len(clauses) and clauses.pairs.same.any():
         must = np.r_[must, clauses.formulas.origin]
     one_axis = profile.axis is not None and len(apart) == len(profile.diameters)
-    if many and len(apart) and not one_axis:
+    # With a cluster allowed for each block, colouring is not what makes a neighbour rule hard.
+    if many and len(apart) and not one_axis and not (form.neighbours and profile.most == profile.block_count):
         yield Family.COLOURING, apart
     if form.neighbours and (len(must) or len(apart)):
         yield Family.LINKED_NEIGHBOUR, np.r_[[rule.origin for rule in form.neighbours], must, apart]
@@ -181,8 +189,7 @@ def _hard_clause_family(profile: Profile, clauses: Clauses) -> Family | None:
     choices = shapes.choice_sets(profile.form, clauses)
     if choices is None or profile.has_apart:
         return Family.ML_CNF
-    easy = profile.most == 2 or profile.least <= len(choices.sinks) or choices.is_symmetric
-    return None if easy else Family.CYCLE_PACKING
+    return None if profile.most == 2 or _has_cores_enough(profile, choices) else Family.CYCLE_PACKING
 
 
 def _easy_k(profile: Profile) -> int | None:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import knowclust as kc
+from knowclust.backends import exact
 from knowclust.backends.conflict import explain, shrink
 from knowclust.backends.contract import Budget, Refutation
 
@@ -138,3 +139,40 @@ def test_a_drop_says_when_it_would_take_needed_rows_with_it():
     assert "drop `ML(c, d)` (line 4)" in sentences(
         kc.compile("points a, b, c, d\nclusters 3\nML(a, b)\nML(c, d)").check()
     )
+
+
+def test_no_fewer_is_said_only_where_no_smaller_count_works():
+    result = kc.compile("points 12\nclusters 3\neach cluster: size = 6 or size = 2").check()
+    assert [way.sentence for way in result.ways_out if way.kind == "clusters"] == [
+        "`clusters 4` would do, the nearest number above",
+        "`clusters 2` would do, the nearest number below",
+    ]
+
+
+def test_a_count_at_which_a_rule_divides_by_zero_is_no_way_out():
+    result = kc.compile("points 12\nclusters 3\neach cluster: size <= 6 / (k - 1)").check()
+    assert [statement.line for statement in result.conflict] == [2, 3]
+    assert "`clusters 2` would do, and no more" in sentences(result)
+
+
+def test_a_chain_skips_the_rest_of_a_set_among_many_like_statements():
+    sets = "\n".join(f"Together({i}, {i + 1}, {i + 2})" for i in range(0, 280, 4))
+    result = kc.compile(f"points 280\n{sets}\nCL(41, 42)").check()
+    assert result.explanation.rows.tolist() == [41, 42]
+
+
+@pytest.mark.parametrize("few", [2, 3])
+def test_a_proof_cites_the_must_links_that_rule_out_larger_counts(few):
+    ring = [(i, i % 5 + 1) for i in range(1, 6)] + [(0, i) for i in range(1, 6) if few == 3]
+    links = "; ".join(f"CL({a}, {b})" for a, b in ring)
+    problem = kc.compile(f"points 8\nML(6, 7)\nk = {few} or k = 8\n{links}")
+    cited = exact.decide(problem.form, Budget()).refutation.statements
+    assert exact.decide(problem.form.hard(cited), Budget()).status == "infeasible"
+
+
+def test_only_what_a_rule_counts_takes_its_name():
+    data = {"w": [5, 5, 5, 5], "g": ["a", "a", "a", "b"]}
+    told = kc.compile("clusters 1\nCapacity(w, 9)", data=data).check().explanation
+    assert told.story[0].endswith("at most 9 each") and "`w`" in told.story[0]
+    told = kc.compile("MinSize(2)\nApart(g = a)", data=data).check().explanation
+    assert told.story[0].startswith("3 rows of `g = a`") and told.story[0].count("`g = a`") == 1
