@@ -231,6 +231,14 @@ def test_mistakes_anywhere_are_found(town, spread, rule, cell, message):
         kc.compile(PLANE + rule, spread(table))
 
 
+def test_files_stay_partitions_when_few_columns_are_read(town, spread, tmp_path):
+    dd.from_pandas(town, npartitions=12).to_parquet(tmp_path)
+    problem = kc.compile("features x, y", dd.read_parquet(tmp_path))
+    assert repr(problem) == "DaskProblem(rows=12000, partitions=12)"
+    labels = (town.x > 50).to_numpy(int)
+    assert problem.verify(labels).sse == pytest.approx(kc.compile("features x, y", town).verify(labels).sse)
+
+
 def test_a_small_frame_with_no_cluster_is_gathered(town):
     problem = kc.compile(PLANE + "Neighbour(60)", dd.from_pandas(town[:30], npartitions=3))
     assert isinstance(problem, kc.Problem)

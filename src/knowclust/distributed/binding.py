@@ -218,4 +218,4 @@ def penalty_sample(program: Program, start: int, seed: int, n: int) -> Floats:
 
 def span_of(program: Program, origin: int) -> Span | None:
     syntax = program.statements[origin].syntax
-    return syntax and syntax.span
+    return None if syntax is None else syntax.span

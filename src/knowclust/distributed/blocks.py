@@ -95,7 +95,7 @@ def piece_of(frame: Any, first: int, stamp: int | None, setup: Setup, kinds: Kin
         kind.astype(np.min_scalar_type(count)),
         keys[start:][_examples(kind, count)],
         member,
-        member[:, kinds.few].any(axis=1) | kinds.alone,
+        np.logical_or(member[:, kinds.few].any(axis=1), kinds.alone),
     )
 
 

@@ -64,7 +64,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
 def current_client() -> Any:
     if "distributed" in sys.modules:  # Otherwise there can be none.
         with suppress(ValueError):
-            return sys.modules["distributed"].default_client()
+            return sys.modules["distributed"].Client.current()
     return None
 
 
@@ -85,10 +85,10 @@ def merged(merge: Callable[[Any], Any], tasks: Sequence[Delayed]) -> Delayed:
 
 
 class Runner:
-    """Keeps to the cluster that was current when it was made."""
+    """Keeps to the cluster that is current now, or else to an earlier runner's: losing that must be an error."""
 
-    def __init__(self) -> None:
-        self.client = current_client()
+    def __init__(self, earlier: "Runner | None" = None) -> None:
+        self.client: Any = current_client() or (earlier and earlier.client)
 
     def kept(self, tasks: Sequence[Delayed]) -> list[Delayed]:
         """The same tasks, with their results held by the workers. Dask works out again any that it loses."""

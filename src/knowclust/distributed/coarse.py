@@ -32,7 +32,9 @@ class Coarse:
         self.leaders: Ints = self.anchors + offsets(self.copies)[:-1]
         self.block_of: Ints = np.repeat(np.arange(len(blocks)), self.copies)
         self.n = self.anchors + len(self.block_of)
-        self._family, self._cells, self._space = map(cache, (self._family_of, self._cells_of, self._space_of))
+        # Lowering tells by identity which tallies and spaces are the same.
+        self._family, self._cells = cache(self._family_of), cache(self._cells_of)
+        self._space = cache(self._space_of)
 
     def form(self, k: int) -> NormalForm:
         program, blocks = self.compiled.program, self.blocks

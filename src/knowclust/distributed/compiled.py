@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
+import dask
 import numpy as np
 from dask.delayed import Delayed
 
@@ -41,6 +42,7 @@ _LINK_ARRAYS = ("must_link", "cannot_link")
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
+    runner: Runner  # That it was compiled on.
     program: Program  # Over the anchors, with the totals of all the data.
     measured: Measured
     setup: Setup  # For the workers, which need no links.
@@ -67,30 +69,32 @@ class Compiled:
         ]
 
 
-def partition_lengths(runner: Runner, frame: Any) -> Ints:
-    return np.array(runner.result(task(list, [task(len, part) for part in frame.iloc[:, :1].to_delayed()])))
+def _partitions(runner: Runner, frame: Any, reading: Reading) -> list[Partition]:
+    """Those that have rows."""
+    # Left to itself, Dask joins partitions when few of their columns are read, and memory here goes by the row.
+    with dask.config.set({"optimization.tune.active": False}):
+        parts = frame[[frame.columns[reading.names.index(name)] for name in reading.used]].to_delayed()
+    lengths = runner.result(task(list, [task(len, part) for part in parts]))
+    if not sum(lengths):
+        raise Error("the table has no rows")
+    firsts = offsets(np.array(lengths))[:-1].tolist()
+    return [Partition(*each) for each in zip(parts, firsts, lengths, strict=True) if each[2]]
 
 
-def compile_on(runner: Runner, inputs: Inputs, lengths: Ints) -> Compiled:
-    outline, frame = Outline.of(inputs.statements), inputs.data
+def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
+    outline = Outline.of(inputs.statements)
     _refuse_settings(inputs, outline)
     words = {
         fold(word) for word in _words([*inputs.statements, *parameters(inputs.params, outline.lets).values()])
     }
     reading = _reading(inputs, outline, words)
-    if not lengths.sum():
-        raise Error("the table has no rows")
-    frames = frame[[frame.columns[reading.names.index(name)] for name in reading.used]].to_delayed()
-    partitions = [
-        Partition(part, int(first), int(length))
-        for part, first, length in zip(frames, offsets(lengths), lengths, strict=False)
-        if length
-    ]
-    arrays = {name: _pairs(inputs, name, int(lengths.sum())) for name in _LINK_ARRAYS}
+    partitions = _partitions(runner, inputs.data, reading)
+    length = sum(partition.length for partition in partitions)
+    arrays = {name: _pairs(inputs, name, length) for name in _LINK_ARRAYS}
     positions = np.unique(np.concatenate([no_ints(), *(pairs.ravel() for pairs in arrays.values())]))
     scale = outline.choice("scale", ("standard", "minmax"), "")
     words |= {fold(name) for name in _names_in_pairs_files(outline)}
-    listed = np.arange(lengths.sum()) if lengths.sum() <= _FEW_ROWS else positions
+    listed = np.arange(length) if length <= _FEW_ROWS else positions
     found = survey(
         runner,
         partitions,
@@ -194,7 +198,7 @@ class _Settling:
         warnings = tuple(warning for warning in program.warnings if warning.message in census.warnings)
         program = replace(program, objective=objective, warnings=warnings)
         form = _links_form(program, self.n)
-        return Compiled(program, measured, setup, self.partitions, self.n, own, whole, form)
+        return Compiled(self.runner, program, measured, setup, self.partitions, self.n, own, whole, form)
 
 
 def _links_form(program: Program, n: int) -> NormalForm:
@@ -252,7 +256,7 @@ def _reading(inputs: Inputs, outline: Outline, words: set[str]) -> Reading:
     used = tuple(name for name in names if fold(name) in words or name in features.columns)
     missing = outline.choice("missing", ("error", "drop", "mean"), "error")
     return Reading(
-        names, used, empty.id_column and empty.id_column.name, features, settings["features"].span, missing
+        names, used, getattr(empty.id_column, "name", None), features, settings["features"].span, missing
     )
 
 

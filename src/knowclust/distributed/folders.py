@@ -67,7 +67,7 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
     if format not in FORMATS.values():
         raise Error(f"labels are written as `parquet` or `csv`, not `{format}`")
     check_folder(folder)
-    target, runner, setup = folder.resolve(), Runner(), shared(compiled.setup)
+    target, runner, setup = folder.resolve(), Runner(compiled.runner), shared(compiled.setup)
     draft, old = (target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part") for _ in range(2))
     files = [draft / f"labels-{at:05}.{format}" for at in range(len(labels))]
     each = zip(compiled.partitions, labels, files, strict=True)

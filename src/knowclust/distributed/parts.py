@@ -119,8 +119,7 @@ class Reading:
 def _series(name: str, cells: Any) -> pl.Series:
     if cells.dtype == object:  # Its cells may be of any types.
         cells = cells.astype("string")
-    series = pl.from_pandas(cells).alias(name)
-    assert isinstance(series, pl.Series)
+    series = pl.Series(name, cells)
     return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum, pl.Null) else series
 
 

@@ -18,7 +18,7 @@ from knowclust.backends.plan import known_backend
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.distributed.binding import refusal, span_of
 from knowclust.distributed.cluster import Runner, shared, task
-from knowclust.distributed.compiled import MOST_CLUSTERS, Compiled, compile_on, partition_lengths
+from knowclust.distributed.compiled import MOST_CLUSTERS, Compiled, compile_on
 from knowclust.distributed.folders import write_labels
 from knowclust.distributed.proofs import conflict_of, refute_at_once, refute_links
 from knowclust.distributed.search import Search
@@ -41,10 +41,9 @@ def over_frame(inputs: Inputs) -> Problem | DaskProblem:
     if not hasattr(inputs.data, "columns"):  # A Dask array.
         return Problem(build(inputs))
     runner = Runner()
-    lengths = partition_lengths(runner, inputs.data)
-    if runner.client is None and lengths.sum() <= GATHERED_ROWS:
+    if runner.client is None and runner.result(inputs.data.shape[0]) <= GATHERED_ROWS:
         return Problem(build(inputs))
-    return DaskProblem(compile_on(runner, inputs, lengths))
+    return DaskProblem(compile_on(runner, inputs))
 
 
 def _needs_one_process(what: str) -> NoReturn:
@@ -113,7 +112,7 @@ class DaskProblem:
             return self._solve(budget)
 
     def _solve(self, budget: Budget) -> DaskResult:
-        compiled, runner, start = self.compiled, Runner(), time.perf_counter()
+        compiled, runner, start = self.compiled, Runner(self.compiled.runner), time.perf_counter()
 
         def result(status: Status, **more: Any) -> DaskResult:
             return self._result(status, _BACKEND, start, interrupted=budget.stop.is_set(), **more)
@@ -140,7 +139,7 @@ class DaskProblem:
 
     def verify(self, labels: Any) -> DaskResult:
         """List what any tool's clustering breaks. The labels are whole numbers, in an array or a Dask collection."""
-        compiled, runner, start = self.compiled, Runner(), time.perf_counter()
+        compiled, runner, start = self.compiled, Runner(self.compiled.runner), time.perf_counter()
         given = _by_partition(labels, compiled)
         numbers = runner.result(task(_numbers_in, [task(_numbers_in, [part]) for part in given]))
         if not len(numbers):

@@ -134,7 +134,7 @@ class Search:
         if not len(places):
             return layout
         if numbered(kinds)[0] > target:
-            origin = compiled.measured.origins[(self.kinds.sets + self.kinds.splits)[-1][0]]  # type: ignore[operator]
+            origin = compiled.measured.origins[(self.kinds.sets + self.kinds.splits)[-1][0]]
             why = f"with the rules before it, it tells more than {target:,} kinds of row apart"
             raise refusal(span_of(compiled.program, origin), why)
         while numbered(layout.keys(places, kinds))[0] > target and np.isfinite(layout.sides).all():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -95,7 +96,7 @@ def survey(runner: Runner, partitions: list[Partition], reading: Reading, wanted
     rows = partitions[-1].first + partitions[-1].length
     buckets = 1 + rows // _IDS_A_TASK if reading.id_name and partitions[0].stamp is None else 0
     how, what = shared(reading), shared(wanted)
-    read = [task(_survey, p.frame, p.first, p.stamp, how, what, buckets) for p in partitions]
+    read: list[Any] = [task(_survey, p.frame, p.first, p.stamp, how, what, buckets) for p in partitions]
     repeats = [task(_repeats, [one[1 + bucket] for one in read]) for bucket in range(buckets)]
     found, *hashes = runner.result(task(list, [merged(Survey.merge, [one[0] for one in read]), *repeats]))
     if sum(map(len, hashes)):  # Equal hashes are nearly always equal ids. The texts decide.

@@ -42,8 +42,8 @@ class Scatter:
         if not count:
             return cls(clusters, points, np.zeros(0), 0.0)
         masses = np.bincount(labels, weights, count).astype(np.float64)
-        means, squares = (how(points, weights, labels, count) for how in (cluster_means, sum_of_squares))
-        return cls(clusters, means, masses, squares)
+        means = cluster_means(points, weights, labels, count)
+        return cls(clusters, means, masses, sum_of_squares(points, weights, labels, count))
 
     @classmethod
     def merge(cls, parts: Sequence["Scatter"]) -> "Scatter":
@@ -66,7 +66,7 @@ class Outlines:
     @classmethod
     def of(cls, points: Floats, labels: Ints, on_sphere: bool) -> "Outlines":
         members = Sets.grouping(labels, int(labels.max(initial=0)) + 1)
-        groups = (members[cluster] for cluster in np.flatnonzero(members.sizes))
+        groups = (members[cluster] for cluster in np.flatnonzero(members.sizes).tolist())
         kept = np.concatenate([no_ints(), *(rows[_corners(points[rows], on_sphere)] for rows in groups)])
         return cls(points[kept], labels[kept], on_sphere)
 
