@@ -108,6 +108,14 @@ def test_solutions_meet_the_rules_on_the_rows(town, spread, rules):
     assert checked.objective <= 1.02 * best.objective
 
 
+def test_many_features(spread):
+    rng = np.random.default_rng(3)
+    points = 0.7 * rng.normal(size=(12, 10))[rng.integers(12, size=30_000)] + rng.normal(size=(30_000, 10))
+    table, source = pd.DataFrame(points).add_prefix("c"), "features all; clusters 8; MaxSize(4200); CL(0, 1)"
+    here, there = (kc.compile(source, data).solve(effort=0.03) for data in (table, spread(table)))
+    assert there.sse <= 1.02 * here.sse
+
+
 def test_links_cross_partitions(town, spread, tmp_path):
     rng = np.random.default_rng(2)
     must, cannot, listed = rng.permutation(len(town))[:600].reshape(3, 100, 2)

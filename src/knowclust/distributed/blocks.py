@@ -200,6 +200,31 @@ class Cut:
 
 
 @dataclass(frozen=True, eq=False)
+class Regrouping:
+    """New blocks for many features, where rows that are close are too few to matter.
+
+    Rows of one kind and cluster go together if they have the same rival cluster, and about the same margin over it.
+    """
+
+    keys: Ints
+    labels: Ints
+    centres: Floats
+    edges: Floats  # Between bands of margin, in squared distances between the two centres.
+
+    def place(self, piece: Piece, before: Placing) -> Placing:
+        block, points, k = before.among(self.keys), piece.points, len(self.centres)
+        own = self.labels[block]
+        ids, squares = distances.shortlists(points, self.centres, 2)
+        other = np.arange(len(own)), (ids[:, 0] == own).astype(np.int64)
+        apart = distances.all_squares(self.centres, self.centres)[own, ids[other]]
+        margin = (squares[other] - distances.own_squares(points, self.centres, own)) / (apart + 1e-200)
+        band = np.searchsorted(self.edges, margin)
+        rival = np.where(band < len(self.edges), ids[other], own)
+        keys = mixed_in(piece.keys[piece.kind] + 1, (band * k + own) * k + rival)
+        return Placing.of(np.where(piece.alone[piece.kind], self.keys[block], keys), block)
+
+
+@dataclass(frozen=True, eq=False)
 class Blocks:
     """Blocks in order of key. Those of two partitions merge into those of both."""
 

@@ -1,5 +1,6 @@
 """The coordinator's side of the search: choosing the blocks, solving them with the engine, and having them cut finer."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -19,7 +20,16 @@ from knowclust.compiler.features import nearest_rows
 from knowclust.compiler.geometry import Stopped
 from knowclust.distributed import blocks as on_workers
 from knowclust.distributed.binding import refusal, span_of
-from knowclust.distributed.blocks import FEATHER, Blocks, Cut, Kinds, Labelling, Layout, columns_of
+from knowclust.distributed.blocks import (
+    FEATHER,
+    Blocks,
+    Cut,
+    Kinds,
+    Labelling,
+    Layout,
+    Regrouping,
+    columns_of,
+)
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.coarse import Coarse
 from knowclust.distributed.compiled import Compiled
@@ -32,6 +42,13 @@ _POLISHING_EFFORT = 1e-6  # The engine then only improves the clustering that it
 _ACROSS_A_WIDTH = {1: 32, 2: 12, 3: 6}  # By dimension: how many blocks make up a width at first.
 _NEIGHBOURS = 6
 _CHOICES = 3
+_MANY_FEATURES = 4
+_REGROUPINGS = 16
+_MARGINS = (
+    [-0.1, -0.03, 0, 0.01, 0.03, 0.1, 0.2],
+    [-0.05, 0, 0.05],
+    [0],
+)  # The finest that there is room for.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +88,15 @@ class Search:
                 self.budget.progress(f"refining, round {turn}", None)
                 finer = self._solved(self._cut(solved.level, self._finer(solved, turn)), solved)
                 solved = finer if finer.feasible or not solved.feasible else solved
+            edges = self._margins(solved)
+            for turn in range(1, 0 if edges is None else _REGROUPINGS + 1):
+                self.budget.progress(f"regrouping, round {turn}", None)
+                level, before = self._regrouped(solved, np.array(edges)), solved
+                if (after := self._solved(level, before)).feasible:
+                    solved = after
+                moved = level.blocks.sizes @ (after.of_block != before.of_block[level.blocks.parents])
+                if solved is before or moved < 1e-3 * self.compiled.n:
+                    break
         if solved is None or not solved.feasible:
             return None
         answer = shared(self._labelling(solved))
@@ -154,10 +180,10 @@ class Search:
         parts = [task(Blocks.of, *pair) for pair in zip(self.pieces, placings, strict=True)]
         return Level(self.runner.result(merged(Blocks.merge, parts), self.budget.expired), placings)
 
-    def _cut(self, level: Level, cut: Cut) -> Level:
+    def _cut(self, level: Level, cut: Cut | Regrouping) -> Level:
         how = shared(cut)
         return self._level(
-            [task(Cut.place, how, *pair) for pair in zip(self.pieces, level.placings, strict=True)]
+            [task(type(cut).place, how, *pair) for pair in zip(self.pieces, level.placings, strict=True)]
         )
 
     def _solved(self, level: Level, before: Solved | None) -> Solved:
@@ -185,7 +211,7 @@ class Search:
 
     def _finer(self, solved: Solved, turn: int) -> Cut:
         """Cuts for the blocks where clusters meet, and for those that make a cluster wide."""
-        blocks, labels, k = solved.level.blocks, solved.of_block, self.k
+        blocks, labels = solved.level.blocks, solved.of_block
         means, d = blocks.means, blocks.d
         across = self._narrowing(blocks, [self._rim(solved, at) for at in range(len(self.rulers))], 2**turn)
         border = np.ones(len(blocks), np.bool_)
@@ -206,11 +232,28 @@ class Search:
         cut = Cut(blocks.keys, blocks.low, blocks.high, across, crumbled)
         if len(blocks) > 6 * self.target or not solved.feasible:
             return cut
-        assert self.compiled.program.objective.space is not None
-        points = np.concatenate([self.anchor_places[:, :d], means])
-        weights = np.r_[np.ones(len(solved.of_anchor)), blocks.masses]
-        centres = distances.means(points, weights, np.r_[solved.of_anchor, labels], k)
+        centres = self._centres(solved)
         return replace(cut, centres=centres, choices=distances.shortlists(means, centres, _CHOICES)[0])
+
+    def _centres(self, solved: Solved) -> Floats:
+        blocks, objective = solved.level.blocks, self.compiled.program.objective
+        own = np.ones(len(solved.of_anchor)) if objective.weights is None else objective.weights + FEATHER
+        points = np.concatenate([self.anchor_places[:, : blocks.d], blocks.means])
+        return distances.means(
+            points, np.r_[own, blocks.masses], np.r_[solved.of_anchor, solved.of_block], self.k
+        )
+
+    def _margins(self, solved: Solved) -> Sequence[float] | None:
+        """None where regrouping would not help, or would make too many blocks. It gives up their boxes."""
+        blocks, k = solved.level.blocks, self.k
+        if not solved.feasible or self.rulers or self.kinds.alone or blocks.d < _MANY_FEATURES or k < 2:
+            return None
+        kinds = len(np.unique(blocks.member[blocks.sizes > 1], axis=0)) * 2 ** len(self.kinds.splits)
+        return next((edges for edges in _MARGINS if kinds * k * k * len(edges) <= 12 * self.target), None)
+
+    def _regrouped(self, solved: Solved, edges: Floats) -> Level:
+        level = solved.level
+        return self._cut(level, Regrouping(level.blocks.keys, solved.of_block, self._centres(solved), edges))
 
     def _rim(self, solved: Solved, at: int) -> Bools:
         """The blocks that may be a width away from another of their cluster."""
