@@ -1,0 +1,51 @@
+"""Small programs sent down the ways that only large ones take, against enumeration."""
+
+from importlib import import_module
+
+import numpy as np
+import pytest
+from oracle import random_case
+
+import knowclust as kc
+from knowclust.backends import exact, sat
+from knowclust.backends.contract import Budget
+
+THRESHOLDS = {
+    "backends.conflict.judge": "_FEW_ROWS",
+    "backends.conflict.narrow": "_ALL_ROWS",
+    "backends.exact.graphs": "_LISTED_PAIRS",
+    "backends.optima.goals": "_FEW_BLOCKS",
+    "backends.sat.search": "_OPEN_CELLS",
+    "compiler.cnf.encoder": "_EAGER_CLAUSES _ORDERED_CELLS",
+    "compiler.cnf.sums": "_PAIRWISE _UNARY_CLAUSES",
+    "compiler.complexity.profile": "_MAX_MEASURED_ROWS _MAX_SIGNATURE_RULES _MAX_PINNED_CLUSTERS",
+    "compiler.geometry": "_TREE_ROWS",
+    "compiler.misses": "_FEW_ROWS",
+    "compiler.views": "_SMALL",
+}
+
+
+@pytest.fixture(autouse=True)
+def everything_is_large(monkeypatch):
+    for module, names in THRESHOLDS.items():
+        for name in names.split():
+            monkeypatch.setattr(import_module(f"knowclust.{module}"), name, 0)
+
+
+@pytest.mark.parametrize("decide", [exact.decide, sat.decide])
+def test_verdicts(decide):
+    for seed in range(7000, 7150):
+        case = random_case(seed, soft=False)
+        hint = np.random.default_rng(seed).integers(0, 2, case.n) if seed % 4 == 0 else None
+        answer = decide(kc.compile(case.source, data=case.data).form, Budget(), hint)
+        assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
+        assert answer.labels is None or case.holds(answer.labels), case.source
+
+
+def test_conflicts():
+    for seed in range(8000, 8080):
+        if not (case := random_case(seed, soft=False, n=5, rules=4)).feasible:
+            result = kc.compile(case.source, data=case.data).check().without_ways_out()
+            lines = {statement.line for statement in result.conflict}
+            assert not case.only_lines(lines).feasible, case.source
+            assert all(case.only_lines(lines - {line}).feasible for line in lines), case.source
