@@ -11,8 +11,8 @@ from knowclust.compiler.jit import plain_kernel
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links
 
-_STEPS = 60_000_000
-_HOT, _COLD = 1.5, 0.1  # In broken links.
+_STEPS = 250_000_000
+_HOT, _COLD = 0.9, 0.13  # In broken links. Clusters form between these, and sweeps outside them are wasted.
 _SPARE_CLUSTERS = 200
 _UNBREAKABLE = 1e6
 

@@ -13,6 +13,7 @@ from knowclust.compiler.arrays import Ints, distinct, no_ints, offsets
 from knowclust.compiler.normal import NormalForm
 
 _BRANCHED_SETS = 8  # So few conflicts are not worth loading a solver for.
+_MANY_UNITS = 100_000
 _PRECISE_PROOFS = ("chain", "cycle")
 
 
@@ -33,6 +34,8 @@ class _Search:
         self.form, self.units, self.droppable, self.budget = form, form.origins(), droppable, budget
         self.conflicts = [np.intersect1d(conflict, droppable) for conflict in known]
         self.best: Drop | None = None
+        # How many conflicts are found before guessing. Among many links each takes long, and annealing needs the time.
+        self.patience = len(known) + 2 if len(droppable) > _MANY_UNITS else _BRANCHED_SETS + 1
         self.guessed = False  # Annealing leaves little to trim.
 
     def run(self) -> Drop | None:
@@ -79,7 +82,7 @@ class _Search:
         """Drop each further conflict whole, until none is left, or with a drop in hand, none is easily found."""
         found = self._without(dropped)
         while isinstance(found, np.ndarray) and len(found):
-            if self.best is None and len(self.conflicts) == _BRANCHED_SETS + 1:
+            if self.best is None and len(self.conflicts) == self.patience:
                 self._guess()
             dropped = np.r_[dropped, found]
             found = self._without(dropped, quickly=self.best is not None)

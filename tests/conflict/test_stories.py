@@ -8,7 +8,9 @@ import pytest
 import knowclust as kc
 from knowclust.backends import exact
 from knowclust.backends.conflict import explain, shrink
+from knowclust.backends.conflict.anneal import anneal
 from knowclust.backends.contract import Budget, Refutation
+from knowclust.compiler.misses import find_misses
 
 
 def sentences(result):
@@ -176,3 +178,13 @@ def test_only_what_a_rule_counts_takes_its_name():
     assert told.story[0].endswith("at most 9 each") and "`w`" in told.story[0]
     told = kc.compile("MinSize(2)\nApart(g = a)", data=data).check().explanation
     assert told.story[0].startswith("3 rows of `g = a`") and told.story[0].count("`g = a`") == 1
+
+
+def test_annealing_breaks_no_more_pairs_than_were_wrong_in_a_large_sparse_file():
+    rng, n, wrong = np.random.default_rng(0), 40_000, 2000
+    truth, pairs = rng.integers(0, 4, n), rng.integers(0, n, (5 * n, 2))
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    same = (truth[pairs[:, 0]] == truth[pairs[:, 1]]) ^ (np.arange(len(pairs)) < wrong)
+    form = kc.compile(f"points {n}\nclusters 4", must_link=pairs[same], cannot_link=pairs[~same]).form
+    labels = anneal(form, form.origins(), np.arange(n) % 4, Budget())
+    assert find_misses(form, labels).broken <= wrong
