@@ -11,13 +11,15 @@ from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.plan import BACKENDS, CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity import classify
-from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.normal import DERIVED, NormalForm
+from knowclust.compiler.parts import CountRule
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import verify
 from knowclust.grammar.errors import Error
 
 Decide = Callable[..., Answer]
 
+_OWNERS = {"dynamic-programme": "poly", "branch-and-bound": "cpsat"}
 _TINY_BLOCKS = 12  # So few are solved exactly in less time than the engine takes to load.
 
 
@@ -35,7 +37,8 @@ def _under_a_backend_name(answer: Answer, program: Program, asked: str) -> Answe
         return answer
     if asked == "auto" and answer.backend == "exact":
         return replace(answer, backend="poly" if classify(program.form).name == "P" else "sat")
-    return replace(answer, backend=asked, details={**answer.details, "method": answer.backend})
+    owner = _OWNERS.get(answer.backend, "sat") if asked == "auto" else asked
+    return replace(answer, backend=owner, details={**answer.details, "method": answer.backend})
 
 
 def _check(program: Program, backend: str, budget: Budget) -> Answer:
@@ -55,6 +58,11 @@ def _solve(program: Program, backend: str, budget: Budget) -> Answer:
     if goal in ("diameter", "separation"):
         if backend not in ("auto", *EXACT_BACKENDS):
             raise Error(f"`{backend}` cannot optimise the {goal}", help="`auto`, `sat` and `cpsat` can")
+        if goal == "separation" and form.counts[0] == 1 < form.counts[-1]:
+            # One cluster has no gap to widen, so it is the answer only where nothing else is.
+            several = replace(form, count_rules=(*form.count_rules, CountRule(2, form.n, DERIVED)))
+            if (answer := _optimise(several, budget, decide)).status != "infeasible":
+                return answer
         return _optimise(form, budget, decide)
     if goal == "clusters":
         return _fewest_clusters(program, backend, budget)

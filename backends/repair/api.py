@@ -4,7 +4,6 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from knowclust.backends import exact
 from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.steps import Repair
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Ints, offsets
 from knowclust.compiler.misses import total_cost
 from knowclust.compiler.normal import NormalForm
 
@@ -35,29 +34,38 @@ class _Result:
 def repair(form: NormalForm, labels: Ints, budget: Budget) -> Answer:
     """Meet the hard rules by moving the fewest rows of `labels`, and with that at the least cost.
 
-    The number of clusters stays if the rules can be met with it, and is otherwise the nearest with which they can.
+    The number of clusters changes only where that saves a move, and then by as little as it can.
     `details` has `moved`, the number of rows; `least`, whether no fewer would do; `at_least`, a proved bound on it;
     and `was`, each cluster's old number, which differs only where the last ones fill the place of dissolved ones.
     """
     budget, labels = budget.for_exact_search(), np.asarray(labels, np.int64)
     count, counts = int(labels.max()) + 1, form.counts[form.counts <= form.blocks.count]
-    nearest = counts[np.argsort(np.abs(counts - count), kind="stable")[:_NEAR_COUNTS]].tolist()
-    witness = None
-    for _, equally_near in groupby(nearest, lambda k: abs(k - count)):
-        results = [_repair_at(form.at(k), labels, budget) for k in equally_near]
-        if any(result.bound < math.inf for result in results):
-            return _answer(results)
-        if witness is None and len(counts) > 1:
+    nearest = counts[np.argsort(np.abs(counts - count), kind="stable")]
+    # A new cluster takes a row at least, and a dissolved one gives up all of its own.
+    given_up = offsets(np.sort(np.bincount(labels)))
+    at_least = np.where(nearest < count, given_up[np.maximum(count - nearest, 0)], nearest - count)
+    results, witness, untried = list[_Result](), None, np.ones(len(nearest), np.bool_)
+    for at, k in enumerate(nearest[:_NEAR_COUNTS].tolist()):
+        fewest = min((result.moved for result in results), default=math.inf)
+        is_open = any(result.bound < math.inf for result in results)
+        if is_open and (budget.expired() or (fewest > _NEAR_COUNTS and form.n > _DISSOLVED_ROWS)):
+            break
+        if at_least[at] < fewest:
+            results.append(_repair_at(form.at(k), labels, budget))
+            untried[at] = False
+        if not is_open and results[-1].bound == math.inf and witness is None and len(counts) > 1:
             witness = exact.decide(form.hard(), budget)
             if witness.labels is None:
                 return witness
-    if witness is not None and witness.labels is not None:
-        return _answer([_repair_at(form.at(int(witness.labels.max()) + 1), labels, budget)])
-    return exact.refute_quickly(form, budget) or Answer("infeasible", NAME, refutation=Refutation())
+    if all(result.bound == math.inf for result in results):
+        if witness is None or witness.labels is None:
+            return exact.refute_quickly(form, budget) or Answer("infeasible", NAME, refutation=Refutation())
+        results.append(_repair_at(form.at(int(witness.labels.max()) + 1), labels, budget))
+    best = min(results, key=lambda result: result.moved)  # The first of them is the nearest.
+    return _answer(best, min(at_least[untried].min(initial=form.n), *(result.bound for result in results)))
 
 
-def _answer(results: list[_Result]) -> Answer:
-    best, bound = _best(results), min(result.bound for result in results)
+def _answer(best: _Result, bound: float) -> Answer:
     if best.labels is None:
         return Answer("unknown", NAME, note="the search was stopped before it had found a repair")
     details = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Floats, Ints, no_ints, offsets
+from knowclust.compiler.arrays import Bools, Floats, Ints, no_bools, no_ints, offsets
 from knowclust.compiler.bound import Rule, at_turns, each_turn
 from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
 
@@ -108,7 +108,10 @@ def _unroll(
 
 def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
     """From the bottom up, settle every gate that constants decide. Children that no longer matter become TRUE."""
-    below = _Level(no_ints(), no_ints())
+    below, is_void = (
+        _Level(no_ints(), no_ints()),
+        no_bools(),
+    )  # An `any` over nothing is no alternative at all.
     for level in reversed(levels):
 
         def children(mask: Bools, below: _Level = below, level: _Level = level) -> Ints:
@@ -120,7 +123,9 @@ def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
         if false_leaf is None:
             level.node[is_all & (false > 0)] = FALSE
         else:
-            priced = (below.node == FALSE) & ~(is_any & (undecided == 0))[below.parent]
+            priced = (below.node == FALSE) & ~(
+                is_any[below.parent] & (is_void | (undecided == 0)[below.parent])
+            )
             if priced.any():
                 below.node[priced] = false_leaf()
             undecided = children(below.node > TRUE)
@@ -128,7 +133,7 @@ def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
         level.node[is_any & (undecided == 0)] = FALSE
         level.node[is_any & (true > 0)] = TRUE
         below.node[below.node == FALSE] = TRUE
-        below = level
+        below, is_void = level, is_any & (children(~is_void) == 0)
 
 
 def _flatten(levels: list[_Level]) -> tuple[Ints, Ints, Ints, Ints]:

@@ -50,19 +50,18 @@ class Evaluator:
     def miss(self, formula: Formula, turns: Ints, clusters: Ints, blank: bool = False) -> Floats:
         """At each (turn, cluster). A formula over pairs ignores the clusters."""
         match formula:
-            case bound.Junction(every=every, parts=parts):
-                misses = [self.miss(part, turns, clusters, blank) for part in parts]
-                if not misses:
-                    return np.full(len(turns), 0.0 if every else 1.0)
-                return np.sum(misses, axis=0) if every else np.min(misses, axis=0)
-            case bound.Over(every=every, owners=owners, body=body):
-                inner, outer = _inner_turns(owners, turns)
-                inner_misses = self.miss(body, inner, clusters[outer])
-                if every:
-                    return np.bincount(outer, inner_misses, len(turns)).astype(np.float64)
-                least = np.full(len(turns), np.inf)
-                np.minimum.at(least, outer, inner_misses)
+            case bound.Junction(every=False) | bound.Over(every=False):
+                least = self._least(formula, turns, clusters, blank)
                 return np.where(np.isinf(least), 1.0, least)
+            case bound.Junction(parts=parts):
+                return np.sum(
+                    [np.zeros(len(turns)), *(self.miss(p, turns, clusters, blank) for p in parts)], axis=0
+                )
+            case bound.Over(owners=owners, body=body):
+                inner, outer = _inner_turns(owners, turns)
+                return np.bincount(outer, self.miss(body, inner, clusters[outer]), len(turns)).astype(
+                    np.float64
+                )
             case bound.Link(a=a, b=b, same=same):
                 return ((self.labels[a[turns]] == self.labels[b[turns]]) != same).astype(np.float64)
             case bound.Fact(truth=truth):
@@ -71,6 +70,18 @@ class Evaluator:
                 widths = self._widths(formula)[clusters]
                 return 1.0 - _meets(widths, "<" if strict else "<=", self.amount(limit, turns))
         return self._comparison(formula, turns, clusters, blank)
+
+    def _least(self, formula: Formula, turns: Ints, clusters: Ints, blank: bool) -> Floats:
+        """The miss of the best alternative, and infinity where there is none, as in an `any` over no rows."""
+        least = np.full(len(turns), np.inf)
+        match formula:
+            case bound.Junction(every=every, parts=parts) if not every or len(parts) == 1:
+                return np.min([least, *(self._least(part, turns, clusters, blank) for part in parts)], axis=0)
+            case bound.Over(every=False, owners=owners, body=body):
+                inner, outer = _inner_turns(owners, turns)
+                np.minimum.at(least, outer, self._least(body, inner, clusters[outer], False))
+                return least
+        return self.miss(formula, turns, clusters, blank)
 
     def _widths(self, leaf: bound.Within) -> Floats:
         limits = leaf.bound.at(self.k)

@@ -131,6 +131,7 @@ class Problem:
 
     def solve(
         self,
+        /,
         backend: str = "auto",
         seed: int = 0,
         effort: float = 1,
@@ -158,6 +159,7 @@ class Problem:
 
     def check(
         self,
+        /,
         time_limit: float | None = None,
         *,
         backend: str = "auto",

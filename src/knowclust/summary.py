@@ -144,8 +144,6 @@ def facts(result: Result) -> Iterable[tuple[str, str]]:
         yield "bound", f"nothing is better than {number(result.bound)}"
     if result.moved_rows is not None:
         least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
-        if len(result.moved_rows) and len(program.form.counts) > 1:  # A repair keeps k if it can.
-            least += f" for {counted(result.clusters or 0, 'cluster')}"
         names = (table.whole or table).row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
         yield (
             "moved",

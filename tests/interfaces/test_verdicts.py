@@ -4,7 +4,7 @@ import itertools
 import math
 
 import pytest
-from oracle import PENALTY, random_case
+from oracle import PENALTY, partitions, random_case
 
 import knowclust as kc
 
@@ -70,3 +70,24 @@ def test_a_backend_that_lies_is_caught(monkeypatch):
 def test_the_separation_of_one_cluster_is_infinite_and_json_has_no_such_number():
     result = kc.compile("clusters 1; maximize separation", data=[0, 1, 9]).solve()
     assert (result.objective, result.to_dict()["objective"]) == (math.inf, None)
+
+
+def test_separation_takes_one_cluster_only_as_a_last_resort():
+    assert kc.compile("maximize separation", data=[0, 1, 9]).solve().labels.tolist() == [0, 0, 1]
+    assert kc.compile("maximize separation; MinSize(2)", data=[0, 1, 9]).solve().clusters == 1
+
+
+def test_repair_moves_the_fewest_rows_over_every_allowed_k():
+    for seed in range(60):
+        case = random_case(seed, soft=False, k=["range", "open"][seed % 2], n=5)
+        given = partitions(5)[seed * 7 % 52]
+        result = kc.compile(case.source, data=case.data).repair(given)
+        # Numbers may have gaps, unless a rule speaks of them.
+        numbered = any(rule.numbered for rule in case.rules)
+        moves = [
+            sum(names[new] != old for new, old in zip(labels, given, strict=True))
+            for labels in case.feasible
+            for names in ([range(5)] if numbered else itertools.permutations(range(5), max(labels) + 1))
+        ] or [None]
+        assert result.moved == min(moves), case.source
+        assert result.moved is None or result.details["least"]

@@ -135,3 +135,12 @@ def test_nested_loops_lets_and_lists(is_soft):
         else:
             assert bool(verdict.violations) == bool(expected), source
             assert (not len(form.counts) or any(m for w, m in found if np.isinf(w))) == bool(expected), source
+
+
+def test_an_any_over_nothing_is_no_cheap_way_out():
+    source = """penalty 1
+    rule Crowd(S...) { each cluster: any(count(s) >= 5 for s in S) }
+    soft: Crowd(0.friend, 1)"""
+    program = build(Inputs(with_imports(Source("t", source)), {"friend": [None, "0"]}))
+    assert verify(program, np.array([0, 0])).soft_cost == 4
+    assert sum(w * m for w, m in form_misses(program.form.at(1), (0, 0)) if np.isfinite(w)) == 4

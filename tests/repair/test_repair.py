@@ -78,7 +78,7 @@ def test_a_search_that_leaves_moves_out_proves_nothing(monkeypatch):
         assert result.details["at_least"] == 1 and result.details["least"] == (result.moved == 1)
 
 
-def test_the_number_of_clusters_changes_only_if_it_must():
+def test_the_number_of_clusters_changes_only_to_save_a_move():
     for seed in range(100):
         case, rng = random_case(seed, n=5), random.Random(seed)
         old = np.array(rng.choice(labellings(5)))
@@ -86,10 +86,13 @@ def test_the_number_of_clusters_changes_only_if_it_must():
         assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
         if case.feasible:
             nearest = min(abs(max(labels) - old.max()) for labels in case.feasible)
-            assert case.holds(answer.labels) and abs(answer.labels.max() - old.max()) == nearest, case.source
+            assert case.holds(answer.labels), case.source
             assert answer.details["moved"] == (answer.details["was"][answer.labels] != old).sum()
             literal = [y for y in labellings(5) if abs(max(y) - old.max()) == nearest and case.holds(y)]
-            assert answer.details["moved"] <= min((old != y).sum() for y in literal), case.source
+            went_further = abs(answer.labels.max() - old.max()) > nearest
+            assert answer.details["moved"] + went_further <= min((old != y).sum() for y in literal), (
+                case.source
+            )
 
 
 def test_the_smallest_cluster_is_dissolved():
