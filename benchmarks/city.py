@@ -17,6 +17,7 @@ from benchmarks.harness import Report, Settings, timed
 
 GENERATOR = Path(__file__).parents[1] / "examples" / "pandemic" / "make_city.py"
 LARGE_ROWS = 1_000_000
+PEER_SEEDS = 4
 # Rows, clusters and the generator's seed.
 CITIES = [*((100_000, k, seed) for k in (60, 100, 140) for seed in range(5)), (LARGE_ROWS, 100, 0)]
 
@@ -50,7 +51,7 @@ def measure(folder: Path, quick: bool) -> list[dict]:
 
     from sklearn.cluster import KMeans
 
-    for row in results:
+    for row in results[:PEER_SEEDS]:
         fit, seconds = timed(KMeans(planted["clusters"], n_init=1, random_state=row["seed"]).fit, points)
         row |= {"sklearn_of_planted": fit.inertia_ / planted["sse"], "sklearn_seconds": seconds}
     return results
@@ -86,7 +87,7 @@ def run(settings: Settings) -> None:
         summary |= {
             f"feasible_{rows}": f"{sum(row['status'] == 'feasible' for row in runs)}/{len(runs)}",
             **{
-                f"{total.__name__}_{column}_{rows}": total(row[column] for row in runs)
+                f"{total.__name__}_{column}_{rows}": total(row[column] for row in runs if column in row)
                 for total, column in (
                     (statistics.mean, "of_planted"),
                     (max, "of_planted"),

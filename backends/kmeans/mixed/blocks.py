@@ -129,7 +129,9 @@ def _kinds(form: NormalForm) -> Ints:
     steered = set(
         distinct(atoms.terms.take(np.flatnonzero((atoms.terms.sizes > 1) | (atoms.low > 0))).members)
     )
-    sets = [form.spreads.rows[i] for i in np.flatnonzero(form.spreads.rows.sizes >= FEW_A_CLUSTER * form.k)]
+    sets = [
+        form.spreads.rows[int(i)] for i in np.flatnonzero(form.spreads.rows.sizes >= FEW_A_CLUSTER * form.k)
+    ]
     for t in np.argsort(-tallies.sizes, kind="stable")[:_MOST_KINDS]:
         if t != SIZE and tallies.sizes[t] < form.n:
             sets.append(tallies[t])

@@ -89,7 +89,7 @@ class Bundle:
         """All zeros, apart from the fields of `base`, a bundle of a parent class whose arrays are shared."""
         self._table = np.zeros(len(self.fields), np.int64)
         self.address = self._table.ctypes.data
-        self.words, self.reals = memoryview(self._table), memoryview(self._table.view(np.float64))
+        self.words, self.reals = self._table.data, self._table.view(np.float64).data
         self.arrays: dict[str, np.ndarray] = {}
         if base is not None:
             self._table[: len(base._table)] = base._table
@@ -121,7 +121,7 @@ class _Model(models.PrimitiveModel):
 class _Attributes(AttributeTemplate):
     key = _BundleType
 
-    def generic_resolve(self, bundle: _BundleType, name: str) -> Any:
+    def generic_resolve(self, bundle: _BundleType, name: str) -> Any:  # type: ignore[override]
         return bundle.owner.fields[name].type
 
 

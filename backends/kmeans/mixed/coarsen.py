@@ -42,7 +42,7 @@ class Tree:
         def part(first: int, end: int) -> None:
             for a in range(first, end, 4096):  # Widened a little at a time, so float32 needs no kernel.
                 b = min(a + 4096, end)
-                _place(np.require(points[a:b], np.float64, "CW"), self.planes, self.child, leaves[a:b])
+                _place(np.require(points[a:b], np.float64, ["C", "W"]), self.planes, self.child, leaves[a:b])
 
         pool.chunks(part, len(points), 40 + 4 * d)
         return leaves
@@ -68,7 +68,7 @@ def narrowed(count: int, blocks: Ints, spots: Floats, limit: float) -> tuple[int
         return count, blocks
     low, high = boxes(spots, blocks, count)
     cuts = np.ceil(np.clip((high - low) / side, 1, 1e6))
-    rows = np.flatnonzero((cuts > 1).any(axis=1)[blocks])
+    rows = np.flatnonzero(cuts.max(axis=1)[blocks] > 1)
     own = keys = blocks[rows]
     for j in range(spots.shape[1]):
         along = (spots[rows, j] - low[own, j]) / (high[own, j] - low[own, j] + 1e-300)

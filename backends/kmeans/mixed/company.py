@@ -23,7 +23,7 @@ class Company:
     def suspects(self, labels: Ints) -> Ints:
         """Every row that has no other of its cluster within reach, and a few that have."""
         rule = self.nearby.rule
-        points = np.require(rule.space.dense, np.float64, "CW")
+        points = np.require(rule.space.dense, np.float64, ["C", "W"])
         order = self.order[Sets.grouping(labels[self.order], int(labels.max()) + 1).members]
         ordered_labels, alone = labels[order], np.ones(len(order), np.bool_)
         tries = _TRIES if points.shape[1] <= TREE_DIMENSIONS else _TRIES_WITHOUT_TREE

@@ -112,9 +112,9 @@ class Flat(Descent):
         walk.s.guided = rng.random() < 0.5
         self._loosen(walk, near is not None, rng)
         relaxed = walk.prices()
-        if near and not near.broken and self.has_features and not walk.s.thorough:
-            if walk.cost() > near.cost * _HOPELESS:
-                return self._found(walk, relaxed)  # Meeting the rules would only cost more.
+        beatable = near.cost if near and not near.broken and self.has_features else math.inf
+        if not walk.s.thorough and walk.cost() > beatable * _HOPELESS:
+            return self._found(walk, relaxed)  # Meeting the rules would only cost more.
         walk.press(
             20 + min(n, 60) if small else 50, 0.02 * walk.gap if small or not self.has_features else 0.0
         )

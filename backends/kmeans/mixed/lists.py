@@ -11,8 +11,10 @@ def by_item(sets: Sets, of_row: Ints, count: int) -> Sparse:
     values = sets.values if isinstance(sets, Sparse) else np.zeros(0)
     if not len(sets.members):
         return Sparse(np.zeros(count + 1, np.int64))
-    rows = (np.require(array, np.int64, "CW") for array in (sets.starts, sets.members, of_row))
-    arguments = (*rows, np.require(values, np.float64, "CW"))
+    firsts, rows, of_row = (
+        np.require(array, np.int64, ["C", "W"]) for array in (sets.starts, sets.members, of_row)
+    )
+    arguments = (firsts, rows, of_row, np.require(values, np.float64, ["C", "W"]))
     sizes = np.zeros(count, np.int64)
     _deal(*arguments, np.full(count, -1), sizes, np.zeros(0, np.int64), np.zeros(0))
     starts = offsets(sizes)

@@ -97,7 +97,7 @@ def _add_trees(m: Model, rules: ClusterRules, clauses: Clauses, items: Items, li
     signed = np.zeros(len(tallies), np.bool_)
     signed[np.searchsorted(tallies.starts, np.flatnonzero(tallies.values < 0), "right") - 1] = True
     falls = atoms.terms.totals(signed[atoms.terms.members] | (atoms.terms.values < 0)) > 0
-    m.eases = _any_atom(rules, (falls | (atoms.low > 0)) & (atoms.width < 0))
+    m.eases = _any_atom(rules, (falls | (atoms.low > 0)) & (atoms.width < 0)).astype(np.int64)
 
     m.common = int(common.sum())
     rows = unions(tallies, formula_tallies(rules).take(np.flatnonzero(~common)))
@@ -105,7 +105,8 @@ def _add_trees(m: Model, rules: ClusterRules, clauses: Clauses, items: Items, li
     m.formula_starts, m.formula = lists.starts, lists.members
     m.restless[of_row[rows.take(np.flatnonzero(rows.sizes * _RARE < len(of_row))).members]] = 1
 
-    m.pair_a, m.pair_b, m.pair_same = of_row[clauses.pairs.a], of_row[clauses.pairs.b], clauses.pairs.same
+    m.pair_a, m.pair_b = of_row[clauses.pairs.a], of_row[clauses.pairs.b]
+    m.pair_same = clauses.pairs.same.astype(np.int64)
     leaves = clauses.formulas.node >= 0
     pairs = Sets(
         offsets(np.bincount(clauses.formulas.owners[leaves], minlength=len(clauses))),
@@ -158,7 +159,7 @@ def _add_votes(m: Model, poll: Poll) -> Floats:
     ballots = by_item(ends, itself, m.n)
     m.ballot_starts, m.ballot = ballots.starts, np.repeat(np.arange(len(votes)), votes.size)[ballots.members]
     m.ballot_other = (pairs.a + pairs.b)[ballots.members] - (ballots.owners if len(pairs) else 0)
-    m.ballot_same = pairs.same[ballots.members]
+    m.ballot_same = pairs.same[ballots.members].astype(np.int64)
 
     waived = votes.excused >= 0
     m.excuses = len(votes) - int(waived.argmax()) if waived.any() else 0

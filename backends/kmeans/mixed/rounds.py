@@ -8,11 +8,12 @@ from knowclust.backends.kmeans.mixed.costs import draw, joining, weigh
 from knowclust.backends.kmeans.mixed.moves import commit, least, move, sweep
 from knowclust.backends.kmeans.mixed.state import State
 
+_OVERTIME = 3e7  # The work by which a relay may outlast a call.
 SHUFFLED_ITEMS = 30_000  # More are swept in order, for the cache's sake.
 
 
 @inner
-def _relay(s: State, t: int, start: int, surplus: bool) -> None:
+def _relay(s: State, t: int, start: int, surplus: bool, work: float) -> None:
     """Pass a row of a count on few rows along the cheapest path of clusters, until one has room or one to spare.
 
     Left to single moves, the fault would wander through the full clusters at a step a round.
@@ -21,7 +22,7 @@ def _relay(s: State, t: int, start: int, surplus: bool) -> None:
     for c in range(k):
         s.path_cost[c], s.path_item[c], s.path_from[c] = math.inf, -1, -1
     s.muted, here, cost, end, bound = t, start, 0.0, -1, math.inf
-    while cost < bound:
+    while cost < bound and s.work < work:
         s.path_cost[here], s.path_done[here] = math.inf, 1
         for e in range(s.carrier_starts[t], s.carrier_starts[t + 1]):
             i = s.carrier[e]
@@ -66,7 +67,7 @@ def _begin_round(s: State, work: float) -> None:
         t, load = cell // s.k, s.load[cell]
         relayed = s.carrier_starts[t + 1] > s.carrier_starts[t] and s.rate[cell] == math.inf
         if relayed and not s.low[cell] <= load <= s.high[cell] and s.work < work:
-            _relay(s, t, cell % s.k, load > s.high[cell])
+            _relay(s, t, cell % s.k, load > s.high[cell], work + _OVERTIME)
 
 
 @entry

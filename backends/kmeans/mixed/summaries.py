@@ -9,7 +9,7 @@ from knowclust.compiler.jit import kernel
 def boxes(points: Floats, of_row: Ints, count: int) -> tuple[Floats, Floats]:
     """Each block's least and greatest value in every column."""
     low, high = np.full((count, points.shape[1]), np.inf), np.full((count, points.shape[1]), -np.inf)
-    _widen(np.require(points, np.float64, "CW"), of_row, low, high)
+    _widen(np.require(points, np.float64, ["C", "W"]), of_row, low, high)
     return low, high
 
 

@@ -1,7 +1,6 @@
 """Rules that ask for enough of some pairs to hold: links, flat clauses, neighbours and separations."""
 
 from dataclasses import dataclass, field
-
 from typing import Any
 
 import numpy as np
