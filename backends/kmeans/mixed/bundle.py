@@ -52,7 +52,8 @@ class _Field:
 
     def __init__(self, name: str, slot: int, hint: Any) -> None:
         self.name, self.slot, self.is_array = name, slot, hint not in (int, float)
-        self.dtype = np.dtype(get_args(get_args(hint)[1])[0] if self.is_array else hint)
+        scalar = get_args(hint)[-1] if self.is_array else hint
+        self.dtype = np.dtype((get_args(scalar) or (scalar,))[0])  # Older NumPy wraps it in `dtype[...]`.
         number = numba.from_dtype(self.dtype)
         self.type = types.CPointer(number) if self.is_array else number
 
