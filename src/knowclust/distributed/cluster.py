@@ -1,10 +1,12 @@
 """Reaching a Dask cluster, and running tasks on it. With no cluster, Dask's own threads run them."""
 
 import logging
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
@@ -40,14 +42,15 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
     """Inside, tasks run on the scheduler at this address, or else on so many new workers."""
     from distributed import Client
 
-    if scheduler is None:
-        with local_cluster(workers or 1) as cluster, Client(cluster):
-            yield
-        return
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)  # It would print tracebacks for what is reported as an error.
-    try:
+    with ExitStack() as stack:
+        # Dask would print tracebacks for what is reported as an error, or mended.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        if scheduler is None:
+            with (
+                _deaf_to_ctrl_c()
+            ):  # Workers inherit that. They must outlive it, to label the best answer so far.
+                scheduler = stack.enter_context(local_cluster(workers or 1)).scheduler_address
         try:
             client = Client(scheduler, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
@@ -57,8 +60,14 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
         finally:
             with suppress(OSError, CancelledError):
                 client.close(timeout=2)
-    finally:
-        log.setLevel(level)
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
 
 
 def current_client() -> Any:
