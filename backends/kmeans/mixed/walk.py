@@ -24,6 +24,7 @@ _STIFFNESS = (
     3.0  # A cluster a third over a limit is priced at the usual gap between an item's two best centres.
 )
 _WALL = 1e4
+_SLOSHING = 0.01  # No sweep goes on gaining this part of the cost unless it undoes the one before.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Walk:
     ) -> None:
         self.s = s = _blank_state(model)
         self.model, self.gap, self.expired = model, gap, expired
-        self.most_work = 1e9 + 40 * (
+        self.most_work = self.ration = 1e9 + 40 * (
             s.n * (100 + s.k * (1 + 0.1 * s.d)) + 20 * (len(s.ballot) + len(s.brought))
         )
         self.hard = np.isinf(s.price)
@@ -125,7 +126,13 @@ class Walk:
         s.growth, s.stride, s.pressing, s.depth = 0.3, math.inf, False, 0
         s.smoothing = 0.0 if s.thorough else 0.5
         for turn in range(rounds):
+            before = s.gain
             self._round()
+            sloshing = s.gain > max(0.8 * before, _SLOSHING * (self.squares + s.soft))
+            if sloshing and turn >= 2 and s.rows > PARTNERS * s.k:
+                s.stiffness *= 2  # Prices and centres are chasing each other. The multipliers stay.
+                s.shift /= 2
+                s.knee /= 2
             if s.gain <= tolerance * (self.squares + s.soft) and (turn or not s.broken):
                 break
 
@@ -157,6 +164,8 @@ class Walk:
             s.depth, s.relaying, s.temperature = int(turn >= 4), turn >= 3, temperature
             self._round(everyone=(stalled if hurried else turn) % 12 == 11)
             stalled = 0 if s.broken < 0.95 * least else stalled + 1
+            if not stalled:  # Progress earns more work.
+                self.most_work = max(self.most_work, s.work + self.ration / 4)
             if s.broken <= least:
                 nearest[:], least = s.labels, s.broken
         s.temperature, s.relaying, s.heedless = 0.0, False, False
