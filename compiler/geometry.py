@@ -62,7 +62,7 @@ def nearest_other(
     if labels is not None:  # One more axis, along which different clusters are out of reach.
         reach = min(reach, 2 * float(np.linalg.norm(np.ptp(points, axis=0))))
         points = np.column_stack([points, labels * (2 * reach + 1)])
-    tree = _Tree(points, expired)
+    tree = Tree(points, expired)
     found = np.full(len(points), -1)
     tree.visit(kernels.find_nearest, math.nextafter(_squared(reach), math.inf), found)
     nearest = np.empty_like(found)
@@ -87,7 +87,7 @@ def widest_pairs(
     for cluster in np.flatnonzero(groups.sizes > 1).tolist():
         members, pair, width = rows[groups[cluster]], np.full(2, -1), best[cluster : cluster + 1]
         if len(members) > _TREE_ROWS and points.shape[1] <= _TREE_DIMENSIONS:
-            tree = _Tree(points[members], expired)
+            tree = Tree(points[members], expired)
             tree.visit(kernels.widen_by_tree, width, pair)
             members = members[tree.rows]
         else:
@@ -104,7 +104,7 @@ def _forest(points: Floats, distance: float, far: bool, expired: Expired) -> tup
     n = len(points)
     if n < 2:
         return no_ints(), no_ints()
-    tree = _Tree(points, expired)
+    tree = Tree(points, expired)
     links, joined = np.full((n, 2), -1), np.zeros(len(tree.span), np.bool_)
     tree.visit(kernels.link_leaves, _squared(distance), far, np.arange(n), joined, links)
     a, b = tree.rows[links[links[:, 0] >= 0]].T
@@ -134,7 +134,7 @@ def _in_short_calls(
         first = function(*arguments, first, steps)
 
 
-class _Tree:
+class Tree:
     """A k-d tree over a reordered copy of the points: its point i is the caller's `rows[i]`."""
 
     def __init__(self, points: Floats, expired: Expired) -> None:

@@ -36,7 +36,7 @@ def _prim(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
 
 
 def _boruvka(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
-    n, tree = len(points), geometry._Tree(points, expired)
+    n, tree = len(points), geometry.Tree(points, expired)
     part, alone = np.arange(n), np.zeros(len(tree.span), np.int64)
     clear, links = np.zeros(n), np.full((n, 2), -1)
     best, pairs = np.full(n, np.inf), np.zeros((n, 2), np.int64)

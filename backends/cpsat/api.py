@@ -1,8 +1,6 @@
 """Deciding, solving and exporting with CP-SAT."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +10,11 @@ from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.cpsat.size import check_size, count_terms
 from knowclust.backends.optima import branch
 from knowclust.backends.optima.means import BlockMeans, centres
+from knowclust.backends.ranges import by_count
 from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import TOLERANCE, total_cost
-from knowclust.compiler.normal import DERIVED, NormalForm
-from knowclust.compiler.parts import CountRule
+from knowclust.compiler.normal import NormalForm
 from knowclust.grammar.errors import Error
 
 if TYPE_CHECKING:
@@ -33,7 +32,6 @@ _DESCENTS = 5
 def build(form: NormalForm, budget: Budget, **options: Any) -> "Model | None":
     """The form's model, or None if the budget ran out first. Raises an Error if it would be too large."""
     check_size(count_terms(form, int(form.counts[-1])))
-    from knowclust.backends.cpsat.assignment import Stopped
     from knowclust.backends.cpsat.model import Model
 
     try:
@@ -51,19 +49,6 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
         if answer.status != "infeasible":
             return answer
     return _INFEASIBLE
-
-
-def by_count(form: NormalForm, one_at_a_time: bool = False) -> Iterator[NormalForm]:
-    """The form over growing ranges of k, as a model grows with the largest; one k at a time if rules use it."""
-    counts = form.counts[form.counts <= form.blocks.count]
-    while len(counts):
-        low = int(counts[0])
-        high = low if form.pending or one_at_a_time else int(counts[counts <= 2 * low + 2][-1])
-        counts = counts[counts > high]
-        limits = (*form.count_rules, CountRule(low, high, DERIVED))
-        part = form.at(low) if form.pending else replace(form, count_rules=limits)
-        if len(part.counts) and part.blocks.count >= low:
-            yield part
 
 
 def solve(form: NormalForm, budget: Budget, start: Ints | None = None) -> Answer:

@@ -7,15 +7,12 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from knowclust.backends.contract import Budget
+from knowclust.compiler import geometry
 from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.normal import NormalForm
 
 Var = Any  # One of CP-SAT's variables, or the negation of one.
 _ORDERED_BLOCKS = 128
-
-
-class Stopped(Exception):
-    """The budget ran out while a model was being built."""
 
 
 class Assignment:
@@ -54,8 +51,7 @@ class Assignment:
             self._break_symmetry()
 
     def poll(self) -> None:
-        if self.budget.expired():
-            raise Stopped
+        geometry.poll(self.budget.expired)
 
     def flag(self) -> Var:
         return self.model.new_bool_var("")

@@ -7,10 +7,11 @@ import numpy as np
 from ortools.sat.python.cp_model import Domain, LinearExpr
 
 from knowclust.backends.contract import Answer, Budget, Refutation
-from knowclust.backends.cpsat.assignment import Assignment, Stopped, Var
+from knowclust.backends.cpsat.assignment import Assignment, Var
 from knowclust.backends.cpsat.rules import Rules
 from knowclust.backends.cpsat.runner import Outcome, run
 from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import TOLERANCE
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.whole import whole_weights

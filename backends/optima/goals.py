@@ -182,7 +182,11 @@ class _Diameters:
         self.form, self.space, self.decide, self.cores = form, space, decide, cores
 
     def below(self, value: float) -> float:
-        return value * (1 - TOLERANCE / 10) if value > 0 else -math.inf
+        if value <= 0:
+            return -math.inf
+        # Between opposite ends of the Earth the chord hardly changes, and it must shrink by more than a probe's slack.
+        by_line = self.space.from_line(self.space.to_line(value) * (1 - TOLERANCE / 100))
+        return min(value * (1 - TOLERANCE / 10), by_line)
 
     def above(self, limit: float) -> float:
         known = self.space.from_line(self.cores.bound) if self.cores else 0.0

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.optima import branch
+from knowclust.backends.ranges import by_count
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.misses import TOLERANCE, soft_cost
 from knowclust.compiler.normal import NormalForm
@@ -36,7 +37,7 @@ def least_soft_cost(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
         labels = _improved(form, budget, labels)
     cost, bound = soft_cost(form, labels), math.inf
     bare = replace(form, objective=Objective(penalty=form.objective.penalty))
-    for part in api.by_count(bare, one_at_a_time=is_tiny):
+    for part in by_count(bare, one_at_a_time=is_tiny):
         if cost <= floor or budget.expired() or size.count_terms(part, part.counts[-1]) > _MODEL_TERMS:
             bound = floor
             break

@@ -110,6 +110,10 @@ def _repair_at(form: NormalForm, labels: Ints, budget: Budget) -> _Result:
         results.append(_Result(form, rows, was, done.moved, done.bound))
         bound = min(bound, done.bound)
         if rows is None:
+            if (
+                dissolved and done.bound < math.inf
+            ):  # The choices that are left untried might move fewer rows.
+                bound = min(bound, homeless)
             break
     best = _best(results)
     return _Result(form, best.labels, best.was, best.moved, bound)

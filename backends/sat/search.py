@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.ranges import by_count
 from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.arrays import Bools, Ints
 from knowclust.compiler.cnf.builder import Builder, TooLarge, values
@@ -75,8 +76,6 @@ def _parts(form: NormalForm) -> Iterable[NormalForm]:
     copies = len(form.counts) if form.pending else 1
     if len(form.counts) <= 1 or form.blocks.count * int(form.counts[-1]) * copies <= _OPEN_CELLS:
         return [form]
-    from knowclust.backends.cpsat.api import by_count
-
     return by_count(form.hard())
 
 

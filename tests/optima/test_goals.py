@@ -108,3 +108,10 @@ def test_a_search_with_no_time_still_has_an_answer(goal):
     answer, best = optimise(problem.form, Budget().within(0)), problem.solve().objective
     assert answer.status == "feasible" and len(set(answer.labels)) == 4
     assert answer.bound <= best if goal == "diameter" else answer.bound >= best
+
+
+def test_a_diameter_between_opposite_ends_of_the_earth_is_proved():
+    data = {"lat": [90, -90, 0, 0, 10], "lon": [0, 0, 0, 90, 20]}
+    source = "features geo(lat, lon)\nclusters 2\nML(0, 1)\nminimize diameter"
+    result = kc.compile(source, data=data).solve()
+    assert result.status == "optimal" and result.objective == pytest.approx(20015.114)
