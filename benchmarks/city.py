@@ -19,10 +19,13 @@ GENERATOR = Path(__file__).parents[1] / "examples" / "pandemic" / "make_city.py"
 LARGE_ROWS = 1_000_000
 PEER_SEEDS = 4
 # Rows, clusters and the generator's seed.
-CITIES = [*((100_000, k, seed) for k in (60, 100, 140) for seed in range(5)), (LARGE_ROWS, 100, 0)]
+CITIES = [
+    *((100_000, k, seed) for k in (60, 100, 140) for seed in range(5)),
+    *((LARGE_ROWS, 100, seed) for seed in range(10)),
+]
 
 
-def measure(folder: Path, quick: bool) -> list[dict]:
+def measure(folder: Path, large_seeds: int) -> list[dict]:
     """A row for each seed of the search. The time takes in reading the table, compiling and verifying."""
     import knowclust as kc
 
@@ -31,7 +34,7 @@ def measure(folder: Path, quick: bool) -> list[dict]:
     problem.solve("kmeans", effort=0.01)  # Loads the kernels.
     rows, points = problem.form.n, problem.form.objective.space.dense
     del problem
-    seeds, results = (2 if quick else 10) if rows >= LARGE_ROWS else 1, []
+    seeds, results = large_seeds if rows >= LARGE_ROWS else 1, []
     for seed in range(seeds):
         problem, compiling = timed(kc.load, program)
         result, solving = timed(problem.solve, seed=seed)
@@ -76,9 +79,12 @@ def run(settings: Settings) -> None:
             folders = [_generated(*city, Path(scratch)) for city in wanted]
         else:
             folders = sorted(path.parent for path in settings.cities.glob("*/planted.json"))
+        # Ten runs in all on the large cities, which are told by the size of their tables.
+        large = sum((folder / "households.csv").stat().st_size > 20 * LARGE_ROWS for folder in folders)
+        seeds = 2 if settings.quick else -(-10 // max(1, large))
         for folder in folders[:1] if settings.quick else folders:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                for row in process.submit(measure, folder, settings.quick).result():
+                for row in process.submit(measure, folder, seeds).result():
                     report.add(**row)
 
     summary = {}

@@ -43,6 +43,10 @@ class Blocks:
     def rows(self) -> Sets:
         return Sets.grouping(self.of_row, self.count)
 
+    @cached_property
+    def first_rows(self) -> Ints:
+        return self.rows.members[self.rows.starts[:-1]]
+
 
 @dataclass(frozen=True, eq=False)
 class Pending:

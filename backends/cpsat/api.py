@@ -114,7 +114,7 @@ def _descend(form: NormalForm, budget: Budget, means: BlockMeans, start: Any) ->
     allowed = np.ones((form.blocks.count, form.k), np.bool_)
     if (model := build(form, budget, allowed=allowed, work=_DESCENT_WORK * budget.effort)) is None:
         return _STOPPED
-    firsts = form.blocks.rows.members[form.blocks.rows.starts[:-1]]
+    firsts = form.blocks.first_rows
     rng, best, least = np.random.default_rng(budget.seed), start, total_cost(form, start)
     for attempt in range(math.ceil(_DESCENTS * budget.effort)):
         budget.progress("assigning with CP-SAT", None)

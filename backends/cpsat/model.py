@@ -135,7 +135,7 @@ class Model:
         """Rule out a solution that is no better than the best; if its prices show that, all that pay as much."""
         cells = self.cells
         if math.fsum(price * solution[variable.index] for price, variable in costs) < ceiling:
-            homes = labels[cells.blocks.rows.members[cells.blocks.rows.starts[:-1]]].tolist()
+            homes = labels[cells.blocks.first_rows].tolist()
             cells.clause(*(~cells.at(block, home) for block, home in enumerate(homes)))
             return
         by_price: dict[float, list[Var]] = {}

@@ -20,7 +20,7 @@ class Origin:
         self.form, self.home, self.k, self.blocks = form, home, form.k, form.blocks
         self.weights = np.ones(form.n) if form.objective.weights is None else form.objective.weights
         self.points, blocks = _features(form), form.blocks
-        self.first_row = blocks.rows.members[blocks.rows.starts[:-1]]
+        self.first_row = blocks.first_rows
         homes = home[self.first_row]
         torn = homes < 0
         torn[blocks.of_row[home != homes[blocks.of_row]]] = True

@@ -246,6 +246,9 @@ def _total(argument: t.Expression, scope: Scope) -> Amount:
     if name is not None and name.lower() != "rows" and not isinstance(written, t.Number):
         is_id = scope.context.mentioned is not None or table.find_rows([name])[0] >= 0
         if table.has_column(name) or not is_id or isinstance(written, t.Backticked):
-            total = scope.context.extent.sum(filled_numbers(argument, scope))
+            cells, add = filled_numbers(argument, scope), scope.context.extent.sum
+            total, size, fractions = add(cells), add(np.abs(cells)), add(cells % 1)
+            if fractions and abs(total) <= 1e-13 * size:  # What a centred column adds up to is only rounding.
+                total = 0.0
             return combine(np.positive, written.span, Amount.of(total))
     return Amount.of(scope.context.extent.count(as_family(argument, scope)))

@@ -70,21 +70,35 @@ def diameters(points: Floats, clusters: Sets, low: float, high: float) -> Floats
     return found
 
 
-def nearest_inside(points: Floats, labels: Ints, reach: float) -> Floats:
-    """Each row's distance to the nearest other of its cluster; beyond `reach`, perhaps infinity."""
+def nearest_inside(points: Floats, labels: Ints, reach: float, enough: float = -1.0) -> Floats:
+    """Each row's distance to the nearest other of its cluster; beyond `reach`, perhaps infinity.
+
+    A distance below `enough` may be to some other row of the cluster that is not the nearest.
+    """
     if len(points) <= _FEW_ROWS:
         distances = np.where(labels[:, None] == labels, _all_distances(points), np.inf)
         np.fill_diagonal(distances, np.inf)
         return distances.min(axis=1)
+    found, order = np.full(len(points), np.inf), np.lexsort((points[:, 0], labels))
+    # With many columns a tree is no quicker than trying every pair, so first try the rows that are next in line.
+    open_places = np.arange(len(points))
+    for step in (1, -1, 2, -2, 3, -3, 4, -4) if enough > 0 and points.shape[1] > 4 else ():
+        rows, others = order[open_places], order[(open_places + step) % len(points)]
+        for at in np.array_split(np.arange(len(rows)), 1 + points.size // _BLOCK_CELLS):
+            apart = _lengths(points[rows[at]] - points[others[at]])
+            found[rows[at]] = np.where(labels[rows[at]] == labels[others[at]], apart, np.inf)
+        open_places = open_places[~(found[rows] < enough)]
+    if not len(rows := order[open_places]):
+        return found
     from scipy.spatial import KDTree
 
     reach = min(reach, 2 * float(_lengths(np.ptp(points, axis=0)))) * 1.001 + 1e-150
     # One more axis sets the clusters out of each other's reach. Copies of a point would slow the tree.
     unique, which, copies = _unique_rows(np.column_stack([points, labels * 2 * reach]))
-    found = KDTree(unique, balanced_tree=False).query(unique, k=2, distance_upper_bound=reach, workers=-1)[0][
-        :, 1
-    ]
-    return np.where(copies > 1, 0.0, found)[which]
+    tree, asked = KDTree(unique, balanced_tree=False), which[rows]
+    nearest = tree.query(unique[asked], k=2, distance_upper_bound=reach, workers=-1)[0][:, 1]
+    found[rows] = np.where(copies[asked] > 1, 0.0, nearest)
+    return found
 
 
 def _unique_rows(points: Floats) -> tuple[Floats, Ints, Ints]:

@@ -215,8 +215,11 @@ class Evaluator:
     def _by_row(self, body: bound.Separation | bound.Nearest, count: int) -> Misses:
         limits, space = each_turn(body.bound.at(self.k), count), body.space
         is_separation = isinstance(body, bound.Separation)
-        measure = distances.nearest_outside if is_separation else distances.nearest_inside
-        lines = measure(space.dense, self.labels, max(space.to_line(float(limits.max())), 0.0))
+        least, most = (max(space.to_line(float(limit)), 0.0) for limit in (limits.min(), limits.max()))
+        if is_separation:
+            lines = distances.nearest_outside(space.dense, self.labels, most)
+        else:
+            lines = distances.nearest_inside(space.dense, self.labels, most, least * (1 - 1e-6))
         found, exempt = in_units(space, lines), not is_separation and self.clustering.sizes[self.labels] == 1
         operator = (">" if is_separation else "<") + ("" if body.strict else "=")
 

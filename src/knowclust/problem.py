@@ -211,11 +211,8 @@ class Problem:
         )
 
     def _numbered_statements(self) -> list[int]:
-        return [
-            int(rule.origin[0])
-            for rule in self.program.rules
-            if getattr(rule.body, "number", None) is not None
-        ]
+        numbered = (rule for rule in self.program.rules if getattr(rule.body, "number", None) is not None)
+        return sorted({origin for rule in numbered for origin in rule.origin.tolist()})
 
     def repair(
         self,

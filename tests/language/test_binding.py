@@ -281,3 +281,9 @@ def test_a_mistake_in_a_batch_is_found_on_its_line():
     lines = [f"CL({row}, {999 if row == 300 else row + 1})" for row in range(500)]
     with pytest.raises(kc.Error, match=r"no row `999`\n +--> <string>:302:9"):
         kc.compile("points 600\n" + "\n".join(lines))
+
+
+@pytest.mark.parametrize("backend", ["auto", "sat", "cpsat"])
+def test_the_total_of_a_centred_column_is_zero(backend):
+    problem = kc.compile("clusters 1; each cluster: sum(w) = total(w) / k", data={"w": [2, -8 / 3, 2 / 3]})
+    assert problem.check(backend=backend).status == "feasible"

@@ -39,6 +39,8 @@ def test_against_all_pairs(seed, d):
     for expected, measure in ((outside, distances.nearest_outside), (inside, distances.nearest_inside)):
         reach = np.median(expected)
         assert np.minimum(measure(points, labels, reach), reach) == pytest.approx(np.minimum(expected, reach))
+    reach = np.quantile(inside[np.isfinite(inside)], 0.95) * (1 + 1e-9)
+    assert ((distances.nearest_inside(points, labels, reach, reach) <= reach) == (inside <= reach)).all()
     assert distances.narrowest_gap(points, labels) == pytest.approx(outside.min())
 
 
