@@ -69,6 +69,15 @@ class Dial:
     def stride(self) -> int:
         return max(1, abs(self._start) // 8)
 
+    @property
+    def is_exact_figure(self) -> bool:
+        """Whether the number stands beside `=`, so that a value which fails says nothing of those before it."""
+        text = self.program.statements[self.origin].text
+        return bool(
+            re.search(r"(?<![<>])=[\s(-]*$", text[: self.number.start])
+            or re.match(r"[\s)]*=", text[self.number.end :])
+        )
+
     def is_leap(self, step: int) -> bool:
         """Whether this is a whole unit from a small number, as from 1 to 2, which tends to leave room to spare."""
         return step == self.whole_step >= self.stride

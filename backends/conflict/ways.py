@@ -123,6 +123,7 @@ class Ways:
             steps = range(dial.whole_step, min(dial.last, 3 * dial.whole_step) + 1, dial.whole_step)
             return next(filter(hopeful, steps), None) if self.form.n <= _LARGE else None
         step, proved = first_passing(hopeful, 1, dial.last, dial.stride, budget) or (1, False)
+        proved &= not dial.is_exact_figure
         if proved:
             self._thresholds.add(dial)
         if proved and 1 < step < dial.last:
@@ -162,6 +163,7 @@ class Ways:
         if self._verified(labels, {dial.origin}) and not verify(turned, labels).violations:
             sentence = f"{quoted(text)} would do, on {place(self.program, dial.origin)}"
             is_least = found[1] and (first == 1 or dial in self._thresholds)
+            is_least &= found[0] == 1 or not dial.is_exact_figure
             sentence += "" if is_least else "; a nearer value may too"
             self.found.append(WayOut("bound", sentence, is_least, (dial.origin, text)))
             if is_least:

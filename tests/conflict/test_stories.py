@@ -188,3 +188,12 @@ def test_annealing_breaks_no_more_pairs_than_were_wrong_in_a_large_sparse_file()
     form = kc.compile(f"points {n}\nclusters 4", must_link=pairs[same], cannot_link=pairs[~same]).form
     labels = anneal(form, form.origins(), np.arange(n) % 4, Budget())
     assert find_misses(form, labels).broken <= wrong
+
+
+def test_an_exact_figure_is_not_called_the_nearest_when_values_were_skipped():
+    source = """clusters 2
+    cluster 0: count(g = a) = 390
+    cluster 0: count(g = a) <= 0 or 380 <= count(g = a) <= 380"""
+    ways = kc.compile(source, data={"g": ["a"] * 400 + ["b"] * 10}).check().ways_out
+    changes = [way for way in ways if way.kind == "bound" and way.rewrite[0] == 1]
+    assert changes and all(way.rewrite[1].endswith("= 380") or not way.is_least for way in changes)
