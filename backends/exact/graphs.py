@@ -32,7 +32,7 @@ def decide_colouring(
 ) -> Answer | None:
     """For these rules alone, with k fixed and no clash inside a block. None if too large or out of rounds."""
     blocks, k = form.blocks, form.k
-    start = None if hint is None else hint[blocks.rows.members[blocks.rows.starts[:-1]]]
+    start = None if hint is None else hint[blocks.first_rows]
     if not form.diameters and listed_pair_count(form) <= _LISTED_PAIRS:
         links = listed_cannot_links(form)
         graph = from_edges(blocks.count, blocks.of_row[links.a], blocks.of_row[links.b])
