@@ -106,6 +106,7 @@ def test_a_lost_scheduler_leaves_no_output(city, cluster, command, folder, monke
         assert list(drafts[0].iterdir())
         for process in [*cluster.workers.values(), cluster.scheduler]:
             cluster.sync(process.close)
+        cluster.shutdown_scheduler = False  # Or closing the cluster would wait for it to answer.
         return result(runner, work)
 
     monkeypatch.setattr(folders.Runner, "result", lose_the_scheduler)
