@@ -45,8 +45,8 @@ class Share(Extent):
         counted = np.r_[0, np.cumsum(family.sets.members >= self.first)][family.sets.starts]
         return self._total(np.diff(counted)[family.of_turn], family.sizes)
 
-    def sum(self, cells: Floats) -> Floats:
-        return self._total(cells[self.first :].sum(keepdims=True), cells.sum(keepdims=True))
+    def sum(self, cells: Floats) -> float:
+        return float(self._total(cells[self.first :].sum(keepdims=True), cells.sum(keepdims=True))[0])
 
     def _total(self, share: np.ndarray, guess: np.ndarray) -> Floats:
         at = len(self.shares)
