@@ -39,7 +39,7 @@ class Extent:
     def count(self, family: Family) -> Floats | Ints:
         return family.sizes
 
-    def sum(self, cells: Floats) -> Floats | float:
+    def sum(self, cells: Floats) -> float:
         return float(cells.sum())
 
     def looped(self, rows: Ints, statement: Span | None) -> Ints | slice:

@@ -35,7 +35,8 @@ def command(
     if scheduler is not None or workers is not None:
         if not all(map(find_spec, ("dask", "distributed", "pyarrow"))):
             raise Error(
-                "running on a cluster needs Dask", help='install it with `pip install "knowclust[dask]"`'
+                "running on a cluster needs Dask",
+                help='install the extra: `pip install ".[dask]"` in the checkout',
             )
         from knowclust.distributed.command import run
 
