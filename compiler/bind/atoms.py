@@ -94,7 +94,7 @@ def is_row_variable(expression: t.Expression, scope: Scope) -> bool:
 
 def refuse_let_that_is_an_id(expression: t.Expression, scope: Scope) -> None:
     for word in scope.top_level_names(expression):
-        if scope.table.has_ids and word.text in scope.table.ids:
+        if scope.table.has_id(word.text):
             raise Error(
                 f"`{word.text}` could be the `let` name or the row with that id",
                 word.span,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.tables.columns import BadCell, Column, fold
+from knowclust.compiler.tables.columns import BadCell, Column, TextColumn, fold
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 
@@ -161,6 +161,13 @@ class Table:
     @cached_property
     def ids(self) -> Names:
         return Names(self.row_names())
+
+    def has_id(self, name: str) -> bool:
+        """Exactly this one. A single look down the column is far cheaper than indexing a million ids."""
+        column = (self.whole or self).id_column
+        if isinstance(column, TextColumn) and "ids" not in self.__dict__:
+            return bool((column.cells == name).any())
+        return self.has_ids and name in self.ids
 
     def find_rows(self, names: Iterable[str]) -> Ints:
         """The rows with these ids, or UNKNOWN."""
