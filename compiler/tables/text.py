@@ -27,7 +27,9 @@ def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
     """With every kind of line end as a newline."""
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(read_bytes(path, most_bytes), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    matches = from_bytes(
+        read_bytes(path, most_bytes), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    )
     # On short texts the library's own ranking can put Windows-1252 before valid UTF-8.
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:

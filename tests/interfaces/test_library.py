@@ -109,3 +109,9 @@ def test_ctrl_c_gives_the_best_so_far_and_leaves_the_process_usable():
     assert (result.status, result.interrupted) == ("feasible", True)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert not problem.solve(effort=0.1).interrupted
+
+
+def test_a_dendrogram_names_its_rows(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    figure = kc.compile("points a, b, c; clusters 2", data=[0, 9, 1]).solve("ward").plot()
+    assert [label.get_text() for label in figure.axes[1].get_xticklabels()] == ["b", "a", "c"]

@@ -149,20 +149,23 @@ def _dendrogram(axes: Axes, result: Result) -> None:
 
     linkage, k = result.linkage, result.clusters or 1
     assert linkage is not None
-    cut = float(linkage[-k:, 2][:2].mean()) if 1 < k <= len(linkage) else 0.0
-    few = len(linkage) < _LEAVES_DRAWN
-    names = [literal(name, 14) for name in result.program.table.row_names()] if few else None
+    table, n = result.program.table, len(linkage) + 1
+
+    def name(node: int) -> str:
+        return literal(table.row_name(node), 14) if node < n else f"({linkage[node - n, 3]:,.0f})"
+
     dendrogram(
         linkage,
         _LEAVES_DRAWN,
         "lastp",
-        cut,
-        labels=names,
         ax=axes,
-        above_threshold_color="#4a5560",
+        leaf_label_func=name,
+        link_color_func=lambda _: "#4a5560",
         leaf_rotation=90,
     )
-    axes.set(ylabel="height", xlabel="" if few else "rows, or (how many rows)")
+    if 1 < k <= len(linkage):
+        axes.axhline(linkage[-k:, 2][:2].mean(), color=APART, linestyle="dashed", linewidth=1)
+    axes.set(ylabel="height", xlabel="" if n <= _LEAVES_DRAWN else "a row, or (how many rows)")
 
 
 def _conflict_panels(result: Result, view: View | None) -> list[Panel]:
