@@ -52,7 +52,7 @@ CASES = {
     "Diameter": Case("Diameter(62)"),
     "Span": Case("Span(x, 18)"),
     "Separation": Case("Separation(0.5 / root)"),
-    "Neighbour": Case("Neighbour(600 / root)"),
+    "Neighbour": Case("Neighbour(3000 / root)"),
     "Size": Case("Size(0.09 * n, 0.11 * n)"),
     "Balanced": Case("Balanced()"),
     "Sizes": Case("Sizes(0.5 * n, 0.3 * n, 0.2 * n)", k=3),

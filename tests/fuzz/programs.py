@@ -17,6 +17,8 @@ import atheris
 with atheris.instrument_imports(include=["knowclust"]):
     from odd_programs import exercise, odd_program
 
+    import knowclust.problem  # noqa: F401  (The package imports it lazily, which would be too late to instrument.)
+
 LIBRARY = Path(__file__).parents[2] / "stdlib"
 SEEDS = [
     "features x, y; missing drop\nclusters 2..3\nsoft 2: ML(a, b) or not CL(c, 7) # Why.\nApart(kind in {u, v})",
