@@ -38,6 +38,7 @@ class GivenLabels:
     labels: Ints
     numbers: Ints  # For each of the k, the number that it was given under.
     are_names: bool = False  # The clusters came with names, and are numbered in the order of those.
+    first_loner: int | None = None  # The number made up for the first unclustered row.
 
     @classmethod
     def of(cls, table: Table, given: Any) -> "GivenLabels":
@@ -60,17 +61,19 @@ class GivenLabels:
         values = np.asarray(numbers).astype(np.int64) if is_whole else column.codes.copy()
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())
+        loner = int(values[alone][0]) if alone.any() else None
         if values.max() < len(values) and np.bincount(values).all():
-            return cls(values, np.arange(values.max() + 1), not is_whole)
-        return cls(*np.unique(values, return_inverse=True)[::-1])
+            return cls(values, np.arange(values.max() + 1), not is_whole, loner)
+        used, labels = np.unique(values, return_inverse=True)
+        return cls(labels, used, first_loner=loner)
 
-    @property
-    def first_gap(self) -> int | None:
-        """The lowest cluster number that no row has, if a higher one is used. Names are no numbers."""
+    def first_gap(self, highest: int) -> int | None:
+        """For rules about clusters up to `highest`: the lowest number that should be in use and is not."""
         if self.are_names:
             return 0
-        gaps = np.flatnonzero(self.numbers != np.arange(len(self.numbers)))
-        return int(gaps[0]) if len(gaps) else None
+        if len(gaps := np.flatnonzero(self.numbers != np.arange(len(self.numbers)))):
+            return int(gaps[0])
+        return self.first_loner if self.first_loner is not None and self.first_loner <= highest else None
 
     def renumbered(self, labels: Ints) -> Ints:
         """Labels that came from these, under the given numbers. New clusters take the lowest free ones."""

@@ -193,8 +193,9 @@ class Problem:
         given = GivenLabels.of(program.table, labels)
         verdict = verify(program, given.labels)
         gaps: tuple[Violation, ...] = ()
-        if given.first_gap is not None and (numbered := self._numbered_statements()):
-            message = f"clusters are numbered from 0, but no row is in cluster {given.first_gap}"
+        if (gap := self._first_gap(given)) is not None:
+            numbered = self._numbered_statements()
+            message = f"clusters are numbered from 0, but no row is in cluster {gap}"
             statement = program.statements[numbered[0]]
             gaps = (Violation(statement.file, statement.line, statement.text, [], message, [], 1, 1.0),)
             verdict = replace(verdict, violations=[v for v in verdict.violations if v.origin not in numbered])
@@ -209,6 +210,11 @@ class Problem:
             numbers=given.numbers,
             other_violations=gaps,
         )
+
+    def _first_gap(self, given: GivenLabels) -> int | None:
+        numbers = (getattr(rule.body, "number", None) for rule in self.program.rules)
+        highest = max((int(number.max()) for number in numbers if number is not None), default=None)
+        return None if highest is None else given.first_gap(highest)
 
     def _numbered_statements(self) -> list[int]:
         numbered = (rule for rule in self.program.rules if getattr(rule.body, "number", None) is not None)
@@ -229,8 +235,8 @@ class Problem:
 
         table = self.program.table
         given = GivenLabels.of(table, labels)
-        if given.first_gap is not None and self._numbered_statements():
-            message = f"the rules speak of clusters by number, but no row is in cluster {given.first_gap}"
+        if (gap := self._first_gap(given)) is not None:
+            message = f"the rules speak of clusters by number, but no row is in cluster {gap}"
             raise Error(message, help="number the clusters from 0, leaving none out")
         with budgeted(seed, effort, time_limit, threads, progress) as budget:
             result = self.answered(partial(repair, self.form, given.labels), budget, keep_numbers=True)

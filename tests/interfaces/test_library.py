@@ -115,3 +115,8 @@ def test_a_dendrogram_names_its_rows(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     figure = kc.compile("points a, b, c; clusters 2", data=[0, 9, 1]).solve("ward").plot()
     assert [label.get_text() for label in figure.axes[1].get_xticklabels()] == ["b", "a", "c"]
+
+
+def test_an_unclustered_row_is_in_no_numbered_cluster():
+    assert kc.compile("points 2; Pin(1, 1)").verify([0, -1]).status == "infeasible"
+    assert kc.compile("points 2; Pin(0, 0)").verify([0, -1]).status == "feasible"
