@@ -263,6 +263,11 @@ class Rule:
     weight: Floats | None  # None for a hard rule.
 
     @property
+    def cluster_numbers(self) -> Ints | None:
+        """The clusters that it speaks of by number, if it does."""
+        return self.body.number if isinstance(self.body, OnClusters) else None
+
+    @property
     def uses_k(self) -> bool:
         if not isinstance(self.body, OnPairs | OnClusters):
             return self.body.bound.uses_k

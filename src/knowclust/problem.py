@@ -212,12 +212,12 @@ class Problem:
         )
 
     def _first_gap(self, given: GivenLabels) -> int | None:
-        numbers = (getattr(rule.body, "number", None) for rule in self.program.rules)
+        numbers = (rule.cluster_numbers for rule in self.program.rules)
         highest = max((int(number.max()) for number in numbers if number is not None), default=None)
         return None if highest is None else given.first_gap(highest)
 
     def _numbered_statements(self) -> list[int]:
-        numbered = (rule for rule in self.program.rules if getattr(rule.body, "number", None) is not None)
+        numbered = (rule for rule in self.program.rules if rule.cluster_numbers is not None)
         return sorted({origin for rule in numbered for origin in rule.origin.tolist()})
 
     def repair(

@@ -65,7 +65,7 @@ def can(problem: Problem, text: str, **limits: Any) -> Possibility:
         )
     asked = [rule for rule in program.rules if rule.origin[0] == origin and rule.weight is None]
     others = [rule for rule in program.rules if rule.origin[0] != origin]
-    numbers = [getattr(rule.body, "number", None) for rule in others]
+    numbers = [rule.cluster_numbers for rule in others]
     unnumbered = max((int(number.max()) + 1 for number in numbers if number is not None), default=0)
     because: dict[str, Statement] = {}
     undecided = Possibility("possible", note="whether it is also forced was not decided")

@@ -144,7 +144,7 @@ class DaskProblem:
         numbers = runner.result(task(_numbers_in, [task(_numbers_in, [part]) for part in given]))
         if not len(numbers):
             raise Error("no row is in a cluster")
-        is_numbered = any(getattr(rule.body, "number", None) is not None for rule in self.program.rules)
+        is_numbered = any(rule.cluster_numbers is not None for rule in self.program.rules)
         if is_numbered and numbers[-1] != len(numbers) - 1:
             raise Error("the rules speak of clusters by number, so the labels must use every number from 0")
         known = shared(numbers)

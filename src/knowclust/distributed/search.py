@@ -266,7 +266,7 @@ class Search:
     def _labelling(self, solved: Solved) -> Labelling:
         blocks, anchors = solved.level.blocks, self.compiled.setup.anchors[POSITION].to_numpy()
         numbers = np.arange(self.k)
-        if all(getattr(rule.body, "number", None) is None for rule in self.compiled.program.rules):
+        if all(rule.cluster_numbers is None for rule in self.compiled.program.rules):
             first = np.full(self.k, self.compiled.length)
             np.minimum.at(first, np.r_[solved.of_anchor, solved.of_block], np.r_[anchors, blocks.first])
             numbers = np.argsort(np.argsort(first))

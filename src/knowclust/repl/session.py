@@ -87,7 +87,7 @@ class Session:
 
 def _fit_for(problem: Problem, labels: Ints) -> Ints:
     """A dissolved cluster leaves a gap in the numbers, which must close once a rule speaks of them."""
-    if all(getattr(rule.body, "number", None) is None for rule in problem.program.rules):
+    if all(rule.cluster_numbers is None for rule in problem.program.rules):
         return labels
     return np.where(labels < 0, labels, np.searchsorted(distinct(labels[labels >= 0]), labels))
 
