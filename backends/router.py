@@ -51,8 +51,6 @@ def _check(program: Program, backend: str, budget: Budget) -> Answer:
 
 def _solve(program: Program, backend: str, budget: Budget) -> Answer:
     form, goal, decide = program.form, program.objective.goal, _decide(program, backend)
-    if budget.options and backend not in CLASSICAL_BACKENDS:
-        raise Error(f"the backend `{backend}` has no option `{next(iter(budget.options))}`")
     if not len(form.counts):
         return decide(form, budget)
     if goal in ("diameter", "separation"):
@@ -74,7 +72,7 @@ def _solve(program: Program, backend: str, budget: Budget) -> Answer:
         return decide(form, budget.for_exact_search())
     if len(form.counts) == 1:
         return _solve_at(program, form.k, backend, budget)
-    return _choose_k(program, backend, budget)
+    return choose_k(program, backend, budget)
 
 
 def _decide(program: Program, backend: str) -> Decide:
@@ -215,7 +213,10 @@ def by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None) 
     return optima.least_sse(form, budget, answer.labels) or answer
 
 
-def _choose_k(program: Program, backend: str, budget: Budget) -> Answer:
+def choose_k(
+    program: Program, backend: str, budget: Budget, cut_at: Callable[[int], Answer] | None = None
+) -> Answer:
+    """A hierarchy is grown once and gives `cut_at`, which like an exact backend meets any k that is feasible."""
     form, space, decide = program.form, program.objective.space, _decide(program, backend)
 
     def soft_cost(labels: Ints) -> float:
@@ -223,7 +224,7 @@ def _choose_k(program: Program, backend: str, budget: Budget) -> Answer:
 
     def solve_at(k: int, witness: Ints | None = None) -> Answer:
         told = replace(budget, progress=lambda stage, done: budget.progress(f"k = {k}: {stage}", done))
-        return _solve_at(program, k, backend, told, witness)
+        return cut_at(k) if cut_at else _solve_at(program, k, backend, told, witness)
 
     if space is None:
         chooser = Chooser(form, budget, solve_at, lambda labels: -soft_cost(labels))
@@ -236,7 +237,7 @@ def _choose_k(program: Program, backend: str, budget: Budget) -> Answer:
             chooser.try_smallest(lambda rest: _least_k(rest.hard(), budget, decide))
         else:
             chooser.try_range(form.counts[form.counts > 1])
-    if chooser.best is None and backend in ("auto", *EXACT_BACKENDS):
+    if chooser.best is None and (cut_at or backend in ("auto", *EXACT_BACKENDS)):
         decided = decide(form.hard(), budget.for_exact_search())
         if decided.labels is None:
             return decided

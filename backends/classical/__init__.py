@@ -56,19 +56,14 @@ _MODULES = {
 }
 
 
-def solve(name: str, program: Program, form: NormalForm, budget: Budget) -> Answer:
-    """For `form`, which is the program's with k fixed."""
-    return _run(name, program, form, budget)
-
-
 def solve_open(name: str, program: Program, budget: Budget) -> Answer | None:
     """The answer of a method that settles k itself. None leaves k to the caller."""
     if name == "dbscan" or (name in HIERARCHIES and not program.form.pending):
-        return _run(name, program, program.form, budget)
+        return solve(name, program, program.form, budget)
     return None
 
 
-def _run(name: str, program: Program, form: NormalForm, budget: Budget) -> Answer:
+def solve(name: str, program: Program, form: NormalForm, budget: Budget) -> Answer:
     from knowclust.backends.classical.call import Call
     from knowclust.compiler.geometry import Stopped
 

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from knowclust.backends.choose import Chooser
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.rules import refuse_beyond
 from knowclust.backends.classical.tree import Tree
 from knowclust.backends.contract import Answer
+from knowclust.backends.router import choose_k
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import find_misses
@@ -31,19 +31,7 @@ def solve(call: Call) -> Answer:
     form, hierarchy = call.form, Hierarchy(call)
     if len(form.counts) == 1:
         return hierarchy.with_linkage(hierarchy.at(form.k))
-    from knowclust.backends.silhouette import Silhouette
-
-    chooser = Chooser(form, call.budget, hierarchy.at, Silhouette(call.space.points, call.budget.seed).score)
-    if call.program.clusters is None:
-        chooser.try_smallest(hierarchy.least_k)
-    else:
-        chooser.try_range(form.counts[form.counts > 1])
-    if chooser.best is not None:
-        return hierarchy.with_linkage(chooser.best, scores=dict(sorted(chooser.scores.items())))
-    decided = hierarchy.least_k(form)
-    if decided.labels is None:
-        return decided
-    return hierarchy.with_linkage(hierarchy.at(int(decided.labels.max()) + 1))
+    return hierarchy.with_linkage(choose_k(call.program, call.name, call.budget, hierarchy.at))
 
 
 class Hierarchy:
@@ -125,17 +113,11 @@ class Hierarchy:
         note = f"the rules allowed no cut into fewer than {self.tree.fewest:,} clusters, so {count:,} were regrouped"
         return call.found(answer.labels, note, regrouped=count)
 
-    def least_k(self, form: NormalForm) -> Answer:
-        from knowclust.backends import exact, optima
-
-        fewest = replace(form, objective=replace(form.objective, goal="clusters"))
-        return optima.optimise(fewest, self.call.budget, exact.decide)
-
-    def with_linkage(self, answer: Answer, **more: Any) -> Answer:
+    def with_linkage(self, answer: Answer) -> Answer:
         """The answer with a matrix of which its labels are a cut."""
-        if answer.labels is None:
+        if answer.labels is None or answer.backend != self.call.name:
             return answer
-        details, blocks = {**answer.details, **more}, self.call.form.blocks
+        details, blocks = dict(answer.details), self.call.form.blocks
         if "regrouped" not in details:
             details["linkage"] = self.tree.linkage() if self._linkage is None else self._linkage
             return replace(answer, details=details)

@@ -18,7 +18,7 @@ _CHOICES = {
 
 def read_options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every parameter of the backend, with None for `auto`."""
-    known = OPTIONS[backend]
+    known = OPTIONS.get(backend, {})
     values = {name: option.default for name, option in known.items()}
     for written, value in given.items():
         name = written.strip().lower().replace("-", "_")

@@ -40,10 +40,9 @@ class Tree:
 
     def linkage(self) -> Floats:
         """SciPy's matrix over the rows. The rows of each block merge first, at height 0."""
-        rows, count = self.blocks.rows, self.blocks.count
+        rows, firsts, count = self.blocks.rows, self.blocks.first_rows, self.blocks.count
         later = np.ones(len(rows.members), np.bool_)
         later[rows.starts[:-1]] = False
-        firsts = rows.members[rows.starts[:-1]]
         inside = np.column_stack([firsts[rows.owners[later]], rows.members[later]])
         member = np.r_[np.arange(count), self.children[:, 0]]  # For each node, one below it; then a block.
         while not np.array_equal(below := member[member], member):

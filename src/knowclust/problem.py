@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knowclust.backends import router
+from knowclust.backends.classical.options import read_options
 from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.plan import Plan, has_cost, known_backend, plan
 from knowclust.compiler.arrays import Ints
@@ -22,7 +24,7 @@ from knowclust.compiler.outline import read_source, with_imports
 from knowclust.compiler.parts import Links
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.compiler.tables.text import plain_text
-from knowclust.compiler.verify import verify
+from knowclust.compiler.verify import Verdict, verify
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.source import Source
 from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, in_order_of_first_row
@@ -75,7 +77,107 @@ def _problem(inputs: Inputs) -> Problem:
     return over_frame(inputs)  # type: ignore[return-value]  # It stands in for one, as far as it can.
 
 
-class Problem:
+def backend_for(name: str, options: Mapping[str, Any]) -> str:
+    """The backend's own name, once it is known to take these options."""
+    backend = known_backend(name)
+    if options:
+        read_options(backend, options)
+    return backend
+
+
+class Solvable(ABC):
+    """What problems share, whether their rows are in one process or on Dask."""
+
+    program: Program
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return list(self.program.warnings)
+
+    def solve(
+        self,
+        /,
+        backend: str = "auto",
+        seed: int = 0,
+        effort: float = 1,
+        time_limit: float | None = None,
+        *,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Result:
+        """Find the best clustering that the backend can. `options` are a classical method's own parameters."""
+        backend = backend_for(backend, options)
+        with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
+            return self.answered(partial(self._solve, backend), budget)
+
+    def answered(
+        self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False
+    ) -> Result:
+        """The one way from a backend's answer to a result: through the verifier."""
+        self._need_rows()
+        start, program = time.perf_counter(), self.program
+        answer = find(budget)
+        labels = verdict = explain = None
+        if answer.labels is not None:
+            budget.progress("verifying", None)
+            labels, verdict = self._verified(answer, keep_numbers)
+            if verdict.violations:
+                broken = program.statements[verdict.violations[0].origin]
+                note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
+                answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
+        if answer.status == "infeasible":
+            seconds_left = None if math.isinf(budget.deadline) else budget.remaining()
+            explain = partial(self._explained_later, answer.refutation or Refutation(), budget, seconds_left)
+        bound = (
+            verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
+        )
+        seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
+        return Result(
+            answer.status,
+            program,
+            answer.backend,
+            seconds,
+            labels,
+            verdict,
+            bound,
+            answer.note,
+            stopped,
+            answer.details,
+            explain=explain,
+        )
+
+    @abstractmethod
+    def _solve(self, backend: str, budget: Budget) -> Answer: ...
+
+    @abstractmethod
+    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
+        """The answer's labels as users get them, and the verifier's word on them."""
+
+    def _explained_later(
+        self, refutation: Refutation, spent: Budget, seconds: float | None, with_ways_out: bool = True
+    ) -> Conflict:
+        seconds = 0 if spent.stop.is_set() else seconds
+        with budgeted(spent.seed, spent.effort, seconds, spent.threads, spent.progress) as budget:
+            return self._conflict(refutation, budget.for_exact_search(), with_ways_out)
+
+    def _conflict(self, refutation: Refutation, budget: Budget, with_ways_out: bool) -> Conflict:
+        from knowclust.backends.conflict import explain
+
+        return explain(self.program, refutation, budget, with_ways_out)
+
+    def _numbered_statements(self) -> list[int]:
+        numbered = (rule for rule in self.program.rules if rule.cluster_numbers is not None)
+        return sorted({origin for rule in numbered for origin in rule.origin.tolist()})
+
+    def _need_rows(self) -> None:
+        if not self.program.n:
+            raise Error(
+                "there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows'
+            )
+
+
+class Problem(Solvable):
     """Made by `compile` and `load`. It does not change, so it may be shared between threads."""
 
     def __init__(self, program: Program) -> None:
@@ -84,10 +186,6 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"Problem(rows={self.program.n}, statements={len(self.program.statements)})"
-
-    @property
-    def warnings(self) -> list[Diagnostic]:
-        return list(self.program.warnings)
 
     @property
     def ids(self) -> list[str]:
@@ -129,19 +227,7 @@ class Problem:
         self._need_rows()
         return encode(self.form, soft=soft)
 
-    def solve(
-        self,
-        /,
-        backend: str = "auto",
-        seed: int = 0,
-        effort: float = 1,
-        time_limit: float | None = None,
-        *,
-        threads: int | None = None,
-        progress: Progress | None = None,
-        **options: Any,
-    ) -> Result:
-        """Find the best clustering that the backend can. `options` are a classical method's own parameters."""
+    def _solve(self, backend: str, budget: Budget) -> Answer:
         dataset = self.program.dataset
         if (
             dataset.table.load is not None
@@ -151,8 +237,7 @@ class Problem:
             raise Error(
                 "there is nothing to minimise: the program names no features", help=dataset.features_hint()
             )
-        with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
-            return self.answered(partial(router.solve, self.program, known_backend(backend)), budget)
+        return router.solve(self.program, backend, budget)
 
     def _has_preferences(self) -> bool:
         return has_cost(self.form) or any(rule.weight is not None for rule in self.program.rules)
@@ -171,7 +256,7 @@ class Problem:
     ) -> Result:
         """Decide whether any clustering meets the hard rules: a witness, or the conflict."""
         with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
-            return self.answered(partial(router.check, self.program, known_backend(backend)), budget)
+            return self.answered(partial(router.check, self.program, backend_for(backend, options)), budget)
 
     def feasible_counts(self, time_limit: float | None = None, *, progress: Progress | None = None) -> Any:
         """The numbers of clusters at which the hard rules can be met, whatever the `clusters` line says."""
@@ -215,10 +300,6 @@ class Problem:
         numbers = (rule.cluster_numbers for rule in self.program.rules)
         highest = max((int(number.max()) for number in numbers if number is not None), default=None)
         return None if highest is None else given.first_gap(highest)
-
-    def _numbered_statements(self) -> list[int]:
-        numbered = (rule for rule in self.program.rules if rule.cluster_numbers is not None)
-        return sorted({origin for rule in numbered for origin in rule.origin.tolist()})
 
     def repair(
         self,
@@ -272,65 +353,10 @@ class Problem:
 
         return can(self, rule, time_limit=time_limit)
 
-    def _need_rows(self) -> None:
-        if not self.program.n:
-            raise Error(
-                "there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows'
-            )
-
-    def answered(
-        self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False
-    ) -> Result:
-        """The one way from a backend's answer to a result: through the verifier."""
-        self._need_rows()
-        start, program = time.perf_counter(), self.program
-        answer = find(budget)
-        labels = verdict = explain = None
-        if answer.labels is not None:
-            labels, noise = answer.labels, answer.details.get("noise")
-            if not (keep_numbers or noise is not None or self._numbered_statements()):
-                labels = in_order_of_first_row(labels)
-            budget.progress("verifying", None)
-            verdict = verify(program, labels)
-            if verdict.violations:
-                broken = program.statements[verdict.violations[0].origin]
-                note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
-                answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
-            else:
-                labels = for_whole_table(
-                    program.table, labels if noise is None else np.where(noise, UNCLUSTERED, labels)
-                )
-        if answer.status == "infeasible":
-            seconds_left = None if math.isinf(budget.deadline) else budget.remaining()
-            explain = partial(_conflict, program, answer.refutation, budget, seconds_left)
-        bound = (
-            verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
-        )
-        seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
-        return Result(
-            answer.status,
-            program,
-            answer.backend,
-            seconds,
-            labels,
-            verdict,
-            bound,
-            answer.note,
-            stopped,
-            answer.details,
-            explain=explain,
-        )
-
-
-def _conflict(
-    program: Program,
-    refutation: Refutation | None,
-    spent: Budget,
-    seconds: float | None,
-    with_ways_out: bool = True,
-) -> Conflict:
-    from knowclust.backends.conflict import explain
-
-    seconds = 0 if spent.stop.is_set() else seconds
-    with budgeted(spent.seed, spent.effort, seconds, spent.threads, spent.progress) as budget:
-        return explain(program, refutation or Refutation(), budget.for_exact_search(), with_ways_out)
+    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Ints, Verdict]:
+        labels, noise = answer.labels, answer.details.get("noise")
+        assert labels is not None
+        if not (keep_numbers or noise is not None or self._numbered_statements()):
+            labels = in_order_of_first_row(labels)
+        shown = labels if noise is None else np.where(noise, UNCLUSTERED, labels)
+        return for_whole_table(self.program.table, shown), verify(self.program, labels)

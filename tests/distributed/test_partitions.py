@@ -155,6 +155,19 @@ def test_proofs_on_exact_totals_and_links(town, spread, rules, lines, story):
     assert story in str(result)
 
 
+def test_links_alone_are_classified_and_their_conflict_is_shrunk(town, spread):
+    rules = "CL(h7, h8)\n" + "".join(f"CL(h{a}000, h{b}000)\n" for a in range(1, 6) for b in range(1, a))
+    here, there = (kc.compile(PLANE + rules + "ML(h8, h1000)", data).solve() for data in (town, spread(town)))
+    assert there.status == "infeasible" and there.explanation.minimal
+    assert there.conflict == here.conflict and len(there.conflict) == 11
+    assert there.complexity == here.complexity == "NP-complete"
+
+
+def test_more_clusters_than_rows(town, spread):
+    result = kc.compile("features x, y\nclusters 200\nML(0, 1)", spread(town[:200])).solve()
+    assert [statement.line for statement in result.conflict] == [2, 3] and "infeasible" in str(result)
+
+
 def test_blocks_that_fail_prove_nothing(town, spread, monkeypatch):
     monkeypatch.setattr("knowclust.distributed.search._MOST_ROUNDS", 1)
     result = kc.compile(PLANE + "Span(x, 20)", spread(town)).solve(effort=0.01)

@@ -11,7 +11,8 @@ from sklearn import datasets
 from sklearn.metrics import adjusted_rand_score
 
 import knowclust as kc
-from knowclust.feedback.ask import STRATEGIES, Stop
+from knowclust import Stop
+from knowclust.feedback.ask import STRATEGIES
 from knowclust.feedback.committee import Committee
 
 
@@ -80,6 +81,12 @@ def test_each_strategy_finds_plain_groups_and_repeats_itself(strategy, line):
     )
     assert adjusted_rand_score(classes, first.labels) == 1
     assert first.details["answers"] == second.details["answers"]
+
+
+@pytest.mark.parametrize("backend", ["auto", "kmeans", "pck-means"])
+def test_a_wrong_option_is_refused_before_any_question(backend):
+    with pytest.raises(kc.Error, match="has no option `eps`"):
+        kc.compile("clusters 2", data=[0, 1, 5, 6]).ask(pytest.fail, backend=backend, eps=1)
 
 
 def test_explore_finds_separated_groups_in_the_least_questions():

@@ -27,9 +27,8 @@ class Kinds:
 
     sets: list[tuple[int, int]]  # A tally and one of its sets. A block is all inside each, or all outside.
     few: Bools  # For each: whether its rows are few enough to be blocks of their own.
-    splits: list[
-        tuple[int, float]
-    ]  # A tally, and a value that its cells in one block are all on one side of.
+    # A tally, and a value that its cells in one block are all on one side of.
+    splits: list[tuple[int, float]]
     alone: bool  # Whether every row is a block.
 
 

@@ -47,9 +47,8 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
         if scheduler is None:
-            with (
-                _deaf_to_ctrl_c()
-            ):  # Workers inherit that. They must outlive it, to label the best answer so far.
+            # Workers inherit the deafness. They must outlive Ctrl-C, to label the best answer so far.
+            with _deaf_to_ctrl_c():
                 scheduler = stack.enter_context(local_cluster(workers or 1)).scheduler_address
         try:
             client = Client(scheduler, timeout=_CONNECT_SECONDS)

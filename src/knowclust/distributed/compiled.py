@@ -176,9 +176,8 @@ class _Settling:
             Amounts.of(tally, 0, program.n) + more for tally, more in zip(measured.tallies, own, strict=True)
         ]
         for measure in measured.measures:
-            if (
-                measure.cells is not None
-            ):  # Where `cached_property` keeps them: they are about the whole column.
+            if measure.cells is not None:
+                # Where `cached_property` keeps them: they are about the whole column.
                 column = whole[measured.place(measure.rows, measure.cells)]
                 typical = column.magnitude / max(column.filled, 1) or 1.0
                 vars(measure).update(typical=typical, least=min(column.least, typical))
@@ -207,8 +206,12 @@ def _links_form(program: Program, n: int) -> NormalForm:
         raise refusal(
             span_of(program, count.origin), f"one process can solve for at most {MOST_CLUSTERS:,} clusters"
         )
-    rules = [rule for rule in program.rules if isinstance(rule.body, bound.OnPairs) and rule.weight is None]
-    return lower(min(n, program.n + MOST_CLUSTERS), rules, count, Objective())
+    return lower(min(n, program.n + MOST_CLUSTERS), link_rules(program), count, Objective())
+
+
+def link_rules(program: Program) -> tuple[bound.Rule, ...]:
+    """The hard rules on pairs and on k."""
+    return tuple(r for r in program.rules if isinstance(r.body, bound.OnPairs) and r.weight is None)
 
 
 def _words(nodes: list[Any]) -> Iterator[str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,26 +14,27 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.backends.contract import Budget, Status
-from knowclust.backends.plan import known_backend
+from knowclust.backends.conflict import Conflict, explain
+from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.compiler.complexity import classify
+from knowclust.compiler.normal import DERIVED
 from knowclust.compiler.program import Inputs, Program, build
+from knowclust.compiler.space import Objective
+from knowclust.compiler.verify import Verdict
 from knowclust.distributed.binding import refusal, span_of
 from knowclust.distributed.cluster import Runner, shared, task
-from knowclust.distributed.compiled import MOST_CLUSTERS, Compiled, compile_on
+from knowclust.distributed.compiled import MOST_CLUSTERS, Compiled, compile_on, link_rules
 from knowclust.distributed.folders import write_labels
-from knowclust.distributed.proofs import conflict_of, refute_at_once, refute_links
+from knowclust.distributed.proofs import as_cited, refute_at_once, refute_links
 from knowclust.distributed.search import Search
 from knowclust.distributed.verify import WholeClustering, verify
-from knowclust.grammar.errors import Diagnostic, Error
+from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
-from knowclust.limits import Progress, budgeted
-from knowclust.problem import Problem
+from knowclust.problem import Problem, Solvable
 from knowclust.result import Complexity, Result
 from knowclust.summary import counted
 
-GATHERED_ROWS = (
-    500_000  # With no cluster running, a frame of up to so many rows is solved as any other table.
-)
+GATHERED_ROWS = 500_000  # With no cluster running, a frame of no more is solved as any other table.
 _BACKEND = "kmeans"
 _GATHER_IT = "give `data=frame.compute()`, if the rows fit in one process"
 
@@ -58,22 +60,27 @@ class _NotDistributed(Error, AttributeError):
 
 @dataclass(frozen=True, eq=False)
 class _Outward(Program):
-    """The program as results tell of it: its table is the anchors, but it counts every row."""
+    """A program whose table is the anchors, but which counts more rows than those."""
 
     rows: int = 0
+
+    @classmethod
+    def of(cls, program: Program, rows: int) -> _Outward:
+        return cls(**{part.name: getattr(program, part.name) for part in fields(Program)}, rows=rows)
 
     @property
     def n(self) -> int:
         return self.rows
 
 
-class DaskProblem:
-    """Made by `compile` and `load` from a Dask frame. It has `solve` and `verify`, which work as a `Problem`'s do."""
+class DaskProblem(Solvable):
+    """Made by `compile` and `load` from a Dask frame. It has `solve` and `verify`, which work as a `Problem`'s do.
+
+    `threads` are this process's. A time limit stops the search; labelling and verifying come after it.
+    """
 
     def __init__(self, compiled: Compiled) -> None:
-        self.compiled = compiled
-        given = {part.name: getattr(compiled.program, part.name) for part in fields(Program)}
-        self.program = _Outward(**given, rows=compiled.n)
+        self.compiled, self.program = compiled, _Outward.of(compiled.program, compiled.n)
 
     def __repr__(self) -> str:
         return f"DaskProblem(rows={self.compiled.n}, partitions={len(self.compiled.partitions)})"
@@ -83,103 +90,81 @@ class DaskProblem:
             _needs_one_process(name)
         raise AttributeError(name)
 
-    @property
-    def warnings(self) -> list[Diagnostic]:
-        return list(self.program.warnings)
-
-    def solve(
-        self,
-        backend: str = "auto",
-        seed: int = 0,
-        effort: float = 1,
-        time_limit: float | None = None,
-        *,
-        threads: int | None = None,
-        progress: Progress | None = None,
-        **options: Any,
-    ) -> DaskResult:
-        """`threads` are this process's. A time limit stops the search; labelling and verifying come after it."""
-        if known_backend(backend) not in ("auto", _BACKEND):
+    def _solve(self, backend: str, budget: Budget) -> Answer:
+        compiled = self.compiled
+        if backend not in ("auto", _BACKEND):
             raise Error(f"the backend `{backend}` cannot be distributed", help=f"use `auto` or `{_BACKEND}`")
-        if options:
-            raise Error(f"the backend `{backend}` has no option `{next(iter(options))}`")
-        if len(self.compiled.links.counts) > 1:
+        if len(compiled.links.counts) > 1:
             count, help = self.program.clusters, "give one number, as in `clusters 100`"
             if count is None:
                 raise Error("choosing the number of clusters cannot be distributed", help=help)
             raise refusal(span_of(self.program, count.origin), "it leaves the number of clusters open", help)
-        with budgeted(seed, effort, time_limit, threads, progress) as budget:
-            return self._solve(budget)
-
-    def _solve(self, budget: Budget) -> DaskResult:
-        compiled, runner, start = self.compiled, Runner(self.compiled.runner), time.perf_counter()
-
-        def result(status: Status, **more: Any) -> DaskResult:
-            return self._result(status, _BACKEND, start, interrupted=budget.stop.is_set(), **more)
-
         refutation = refute_at_once(compiled, budget)
-        labels = None if refutation else Search(runner, compiled, compiled.links.k, budget).labels()
-        if labels is None:
-            if refutation := refutation or refute_links(compiled, budget):
-                return result("infeasible", explain=partial(conflict_of, compiled, refutation))
-            cause = (
-                "time ran out before any blocks of rows"
-                if budget.expired()
-                else "no blocks of rows that were tried"
-            )
-            return result("unknown", note=f"{cause} met every rule, which does not show that the rows cannot")
-        budget.progress("verifying", None)
-        verdict = verify(runner, compiled, labels, compiled.links.k)
-        if verdict.violations:
-            broken = self.program.statements[verdict.violations[0].origin]
-            return result(
-                "unknown", note=f"the blocks' clustering breaks `{broken.text}`, and the verifier refused it"
-            )
-        return result("feasible", verdict=verdict, parts=labels)
+        if not refutation and (parts := Search(compiled, budget).labels()):
+            return Answer("feasible", _BACKEND, _as_array(parts, compiled))
+        if refutation := refutation or refute_links(compiled, budget):
+            return Answer("infeasible", _BACKEND, refutation=refutation)
+        tried = (
+            "time ran out before any blocks of rows"
+            if budget.expired()
+            else "no blocks of rows that were tried"
+        )
+        note = f"{tried} met every rule, which does not show that the rows cannot"
+        return Answer("unknown", _BACKEND, note=note)
+
+    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
+        parts = _by_partition(answer.labels, self.compiled)
+        return answer.labels, verify(self.compiled, parts, self.compiled.links.k)
+
+    def _conflict(self, refutation: Refutation, budget: Budget, with_ways_out: bool) -> Conflict:
+        """The anchors are all the rows that links speak of, so only a conflict among links can be shrunk."""
+        program, links = self.compiled.program, self.compiled.links
+        if refutation.statements is not None and not refutation.statements <= {DERIVED, *links.origins()}:
+            return as_cited(refutation)
+        linking = replace(_Outward.of(program, links.n), rules=link_rules(program), objective=Objective())
+        return explain(linking, refutation, budget, with_ways_out=False)
+
+    def answered(
+        self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False
+    ) -> DaskResult:
+        return self._result(**vars(super().answered(find, budget, keep_numbers)))
 
     def verify(self, labels: Any) -> DaskResult:
         """List what any tool's clustering breaks. The labels are whole numbers, in an array or a Dask collection."""
-        compiled, runner, start = self.compiled, Runner(self.compiled.runner), time.perf_counter()
+        compiled, start = self.compiled, time.perf_counter()
         given = _by_partition(labels, compiled)
-        numbers = runner.result(task(_numbers_in, [task(_numbers_in, [part]) for part in given]))
+        numbers = Runner(compiled.runner).result(
+            task(_numbers_in, [task(_numbers_in, [part]) for part in given])
+        )
         if not len(numbers):
             raise Error("no row is in a cluster")
-        is_numbered = any(rule.cluster_numbers is not None for rule in self.program.rules)
-        if is_numbered and numbers[-1] != len(numbers) - 1:
+        if self._numbered_statements() and numbers[-1] != len(numbers) - 1:
             raise Error("the rules speak of clusters by number, so the labels must use every number from 0")
         known = shared(numbers)
-        verdict = verify(runner, compiled, [task(_ranks, part, known) for part in given], len(numbers))
-        if verdict.violations:
-            return self._result("infeasible", "verifier", start, verdict=verdict, numbers=numbers)
-        return self._result("feasible", "verifier", start, verdict=verdict, numbers=numbers, parts=given)
-
-    def _result(
-        self, status: Status, backend: str, start: float, parts: list[Delayed] | None = None, **more: Any
-    ) -> DaskResult:
-        compiled, labels = self.compiled, None
-        if parts is not None:
-            pairs = zip(parts, compiled.partitions, strict=True)
-            chunks = [
-                da.from_delayed(task(np.asarray, part, "int64"), (p.length,), np.int64) for part, p in pairs
-            ]
-            labels = da.concatenate(chunks)
-        details = {"method": f"on Dask, {counted(len(compiled.partitions), 'partition')}"}
-        if compiled.n < compiled.length and "verdict" in more:
-            more["note"] = (
-                f"{counted(compiled.length - compiled.n, 'row')} dropped for empty cells (cluster -1)"
-            )
-        seconds = time.perf_counter() - start
-        return DaskResult(
-            status,
-            self.program,
-            backend,
-            seconds,
-            labels,
-            details=details,
-            compiled=compiled,
-            parts=parts,
-            **more,
+        verdict = verify(compiled, [task(_ranks, part, known) for part in given], len(numbers))
+        return self._result(
+            status="infeasible" if verdict.violations else "feasible",
+            program=self.program,
+            backend="verifier",
+            seconds=time.perf_counter() - start,
+            labels=None if verdict.violations else _as_array(given, compiled),
+            verdict=verdict,
+            numbers=numbers,
         )
+
+    def _result(self, **found: Any) -> DaskResult:
+        compiled = self.compiled
+        found["details"] = {"method": f"on Dask, {counted(len(compiled.partitions), 'partition')}"}
+        if (dropped := compiled.length - compiled.n) and found["verdict"] is not None:
+            found["note"] = f"{counted(dropped, 'row')} dropped for empty cells (cluster -1)"
+        return DaskResult(**found, compiled=compiled)
+
+
+def _as_array(parts: list[Delayed], compiled: Compiled) -> Any:
+    pairs = zip(parts, compiled.partitions, strict=True)
+    return da.concatenate(
+        [da.from_delayed(task(np.asarray, part, "int64"), (p.length,), np.int64) for part, p in pairs]
+    )
 
 
 def _by_partition(labels: Any, compiled: Compiled) -> list[Delayed]:
@@ -215,13 +200,12 @@ class DaskResult(Result):
     """`labels` is a lazy Dask array, which the cluster holds. `numpy.asarray` gathers it."""
 
     compiled: Compiled = field(kw_only=True)
-    parts: list[Delayed] | None = None  # The labels of each partition.
 
     def write_labels(self, folder: str | os.PathLike[str], format: str = "parquet") -> None:
         """Each row's id and cluster, in a file for each partition. The folder appears whole or not at all."""
-        if self.parts is None:
+        if self.labels is None:
             raise Error(f"there are no labels to write: the status is {self.status}")
-        write_labels(Path(folder), format, self.compiled, self.parts)
+        write_labels(Path(folder), format, self.compiled, _by_partition(self.labels, self.compiled))
 
     @cached_property
     def centres(self) -> Any:
@@ -230,9 +214,12 @@ class DaskResult(Result):
 
     @cached_property
     def complexity(self) -> Complexity:
+        program = self.compiled.program
+        if len(link_rules(program)) == sum(rule.weight is None for rule in program.rules):
+            return Complexity.of(classify(self.compiled.links), program)
         found = Complexity("unclassified")
         found.family = "not worked out for distributed rows"
-        found.reason = "The class is not worked out for distributed rows."
+        found.reason = "For distributed rows, the class is worked out only where all hard rules are on pairs."
         found.hard_statements, found.easy_k = [], None
         return found
 

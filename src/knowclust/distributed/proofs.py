@@ -64,12 +64,7 @@ def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
     return None
 
 
-def conflict_of(compiled: Compiled, refutation: Refutation) -> Conflict:
-    """The statements that the proof used. Shrinking them would take a search over all the rows for each."""
-    origins = (
-        compiled.links.origins().tolist() if refutation.statements is None else sorted(refutation.statements)
-    )
-    rows = refutation.rows[refutation.rows < compiled.program.n]
-    story = refutation.words or "no clustering meets these statements"
-    statements = tuple((origin, no_ints()) for origin in origins if origin >= 0)
-    return Conflict(statements, False, refutation.kind, rows, (), (story,), ())
+def as_cited(refutation: Refutation) -> Conflict:
+    """For a proof by totals. Shrinking it would take a search over all the rows for each statement."""
+    statements = tuple((origin, no_ints()) for origin in sorted(refutation.statements or ()) if origin >= 0)
+    return Conflict(statements, False, refutation.kind, no_ints(), (), (refutation.words,), ())

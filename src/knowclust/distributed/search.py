@@ -44,11 +44,8 @@ _NEIGHBOURS = 6
 _CHOICES = 3
 _MANY_FEATURES = 4
 _REGROUPINGS = 16
-_MARGINS = (
-    [-0.1, -0.03, 0, 0.01, 0.03, 0.1, 0.2],
-    [-0.05, 0, 0.05],
-    [0],
-)  # The finest that there is room for.
+# The finest that there is room for is used.
+_MARGINS = ([-0.1, -0.03, 0, 0.01, 0.03, 0.1, 0.2], [-0.05, 0, 0.05], [0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +65,18 @@ class Solved:
 
 
 class Search:
-    def __init__(self, runner: Runner, compiled: Compiled, k: int, budget: Budget) -> None:
-        self.runner, self.compiled, self.k, self.budget = runner, compiled, k, budget
-        self.target = coarse_size(k)
+    def __init__(self, compiled: Compiled, budget: Budget) -> None:
+        self.runner, self.compiled, self.k, self.budget = (
+            Runner(compiled.runner),
+            compiled,
+            compiled.links.k,
+            budget,
+        )
+        self.target = coarse_size(self.k)
         self.anchor_places, self.rulers = columns_of(compiled.program, compiled.measured)
         self.limits = self._limits()
         self.kinds = self._kinds()
-        self.pieces = runner.kept(compiled.on_partitions(on_workers.piece_of, shared(self.kinds)))
+        self.pieces = self.runner.kept(compiled.on_partitions(on_workers.piece_of, shared(self.kinds)))
 
     def labels(self) -> list[Delayed] | None:
         """For each partition, if the blocks could be made to meet every rule."""

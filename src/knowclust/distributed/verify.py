@@ -100,9 +100,8 @@ class Measures:
     """What some partitions show of a clustering."""
 
     of_anchor: Ints  # The labels of the anchors that are in them, in order.
-    sums: list[
-        Floats | None
-    ]  # For each tally, sets by clusters, without the anchors; None if nothing else is in it.
+    # For each tally, sets by clusters, without the anchors; None if nothing else is in it.
+    sums: list[Floats | None]
     outlines: list[Outlines]
     scatter: Scatter
 
@@ -190,10 +189,10 @@ class WholeClustering(Clustering):
         return distances.farthest_pair(outlines.points[outlines.labels == cluster])[0], no_ints()
 
 
-def verify(runner: Runner, compiled: Compiled, labels: list[Delayed], k: int) -> Verdict:
+def verify(compiled: Compiled, labels: list[Delayed], k: int) -> Verdict:
     """`labels` has an array for each partition, and must use every number from 0 to k - 1."""
     parts = compiled.on_partitions(_measure, k, each=labels)
-    measures: Measures = runner.result(merged(Measures.merge, parts))
+    measures: Measures = Runner(compiled.runner).result(merged(Measures.merge, parts))
     clustering = WholeClustering(compiled, measures, k)
     if not clustering.sizes.all() or clustering.sizes.sum() != compiled.n:
         raise AssertionError("a cluster is empty, or a row was not counted")

@@ -11,7 +11,6 @@ import numpy as np
 
 from knowclust.backends import router
 from knowclust.backends.contract import Answer, Budget
-from knowclust.backends.plan import known_backend
 from knowclust.compiler.arrays import distinct
 from knowclust.compiler.program import Program
 from knowclust.feedback.answers import PairsFile, Reply, Stop, with_answers
@@ -23,10 +22,8 @@ from knowclust.feedback.sample import Sample
 from knowclust.feedback.strategies import Strategies
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.limits import Progress, budgeted
-from knowclust.problem import Problem
+from knowclust.problem import Problem, backend_for
 from knowclust.result import Result
-
-__all__ = ["STRATEGIES", "Oracle", "Reply", "Stop", "ask"]
 
 Oracle = Callable[[int, int], bool | None]
 
@@ -51,28 +48,24 @@ def ask(
 ) -> Result:
     """Ask at most `budget` questions. `backend`, its `options` and the limits are for the clustering at the end."""
     _check(problem.program, oracle, budget, strategy)
-    if known_backend(backend) == "auto" and options:
-        raise Error(f"`ask` has no option `{next(iter(options))}`")
-    with budgeted(
-        seed, effort, time_limit, threads
-    ) as limits:  # A wrong limit is refused before any question.
-        pass
+    backend = backend_for(backend, options)
+    # A wrong limit is refused before any question.
+    with budgeted(seed, effort, time_limit, threads) as limits:
+        unlimited = Budget(limits.seed, limits.effort, limits.threads)
     file = None if pairs is None else PairsFile(pairs, problem.program)
     program = problem.program if file is None else file.continuing(problem.program)
     asker = _Asker(program, oracle, budget, file)
-    unlimited = Budget(limits.seed, limits.effort, limits.threads)
     try:
         carry = _interview(program, asker, strategy, unlimited)
-    except (
-        KeyboardInterrupt
-    ):  # Between questions it may leave a step half done, so start again from the answers.
+    except KeyboardInterrupt:
+        # Between questions it may leave a step half done, so start again from the answers.
         asker.budget = len(asker.replies)
         carry = _interview(with_answers(program, asker.replies), asker, strategy, unlimited)
     program = with_answers(program, asker.replies)
 
     def find(limits: Budget) -> Answer:
         if carry is None or backend != "auto":
-            return router.solve(program, known_backend(backend), limits)
+            return router.solve(program, backend, limits)
         return carry_over(program, *carry, limits)
 
     with budgeted(seed, effort, time_limit, threads, progress, options) as limits:
