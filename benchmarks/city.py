@@ -4,7 +4,6 @@ Each city is measured in a process of its own, so that the peak memory is that c
 """
 
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.harness import Report, Settings, timed
+from benchmarks.harness import Report, Settings, peak_mb, timed
 
 GENERATOR = Path(__file__).parents[1] / "examples" / "pandemic" / "make_city.py"
 LARGE_ROWS = 1_000_000
@@ -47,7 +46,7 @@ def measure(folder: Path, large_seeds: int) -> list[dict]:
                 "of_planted": (result.sse or float("inf")) / planted["sse"],
                 "compile_seconds": compiling,
                 "seconds": compiling + solving,
-                "peak_mb": _peak_mb(),
+                "peak_mb": peak_mb(),
             }
         )
         del problem, result
@@ -58,10 +57,6 @@ def measure(folder: Path, large_seeds: int) -> list[dict]:
         fit, seconds = timed(KMeans(planted["clusters"], n_init=1, random_state=row["seed"]).fit, points)
         row |= {"sklearn_of_planted": fit.inertia_ / planted["sse"], "sklearn_seconds": seconds}
     return results
-
-
-def _peak_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
 def _generated(rows: int, k: int, seed: int, scratch: Path) -> Path:

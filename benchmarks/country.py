@@ -7,7 +7,6 @@ are those of a hidden set of districts, so they can be met. One size is also sol
 import multiprocessing
 import os
 import resource
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import knowclust as kc
-from benchmarks.harness import Report, Settings, timed
+from benchmarks.harness import Report, Settings, peak_mb, timed
 
 WIDTH, PIXELS = 30_000.0, 600  # Metres, and the cells of the map along each side.
 DISTRICTS, DIRECTIONS = 100, 12
@@ -118,14 +117,6 @@ def make_country(folder, rows, clusters=DISTRICTS):
     (folder / "districts.kc").write_text(RULES.format(clusters=clusters, **bounds))
 
 
-def peak_megabytes():
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        * (1 if sys.platform == "darwin" else 1024)
-        // 10**6
-    )
-
-
 def warm_up():
     rng = np.random.default_rng(0)
     kc.compile("clusters 4; Diameter(1); MinSize(10); CL(0, 1)", rng.random((30_000, 2))).solve(effort=0.01)
@@ -160,8 +151,8 @@ def measure(rows, compare):
             "solve": solving,
             "write": writing,
             "coordinator_cpu": end.ru_utime - start.ru_utime,
-            "coordinator_mb": peak_megabytes(),
-            "workers_mb": sorted(client.run(peak_megabytes).values()),
+            "coordinator_mb": peak_mb(),
+            "workers_mb": sorted(client.run(peak_mb).values()),
             "restarts": len(set(client.run(os.getpid).values()) - workers),
             "sse": result.sse,
         }

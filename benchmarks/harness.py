@@ -2,6 +2,8 @@
 
 import csv
 import json
+import resource
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +32,12 @@ def timed(function, *args, **keywords):
     start = time.perf_counter()
     result = function(*args, **keywords)
     return result, time.perf_counter() - start
+
+
+def peak_mb(usage=None) -> int:
+    """The most memory that this process has held, or the one whose `rusage` is given."""
+    peak = (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024) // 10**6
 
 
 class Report:
