@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ import numpy as np
 
 from knowclust.compiler import links
 from knowclust.compiler.arrays import no_ints
-from knowclust.compiler.bind.batches import LEAST_BATCH, bind_batch, shape_of
+from knowclust.compiler.bind.batches import bind_batches
 from knowclust.compiler.bind.scope import Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
@@ -36,7 +36,7 @@ from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.parser import MAX_MISTAKES, parse
-from knowclust.grammar.source import Source, Span
+from knowclust.grammar.source import Source
 
 
 class Bound(NamedTuple):
@@ -55,7 +55,6 @@ class Statement:
     line: int
     text: str
     kind: Literal["rule", "clusters", "pairs"]
-    numbers: tuple[Bound, ...] = ()
     syntax: t.Statement | None = None
 
 
@@ -117,6 +116,16 @@ class Program:
 
     def row_name(self, row: int) -> str:
         return self.table.row_name(row)
+
+    def numbers(self, origin: int) -> list[Bound]:
+        """What a rule statement reads as numbers."""
+        syntax = self.statements[origin].syntax
+        if syntax is None or isinstance(syntax, t.Setting):
+            return []
+        top = _Builder(replace(self.inputs, extent=Extent())).top_scope(self.table, self.dataset)
+        bind(syntax, top.inner({}), np.array([origin]))
+        start, found = syntax.span.start, top.context.numbers
+        return sorted(Bound(s.start - start, s.end - start, found[s]) for s in found if s in syntax.span)
 
     def rewritten(self, origin: int, text: str) -> Program:
         """The program with another text for one statement, over the same rows."""
@@ -184,7 +193,6 @@ class _Builder:
 
     def bind_all(self, top: Scope) -> tuple[list[Statement], list[Rule], CountRule | None]:
         context, syntaxes = top.context, self.outline.rules
-        rules: list[Rule] = []
         mistakes: list[Diagnostic] = []
         clusters: list[CountRule] = []
 
@@ -194,11 +202,13 @@ class _Builder:
             except Error as error:
                 mistakes.extend(error.diagnostics)
 
-        batched = _bind_batches(syntaxes, top, rules)
+        named = (s for s in self.inputs.statements if isinstance(s, t.Let))
+        lets = {let.name.text: let for let in named if let.name.text not in self.overrides}
+        rules, batched = bind_batches(syntaxes, lets, top)
         statements: list[Statement] = []
         for origin, syntax in enumerate(syntaxes):
             kind: Literal["rule", "clusters", "pairs"] = "rule"
-            context.numbers, context.steps, context.statement = {}, 0, syntax.span
+            context.steps, context.statement = 0, syntax.span
             if isinstance(syntax, t.Setting) and syntax.name == "pairs":
                 kind = "pairs"
                 attempt(partial(links.of_file, path_of(syntax), syntax.span, context, origin), rules)
@@ -208,9 +218,7 @@ class _Builder:
             elif origin not in batched:
                 attempt(partial(bind, syntax, top.inner({}), np.array([origin])), rules)
             span = syntax.span
-            statements.append(
-                Statement(span.source.name, span.line, span.text, kind, _bounds_in(span, context), syntax)
-            )
+            statements.append(Statement(span.source.name, span.line, span.text, kind, syntax))
         for name in ("must_link", "cannot_link"):
             if (pairs := getattr(self.inputs, name)) is not None:
                 attempt(partial(links.of_array, pairs, name, context, len(statements)), rules)
@@ -239,26 +247,6 @@ class _Builder:
         return self.outline.choice("minimize", options, "sse")  # type: ignore[return-value]
 
 
-def _bind_batches(syntaxes: Sequence[t.Statement], top: Scope, rules: list[Rule]) -> set[int]:
-    """Add the rules of statements that can be bound many at a time, and give those statements' origins."""
-    groups: dict[Hashable, list[int]] = {}
-    words: list[list[str]] = [[] for _ in syntaxes]
-    for origin, syntax in enumerate(syntaxes if len(syntaxes) >= LEAST_BATCH else ()):
-        if (shape := shape_of(syntax, top, words[origin])) is not None:
-            groups.setdefault(shape, []).append(origin)
-    pending, done = list(groups.values()), set[int]()
-    while pending:
-        if len(origins := pending.pop(0)) >= LEAST_BATCH:
-            top.context.steps = 0
-            bound = bind_batch(syntaxes[origins[0]], origins, [words[origin] for origin in origins], top)
-            if bound is None:  # Halving leaves only the few around a mistake to be bound one by one.
-                pending += [origins[: len(origins) // 2], origins[len(origins) // 2 :]]
-            else:
-                rules += bound
-                done.update(origins)
-    return done
-
-
 def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:
     if scope.context.mentioned is not None:
         return []
@@ -270,11 +258,6 @@ def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountR
     if counts[0] > counts[-1]:
         raise Error("this range is empty", setting.span, "put the smaller number first")
     return [CountRule(counts[0], counts[-1], origin)]
-
-
-def _bounds_in(span: Span, context: Context) -> tuple[Bound, ...]:
-    inside = (s for s in context.numbers if s.source is span.source and span.start <= s.start < span.end)
-    return tuple(sorted(Bound(s.start - span.start, s.end - span.start, context.numbers[s]) for s in inside))
 
 
 def _lookalikes(table: Table, outline: Outline) -> list[Diagnostic]:

@@ -1,12 +1,12 @@
 """Lays a program out in one way. Comments and line breaks stay where they are, and so does the meaning."""
 
+from knowclust.grammar.builder import SPELLINGS
 from knowclust.grammar.parser import Piece, pieces
 from knowclust.grammar.source import Source
 
 _INDENT = "  "
 _TIGHT_BEFORE = {",", ")", ":", ";", ".", "..", "..."}
 _TIGHT_AFTER = {"(", ".", ".."}
-_SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
 
 
 def format_program(source: Source) -> str:
@@ -20,7 +20,7 @@ def format_program(source: Source) -> str:
         for gap in [*ended, last] if piece.kind == "end" else ended:
             lines += _finished(line, gap, position - source.text.rfind("\n", 0, position) - 1, len(brackets))
             line, position = "", position + len(gap) + 1
-        text = piece.text.lower() if piece.kind == "keyword" else _SPELLINGS.get(piece.text, piece.text)
+        text = piece.text.lower() if piece.kind == "keyword" else SPELLINGS.get(piece.text, piece.text)
         follows_value = before is not None and (before.kind in ("name", "value") or before.text in ")}")
         closed = brackets.pop() if text in (")", "}") else ""
         is_call = text == "(" and before is not None and before.kind == "name"

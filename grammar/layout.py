@@ -17,6 +17,7 @@ _EXPRESSION_END = re.compile(
     re.I | re.X,
 )
 _BRACE_NEXT = re.compile(r"\s*\{")
+_TRIMMED = re.compile(r"\s*+(.*\S)", re.S)
 _BLOCK = "block"
 
 
@@ -41,7 +42,8 @@ def lay_out(text: str) -> Layout:
         pieces += [text[done:start], " " * (end - start)]
         done = end
     layout.text = "".join(pieces) + text[done:]
-    layout.statements = [(a, b) for a, b in layout.statements if layout.text[a:b].strip()]
+    found = (_TRIMMED.match(layout.text, start, end) for start, end in layout.statements)
+    layout.statements = [match.span(1) for match in found if match]
     return layout
 
 
@@ -51,7 +53,7 @@ def _read_statement(layout: Layout, start: int, blanks: list[tuple[int, int]]) -
     brackets: list[tuple[str, int]] = []
     own_blanks: list[tuple[int, int]] = []
     code, scanned, end = "", start, len(text)  # `code` is the last of the statement so far, without comments.
-    mistake = None
+    mistake, brace = None, -1  # A statement runs on to a brace that opens a later line.
     for piece in _PIECE.finditer(text, start):
         kind, mark, at = piece.lastgroup, piece[0], piece.start()
         code, scanned = text[scanned:at].rstrip()[-20:] or code, piece.end()
@@ -60,7 +62,9 @@ def _read_statement(layout: Layout, start: int, blanks: list[tuple[int, int]]) -
             own_blanks.append(piece.span())
             continue
         if kind == "end":
-            if mark == "\n" and (not in_block or (code and _BRACE_NEXT.match(text, at))):
+            if mark == "\n" and in_block and code and at > brace and (found := _BRACE_NEXT.match(text, at)):
+                brace = found.end() - 1
+            if mark == "\n" and (not in_block or at < brace):
                 own_blanks.append(piece.span())
                 continue
             if not brackets:

@@ -34,5 +34,8 @@ class Span:
         end = text.find("\n", self.start)
         return text[self.start - self.column + 1 : len(text) if end < 0 else end]
 
+    def __contains__(self, other: "Span | None") -> bool:
+        return other is not None and other.source is self.source and self.start <= other.start < self.end
+
     def to(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end, self.line)

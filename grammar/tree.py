@@ -1,7 +1,8 @@
 """The syntax tree. Every node has the span of its text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 from knowclust.grammar.source import Span
 
@@ -113,7 +114,22 @@ class Logic(Expression):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Statement:
+    """A top-level one has its shape (shapes.py), and its words as they are written."""
+
     span: Span
+    shape: Any = field(default=None, kw_only=True, repr=False)
+    words: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Where its shape was known, the parser left its parts to be made on first use."""
+            if name not in self.__match_args__[1:]:
+                raise AttributeError(name)
+            whole = self.shape.spelt_out(self)
+            for part in self.__match_args__[1:]:
+                object.__setattr__(self, part, getattr(whole, part))
+            return getattr(whole, name)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -168,10 +184,13 @@ class Holds(Statement):
     formula: Expression
 
 
-def words_in(node: object) -> Iterator[Word]:
-    """The bare words anywhere in an expression, in order."""
-    if isinstance(node, Word):
+Literal = Word | Number | Quoted
+
+
+def literals_in(node: object) -> Iterator[Literal]:
+    """The bare words, numbers and quoted texts anywhere in an expression, in order."""
+    if isinstance(node, Literal):
         yield node
     elif isinstance(node, Expression | Loop | tuple):
         for part in node if isinstance(node, tuple) else (getattr(node, f.name) for f in fields(node)):
-            yield from words_in(part)
+            yield from literals_in(part)

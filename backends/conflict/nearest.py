@@ -105,7 +105,7 @@ class Dial:
 def dials(program: Program, origin: int) -> Iterator[Dial]:
     """Each number of a statement both ways, but for those that pick rows, as in `age < 18`."""
     statement = program.statements[origin]
-    for number in statement.numbers:
+    for number in program.numbers(origin):
         before = re.search(r"(\w+|`[^`]*`)\s*[<>=!]+\s*-?$", statement.text[: number.start])
         name = before[1].strip("`") if before else "size"
         picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)

@@ -111,7 +111,10 @@ def as_rows(expression: t.Expression, scope: Scope) -> Ints:
     if found := home.find(written):
         if isinstance(found[0], Rows):
             return scope.bring(found[0].rows, found[1])
-    elif is_row(written, home) and isinstance(written, t.Word | t.Number | t.Quoted):
+    elif slot := scope.context.slots.get(written):
+        rows = scope.context.find_rows(slot.texts, lambda _: Error("some row is unknown"))
+        return scope.bring(rows, slot.scope)
+    elif is_row(written, home) and isinstance(written, t.Literal):
         return scope.context.find_rows(
             [written.text], lambda _: scope.table.unknown_row(written.text, written.span)
         )

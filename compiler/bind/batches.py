@@ -1,82 +1,129 @@
-"""Binds thousands of statements that differ only in their ids, such as `CL(a, b)` and `CL(c, d)`, as one loop."""
+"""Binds thousands of statements of one shape, such as `CL(a, b)` and `CL(c, d)`, as the turns of one loop.
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
-from itertools import count
+Each word that differs between them becomes a slot. A slot's own text is no name, id, column or value, so whatever
+does not know about slots fails on one, and then the statements are bound one by one.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import fields, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.bind.scope import Binding, Cells, Scope
+from knowclust.compiler.arrays import Ints
+from knowclust.compiler.bind.scope import Deferred, Scope, Slot
 from knowclust.compiler.bind.statements import bind
-from knowclust.compiler.bound import OnClusters, OnPairs, Rule
-from knowclust.compiler.tables.frames import as_column
+from knowclust.compiler.bound import OnClusters, OnPairs, Rule, Spread
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
+from knowclust.grammar.source import Span
 
-LEAST_BATCH = 64
-_WORDS = (t.Word, t.Number, t.Quoted)
+LEAST_BATCH = 16
+_BUILT_IN = frozenset([*BUILT_IN_WORDS, *BUILT_IN_FUNCTIONS])
 
 
-def shape_of(node: Any, scope: Scope, words: list[str]) -> Hashable | None:
-    """What statements of one batch share; None where it is not made of library calls on plain words."""
-    if isinstance(node, _WORDS):
-        words.append(node.text)
-        is_plain = (
-            node.text.strip() and not scope.find(node) and node.text.lower() not in ("rows", "k", "size")
+def bind_batches(
+    statements: Sequence[t.Statement], lets: Mapping[str, t.Let], top: Scope
+) -> tuple[list[Rule], set[int]]:
+    """The rules of the statements that can be bound many at a time, and those statements' positions."""
+    rules: list[Rule] = []
+    done: set[int] = set()
+    pending = _groups(statements, lets, top) if len(statements) >= LEAST_BATCH else []
+    while pending:
+        if len(origins := pending.pop()) < LEAST_BATCH:
+            continue
+        batch = _Batch(lets, top, len(origins))
+        try:
+            bound = batch.rules([statements[origin] for origin in origins.tolist()], origins)
+        except Error:  # Halving leaves only the few around a mistake to be bound one by one.
+            pending += np.array_split(origins, 2)[::-1]
+            continue
+        if batch.odd.any():
+            pending.append(origins[~batch.odd])
+        elif all(isinstance(r.body, OnPairs | OnClusters | Spread) and not r.uses_k for r in bound):
+            rules += bound
+            done.update(origins.tolist())
+    return rules, done
+
+
+def _groups(statements: Sequence[t.Statement], lets: Mapping[str, t.Let], top: Scope) -> list[Ints]:
+    """Statements of one shape that agree in every word that has a meaning of its own, the last group first."""
+    uses = Counter(chain.from_iterable(statement.words for statement in statements))
+    table, named = top.table, [lets[word] for word in uses if word in lets]
+    fixed: dict[str, Hashable] = {
+        word: word
+        for word in {*uses, *chain.from_iterable(let.words for let in named)}
+        if word in top.names or (word[0] > "9" and word.lower() in _BUILT_IN) or table.has_column(word)
+    }
+    meanings = dict(fixed)
+    for let in named:  # `let` names of one shape that are used only here and there can share a slot.
+        name = let.name.text
+        is_ambiguous = (
+            name.lower() in _BUILT_IN or table.has_column(name) or (table.has_ids and name in table.ids)
         )
-        return "word" if is_plain else None
-    parts: list[Any]
-    match node:
-        case t.Holds(formula=part) | t.Not(operand=part):
-            label, parts = "", [part]
-        case t.Soft(weight=weight, rule=rule):
-            label, parts = "", [rule] if weight is None else [weight, rule]
-        case t.Call(name=name, arguments=arguments) if not _may_be_users(name.text, scope):
-            label, parts = name.text, list(arguments)
-        case t.Logic(operator=operator, operands=operands):
-            label, parts = operator, list(operands)
-        case t.SetOf(items=items):
-            label, parts = "", list(items)
-        case _:
-            return None
-    shapes = tuple(shape_of(part, scope, words) for part in parts)
-    return None if None in shapes else (type(node).__name__, label, shapes)
+        if uses[name] < LEAST_BATCH and not is_ambiguous and let.shape and let.shape.names == [0]:
+            meanings[name] = (let.shape, *map(fixed.get, let.words[1:]))
+    groups: dict[Hashable, list[int]] = {}
+    sizes = Counter(statement.shape for statement in statements)
+    for origin, statement in enumerate(statements):
+        shape, words = statement.shape, statement.words
+        if shape and sizes[shape] >= LEAST_BATCH and not isinstance(statement, t.Setting):
+            own = {words[at] for at in shape.names}
+            key = [word if word in own else meanings.get(word) for word in words]
+            groups.setdefault((shape, *key), []).append(origin)
+    return [np.array(origins) for origins in reversed(groups.values())]
 
 
-def _may_be_users(name: str, scope: Scope) -> bool:
-    """A user's rule may compare a word with cells, where a typo must be caught word by word."""
-    return any(name.lower() == own.lower() for own in scope.context.rules)
+class _Batch:
+    def __init__(self, lets: Mapping[str, t.Let], top: Scope, count: int) -> None:
+        self.lets = lets
+        self.scope = top.inner({}, np.zeros(count, np.int64))
+        self.odd = self.scope.odd = np.zeros(count, np.bool_)
+        self.examples: list[Span] = []
 
+    def rules(self, statements: Sequence[t.Statement], origins: Ints) -> list[Rule]:
+        context = self.scope.context
+        context.steps, context.statement, known = 0, statements[0].span, len(context.warnings)
+        try:
+            rules = bind(self.with_slots(statements), self.scope, origins)
+        finally:
+            warnings = context.warnings[known:]
+            context.warnings[known:] = [w for w in warnings if not any(w.span in s for s in self.examples)]
+        if len(context.warnings) < known + len(warnings) and not self.odd.any():
+            raise Error("a warning belongs on the line that it is about")
+        return rules
 
-def _with_slots(node: Any, slots: Iterator[int]) -> Any:
-    """The statement with each word replaced by the name of a slot, in the order that `shape_of` meets them."""
-    if isinstance(node, _WORDS):
-        return t.Word(node.span, f" {next(slots)}")
-    changes = {}
-    for name in ("weight", "rule", "formula", "operand", "arguments", "operands", "items"):
-        if (part := getattr(node, name, None)) is not None:
-            changes[name] = (
-                tuple(_with_slots(p, slots) for p in part)
-                if isinstance(part, tuple)
-                else _with_slots(part, slots)
-            )
-    return replace(node, **changes)
+    def with_slots(self, statements: Sequence[t.Statement]) -> Any:
+        example = statements[0]
+        self.examples.append(example.span)
+        columns = zip(*(statement.words for statement in statements), strict=True)
+        differing = {
+            start: words
+            for start, words in zip(example.shape.starts(example), columns, strict=True)
+            if words.count(words[0]) < len(words)
+        }
 
+        def changed(node: Any) -> Any:
+            if isinstance(node, t.Literal):
+                return self.slot(node, words) if (words := differing.get(node.span.start)) else node
+            if isinstance(node, tuple):
+                return tuple(map(changed, node))
+            if isinstance(node, t.Expression | t.Statement | t.Loop):
+                return replace(
+                    node, **{part.name: changed(getattr(node, part.name)) for part in fields(node)}
+                )
+            return node
 
-def bind_batch(
-    example: t.Statement, origins: Sequence[int], words: Sequence[Sequence[str]], top: Scope
-) -> list[Rule] | None:
-    """None where they must be bound apart: to name a mistake, or because the rule does not work as a loop."""
-    turns = np.arange(len(origins))
-    slots = enumerate(zip(*words, strict=True))
-    names: dict[str, Binding] = {f" {at}": Cells(as_column("", column), turns) for at, column in slots}
-    try:
-        rules = bind(_with_slots(example, count()), top.inner(names, turns * 0), np.array(origins))
-    except Error:
-        return None
-    return (
-        rules
-        if all(isinstance(rule.body, OnPairs | OnClusters) and not rule.uses_k for rule in rules)
-        else None
-    )
+        return changed(example.value if isinstance(example, t.Let) else example)
+
+    def slot(self, example: t.Literal, words: Sequence[str]) -> t.Literal:
+        slots = self.scope.context.slots
+        node = replace(example, text=f"\0slot {len(slots)}")
+        slots[node] = Slot(node, words, self.scope)
+        if isinstance(node, t.Word) and example.text in self.lets:
+            value = self.with_slots([self.lets[word] for word in words])
+            self.scope.names[node.text] = Deferred(value, self.scope, is_top_level=True)
+        return node

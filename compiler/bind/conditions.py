@@ -30,6 +30,7 @@ from knowclust.grammar.errors import Error
 
 Constant = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_CODE = re.compile(r"0\d|\d{16}")  # A number such as 007 is compared as it is written.
 _QUOTE_IT = 'text and dates go in quotes, as in "2024-01-05"'
 
 
@@ -231,6 +232,8 @@ def _codes_of_numbers(column: Column, numbers: Floats) -> Ints:
 def value_codes(column: Column, value: t.Expression, scope: Scope, constant: Constant) -> Ints:
     """For each turn, the code in `column` of a value; UNKNOWN where no cell holds it."""
     for word in scope.top_level_names(value):
+        if not column.is_numeric and (slot := scope.context.slots.get(word)):
+            slot.scope.sets_aside([name.lower() in column.code_of for name in slot.words])
         if not column.is_numeric and word.text.lower() in column.code_of:
             help = f'rename the `let`, or write "{word.text}" for the value'
             raise Error(
@@ -242,8 +245,16 @@ def value_codes(column: Column, value: t.Expression, scope: Scope, constant: Con
         names = scope.table.row_names(as_rows(value, scope))
         return np.array([_code_of_text(column, name) for name in names], np.int64)
     written = scope.follow(value)[0]
+    if slot := scope.context.slots.get(written):
+        if isinstance(written, t.Number) and column.is_numeric:
+            slot.scope.sets_aside([bool(_CODE.match(word)) for word in slot.words])
+            return _codes_of_numbers(column, constant(value, scope))
+        codes = np.array([_code_of_text(column, text) for text in slot.texts])
+        slot.scope.sets_aside(codes == UNKNOWN)
+        scope.context.warn_of_twins(column, written.span)
+        return scope.bring(codes, slot.scope)
     if isinstance(written, t.Word | t.Quoted) or (
-        isinstance(written, t.Number) and (not column.is_numeric or re.match(r"0\d|\d{16}", written.text))
+        isinstance(written, t.Number) and (not column.is_numeric or _CODE.match(written.text))
     ):
         code = _code_of_text(column, written.text)
         if (

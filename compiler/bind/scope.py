@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.bound import Family
 from knowclust.compiler.space import Space
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar import tree as t
+from knowclust.grammar.builder import number_value, unquoted
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.source import Span
 
@@ -62,6 +63,7 @@ class Context:
     spaces: dict[Any, Space] = field(default_factory=dict)
     extent: Extent = field(default_factory=Extent)
     statement: Span | None = None  # The top-level one that is being bound.
+    slots: dict[t.Expression, Slot] = field(default_factory=dict)
 
     def find_rows(self, names: Sequence[str], blame: Callable[[int], Error]) -> Ints:
         if self.mentioned is not None:
@@ -96,7 +98,7 @@ class Deferred:
         """Names that each use the one before twice would take for ever to write out, so they are refused."""
         if self.uses is None:
             self.uses = 0  # A cycle is reported where it is bound.
-            found = [self.scope.find(word) for word in t.words_in(self.expression)]
+            found = [self.scope.find(word) for word in t.literals_in(self.expression)]
             self.uses = sum(1 + f[0].count_uses() for f in found if f and isinstance(f[0], Deferred))
         if self.uses > MAX_STEPS:
             raise Error(f"this expands to more than {MAX_STEPS:,} uses of other names", self.expression.span)
@@ -138,6 +140,23 @@ class Cells:
     rows: Ints
 
 
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A literal that differs between the statements of a batch, which are the turns of `scope`."""
+
+    node: t.Literal
+    words: Sequence[str]  # As they are written.
+    scope: Scope
+
+    @property
+    def texts(self) -> Sequence[str]:
+        return list(map(unquoted, self.words)) if isinstance(self.node, t.Quoted) else self.words
+
+    @property
+    def values(self) -> Floats:
+        return np.array(list(map(number_value, self.words)))
+
+
 Binding = Deferred | Rest | Rows | Cells
 
 
@@ -151,6 +170,7 @@ class Scope:
     turns: int = 1
     outer: Scope | None = None
     outer_turn: Ints | None = None  # For each turn, the turn of `outer`; None where they are the same.
+    odd: Bools | None = None  # Where the turns are a batch of statements: those that must be bound alone.
 
     @property
     def table(self) -> Table:
@@ -158,7 +178,16 @@ class Scope:
 
     @property
     def in_loop(self) -> bool:
-        return any(scope.outer_turn is not None for scope in self._outwards())
+        return any(scope.outer_turn is not None and scope.odd is None for scope in self._outwards())
+
+    def sets_aside(self, which: Any) -> bool:
+        """Whether this is inside a batch. If so, the statements of these turns will be bound alone."""
+        for scope in self._outwards():
+            if scope.odd is not None:
+                statements = self.bring(np.arange(scope.turns), scope)
+                scope.odd[statements[np.broadcast_to(which, len(statements))]] = True
+                return True
+        return False
 
     def inner(self, names: dict[str, Binding], outer_turn: Ints | None = None) -> Scope:
         turns = self.turns if outer_turn is None else len(outer_turn)
@@ -258,4 +287,9 @@ class Scope:
             case _, t.Call(name=name, arguments=arguments):
                 inside = ", ".join(self.wording(argument, turn) for argument in arguments)
                 return f"{name.text}({inside})" if inside else name.text
-        return " ".join(expression.span.text.split())
+        span = expression.span
+        text, literals = span.text, list(t.literals_in(expression))
+        for slot in filter(None, map(self.context.slots.get, reversed(literals))):
+            start, end = slot.node.span.start - span.start, slot.node.span.end - span.start
+            text = text[:start] + slot.words[there(slot.scope) or 0] + text[end:]
+        return " ".join(text.split())

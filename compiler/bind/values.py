@@ -151,6 +151,8 @@ def as_linear(expression: t.Expression, scope: Scope) -> Linear:
         terms = tuple((scope.bring(factor, found[1]), scope.bring(m, found[1])) for factor, m in linear.terms)
         return Linear(terms, scope.bring(linear.constant, found[1]))
     match expression:
+        case t.Number() if slot := scope.context.slots.get(expression):
+            return Linear((), combine(np.positive, span, Amount.of(scope.bring(slot.values, slot.scope))))
         case t.Number(value=value):
             scope.context.numbers[span] = value
             return Linear((), combine(np.positive, span, Amount.of(value)))
@@ -217,7 +219,7 @@ def _measure(call: t.Call, scope: Scope) -> Measure:
 def counted_rows(expression: t.Expression, scope: Scope) -> Family:
     """The set that a rule is about, with a warning if it leaves a top-level rule nothing to do."""
     family = as_family(expression, scope)
-    if not scope.in_loop and not family.sizes.any():
+    if not scope.in_loop and not family.sizes.all() and not scope.sets_aside(family.sizes == 0):
         scope.context.warn(f"no row is in `{scope.wording(expression)}`", scope.follow(expression)[0].span)
     return family
 

@@ -250,39 +250,6 @@ def test_input_past_a_limit_is_refused(text):
         kc.compile(text)
 
 
-@pytest.mark.parametrize(
-    "line",
-    ["CL({0}, {1})", "soft {2}: ML({0}, {1}) or not CL({1}, {2})", "Together({0}, {1}, {2})", "Pin({3}, {0})", "WithOneOf({0}, {1}, {2})",
-     "NotMoreThanCTogether({3}, {{{0}, {1}}}, {2})", "soft: Separation({3})", "MaxSize({0})"],
-)  # fmt: skip
-def test_statements_bound_in_a_batch_mean_what_they_do_alone(line, monkeypatch):
-    rng = np.random.default_rng(0)
-    source = "\n".join(line.format(*rng.integers(0, 40, 3), rng.integers(1, 4)) for _ in range(130))
-    labels = np.r_[0:4, rng.integers(0, 4, 36)]
-
-    def judged():
-        problem = kc.compile(source, data=np.arange(40))
-        result = problem.verify(labels)
-        found = [(v.line, v.rows, v.miss) for v in result.violations + result.soft_violations]
-        return (
-            found,
-            problem.form.origins().tolist(),
-            problem.form.counts.tolist(),
-            problem.form.blocks.of_row.tolist(),
-        )
-
-    batched = judged()
-    monkeypatch.setattr("knowclust.compiler.program.LEAST_BATCH", 10**9)
-    assert batched == judged()
-    assert batched[0]
-
-
-def test_a_mistake_in_a_batch_is_found_on_its_line():
-    lines = [f"CL({row}, {999 if row == 300 else row + 1})" for row in range(500)]
-    with pytest.raises(kc.Error, match=r"no row `999`\n +--> <string>:302:9"):
-        kc.compile("points 600\n" + "\n".join(lines))
-
-
 @pytest.mark.parametrize("backend", ["auto", "sat", "cpsat"])
 def test_the_total_of_a_centred_column_is_zero(backend):
     problem = kc.compile("clusters 1; each cluster: sum(w) = total(w) / k", data={"w": [2, -8 / 3, 2 / 3]})

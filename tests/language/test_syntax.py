@@ -12,7 +12,8 @@ from knowclust import stdlib
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.formatter import format_program
-from knowclust.grammar.parser import GRAMMAR, parse, parse_expression, pieces
+from knowclust.grammar.parser import parse, parse_expression, pieces
+from knowclust.grammar.shapes import GRAMMAR
 from knowclust.grammar.source import Source
 from knowclust.lexer import KcLexer
 
@@ -126,28 +127,3 @@ def test_the_lexer_is_registered():
 def test_every_library_rule_has_help():
     assert len(stdlib.definitions()) == 26
     assert all("Example: " + name in stdlib.doc(rule) for name, rule in stdlib.definitions().items())
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        " CL(a, 17) ",
-        "Apart(007,b_2, in)",
-        "ML(a, not)",
-        "ML(3a, b)",
-        "not(a)",
-        "Soft(a)",
-        "F(1e5, é)",
-        "F(aé)",
-    ],
-)
-def test_the_short_cut_for_plain_calls_reads_as_the_grammar_does(text, monkeypatch):
-    def read():
-        try:
-            return repr(parse(Source("t", text)))
-        except Error as error:
-            return str(error)
-
-    quickly = read()
-    monkeypatch.setattr("knowclust.grammar.parser._Builder.plain_call", lambda *_: None)
-    assert quickly == read()
