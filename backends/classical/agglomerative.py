@@ -7,17 +7,28 @@ import numpy as np
 
 from knowclust.backends.classical import memory, merging
 from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.forest import Forest
 from knowclust.backends.classical.rules import Caps
 from knowclust.backends.classical.tree import Tree
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, no_floats
 from knowclust.compiler.space import EARTH_RADIUS_KM
+from knowclust.compiler.spanning import shortest_tree
 
 _CHUNK_CELLS = 500_000
 _STEPS_PER_CALL = 5_000_000
 _STAGE_CLUSTERS = 400
 _NO_CAPS = np.zeros((0, 0)), no_floats()
+
+
+def by_spanning_tree(call: Call) -> Tree:
+    """Single linkage where nothing keeps rows apart: it merges along the rows' minimum spanning tree."""
+    call.poll("merging")
+    blocks, (a, b, lines) = call.form.blocks, shortest_tree(call.space.dense, call.budget.expired)
+    a, b = blocks.of_row[a], blocks.of_row[b]
+    made, heights = Forest(blocks.count).join(a, b), _lengths(np.square(lines), call.space.metric)
+    return Tree.of_merges(blocks, np.column_stack([a, b])[made], heights[made], 1)
 
 
 class Agglomeration:

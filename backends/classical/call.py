@@ -9,12 +9,14 @@ from knowclust.backends.classical import memory
 from knowclust.backends.classical.options import read_options
 from knowclust.backends.contract import Answer, Budget
 from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.features import TREE_COLUMNS
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
 
+MOST_ROWS_BY_PAIRS = 200_000
 _QUOTED_LETTERS = 80
 _FEATHER = 1e-9  # What a row of weight 0 weighs, beside the mean.
 
@@ -50,6 +52,19 @@ class Call:
             n, d = space.points.shape
             purpose = f"dense copies of {n:,} rows of {d:,} features"
             memory.require(24.0 * n * d, self.name, purpose, "add a line such as `reduce 100`")
+
+    @property
+    def has_few_columns(self) -> bool:
+        return not self.space.is_sparse and self.space.points.shape[1] <= TREE_COLUMNS
+
+    def need_neighbours(self) -> None:
+        """For a method that looks for each row's neighbours, which in many columns takes measuring every pair."""
+        if self.form.n > MOST_ROWS_BY_PAIRS and not self.has_few_columns:
+            raise Error(
+                f"`{self.name}` measures every pair of rows where features are sparse or more than {TREE_COLUMNS}, "
+                f"so it takes at most {MOST_ROWS_BY_PAIRS:,} such rows, not {self.form.n:,}",
+                help="add a line such as `reduce 8`, or use `auto`",
+            )
 
     def poll(self, stage: str, done: float | None = None) -> None:
         """For the stages that have no clustering to give yet."""

@@ -26,9 +26,9 @@ class Cop(Lloyd):
             if self._stuck:
                 return best or Run(labels, self._stuck, math.inf)
             centres = self.update(labels)
-            if centres.tobytes() in seen:
+            if hash(centres.tobytes()) in seen:
                 break
-            seen.add(centres.tobytes())
+            seen.add(hash(centres.tobytes()))
             run = self.judge(labels, centres)
             best = run if best is None or run.cost <= best.cost else best
             if self.call.budget.expired():

@@ -1,48 +1,47 @@
 """DBSCAN with links.
 
 A noise row is a cluster of its own: it keeps every cannot-link, and a row with a must-link is never noise.
-Neighbourhoods are read a few at a time and not kept, so memory grows only with the rows.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
-from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.density import Density, density
 from knowclust.backends.classical.forest import Forest
 from knowclust.backends.classical.rules import cannot_pairs, refuse_beyond
 from knowclust.backends.contract import Answer
-from knowclust.compiler.arrays import Bools, Floats, Ints, no_floats, no_ints
-from knowclust.compiler.features import TREE_COLUMNS, nearest_rows
+from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.features import nearest_rows
+from knowclust.compiler.geometry import distances
+from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
 
 _CHUNK_PAIRS = 4_000_000
-_CHUNK_PRODUCTS = 2e9  # Without a tree: how many coordinates are multiplied between two looks at the clock.
 _SAMPLE_ROWS = 2000
 _CORE_SHARE = 0.9
+_NEAREST = 8  # So many nearest rows nearly always hold a dense place together.
 
 
 def solve(call: Call) -> Answer:
     refuse_beyond(call)
+    call.need_neighbours()
     form, space, block = call.form, call.space, call.form.blocks.of_row
-    a, b = cannot_pairs(call)
-    if (block[a] == block[b]).any():
+    a, b = (block[rows] for rows in cannot_pairs(call))
+    if (a == b).any():
         from knowclust.backends import exact
 
         return exact.decide(form, call.budget.for_exact_search())
     eps = call.options["eps"] or space.from_line(_usual_reach(call))
-    near = Neighbourhoods(call, space.to_line(eps))
+    found = density(call, reach := space.to_line(eps))
     forest = Forest(form.blocks.count)
-    is_core, sizes, border, beside = _scan(call, near, forest)
-    roots = forest.roots()
+    forest.join(block[found.links[:, 0]], block[found.links[:, 1]])
     if len(a):
-        forest = _regrown(call, near, roots, block[a], block[b], is_core, sizes)
-    _attach(forest, block, is_core, border, beside)
-    labels, noise = _numbered(forest.roots()[block], is_core)
+        forest = _regrown(call, found, reach, forest.roots(), a, b)
+    _attach(forest, block, found)
+    labels, noise = _numbered(forest.roots()[block], found.is_core)
     _check_count(call, labels, noise)
     note = "" if call.options["eps"] else f"eps was set to {eps:.6g}"
-    return call.found(labels, note, noise=noise, core=is_core, eps=eps)
+    return call.found(labels, note, noise=noise, core=found.is_core, eps=eps)
 
 
 def _usual_reach(call: Call) -> float:
@@ -55,85 +54,34 @@ def _usual_reach(call: Call) -> float:
     return float(np.quantile(lengths[:, -1], _CORE_SHARE)) * (1 + 1e-9) or 1e-100
 
 
-class Neighbourhoods:
-    """The rows within reach of each row, itself included, as scikit-learn finds them."""
+def _regrown(call: Call, found: Density, reach: float, roots: Ints, a: Ints, b: Ints) -> Forest:
+    """Grow each cluster that holds a cannot-link again, closest pairs first, passing over those that break one.
 
-    def __init__(self, call: Call, reach: float) -> None:
-        from sklearn.neighbors import NearestNeighbors
-
-        points, (n, d) = call.space.points, call.space.points.shape
-        by_tree = not call.space.is_sparse and d <= TREE_COLUMNS
-        if not (by_tree or call.space.is_sparse) and np.abs(points[0]).max() > 1e3 * reach:
-            points = points - points[0]  # Distances then come from products, which lose digits far from zero.
-        self._call, self._points = call, points
-        width = points.nnz / n if call.space.is_sparse else d
-        self._most_rows = 20_000 if by_tree else max(16, int(_CHUNK_PRODUCTS / (n * (width + 8))))
-        algorithm = "kd_tree" if by_tree else "brute"
-        self._index = NearestNeighbors(radius=min(reach, 1e150), algorithm=algorithm).fit(points)
-
-    def of(self, rows: Ints, measured: bool = False) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
-        """A few rows at a time: the rows, how many neighbours each has, those, and if `measured` their distances."""
-        done, step = 0, max(16, _CHUNK_PAIRS // self._call.form.n)
-        while done < len(rows):
-            self._call.poll("finding neighbours", done / len(rows))
-            part = rows[done : done + min(step, self._most_rows)]
-            found = self._index.radius_neighbors(self._points[part], return_distance=measured)
-            lengths, lists = (np.concatenate(found[0]), found[1]) if measured else (no_floats(), found)
-            sizes = np.fromiter(map(len, lists), np.int64, len(part))
-            yield part, sizes, np.concatenate(lists).astype(np.int64, copy=False), lengths
-            done, step = (
-                done + len(part),
-                max(16, min(8 * len(part), _CHUNK_PAIRS // (1 + int(sizes.mean())))),
-            )
-
-
-def _scan(call: Call, near: Neighbourhoods, forest: Forest) -> tuple[Bools, Ints, Ints, Ints]:
-    """Join the core rows that are in reach of each other.
-
-    Returns which rows are core, each row's number of neighbours, and the pairs of another row and a core row.
+    The pairs in reach may be billions, so it goes by each core row's nearest, and by the links that span the cluster.
     """
-    n, least, block = call.form.n, call.options["min_samples"], call.form.blocks.of_row
-    is_core, counts, border, beside, kept = np.zeros(n, np.bool_), np.zeros(n, np.int64), [], [], 0
-    for rows, sizes, others, _ in near.of(np.arange(n)):
-        counts[rows], is_core[rows] = sizes, np.maximum(sizes, 1) >= least
-        forest.join_cores(rows, sizes, others, is_core, block)
-        border.append(np.repeat(rows[sizes < least], sizes[sizes < least]))
-        beside.append(others[np.repeat(sizes < least, sizes)])
-        kept += len(border[-1])
-        memory.require(
-            48.0 * kept, call.name, "the neighbours of sparse rows", "lower `min_samples`, or use `auto`"
-        )
-    rows, others = np.concatenate(border), np.concatenate(beside)
-    return is_core, counts, rows[is_core[others]], others[is_core[others]]
-
-
-def _regrown(
-    call: Call, near: Neighbourhoods, roots: Ints, a: Ints, b: Ints, is_core: Bools, sizes: Ints
-) -> Forest:
-    """Grow each cluster that holds a cannot-link again, closest pairs first, passing over those that break one."""
-    block, forest = call.form.blocks.of_row, Forest(len(roots), a, b)
+    budget, block, forest = call.budget, call.form.blocks.of_row, Forest(len(roots), a, b)
     is_torn = np.isin(roots, roots[a][roots[a] == roots[b]])
     forest.join(np.flatnonzero(~is_torn), roots[~is_torn])
-    rows = np.flatnonzero(is_torn[block] & is_core)
-    purpose = f"the neighbours of {len(rows):,} rows in clusters that a cannot-link divides"
-    memory.require(
-        32.0 * sizes[rows].sum(), call.name, purpose, "lower `eps`, or use `auto`, which needs little"
-    )
-    firsts, seconds, gaps = [no_ints()], [no_ints()], [no_floats()]
-    for part, counts, others, lengths in near.of(rows, measured=True):
-        owners = np.repeat(part, counts)
-        kept = is_core[others] & (others < owners)
-        firsts.append(block[owners[kept]])
-        seconds.append(block[others[kept]])
-        gaps.append(lengths[kept])
-    order, these, those = (
-        np.argsort(np.concatenate(gaps), kind="stable"),
-        *map(np.concatenate, (firsts, seconds)),
-    )
+    if len(rows := found.cores[is_torn[block[found.cores]]]) < 2:
+        return forest
+    call.poll("dividing clusters")
+    count, links = min(_NEAREST, len(rows) - 1), found.links[is_torn[block[found.links[:, 0]]]]
+    lengths, nearest = nearest_rows(call.space.points[rows], count, budget.expired, budget.threads)
+    is_repeat = (nearest < np.arange(len(rows))[:, None]) & (lengths < lengths[:, -1][nearest])
+    owners, ranks = np.nonzero((lengths <= reach) & ~is_repeat)
+    these, those = np.r_[rows[owners], links[:, 0]], np.r_[rows[nearest[owners, ranks]], links[:, 1]]
+    order = np.argsort(np.r_[lengths[owners, ranks], _lengths(call.space, *links.T)], kind="stable")
     for first in range(0, len(order), _CHUNK_PAIRS):
         call.poll("dividing clusters", first / len(order))
-        forest.join(these[order[first : first + _CHUNK_PAIRS]], those[order[first : first + _CHUNK_PAIRS]])
+        pairs = order[first : first + _CHUNK_PAIRS]
+        forest.join(block[these[pairs]], block[those[pairs]])
     return forest
+
+
+def _lengths(space: Space, a: Ints, b: Ints) -> Floats:
+    if space.is_sparse:
+        return np.sqrt(np.asarray((space.points[a] - space.points[b]).power(2).sum(axis=1)).ravel())
+    return distances(space.dense, a, b)
 
 
 def _first_core_rows(roots: Ints, is_core: Bools) -> Ints:
@@ -143,10 +91,10 @@ def _first_core_rows(roots: Ints, is_core: Bools) -> Ints:
     return first
 
 
-def _attach(forest: Forest, block: Ints, is_core: Bools, border: Ints, beside: Ints) -> None:
+def _attach(forest: Forest, block: Ints, found: Density) -> None:
     """A block with no core row joins the first cluster in reach that the links allow, as in scikit-learn."""
-    roots = forest.roots()[block]
-    first = _first_core_rows(roots, is_core)
+    roots, border, beside = forest.roots()[block], found.border, found.beside
+    first = _first_core_rows(roots, found.is_core)
     order = np.argsort(first[roots[beside]], kind="stable")
     is_loose = np.zeros(len(block), np.bool_)
     is_loose[block] = first[roots] == len(block)

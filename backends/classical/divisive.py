@@ -57,9 +57,8 @@ class Division:
         return self._tree(pairs, costs, np.arange(len(costs)) < len(top.cost))
 
     def _tree(self, pairs: Ints, costs: Floats, is_first: Bools) -> Tree:
-        order = np.lexsort((-costs, ~is_first))[
-            ::-1
-        ]  # Stable, so on a tie a split comes before those below it.
+        # Stable, so on a tie a split comes before those below it.
+        order = np.lexsort((-costs, ~is_first))[::-1]
         heights = np.sqrt(2 * costs[order])
         return Tree.of_merges(self.call.form.blocks, pairs[order], heights, 1 + int(is_first.sum()))
 

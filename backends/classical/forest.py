@@ -24,14 +24,12 @@ class Forest:
             roots = above
         return roots.copy()
 
-    def join(self, a: Ints, b: Ints, is_loose: Bools | None = None) -> None:
-        """Unite each pair in turn. Given `is_loose`, only an `a[i]` that it marks, and each just once."""
+    def join(self, a: Ints, b: Ints, is_loose: Bools | None = None) -> Bools:
+        """Unite each pair in turn, and say which did. Given `is_loose`, only an `a[i]` that it marks, and just once."""
         state = self._above, self._ring, self._links, self._apart.starts, self._apart.members, self._refused
-        _join.sized(20 * len(a))(a, b, no_bools() if is_loose is None else is_loose, *state)
-
-    def join_cores(self, rows: Ints, sizes: Ints, others: Ints, is_core: Bools, block: Ints) -> None:
-        """Unite the block of each core row with those of its core neighbours, with no look at cannot-links."""
-        _join_cores.sized(10 * len(others))(rows, sizes, others, is_core, block, self._above)
+        united = np.zeros(len(a), np.bool_)
+        _join.sized(20 * len(a))(a, b, united, no_bools() if is_loose is None else is_loose, *state)
+        return united
 
 
 def _root(above: Ints, node: int) -> int:
@@ -42,23 +40,25 @@ def _root(above: Ints, node: int) -> int:
 
 
 @plain_kernel(_root)
-def _join_cores(rows: Ints, sizes: Ints, others: Ints, is_core: Bools, block: Ints, above: Ints) -> None:
+def link_cores(rows: Ints, sizes: Ints, others: Ints, is_core: Bools, above: Ints, links: Ints) -> None:
+    """Unite each core row with its core neighbours. The pair that put root r under another is `links[r]`."""
     end = 0
     for i in range(len(rows)):
         end += sizes[i]
         if is_core[rows[i]]:
-            own = _root(above, block[rows[i]])
+            own = _root(above, rows[i])
             for entry in range(end - sizes[i], end):
-                if is_core[others[entry]]:
-                    other = _root(above, block[others[entry]])
-                    above[max(own, other)] = min(own, other)
-                    own = min(own, other)
+                other = _root(above, others[entry]) if is_core[others[entry]] else own
+                if other != own:
+                    under, own = max(own, other), min(own, other)
+                    above[under], links[under, 0], links[under, 1] = own, rows[i], others[entry]
 
 
 @plain_kernel(_root)
 def _join(
     a: Ints,
     b: Ints,
+    united: Bools,
     is_loose: Bools,
     above: Ints,
     ring: Ints,
@@ -84,7 +84,7 @@ def _join(
         if not is_allowed:
             refused[key % len(refused)] = key
             continue
-        above[small] = large
+        above[small], united[i] = large, True
         if links[small]:
             ring[small], ring[large], links[large] = ring[large], ring[small], links[large] + links[small]
         if len(is_loose):

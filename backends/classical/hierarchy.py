@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.rules import refuse_beyond
 from knowclust.backends.classical.tree import Tree
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
 
 _SECONDS_FOR_A_LEVEL = 5.0  # A level that takes longer to decide is passed over for a finer one.
 _SCIPY_SECONDS_FOR_A_PAIR = 1e-7, 2e-9  # At its slowest: for each pair of rows, and more for each feature.
+_SCIPY_SECONDS = 2.0
+_SPANNED_COLUMNS = 8  # In more, a spanning tree takes as long as all the distances do.
 
 
 def solve(call: Call) -> Answer:
@@ -39,19 +40,28 @@ class Hierarchy:
         self.call, self.space = call, call.space
         self._linkage: Floats | None = None  # SciPy's own, if it grew the tree.
 
+    @property
+    def _keeps_apart(self) -> bool:
+        return bool(len(self.call.form.cannot) or len(self.call.form.cluster_rules))
+
     @cached_property
     def _can_start(self) -> bool:
         """Whether the blocks by themselves meet the rules. If they do not, nothing does."""
         form = self.call.form
-        return (
-            not (len(form.cannot) or len(form.cluster_rules))
-            or not find_misses(form, form.blocks.of_row).broken
-        )
+        return not (self._keeps_apart and find_misses(form, form.blocks.of_row).broken)
 
     @cached_property
     def tree(self) -> Tree:
-        if not self._suits_scipy():
-            return self._method.grow()
+        if self._suits_scipy():
+            return self._by_scipy()
+        is_narrow = not self.space.is_sparse and self.space.points.shape[1] <= _SPANNED_COLUMNS
+        if self.call.name == "single" and is_narrow and not self._keeps_apart:
+            from knowclust.backends.classical.agglomerative import by_spanning_tree
+
+            return by_spanning_tree(self.call)
+        return self._method.grow()
+
+    def _by_scipy(self) -> Tree:
         from scipy.cluster.hierarchy import linkage
         from scipy.spatial.distance import pdist
 
@@ -62,16 +72,16 @@ class Hierarchy:
         return Tree(self.call.form.blocks, matrix[:, :2].astype(np.int64), matrix[:, 2], 1)
 
     def _suits_scipy(self) -> bool:
-        """SciPy knows no rules or weights, copies the distances, and cannot be stopped."""
+        """SciPy knows no rules or weights, and cannot be stopped, so it gets only jobs that are soon over."""
         form, space = self.call.form, self.space
         pairs, (fixed, each) = form.n * (form.n - 1) / 2, _SCIPY_SECONDS_FOR_A_PAIR
         return (
             self.call.name != "divisive"
             and 1 < form.n == form.blocks.count
-            and not (len(form.cannot) or len(form.cluster_rules) or space.is_sparse or space.metric == "geo")
+            and not (self._keeps_apart or space.is_sparse or space.metric == "geo")
             and form.objective.weights is None
-            and pairs * (fixed + each * space.points.shape[1]) < self.call.budget.remaining()
-            and memory.fits(17 * pairs)
+            and pairs * (fixed + each * space.points.shape[1])
+            < min(_SCIPY_SECONDS, self.call.budget.remaining())
         )
 
     @cached_property

@@ -93,13 +93,13 @@ class Lloyd:
         return spread_centres(items.points, items.weights, self.k, self.rng)
 
     def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
-        seen: set[bytes] = set()
+        seen: set[int] = set()
         for _ in range(self.call.options["max_iter"]):
             labels = self.assign(centres, labels)
             centres = self.update(labels)
-            if centres.tobytes() in seen or self.call.budget.expired():
+            if hash(centres.tobytes()) in seen or self.call.budget.expired():
                 break
-            seen.add(centres.tobytes())
+            seen.add(hash(centres.tobytes()))
         assert labels is not None
         return self.judge(labels, centres)
 

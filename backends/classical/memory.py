@@ -29,11 +29,7 @@ def free_bytes() -> float:
     return max(0.0, min(free))
 
 
-def fits(size: float) -> bool:
-    return size < _NEVER_ASKED or size <= _SHARE * free_bytes()
-
-
 def require(size: float, backend: str, purpose: str, help: str) -> None:
-    if not fits(size):
+    if size >= _NEVER_ASKED and size > (room := _SHARE * free_bytes()):
         message = f"`{backend}` needs {size / 1e9:,.1f} GB of memory for {purpose}"
-        raise Error(f"{message}, and can have {_SHARE * free_bytes() / 1e9:,.1f} GB", help=help)
+        raise Error(f"{message}, and can have {room / 1e9:,.1f} GB", help=help)

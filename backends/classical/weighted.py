@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import MOST_STARTS, Lloyd, Run
 from knowclust.backends.classical.rules import beyond
@@ -92,7 +93,12 @@ class Weighted(Lloyd):
 
 
 def solve(call: Call) -> Answer:
+    call.need_neighbours()
     call.need_dense_rows()
+    count = min(call.options["neighbours"], call.form.n)
+    memory.require(
+        48.0 * call.form.n * count, call.name, f"{count:,} neighbours of each row", "lower `neighbours`"
+    )
     call.budget.progress("measuring outliers", None)
     weigher = Weigher(call)
     if len(beyond(call.form, soft_links=True)) or len(call.form.cluster_rules):
@@ -108,10 +114,10 @@ def _by_engine(call: Call, weigher: Weigher) -> Answer:
     first = within_rules(weigher.form(weigher.overall), call.budget)
     if (labels := first.labels) is None:
         return first
-    seen: set[bytes] = set()
+    seen: set[int] = set()
     for _ in range(call.options["max_iter"] if weigher.is_iterative else 0):
-        if labels.tobytes() in seen or call.budget.expired():
+        if hash(labels.tobytes()) in seen or call.budget.expired():
             break
-        seen.add(labels.tobytes())
+        seen.add(hash(labels.tobytes()))
         labels = improved(weigher.form(weigher.weights(labels)), call.budget, labels, _EFFORT_OF_A_PASS)
     return call.found(labels, weights=weigher.weights(labels))

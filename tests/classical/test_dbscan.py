@@ -6,6 +6,7 @@ from sklearn.datasets import load_digits, load_iris
 
 import knowclust as kc
 from knowclust.backends.classical import dbscan, memory
+from knowclust.measures import adjusted_rand
 
 RANDOM = np.random.default_rng(0).normal(size=(3000, 2))
 LINE = [0, 1, 2, 3.2, 4, 5, 20, 21, 22, 40, 60]
@@ -33,10 +34,11 @@ def test_without_rules_the_labels_are_scikit_learns(data, eps, min_samples):
     )
 
 
-def test_small_chunks_change_nothing(monkeypatch):
-    before = labels_of("CL(0, 1)", RANDOM, 0.2)
+def test_a_tree_and_measuring_every_pair_agree(monkeypatch):
+    before = labels_of("CL(0, 1); CL(2, 3); ML(4, 5)", RANDOM, 0.2)
     monkeypatch.setattr(dbscan, "_CHUNK_PAIRS", 500)
-    assert labels_of("CL(0, 1)", RANDOM, 0.2) == before
+    for padded in (np.c_[RANDOM, np.zeros((3000, 14))], csr_array(RANDOM)):
+        assert adjusted_rand(labels_of("CL(0, 1); CL(2, 3); ML(4, 5)", padded, 0.2), before) == 1
 
 
 def test_eps_is_in_the_metrics_units():
@@ -91,8 +93,19 @@ def test_a_number_of_clusters_is_kept_or_refused():
         labels_of("clusters 2")
 
 
-def test_pairs_that_cannot_fit_are_refused(monkeypatch):
+def test_a_dense_cluster_is_cut_at_its_widest_gap_in_little_memory(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 50e6)
-    assert labels_of("", RANDOM, 100) == [0] * 3000
-    with pytest.raises(kc.Error, match=r"GB(.|\n)*`auto`"):
-        labels_of("CL(0, 1)", RANDOM, 100)
+    line = np.r_[np.arange(20_000), 20_002 + np.arange(10_000)]
+    assert labels_of("CL(0, 29999)", line, 1e6) == [0] * 20_000 + [1] * 10_000
+
+
+def test_neighbours_that_cannot_fit_are_refused(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 50e6)
+    with pytest.raises(kc.Error, match=r"GB(.|\n)*`min_samples`"):
+        labels_of("", RANDOM, 100, min_samples=5000)
+
+
+@pytest.mark.parametrize("backend", ["dbscan", "lofiwkm", "ilofiwkm"])
+def test_too_many_rows_to_measure_every_pair(backend):
+    with pytest.raises(kc.Error, match="at most 200,000 such rows, not 200,001"):
+        kc.compile("clusters 2", data=np.zeros((200_001, 16), np.float32)).solve(backend)

@@ -158,10 +158,27 @@ def test_divisive_splits_the_costliest_cluster_by_two_means():
         coarse = result.labels
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_single_linkage_joins_blocks_by_their_closest_rows(metric):
+    must = np.random.default_rng(2).integers(len(X), size=(60, 2))
+    gaps = cdist(X, X, metric)
+    gaps[must[:, 0], must[:, 1]] = gaps[must[:, 1], must[:, 0]] = 0
+    expected = linkage(gaps[np.triu_indices(len(X), 1)], "single")
+    result = kc.compile(f"clusters 9; metric {metric}", data=X, must_link=must).solve("single")
+    assert np.allclose(result.linkage[:, 2], expected[:, 2]) and same(result.labels, cut(expected, 9))
+
+
+def test_single_linkage_in_few_columns_needs_little_memory(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 50e6)
+    rows = np.arange(30_000)
+    labels = kc.compile("clusters 3", data=rows + rows // 10_000).solve("single").labels
+    assert np.array_equal(labels, rows // 10_000)
+
+
 @pytest.mark.parametrize("method", LINKAGES)
 def test_what_cannot_fit_is_refused(method):
     with pytest.raises(kc.Error, match=r"needs 17,000\.0 GB(.|\n)*`divisive`"):
-        kc.compile("clusters 3", data=np.arange(2e6)).solve(method)
+        kc.compile("clusters 3; CL(0, 1)", data=np.arange(2e6)).solve(method)
 
 
 def test_divisive_needs_little_memory(monkeypatch):
