@@ -229,6 +229,22 @@ def test_local_edits(habit, seed, overlap):
         )
 
 
+def test_a_lesson_ends_at_the_verifier():
+    def lesson(source):
+        return teach(
+            Intervals([1, 2, 3, 4]),
+            teacher_of(np.array([0, 0, 1, 1]), HABITS[0], 0),
+            problem=kc.compile(source),
+        )
+
+    assert lesson("points 4; CL(1, 2)").labels.tolist() == [0, 0, 1, 1]
+    refused = lesson("points 4; ML(1, 2)")
+    assert refused.accepted and refused.labels is None
+    assert [violation.text for violation in refused.result.violations] == ["ML(1, 2)"]
+    with pytest.raises(kc.Error, match="4 labels for 5 rows"):
+        teach(Intervals([1, 2, 3, 4]), pytest.fail, problem=kc.compile("points 5"))
+
+
 def test_a_person_teaches_stops_and_goes_on():
     learner, shown = Intervals([1, 2, 3, 4]), []
     lines = iter(["split 7", "merge 0 0", "Split 0", "", "split 1", "quit", "merge 0 1", "ok"])

@@ -17,9 +17,8 @@ from knowclust.feedback.strategies import Strategies
 BACKEND = "questions"
 
 _PLACE_AXES = 8
-_PLACE_WEIGHT = (
-    0.3  # Of a row's place beside its chances, where the rules want other clusters than the groups.
-)
+# Of a row's place beside its chances, where the rules want other clusters than the groups.
+_PLACE_WEIGHT = 0.3
 
 
 def carry_over(program: Program, interview: Interview, strategies: Strategies, budget: Budget) -> Answer:

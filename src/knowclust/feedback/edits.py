@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends import exact, router
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.compiler.arrays import Ints
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
@@ -128,13 +128,7 @@ def _halves(form: NormalForm, budget: Budget) -> Answer:
 
 def _culprits(form: NormalForm, budget: Budget) -> list[int]:
     """Statements that forbid every split, with those left out that are not needed for it."""
-    budget = budget.for_exact_search()
-    needed = [origin for origin in form.hard().origins().tolist() if origin >= 0]
-    step = max(1, len(needed) // 2)
-    while step:
-        for run in [needed[first : first + step] for first in range(0, len(needed), step)]:
-            rest = sorted(set(needed) - set(run))
-            if not budget.expired() and exact.decide(form.hard(rest), budget).status == "infeasible":
-                needed = rest
-        step //= 2
-    return needed
+    from knowclust.backends.conflict.shrink import Core, shrink
+
+    origins = form.hard().origins()
+    return shrink(form, Core(origins[origins >= 0], Refutation()), budget.for_exact_search()).units.tolist()

@@ -34,9 +34,8 @@ class Boxes:
         self._ranks = [np.unique(column, return_inverse=True)[1] for column in points.T]
         self._is_cut = [np.zeros(rank.max(), np.bool_) for rank in self._ranks]
         self._cells = np.zeros(len(points), np.int64)
-        self._merged = np.full(
-            len(points), -1
-        )  # Rows known to belong together, which later cuts leave alone.
+        # Rows known to belong together, which later cuts leave alone.
+        self._merged = np.full(len(points), -1)
 
     def propose(self) -> Ints:
         return np.where(self._merged < 0, self._cells, len(self._cells) + self._merged)

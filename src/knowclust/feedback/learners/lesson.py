@@ -11,7 +11,9 @@ import numpy as np
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.feedback.answers import Stop
 from knowclust.grammar.errors import Error
-from knowclust.labels import in_order_of_first_row
+from knowclust.labels import GivenLabels, in_order_of_first_row
+from knowclust.problem import Problem, compile
+from knowclust.result import Result
 
 
 @dataclass(frozen=True)
@@ -45,28 +47,41 @@ class Learner(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    labels: Ints  # The last proposal.
+    result: Result  # The verifier's word on the last proposal.
     accepted: bool  # False if the teacher stopped, or the requests ran out.
     splits: int
     merges: int
+
+    @property
+    def labels(self) -> Ints | None:
+        """The last proposal, unless it breaks a hard rule."""
+        return self.result.labels
 
     @property
     def requests(self) -> int:
         return self.splits + self.merges
 
 
-def teach(learner: Learner, teacher: Teacher, budget: int | None = None) -> Lesson:
-    """Propose until the teacher accepts or raises `Stop`, or `budget` requests are met. A later call goes on."""
+def teach(
+    learner: Learner, teacher: Teacher, budget: int | None = None, problem: Problem | None = None
+) -> Lesson:
+    """Propose until the teacher accepts or raises `Stop`, or `budget` requests are met. A later call goes on.
+
+    The last proposal is verified against `problem`, by default one with no rules.
+    """
     if budget is not None and not (_is_whole(budget) and budget >= 0):
         raise Error(f"the budget must be a whole number of requests from 0, not {budget!r}")
-    splits = merges = 0
+    labels, splits, merges = _proposal(learner), 0, 0
+    problem = problem or compile(f"points {len(labels)}")
+    GivenLabels.of(
+        problem.program.table, labels
+    )  # Other rows than the learner's are refused before any request.
     while True:
-        labels = in_order_of_first_row(np.unique(learner.propose(), return_inverse=True)[1])
         request: Split | Merge | type[Stop] | None = Stop
         with suppress(Stop, KeyboardInterrupt, EOFError):
             request = Stop if splits + merges == budget else teacher(labels.copy())
         if request is None or request is Stop:
-            return Lesson(labels, request is None, splits, merges)
+            return Lesson(problem.verify(labels), request is None, splits, merges)
         clusters = _named(request, labels)
         if isinstance(request, Split):
             learner.split(*clusters)
@@ -74,6 +89,11 @@ def teach(learner: Learner, teacher: Teacher, budget: int | None = None) -> Less
         else:
             learner.merge(*clusters)
             merges += 1
+        labels = _proposal(learner)
+
+
+def _proposal(learner: Learner) -> Ints:
+    return in_order_of_first_row(np.unique(learner.propose(), return_inverse=True)[1])
 
 
 def _is_whole(value: object) -> bool:
