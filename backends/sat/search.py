@@ -105,20 +105,16 @@ def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, f
             return truth if isinstance(truth, np.ndarray) and not encoder.refine(truth) else None
 
         with Solver(formula, wishes.tolist()) as solver:
-            # MaxSAT has no model until its last step, so first find a fair one to fall back on.
-            heaviest, least, truth = (
-                wishes[np.argsort(-weights, kind="stable")],
-                soft_cost(form, labels),
-                None,
-            )
-            for first in range(0, len(wishes), _WISHES_A_CALL):
-                truth = holds(solver.grant(heaviest[first : first + _WISHES_A_CALL]))
-                if truth is None:
-                    break
-                if (cost := soft_cost(form, granted := encoder.labels(truth))) < least:
-                    labels, least = granted, cost
-            while truth is None or not values(truth, wishes).all():
-                if (truth := holds(solver.optimise(wishes, weights))) is not None:
-                    break
+            if (truth := holds(solver.optimise_briefly(wishes, weights))) is None:
+                # MaxSAT has no model until its last step, so first find a fair one to fall back on.
+                heaviest, least = wishes[np.argsort(-weights, kind="stable")], soft_cost(form, labels)
+                for first in range(0, len(wishes), _WISHES_A_CALL):
+                    if (truth := holds(solver.grant(heaviest[first : first + _WISHES_A_CALL]))) is None:
+                        break
+                    if (cost := soft_cost(form, granted := encoder.labels(truth))) < least:
+                        labels, least = granted, cost
+                truth = truth if truth is not None and values(truth, wishes).all() else None
+            while truth is None:
+                truth = holds(solver.optimise(wishes, weights))
             return encoder.labels(truth), float(weights[~values(truth, wishes)].sum()) / scale
     return labels, None

@@ -1,5 +1,7 @@
 """A SAT solver that follows a growing formula: in this process while that is brief, then in a child."""
 
+import heapq
+from collections import Counter
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,6 +14,8 @@ from knowclust.compiler.cnf.builder import Builder, as_lists
 _BRIEF_LITERALS = 200_000
 _BRIEF_CONFLICTS = 2_000
 _BRIEF_PROPAGATIONS = 1_000_000
+_TINY_LITERALS = 20_000
+_TINY_TRIES = 500
 _GUIDED_CONFLICTS = 20_000  # How long given phases are kept to.
 FOREVER = 2**60
 
@@ -40,20 +44,47 @@ class Solver:
 
     def solve_briefly(self) -> Outcome:
         """A short try that starts no process. Once one has run out, so do all later ones."""
-        self._formula.expect(0)
         if not self._brief or self._formula.literals > _BRIEF_LITERALS:
+            self._formula.expect(0)
             return None
+        found = self._try([], _BRIEF_PROPAGATIONS)
+        self._brief = found is not None
+        return found
+
+    def optimise_briefly(self, wishes: Ints, weights: Ints) -> Outcome:
+        """`optimise` with no process, for a tiny formula. Of wishes that conflict each is given up in turn."""
+        weight_of = Counter[int]()
+        for wish, weight in zip(wishes.tolist(), weights.tolist(), strict=True):
+            weight_of[wish] += weight
+        waiting, seen = [(0, tuple[int, ...]())], set[tuple[int, ...]]()
+        for _ in range(_TINY_TRIES if self._brief and self._formula.literals <= _TINY_LITERALS else 0):
+            if not waiting:
+                return False
+            lost, dropped = heapq.heappop(waiting)
+            kept = [wish for wish in weight_of if wish not in dropped]
+            if (found := self._try(kept, _TINY_LITERALS)) is not False:
+                return found
+            for wish in self._local.get_core() or ():
+                if (more := tuple(sorted((*dropped, wish)))) not in seen:
+                    seen.add(more)
+                    heapq.heappush(waiting, (lost + weight_of[wish], more))
+        return None
+
+    def _try(self, assumed: list[int], propagations: int) -> Outcome:
         from pysat.solvers import Minisat22
 
+        self._formula.expect(0)
         fresh = self._local is None
         self._local = local = self._local or Minisat22()
-        local.append_formula(as_lists(np.concatenate([np.zeros(0, np.int32), *self._unloaded()])))
+        if pieces := self._unloaded():
+            local.append_formula(as_lists(np.concatenate(pieces)))
         if fresh and self._phases:
             local.set_phases(self._phases)
         local.conf_budget(_BRIEF_CONFLICTS)
-        local.prop_budget(_BRIEF_PROPAGATIONS)
-        found = local.solve_limited(expect_interrupt=True)  # So it frees the GIL and leaves SIGINT alone.
-        self._brief = found is not None
+        local.prop_budget(propagations)
+        found = local.solve_limited(
+            assumed, expect_interrupt=True
+        )  # So it frees the GIL and leaves SIGINT alone.
         return self._truth(np.array(local.get_model())) if found else found
 
     def solve(self, conflicts: int = FOREVER) -> Outcome:

@@ -41,7 +41,9 @@ def test_verdicts_in_the_child(monkeypatch):
     agrees_with_enumeration(range(2400, 2425), hinted=True)
 
 
-def test_least_soft_cost_is_optimal_only_without_features():
+@pytest.mark.parametrize("tries", [0, 500])
+def test_least_soft_cost_is_optimal_only_without_features(monkeypatch, tries):
+    monkeypatch.setattr("knowclust.backends.sat.solver._TINY_TRIES", tries)
     for seed in range(3000, 3030):
         case = random_case(seed, k="fixed", n=5, rules=4)
         for rule in case.rules[2:]:
