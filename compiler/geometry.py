@@ -6,12 +6,14 @@ many, so it is done in short calls between which `expired` is asked; when it say
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from knowclust.compiler import geometry_kernels as kernels
-from knowclust.compiler.arrays import Floats, Ints, Sets, no_floats, no_ints
+from knowclust.compiler import geometry_tiles as tiles
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, no_floats, no_ints
 from knowclust.compiler.jit import PlainKernel
 
 Expired = Callable[[], bool]
@@ -20,6 +22,8 @@ _LEAF_ROWS = 24
 _STEPS_PER_CALL = 20_000_000
 _TREE_DIMENSIONS = 5  # Above this, boxes bound the farthest pair less well than balls do.
 _TREE_ROWS = 500
+_TILE_DIMENSIONS = 32  # Above this, boxes rule out few pairs, and matrix products measure them soonest.
+_COPY_SAMPLE = 2000
 
 
 class Stopped(Exception):
@@ -45,7 +49,12 @@ def distances(points: Floats, a: Ints, b: Ints) -> Floats:
 
 def spanning_links(points: Floats, reach: float, expired: Expired = never) -> tuple[Ints, Ints]:
     """A spanning forest of the pairs at most `reach` apart. Each link is such a pair."""
-    return _forest(points, reach, False, expired)
+    if reach < 0:
+        return no_ints(), no_ints()
+    kept, copies, originals = without_copies(points)
+    a, b = _forest(points[kept] if len(copies) else points, reach, False, expired)
+    a, b = np.r_[kept[a], copies], np.r_[kept[b], originals]
+    return np.minimum(a, b), np.maximum(a, b)
 
 
 def spanning_far_links(points: Floats, limit: float, expired: Expired = never) -> tuple[Ints, Ints]:
@@ -53,21 +62,27 @@ def spanning_far_links(points: Floats, limit: float, expired: Expired = never) -
     return _forest(points, limit, True, expired)
 
 
-def nearest_other(
-    points: Floats, reach: float = math.inf, labels: Ints | None = None, expired: Expired = never
-) -> Ints:
-    """For each row the nearest other one at most `reach` away, or -1. Given `labels`, only in its own cluster."""
-    if len(points) < 2 or reach < 0:
-        return np.full(len(points), -1)
-    if labels is not None:  # One more axis, along which different clusters are out of reach.
+def lonely(points: Floats, reach: float, labels: Ints | None = None, expired: Expired = never) -> Bools:
+    """Which rows have no other at most `reach` away. Given `labels`, no other of their own cluster."""
+    if labels is not None and len(points):  # One more axis, along which different clusters are out of reach.
         reach = min(reach, 2 * float(np.linalg.norm(np.ptp(points, axis=0))))
         points = np.column_stack([points, labels * (2 * reach + 1)])
-    tree = Tree(points, expired)
-    found = np.full(len(points), -1)
-    tree.visit(kernels.find_nearest, math.nextafter(_squared(reach), math.inf), found)
-    nearest = np.empty_like(found)
-    nearest[tree.rows] = np.where(found < 0, -1, tree.rows[found])
-    return nearest
+    (a, b), alone = spanning_links(points, reach, expired), np.ones(len(points), np.bool_)
+    alone[a] = alone[b] = False
+    return alone
+
+
+def without_copies(points: Floats) -> tuple[Ints, Ints, Ints]:
+    """The rows to keep; the others; and for each of those an equal row that is kept. A few copies may all be kept."""
+    n, blend = len(points), np.sqrt(np.arange(2.0, points.shape[1] + 2))
+    if n > _TREE_ROWS:
+        sample = points[np.random.default_rng(0).choice(n, min(n, _COPY_SAMPLE), replace=False)]
+    if n <= _TREE_ROWS or len(np.unique(np.einsum("ij,j->i", sample, blend))) > 0.95 * len(sample):
+        return np.arange(n), no_ints(), no_ints()
+    order = np.argsort(np.einsum("ij,j->i", points, blend), kind="stable")  # Copies end up side by side.
+    ordered = points[order]
+    is_new = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
+    return order[is_new], order[~is_new], order[is_new][np.cumsum(is_new)[~is_new] - 1]
 
 
 def widest_pairs(
@@ -86,6 +101,11 @@ def widest_pairs(
     work = float(np.square(groups.sizes).sum()) * points.shape[1] / 4
     for cluster in np.flatnonzero(groups.sizes > 1).tolist():
         members, pair, width = rows[groups[cluster]], np.full(2, -1), best[cluster : cluster + 1]
+        if len(members) > _TREE_ROWS:
+            members = members[np.sort(without_copies(points[members])[0])]
+        if len(members) > _TREE_ROWS and points.shape[1] > _TILE_DIMENSIONS:
+            ends = tiles.may_be_widest(points[members], radius[members], width[0], partial(poll, expired))
+            members = members[ends]
         if len(members) > _TREE_ROWS and points.shape[1] <= _TREE_DIMENSIONS:
             tree = Tree(points[members], expired)
             tree.visit(kernels.widen_by_tree, width, pair)
@@ -104,10 +124,13 @@ def _forest(points: Floats, distance: float, far: bool, expired: Expired) -> tup
     n = len(points)
     if n < 2:
         return no_ints(), no_ints()
-    tree = Tree(points, expired)
-    links, joined = np.full((n, 2), -1), np.zeros(len(tree.span), np.bool_)
-    tree.visit(kernels.link_leaves, _squared(distance), far, np.arange(n), joined, links)
-    a, b = tree.rows[links[links[:, 0] >= 0]].T
+    if n > _TREE_ROWS and points.shape[1] > _TILE_DIMENSIONS:
+        a, b = tiles.link_rows(points, _squared(distance), far, partial(poll, expired)).T
+    else:
+        tree = Tree(points, expired)
+        links, joined = np.full((n, 2), -1), np.zeros(len(tree.span), np.bool_)
+        tree.visit(kernels.link_leaves, _squared(distance), far, np.arange(n), joined, links)
+        a, b = tree.rows[links[links[:, 0] >= 0]].T
     return np.minimum(a, b), np.maximum(a, b)
 
 

@@ -11,6 +11,7 @@ from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.jit import plain_kernel
 
 _STACK = 128  # Above the depth of any tree.
+_SAMPLE = 64
 
 
 def _between(points: Floats, i: int, j: int) -> float:
@@ -49,20 +50,32 @@ def _root(parent: Ints, i: int) -> int:
 def split_nodes(
     points: Floats, rows: Ints, span: Ints, low: Floats, high: Floats, first: int, last: int
 ) -> None:
-    """Box these nodes, and halve each along its longest side by reordering `points` and `rows`."""
+    """Box these nodes, and halve each by reordering `points` and `rows`.
+
+    The cut is across the axis of most variance. The longest side would be cut again and again where values tie,
+    since a half keeps its length as long as it holds one row from beyond the tie.
+    """
     width = points.shape[1]
+    sums, squares = np.empty(width), np.empty(width)
     for node in range(first, last):
         start, end = span[node, 0], span[node, 1]
-        longest = 0
         for axis in range(width):
-            low[node, axis], high[node, axis] = np.inf, -np.inf
+            low[node, axis], high[node, axis], sums[axis], squares[axis] = np.inf, -np.inf, 0.0, 0.0
         for i in range(start, end):
             for axis in range(width):
                 low[node, axis] = min(low[node, axis], points[i, axis])
                 high[node, axis] = max(high[node, axis], points[i, axis])
+        for i in range(start, end, 1 + (end - start) // _SAMPLE):
+            for axis in range(width):
+                gap = points[i, axis] - points[start, axis]
+                sums[axis] += gap
+                squares[axis] += gap * gap
+        cut, most, count = 0, -1.0, 1 + (end - start - 1) // (1 + (end - start) // _SAMPLE)
         for axis in range(width):
-            if high[node, axis] - low[node, axis] > high[node, longest] - low[node, longest]:
-                longest = axis
+            side = (high[node, axis] - low[node, axis]) ** 2  # Stands in for a row that the sample lacks.
+            scatter = squares[axis] - sums[axis] * sums[axis] / count + side
+            if scatter > most:
+                cut, most = axis, scatter
         if 2 * node >= len(span):
             continue
         middle = (start + end) // 2
@@ -71,12 +84,12 @@ def split_nodes(
         left, right, draw = start, end - 1, node % 65521
         while left < right:  # Quickselect, with scattered pivots so that sorted input is no worse.
             draw = (draw * 48271 + 11) % 2147483647
-            pivot = points[left + draw % (right - left + 1), longest]
+            pivot = points[left + draw % (right - left + 1), cut]
             i, j = left, right
             while i <= j:
-                while points[i, longest] < pivot:
+                while points[i, cut] < pivot:
                     i += 1
-                while points[j, longest] > pivot:
+                while points[j, cut] > pivot:
                     j -= 1
                 if i <= j:
                     for axis in range(width):
@@ -162,36 +175,32 @@ def link_leaves(
     return leaf
 
 
-@plain_kernel(_between, _least)
-def find_nearest(
-    points: Floats, span: Ints, low: Floats, high: Floats, bound: float, nearest: Ints, leaf: int, steps: int
-) -> int:
-    """For the points of each leaf from `leaf` on, the nearest other that is closer than `bound`."""
-    stack = np.empty(_STACK, np.int64)
-    while leaf < len(span) and steps > 0:
-        for i in range(span[leaf, 0], span[leaf, 1]):
-            best, above = bound, leaf
-            stack[0], depth = leaf, 1
-            while depth or above > 1:  # Its own leaf first, then the siblings on the way up.
-                if depth:
-                    depth -= 1
-                    node = stack[depth]
-                else:
-                    node, above = above ^ 1, above // 2
-                if _least(low, high, node, points, points, i) >= best:
-                    continue
-                if 2 * node < len(span):
-                    near = 2 * node + (_least(low, high, 2 * node, points, points, i) >= best / 2)
-                    stack[depth], stack[depth + 1] = near ^ 1, near
-                    depth += 2
-                    continue
-                steps -= span[node, 1] - span[node, 0]
-                for j in range(span[node, 0], span[node, 1]):
-                    distance = _between(points, i, j)
-                    if distance < best and i != j:
-                        best, nearest[i] = distance, j
-        leaf += 1
-    return leaf
+@plain_kernel(_between, _root)
+def link_tile(
+    points: Floats,
+    first: int,
+    other_first: int,
+    rough: Floats,
+    error: float,
+    bound: float,
+    far: bool,
+    parent: Ints,
+    links: Ints,
+) -> None:
+    """The same for two runs of points, whose distances are known within `error`. Flattens their `parent`."""
+    for i in range(first, first + rough.shape[0]):
+        for j in range(other_first, other_first + rough.shape[1]):
+            excess = rough[i - first, j - other_first] - bound
+            if excess < -error if far else excess > error:
+                continue
+            own, other = _root(parent, i), _root(parent, j)
+            if own != other and (abs(excess) > error or (_between(points, i, j) > bound) == far):
+                under = max(own, other)
+                parent[under], links[under, 0], links[under, 1] = min(own, other), i, j
+    for i in range(first, first + rough.shape[0]):
+        parent[i] = _root(parent, i)
+    for j in range(other_first, other_first + rough.shape[1]):
+        parent[j] = _root(parent, j)
 
 
 @plain_kernel(_between, _most)

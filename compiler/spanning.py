@@ -3,8 +3,8 @@
 import numpy as np
 
 from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Floats, Ints, no_floats, no_ints
-from knowclust.compiler.geometry import Expired, Stopped, never
+from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.geometry import Expired, never
 from knowclust.compiler.jit import plain_kernel
 
 _TREE_DIMENSIONS = 8
@@ -14,10 +14,10 @@ _STEPS_PER_CALL = 100_000_000
 
 def shortest_tree(points: Floats, expired: Expired = never) -> tuple[Ints, Ints, Floats]:
     """The tree's links and their lengths, shortest first. Raises `geometry.Stopped` when `expired` says so."""
-    n, width = points.shape
-    if n < 2:
-        return no_ints(), no_ints(), no_floats()
-    a, b = (_boruvka if width <= _TREE_DIMENSIONS and n > _TREE_ROWS else _prim)(points, expired)
+    kept, copies, originals = geometry.without_copies(points)
+    method = _boruvka if points.shape[1] <= _TREE_DIMENSIONS and len(kept) > _TREE_ROWS else _prim
+    a, b = method(points[kept] if len(copies) else points, expired)
+    a, b = np.r_[kept[a], copies], np.r_[kept[b], originals]
     lengths = geometry.distances(points, a, b)
     order = np.argsort(lengths, kind="stable")
     return a[order], b[order], lengths[order]
@@ -29,8 +29,7 @@ def _prim(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
     gap, nearest, squares = np.full(n, np.inf), np.zeros(n, np.int64), np.zeros(n)
     step = 1 + _STEPS_PER_CALL // max(1, points.size)
     for done in range(0, n - 1, step):
-        if expired():
-            raise Stopped
+        geometry.poll(expired)
         _grow.sized(n * points.size)(columns, rows, gap, nearest, squares, done, min(n - 1, done + step))
     return rows[1:], nearest[1:]
 

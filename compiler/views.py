@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components, distinct, no_ints, runs
-from knowclust.compiler.geometry import Expired, nearest_other, never, poll, widest_pairs
+from knowclust.compiler.geometry import Expired, lonely, never, poll, widest_pairs
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Bicliques, Cliques, ClusterRules, Links, Shape, SoftLinks
 from knowclust.grammar.errors import Error
@@ -182,7 +182,7 @@ def broken_far_pairs(
 def lonely_rows(points: Floats, reach: float, labels: Ints, expired: Expired = never) -> Ints:
     """The rows in a cluster of two or more that have no other member within reach."""
     has_company = np.bincount(labels)[labels] > 1
-    return np.flatnonzero(has_company & (nearest_other(points, reach, labels, expired) < 0))
+    return np.flatnonzero(has_company & lonely(points, reach, labels, expired))
 
 
 def _check_size(count: int, what: str) -> None:

@@ -278,7 +278,7 @@ class Profile:
     def lonely(self, labels: Ints | None = None) -> Bools:
         """The rows with no other row within reach, or none with their label."""
         points, reach = self.neighbourhood or (no_floats(), 0.0)
-        return geometry.nearest_other(points, reach, labels, self.expired) < 0
+        return geometry.lonely(points, reach, labels, self.expired)
 
 
 def _without_pins(form: NormalForm) -> tuple[NormalForm, Ints, Ints, Ints]:

@@ -18,6 +18,8 @@ def clouds():
             yield rng.integers(0, 5, (n, width)) + 1.7e9  # Ties and repeats, far from zero.
     angles = rng.uniform(0, 2 * np.pi, 1500)
     yield np.c_[np.cos(angles), np.sin(angles)]
+    yield rng.integers(0, 2, (1200, 40)) * 0.1  # Wide enough for matrix products, with ties at every bound.
+    yield np.r_[rng.normal(size=(600, 40)), np.full((1, 40), 1e9)]
 
 
 def lengths(points):
@@ -53,7 +55,7 @@ def test_widest_pairs_are_exact():
 
 
 @pytest.mark.parametrize("k", [None, 3])
-def test_nearest_other_is_exact(k):
+def test_lonely_rows_are_exact(k):
     rng = np.random.default_rng(2)
     for points in clouds():
         table = lengths(points)
@@ -64,10 +66,7 @@ def test_nearest_other_is_exact(k):
             table[labels[:, None] != labels] = np.inf
         least = table.min(axis=1)
         for reach in reaches:
-            nearest = geometry.nearest_other(points, reach, labels)
-            found = nearest >= 0
-            assert (found == ((least <= reach) & np.isfinite(least))).all()
-            assert (table[found, nearest[found]] == least[found]).all()
+            assert (geometry.lonely(points, reach, labels) == ((least > reach) | np.isinf(least))).all()
 
 
 def test_an_expired_search_stops():
@@ -83,7 +82,7 @@ points = np.arange(120.0).reshape(60, 2)
 a, b = geometry.spanning_links(points, 3.0)
 assert len(a) == 59 and graph.peel(graph.from_edges(60, a, b)).degeneracy == 1
 assert geometry.widest_pairs(points, np.zeros(60, int), 1)[1] == 59
-assert geometry.nearest_other(points)[0] == 1
+assert not geometry.lonely(points, 3.0).any()
 assert not {"numba", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
