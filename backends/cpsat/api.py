@@ -69,17 +69,16 @@ def solve(form: NormalForm, budget: Budget, start: Ints | None = None) -> Answer
         start = answer.labels
     means = BlockMeans.of(form)
     best = Answer("feasible", "cpsat", start, means.bound(form.k))
-    has_squares = bool(means.points.any() and means.weights.any())
     if branch.fits(form):
         best = better(form, best, branch.least_cost(form, budget, start, _BRANCH_WORK / 50))
-    if best.status != "optimal" and has_squares:
+    if best.status != "optimal" and means.has_squares:
         best = better(form, best, _descend(form, budget, means, best.labels))
         if branch.fits(form):
             best = better(
                 form, best, branch.least_cost(form, budget, best.labels, _BRANCH_WORK * budget.effort)
             )
     if best.status != "optimal":
-        work = _PROOF_WORK * budget.effort if has_squares else math.inf
+        work = _PROOF_WORK * budget.effort if means.has_squares else math.inf
         best = better(form, best, minimise(form, budget, best.labels, work))
     return best
 
@@ -89,13 +88,12 @@ def minimise(form: NormalForm, budget: Budget, start: Ints | None, work: float) 
     from knowclust.backends.cpsat import squares
 
     means = BlockMeans.of(form)
-    has_squares = bool(means.points.any() and means.weights.any())
-    if has_squares and form.blocks.count > squares.MAX_BLOCKS:
+    if means.has_squares and form.blocks.count > squares.MAX_BLOCKS:
         return _STOPPED
     if (model := build(form, budget, work=work)) is None:
         return _STOPPED
     ceiling = math.inf if start is None else total_cost(form, start) - means.floor
-    costs = squares.sum_of_squares(model.cells, means, ceiling) if has_squares else []
+    costs = squares.sum_of_squares(model.cells, means, ceiling) if means.has_squares else []
     return model.minimise(costs, partial(total_cost, form), start, means.floor)
 
 

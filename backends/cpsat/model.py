@@ -10,6 +10,7 @@ from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.cpsat.assignment import Assignment, Var
 from knowclust.backends.cpsat.rules import Rules
 from knowclust.backends.cpsat.runner import Outcome, run
+from knowclust.backends.cpsat.size import TooLarge
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import TOLERANCE
@@ -128,7 +129,8 @@ class Model:
     def _cut_off(self, solution: Ints, labels: Ints) -> bool:
         try:
             return self.rules.cut_off(solution, labels)
-        except Stopped:  # The next run ends at once.
+        except (Stopped, TooLarge):
+            self.work = 0.0  # The next run ends at once.
             return True
 
     def _exclude(self, costs: Costs, solution: Ints, labels: Ints, ceiling: float) -> None:

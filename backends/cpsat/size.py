@@ -8,6 +8,10 @@ from knowclust.grammar.errors import Error
 MAX_TERMS = 3_000_000
 
 
+class TooLarge(Error):
+    """A model that would have more than `MAX_TERMS`."""
+
+
 def count_terms(form: NormalForm, k: int) -> int:
     """About how many times a variable would be named, leaving out distances, which are added as needed."""
     rules, blocks = form.cluster_rules, form.blocks.count
@@ -21,7 +25,7 @@ def count_terms(form: NormalForm, k: int) -> int:
 
 def check_size(terms: int) -> None:
     if terms > MAX_TERMS:
-        raise Error(
+        raise TooLarge(
             f"the CP-SAT model would have about {terms:,} terms, and the limit is {MAX_TERMS:,}",
             help="use the default backend, or fewer rows or clusters",
         )

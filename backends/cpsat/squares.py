@@ -21,14 +21,14 @@ _WEIGHT_STEPS = 2**15
 
 def sum_of_squares(cells: Assignment, means: BlockMeans, ceiling: float) -> Costs:
     """Each cluster's cost, as a price and a variable. Clusters that cost over `ceiling` alone may be ruled out."""
-    squares = means.squared_distances(means.points) * np.outer(means.weights, means.weights)
+    squares, shares = means.pair_costs()
     if not squares.any() or ceiling <= 0:
         return []
-    price = min(ceiling, float(squares.sum()) / 2 / float(means.weights.sum())) / _COST_STEPS
-    weights, scale, _ = whole_weights(means.weights)
-    if weights.sum() > _WEIGHT_STEPS or not np.allclose(weights, means.weights * scale, rtol=1e-12, atol=0):
-        scale = _WEIGHT_STEPS / float(means.weights.sum())
-        weights = np.ceil(means.weights * scale).astype(np.int64)
+    price = min(ceiling, float(squares.sum()) / 2 / float(shares.sum())) / _COST_STEPS
+    weights, scale, _ = whole_weights(shares)
+    if weights.sum() > _WEIGHT_STEPS or not np.allclose(weights, shares * scale, rtol=1e-12, atol=0):
+        scale = _WEIGHT_STEPS / float(shares.sum())
+        weights = np.ceil(shares * scale).astype(np.int64)
     total, model = int(weights.sum()), cells.model
     whole = np.minimum(squares * scale / price, 2.0 * _COST_STEPS * total).astype(np.int64)
     costs = []

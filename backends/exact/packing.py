@@ -1,6 +1,7 @@
 """Proofs from a diameter, on any number of rows: too many rows far apart, or too little near some row."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from knowclust.backends.exact.counting import plain_amount, shown_bound
 from knowclust.backends.exact.limits import Limits
 from knowclust.backends.exact.proofs import apart_words, count_origins, refuted
 from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE, Width
 from knowclust.compiler.views import distance_chunks, distances
@@ -47,6 +49,13 @@ def spread_rows(points: Floats, most: int, looked_at: int) -> Ints:
         if len(chosen) > 0.7 * most:
             break
     return np.sort(chosen)
+
+
+def refute_by_geometry(form: NormalForm, budget: Budget) -> Answer | None:
+    """Both arguments below at full strength, for a hard form with a diameter. None says nothing."""
+    with suppress(Stopped):
+        return refute_by_distance(form, Limits.of(form), effort=4) or refute_by_packing(form, budget)
+    return None
 
 
 def refute_by_distance(form: NormalForm, limits: Limits, effort: int = 1) -> Answer | None:

@@ -12,8 +12,7 @@ from knowclust.backends.exact.apart import separates
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.graphs import decide_colouring, is_colouring
 from knowclust.backends.exact.kinds import decide_by_kinds
-from knowclust.backends.exact.limits import Limits
-from knowclust.backends.exact.packing import refute_by_distance, refute_by_packing
+from knowclust.backends.exact.packing import refute_by_geometry
 from knowclust.backends.exact.proofs import BACKEND
 from knowclust.backends.exact.quick import refute_quickly
 from knowclust.backends.sat import search as sat
@@ -86,7 +85,7 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
         return answer
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
-    if form.diameters and (answer := _refute_by_geometry(form, budget)):
+    if form.diameters and (answer := refute_by_geometry(form, budget)):
         return answer
     if hint is None and cells > _BRIEF_CELLS:
         hint, found = _run_engine(form, budget, _LIGHT_EFFORT, 0)
@@ -122,7 +121,7 @@ def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
     counts, cells = counts_left(form), form.blocks.count * int(allowed[-1])
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
-    if form.diameters and (answer := _refute_by_geometry(form, budget)):
+    if form.diameters and (answer := refute_by_geometry(form, budget)):
         return answer
     left = dict.fromkeys(counts.tolist())
     for k in _likely_counts(form, counts, hint):
@@ -153,10 +152,6 @@ def _likely_counts(form: NormalForm, counts: Ints, hint: Ints | None) -> list[in
     first = [1, form.blocks.count, *([] if hint is None else [int(hint.max()) + 1])]
     places = np.geomspace(1, min(len(counts), 1000), _LIGHT_COUNTS).astype(np.int64) - 1
     return list(dict.fromkeys([*(k for k in first if k in counts), *counts[places].tolist()]))
-
-
-def _refute_by_geometry(form: NormalForm, budget: Budget) -> Answer | None:
-    return refute_by_distance(form, Limits.of(form), effort=4) or refute_by_packing(form, budget)
 
 
 def _run_engine(form: NormalForm, budget: Budget, effort: float, turn: int) -> tuple[Ints, bool]:

@@ -64,7 +64,7 @@ def least_cost(form: NormalForm, budget: Budget, start: Ints | None, work: float
 @dataclass(frozen=True, eq=False)
 class _Prefixes:
     labels: np.ndarray
-    squares: Floats  # For each cluster, the sum over its pairs of both weights times the squared distance.
+    squares: Floats  # For each cluster, the sum of `BlockMeans.pair_costs` over its pairs.
     links: Floats  # The price of the soft links that are broken.
     bound: Floats
 
@@ -93,17 +93,10 @@ class _Search:
 
         order = _spread_out(gaps, means.weights) if gaps.any() else _most_linked(apart, if_same + if_not)
         self.rules = PrefixRules(form, np.argsort(order))
-        self.weights = means.weights[order]
-        squares = gaps * np.outer(means.weights, means.weights)
+        squares, shares = means.pair_costs()
+        self.weights = shares[order]
         # What each earlier block adds to a cluster that a block joins: see `_extend`.
-        tables = (
-            squares,
-            np.tile(means.weights, (self.count, 1)),
-            np.ones_like(gaps),
-            apart,
-            if_same,
-            if_not,
-        )
+        tables = (squares, np.tile(shares, (self.count, 1)), np.ones_like(gaps), apart, if_same, if_not)
         self.pairs = np.stack(tables, axis=2)[order][:, order]
         self.named = np.isin(np.arange(self.k), form.cluster_rules.cluster)
         self.tails = np.zeros(self.count + 1)

@@ -39,13 +39,14 @@ class Cores:
 
     def __init__(self, points: Floats, k: int, decide: Decide, budget: Budget) -> None:
         self.points, self.k, self.decide = points, k, decide
-        self.centred = points - points[:: 1 + len(points) // 1000].mean(axis=0)
+        # Centring rounds, so these only guide the search. Proofs measure `points`.
+        self.centred = points - np.median(points[:: 1 + len(points) // 1000], axis=0)
         self.pool = np.arange(0, len(points), max(1, len(points) // max(_POOL_ROWS, 4 * k)))
-        self.core = self.pool[farthest_first(self.centred[self.pool], k + 1, budget)]
+        self.core = self.pool[farthest_first(points[self.pool], k + 1, budget)]
         for _ in range(2 if len(self.pool) < len(points) else 0):  # A sample lacks the rows that matter most.
             reach = _place(self.centred, self.centred[self.core], np.arange(k + 1), budget)[1]
             self.pool = distinct(np.r_[self.pool, np.argpartition(-reach, _OUTER_ROWS)[:_OUTER_ROWS]])
-            self.core = self.pool[farthest_first(self.centred[self.pool], k + 1, budget)]
+            self.core = self.pool[farthest_first(points[self.pool], k + 1, budget)]
         # Two of these k + 1 rows share a cluster, and the last is the nearest to another.
         self.bound = float(geometry.distances(points, self.core[-1:], self.core[:-1]).min())
         if budget.expired():

@@ -196,8 +196,7 @@ class _Diameters:
         return (low + high) / 2
 
     def probe(self, low: float, limit: float, budget: Budget) -> Answer:
-        # The slack is less than that of `below`, and more than converting a length there and back can lose.
-        width = Width(self.space, self.space.to_line(limit) * (1 + TOLERANCE / 1000))
+        width = self._width(limit)
         if self.cores is not None:
             try:
                 answer = self.cores.colour(width.limit, budget)
@@ -206,6 +205,15 @@ class _Diameters:
             if answer.status != "unknown" or budget.expired():
                 return answer
         return least_soft_cost(self.form.with_diameter(width), budget, self.decide)
+
+    def refutes(self, limit: float, budget: Budget) -> bool:
+        from knowclust.backends.exact import refute_by_geometry
+
+        return refute_by_geometry(self.form.hard().with_diameter(self._width(limit)), budget) is not None
+
+    def _width(self, limit: float) -> Width:
+        """The slack is less than that of `below`, and more than converting a length there and back can lose."""
+        return Width(self.space, self.space.to_line(limit) * (1 + TOLERANCE / 1000))
 
     def measure(self, labels: Ints) -> tuple[float, float]:
         lengths = geometry.widest_pairs(self.space.dense, labels, int(labels.max()) + 1)[2]
@@ -227,7 +235,8 @@ def _least_diameter(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
     )
     low, high = relaxed.bound or 0.0, _widest_possible(space)
     first = high if form.has_soft else low if relaxed.status == "optimal" else None
-    levels = Levels(_Diameters(form, space, decide), form, low, high, first)
+    scale = _Diameters(form, space, decide)
+    levels = Levels(scale, form, low, high, first, scale.refutes)
     levels.offer(witness.labels, witness.backend)
     if form.blocks.count > _FEW_BLOCKS and not budget.expired():
         levels.offer(*_compacted(form, budget, witness.labels))
@@ -251,6 +260,6 @@ def _free_diameter(form: NormalForm, space: Space, budget: Budget, decide: Decid
         return Answer("optimal", "poly", np.arange(k), form.fixed_miss * form.objective.penalty)
     cores = Cores(space.dense, k, decide, budget)
     scale = _Diameters(form.at(k), space, decide, cores if space.dense.shape[1] > 1 else None)
-    levels = Levels(scale, form, space.from_line(cores.bound), _widest_possible(space))
+    levels = Levels(scale, form, space.from_line(cores.bound), _widest_possible(space), refutes=scale.refutes)
     levels.offer(cores.first_labels(budget), "poly")
     return _search(levels, form, budget)

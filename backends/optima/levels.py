@@ -4,7 +4,8 @@ The values that could still be the best are kept as ranges, each with a floor un
 limit finds the least soft cost of the clusterings within it. That raises the floor of every range below the limit,
 and settles the values from the one that it reached up to the limit. With no soft rules this is bisection.
 
-A probe that stays undecided is put off, and tried again later with four times as long.
+A probe that stays undecided is put off, and tried again later with four times as long. With many clusters on a
+large table that seldom settles it, so there the search ends instead.
 """
 
 import math
@@ -17,6 +18,9 @@ from knowclust.compiler.arrays import Ints
 from knowclust.compiler.normal import NormalForm
 
 _ROUNDS = 4
+_MANY_CLUSTERS = 20
+_MANY_CELLS = 1_000_000  # Rows times clusters.
+_CLOSE = 0.01  # Beside an undecided limit, a dense scale is halved no more finely than this, relatively.
 
 
 class Scale(Protocol):
@@ -55,11 +59,22 @@ class _Range:
 
 
 class Levels:
-    def __init__(self, scale: Scale, form: NormalForm, low: float, high: float, first: float | None = None):
-        """Values run from `low` to `high`. The `first` limit to try may be given."""
-        self.scale, self.has_soft, self.low = scale, form.has_soft, low
+    def __init__(
+        self,
+        scale: Scale,
+        form: NormalForm,
+        low: float,
+        high: float,
+        first: float | None = None,
+        refutes: Callable[[float, Budget], bool] | None = None,
+    ) -> None:
+        """Values run from `low` to `high`. The `first` limit to try may be given.
+
+        `refutes` is a quick, one-sided probe of a dense scale. It raises the bound once a real probe stays undecided.
+        """
+        self.scale, self.has_soft, self.low, self.refutes = scale, form.has_soft, low, refutes
         self.ranges = [_Range(low, high, form.fixed_miss * form.objective.penalty, probe_at=first)]
-        self.best, self.backend = math.inf, "poly"
+        self.best, self.backend, self.n = math.inf, "poly", form.n
         self.labels: Ints | None = None
 
     def offer(self, labels: Ints, backend: str) -> float:
@@ -73,22 +88,38 @@ class Levels:
         """Probe for `seconds` each at first, until all is settled. `report` is given the bound and the best."""
         while self._trim() and not budget.expired():
             part = min(self.ranges, key=lambda part: (part.round, part.low + part.floor))
-            if part.round >= _ROUNDS:
+            may_persist = not self._is_large()
+            if part.round >= (_ROUNDS if may_persist else 1):
                 break
             report(self._bound(), self.best)
             limit = self.scale.between(part.low, part.high) if part.probe_at is None else part.probe_at
             limit = min(max(limit, part.low), part.high)
             is_last = len(self.ranges) == 1 and limit == part.high and (part.round > 0 or part.low == limit)
-            share = budget if is_last else budget.within(seconds * 4**part.round)
+            share = budget if is_last and may_persist else budget.within(seconds * 4**part.round)
             self._learn(part, limit, answer := self.scale.probe(self.low, limit, share))
             if answer.status == "unknown" and self.labels is None:
                 seconds *= 2  # It may take this long just to find a clustering.
+            if answer.status == "unknown":
+                self._raise_bound(limit, budget)
         if self.labels is None and self.ranges:
             note = "the search was stopped before it had found a clustering"
             return Answer("unknown", self.backend, bound=self._bound(), note=note)
         if self.labels is None:
             return Answer("infeasible", self.backend, refutation=Refutation())
         return Answer("feasible" if self.ranges else "optimal", self.backend, self.labels, self._bound())
+
+    def _is_large(self) -> bool:
+        k = 0 if self.labels is None else int(self.labels.max()) + 1
+        return k > _MANY_CLUSTERS and self.n * k > _MANY_CELLS
+
+    def _raise_bound(self, high: float, budget: Budget) -> None:
+        refutes, self.refutes = self.refutes, None
+        while refutes and high - self.low > 2 * _CLOSE * high and not budget.expired():
+            if refutes(limit := (self.low + high) / 2, budget):
+                self.low = self.scale.above(limit)
+                self.ranges = [replace(part, low=max(part.low, self.low)) for part in self.ranges]
+            else:
+                high = limit
 
     def _bound(self) -> float:
         return min([self.best, *(part.low + part.floor for part in self.ranges)])
@@ -110,8 +141,10 @@ class Levels:
         scale, place = self.scale, self.ranges.index(part)
         lower, upper = self.ranges[:place], self.ranges[place + 1 :]
         if limit < part.high:
-            top = part.high if scale.is_dense or self.has_soft else None
-            upper.insert(0, replace(part, low=scale.above(limit), probe_at=top))
+            is_open = scale.is_dense and answer.status == "unknown"
+            top = part.high if self.has_soft or (scale.is_dense and not is_open) else None
+            later = int(is_open and part.high - limit < _CLOSE * limit)
+            upper.insert(0, _Range(scale.above(limit), part.high, part.floor, part.round + later, top))
         if answer.status == "infeasible":
             self.ranges, self.low = upper, scale.above(limit)
             self.backend = answer.backend if self.labels is None else self.backend

@@ -16,7 +16,7 @@ import numpy as np
 
 from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.optima import line_kernels as kernels
-from knowclust.backends.optima.means import BlockMeans
+from knowclust.backends.optima.means import BlockMeans, near_zero
 from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import TOLERANCE, find_misses, sum_of_squares
 from knowclust.compiler.normal import NormalForm
@@ -25,6 +25,7 @@ from knowclust.compiler.parts import Shape
 NAME = "dynamic-programme"
 _HOPEFUL_ROWS = 20_000  # Up to here a relaxation is tried even if it leaves rules out.
 _ROWS_PER_CALL = 250_000
+_SUM_PRECISION = 1e-31
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,11 @@ class _Line:
     position: Ints  # Of each row.
     first: Ints
     least: int = 1
+
+    @property
+    def noise(self) -> float:
+        """How much of a cost the running sums can lose. One point very far from the rest makes it large."""
+        return _SUM_PRECISION * float(self.weights.sum()) * float(np.abs(near_zero(self.x)).max()) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +64,8 @@ def least_on_line(form: NormalForm, budget: Budget, start: Ints | None) -> Answe
         labels = np.repeat(np.arange(form.k), np.diff(cuts))[line.position]
         floor = form.fixed_miss * form.objective.penalty
         bound = sum_of_squares(form.objective, labels) + floor
+        if bound > floor and line.noise > bound * TOLERANCE:
+            return None
         if start is not None and guess + floor <= bound * (1 + TOLERANCE / 1000):
             labels = start
         misses = find_misses(form, labels)
@@ -103,8 +111,7 @@ def _relaxations(form: NormalForm) -> Iterator[_Line]:
 def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None:
     """The cheapest k runs, or None if there are none or the budget ran out. `guess` is near their cost."""
     n = len(line.x)
-    # Far from zero, taking away the first point rounds nothing; nearer, there is no need to.
-    x = line.x - line.x[0] if 2 * (line.x[-1] - line.x[0]) < abs(line.x[0]) else line.x
+    x = near_zero(line.x)
     guess *= _unit_scale(x) * _unit_scale(x) * _unit_scale(line.weights)
     x, weights = (values * _unit_scale(values) for values in (x, line.weights))
     sums = np.zeros((n + 1, 6))

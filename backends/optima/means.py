@@ -13,7 +13,7 @@ _ONE_THREAD_STEPS = 1 << 17
 
 @dataclass(frozen=True, eq=False)
 class BlockMeans:
-    points: Floats  # Shifted to lie near 0. With no features, there are no columns.
+    points: Floats  # Shifted by `near_zero`. With no features, there are no columns.
     weights: Floats
     floor: float  # What every clustering pays: the squares inside blocks, and soft misses that none escapes.
 
@@ -22,7 +22,7 @@ class BlockMeans:
         objective, blocks = form.objective, form.blocks
         points = np.zeros((form.n, 0)) if objective.space is None else objective.space.dense
         weights = np.ones(form.n) if objective.weights is None else objective.weights
-        points, floor = points - points[weights.argmax()], form.fixed_miss * objective.penalty
+        points, floor = near_zero(points), form.fixed_miss * objective.penalty
         if blocks.count == form.n:
             return cls(points, weights, floor)
         means, mass = centres(points, weights, blocks.of_row, blocks.count)
@@ -31,6 +31,18 @@ class BlockMeans:
     def squared_distances(self, others: Floats) -> Floats:
         """From each block to each of these points."""
         return np.column_stack([np.square(self.points - other).sum(axis=1) for other in others])
+
+    @property
+    def has_squares(self) -> bool:
+        return bool(self.points.any() and self.weights.any())
+
+    def pair_costs(self) -> tuple[Floats, Floats]:
+        """A cost for each two blocks and a share for each: a cluster's squares are its pairs' costs over its shares.
+
+        Shares are the weights over the greatest, since a product of two weights may leave the range of a float.
+        """
+        shares = self.weights / (self.weights.max() or 1.0)
+        return self.squared_distances(self.points) * np.outer(self.weights, shares), shares
 
     def bound(self, k: int) -> float:
         """No k clusters cost less: their centres span k - 1 dimensions, and the scatter across those is left."""
@@ -42,6 +54,11 @@ class BlockMeans:
             return self.floor
         scatter = np.linalg.svd(centred, compute_uv=False) ** 2
         return self.floor + max(0.0, float(scatter[k - 1 :].sum() - 1e-12 * scatter[0]))
+
+
+def near_zero(points: Floats) -> Floats:
+    """Less the first point, along the axes where all lie so far from zero that this rounds nothing."""
+    return points - np.where(2 * np.ptp(points, axis=0) < np.abs(points[0]), points[0], 0.0)
 
 
 def product(left: Floats, right: Floats) -> Floats:

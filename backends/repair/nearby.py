@@ -58,8 +58,7 @@ class Neighbourhood:
     def __init__(self, origin: Origin, labels: Ints, free: Bools, budget: Budget, work: float) -> None:
         self.origin, self.budget, self.work, self.is_whole = origin, budget, work, bool(free.all())
         self.form = origin.form if self.is_whole else _held_still(origin, labels, free)
-        rows = self.form.blocks.rows
-        old = origin.blocks.of_row[rows.members[rows.starts[:-1]]]
+        old = origin.blocks.of_row[self.form.blocks.first_rows]
         self.squares, self.extra = origin.squares(old), origin.extra(old) * free[old, None]
         self.allowed = free[old, None] | (labels[old, None] == np.arange(origin.k))
         if not self.is_whole and origin.k > _NEAR_CLUSTERS:

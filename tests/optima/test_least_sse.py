@@ -113,3 +113,26 @@ def test_one_dimension_is_never_wrong_under_other_rules():
 def test_one_dimension_is_proved_on_many_rows():
     result = kc.compile("features x\nclusters 8", data={"x": np.arange(8000.0)[::-1]}).solve()
     assert result.status == "optimal" and result.sse == pytest.approx(8 * 1000 * (1000**2 - 1) / 12)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("goal", ["", "ML(4, 5)", "minimize diameter"])
+def test_one_row_very_far_away_does_not_blur_the_others(width, goal):
+    for seed, far in itertools.product(range(6), (1e20, -1e20)):
+        points = np.random.default_rng(seed).random((8, width))
+        rest = kc.compile(f"clusters 2\n{goal}", data=points[:-1]).solve()
+        points[-1] = far
+        first = goal.replace("4, 5", "2, 3")
+        result = kc.compile(f"clusters 3\n{first}", data=points[::-1].copy()).solve()
+        assert result.status == "optimal" and result.objective == pytest.approx(rest.objective)
+
+
+@pytest.mark.parametrize("weight", [1e-200, 1e100])
+def test_the_scale_of_the_weights_changes_nothing(weight):
+    x, y = np.random.default_rng(0).random((2, 9)) * 1e60
+    problems = [
+        kc.compile("features x, y\nweight w\nclusters 3", data={"x": x, "y": y, "w": np.full(9, w)})
+        for w in (1, weight)
+    ]
+    plain, scaled = (problem.solve() for problem in problems)
+    assert scaled.status == "optimal" and scaled.sse / weight == pytest.approx(plain.sse)
