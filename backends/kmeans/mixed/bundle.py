@@ -8,20 +8,24 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import NoneType
 from typing import Any, ClassVar, TypeVar, get_args, get_type_hints
+from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import types
-from numba.core.typing.templates import AttributeTemplate
+from numba.core.compiler import compile_extra
+from numba.core.targetconfig import ConfigStack
+from numba.core.typing.templates import AttributeTemplate, ConcreteTemplate, infer_global
 from numba.extending import (
     NativeValue,
     infer_getattr,
+    lower_builtin,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
-    register_jitable,
     register_model,
     unbox,
 )
@@ -42,20 +46,54 @@ def entry(function: F) -> F:
 
 
 def inner(function: F) -> F:
-    """Declare one that only kernels call."""
-    register_jitable(no_cfunc_wrapper=True, error_model="numpy", **_OPTIONS)(function)
+    """Declare one that only kernels call, with the types of its annotations.
+
+    It is lowered into the module of the entry that needs it. Numba's own way optimises a callee and makes machine
+    code for it again in each caller, all the way up, which takes twice as long over calls nested as deep as these.
+    """
+    *parameters, result = map(_kernel_type, get_type_hints(function).values())
+    signature = result(*parameters)
+    lowered: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+    class Typing(ConcreteTemplate):
+        key, cases = function, (signature,)
+
+    infer_global(function, types.Function(Typing))
+
+    @lower_builtin(function, *parameters)
+    def call(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        module = context.active_code_library
+        if module not in lowered:
+            flags = ConfigStack().top().copy()
+            flags.no_compile = flags.no_cpython_wrapper = True
+            lowered[module] = compile_extra(
+                context.typing_context, context, function, signature.args, result, flags, {}, module
+            ).fndesc
+            # So that it is dropped once it is inlined everywhere.
+            module.get_function(lowered[module].mangled_name).linkage = "linkonce_odr"
+        return context.call_internal(builder, lowered[module], signature, arguments)
+
     return function
+
+
+def _kernel_type(hint: Any) -> Any:
+    if hint is NoneType:
+        return types.none
+    if hint in (bool, int, float):
+        return numba.from_dtype(np.dtype(hint))
+    if hasattr(hint, "_numba_type_"):
+        return hint._numba_type_
+    scalar = get_args(hint)[-1]  # Older NumPy wraps it in `dtype[...]`.
+    return types.CPointer(numba.from_dtype(np.dtype((get_args(scalar) or (scalar,))[0])))
 
 
 class _Field:
     """One word of a bundle's table: a number, or the address of an array that the bundle keeps alive."""
 
     def __init__(self, name: str, slot: int, hint: Any) -> None:
-        self.name, self.slot, self.is_array = name, slot, hint not in (int, float)
-        scalar = get_args(hint)[-1] if self.is_array else hint
-        self.dtype = np.dtype((get_args(scalar) or (scalar,))[0])  # Older NumPy wraps it in `dtype[...]`.
-        number = numba.from_dtype(self.dtype)
-        self.type = types.CPointer(number) if self.is_array else number
+        self.name, self.slot, self.type = name, slot, _kernel_type(hint)
+        self.is_array = isinstance(self.type, types.CPointer)
+        self.dtype = np.dtype((self.type.dtype if self.is_array else self.type).name)
 
     def __get__(self, bundle: Any, owner: type | None = None) -> Any:
         if self.is_array:
