@@ -13,8 +13,8 @@ import knowclust as kc
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
+from knowclust.backends.kmeans.mixed.coarsen import boxes
 from knowclust.backends.kmeans.mixed.descent import descent
-from knowclust.backends.kmeans.mixed.summaries import boxes
 from knowclust.backends.kmeans.pool import INLINE
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler.misses import find_misses
@@ -50,7 +50,7 @@ RULES = {
     "balance": "Balanced()\nBalancedBy(load, 0.002)",
     "fair": "Fair(colour, 0.01)",
     "diameter": "Diameter(2.0)",
-    "span": "Span(height, 4.6)",
+    "span": "Span(height, 4.1)",
     "biclique": "FeaturesApart(side = west, side = east)",
     "cliques": "ApartBy(family)\nMinSize(3)",
     "rare": "AtLeast(2, rare = 1)",
@@ -144,6 +144,35 @@ def test_a_far_row_is_left_alone_under_a_rule_on_neighbours():
         data["x0"][17] = 5.0
         labels = kc.compile(head + "Neighbour(0.6)", data=data).solve("kmeans", effort=0.1).labels
         assert (labels == labels[17]).sum() == 1
+
+
+@pytest.mark.parametrize("wish", ["friend", "other"])
+def test_every_row_has_a_one_way_wish(wish):
+    data, _, _ = planted(36_000)
+    data["other"] = np.random.default_rng(0).permutation(36_000)
+    source = f"features x0, x1\nclusters 5\nfor p in rows {{ WithOneOf(p, p.{wish}, p.stranger) }}"
+    assert kc.compile(source, data=data).solve("kmeans", effort=0.1).status == "feasible"
+
+
+@pytest.mark.parametrize("places", [1, 3])
+@pytest.mark.parametrize("rule", ["Capacity(load, 0.21 * total(load))", "Pin(2, 0)", "Neighbour(1e300)"])
+def test_fewer_places_than_clusters(places, rule):
+    data = {"x": np.arange(6600) % places, "load": 1 + np.arange(6600) % 7}
+    result = kc.compile(f"features x\nclusters 5\n{rule}", data=data).solve("kmeans", effort=0.05)
+    assert result.status == "feasible" and (result.sse == 0 or "Capacity" in rule)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("power", [-700, 700])
+def test_the_unit_of_an_amount_does_not_matter(power):
+    data, _, head = planted(360)
+    usual, extreme = (
+        kc.compile(head + "BalancedBy(load, 0.02)", data=data | {"load": np.ldexp(data["load"], scale)})
+        .solve("kmeans", effort=0.05)
+        .sse
+        for scale in (0, power)
+    )
+    assert extreme == pytest.approx(usual, rel=0.01)
 
 
 def test_small_tallies_take_no_table_by_cluster():

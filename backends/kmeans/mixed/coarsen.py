@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.kmeans.distances import REORDER
-from knowclust.backends.kmeans.mixed.summaries import boxes
 from knowclust.backends.kmeans.pool import INLINE, Pool
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Floats, Ints, Sets
 from knowclust.compiler.jit import kernel
 
 SAMPLE_A_LEAF = 6
@@ -61,6 +60,13 @@ def numbered(keys: Ints) -> tuple[int, Ints]:
     return count, numbers
 
 
+def boxes(points: Floats, of_row: Ints, count: int) -> tuple[Floats, Floats]:
+    """Each block's least and greatest value in every column."""
+    low, high = np.full((count, points.shape[1]), np.inf), np.full((count, points.shape[1]), -np.inf)
+    _widen(np.require(points, np.float64, ["C", "W"]), of_row, low, high)
+    return low, high
+
+
 def narrowed(count: int, blocks: Ints, spots: Floats, limit: float) -> tuple[int, Ints]:
     """The blocks cut along a grid until each is small beside a width."""
     side = limit / _CELLS_ACROSS.get(spots.shape[1], np.inf)
@@ -76,6 +82,24 @@ def narrowed(count: int, blocks: Ints, spots: Floats, limit: float) -> tuple[int
     finer = blocks.copy()
     finer[rows] = keys
     return numbered(finer)
+
+
+def sliced(count: int, blocks: Ints, most: int) -> tuple[int, Ints]:
+    """The blocks, with those of more than `most` members dealt into several."""
+    if np.bincount(blocks).max() <= most:
+        return count, blocks
+    groups, slices = Sets.grouping(blocks, count), np.empty_like(blocks)
+    slices[groups.members] = (np.arange(len(blocks)) - groups.starts[groups.owners]) // most
+    return numbered(slices * count + blocks)
+
+
+@kernel(_nrt=False)
+def _widen(points: Floats, of_row: Ints, low: Floats, high: Floats) -> None:
+    for row in range(len(points)):
+        block = of_row[row]
+        for j in range(points.shape[1]):
+            low[block, j] = min(low[block, j], points[row, j])
+            high[block, j] = max(high[block, j], points[row, j])
 
 
 @kernel(_nrt=False)

@@ -27,7 +27,7 @@ class Company:
         order = self.order[Sets.grouping(labels[self.order], int(labels.max()) + 1).members]
         ordered_labels, alone = labels[order], np.ones(len(order), np.bool_)
         tries = _TRIES if points.shape[1] <= TREE_DIMENSIONS else _TRIES_WITHOUT_TREE
-        square = rule.reach**2 * (1 - 1e-12) if rule.reach >= 0 else -1.0
+        square = rule.reach * rule.reach * (1 - 1e-12) if rule.reach >= 0 else -1.0
 
         def part(first: int, end: int) -> None:
             while first < end and not self.expired():

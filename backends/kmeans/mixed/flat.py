@@ -108,6 +108,7 @@ class Flat(Descent):
         small = n <= _SMALL_ITEMS
         if near is None:
             walk.relax(4 if self.model.widths else 0, _TOLERANCE)
+            walk.soften_widths()
         walk.watch_widths()
         walk.s.guided = rng.random() < 0.5
         self._loosen(walk, near is not None, rng)

@@ -1,6 +1,6 @@
 """Linear rules over many rows, gathered into tables by cluster so that they can be steered by prices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -80,7 +80,20 @@ def gather_limits(rules: ClusterRules, n: int, k: int, penalty: float) -> Limits
     grain = np.array([np.abs(row.values).mean() if len(row.values) else 1.0 for row in rows])
     low, high, rate, under, over = np.stack(tables, axis=1) if tables else np.zeros((5, 0, k))
     under, over = (np.where(np.isinf(rate), HARD_STEP * grain[:, None], side) for side in (under, over))
-    return Limits(taken, keys, Sparse.stack(rows), low, high, rate, under, over, grain)
+    limits = Limits(taken, keys, Sparse.stack(rows), low, high, rate, under, over, grain)
+    return limits if (np.abs(np.log10(grain)) < 30).all() else _in_grains(limits)
+
+
+@np.errstate(over="ignore")
+def _in_grains(limits: Limits) -> Limits:
+    """Scaled by powers of two, which round nothing. Prices square the amounts, and extreme ones would not bear it."""
+    power = 1 - np.frexp(limits.grain)[1]
+    rows = replace(limits.rows, values=np.ldexp(limits.rows.values, power[limits.rows.owners]))
+    tables = {
+        name: np.ldexp(getattr(limits, name), power[:, None]) for name in ("low", "high", "under", "over")
+    }
+    rate = np.ldexp(limits.rate, -power[:, None])
+    return replace(limits, rows=rows, rate=rate, grain=np.ldexp(limits.grain, power), **tables)
 
 
 def _combined(rules: ClusterRules, atom: int) -> Sparse:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.mixed.coarsen import boxes
 from knowclust.backends.kmeans.mixed.limits import Limits, is_large
 from knowclust.backends.kmeans.mixed.lists import by_item, lines, unions
 from knowclust.backends.kmeans.mixed.state import EACH, LOCAL, Model
-from knowclust.backends.kmeans.mixed.summaries import boxes
 from knowclust.backends.kmeans.mixed.votes import Poll, is_flat
 from knowclust.compiler import geometry
 from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, no_floats, offsets
@@ -91,7 +91,8 @@ def _add_trees(m: Model, rules: ClusterRules, clauses: Clauses, items: Items, li
     m.term_starts, m.term = atoms.terms.starts, atoms.terms.members + len(limits.rows)
     m.coefficient = atoms.terms.values
 
-    common = _reach(rules, len(of_row)) > 0
+    reach = _reach(rules, len(of_row))
+    common, m.wide = reach > 0, int((reach == 2).sum())
     large = _any_atom(rules, atoms.terms.totals(is_large(tallies.sizes, m.k)[atoms.terms.members]) > 0)
     m.scope = np.where(rules.cluster >= 0, rules.cluster, np.where(large | common, EACH, LOCAL))
     signed = np.zeros(len(tallies), np.bool_)

@@ -8,7 +8,6 @@ from knowclust.backends.kmeans.mixed.costs import draw, formula_miss, formula_of
 from knowclust.backends.kmeans.mixed.state import EACH, State
 from knowclust.compiler.arrays import Floats
 
-MOST_DEPTH = 8
 PARTNERS = 48  # How many items of a cluster are tried as the next link of a chain.
 _SCANNED = 400  # How many of a large cluster are looked through to find those.
 
@@ -98,6 +97,16 @@ def commit(s: State, i: int, a: int) -> None:
 
 
 @inner
+def unwind(s: State, length: int, kept: bool) -> None:
+    """Commit the moves in `trail`, or take them back."""
+    for link in range(length - 1, -1, -1):
+        if kept:
+            commit(s, s.trail[2 * link], s.trail[2 * link + 1])
+        else:
+            move(s, s.trail[2 * link], s.trail[2 * link + 1])
+
+
+@inner
 def _find_partners(s: State, i: int, b: int, source: int, credit: float) -> int:
     """List the items that might leave cluster b for less than `credit` if item i joins. Returns how many."""
     count, small = 0, s.count[b] <= PARTNERS
@@ -158,11 +167,7 @@ def _chain(s: State, i: int, b: int, cost: float, credit: float, slack: float) -
         if i >= 0:
             cost, credit = cost + best, credit - max(best, 0.0)
             slack = -math.inf if length >= s.depth or b == source else slack  # Whatever the rounding.
-    for link in range(length - 1, -1, -1):
-        if paid:
-            commit(s, s.trail[2 * link], s.trail[2 * link + 1])
-        else:
-            move(s, s.trail[2 * link], s.trail[2 * link + 1])
+    unwind(s, length, paid)
     s.gain -= cost if paid else 0.0
 
 

@@ -65,6 +65,7 @@ class Model(Bundle):
     scope: Ints
     eases: Ints  # Whether the miss can fall when an item joins.
     common: int  # The last so many formulas concern every item, and are in no item's list.
+    wide: int  # The last so many of those have a width.
     formula_starts: Ints
     formula: Ints
     atom_low: Floats
@@ -191,6 +192,7 @@ class State(Model):
     thorough: int  # Whether a chain tries every item, however reluctant.
     touchy: int  # Whether any move raises the alarm in both its clusters.
     depth: int  # How many more items one move may eject, one after another.
+    longest_drag: int  # How many items may move as one to grant a vote.
     chain_work: float  # What is left to spend on chains that only limits and formulas call for.
     temperature: float
     noise: Floats
@@ -220,7 +222,7 @@ class State(Model):
     bearable: float  # Strain beyond this need not be counted.
     found: float
     partners: Ints
-    trail: Ints
+    trail: Ints  # The items of a chain or a drag, each with the cluster that it left.
 
     # A relay: the limit that it is for, and for each cluster the best path so far.
     relaying: int

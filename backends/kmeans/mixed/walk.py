@@ -10,7 +10,7 @@ import numpy as np
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.mixed.audit import recount
 from knowclust.backends.kmeans.mixed.costs import NOISES
-from knowclust.backends.kmeans.mixed.moves import MOST_DEPTH, PARTNERS
+from knowclust.backends.kmeans.mixed.moves import PARTNERS
 from knowclust.backends.kmeans.mixed.rounds import SHUFFLED_ITEMS, advance
 from knowclust.backends.kmeans.mixed.state import SHELLS, Model, State
 from knowclust.backends.kmeans.mixed.widths import fill_shells
@@ -24,6 +24,9 @@ _STIFFNESS = (
     3.0  # A cluster a third over a limit is priced at the usual gap between an item's two best centres.
 )
 _WALL = 1e4
+_CLASHES = 3.0
+_LONGEST_DRAG = 200_000
+_MARGIN, _MOST_MARGIN = 0.003, 4  # As a part of a cluster, and in rows.
 _SLOSHING = 0.01  # No sweep goes on gaining this part of the cost unless it undoes the one before.
 
 
@@ -120,6 +123,13 @@ class Walk:
             self.measured = self._fill_shells(measure=not known_to_hold)
             self._audit()
 
+    def soften_widths(self) -> None:
+        """A row that is too far out clashes with a whole part of its cluster, so in a large one the usual penalty is
+        a wall, which would pin the cluster wherever it began."""
+        s = self.s
+        seats = slice(s.seat[s.formulas - s.wide], s.seat[s.formulas])
+        s.weight[seats] *= np.where(self.hard[seats], min(1.0, _CLASHES * s.k * s.rows / s.n**2), 1.0)
+
     def relax(self, rounds: int, tolerance: float) -> None:
         """Move items under gentle penalties, until a round gains less than this part of the cost."""
         s = self.s
@@ -153,6 +163,9 @@ class Walk:
         s = self.s
         s.stride, s.pressing = 4 * self._heaviest_gap(), True
         s.smoothing, s.blame[:], s.heedless = 0.0, 0.0, hurried
+        draggable = (s.ballot_same * self.hard[s.vote_seat + s.ballot]).any() if s.broken else False
+        if hurried:
+            self._aim_inside()
         nearest, least, idle, stalled = s.labels.copy(), s.broken, 0, 0
         for turn in range(4 * rounds):
             held = not s.broken and (not s.unsettled or turn >= 12)
@@ -162,13 +175,15 @@ class Walk:
             s.growth = 2.0 if idle >= 3 else 1.0 if hurried else 0.4
             s.stride *= 3.0 if idle >= 3 else 1.5 if hurried else 1.1
             s.depth, s.relaying, s.temperature = int(turn >= 4), turn >= 3, temperature
+            s.longest_drag = min(2 ** (turn / 3), s.n, _LONGEST_DRAG) if draggable and turn >= 6 else 0
             self._round(everyone=(stalled if hurried else turn) % 12 == 11)
             stalled = 0 if s.broken < 0.95 * least else stalled + 1
             if not stalled:  # Progress earns more work.
                 self.most_work = max(self.most_work, s.work + self.ration / 4)
             if s.broken <= least:
                 nearest[:], least = s.labels, s.broken
-        s.temperature, s.relaying, s.heedless = 0.0, False, False
+        s.temperature, s.relaying, s.heedless, s.longest_drag = 0.0, False, False, 0
+        s.low, s.high, s.leeway = self.model.low, self.model.high, self.model.leeway
         if least < s.broken:
             self._return_to(nearest)
 
@@ -180,7 +195,7 @@ class Walk:
         if s.leeway.any():
             s.refund = np.where(s.leeway > 0, 0.0, s.pull)
             s.low, s.high, s.leeway = s.low - s.leeway, s.high + s.leeway, np.zeros(len(s.leeway))
-        s.strict, s.guided, s.growth, s.decay, s.depth = True, False, 0.0, 1.0, min(depth, MOST_DEPTH)
+        s.strict, s.guided, s.growth, s.decay, s.depth = True, False, 0.0, 1.0, depth
         self._audit()
         if s.n <= SHUFFLED_ITEMS:
             s.alarm[s.stirred > 0] = s.round
@@ -205,6 +220,18 @@ class Walk:
     def _heaviest_gap(self) -> float:
         s = self.s
         return self.gap * float(s.masses.max() / s.masses.mean()) * s.rows / s.n
+
+    def _aim_inside(self) -> None:
+        """Price hard limits on very many rows from a little inside their bounds.
+
+        Otherwise every cluster that is at a bound is exactly full, and a last surplus wanders among them.
+        """
+        s = self.s
+        rows = np.minimum(_MARGIN * s.crowd, _MOST_MARGIN)
+        rounded = np.ldexp(1.0, np.frexp(rows * s.grain)[1])  # Whole bounds stay exact beside a power of two.
+        margin = np.repeat(np.where(rows >= 0.5, rounded, 0.0), s.k)
+        s.leeway = np.minimum(margin, (s.high - s.low).clip(0) / 4) * self.hard_cells
+        s.low, s.high = s.low + s.leeway, s.high - s.leeway
 
     def _raise_walls(self, height: float) -> None:
         s = self.s
@@ -271,7 +298,7 @@ def _blank_state(model: Model) -> State:
     s.shell_of, s.shell_after, s.shell_before, s.stress = ints(4 * widths * n).reshape(4, widths * n)
     s.wake_at, s.noise = np.full(n, -math.inf), _noise(k)
     s.x, s.brings, s.partial = np.zeros(s.d), np.zeros(s.tallies), np.zeros(s.largest_tree)
-    s.partners, s.trail = ints(PARTNERS + 1), ints(2 * MOST_DEPTH + 2)
+    s.partners, s.trail = ints(PARTNERS + 1), ints(2 * n)
     s.path_cost, s.path_item, s.path_from, s.path_done, s.muted = np.zeros(k), ints(k), ints(k), ints(k), -1
     s.blame = np.zeros(2 * k)
     s.held, s.reluctance = -1, np.zeros(n)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.mixed.coarsen import Tree, mixed_in, numbered
-from knowclust.backends.kmeans.mixed.summaries import boxes
+from knowclust.backends.kmeans.mixed.coarsen import Tree, boxes, mixed_in, numbered
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.program import Program
 from knowclust.distributed.binding import Setup, sampled

@@ -10,9 +10,8 @@ from dask.delayed import Delayed
 from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.mixed.blocks import FEW_A_CLUSTER
-from knowclust.backends.kmeans.mixed.coarsen import SAMPLE_A_LEAF, Tree, numbered
+from knowclust.backends.kmeans.mixed.coarsen import SAMPLE_A_LEAF, Tree, boxes, numbered
 from knowclust.backends.kmeans.mixed.layered import coarse_size
-from knowclust.backends.kmeans.mixed.summaries import boxes
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler import bound
 from knowclust.compiler.arrays import Bools, Floats, Ints
