@@ -13,7 +13,7 @@ from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, column_name
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bind.values import as_constant
-from knowclust.compiler.features import Features, local_outlier_factor
+from knowclust.compiler.features import Features
 from knowclust.compiler.outline import Outline, path_of
 from knowclust.compiler.space import Space
 from knowclust.compiler.tables.frames import as_table
@@ -209,6 +209,8 @@ def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | No
 
 def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, named: Ints) -> Dataset:
     """Drop the rows of highest local outlier factor, but none of the named ones."""
+    from knowclust.compiler.neighbours import local_outlier_factor
+
     (share,) = as_constant(setting.values[0], scope)
     if not 0 <= share < 1:
         raise Error(
@@ -218,10 +220,10 @@ def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, named: 
         )
     assert dataset.objective_space is not None
     n = dataset.table.n
-    candidates = np.setdiff1d(np.arange(n), named)
-    scores = local_outlier_factor(dataset.objective_space.points)[candidates]
+    candidates = np.delete(np.arange(n), named)
+    scores = local_outlier_factor(dataset.objective_space.points, threads=-1)[candidates]
     worst = candidates[np.argsort(-scores, kind="stable")[: min(int(share * n + 0.5), n - 1)]]
-    return dataset.only(np.setdiff1d(np.arange(n), worst)) if len(worst) else dataset
+    return dataset.only(np.delete(np.arange(n), worst)) if len(worst) else dataset
 
 
 def row_weights(outline: Outline, scope: Scope, given: Any) -> Floats | None:

@@ -1,6 +1,5 @@
 """From a table's columns to the points that are clustered. What is learned here is kept, to place new rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,10 +12,6 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 
 LARGEST_FEATURE = 1e100  # Sums of squares of larger numbers could overflow.
-TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
-_OUTLIER_NEIGHBOURS = 20
-_FEW_ROWS = 400
-_CHUNK_PRODUCTS = 2e9
 _CHUNK_CELLS = 100_000
 
 
@@ -58,11 +53,12 @@ class Features:
         return cells, np.isin(np.arange(table.n), _where(cells, np.isnan)[0])
 
     def _term_weights(self, table: Table, span: Span | None) -> tuple[Any, Bools | None]:
-        from sklearn.feature_extraction.text import CountVectorizer
+        from knowclust.compiler.words import term_weights
 
-        counts = CountVectorizer(vocabulary=self.terms).transform(table.column(self.columns[0], span).texts())
-        wordless = np.diff(counts.indptr) == 0
-        return counts.multiply(self.rarity).tocsr(), wordless if wordless.any() else None
+        assert self.rarity is not None
+        weights = term_weights(table.column(self.columns[0], span).texts(), self.terms, self.rarity)
+        wordless = np.diff(weights.indptr) == 0
+        return weights, wordless if wordless.any() else None
 
     def empty_cell(self, table: Table, cells: Any, gaps: Bools, span: Span | None) -> Error:
         row = int(gaps.argmax())
@@ -126,13 +122,12 @@ class Features:
     # ---- Learning the steps
 
     def with_vocabulary(self, table: Table, span: Span) -> "Features":
-        from sklearn.feature_extraction.text import TfidfVectorizer
+        from knowclust.compiler.words import vocabulary
 
-        try:
-            fitted = TfidfVectorizer().fit(table.column(self.columns[0], span).texts())
-        except ValueError:
-            raise Error(f"column `{self.columns[0]}` holds no words", span) from None
-        return replace(self, terms=tuple(fitted.get_feature_names_out()), rarity=fitted.idf_)
+        terms, rarity = vocabulary(table.column(self.columns[0], span).texts())
+        if not terms:
+            raise Error(f"column `{self.columns[0]}` holds no words", span)
+        return replace(self, terms=terms, rarity=rarity)
 
     def with_means(self, cells: Any, span: Span) -> "Features":
         gaps = np.bincount(_where(cells, np.isnan)[1], minlength=cells.shape[1])
@@ -198,66 +193,6 @@ def times_row_by_row(rows: Floats, matrix: Floats) -> Floats:
         for column, factors in zip(rows[first : first + step].T, matrix, strict=True):
             product[first : first + step] += column[:, None] * factors
     return product
-
-
-def nearest_rows(
-    points: Any,
-    count: int,
-    expired: Callable[[], bool] = lambda: False,
-    threads: int = 1,
-    rows: Ints | None = None,
-) -> tuple[Floats, Ints]:
-    """For each of `rows` (by default all): the distances to its `count` nearest other rows, in order, and those."""
-    from knowclust.compiler.geometry import Stopped
-
-    (n, d), is_dense = points.shape, isinstance(points, np.ndarray)
-    rows = np.arange(n) if rows is None else rows
-    if is_dense and (d <= TREE_COLUMNS or n <= _FEW_ROWS):
-        from scipy.spatial import cKDTree
-
-        tree = cKDTree(points)
-        workers, step = threads if len(rows) > 10 * _FEW_ROWS else 1, 20_000 if d <= 4 else 1000
-
-        def find(part: Ints) -> tuple[Floats, Ints]:
-            return tree.query(points[part], count + 1, workers=workers)
-    else:
-        from sklearn.neighbors import NearestNeighbors
-
-        # Distances come from products here, which lose digits far from zero.
-        points = points - points.mean(axis=0, dtype=np.float64) if is_dense else points
-        index = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(points)
-        step = max(16, int(_CHUNK_PRODUCTS / (n * (8 + (d if is_dense else points.nnz / n)))))
-
-        def find(part: Ints) -> tuple[Floats, Ints]:
-            return index.kneighbors(points[part])
-
-    lengths, found = np.empty((len(rows), count)), np.empty((len(rows), count), np.int64)
-    for first in range(0, len(rows), step):
-        if expired():
-            raise Stopped
-        part = rows[first : first + step]
-        near, which = find(part)
-        is_other = which != part[:, None]
-        is_other[is_other.all(axis=1), 0] = False  # Among many duplicates, a row may not find itself.
-        lengths[first : first + step] = near[is_other].reshape(-1, count)
-        found[first : first + step] = which[is_other].reshape(-1, count)
-    return lengths, found
-
-
-def local_outlier_factor(
-    points: Any,
-    neighbours: int = _OUTLIER_NEIGHBOURS,
-    expired: Callable[[], bool] = lambda: False,
-    threads: int = 1,
-) -> Floats:
-    """About 1 for a row as dense as its neighbours, and more for an outlier. The data's unit plays no part."""
-    n = points.shape[0]
-    if n < 3:
-        return np.ones(n)
-    lengths, near = nearest_rows(points, min(neighbours, n - 1), expired, threads)
-    reach = np.maximum(lengths, lengths[near, -1]).mean(axis=1)
-    density = 1 / (reach / (reach.mean() or 1.0) + 1e-10)  # Duplicates have no reach.
-    return density[near].mean(axis=1) / density
 
 
 def _as_floats(matrix: Any) -> Any:

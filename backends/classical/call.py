@@ -9,8 +9,8 @@ from knowclust.backends.classical import memory
 from knowclust.backends.classical.options import read_options
 from knowclust.backends.contract import Answer, Budget
 from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.features import TREE_COLUMNS
 from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.neighbours import TREE_COLUMNS
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space

@@ -11,8 +11,8 @@ from knowclust.backends.classical.forest import Forest
 from knowclust.backends.classical.rules import cannot_pairs, refuse_beyond
 from knowclust.backends.contract import Answer
 from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.features import nearest_rows
 from knowclust.compiler.geometry import distances
+from knowclust.compiler.neighbours import nearest_rows
 from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
 

@@ -16,8 +16,8 @@ from knowclust.backends.contract import Answer
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.arrays import Floats, Ints, Sets
-from knowclust.compiler.features import local_outlier_factor
 from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.neighbours import local_outlier_factor
 from knowclust.compiler.normal import NormalForm
 
 _EFFORT_OF_A_PASS = 0.05

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.features import TREE_COLUMNS, Features, times_row_by_row
+from knowclust.compiler.features import Features, times_row_by_row
+from knowclust.compiler.neighbours import TREE_COLUMNS
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error

@@ -13,7 +13,7 @@ from sklearn.neighbors import LocalOutlierFactor
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, normalize
 
 import knowclust as kc
-from knowclust.compiler.features import local_outlier_factor
+from knowclust.compiler.neighbours import local_outlier_factor, nearest_rows
 
 GLASS = Path(__file__).parents[2] / "examples" / "glass" / "glass.csv"
 RNG = np.random.default_rng(0)
@@ -111,14 +111,25 @@ def test_cosine():
         kc.compile("metric cosine", data=[[1, 2], [0, 0]])
 
 
+def test_neighbours_among_heaps_of_duplicates_match_brute_force():
+    places = np.random.default_rng(0).integers(0, 4, (600, 2)) ** 3.0
+    places[:30] += np.random.default_rng(1).normal(size=(30, 2))
+    apart = np.linalg.norm(places[:, None] - places, axis=2) + np.diag([np.inf] * 600)
+    for rows in (None, np.array([599, 3, 41])):
+        lengths, found = nearest_rows(places, 5, rows=rows)
+        asked = apart if rows is None else apart[rows]
+        assert np.allclose(lengths, np.sort(asked)[:, :5])
+        assert np.allclose(np.take_along_axis(asked, found, axis=1), lengths)
+
+
 def test_text():
-    texts = ["The cat sat", "the cat, the HAT", "Naïve café dogs", "dogs sat"]
+    texts = ["The cat sat", "the cat, the HAT", "Naïve café dogs", "dogs sat", "x_1 42 a ΣΟΦΟΣ e-mail"]
     assert np.allclose(
         points("features text(t)", {"t": texts}), TfidfVectorizer().fit_transform(texts).toarray()
     )
-    with pytest.raises(kc.Error, match="no word to measure: row `4`"):
+    with pytest.raises(kc.Error, match="no word to measure: row `5`"):
         kc.compile("features text(t)", data={"t": [*texts, "?"]})
-    assert len(points("features text(t); missing drop; reduce 2", {"t": [*texts, None]})) == 4
+    assert len(points("features text(t); missing drop; reduce 2", {"t": [*texts, None]})) == 5
 
 
 def test_rules_speak_in_the_tables_own_units():

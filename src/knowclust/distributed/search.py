@@ -15,8 +15,8 @@ from knowclust.backends.kmeans.mixed.layered import coarse_size
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler import bound
 from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.features import nearest_rows
 from knowclust.compiler.geometry import Stopped
+from knowclust.compiler.neighbours import nearest_rows
 from knowclust.distributed import blocks as on_workers
 from knowclust.distributed.binding import refusal, span_of
 from knowclust.distributed.blocks import (

@@ -1,0 +1,80 @@
+"""Each row's several nearest rows, and the local outlier factor that rests on them."""
+
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.arrays import Bools, Floats, Ints
+from knowclust.compiler.geometry import Expired, never, poll
+
+TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
+_OUTLIER_NEIGHBOURS = 20
+_FEW_ROWS = 400
+_CHUNK_PRODUCTS = 2e9
+
+
+def nearest_rows(
+    points: Any, count: int, expired: Expired = never, threads: int = 1, rows: Ints | None = None
+) -> tuple[Floats, Ints]:
+    """For each of `rows` (by default all): the distances to its `count` nearest other rows, in order, and those."""
+    (n, d), is_dense = points.shape, isinstance(points, np.ndarray)
+    asked = np.arange(n) if rows is None else rows
+    order = np.arange(len(asked))
+    if is_dense and (d <= TREE_COLUMNS or n <= _FEW_ROWS):
+        from scipy.spatial import cKDTree
+
+        surplus = _surplus_copies(points, count + 1)
+        kept = np.flatnonzero(~surplus)
+        tree = cKDTree(points[kept])
+        if rows is None:  # In the tree's order, each search finds its leaves in the cache.
+            order = np.r_[kept[tree.indices], np.flatnonzero(surplus)]
+        workers, step = threads if len(asked) > 10 * _FEW_ROWS else 1, 20_000 if d <= 4 else 1000
+
+        def find(part: Ints) -> tuple[Floats, Ints]:
+            lengths, found = tree.query(points[part], count + 1, workers=workers)
+            return lengths, kept[found]
+    else:
+        from sklearn.neighbors import NearestNeighbors
+
+        # Distances come from products here, which lose digits far from zero.
+        points = points - points.mean(axis=0, dtype=np.float64) if is_dense else points
+        index = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(points)
+        step = max(16, int(_CHUNK_PRODUCTS / (n * (8 + (d if is_dense else points.nnz / n)))))
+
+        def find(part: Ints) -> tuple[Floats, Ints]:
+            return index.kneighbors(points[part])
+
+    lengths, found = np.empty((len(asked), count)), np.empty((len(asked), count), np.int64)
+    for first in range(0, len(asked), step):
+        poll(expired)
+        places = order[first : first + step]
+        near, which = find(asked[places])
+        is_other = which != asked[places, None]
+        is_other[is_other.all(axis=1), 0] = False  # Among many duplicates, a row may not find itself.
+        lengths[places], found[places] = near[is_other].reshape(-1, count), which[is_other].reshape(-1, count)
+    return lengths, found
+
+
+def _surplus_copies(points: Floats, most: int) -> Bools:
+    """The rows that repeat `most` earlier ones. A tree cannot split equal points, so it would scan them all."""
+    mixed = np.zeros(len(points))
+    for column, factor in zip(points.T, np.random.default_rng(0).uniform(1, 2, points.shape[1]), strict=True):
+        mixed += factor * column
+    order = np.argsort(mixed, kind="stable")  # Equal rows come together.
+    run = np.r_[0, np.cumsum(np.diff(points[order], axis=0).any(axis=1))]
+    surplus = np.zeros(len(points), np.bool_)
+    surplus[order[most:]] = run[most:] == run[:-most]
+    return surplus
+
+
+def local_outlier_factor(
+    points: Any, neighbours: int = _OUTLIER_NEIGHBOURS, expired: Expired = never, threads: int = 1
+) -> Floats:
+    """About 1 for a row as dense as its neighbours, and more for an outlier. The data's unit plays no part."""
+    n = points.shape[0]
+    if n < 3:
+        return np.ones(n)
+    lengths, near = nearest_rows(points, min(neighbours, n - 1), expired, threads)
+    reach = np.maximum(lengths, lengths[:, -1].copy()[near], out=lengths).mean(axis=1)
+    density = 1 / (reach / (reach.mean() or 1.0) + 1e-10)  # Duplicates have no reach.
+    return density[near].mean(axis=1) / density
