@@ -10,8 +10,11 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from importlib.resources import files
 from itertools import accumulate
+from typing import Any
 
 from lark import Lark, Token, Tree
+from lark.common import LexerConf
+from lark.lexer import ContextualLexer
 
 from knowclust.grammar import tree as t
 from knowclust.grammar.builder import Builder
@@ -19,9 +22,18 @@ from knowclust.grammar.builder import Builder
 GRAMMAR = files("knowclust.grammar").joinpath("kc.lark").read_text(encoding="utf-8")
 
 
+class _UncheckedLexer(ContextualLexer):
+    """Lark's check of the terminals takes four times as long as the rest of its start, so a test does it instead."""
+
+    def __init__(self, settings: LexerConf, *more: Any, **named: Any) -> None:
+        settings.skip_validation = True
+        super().__init__(settings, *more, **named)
+
+
 @cache
 def _lark() -> Lark:
-    return Lark(GRAMMAR, parser="lalr", propagate_positions=True, maybe_placeholders=False)
+    lexer = {"ContextualLexer": _UncheckedLexer}
+    return Lark(GRAMMAR, parser="lalr", propagate_positions=True, maybe_placeholders=False, _plugins=lexer)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Finds the command, runs it, and turns whatever ends it into an exit code."""
 
+import gc
 import json
 import pkgutil
 import sys
@@ -57,4 +58,10 @@ def kc() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # An id that the terminal cannot show is no reason to fail.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    kc(prog_name="kc")
+    # Libraries make objects by the hundred thousand. Searching them for cycles, as they load and again at the exit,
+    # would take a fifth of a short run.
+    gc.set_threshold(50_000)
+    try:
+        kc(prog_name="kc")
+    finally:
+        gc.freeze()
