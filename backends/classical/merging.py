@@ -146,7 +146,8 @@ def _joined(method: int, ac: float, bc: float, ab: float, a: float, b: float, c:
         return (a * ac + b * bc) / (a + b)
     if method == CENTROID:
         return max((a * ac + b * bc - a / (a + b) * b * ab) / (a + b), 0.0)
-    return max(((a + c) * ac + (b + c) * bc - c * ab) / (a + b + c), 0.0)
+    share = 1 / (a + b + c)  # First, since Ward's gaps hold the weights already, and could overflow.
+    return max((a + c) * share * ac + (b + c) * share * bc - c * share * ab, 0.0)
 
 
 @kernel(_nrt=False)

@@ -58,6 +58,13 @@ def test_a_weight_counts_as_copies(method):
     assert np.allclose(heights, linkage(np.repeat(X[:40], weights, axis=0), method)[-39:, 2])
 
 
+def test_great_weights_and_distances_do_not_overflow():
+    heights = (
+        kc.compile("clusters 2", data=1e90 * X, sample_weight=np.full(len(X), 1e90)).solve("ward").linkage
+    )
+    assert np.allclose(heights[:, 2] / 1e135, linkage(X, "ward")[:, 2])
+
+
 def test_geographic_heights_are_kilometres():
     result = kc.compile("features geo(a, o); clusters 1", data={"a": [0, 0], "o": [0, 90]}).solve("average")
     assert result.linkage[0, 2] == pytest.approx(10007.6, abs=0.1)

@@ -83,6 +83,14 @@ def test_each_strategy_finds_plain_groups_and_repeats_itself(strategy, line):
     assert first.details["answers"] == second.details["answers"]
 
 
+@pytest.mark.parametrize("scale", [1e-120, 1e95])
+def test_many_features_at_any_scale(scale):
+    truth = np.arange(60) % 3
+    points = scale * (np.random.default_rng(0).normal(size=(60, 70)) + 5 * truth[:, None])
+    result = kc.compile("clusters 3", data=points).ask(lambda i, j: truth[i] == truth[j], 12)
+    assert np.array_equal(result.labels, truth)
+
+
 @pytest.mark.parametrize("backend", ["auto", "kmeans", "pck-means"])
 def test_a_wrong_option_is_refused_before_any_question(backend):
     with pytest.raises(kc.Error, match="has no option `eps`"):

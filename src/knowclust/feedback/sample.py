@@ -25,6 +25,7 @@ def principal_axes(points: Any, mean: Floats, count: int, rng: np.random.Generat
     for _ in range(2):
         along = points @ axes - mean @ axes
         axes = points.T @ along - np.outer(mean, along.sum(axis=0))
+        axes /= np.abs(axes).max() or 1.0  # Their products would overflow or vanish at extreme scales.
         # Orthonormal by way of the small Gram matrix, which is much quicker than QR on a tall one.
         squares, turn = np.linalg.eigh(axes.T @ axes)
         axes = axes @ (turn / np.sqrt(np.maximum(squares, 1e-14 * squares[-1] + 1e-300)))
