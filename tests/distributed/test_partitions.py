@@ -163,6 +163,15 @@ def test_links_alone_are_classified_and_their_conflict_is_shrunk(town, spread):
     assert there.complexity == here.complexity == "NP-complete"
 
 
+def test_a_k_too_great_to_distribute_is_not_called_infeasible(town, spread):
+    for count in ("k = 6000", "clusters 6000", "clusters 4..9000; k > 8000"):
+        with pytest.raises(kc.Error, match="no number of clusters up to 5,000"):
+            kc.compile(f"features x, y; {count}", spread(town)).solve()
+    assert (
+        kc.compile("features x, y; k = 4 or k = 8000; MaxSize(10)", spread(town)).solve().status == "unknown"
+    )
+
+
 def test_more_clusters_than_rows(town, spread):
     result = kc.compile("features x, y\nclusters 200\nML(0, 1)", spread(town[:200])).solve()
     assert [statement.line for statement in result.conflict] == [2, 3] and "infeasible" in str(result)

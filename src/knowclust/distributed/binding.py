@@ -23,7 +23,7 @@ _PENALTY_CELLS = 200_000  # In the sample that the default penalty is worked out
 
 
 def refusal(span: Span | None, why: str, help: str | None = None) -> Error:
-    what = "this" if span is None else f"`{span.text.splitlines()[0].strip()}`"
+    what = "this program" if span is None else f"`{span.text.splitlines()[0].strip()}`"
     return Error(f"{what} cannot be distributed: {why}", span, help or "run it in one process, without Dask")
 
 

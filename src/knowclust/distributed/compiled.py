@@ -56,6 +56,12 @@ class Compiled:
     def length(self) -> int:
         return self.partitions[-1].first + self.partitions[-1].length
 
+    @property
+    def links_have_every_k(self) -> bool:
+        """Whether no k is allowed that is too great for the rows of `links`. Otherwise its proofs do not hold."""
+        count = self.program.clusters
+        return self.links.n == self.n or (count is not None and count.high <= self.links.n)
+
     def on_partitions(
         self, function: Any, *arguments: Any, each: list[Delayed] | None = None
     ) -> list[Delayed]:
@@ -196,17 +202,10 @@ class _Settling:
             )
         warnings = tuple(warning for warning in program.warnings if warning.message in census.warnings)
         program = replace(program, objective=objective, warnings=warnings)
-        form = _links_form(program, self.n)
-        return Compiled(self.runner, program, measured, setup, self.partitions, self.n, own, whole, form)
-
-
-def _links_form(program: Program, n: int) -> NormalForm:
-    count = program.clusters
-    if count is not None and count.low > MOST_CLUSTERS:
-        raise refusal(
-            span_of(program, count.origin), f"one process can solve for at most {MOST_CLUSTERS:,} clusters"
+        form = lower(
+            min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, Objective()
         )
-    return lower(min(n, program.n + MOST_CLUSTERS), link_rules(program), count, Objective())
+        return Compiled(self.runner, program, measured, setup, self.partitions, self.n, own, whole, form)
 
 
 def link_rules(program: Program) -> tuple[bound.Rule, ...]:

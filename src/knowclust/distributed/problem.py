@@ -94,16 +94,17 @@ class DaskProblem(Solvable):
         compiled = self.compiled
         if backend not in ("auto", _BACKEND):
             raise Error(f"the backend `{backend}` cannot be distributed", help=f"use `auto` or `{_BACKEND}`")
-        if len(compiled.links.counts) > 1:
-            count, help = self.program.clusters, "give one number, as in `clusters 100`"
-            if count is None:
-                raise Error("choosing the number of clusters cannot be distributed", help=help)
-            raise refusal(span_of(self.program, count.origin), "it leaves the number of clusters open", help)
+        self._need_one_k()
         refutation = refute_at_once(compiled, budget)
         if not refutation and (parts := Search(compiled, budget).labels()):
             return Answer("feasible", _BACKEND, _as_array(parts, compiled))
         if refutation := refutation or refute_links(compiled, budget):
-            return Answer("infeasible", _BACKEND, refutation=refutation)
+            if compiled.links_have_every_k:
+                return Answer("infeasible", _BACKEND, refutation=refutation)
+            k = compiled.links.k
+            return Answer(
+                "unknown", _BACKEND, note=f"no {k:,} clusters meet the rules; add `clusters {k}` to see why"
+            )
         tried = (
             "time ran out before any blocks of rows"
             if budget.expired()
@@ -111,6 +112,17 @@ class DaskProblem(Solvable):
         )
         note = f"{tried} met every rule, which does not show that the rows cannot"
         return Answer("unknown", _BACKEND, note=note)
+
+    def _need_one_k(self) -> None:
+        counts, line = self.compiled.links.counts, self.program.clusters
+        if len(counts) > 1:
+            why = "it leaves the number of clusters open"
+        elif counts[0] > MOST_CLUSTERS if len(counts) else not self.compiled.links_have_every_k:
+            why = f"it allows no number of clusters up to {MOST_CLUSTERS:,}"
+        else:
+            return
+        span = None if line is None else span_of(self.program, line.origin)
+        raise refusal(span, why, f"give one number up to {MOST_CLUSTERS:,}, as in `clusters 100`")
 
     def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
         parts = _by_partition(answer.labels, self.compiled)
@@ -215,11 +227,14 @@ class DaskResult(Result):
     @cached_property
     def complexity(self) -> Complexity:
         program = self.compiled.program
-        if len(link_rules(program)) == sum(rule.weight is None for rule in program.rules):
+        only_links = len(link_rules(program)) == sum(rule.weight is None for rule in program.rules)
+        if only_links and self.compiled.links_have_every_k:
             return Complexity.of(classify(self.compiled.links), program)
         found = Complexity("unclassified")
         found.family = "not worked out for distributed rows"
-        found.reason = "For distributed rows, the class is worked out only where all hard rules are on pairs."
+        found.reason = (
+            "For distributed rows, the class is worked out only for rules on pairs and a `clusters` line."
+        )
         found.hard_statements, found.easy_k = [], None
         return found
 
