@@ -38,6 +38,12 @@ def test_no_input_still_clusters(program):
     assert json.loads(run.stdout)["clusters"] == 2 and not program.with_name("p.pairs.csv").exists()
 
 
+@pytest.mark.parametrize("name", ["problem", "self", "budget", "eps"])
+def test_an_option_of_no_method_is_refused(program, name):
+    done = ask(program, "s\n", "--option", f"{name}=1")
+    assert done.exit_code == 2 and f"has no option `{name}`" in done.output
+
+
 def test_inputs_are_not_written_to(program):
     table, same = program.with_name("t.csv"), program.with_name("a.csv")
     before = table.read_text()

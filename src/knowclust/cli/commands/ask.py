@@ -19,14 +19,14 @@ def command(call: Call, file: Path, budget: int, strategy: str, pairs: Path | No
     """Ask whether pairs of rows belong together, and cluster by the answers."""
     from knowclust.feedback.answers import PairsFile
     from knowclust.feedback.terminal import terminal_oracle
+    from knowclust.problem import backend_for
 
     problem = call.load(file, [out])
     pairs = pairs or file.with_name(f"{file.stem}.pairs.csv")
     if out is not None and out.resolve() == pairs.resolve():
         raise Error(f"{out} keeps the answers, and will not be written over")
     options = assignments(call.options, "--option")
-    for name in options.keys() & {"oracle", "budget", "strategy", "pairs", "progress", *vars(call)}:
-        raise Error(f"`{name}` is not a method's parameter")
+    backend = backend_for(call.backend, options)
 
     def write(text: str, nl: bool = True) -> None:
         click.echo(text, nl=nl, err=call.as_json)
@@ -43,7 +43,7 @@ def command(call: Call, file: Path, budget: int, strategy: str, pairs: Path | No
         budget,
         strategy,
         call.seed,
-        backend=call.backend,
+        backend=backend,
         pairs=pairs,
         effort=call.effort,
         time_limit=call.time_limit,
