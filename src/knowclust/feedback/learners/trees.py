@@ -1,14 +1,16 @@
 """Learners for separated clusters, which are nodes of a linkage tree."""
 
+from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, offsets
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, offsets
+from knowclust.compiler.spanning import shortest_tree
 from knowclust.feedback.learners.lesson import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
 
-MOST_SINGLE_LINKAGE_ROWS = 50_000  # Its time is quadratic,
+MOST_SINGLE_LINKAGE_ROWS = 50_000  # In many columns its time is quadratic,
 MOST_AVERAGE_LINKAGE_ROWS = 10_000  # and so is this one's memory.
 
 
@@ -23,16 +25,22 @@ def _single_linkage(points: Floats) -> tuple[Ints, Floats]:
 
     In that order every node of the tree is a run of places.
     """
-    waiting, gaps = np.arange(len(points)), np.full(len(points), np.inf)
-    columns, place, heights = points.T.copy(), np.empty_like(waiting), np.empty(len(points))
-    for step, last in enumerate(reversed(range(len(points)))):
-        nearest = gaps[: last + 1].argmin()
-        row = waiting[nearest]
-        place[row], heights[step] = step, gaps[nearest]
-        waiting[nearest], gaps[nearest], columns[:, nearest] = waiting[last], gaps[last], columns[:, last]
-        steps = columns[:, :last] - points[row, :, None]
-        np.minimum(gaps[:last], np.einsum("ij,ij->j", steps, steps), out=gaps[:last])
-    return place, heights[1:]
+    a, b, lengths = shortest_tree(points)
+    at_row, others = Sets.grouping(np.r_[a, b], len(points)), np.r_[b, a]
+    place, heights, waiting, lengths = (
+        np.full(len(points), -1),
+        list[float](),
+        [(0.0, 0)],
+        np.tile(lengths, 2),
+    )
+    while waiting:
+        height, row = heappop(waiting)
+        place[row] = len(heights)
+        heights.append(height)
+        for link in at_row[row].tolist():
+            if place[others[link]] < 0:
+                heappush(waiting, (lengths[link], others[link]))
+    return place, np.array(heights[1:])
 
 
 class ThresholdSeparation:
