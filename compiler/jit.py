@@ -1,6 +1,7 @@
 """The ways that Numba kernels are declared. `kernel` loads Numba at once; `plain_kernel` only for large work."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar, overload
 
 from knowclust.compiler.clock import watch_compilation
@@ -23,14 +24,16 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """
     import numba
 
+    from knowclust.compiler.kernel_cache import KernelCache
+
     watch_compilation()
 
     def declare(python: Any) -> Any:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-        try:
-            return numba.njit(cache=True, **settings)(python)
-        except RuntimeError:  # No folder for the cache can be written.
-            return numba.njit(**settings)(python)
+        dispatcher = numba.njit(**settings)(python)
+        with suppress(RuntimeError):  # No folder for the cache can be written.
+            dispatcher._cache = KernelCache(python)
+        return dispatcher
 
     return declare if function is None else declare(function)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
+from knowclust.compiler.forks import need_polars
 
 if TYPE_CHECKING:
     import polars as pl
@@ -147,9 +148,15 @@ class TextColumn(Column):
         self.name, self.written = name, cells
         self.mark_of_file, self.commas_likely = mark_of_file, commas_likely
 
-    @cached_property
+    @property
     def cells(self) -> pl.Series:
         """Trimmed, and null where empty."""
+        need_polars()
+        return self._cells
+
+    @cached_property
+    def _cells(self) -> pl.Series:
+        need_polars()
         trimmed = self.written.str.strip_chars(_PADDING)
         return trimmed.set(trimmed == "", None) if (trimmed == "").any() else trimmed
 
@@ -181,12 +188,22 @@ class TextColumn(Column):
 
     @property
     def empty(self) -> Bools:
+        return self._empty
+
+    @cached_property
+    def _empty(self) -> Bools:
         return self.cells.is_null().to_numpy()
 
     def texts(self, rows: Ints | None = None) -> list[str]:
-        return (self.cells if rows is None else self.cells.gather(rows)).fill_null("").to_list()
+        """With no query, which costs far more than a few cells do, and which a forked child cannot run."""
+        cells = self._cells
+        if rows is not None and 20 * len(rows) < len(cells):
+            return [cells.item(row) or "" for row in rows.tolist()]
+        texts = [text or "" for text in cells.to_list()] if cells.null_count() else cells.to_list()
+        return texts if rows is None else [texts[row] for row in rows.tolist()]
 
     def take(self, rows: Ints) -> Column:
+        need_polars()
         return TextColumn(self.name, self.written.gather(rows), self.mark_of_file, self.commas_likely)
 
     def first_repeat(self) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.compiler.forks import need_polars
 from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -19,12 +20,14 @@ def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
     if isinstance(data, str | os.PathLike):
         from knowclust.compiler.tables.files import read_table
 
+        need_polars()
         return read_table(Path(data), wanted)
     if hasattr(data, "tocsr"):
         return _of_matrix(data.tocsr())
     if hasattr(data, "__dask_graph__"):
         return as_table(data.compute())
     if hasattr(data, "collect") and hasattr(data, "collect_schema"):
+        need_polars()
         return as_table(data.collect())
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         return _of_columns(list(data.columns), [data.iloc[:, at] for at in range(data.shape[1])])
@@ -119,6 +122,7 @@ def _of_series(name: str, series: Any) -> Column:
     is_whole = series.dtype.is_integer() or series.dtype == pl.Boolean
     if series.dtype.is_float() or (is_whole and not series.null_count()):
         return NumberColumn(name, series.to_numpy())
+    need_polars()
     try:
         return TextColumn(name, series.cast(pl.String))
     except pl.exceptions.PolarsError:

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from knowclust.compiler.forks import need_polars
 from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Table
@@ -47,21 +48,32 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
+@contextmanager
+def accompanying(path: str | os.PathLike[str], text: str) -> Iterator[None]:
+    """Text that goes with the file written inside. If either cannot be written, both stay as they were."""
     with atomic(path) as stream:
         stream.write(text.encode())
+        stream.flush()
+        yield
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with accompanying(path, text):
+        pass
 
 
 def write_table(path: str | os.PathLike[str], columns: Mapping[str, Any], separator: str = ",") -> None:
     """CSV, TSV, Parquet or xlsx, by the file's ending. No text becomes a formula when a spreadsheet opens it."""
     import polars as pl
 
+    need_polars()
     frame, suffix = pl.DataFrame(dict(columns), nan_to_null=True), Path(path).suffix.lower()
     if suffix == ".xlsx" and (frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS):
         raise Error(f"cannot write {path}: the table is too large for a sheet", help="write .csv or .parquet")
     with atomic(path) as stream:
         if suffix == ".parquet":
-            frame.write_parquet(stream)
+            frame.write_parquet(buffer := io.BytesIO())  # Polars would hide a failed write in its own error.
+            stream.write(buffer.getbuffer())
         elif suffix == ".xlsx":
             _write_sheet(frame, stream)
         else:

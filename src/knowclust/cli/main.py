@@ -2,8 +2,11 @@
 
 import gc
 import json
+import os
 import pkgutil
+import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -33,6 +36,8 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except MemoryError:
             error = Error("there is not enough memory for this")
+        except OSError as failure:  # Files have their own messages, so this is most likely standard output.
+            error = Error(f"cannot go on: {failure}")
         except Error as raised:
             error = raised
         except KeyboardInterrupt:
@@ -40,9 +45,10 @@ class Commands(click.Group):
             if as_json:
                 click.echo(json.dumps({"status": "unknown", "interrupted": True}))
             ctx.exit(UNKNOWN)
-        click.echo(str(error), err=True)
-        if as_json:
-            click.echo(json.dumps({"error": str(error)}))
+        with suppress(OSError):
+            click.echo(str(error), err=True)
+            if as_json:
+                click.echo(json.dumps({"error": str(error)}))
         ctx.exit(MISTAKE)
 
 
@@ -61,7 +67,14 @@ def main() -> None:
     # Libraries make objects by the hundred thousand. Searching them for cycles, as they load and again at the exit,
     # would take a fifth of a short run.
     gc.set_threshold(50_000)
+    # Unwinding removes a half-written file, and ends any process that was started.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         kc(prog_name="kc")
     finally:
         gc.freeze()
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try once more as it ends, and change the exit code.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

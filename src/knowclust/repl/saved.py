@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from knowclust.compiler.outline import read_source
-from knowclust.files import write_labels, write_text
+from knowclust.files import accompanying, write_labels
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.repl.document import Document
@@ -33,8 +33,8 @@ def read(path: Path) -> tuple[Document, Path | None]:
 
 
 def write(path: Path, document: Document, result: Result | None) -> list[Path]:
-    if result is not None:  # Labels first, so that the program never promises labels that are not there.
-        write_labels(labels_beside(path), result)
     header = f"# knowclust session, format {FORMAT}{'' if result is None else ', with labels'}\n"
-    write_text(path, header + document.moved(Path(), path.parent).text)
+    with accompanying(path, header + document.moved(Path(), path.parent).text):
+        if result is not None:
+            write_labels(labels_beside(path), result)
     return [path] if result is None else [path, labels_beside(path)]

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import json
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,7 @@ Plain = dict[str, Any]
 @shared_options
 def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | None) -> None:
     """Write the rules as pairs, or as a formula for another solver, with a map back to rows and lines."""
-    from knowclust.files import write_table, write_text
+    from knowclust.files import accompanying, write_table, write_text
 
     if out and not map_path and (out.is_file() or not out.exists()):
         map_path = out.with_name(f"{out.name}.map.json")
@@ -36,9 +37,10 @@ def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | 
     if to == "pairs":
         table, mapping = _pairs(program)
         sizes = {"pairs": len(table["a"])}
-        with tempfile.TemporaryDirectory() as scratch:
-            write_table(path := out or Path(scratch, "pairs.csv"), table)
-            text = "" if out else path.read_text("utf-8")
+        if not out:
+            with tempfile.TemporaryDirectory() as scratch:
+                write_table(path := Path(scratch, "pairs.csv"), table)
+                text = path.read_text("utf-8")
     elif to == "cpsat":
         (text, mapping), sizes = _cpsat(program), {}
     else:
@@ -46,10 +48,11 @@ def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | 
         mapping = cnf.map(program.table.row_names(), program.statements)
         sizes = {"variables": cnf.variables, "clauses": len(cnf.origins) + len(cnf.soft)}
         text = "".join(f"c {line}\n" for line in _json_lines(mapping)) + cnf.dimacs()
-    if out and to != "pairs":
-        write_text(out, text)
-    if map_path:
-        write_text(map_path, "\n".join([*_json_lines(mapping), ""]))
+    with accompanying(map_path, "\n".join([*_json_lines(mapping), ""])) if map_path else nullcontext():
+        if out and to == "pairs":
+            write_table(out, table)
+        elif out:
+            write_text(out, text)
     if call.as_json:
         written = {name: str(path) for name, path in (("out", out), ("map_file", map_path)) if path}
         print_json({"to": to, **sizes, **written, **({} if out else {"text": text, "map": mapping})})
