@@ -121,18 +121,13 @@ class Dataset:
         table = self.table
         if table.load is None:
             return 'add `data "FILE"` and a line such as `features x, y`'
-        identity = (table.whole or table).id_column
+        identity = table.given.id_column
         columns = (table.column(name) for name in table.names[:30] if name and table.names.count(name) == 1)
         names = [c.name for c in columns if c.is_numeric and (identity is None or c.name != identity.name)]
         return f"add a line such as `features {', '.join(n if n.isidentifier() else f'`{n}`' for n in names[:6]) or 'x, y'}`"
 
     def only(self, rows: Ints) -> Dataset:
-        table = self.table
-        kept = (
-            table.take(rows)
-            if table.whole is None or table.positions is None
-            else table.whole.take(table.positions[rows])
-        )
+        kept = self.table.given.take(self.table.given_rows(rows))
         return replace(self, table=kept, cells=self.cells[rows])
 
 
@@ -232,7 +227,7 @@ def row_weights(outline: Outline, scope: Scope, given: Any) -> Floats | None:
     if given is not None:
         if setting is not None:
             raise Error("weights are given both here and in the call", span)
-        n = (table.whole or table).n
+        n = table.given.n
         try:
             weights = np.array(given, np.float64)
         except (TypeError, ValueError):
@@ -241,7 +236,7 @@ def row_weights(outline: Outline, scope: Scope, given: Any) -> Floats | None:
             raise Error(
                 f"there must be one weight for each of the {n} rows, but their shape is {weights.shape}"
             )
-        weights = weights if table.positions is None else weights[table.positions]
+        weights = table.kept(weights)
     elif setting is not None:
         weights = table.numbers(as_column(setting.values[0], scope), span)
     else:

@@ -41,7 +41,7 @@ def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> li
 def of_array(pairs: Any, name: str, context: Context, origin: int) -> list[Rule]:
     """`must_link=` or `cannot_link=`: positions in the table as it was given."""
     table = context.table
-    whole = table.whole or table
+    whole = table.given
     try:
         array = np.asarray(pairs if hasattr(pairs, "__array__") else list(pairs))
     except (TypeError, ValueError):
@@ -102,7 +102,7 @@ def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
         raise Error(f"column `{column.name}` is empty at {pairs.line(int(column.empty.argmax()))}")
     table, numbers = context.table, column.numbers
     if not table.has_ids and context.mentioned is None and isinstance(numbers, np.ndarray):
-        positions = numbers.clip(0, (table.whole or table).n - 1).astype(np.int64)
+        positions = numbers.clip(0, table.given.n - 1).astype(np.int64)
         if np.array_equal(positions, numbers):
             return _kept_rows(positions, context, span)
     names = column.texts()
@@ -130,7 +130,7 @@ def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rul
         edges = context.find_rows(
             names, lambda at: table.unknown_row(names[at], span, f", a vertex of {path}")
         )[edges]
-    elif count > (table.whole or table).n:
+    elif count > table.given.n:
         raise Error(f"{path} has {count} vertices, but there are only {table.n} rows")
     else:
         edges = _kept_rows(edges, context, span)

@@ -58,8 +58,8 @@ def nearest_rows(
 def _surplus_copies(points: Floats, most: int) -> Bools:
     """The rows that repeat `most` earlier ones. A tree cannot split equal points, so it would scan them all."""
     mixed = np.zeros(len(points))
-    for column, factor in zip(points.T, np.random.default_rng(0).uniform(1, 2, points.shape[1]), strict=True):
-        mixed += factor * column
+    for at, column in enumerate(points.T):
+        mixed += np.sqrt(at + np.pi) * column
     order = np.argsort(mixed, kind="stable")  # Equal rows come together.
     run = np.r_[0, np.cumsum(np.diff(points[order], axis=0).any(axis=1))]
     surplus = np.zeros(len(points), np.bool_)

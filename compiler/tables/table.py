@@ -144,6 +144,18 @@ class Table:
         )
 
     @property
+    def given(self) -> Table:
+        """The table with all its rows, the dropped ones too. Users' positions and labels speak of that one."""
+        return self.whole or self
+
+    def given_rows(self, rows: Ints) -> Ints:
+        return rows if self.positions is None else self.positions[rows]
+
+    def kept(self, values: Any) -> Any:
+        """Of an array or a column with an entry for each given row, those of the rows that are here."""
+        return values if self.positions is None else values.take(self.positions)
+
+    @property
     def has_ids(self) -> bool:
         return self.whole.has_ids if self.whole else not (self.id_column is None and self.point_names is None)
 
@@ -164,7 +176,7 @@ class Table:
 
     def has_id(self, name: str) -> bool:
         """Exactly this one. A single look down the column is far cheaper than indexing a million ids."""
-        column = (self.whole or self).id_column
+        column = self.given.id_column
         if isinstance(column, TextColumn) and "ids" not in self.__dict__:
             return bool((column.cells == name).any())
         return self.has_ids and name in self.ids
@@ -187,7 +199,7 @@ class Table:
             )
         if self.has_ids:
             return Error(f"no row has the id `{name}`{where}", span, self.ids.hint(name))
-        hint = f"with no id column, rows go by position, from 0 to {(self.whole or self).n - 1}"
+        hint = f"with no id column, rows go by position, from 0 to {self.given.n - 1}"
         return Error(
             f"there is no row `{name}`{where}",
             span,

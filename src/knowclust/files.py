@@ -105,23 +105,24 @@ def _write_sheet(frame: Any, stream: IO[bytes]) -> None:
     stream.write(buffer.getvalue())
 
 
-def _whole(result: Result) -> Table:
-    return result.program.table.whole or result.program.table
+def id_heading(table: Table) -> str:
+    """What the rows' ids are called in a file of labels."""
+    column = table.id_column
+    return "id" if column is None or column.name.lower() == "cluster" else column.name
 
 
 def write_labels(path: str | os.PathLike[str], result: Result) -> None:
     """Each row's id and cluster, in the table's order."""
-    table = _whole(result)
-    name = (
-        "id" if table.id_column is None or table.id_column.name.lower() == "cluster" else table.id_column.name
-    )
+    table = result.program.table.given
     ids = getattr(table.id_column, "cells", None) if table.has_ids else np.arange(table.n)
-    write_table(path, {name: table.row_names() if ids is None else ids, "cluster": result.labels})
+    write_table(
+        path, {id_heading(table): table.row_names() if ids is None else ids, "cluster": result.labels}
+    )
 
 
 def write_with_clusters(path: str | os.PathLike[str], result: Result) -> None:
     """The user's own table with a `cluster` column. A column that had that name is kept, under a longer one."""
-    table, columns = _whole(result), dict[str, Any]()
+    table, columns = result.program.table.given, dict[str, Any]()
     if table.load is None:
         return write_labels(path, result)
     is_typed = Path(path).suffix.lower() in (".xlsx", ".parquet")
@@ -146,7 +147,7 @@ def write_summary(path: str | os.PathLike[str], result: Result) -> None:
 
 def read_labels(path: Path, table: Table) -> Any:
     """The `cluster` column of a file, in the table's order: by id where the file has ids, else line by line."""
-    table, given = table.whole or table, as_table(path, ["cluster"])
+    table, given = table.given, as_table(path, ["cluster"])
     column = given.column("cluster")
     clusters = column.numbers if column.is_numeric else np.array(column.texts(), object)
     if (ids := _id_column(given, table)) is None:

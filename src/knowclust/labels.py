@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Bools, Ints
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -42,15 +42,14 @@ class GivenLabels:
 
     @classmethod
     def of(cls, table: Table, given: Any) -> "GivenLabels":
-        whole = table.whole or table
+        whole = table.given
         if isinstance(given, str) or not hasattr(given, "__len__") or not getattr(given, "ndim", 1):
             raise Error("the labels must be a list or an array, with one for each row")
         if len(given) != whole.n:
             raise Error(f"there are {len(given)} labels for {whole.n} rows")
         if not whole.n:
             raise Error("there are no rows yet")
-        column = as_column("labels", given)
-        column = column if table.positions is None else column.take(table.positions)
+        column = table.kept(as_column("labels", given))
         if column.empty.any():
             raise Error(f"there is no label for {table.place(int(column.empty.argmax()))}")
         numbers = column.numbers
@@ -66,6 +65,10 @@ class GivenLabels:
             return cls(values, np.arange(values.max() + 1), not is_whole, loner)
         used, labels = np.unique(values, return_inverse=True)
         return cls(labels, used, first_loner=loner)
+
+    @property
+    def unclustered(self) -> Bools | None:
+        return None if self.first_loner is None else self.numbers[self.labels] >= self.first_loner
 
     def first_gap(self, highest: int) -> int | None:
         """For rules about clusters up to `highest`: the lowest number that should be in use and is not."""

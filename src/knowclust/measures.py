@@ -32,11 +32,12 @@ def of_result(result: Result, truth: Any = None) -> dict[str, float]:
         found["silhouette"] = Silhouette(space.points[rows]).score(labels[rows]) if result.clusters else 0.0
     if truth is None:
         return found
-    if isinstance(truth, str):
-        classes = table.column(truth).codes
-    else:
-        classes = _codes("the true labels", truth, (table.whole or table).n)
-        classes = classes if table.positions is None else classes[table.positions]
+    is_column = isinstance(truth, str)
+    classes = (
+        table.column(truth).codes
+        if is_column
+        else table.kept(_codes("the true labels", truth, table.given.n))
+    )
     counts = Contingency.of(classes, labels)
     return found | {"nmi": counts.nmi, "ari": counts.adjusted_rand, "pairwise_f": counts.pairwise_f}
 
@@ -132,8 +133,7 @@ def most_useful(
         for kind in (links.same, ~links.same):
             scores[kind] += links.coherent(kind)
     best = np.argsort(-scores, kind="stable")[:count]
-    pairs, positions = np.column_stack([links.a, links.b])[best], problem.program.table.positions
-    pairs = pairs if positions is None else positions[pairs]
+    pairs = problem.program.table.given_rows(np.column_stack([links.a, links.b])[best])
     return pairs[links.same[best]], pairs[~links.same[best]]
 
 

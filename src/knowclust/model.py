@@ -48,7 +48,7 @@ class Model:
         if features is None or space is None:
             message = "a model places rows by their features, but the program names none"
             raise Error(message, help=program.dataset.features_hint())
-        labels = result.labels if table.positions is None else result.labels[table.positions]
+        labels = table.kept(result.labels)
         if "core" in details or result.backend == "single":  # Their clusters are not round a centre.
             rows = np.flatnonzero(details.get("core", labels >= 0))
             rows = rows[np.argsort(labels[rows], kind="stable")]
@@ -56,8 +56,9 @@ class Model:
         else:
             labels, own = np.unique(labels, return_inverse=True)
             weights = details.get("weights", program.objective.weights)
-            anchors = cluster_means(space.points, weights, own, len(labels))
-        whole, policies = table.whole or table, ("error", "drop", "mean")
+            anchors = cluster_means(space.points, weights, own, len(labels))[labels >= 0]
+            labels = labels[labels >= 0]
+        whole, policies = table.given, ("error", "drop", "mean")
         missing = Outline.of(program.inputs.statements).choice("missing", policies, "error")
         return cls(
             features,

@@ -190,8 +190,7 @@ class Problem(Solvable):
     @property
     def ids(self) -> list[str]:
         """The rows' ids, in the order of `labels`."""
-        table = self.program.table
-        return (table.whole or table).row_names()
+        return self.program.table.given.row_names()
 
     @cached_property
     def complexity(self) -> Complexity:
@@ -217,8 +216,7 @@ class Problem(Solvable):
         return self._as_pairs(cannot_links(self.form))
 
     def _as_pairs(self, links: Links) -> Ints:
-        pairs, positions = np.column_stack([links.a, links.b]), self.program.table.positions
-        return pairs if positions is None else positions[pairs]
+        return self.program.table.given_rows(np.column_stack([links.a, links.b]))
 
     def to_cnf(self, soft: bool = False) -> Cnf:
         """The hard rules as CNF; with `soft`, the soft ones too, as weighted clauses."""
@@ -284,14 +282,21 @@ class Problem(Solvable):
             statement = program.statements[numbered[0]]
             gaps = (Violation(statement.file, statement.line, statement.text, [], message, [], 1, 1.0),)
             verdict = replace(verdict, violations=[v for v in verdict.violations if v.origin not in numbered])
-        holds = not verdict.violations and not gaps
+        holds, noise, labels = (
+            not verdict.violations and not gaps,
+            given.unclustered,
+            given.numbers[given.labels],
+        )
+        if noise is not None:
+            labels[noise] = UNCLUSTERED
         return Result(
             "feasible" if holds else "infeasible",
             program,
             "verifier",
             time.perf_counter() - start,
-            for_whole_table(program.table, given.numbers[given.labels]) if holds else None,
+            for_whole_table(program.table, labels) if holds else None,
             verdict,
+            details={} if noise is None else {"noise": noise},
             numbers=given.numbers,
             other_violations=gaps,
         )
@@ -331,7 +336,7 @@ class Problem(Solvable):
             result,
             labels=for_whole_table(table, given.renumbered(was)[clustering.labels]),
             numbers=given.renumbered(was),
-            moved_rows=moved if table.positions is None else table.positions[moved],
+            moved_rows=table.given_rows(moved),
         )
 
     def ask(

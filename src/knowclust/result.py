@@ -239,7 +239,7 @@ class Result:
         if self.moved_rows is not None:
             found["moved"], found["moved_rows"] = (
                 self.moved,
-                (table.whole or table).row_names(self.moved_rows),
+                table.given.row_names(self.moved_rows),
             )
             found["moved_is_least"] = bool(self.details.get("least"))
         if told is not None:

@@ -144,7 +144,7 @@ def facts(result: Result) -> Iterable[tuple[str, str]]:
         yield "bound", f"nothing is better than {number(result.bound)}"
     if result.moved_rows is not None:
         least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
-        names = (table.whole or table).row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
+        names = table.given.row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
         yield (
             "moved",
             f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else ""),

@@ -1,19 +1,23 @@
 """Questions about a rule that is not in the program: could it hold, must it, and what would it cost?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from knowclust.compiler import clock
 from knowclust.compiler.negation import NoNegation, failures
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
+from knowclust.grammar.quoting import quoted
 from knowclust.grammar.source import Source
 from knowclust.problem import Problem
 from knowclust.result import Result, Statement
 
 _ASKED = "<asked>"
+_SECONDS_FOR_FORCED = 5.0  # With no time limit. "Possible" is already an answer by then.
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,16 @@ def _reasons(result: Result) -> tuple[Statement, ...]:
     return tuple(statement for statement in result.without_ways_out().conflict if statement.file != _ASKED)
 
 
-def can(problem: Problem, text: str, **limits: Any) -> Possibility:
+def _within(seconds: float | None) -> Callable[[], float | None]:
+    """Tells how many of these seconds are left."""
+    start = clock.now()
+    return lambda: seconds and max(0.0, seconds - (clock.now() - start))
+
+
+def can(problem: Problem, text: str, time_limit: float | None = None, **limits: Any) -> Possibility:
     """Whether some clusterings that meet the program meet this rule too, or all do, or none."""
-    without = problem.check(**limits)
+    left = _within(time_limit)
+    without = problem.check(time_limit, **limits)
     program, origin = _extended(problem.program, text)
     if without.verdict is None:
         note = "the program cannot be met even without it" if without.status == "infeasible" else without.note
@@ -55,7 +66,7 @@ def can(problem: Problem, text: str, **limits: Any) -> Possibility:
             "impossible" if without.status == "infeasible" else "unknown", _reasons(without), note
         )
     if verify(program, without.verdict.clustering.labels).violations:
-        with_it = Problem(program).check(**limits)
+        with_it = Problem(program).check(left(), **limits)
         if with_it.status == "infeasible":
             return Possibility("impossible", _reasons(with_it))
         return (
@@ -68,10 +79,11 @@ def can(problem: Problem, text: str, **limits: Any) -> Possibility:
     numbers = [rule.cluster_numbers for rule in others]
     unnumbered = max((int(number.max()) + 1 for number in numbers if number is not None), default=0)
     because: dict[str, Statement] = {}
+    left = _within(_SECONDS_FOR_FORCED) if time_limit is None else left
     undecided = Possibility("possible", note="whether it is also forced was not decided")
     try:
         for failure in (failure for rule in asked for failure in failures(rule, unnumbered)):
-            broken = Problem(replace(program, rules=(*others, failure))).check(**limits)
+            broken = Problem(replace(program, rules=(*others, failure))).check(left(), **limits)
             if broken.status != "infeasible":
                 return Possibility("possible") if broken.labels is not None else undecided
             because |= {f"{statement.file}:{statement.line}": statement for statement in _reasons(broken)}
@@ -92,8 +104,7 @@ class Reason:
 
 
 def why(problem: Problem, labels: Any, a: str, b: str, **limits: Any) -> Reason:
-    table = problem.program.table
-    whole = table.whole or table
+    whole = problem.program.table.given
     rows = whole.find_rows([a, b])
     for name, row in zip((a, b), rows, strict=True):
         if row < 0:
@@ -101,8 +112,6 @@ def why(problem: Problem, labels: Any, a: str, b: str, **limits: Any) -> Reason:
         if labels[row] < 0:
             raise Error(f"`{name}` is in no cluster: it was dropped, or is noise")
     together = bool(labels[rows[0]] == labels[rows[1]])
-    quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in (a, b))
-    otherwise = Problem(_extended(problem.program, f"{'CL' if together else 'ML'}({quoted})")[0]).repair(
-        labels, **limits
-    )
+    other_way = f"{'CL' if together else 'ML'}({quoted(a)}, {quoted(b)})"
+    otherwise = Problem(_extended(problem.program, other_way)[0]).repair(labels, **limits)
     return Reason(together, _reasons(otherwise), otherwise)

@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pexpect
 import polars as pl
 import pytest
@@ -169,3 +170,33 @@ def test_a_session_opens_without_its_labels_and_spares_those_of_others(script, f
     (folder / "p.labels.csv").write_text("mine")
     assert "exists already" in script(":solve\n:save p.kc\n:solve self=1\n", "p.kc").stdout
     assert (folder / "p.labels.csv").read_text() == "mine"
+
+
+def test_undo_reaches_every_earlier_state_but_holds_few_compiled_programs(script):
+    repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
+    lines = [
+        *START.splitlines(),
+        ":solve",
+        "CL(ana, bo)",
+        "ML(ana, bo)",
+        ":drop 5",
+        "outliers 20%",
+        "clusters 3",
+    ]
+    seen = []
+    for line in [*lines, ":solve", "MinSize(1)", "MaxSize(9)", "MaxSize(8)"]:
+        seen.append(repl.session.state)
+        repl.enter(line)
+    assert sum(hasattr(state, "problem") for state in repl.session.earlier) == 2
+    for was in reversed(seen):
+        repl.enter(":undo")
+        now = repl.session.state
+        assert (now.document, now.problem.program.n) == (was.document, was.problem.program.n)
+        assert np.array_equal(now.labels, was.labels) and (now.result is None) == (was.result is None)
+
+
+def test_noise_is_still_noise_after_saving_and_loading(script, folder):
+    script(
+        'data "d.csv" id name\nfeatures x\n:solve dbscan eps=1.5 min_samples=2\n:save a\n:load a\n:save b\n'
+    )
+    assert pl.read_csv(folder / "b.labels.csv")["cluster"].to_list() == [0, 0, -1, 1, 1]

@@ -87,11 +87,11 @@ class Call:
     def params(self) -> dict[str, Any]:
         return {name: _value_of(name, text) for name, text in assignments(self.lets, "--set").items()}
 
-    def load(self, file: Path, outputs: Iterable[Path | None] = ()) -> Problem:
+    def load(self, file: Path, outputs: Iterable[Path | None] = (), frame: Any = None) -> Problem:
         """The compiled program. Outputs are checked now, so that no search is wasted on a wrong path."""
         from knowclust.problem import load
 
-        problem = load(file, self.data, params=self.params)
+        problem = load(file, self.data if frame is None else frame, params=self.params)
         for warning in problem.warnings[:10]:
             click.echo(warning.render("warning"), err=True)
         check_outputs(outputs, [file, *([self.data] if self.data else []), *problem.program.files])

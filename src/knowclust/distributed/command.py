@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-import click
-
 from knowclust import files
 from knowclust.cli.shared import Call, check_outputs
 from knowclust.compiler.outline import Outline, path_of, read_source, with_imports
-from knowclust.compiler.program import Inputs
 from knowclust.distributed.cluster import connected
 from knowclust.distributed.folders import FORMATS, check_folder, read_folder
-from knowclust.distributed.problem import DaskResult, over_frame
+from knowclust.distributed.problem import DaskResult
 from knowclust.grammar.errors import Error
 
 
@@ -27,8 +24,7 @@ def run(
             raise Error(
                 f"--{name} needs all the rows in one process", help="on Dask, use --out and --summary"
             )
-    statements = with_imports(read_source(file))
-    setting = Outline.of(statements).settings.get("data")
+    setting = Outline.of(with_imports(read_source(file))).settings.get("data")
     if call.data is None and (setting is None or setting.name != "data"):
         raise Error("there is no data to distribute", help='add `data "FOLDER"`, or give --data')
     with Error.pointing_at(None if call.data or not setting else setting.span):
@@ -39,11 +35,9 @@ def run(
             raise Error(f"cannot write {path}: it would become part of the data")
     if out is not None:
         check_folder(out)
+        check_outputs([summary], [out])
     with connected(scheduler, workers):
-        problem = over_frame(Inputs(statements, frame, params=call.params))
-        for warning in problem.warnings[:10]:
-            click.echo(warning.render("warning"), err=True)
-        check_outputs([summary], [file, *problem.program.files, *filter(None, [out])])
+        problem = call.load(file, [summary], frame)
         result = call.search(problem.solve)
         assert isinstance(result, DaskResult)
         if result.labels is not None and out is not None:

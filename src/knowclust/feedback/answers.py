@@ -50,7 +50,7 @@ class PairsFile:
         if not isinstance(path, str | os.PathLike):
             raise Error(f"`pairs` must be the path of a file to keep the answers in, not {path!r}")
         self.path = path = Path(path)
-        self._table: Table = program.table.whole or program.table
+        self._table: Table = program.table.given
         if path.suffix.lower() != ".csv":
             raise Error(f"answers are kept as CSV, so the name {path} must end in .csv")
         self._columns, self._has_links, self._opening = _COLUMNS, False, "a,b,kind\n"

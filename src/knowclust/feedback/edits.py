@@ -77,7 +77,7 @@ class _Edit:
         self._program, self.refusal, table = problem.program, refusal, problem.program.table
         given = GivenLabels.of(table, labels)
         noise = np.asarray(labels) == UNCLUSTERED
-        self._noise = noise if table.positions is None else noise[table.positions]
+        self._noise = table.kept(noise)
         self.labels, self.total = given.labels, len(given.numbers)
         self.count = self.total - int(self._noise.sum())
         self._numbers = given.numbers[: self.count].tolist()

@@ -51,7 +51,7 @@ def terminal_oracle(
 
     def oracle(a: int, b: int) -> bool | None:
         write(f"\nQuestion {next(numbers)}: do these belong in the same cluster?")
-        write(_side_by_side(table.whole or table, a, b))
+        write(_side_by_side(table.given, a, b))
         return _MEANINGS[_read_choice(_PROMPT, _MEANINGS.__contains__, read_line, write)]
 
     return oracle

@@ -13,20 +13,21 @@ from rich.syntax import Syntax
 
 from knowclust import stdlib, summary, whatif
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
-from knowclust.compiler.outline import parameters
 from knowclust.files import read_labels
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
+from knowclust.grammar.quoting import quoted
 from knowclust.lexer import KcLexer
 from knowclust.problem import Problem
 from knowclust.repl import saved
-from knowclust.repl.document import Document, as_word, quoted
+from knowclust.repl.document import Document
 from knowclust.repl.session import Session, State
 from knowclust.result import Result
 
 _LIMITS: dict[str, Callable[[str], Any]] = {"seed": int, "effort": float, "time_limit": float, "threads": int}
 _MOST_ROWS_SHOWN = 200
+_MOST_LINES_COLOURED = 2000
 _MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and the answer to a statement must be quick.
 
 
@@ -157,6 +158,8 @@ class Repl:
         if not self.document.text:
             return self.say("no rules yet", "dim")
         text = printable(self.document.text.rstrip("\n"))
+        if text.count("\n") > _MOST_LINES_COLOURED:
+            return print("\n".join(f"{at:>7} {line}" for at, line in enumerate(text.split("\n"), 1)))
         return summary.show(
             Syntax(text, KcLexer(stripnl=False), theme="ansi_dark", line_numbers=True, word_wrap=True)
         )
@@ -233,7 +236,7 @@ class Repl:
         rows, table = np.flatnonzero(result.labels == _number(cluster, int)), self.problem.program.table
         if not len(rows):
             raise Error(f"there is no cluster {cluster}")
-        names = (table.whole or table).row_names(rows[: _MOST_ROWS_SHOWN + 1])
+        names = table.given.row_names(rows[: _MOST_ROWS_SHOWN + 1])
         return self.say(f"{summary.counted(len(rows), 'row')}: {summary.some(names, _MOST_ROWS_SHOWN)}")
 
     def do_plot(self, file: str | None = None) -> None:
@@ -282,7 +285,7 @@ class Repl:
         lines = []
         for a, b, same in result.details["answers"]:
             if same is not None:
-                names = (table.whole or table).row_names(np.array([a, b]))
+                names = table.given.row_names(np.array([a, b]))
                 lines.append(f"{'ML' if same else 'CL'}({', '.join(map(quoted, names))})")
         document = self.document.adding("\n".join(lines)) if lines else self.document
         if result.labels is None:
@@ -296,7 +299,7 @@ class Repl:
 
     def load(self, path: Path | None, overrides: Call | None = None) -> None:
         document, labels_file = (Document(), None) if path is None else saved.read(path)
-        document = document if overrides is None else _overridden(document, overrides)
+        document = document if overrides is None else document.overridden(overrides.data, overrides.params)
         problem = self.session.compiled(document, afresh=True)
         table = problem.program.table
         _ = table.has_ids and table.find_rows(
@@ -386,23 +389,3 @@ def _number(word: str, kind: Callable[[str], Any]) -> Any:
         return kind(word)
     except ValueError:
         raise Error(f"expected a {'whole ' * (kind is int)}number, not `{word}`") from None
-
-
-def _overridden(document: Document, call: Call) -> Document:
-    """With `--data` and `--set` written in, so that what is saved runs the same."""
-    if call.data is not None:
-        line, name = document.setting("data"), quoted(call.data.as_posix())
-        document = (
-            document.adding(f"data {name}") if line is None else document.replacing(line.values[0].span, name)
-        )
-    lets = {s.name.text: s.value for s in document.statements if isinstance(s, t.Let)}
-    for name, value in parameters(call.params, lets).items():
-        text = (
-            as_word(value.text)
-            if isinstance(value, t.Word) and value.text != "rows"
-            else value.span.source.text
-        )
-        document = document.adding(
-            f"let {name} = {quoted(value.text) if isinstance(value, t.Quoted) else text}"
-        )
-    return document

@@ -12,8 +12,8 @@ from knowclust.backends.plan import BACKENDS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, printable
 from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
+from knowclust.grammar.quoting import as_word
 from knowclust.repl.commands import Repl
-from knowclust.repl.document import as_word
 
 _MOST_OFFERED = 40
 _FILE = re.compile(r"""^\s*(?::(?:load|save|plot)\s+|(?:data|pairs|import)\s+")([^"]*)$""", re.IGNORECASE)

@@ -1,28 +1,20 @@
 """The program that a session is building, kept as text so that comments and layout survive."""
 
 import os
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from knowclust.compiler.outline import key_of
+from knowclust.compiler.outline import key_of, parameters
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
+from knowclust.grammar.quoting import as_word, quoted
 from knowclust.grammar.source import Source, Span
 
 NAME = "rules"  # Messages say rules:3, and `:rules` shows the same line numbers.
-
-
-def quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
-
-
-def as_word(text: str) -> str:
-    """An id or a value, bare if it can be."""
-    is_plain = re.fullmatch(r"\w+", text) and text.lower() not in ("not", "rows", "and", "or", "in", "for")
-    return text if is_plain else quoted(text)
 
 
 @dataclass(frozen=True)
@@ -85,4 +77,23 @@ class Document:
                 if not Path(name.text).is_absolute():
                     path = os.path.relpath((origin / name.text).resolve(), destination.resolve())
                     document = document.replacing(name.span, quoted(Path(path).as_posix()))
+        return document
+
+    def overridden(self, data: Path | None, params: Mapping[str, Any]) -> "Document":
+        """With `--data` and `--set` written in, so that what is saved runs the same."""
+        document = self
+        if data is not None:
+            line, name = self.setting("data"), quoted(data.as_posix())
+            document = (
+                self.adding(f"data {name}") if line is None else self.replacing(line.values[0].span, name)
+            )
+        lets = {s.name.text: s.value for s in document.statements if isinstance(s, t.Let)}
+        for name, value in parameters(params, lets).items():
+            if isinstance(value, t.Quoted):
+                text = quoted(value.text)
+            elif isinstance(value, t.Word) and value.text != "rows":
+                text = as_word(value.text)
+            else:
+                text = value.span.source.text
+            document = document.adding(f"let {name} = {text}")
         return document

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.arrays import Ints, distinct
+from knowclust.compiler.dataset import Dataset
 from knowclust.compiler.outline import with_imports
 from knowclust.compiler.program import Inputs, build
 from knowclust.grammar import tree as t
@@ -17,6 +18,7 @@ from knowclust.result import Result
 
 # How long the answer after each statement may take, unless the session has a time limit of its own.
 QUICK_SECONDS = 10.0
+_KEPT_WHOLE = 2  # So many steps are undone at once; older ones are compiled again.
 _LEAVE_THE_ROWS_ALONE = ("clusters", "pairs", "penalty", "minimize", "maximize", "weight")
 
 
@@ -31,22 +33,63 @@ class State:
     is_infeasible: bool = False  # Known to be.
 
 
+@dataclass(frozen=True)
+class Packed:
+    """An old state in little memory. A compiled program takes some hundred bytes a row, and its labels one or two."""
+
+    text: str
+    data: Any
+    dataset: Dataset
+    labels: Any
+    witness: Any
+    has_result: bool
+    is_infeasible: bool
+
+    @classmethod
+    def of(cls, state: State) -> "Packed":
+        program = state.problem.program
+        labels, witness = (
+            None if ints is None else ints.astype(np.min_scalar_type(-1 - int(ints.max())))
+            for ints in (state.labels, state.witness)
+        )
+        text, has_result = state.document.text, state.result is not None
+        return cls(
+            text, program.inputs.data, program.dataset, labels, witness, has_result, state.is_infeasible
+        )
+
+    def unpacked(self) -> State:
+        document = Document(self.text)
+        problem = Problem(build(Inputs(with_imports(document.source), self.data), self.dataset))
+        labels, witness = (
+            None if ints is None else ints.astype(np.int64) for ints in (self.labels, self.witness)
+        )
+        # An imported file may have changed since, so what held then is verified again.
+        result = problem.verify(labels) if self.has_result else None
+        result = None if result is None or result.labels is None else result
+        witness = None if witness is None else problem.verify(witness).labels
+        return State(document, problem, labels, result, witness, self.is_infeasible)
+
+
 @dataclass
 class Session:
     """A change takes effect only once it has succeeded, so a mistake or Ctrl-C leaves the state as it was."""
 
     state: State = field(default_factory=lambda: State(Document(), Problem(build(Inputs([])))))
-    earlier: list[State] = field(default_factory=list)
+    earlier: list[State | Packed] = field(default_factory=list)
     own_files: set[Path] = field(default_factory=set)  # Loaded or saved here, so saving may replace them.
 
     def become(self, state: State) -> None:
         self.earlier.append(self.state)
         self.state = state
+        if len(self.earlier) > _KEPT_WHOLE and isinstance(old := self.earlier[-_KEPT_WHOLE - 1], State):
+            self.earlier[-_KEPT_WHOLE - 1] = Packed.of(old)
 
     def undo(self) -> None:
         if not self.earlier:
             raise Error("there is nothing to undo")
-        self.state = self.earlier.pop()
+        last = self.earlier[-1]
+        self.state = last if isinstance(last, State) else last.unpacked()
+        self.earlier.pop()
 
     def compiled(self, document: Document, afresh: bool = False) -> Problem:
         """Unless `afresh`, the table is not read or prepared again where nothing that shapes it has changed."""

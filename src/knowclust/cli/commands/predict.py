@@ -13,14 +13,14 @@ from knowclust.grammar.errors import printable
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> None:
     """Assign new rows, each by itself, with a model from `kc run --save`."""
-    from knowclust.files import write_table
+    from knowclust.files import id_heading, write_table
     from knowclust.model import load_model
 
     check_outputs([out], [model_file, rows])
     model = load_model(model_file)
     table = model.table_of(rows)
     ids, labels = table.row_names(), model.predict(table)
-    name = table.id_column.name if table.id_column and table.id_column.name.lower() != "cluster" else "id"
+    name = id_heading(table)
     if out:
         write_table(out, {name: ids, "cluster": labels})
     if as_json:
