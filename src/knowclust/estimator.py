@@ -1,6 +1,7 @@
 """The library as a scikit-learn estimator."""
 
 import numbers
+import re
 from typing import Any
 
 import numpy as np
@@ -72,12 +73,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         copy_x: Any = None,
     ) -> None:
         self.n_clusters, self.rules, self.size_min, self.size_max = n_clusters, rules, size_min, size_max
-        self.random_state, self.backend, self.effort, self.time_limit = (
-            random_state,
-            backend,
-            effort,
-            time_limit,
-        )
+        self.random_state, self.backend = random_state, backend
+        self.effort, self.time_limit = effort, time_limit
         self.n_jobs, self.init, self.n_init, self.max_iter = n_jobs, init, n_init, max_iter
         self.tol, self.verbose, self.copy_x = tol, verbose, copy_x
 
@@ -132,7 +129,10 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
                     raise Error(f"`{name}` must be a number or None, not {value!r}")
                 lines.append(line.format(value))
         if table.matrix is None and not has_features:
-            named = [name for name in table.names if fold(name) in fold(self.rules or "")]
+            rules = fold(self.rules or "")
+            named = [
+                name for name in table.names if re.search(rf"(?<!\w){re.escape(fold(name))}(?!\w)", rules)
+            ]
             text = [f"`{name}`" for name in named if not table.column(name).is_numeric]
             lines.append("features all" + (f" except {', '.join(text)}" if text else ""))
         return "\n".join(lines)
@@ -152,15 +152,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         )
         if reset or not hasattr(self, "feature_names_in_"):
             return as_table(array)
-        return as_table(
-            dict(
-                zip(
-                    self.feature_names_in_,
-                    (array if isinstance(array, np.ndarray) else array.toarray()).T,
-                    strict=True,
-                )
-            )
-        )
+        columns = (array if isinstance(array, np.ndarray) else array.toarray()).T
+        return as_table(dict(zip(self.feature_names_in_, columns, strict=True)))
 
     def _points_and_centres(self, X: Any) -> tuple[Any, np.ndarray]:
         check_is_fitted(self)
@@ -168,9 +161,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         points, centres = self._features.points_of(self._table(X, reset=False)), self.cluster_centers_
         if not isinstance(points, np.ndarray):
             return points, centres.astype(points.dtype)
-        middle = centres.mean(axis=0).astype(
-            points.dtype
-        )  # Far from zero, the fast distance formula loses digits.
+        # Far from zero, the fast distance formula loses digits.
+        middle = centres.mean(axis=0).astype(points.dtype)
         return points - middle, (centres - middle).astype(points.dtype)
 
     def predict(self, X: Any) -> np.ndarray:

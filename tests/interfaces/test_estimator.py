@@ -72,3 +72,10 @@ def test_another_librarys_arguments_are_accepted():
         n_jobs=-1,
     )
     assert np.bincount(model.fit(X).labels_).tolist() == [3, 3]
+
+
+def test_a_text_column_is_left_out_only_if_the_rules_name_it():
+    frame = pd.DataFrame({"x": [0.0, 1, 8, 9], "city": ["u", "v", "u", "v"]})
+    assert kc.ConstrainedKMeans(2, rules="TogetherBy(City)").fit(frame).labels_.tolist() == [0, 1, 0, 1]
+    with pytest.raises(kc.Error, match="column `city`"):
+        kc.ConstrainedKMeans(2, rules="Capacity(x, 99)").fit(frame)
