@@ -38,7 +38,7 @@ def command(
                 "running on a cluster needs Dask",
                 help='install the extra: `pip install ".[dask]"` in the checkout',
             )
-        from knowclust.distributed.command import run
+        from knowclust.cli.on_dask import run
 
         run(call, file, scheduler, workers, {**paths, "truth": truth})
     from knowclust import files
