@@ -10,6 +10,7 @@ from knowclust.backends import poly
 from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.exact.apart import separates
 from knowclust.backends.exact.counting import counts_left
+from knowclust.backends.exact.dealing import dealt
 from knowclust.backends.exact.graphs import decide_colouring, is_colouring
 from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.packing import refute_by_geometry
@@ -87,6 +88,8 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
         return answer
     if form.diameters and (answer := refute_by_geometry(form, budget)):
         return answer
+    if cells > _BRIEF_CELLS and (labels := dealt(form)) is not None:
+        return Answer("feasible", BACKEND, labels)
     if hint is None and cells > _BRIEF_CELLS:
         hint, found = _run_engine(form, budget, _LIGHT_EFFORT, 0)
         if found:

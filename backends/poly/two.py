@@ -8,7 +8,7 @@ from knowclust.backends.contract import Refutation
 from knowclust.backends.poly.links import apart_inside_block, find_links
 from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler import geometry, graph
-from knowclust.compiler.arrays import Ints, Sets, components, distinct
+from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.parts import Links
@@ -128,20 +128,31 @@ def try_alternatives(profile: Profile) -> Outcome:
 
 
 def with_sizes(profile: Profile) -> Outcome:
-    """Subset sum over what flipping each group adds to cluster 0, with equal amounts taken in doubling lots."""
-    parity, n = solve_links(profile), profile.form.n
+    return _by_subset_sum(profile, np.arange(profile.form.n), *profile.size_limits())
+
+
+def with_counts(profile: Profile) -> Outcome:
+    rows, kinds = profile.counted, profile.kinds
+    assert rows is not None
+    return _by_subset_sum(profile, rows, *profile.limits(kinds.counts & ~kinds.apart, 0, len(rows)))
+
+
+def _by_subset_sum(profile: Profile, rows: Ints, low: Floats, high: Floats) -> Outcome:
+    """Over how many of these rows flipping each group adds to cluster 0, with equal amounts taken in doubling lots."""
+    parity, n = solve_links(profile), len(rows)
     if isinstance(parity, Refutation):
         return parity
-    low, high = profile.size_limits()
     if profile.least == 1 and not parity.side.any() and low[0] <= n <= high[0]:
         return parity.side
-    second = min(1, len(low) - 1)
-    zeros, ones = (np.bincount(parity.group[parity.side == s], minlength=parity.count) for s in (0, 1))
+    second, group, side = min(1, len(low) - 1), parity.group[rows], parity.side[rows]
+    zeros, ones = (np.bincount(group[side == s], minlength=parity.count) for s in (0, 1))
     base, gain, flips = (
         int(np.minimum(zeros, ones).sum()),
         np.abs(zeros - ones),
         (zeros > ones).astype(np.int64),
     )
+    # Where no link fills both clusters, a group that counts for nothing can, or else each needs a counted row.
+    low = low if parity.side.any() or not gain.all() else np.maximum(low, 1)
     least, most = max(low[0], n - high[second], base) - base, min(high[0], n - low[second]) - base
     if least > most:
         return Refutation(kind="counting")
@@ -160,6 +171,8 @@ def with_sizes(profile: Profile) -> Outcome:
         if not before >> total & 1:
             total -= amount * len(groups)
             flips[groups] ^= 1
+    if not parity.side.any() and flips.min() == flips.max():
+        flips[gain.argmin()] ^= 1
     return parity.labels(flips)
 
 

@@ -34,14 +34,15 @@ class Origin:
         self._kept = np.zeros(len(self.torn))
         np.maximum.at(self._kept, self._votes.owners, self._votes.values)
         self.forced = int(rows.sizes.sum() - self._kept.sum())  # No repair moves fewer rows.
-        self._homes = np.where(torn, -1, homes)
+        self.homes = np.where(torn, -1, homes)  # Of blocks.
 
     @cached_property
     def clusters(self) -> tuple[Floats, Floats]:
-        """The centres and weights of the clusters before the repair."""
+        """The centres and weights of the clusters before the repair. A new one is centred on some row."""
         labels = np.where(self.home < 0, self.k, self.home) if len(self.torn) else self.home
         middles, mass = centres(self.points, self.weights, labels, self.k + 1)
-        middles[np.bincount(labels, minlength=self.k + 1) == 0] = self.points[0]
+        new = np.flatnonzero(np.bincount(labels, minlength=self.k + 1) == 0)
+        middles[new] = self.points[np.arange(len(new)) * len(labels) // max(1, len(new))]
         return middles[:-1], mass[:-1]
 
     def moved(self, labels: Ints) -> int:
@@ -50,7 +51,7 @@ class Origin:
 
     def extra(self, blocks: Ints) -> Floats:
         """Blocks by clusters: how many more rows move if the block goes there than if it goes where most are."""
-        homes = self._homes[blocks]
+        homes = self.homes[blocks]
         extra = self.blocks.sizes[blocks, None] * (homes[:, None] != np.arange(self.k)).astype(np.float64)
         torn = np.flatnonzero(homes < 0)
         if len(torn):
@@ -79,7 +80,7 @@ class Origin:
 
     def gathered(self, tolls: Floats | float = 0.0) -> Ints:
         """Each block where its price is least. With no tolls, that moves only the `forced` rows."""
-        labels, step = self._homes.copy(), 1 + 2**21 // self.k
+        labels, step = self.homes.copy(), 1 + 2**21 // self.k
         for first in range(0, len(self.torn), step):
             part = self.torn[first : first + step]
             labels[part] = self.prices(part, tolls).argmin(axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from knowclust.backends import exact
 from knowclust.backends.contract import Budget
-from knowclust.backends.repair import greedy, nearby
+from knowclust.backends.repair import bulk, greedy, nearby
 from knowclust.backends.repair.kinds import mend_counts
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.links import mend_links
@@ -26,6 +26,8 @@ _SOME_MOVES = 25
 _MANY_MOVES = 200
 _TREE_WORK = 1e8
 _GREEDY_WORK = 5e9
+_BREACH_WORK = 2e6  # More for each breach, up to:
+_MOST_BREACHES = 50_000
 _STEERS = ((3.0, 0.05), (1.0, 0.5), (0.3, 1.0))  # How hard rows are pulled home, and the engine's effort.
 _CPSAT_WORK = 1.0
 _NEIGHBOURHOODS = (150, 600, 2400)
@@ -44,10 +46,12 @@ class Repair:
         self.state: State | None = None  # Of the draft.
         self.is_cheapest = False  # Whether ties have been broken as well as CP-SAT would break them.
         self.is_counted = False
+        self.spare: Ints | None = None  # Labels that meet the rules, in case time runs out.
 
     def run(self) -> Self:
         with suppress(Stopped):
             self._try_each_method()
+        self._take(Finding(self.spare, self.bound))
         return self
 
     def _try_each_method(self) -> None:
@@ -57,8 +61,8 @@ class Repair:
             self._few_moves()
         # Counting knows nothing of distance, so under such rules it comes late, and mostly for its bound.
         by_distance = bool(self.hard.cluster_rules.widths or self.hard.neighbours)
-        first = (self._links_and_sizes, *([] if by_distance else [self._counts]), self._mend, self._refute)
-        for step in (*first, self._solve_small):
+        first = (self._cliques, self._links_and_sizes, self._widths if by_distance else self._counts)
+        for step in (*first, self._mend, self._refute, self._solve_small, self._find_spare):
             if self._is_open():
                 step()
         for turn, (pull, effort) in enumerate(_STEERS):
@@ -111,6 +115,16 @@ class Repair:
         """Whether the old centres say all there is to say about cost."""
         return not self.form.has_soft and self.origin.blocks.count > nearby.EXACT_BLOCKS
 
+    def _cliques(self) -> None:
+        if len(self.hard.cliques):
+            labels, bound = bulk.part_cliques(self.origin, self.budget)
+            self.bound = max(self.bound, bound)
+            if self._holds(labels):
+                self._take(Finding(labels, bound, self._is_plain()))
+
+    def _widths(self) -> None:
+        self.bound = max(self.bound, bulk.width_bound(self.origin, self.budget))
+
     def _links_and_sizes(self) -> None:
         """The polynomial cases. With other rules too, they still give a bound and a better draft."""
         origin, hard, drafts = self.origin, self.hard, [self.draft]
@@ -122,8 +136,12 @@ class Repair:
             found = [(*mend_links(origin, tolls, self.budget), most) for tolls, most in choices]
             self.bound = max(self.bound, *(bound - most for _, bound, most in found))
             drafts = [labels for labels, _, _ in found]
+        if len(hard.spreads):
+            gathered = [bulk.gather_spreads(origin, labels, self.budget) for labels in drafts]
+            drafts, self.bound = [labels for labels, _ in gathered], max(self.bound, gathered[0][1])
         if about_size.any():
             drafts = [mend_sizes(origin, labels, self.budget) for labels in drafts]
+        drafts = [bulk.fill_empty(origin, labels) for labels in drafts]
         if self.state and np.array_equal(drafts[0], self.draft):
             return
         for labels in filter(self._holds, drafts):
@@ -161,7 +179,10 @@ class Repair:
         work = _GREEDY_WORK * self.budget.effort
         if (state := self._watch()) is None or self._needed() * state.move_work > work:
             return
+        if self.hard.diameters and self.bound - self._count(self.draft) > _MANY_MOVES:
+            return  # Too wide a cluster shows its breaches one at a time.
         self.budget.progress("mending rules", None)
+        work += _BREACH_WORK * len(state.needs) if len(state.needs) <= _MOST_BREACHES else 0
         if len(state.needs) <= _FEW_BREACHES and self._refute():
             return
         if greedy.mend(state, self.budget, work):
@@ -180,6 +201,14 @@ class Repair:
     def _solve_small(self) -> None:
         if nearby.is_small(self.form):
             self._take(self._everything(self.draft).fewest_moves(self.draft, self.bound))
+
+    def _find_spare(self) -> None:
+        """What follows takes long on a large table, so first meet the rules in any way that comes easily."""
+        if self.form.n > _POLISHED_ROWS and (answer := exact.decide_lightly(self.hard, self.budget)):
+            if answer.labels is None:
+                self.bound = math.inf
+            else:
+                self.spare = matched(self.origin, answer.labels)[self.origin.first_row]
 
     def _steer(self, pull: float, effort: float) -> None:
         self.budget.progress("moving many rows", None)
@@ -210,7 +239,8 @@ class Repair:
 
     def _any_way(self) -> None:
         """Meet the rules by whatever means, or prove that none will."""
-        answer = exact.decide(self.hard, self.budget, self.draft[self.origin.blocks.of_row])
+        hint = self.draft if self.spare is None else self.spare
+        answer = exact.decide(self.hard, self.budget, hint[self.origin.blocks.of_row])
         if answer.labels is not None:
             self._go_on_from(answer.labels)
         elif answer.status == "infeasible":

@@ -11,9 +11,11 @@ class Family(StrEnum):
     NO_COUNT = "no number of clusters"
     ONE_CLUSTER = "one cluster"
     BLOCKS = "a cluster for each block"
+    NO_RULES = "no binding rules"
     MUST_LINKS = "must-links"
     TWO_CLUSTERS = "two clusters"
     TWO_SIZES = "two clusters with sizes"
+    TWO_COUNTS = "two clusters, one counted set"
     TWO_DNF = "two clusters, one DNF formula"
     TWO_SAT = "two clusters, anchored clauses"
     TWO_XOR = "two clusters, exclusive-ors"
@@ -50,12 +52,15 @@ EASY = {
     "clustering. Checking that one clustering decides the program.",
     Family.BLOCKS: "A cluster for each must-link block is allowed, and if that breaks a rule then so does "
     "every allowed clustering. Checking that one clustering decides the program.",
-    Family.MUST_LINKS: "At most, the hard rules keep rows together. Their transitive closure gives blocks, "
+    Family.NO_RULES: "No hard rule forbids any clustering, so every k from 1 to the number of rows works.",
+    Family.MUST_LINKS: "The hard rules only keep rows together. Their transitive closure gives blocks, "
     "and every k from 1 to the number of blocks works.",
     Family.TWO_CLUSTERS: "With at most two clusters, links are parity equations. Two-colouring meets them "
     "or finds an odd cycle.",
     Family.TWO_SIZES: "With at most two clusters, each linked group can go two ways round. A subset-sum "
     "table over the rows then decides the sizes.",
+    Family.TWO_COUNTS: "With at most two clusters, each linked group can go two ways round. A subset-sum "
+    "table over the rows of the one counted set then decides its bounds.",
     Family.TWO_DNF: "With at most two clusters, each alternative of the one formula in disjunctive normal "
     "form is decided by two-colouring.",
     Family.TWO_SAT: "With at most two clusters, two-atom clauses that all mention one row are 2-SAT.",

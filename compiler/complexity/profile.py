@@ -165,15 +165,25 @@ class Profile:
 
     def size_limits(self) -> tuple[Floats, Floats]:
         """The least and greatest size of the numbered clusters from 0 on, and last, of any other."""
-        rules, which = self.form.cluster_rules, self.kinds.sizes
+        return self.limits(self.kinds.sizes, 1, self.form.n)
+
+    def limits(self, which: Bools, least: int, most: int) -> tuple[Floats, Floats]:
+        """Likewise for these rules, which bound one count that lies from `least` to `most` anyway."""
+        rules = self.form.cluster_rules
         cluster, atoms = rules.cluster[which], rules.formulas.roots[which]
-        low, high = (
-            np.ones(cluster.max(initial=-1) + 2),
-            np.full(cluster.max(initial=-1) + 2, float(self.form.n)),
-        )
+        low, high = (np.full(cluster.max(initial=-1) + 2, float(end)) for end in (least, most))
         np.maximum.at(low, cluster, np.ceil(rules.atoms.low[atoms]))
         np.minimum.at(high, cluster, np.floor(rules.atoms.high[atoms]))
         return np.maximum(low, low[-1]), np.minimum(high, high[-1])
+
+    @cached_property
+    def counted(self) -> Ints | None:
+        """The set whose count is bounded, if there is just one besides the cliques."""
+        rules = self.form.cluster_rules
+        sets = rules.counted(rules.formulas.roots[self.kinds.counts & ~self.kinds.apart])
+        if not len(sets) or np.ptp(sets.sizes) or (sets.members.reshape(len(sets), -1) != sets[0]).any():
+            return None
+        return sets[0]
 
     @cached_property
     def nesting(self) -> Nesting | None:

@@ -61,7 +61,7 @@ def easy_family(profile: Profile) -> Family | None:
     clauses = shapes.open_clauses(form)
     unbounded = not (profile.kinds.active.any() or len(form.spreads))
     if unbounded and not (len(form.cannot) or len(clauses) or form.neighbours):
-        return Family.MUST_LINKS
+        return Family.MUST_LINKS if profile.has_must else Family.NO_RULES
     if profile.most == 1 or (profile.least == 1 and profile.survives_merging):
         return Family.ONE_CLUSTER
     forced = profile.least == profile.block_count and not profile.is_numbered
@@ -140,6 +140,8 @@ def _bound_family(profile: Profile) -> Family | None:
             return Family.NESTED_COUNTS
     if profile.most == 2 and profile.only(kinds.apart | kinds.sizes):
         return Family.TWO_SIZES
+    if profile.most == 2 and profile.only(kinds.apart | kinds.counts) and profile.counted is not None:
+        return Family.TWO_COUNTS
     widths = form.cluster_rules.shape == Shape.DIAMETER
     if not len(form.cannot) and profile.only(widths | kinds.sizes) and profile.axis is not None:
         if not kinds.sizes.any():

@@ -104,3 +104,11 @@ def check(source, data, labels):
         answers += [decide_briefly(part, budget) for part in (form, fixed)]
         answers.append(cpsat.decide(fixed, budget.within(0.3), labels))
     assert all(answer is None or answer.status != "infeasible" for answer in answers)
+
+
+def test_loose_sums_need_no_search(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = {"load": rng.integers(1, 50, 5000), "g": rng.choice(["a", "b", "c"], 5000)}
+    monkeypatch.setattr("knowclust.backends.exact.strategy._run_engine", None)
+    problem = kc.compile("clusters 50\nBalancedBy(load, 0.05)\nFair(g, 0.02)\nBalanced()", data=data)
+    assert problem.check().status == "feasible"

@@ -23,7 +23,7 @@ DATA = {
 K5 = "; ".join(f"CL({a}, {b})" for a, b in itertools.combinations(range(5), 2))
 
 TABLE = [
-    (3, "", "P", Family.MUST_LINKS),
+    (3, "", "P", Family.NO_RULES),
     (3, "ML(0, 1); Separation(0.5); Diameter(100); soft: MaxSize(3)", "P", Family.MUST_LINKS),
     (2, f"{K5}; Diameter(3)", "P", Family.TWO_CLUSTERS),
     (None, f"{K5}; Diameter(3); ML(7, 8); Capacity(w, 9)", "P", Family.BLOCKS),

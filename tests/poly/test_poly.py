@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import rustworkx
 
+import knowclust as kc
 from knowclust.backends import poly
 from knowclust.backends.contract import Budget
 from knowclust.backends.poly.matching import match
@@ -217,6 +218,7 @@ MIXES = [
     ("size* count count*", None),
     ("size* numbered_size numbered_size*", None),
     ("ml* cl* size", 2),
+    ("ml* cl* count", 2),
     ("ml* cl* numbered_size", 2),
     ("ml* span span*", None),
     ("span size", None),
@@ -288,3 +290,25 @@ def test_matching_is_maximum():
         assert (mate[mate[matched]] == matched).all() and all(mate[v] in edges[v] for v in matched)
         if n <= 1000:
             assert len(matched) == 2 * len(rustworkx.max_weight_matching(theirs, max_cardinality=True))
+
+
+def test_two_clusters_with_links_and_one_counted_set():
+    rng, seen = np.random.default_rng(0), []
+    every = np.array(list(itertools.product((0, 1), repeat=6)))
+    for turn in range(300):
+        rows, (low, high) = np.flatnonzero(rng.random(6) < 0.6), np.sort(rng.integers(0, 5, 2))
+        must, cannot = rng.integers(0, 6, (1 + turn % 3, 2)), rng.integers(0, 6, (turn % 4 // 2, 2))
+        scope, counts = ["each cluster", "cluster 0", "cluster 1"][turn // 2 % 3], ["2", "1..2"][turn % 2]
+        if not len(rows):
+            continue
+        rule = f"{scope}: {low} <= count({{{', '.join(map(str, rows))}}}) <= {high}"
+        problem = kc.compile(f"points 6; clusters {counts}; {rule}", must_link=must, cannot_link=cannot)
+        holds = (every[:, must[:, 0]] == every[:, must[:, 1]]).all(axis=1) & ~every.all(axis=1)
+        holds &= (every[:, cannot[:, 0]] != every[:, cannot[:, 1]]).all(axis=1)
+        holds &= every.any(axis=1) | (counts != "2" and scope != "cluster 1")
+        for cluster in (0, 1) if scope == "each cluster" else (int(scope[-1]),):
+            count = (every[:, rows] == cluster).sum(axis=1)
+            holds &= (low <= count) & (count <= high) | ~(every == cluster).any(axis=1)
+        assert problem.check(backend="poly").status == ("feasible" if holds.any() else "infeasible"), turn
+        seen.append(problem.complexity.family)
+    assert seen.count("two clusters, one counted set") > 100

@@ -181,3 +181,39 @@ def test_no_time_gives_no_false_claim():
     points, old = blobs(500, 4)
     form = kc.compile("clusters 4\nBalanced()", data=points).form
     assert repair(form, old, Budget().within(0)).status == "unknown"
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "clusters 5\nApartBy(g)",
+        "clusters 4\nspread(x < 0.7) <= 2",
+        "clusters 30",
+        "clusters 4\nSpan(x, 0.45)",
+    ],
+)
+@pytest.mark.parametrize("link", ["", "ML(0, 47)"])
+def test_many_breaches_at_once_agree_with_a_model_of_every_row(monkeypatch, rules, link):
+    points, old = blobs(48, 4)
+    data = {"x": points[:, 0], "y": points[:, 1], "g": np.argsort(np.argsort(old, kind="stable")) // 4}
+    problem = kc.compile(f"features x, y\n{rules}\n{link}", data=data)
+    monkeypatch.setattr(steps, "_FEW_BREACHES", -1)
+    with monkeypatch.context() as patch:
+        patch.setattr(nearby, "is_small", lambda form: False)
+        patch.setattr(steps, "_POLISHED_ROWS", 0)
+        quick = problem.repair(old)
+    for method in ("_cliques", "_links_and_sizes", "_widths", "_polish", "_mend"):
+        monkeypatch.setattr(steps.Repair, method, lambda self: None)
+    whole = problem.repair(old)
+    assert whole.details["least"] and 1 < quick.details["at_least"] <= whole.moved <= quick.moved
+    assert quick.details["least"] or link or "Span" in rules
+
+
+def test_a_large_repair_that_is_cut_short_still_meets_the_rules(monkeypatch):
+    (points, old), budget = blobs(2000, 4), Budget()
+    monkeypatch.setattr(steps, "_POLISHED_ROWS", 0)
+    monkeypatch.setattr(nearby, "is_small", lambda form: False)
+    monkeypatch.setattr(steps.Repair, "_steer", lambda *_: budget.stop.set())
+    problem = kc.compile("clusters 4\nSpan(x0, 0.26)", data=points)
+    answer = repair(problem.form, old, budget)
+    assert problem.verify(answer.labels).status == "feasible" and not answer.details["least"]
