@@ -106,6 +106,8 @@ class Ways:
     def _witness(self, form: NormalForm, budget: Budget) -> Ints | Literal[False] | None:
         """A clustering, False if there is none, or None if undecided."""
         hint = next((labels for labels in self._witnesses if labels.max() + 1 in form.counts), None)
+        if hint is not None and form.n > _LARGE and len(broken_origins(form, hint)):
+            hint = None  # It would be taken for the engine's near miss, and the engine's quick try left out.
         answer = judge(form, budget if form.n > _LARGE else share(budget, 0.5), hint)
         return False if answer.status == "infeasible" else answer.labels
 

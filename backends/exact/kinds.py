@@ -37,10 +37,6 @@ def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
     taken = np.array(
         [[model.new_int_var(0, size, "") for size in blocks.sizes.tolist()] for _ in range(form.k)]
     )
-    for column, size in zip(taken.T, blocks.sizes.tolist(), strict=True):
-        model.add(sum(column) == size)
-    for cluster in taken:
-        model.add(sum(cluster) >= 1)
     state_rules(model, rules, values, blocks, taken)
     outcome = run(model, budget, _WORK * budget.effort, linearization_level=2)
     if outcome.status == "infeasible":
@@ -79,6 +75,11 @@ def few_kinds(form: NormalForm, budget: Budget) -> tuple[ClusterRules, Ints, lis
 def state_rules(
     model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, taken: np.ndarray
 ) -> None:
+    """`taken` is clusters by kinds. It is to share out all the `blocks` of each kind, within the rules."""
+    for column, size in zip(taken.T, blocks.sizes.tolist(), strict=True):
+        model.add(sum(column) == size)
+    for counts in taken:
+        model.add(sum(counts) >= 1)
     formulas, owners, count = rules.formulas, rules.formulas.owners, len(blocks.members)
     in_force: dict[tuple[int, int], list[Any]] = {}  # For a node and a cluster, the conditions.
     for place, (node, parent) in enumerate(

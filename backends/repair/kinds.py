@@ -40,10 +40,7 @@ def mend_counts(origin: Origin, labels: Ints, budget: Budget) -> Finding:
     held = np.bincount((labels * len(blocks) + kind)[~origin.loose], minlength=k * len(blocks)).reshape(k, -1)
     taken = _integers(model, held, held + loose.sum(axis=0))
     given = _integers(model, 0 * held, loose[:k])
-    for column, size in zip(taken.T, blocks.sizes.tolist(), strict=True):
-        model.add(sum(column) == size)
     for cluster, gifts, had in zip(taken, given, (held + loose[:k]).tolist(), strict=True):
-        model.add(sum(cluster) >= 1)
         for count, gift, before in zip(cluster, gifts, had, strict=True):
             model.add(count + gift >= before)
     state_rules(model, rules, values, blocks, taken)

@@ -187,16 +187,16 @@ def test_no_time_gives_no_false_claim():
     "rules",
     [
         "clusters 5\nApartBy(g)",
-        "clusters 4\nspread(x < 0.7) <= 2",
+        "clusters 4\nspread(h = 1) <= 2",
         "clusters 30",
         "clusters 4\nSpan(x, 0.45)",
     ],
 )
-@pytest.mark.parametrize("link", ["", "ML(0, 47)"])
+@pytest.mark.parametrize("link", ["", "ML(0, 46)"])
 def test_many_breaches_at_once_agree_with_a_model_of_every_row(monkeypatch, rules, link):
     points, old = blobs(48, 4)
     data = {"x": points[:, 0], "y": points[:, 1], "g": np.argsort(np.argsort(old, kind="stable")) // 4}
-    problem = kc.compile(f"features x, y\n{rules}\n{link}", data=data)
+    problem = kc.compile(f"features x, y\n{rules}\n{link}", data=data | {"h": np.arange(48) % 2})
     monkeypatch.setattr(steps, "_FEW_BREACHES", -1)
     with monkeypatch.context() as patch:
         patch.setattr(nearby, "is_small", lambda form: False)
