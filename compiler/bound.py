@@ -53,6 +53,7 @@ class Amount:
 
     at: Callable[[Any], Floats]
     uses_k: bool = False
+    depth: int = 0  # How many steps of arithmetic wait for k, one upon another.
 
     @classmethod
     def of(cls, values: Any) -> Amount:
@@ -62,7 +63,11 @@ class Amount:
     def take(self, turns: Ints) -> Amount:
         if not self.uses_k:
             return Amount.of(at_turns(self.at(None), turns))
-        return Amount(lambda k: values if (values := self.at(k)).shape[-1] == 1 else values[..., turns], True)
+        return Amount(
+            lambda k: values if (values := self.at(k)).shape[-1] == 1 else values[..., turns],
+            True,
+            self.depth,
+        )
 
 
 @dataclass(frozen=True, eq=False)

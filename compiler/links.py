@@ -11,11 +11,12 @@ from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
 from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
-from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table
+from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 
+MAX_VERTICES = 1_000_000
 _KINDS = {"ml": True, "mustlink": True, "cl": False, "cannotlink": False}
 
 
@@ -123,8 +124,8 @@ def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rul
         raise Error(f"{path} is not a DIMACS graph: {problem}")
     count, table = int(header[1]), context.table
     edges = np.array(re.findall(r"(?mi)^[ \t]*e\s+(\d+)\s+(\d+)", text), np.int64).reshape(-1, 2) - 1
-    if count > MAX_ROWS // 10 or (edges < 0).any() or (edges >= count).any():
-        raise Error(f"{path} must number its vertices from 1 to {min(count, MAX_ROWS // 10)}")
+    if count > MAX_VERTICES or (edges < 0).any() or (edges >= count).any():
+        raise Error(f"{path} must number its vertices from 1 to {min(count, MAX_VERTICES)}")
     if table.has_ids or context.mentioned is not None:
         names = [str(vertex + 1) for vertex in range(count)]
         edges = context.find_rows(

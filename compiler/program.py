@@ -14,7 +14,7 @@ import numpy as np
 from knowclust.compiler import links
 from knowclust.compiler.arrays import no_ints
 from knowclust.compiler.bind.batches import bind_batches
-from knowclust.compiler.bind.scope import Context, Deferred, Extent, Scope
+from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
 from knowclust.compiler.bound import Rule
@@ -206,6 +206,7 @@ class _Builder:
         lets = {let.name.text: let for let in named if let.name.text not in self.overrides}
         rules, batched = bind_batches(syntaxes, lets, top)
         statements: list[Statement] = []
+        steps = 0
         for origin, syntax in enumerate(syntaxes):
             kind: Literal["rule", "clusters", "pairs"] = "rule"
             context.steps, context.statement = 0, syntax.span
@@ -218,6 +219,9 @@ class _Builder:
             elif origin not in batched:
                 attempt(partial(bind, syntax, top.inner({}), np.array([origin])), rules)
             span = syntax.span
+            if (steps := steps + max(0, context.steps - len(span.text))) > MAX_PROGRAM_STEPS:
+                message = f"the program's rule calls expand to more than {MAX_PROGRAM_STEPS:,} statements"
+                raise Error.of([*mistakes, Diagnostic(message, span, "a `for` loop over rows counts as one")])
             statements.append(Statement(span.source.name, span.line, span.text, kind, syntax))
         for name in ("must_link", "cannot_link"):
             if (pairs := getattr(self.inputs, name)) is not None:

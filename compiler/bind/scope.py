@@ -20,6 +20,7 @@ from knowclust.grammar.source import Span
 
 MAX_EXPANSION = 30_000_000  # Loop turns, or rows listed for them, in one statement.
 MAX_STEPS = 20_000  # Rule calls and list items that one statement unfolds into.
+MAX_PROGRAM_STEPS = 50_000  # The same in all statements together, beyond one for each character.
 MAX_LIST = 200_000  # Items in one list.
 
 T = TypeVar("T")

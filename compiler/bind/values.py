@@ -25,8 +25,10 @@ from knowclust.compiler.bind.atoms import (
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Deferred, Rest, Scope
 from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Family, Linear, Measure, UndefinedError
+from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.grammar.layout import MAX_NESTING
 from knowclust.grammar.source import Span
 
 _MEASURES = ("count", "sum", "mean", "share")
@@ -130,7 +132,11 @@ def combine(function: Callable[..., Any], span: Span, *amounts: Amount) -> Amoun
             raise UndefinedError("this divides by zero, or is too large a number", span)
         return values
 
-    return Amount(at, True) if any(amount.uses_k for amount in amounts) else Amount.of(at(None))
+    if not any(amount.uses_k for amount in amounts):
+        return Amount.of(at(None))
+    if (depth := 1 + max(amount.depth for amount in amounts)) > MAX_NESTING:
+        raise Error(f"this takes more than {MAX_NESTING} steps of arithmetic on `k`", span)
+    return Amount(at, True, depth)
 
 
 def as_linear(expression: t.Expression, scope: Scope) -> Linear:
@@ -253,4 +259,6 @@ def _total(argument: t.Expression, scope: Scope) -> Amount:
             if fractions and abs(total) <= 1e-13 * size:  # What a centred column adds up to is only rounding.
                 total = 0.0
             return combine(np.positive, written.span, Amount.of(total))
-    return Amount.of(scope.context.extent.count(as_family(argument, scope)))
+    counts = scope.context.extent.count(as_family(argument, scope))
+    # A rehearsal has no rows to count, and must not stop at a division by zero.
+    return Amount.of(counts if scope.context.mentioned is None else counts + MAX_ROWS)

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import zipfile
+import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,14 +18,19 @@ import polars as pl
 from knowclust.compiler.tables.columns import Column, TextColumn, fold
 from knowclust.compiler.tables.frames import as_column, as_table
 from knowclust.compiler.tables.numbers import decimal_mark
-from knowclust.compiler.tables.table import Table
-from knowclust.compiler.tables.text import read_bytes, read_text
+from knowclust.compiler.tables.table import MAX_ROWS, Table
+from knowclust.compiler.tables.text import MAX_FILE_BYTES, read_bytes, read_text
 from knowclust.grammar.errors import Error
 
+MAX_CELLS = 2_000_000_000
 SEPARATORS = ",;\t|"
 _HEAD_LINES = 60  # The header is looked for among so many.
 _QUOTED = re.compile(r'"[^"]*"')
 _SPARE_COLUMNS = 2
+_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
+_CLAIMED_CORNER = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
+_LARGE_SHEET = 30_000_000  # Cells.
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")
 
 
@@ -32,12 +39,22 @@ def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
-            return replace(as_table(pl.read_parquet(read_bytes(path))), label=path.name)
+            scan = pl.scan_parquet(content := read_bytes(path))
+            _check_size(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()), 8)
+            return replace(as_table(pl.read_parquet(content)), label=path.name)
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
             return _of_workbook(path, wanted)
         return _of_text(path, wanted)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}") from None
+
+
+def _check_size(path: Path, rows: int, columns: int, bytes_each: int) -> None:
+    """A small file can stand for a vast table, and the readers abort the process where memory runs out."""
+    if rows > MAX_ROWS + _HEAD_LINES or rows * columns > MAX_CELLS:
+        limits = f"the limit is {MAX_ROWS:,} rows and {MAX_CELLS:,} cells"
+        raise Error(f"{path} spans {rows:,} rows and {columns:,} columns, and {limits}")
+    np.empty(rows * columns * bytes_each, np.uint8)  # Raises MemoryError, and touches no page.
 
 
 def _header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
@@ -76,6 +93,7 @@ def _of_text(path: Path, wanted: Collection[str]) -> Table:
         names = next(csv.reader(head[at:], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise Error(f"cannot read the header of {path}: {error}") from None
+    _check_size(path, text.count("\n"), len(names), 16)
     # A first row with spare columns lets rows end in separators.
     widening = separator * (len(names) + _SPARE_COLUMNS - 1) + "\n"
     grid = None
@@ -119,13 +137,36 @@ def _read_leniently(text: str, separator: str, width: int, path: Path) -> pl.Dat
     return pl.DataFrame(rows, schema={str(at): pl.String for at in range(width)}, orient="row")
 
 
+def _check_sheets(path: Path, content: bytes) -> None:
+    """The reader fills the whole rectangle around a sheet's cells, so one stray cell can ask for terabytes."""
+
+    def corner(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
+        letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
+        columns = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(letters)))
+        return max((int(row) for _, row in cells), default=0), columns
+
+    # An .xls is no archive, and it is for the reader to say what is wrong with a damaged one.
+    with (
+        suppress(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
+        zipfile.ZipFile(io.BytesIO(content)) as book,
+    ):
+        if sum(part.file_size for part in book.infolist()) > MAX_FILE_BYTES:
+            raise Error(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+        for name in filter(_SHEET.fullmatch, book.namelist()):
+            with book.open(name) as sheet:
+                rows, columns = corner(_CLAIMED_CORNER.findall(sheet.read(10_000)))
+            if rows * columns > _LARGE_SHEET:  # The claim counts cells that are only formatted.
+                _check_size(path, *corner(_FILLED_CELL.findall(book.read(name))), 32)
+
+
 def _of_workbook(path: Path, wanted: Collection[str]) -> Table:
     """The first sheet that has a wanted column, or else the first that has anything."""
     import fastexcel
 
     names = {fold(name) for name in wanted}
     try:
-        book = fastexcel.read_excel(read_bytes(path))
+        _check_sheets(path, content := read_bytes(path))
+        book = fastexcel.read_excel(content)
         heads = {}
         for sheet in book.sheet_names:
             head = book.load_sheet(

@@ -73,7 +73,7 @@ def odd_program(choose):
 def exercise(source, data=TABLE):
     """Everything that needs no search."""
     try:
-        problem = kc.compile(('data "unused" id name\n' if data else "") + source, data=data)
+        problem = kc.compile(('data "unused" id name\n' if data is not None else "") + source, data=data)
         formatted = format_program(Source("odd", source))
         assert format_program(Source("odd", formatted)) == formatted
         problem.explain()

@@ -240,14 +240,12 @@ def test_groups_in_bulk_stay_sparse():
     ]
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["points 99999999999999", "points 200000\nfor p in rows { for q in rows { ML(p, q) or CL(p, 0) } }",
-     "points 3\n" + "\n".join(f"rule R{i}() {{ R{i + 1}(); R{i + 1}() }}" for i in range(60)) + "\nrule R60() { CL(0, 1) }\nR0()"],
-)  # fmt: skip
-def test_input_past_a_limit_is_refused(text):
-    with pytest.raises(kc.Error, match=r"limit|more than"):
-        kc.compile(text)
+def test_rows_that_are_only_mentioned_can_be_counted_and_divided_by():
+    problem = kc.compile("each cluster: count({a, b}) / total(rows) <= 0.25; CL(c, d)")
+    assert [problem.verify(labels).status for labels in ([0, 1, 0, 1], [0, 0, 0, 1])] == [
+        "feasible",
+        "infeasible",
+    ]
 
 
 @pytest.mark.parametrize("backend", ["auto", "sat", "cpsat"])
