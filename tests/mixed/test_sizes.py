@@ -146,6 +146,14 @@ def test_a_far_row_is_left_alone_under_a_rule_on_neighbours():
         assert (labels == labels[17]).sum() == 1
 
 
+def test_many_far_rows_leave_the_other_clusters_to_the_rest():
+    data, group, head = planted(7200)
+    data["x1"][:8], group[:8] = 3.0, K + np.arange(8)
+    data["x0"][:8] = np.arange(8) * 0.4
+    problem = kc.compile(head.replace(f"clusters {K}", f"clusters {K + 8}") + "Neighbour(0.2)", data=data)
+    assert problem.solve("kmeans", effort=0.1).sse <= problem.verify(group).sse
+
+
 @pytest.mark.parametrize("wish", ["friend", "other"])
 def test_every_row_has_a_one_way_wish(wish):
     data, _, _ = planted(36_000)

@@ -1,4 +1,4 @@
-"""The search on coarse blocks."""
+"""The search on coarse blocks. With many clusters, work is better spent on one clustering than on a population."""
 
 import numpy as np
 

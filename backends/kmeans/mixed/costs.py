@@ -11,6 +11,7 @@ from knowclust.backends.kmeans.mixed.widths import clash
 from knowclust.compiler.formulas import ALL, ANY
 
 NOISES = 4096
+_SHUT = 1e100  # The cost of joining a hermit. A mere penalty would be paid once, and the cluster never emptied again.
 
 
 @inner
@@ -289,6 +290,7 @@ def _votes(s: State, i: int, lo: int, hi: int) -> float:
         for c in range(lo, hi):
             if s.count[c] == 1:
                 s.cost[k + c] += excuse_of(s, s.head[c])
+                s.cost[c] += _SHUT * s.hermit[s.head[c]]
         if s.count[a] == 2:
             hard_leaving -= excuse_of(s, s.after[i] if s.head[a] == i else s.head[a])
     return hard_leaving

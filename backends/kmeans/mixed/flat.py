@@ -63,9 +63,11 @@ class Flat(Descent):
         self.form, self.items, self.model, self.budget, self.rough = form, items, model, budget, rough
         self.points, self.weights = items.points, items.weights
         self.allowance = min(2e9, 3e7 + (2e7 if form.objective.space is None else 3e6) * len(items))
+        if len(items) > _SMALL_ITEMS:  # So many are polished no more finely than this.
+            self.precision = _TOLERANCE
         self.has_features = bool((items.points[0] != items.points[:: max(1, len(items) // 1000)]).any())
         self.numbered = form.cluster_rules.take(form.cluster_rules.cluster >= 0)
-        self.hermits = starts.hermits(model)[: model.k - 1]
+        self.hermits = np.flatnonzero(model.hermit)[: model.k - 1]
         self.soft_gap = _soft_gap(model)
         self.crosswise = model.widths and any(w.space is not form.objective.space for w, _ in form.diameters)
 
@@ -73,7 +75,11 @@ class Flat(Descent):
         """Under a width, thin regions need more centres than their weight would bring them."""
         rng = np.random.default_rng(seed)
         weights = self.weights ** rng.uniform(0.4, 1) if self.model.widths else self.weights
-        return seeding.spread_centres(self.points, weights, k, rng)
+        if not len(self.hermits):
+            return seeding.spread_centres(self.points, weights, k, rng)
+        points, weights = np.delete(self.points, self.hermits, axis=0), np.delete(weights, self.hermits)
+        others = seeding.spread_centres(points, weights, k - len(self.hermits), rng)
+        return np.vstack([others, self.points[self.hermits]])
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Found:
         """While nothing nearby meets the hard rules, centres are also moved to where those are broken."""
@@ -217,7 +223,7 @@ class Flat(Descent):
 
     def _make_room(self, labels: Ints, centres: Floats, unhappiness: Floats) -> None:
         if len(self.hermits):
-            starts.seclude(labels, self.hermits, distances.all_squares(self.points, centres))
+            starts.seclude(labels, self.hermits, self.points, centres)
         distances.fill_empty(labels, unhappiness, self.model.k)
 
     def _found(self, walk: Walk, prices: Prices) -> Found:

@@ -56,7 +56,11 @@ class Layered(Descent):
         )
         self.companies = [Company(rule, order, pool, budget.expired) for rule in form.neighbours]
         self.isolated = [company.isolated()[: form.k] for company in self.companies]
-        self.coarse = coarse = coarse.without(np.concatenate([no_ints(), *self.isolated]), items, pool)
+        hermits = distinct(np.concatenate([no_ints(), *self.isolated]))
+        if len(hermits) >= form.k:  # Each needs a cluster to itself, so there is nothing to search for.
+            self.budget = budget = budget.within(0.0)
+        self.coarse = coarse = coarse.without(hermits, items, pool)
+        self.searched: dict[int, Refined] = {}  # By seed: what `adopt` found afresh.
 
         self.coarse_limits = self.limits
         if coarse.form.cluster_rules is not form.cluster_rules:
@@ -75,6 +79,8 @@ class Layered(Descent):
         return np.zeros((k, self.points.shape[1]))  # The coarse search draws its own.
 
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Refined:
+        if near is None and seed in self.searched:
+            return self.searched[seed]
         budget = replace(self.budget, seed=seed, effort=min(self.budget.effort, 1.0))
         best = coarse_search(
             self.blocks, self.pool, budget, near.coarse if isinstance(near, Refined) else None
@@ -107,7 +113,7 @@ class Layered(Descent):
         given = self._refined(walk, None, exactly=bool(self.companies))
         if self.budget.expired():
             return given
-        fresh = self.descend(centres, None, seed)
+        fresh = self.searched[seed] = self.descend(centres, None, seed)
         if not fresh.broken and fresh.cost < 0.99 * given.cost:
             return fresh
         walk.press(_PRESSING_ROUNDS, hurried=True)

@@ -161,12 +161,17 @@ def _add_votes(m: Model, poll: Poll) -> Floats:
     m.ballot_starts, m.ballot = ballots.starts, np.repeat(np.arange(len(votes)), votes.size)[ballots.members]
     m.ballot_other = (pairs.a + pairs.b)[ballots.members] - (ballots.owners if len(pairs) else 0)
     m.ballot_same = pairs.same[ballots.members].astype(np.int64)
+    m.tied = np.zeros(m.n, np.uint8)
+    ties = pairs.same & np.repeat(np.isinf(votes.weight), votes.size)
+    m.tied[pairs.a[ties]] = m.tied[pairs.b[ties]] = 1
 
     waived = votes.excused >= 0
     m.excuses = len(votes) - int(waived.argmax()) if waived.any() else 0
     m.excused = votes.excused[len(votes) - m.excuses :]
     lists = by_item(Sets(offsets(m.excused >= 0), m.excused[m.excused >= 0]), itself, m.n)
     m.excuse_starts, m.excuse = lists.starts, lists.members
+    m.hermit = np.zeros(m.n, np.uint8)
+    m.hermit[votes.excused[waived & (votes.size == 0) & np.isinf(votes.weight)]] = 1
     return votes.weight
 
 

@@ -9,6 +9,7 @@ from knowclust.backends.kmeans.mixed.state import EACH, State
 from knowclust.compiler.arrays import Floats
 
 PARTNERS = 48  # How many items of a cluster are tried as the next link of a chain.
+_SHORT_DRAG = 12  # How many items may move as one, only to lower the cost.
 _SCANNED = 400  # How many of a large cluster are looked through to find those.
 
 
@@ -172,6 +173,39 @@ def _chain(s: State, i: int, b: int, cost: float, credit: float, slack: float) -
 
 
 @inner
+def is_broken(s: State, vote: int) -> bool:
+    return s.ayes[vote] < s.quorum[vote] and s.price[s.vote_seat + vote] == math.inf
+
+
+@inner
+def drag(s: State, i: int, b: int, most: int, bound: float) -> bool:
+    """Move item i to cluster b, with whatever a hard vote then needs beside it, and so on for up to `most` items.
+
+    It is undone unless it costs less than `bound`, and either pays or leaves the rules the better for it.
+    """
+    length, link, e, cost, toll = 0, 0, s.ballot_starts[i], 0.0, 0.0
+    while i >= 0 and length < most and s.count[s.labels[i]] > 1:
+        toll += weigh(s, i, b, b + 1)
+        cost, toll = cost + s.cost[b], toll + s.cost[s.k + b] + joining(s, i, b, math.inf)
+        s.trail[2 * length], s.trail[2 * length + 1] = i, s.labels[i]
+        move(s, i, b)
+        length, i = length + 1, -1
+        while i < 0 and link < length:
+            if e == s.ballot_starts[s.trail[2 * link] + 1]:
+                link += 1
+                e = s.ballot_starts[s.trail[2 * link]] if link < length else e
+                continue
+            if s.ballot_same[e] and s.labels[s.ballot_other[e]] != b and is_broken(s, s.ballot[e]):
+                i = s.ballot_other[e]
+            e += 1
+    cost += toll
+    kept = i < 0 and cost < bound and min(cost, toll) < 0
+    unwind(s, length, kept)
+    s.gain -= cost if kept else 0.0
+    return kept
+
+
+@inner
 def sweep(s: State, work: float) -> None:
     """Give each item that is awake its best move."""
     n, k, cursor, i = s.n, s.k, s.cursor, s.item
@@ -208,5 +242,7 @@ def sweep(s: State, work: float) -> None:
         if b >= 0:
             _chain(s, i, b, cost, credit, slack)
             s.chain_work -= s.work - before if rationed else 0.0
+            if s.strict and s.labels[i] == a and s.tied[i]:
+                drag(s, i, rival, _SHORT_DRAG, -slack - 1e-13 * s.wall)
     s.work += 2 * (cursor - s.cursor)
     s.cursor, s.item = cursor, i

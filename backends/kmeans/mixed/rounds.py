@@ -5,7 +5,7 @@ import math
 from knowclust.backends.kmeans.mixed.audit import audit
 from knowclust.backends.kmeans.mixed.bundle import entry, inner
 from knowclust.backends.kmeans.mixed.costs import draw, joining, weigh
-from knowclust.backends.kmeans.mixed.moves import commit, least, move, sweep, unwind
+from knowclust.backends.kmeans.mixed.moves import commit, drag, is_broken, least, move, sweep
 from knowclust.backends.kmeans.mixed.state import State
 
 _OVERTIME = 3e7  # The work by which a relay or a drag may outlast a call.
@@ -56,46 +56,17 @@ def _relay(s: State, t: int, start: int, surplus: bool, work: float) -> None:
 
 
 @inner
-def _drag(s: State, i: int, b: int, most: int) -> bool:
-    """Move item i to cluster b, with whatever a hard vote then needs beside it, and so on for up to `most` items.
-
-    It is undone unless the rules are the better for it. Left to single moves, a wish that is granted would break
-    that of another row, and the fault would wander and branch for hundreds of rounds.
-    """
-    length, link, e, wish, toll = 0, 0, s.ballot_starts[i], 0.0, 0.0
-    while i >= 0 and length < most and s.count[s.labels[i]] > 1:
-        toll += weigh(s, i, b, b + 1)
-        wish, toll = wish + s.cost[b], toll + s.cost[s.k + b] + joining(s, i, b, math.inf)
-        s.trail[2 * length], s.trail[2 * length + 1] = i, s.labels[i]
-        move(s, i, b)
-        length, i = length + 1, -1
-        while i < 0 and link < length:
-            if e == s.ballot_starts[s.trail[2 * link] + 1]:
-                link += 1
-                e = s.ballot_starts[s.trail[2 * link]] if link < length else e
-                continue
-            if s.ballot_same[e] and s.labels[s.ballot_other[e]] != b and _is_broken(s, s.ballot[e]):
-                i = s.ballot_other[e]
-            e += 1
-    kept = i < 0 and toll < 0 and wish < s.stride
-    unwind(s, length, kept)
-    return kept
-
-
-@inner
-def _is_broken(s: State, vote: int) -> bool:
-    return s.ayes[vote] < s.quorum[vote] and s.price[s.vote_seat + vote] == math.inf
-
-
-@inner
 def _grant(s: State, vote: int, work: float) -> None:
-    """Bring one pair of a broken vote together, by about the shortest drag."""
+    """Bring one pair of a broken vote together, by about the shortest drag.
+
+    Left to single moves, one wish would be granted at the cost of others, and the fault would wander and branch.
+    """
     most = 1
     while most < s.longest_drag:
         most = min(4 * most, s.longest_drag)
         for e in range(s.voter_starts[vote], s.voter_starts[vote + 1]):
             i, b = s.voter[e], s.labels[s.voter[e ^ 1]]
-            if s.work > work or (s.labels[i] != b and _drag(s, i, b, most)):
+            if s.work > work or (s.labels[i] != b and drag(s, i, b, most, s.stride)):
                 return
 
 
@@ -115,7 +86,7 @@ def _begin_round(s: State, work: float) -> None:
     first = draw(s) % s.votes if s.longest_drag else 0
     for turn in range(s.votes if s.longest_drag else 0):
         vote = first + turn if first + turn < s.votes else first + turn - s.votes
-        if _is_broken(s, vote) and s.work < work:
+        if is_broken(s, vote) and s.work < work:
             _grant(s, vote, work + _OVERTIME)
 
 

@@ -13,23 +13,16 @@ from knowclust.compiler.parts import ClusterRules
 _MOST_RENUMBERED = 4_000_000  # Atoms by clusters.
 
 
-def hermits(model: Model) -> Ints:
-    """The items that a hard rule on neighbours lets be in no cluster but one of their own."""
-    first = model.votes - model.excuses
-    hard = np.isinf(model.price[model.vote_seat + first : model.vote_seat + model.votes])
-    return np.unique(model.excused[hard & (np.diff(model.voter_starts[first:]) == 0) & (model.excused >= 0)])
-
-
-def seclude(labels: Ints, alone: Ints, squares: Floats) -> None:
-    """Give each of these items a cluster, and send its other items on. `squares` is items by clusters."""
-    taken = np.zeros(squares.shape[1], np.bool_)
+def seclude(labels: Ints, alone: Ints, points: np.ndarray, centres: Floats) -> None:
+    """Give each of these items a cluster, and send its other items on."""
+    taken = np.zeros(len(centres), np.bool_)
     counts = np.bincount(labels, minlength=len(taken))
     for item in alone[np.argsort(counts[labels[alone]], kind="stable")]:
         labels[item] = np.where(taken, np.inf, counts).argmin() if taken[labels[item]] else labels[item]
         taken[labels[item]] = True
     others = taken[labels]
     others[alone] = False
-    labels[others] = np.where(taken, np.inf, squares[others]).argmin(axis=1)
+    labels[others] = np.flatnonzero(~taken)[distances.nearest(points[others], centres[~taken])[0]]
 
 
 def across_widths(items: Items, model: Model, squares: Floats, rng: Generator) -> Ints:

@@ -93,10 +93,12 @@ class Model(Bundle):
     ballot: Ints
     ballot_other: Ints
     ballot_same: Ints
+    tied: NDArray[np.uint8]  # For each item: whether a hard vote may need it beside another.
     excuses: int  # The last so many votes are waived for an item that has a cluster to itself.
     excused: Ints  # For each of those: the item, or -1.
     excuse_starts: Ints
     excuse: Ints
+    hermit: NDArray[np.uint8]  # For each item: whether it can meet a hard vote only by being excused.
 
     cliques: int
     clique_seat: int

@@ -163,7 +163,7 @@ class Walk:
         s = self.s
         s.stride, s.pressing = 4 * self._heaviest_gap(), True
         s.smoothing, s.blame[:], s.heedless = 0.0, 0.0, hurried
-        draggable = (s.ballot_same * self.hard[s.vote_seat + s.ballot]).any() if s.broken else False
+        draggable = s.tied.any()
         if hurried:
             self._aim_inside()
         nearest, least, idle, stalled = s.labels.copy(), s.broken, 0, 0
@@ -199,6 +199,7 @@ class Walk:
         self._audit()
         if s.n <= SHUFFLED_ITEMS:
             s.alarm[s.stirred > 0] = s.round
+        s.wake_at[(s.tied > 0) & (s.reluctance < 0)] = -math.inf
         for _ in range(rounds):
             before, broken = s.labels.copy(), s.broken
             self._round()
