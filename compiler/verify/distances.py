@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 
 _FEW_ROWS = 300  # Up to here, measuring every pair is quicker than any cleverness.
+_NEAREST = 12
 _GRID_SIDE = 2**20
 _BLOCK_CELLS = 2_000_000
 
@@ -113,10 +114,12 @@ def _unique_rows(points: Floats) -> tuple[Floats, Ints, Ints]:
 def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
     """Each row's distance to the nearest row of another cluster; beyond `reach`, perhaps infinity."""
     found, reach = np.full(len(points), np.inf), reach * 1.001 + 1e-150
-    pending = [_near_other_clusters(points, labels, reach)]
+    pending, is_open = [_near_other_clusters(points, labels, reach)], np.ones(len(points), np.bool_)
+    if len(rows := pending[0]) > _FEW_ROWS and labels.max() > _FEW_ROWS and points.shape[1] <= 4:
+        found[rows], is_open[rows] = _among_nearest(points[rows], labels[rows], reach)
     while pending:  # Halve the clusters, measure between the halves, and go on inside each.
         rows = pending.pop()
-        if not len(rows):
+        if not is_open[rows].any():
             continue
         if len(rows) <= _FEW_ROWS:
             apart = np.where(labels[rows, None] != labels[rows], _all_distances(points[rows]), np.inf)
@@ -135,10 +138,28 @@ def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
         near = [_near_box(points, mine, points[theirs], reach) for mine, theirs in (halves, halves[::-1])]
         for mine, theirs in (near, near[::-1]) if all(map(len, near)) else ():
             tree = KDTree(_unique_rows(points[theirs])[0], balanced_tree=False)
-            found[mine] = np.minimum(
-                found[mine], tree.query(points[mine], distance_upper_bound=reach, workers=-1)[0]
-            )
+            lengths = tree.query(
+                points[mine], distance_upper_bound=reach, workers=-1 if len(mine) > 5000 else 1
+            )[0]
+            found[mine] = np.minimum(found[mine], lengths)
     return found
+
+
+def _among_nearest(points: Floats, labels: Ints, reach: float) -> tuple[Floats, Bools]:
+    """The distance to another cluster where a row's few nearest places show it, and the rows where they do not."""
+    from scipy.spatial import KDTree
+
+    places, which, _ = _unique_rows(points)
+    label = np.full(len(places) + 1, -1)  # -1 stands for several clusters, and for the tree's "no more".
+    label[which] = labels
+    label[which[label[which] != labels]] = -1
+    found, is_open = np.zeros(len(places)), np.zeros(len(places), np.bool_)
+    tree, single = KDTree(places, balanced_tree=False), np.flatnonzero(label[:-1] >= 0)
+    for asked in np.array_split(single, 1 + len(single) * _NEAREST // _BLOCK_CELLS):
+        lengths, near = tree.query(places[asked], _NEAREST, distance_upper_bound=reach, workers=-1)
+        differs = label[near] != label[asked, None]
+        found[asked], is_open[asked] = np.where(differs, lengths, np.inf).min(axis=1), ~differs.any(axis=1)
+    return found[which], is_open[which]
 
 
 def _near_other_clusters(points: Floats, labels: Ints, reach: float) -> Ints:

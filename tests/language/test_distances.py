@@ -44,6 +44,16 @@ def test_against_all_pairs(seed, d):
     assert distances.narrowest_gap(points, labels) == pytest.approx(outside.min())
 
 
+@pytest.mark.parametrize("reach", [0.5, 3, np.inf])
+def test_many_small_clusters_among_copies_and_one_large_cluster(reach):
+    rng = np.random.default_rng(0)
+    points = rng.integers(0, 50, (1500, 2)).astype(float)
+    labels = np.where(points[:, 0] < 20, 0, rng.integers(1, 500, 1500))
+    expected = np.where(labels[:, None] == labels, np.inf, cdist(points, points)).min(axis=1)
+    found = distances.nearest_outside(points, labels, reach)
+    assert np.minimum(found, reach) == pytest.approx(np.minimum(expected, reach))
+
+
 def test_a_ring_has_every_row_on_its_hull():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 2500)
     points = np.column_stack([np.cos(angles), np.sin(angles)])

@@ -16,7 +16,7 @@ from knowclust import __version__
 from knowclust.cli import commands
 from knowclust.grammar.errors import Error
 
-MISTAKE, UNKNOWN = 2, 3
+MISTAKE, UNKNOWN, READER_GONE = 2, 3, 141
 
 
 class Commands(click.Group):
@@ -36,6 +36,8 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except MemoryError:
             error = Error("there is not enough memory for this")
+        except BrokenPipeError:  # As under `| head`. Click would exit with 1, which means infeasible.
+            ctx.exit(READER_GONE)
         except OSError as failure:  # Files have their own messages, so this is most likely standard output.
             error = Error(f"cannot go on: {failure}")
         except Error as raised:
