@@ -70,11 +70,9 @@ class Chooser:
             if len(positions) == len(counts) or not self.scores or self.budget.expired():
                 return
             tried = counts[positions]
-            above, below = (
-                tried[tried < self.best_k].max(initial=0),
-                tried[tried > self.best_k].min(initial=counts[-1] + 1),
-            )
-            counts = counts[(counts > above) & (counts < below)]
+            below = tried[tried < self.best_k].max(initial=0)
+            above = tried[tried > self.best_k].min(initial=counts[-1] + 1)
+            counts = counts[(below < counts) & (counts < above)]
 
     def is_settled(self) -> bool:
         """Whether every allowed k has been solved to the end."""

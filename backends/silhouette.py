@@ -17,7 +17,9 @@ class Silhouette:
         self.rows = np.sort(np.random.default_rng(seed).choice(n, min(n, SAMPLE_ROWS), replace=False))
         sample = points[self.rows].astype(np.float64)
         if isinstance(sample, np.ndarray):
-            sample -= sample.mean(axis=0)
+            sample -= np.median(
+                sample, axis=0
+            )  # A wild value would drag the mean, and take the others' digits.
             products = sample @ sample.T
         else:
             products = (sample @ sample.T).toarray()
@@ -36,6 +38,7 @@ class Silhouette:
         totals[everyone, own] = np.inf
         outside = (totals / clusters.sizes).min(axis=1)
         scale = np.maximum(inside, outside)
-        return float(
-            np.where((others > 0) & (scale > 0), (outside - inside) / np.where(scale > 0, scale, 1), 0).mean()
-        )
+        scores = np.where(others > 0, outside - inside, 0) / np.where(scale > 0, scale, 1)
+        # A row that is alone only in the sample says nothing, and as a 0 it would count against a large k.
+        telling = (others > 0) | (np.bincount(labels)[labels[self.rows]] == 1)
+        return float(scores[telling].sum() / max(1, telling.sum()))
