@@ -34,18 +34,28 @@ def rank_for(n: int, k: int) -> int:
 
 def embedded(matrix: Any, rank: int, pool: Pool, budget: Budget) -> Floats:
     """The centred rows, projected by subspace iteration. Distances only shrink, and with rank >= n they are kept."""
-    n = matrix.shape[0]
+    n, d = matrix.shape
+    is_tall = d < n  # Orthogonalising is most of the work, so it is done on the shorter side.
+
+    def to_rows(block: Floats) -> Floats:
+        product = np.asarray(matrix @ block)
+        product -= product.mean(axis=0)
+        return product
+
+    def to_columns(block: Floats) -> Floats:
+        return np.asarray(matrix.T @ (block - block.mean(axis=0)))
 
     def gram_times(block: Floats) -> Floats:
         if budget.expired():
             return block
-        product = matrix @ (matrix.T @ (block - block.mean(axis=0)))
-        return np.asarray(product - product.mean(axis=0))
+        return to_columns(to_rows(block)) if is_tall else to_rows(to_columns(block))
 
-    basis = image = np.random.default_rng(0).standard_normal((n, min(n, rank)))
+    basis = image = np.random.default_rng(0).standard_normal((min(n, d), min(n, rank)))
     for _ in range(1 if rank >= n else _ROUNDS):
         basis = image if budget.expired() else np.linalg.qr(image)[0]
         image = np.hstack(pool.map(gram_times, np.array_split(basis, -(-basis.shape[1] // _BATCH), axis=1)))
+    if is_tall:
+        return to_rows(np.linalg.qr(image)[0])
     values, vectors = np.linalg.eigh(basis.T @ image)
     kept = values > max(1e-13 * values[-1], 0.0)
     return image @ (vectors[:, kept] / np.sqrt(values[kept])) if kept.any() else np.zeros((n, 1))
