@@ -15,7 +15,7 @@ class Candidate:
 
     labels: np.ndarray
     centres: Floats  # (k, d), in the frame of the descent's `points`.
-    cost: float  # Sum of squares plus soft cost, up to a constant.
+    cost: float  # Sum of squares plus soft cost, less a constant. Nothing is better than 0.
     broken: float  # How far the hard rules are from holding; 0 when they all do.
     work: float  # Counted effort that went into it, in about a nanosecond of one core each.
 

@@ -75,7 +75,7 @@ class Evolution:
         while self.k > 1 and not budget.expired():
             best, each = self.population[0], self.work / self.steps
             allowed = allowance * (_PATIENCE if best.broken else 1)
-            settled = not best.broken and self.agreed >= agreements
+            settled = not best.broken and (self.agreed >= agreements or best.cost == 0)
             if settled or self.work + each > allowed:
                 break
             budget.progress("searching", self.work / allowed)

@@ -32,7 +32,8 @@ class Network(NamedTuple):
     costs: Floats
     keys: Floats
     links: np.ndarray
-    arcs: Ints  # A hash table, by pair of clusters.
+    arcs: Ints  # In order of first use. Few of those that could arise do, and the rest is never touched.
+    table: np.ndarray  # A hash table of arcs, by pair of clusters. Its last entry counts them.
     clusters: Ints
     labels: Ints
 
@@ -47,13 +48,15 @@ def reassigned(
     nothing changes.
     """
     (n, m), k = choices.shape, len(prices)
-    slots = 1 << min(k * k, 2 * n * m * m).bit_length()
+    most_arcs = min(k * k, n * m * m)
+    slots = 1 << most_arcs.bit_length()
     network = Network(
         choices,
         costs,
         np.empty(n * m + k + 1),
         np.empty((n * m + k + 1, 3), np.int32),
-        np.full((slots, 4), -1),
+        np.empty((most_arcs + 1, 4), np.int64),
+        np.zeros(slots + 1, np.int32),
         np.full((k + 1, 7), -1),
         np.empty(n, np.int64),
     )
@@ -63,7 +66,7 @@ def reassigned(
     clusters[:k, FLOW] = np.where(prices > 0, high, np.where(prices < 0, low, flows.clip(low, high)))
     clusters[:k, EXCESS] = flows - clusters[:k, FLOW]
     clusters[k, EXCESS] = -clusters[:k, EXCESS].sum()
-    work = slots + 10.0 * n * m
+    work = slots / 8 + 10.0 * n * m
     while clusters[:, EXCESS].any():
         if work > _POLL_WORK and budget.expired():
             return choices[:, 0], work
@@ -112,19 +115,20 @@ def _without(keys: Floats, links: np.ndarray, root: int, node: int) -> int:
 @helper
 def _list(network: Network, item: int, cost: float, present: bool) -> None:
     """Put the item, which costs this much where it is, into its cluster's arcs; or take it out of them."""
-    choices, costs, keys, links, arcs, clusters, labels = network
-    a, m, k, mask = labels[item], choices.shape[1], len(clusters) - 1, len(arcs) - 1
+    choices, costs, keys, links, arcs, table, clusters, labels = network
+    a, m, k, mask = labels[item], choices.shape[1], len(clusters) - 1, len(table) - 2
     for choice in range(m):
         b, node = choices[item, choice], item * m + choice
         if b < 0 or b == a:
             continue
-        arc = (a * k + b) & mask
-        while arcs[arc, PAIR] != a * k + b:
-            if arcs[arc, PAIR] < 0:
-                arcs[arc, PAIR], arcs[arc, TARGET], arcs[arc, NEXT] = a * k + b, b, clusters[a, FIRST_ARC]
-                clusters[a, FIRST_ARC] = arc
-            else:
-                arc = (5 * arc + 1) & mask
+        slot = (a * k + b) & mask
+        while table[slot] and arcs[table[slot], PAIR] != a * k + b:
+            slot = (5 * slot + 1) & mask
+        arc = table[slot]
+        if not arc:
+            arc = table[slot] = table[-1] = table[-1] + 1
+            arcs[arc, PAIR], arcs[arc, TARGET], arcs[arc, ROOT] = a * k + b, b, -1
+            arcs[arc, NEXT], clusters[a, FIRST_ARC] = clusters[a, FIRST_ARC], arc
         if present:
             keys[node], links[node, CHILD] = costs[item, choice] - cost, -1
             arcs[arc, ROOT] = _meld(keys, links, arcs[arc, ROOT], node)
@@ -199,7 +203,7 @@ def _choose(network: Network, prices: Floats, counts: Ints) -> None:
 @kernel(_nrt=False)
 def _balance(network: Network, prices: Floats, low: Ints, high: Ints) -> float:
     """Pass items along until nothing is in excess, or it is time to look at the budget. Returns the work."""
-    choices, costs, _, _, _, clusters, labels = network
+    choices, costs, _, _, _, _, clusters, labels = network
     m, sink, work, turn = choices.shape[1], len(low), 0.0, _wide(0)
     for c in range(sink + 1):
         clusters[c, SEEN] = -1

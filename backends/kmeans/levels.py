@@ -23,6 +23,7 @@ class Scalable(Descent):
 
     pass_work: float  # Of one pass over all the items.
     numbered = False
+    is_free = False  # Whether the bounds are only that no cluster is empty.
 
     def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
         self.items, self.low, self.high, self.pool, self.budget = items, low, high, pool, budget
@@ -46,6 +47,14 @@ class Scalable(Descent):
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
         """Descend for about this much work, and one pass at least. `near` may come from a sample."""
 
+    @abstractmethod
+    def part(self, items: Items, clusters: Ints) -> "Scalable":
+        """The same descent for some of the clusters, and the items in them."""
+
+    @abstractmethod
+    def polished(self, given: Candidate) -> Candidate:
+        """A descent from a candidate that keeps the bounds and is nearly settled."""
+
     def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         return self.refine(centres, near, self.allowance)
 
@@ -57,13 +66,19 @@ class Scalable(Descent):
 
     def improved(self, labels: Ints, seed: int) -> Candidate:
         """A descent from these labels, and no worse than they are if they keep the bounds."""
-        centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
+        given = self.given(labels)
+        if not self.holds(labels):
+            return self.descend(given.centres, None, seed)
+        return min(self.descend(given.centres, given, seed), given, key=lambda one: one.cost)
+
+    def holds(self, labels: Ints) -> bool:
         counts = np.bincount(labels, minlength=self.k)
-        if ((counts < self.low) | (counts > self.high)).any():
-            return self.descend(centres, None, seed)
+        return bool(((self.low <= counts) & (counts <= self.high)).all())
+
+    def given(self, labels: Ints) -> Candidate:
+        centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
         cost = distances.sum_of_squares(self.points, self.weights, labels, centres, self.pool)
-        given = Candidate(labels, centres, cost, 0.0, self.pass_work)
-        return min(self.descend(centres, given, seed), given, key=lambda one: one.cost)
+        return Candidate(labels, centres, cost, 0.0, self.pass_work)
 
 
 def climb(whole: Scalable, first: Candidate | None = None) -> Candidate:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.backends.contract import Budget
-from knowclust.backends.kmeans import distances, sampling, seeding, tiles
+from knowclust.backends.kmeans import distances, regions, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.course import LOOK_WORK, SLACK, WORK, Course, Members
 from knowclust.backends.kmeans.evolve import Evolution
@@ -26,6 +26,8 @@ class Settled(Candidate):
 
 
 class Plain(Scalable):
+    is_free = True
+
     def __init__(self, items: Items, k: int, pool: Pool, budget: Budget) -> None:
         super().__init__(items, np.ones(k, np.int64), np.full(k, len(items)), pool, budget)
         n, d = self.points.shape
@@ -47,6 +49,12 @@ class Plain(Scalable):
         sample = Plain(self.items.sample(rows, weights), self.k, self.pool, self.budget)
         return [*(sample.samples(smaller, rng, guide) if smaller else []), sample]
 
+    def part(self, items: Items, clusters: Ints) -> "Plain":
+        return Plain(items, len(clusters), self.pool, self.budget)
+
+    def polished(self, given: Candidate) -> Candidate:
+        return self.descend(given.centres, given, 0)
+
     def glance(self) -> Candidate:
         """A short search on a sample, and one pass over everything."""
         n, k, budget = len(self.points), self.k, replace(self.budget, progress=lambda *_: None)
@@ -58,9 +66,8 @@ class Plain(Scalable):
         if budget.effort > GLANCE_EFFORT:
             return self.refine(rough.centres, rough, 0.0)
         labels, course = self._settled(rough.centres, 0.0)
-        return Candidate(
-            labels, course.means, math.inf, 0.0, self.pass_work
-        )  # Nothing will be compared with it.
+        # Its cost is not measured, since nothing will be compared with it.
+        return Candidate(labels, course.means, math.inf, 0.0, self.pass_work)
 
     def refine(self, centres: Floats, near: Candidate | None, work: float) -> Candidate:
         (n, d), (labels, course) = self.points.shape, self._settled(centres, work)
@@ -131,8 +138,11 @@ class Plain(Scalable):
 def quick_centres(items: Items, k: int, pool: Pool, budget: Budget, seed: int) -> Floats:
     """Good centres for many items under no rules, from a search on a sample that takes a few passes' work."""
     whole = Plain(items, k, pool, replace(budget, seed=seed, effort=1.0, progress=lambda *_: None))
-    rng = np.random.default_rng(seed)
-    small, large = whole.samples([max(2048, 64 * k), max(2048, 512 * k)], rng, None)
+    if k > regions.MOST_AT_ONCE:
+        return regions.by_regions(whole).centres
+    # An even sample misses the far rows, which under heavy tails hold most of the cost.
+    guide = whole.refine(whole.first_centres(k, seed), None, 0.0)
+    small, large = whole.samples([max(2048, 64 * k), max(2048, 512 * k)], np.random.default_rng(seed), guide)
     best = Evolution(small, k, pool, whole.budget).run([], 5 * whole.pass_work, 1)[0]
     return large.refine(best.centres, best, 10 * large.pass_work).centres
 

@@ -5,6 +5,7 @@ from importlib import import_module
 import numpy as np
 
 from knowclust.backends.contract import Budget
+from knowclust.backends.kmeans import regions
 from knowclust.backends.kmeans.contract import Attempt, Descent
 from knowclust.backends.kmeans.evolve import evolve
 from knowclust.backends.kmeans.items import Items
@@ -33,6 +34,9 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
         descent = _descent(form, items, pool, budget)
         if items.sparse is not None:
             descent = OnSparse(descent, items, k, budget)
+        elif isinstance(descent, Scalable) and k > regions.MOST_AT_ONCE:
+            best = regions.by_regions(descent, None if start is None else items.item_labels(start))
+            return Attempt(descent.row_labels(best), True)
         first = None if start is None else descent.adopt(start, budget.seed)
         if isinstance(descent, Scalable) and not budget.options.get("first_valid"):
             best = climb(descent, first)

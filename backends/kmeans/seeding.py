@@ -1,10 +1,12 @@
 """Centres to descend from: fresh ones, and changes to those of earlier candidates."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
-from knowclust.compiler.arrays import Floats, Ints, distinct
+from knowclust.compiler.arrays import Floats, Ints, distinct, offsets
 from knowclust.compiler.jit import kernel
 
 _SEEDING_POINTS = 2048  # Or 16 for each centre, if that is more.
@@ -25,13 +27,18 @@ def sample_of(points: np.ndarray, weights: Floats, size: int, rng: Generator) ->
 
 
 def scattered(points: np.ndarray, weights: Floats, k: int, rng: Generator) -> Floats:
-    """k-means++, with the centres drawn in batches that grow by half."""
     points, weights = sample_of(points, weights, max(_SEEDING_POINTS, 8 * k), rng)
-    batches = [points[_drawn(weights, 1, rng)]]
+    return points[seeds(points, weights, k, rng)]
+
+
+def seeds(points: Floats, weights: Floats, k: int, rng: Generator) -> Ints:
+    """The points that k-means++ picks, drawn in batches that grow by half."""
+    batches = [_drawn(weights, 1, rng)]
     closest, count = np.full(len(points), np.inf), 1
     while count < k:
-        np.minimum(closest, distances.nearest(points, batches[-1])[1], out=closest)
-        batches.append(points[_drawn(closest * weights, min(k - count, (count + 1) // 2), rng)])
+        np.minimum(closest, distances.nearest(points, points[batches[-1]])[1], out=closest)
+        chances = closest * weights if closest.any() else weights
+        batches.append(_drawn(chances, min(k - count, (count + 1) // 2), rng))
         count += len(batches[-1])
     return np.concatenate(batches)
 
@@ -44,24 +51,37 @@ def spread_centres(points: np.ndarray, weights: Floats, k: int, rng: Generator) 
     return pooled(points, weights, scattered(points, weights, 2 * k + 1, rng), k, rng)
 
 
-def bisected(points: Floats, shares: np.ndarray, rng: Generator) -> Floats:
-    """The means of cells that hold about these shares of the points, made by cutting across the longest axis."""
-    (n, d), k, ones = points.shape, len(shares), np.ones(len(points))
-    edges = np.arange(k + 1) + np.round(np.r_[0, shares.cumsum()] * ((n - k) / shares.sum())).astype(np.int64)
-    firsts = np.array([0, k])  # Each cell's first cluster. The points stay in order of cell.
-    while True:
-        count = len(firsts) - 1
+def cut(
+    points: np.ndarray,
+    sizes: Ints,
+    rng: Generator,
+    expired: Callable[[], bool] = lambda: False,
+    firsts: Ints | None = None,
+) -> Ints:
+    """An order of the points in which runs of these sizes are compact, made by cutting across the longest axis.
+
+    `firsts` keeps the cuts that are already made: it has each part's first run, and then the number of runs.
+    """
+    (n, d), edges = points.shape, offsets(sizes)
+    firsts, order = np.array([0, len(sizes)]) if firsts is None else firsts, np.arange(n)
+    while (count := len(firsts) - 1) < len(sizes) and not expired():
         cells = np.repeat(np.arange(count), np.diff(edges[firsts]))
-        centres = distances.means(points, ones, cells, count)
-        if count == k:
-            return centres
-        offsets = points - centres[cells]
-        along = np.einsum("ij,ij->i", offsets, rng.standard_normal((count, d))[cells])
+        gaps = np.asarray(points.take(order, axis=0), np.float64)
+        gaps -= distances.means(gaps, np.ones(n), cells, count)[cells]
+        along = np.einsum("ij,ij->i", gaps, rng.standard_normal((count, d))[cells])
         for _ in range(2):  # Power iterations.
             along /= np.abs(along).max() + 1e-300
-            along = np.einsum("ij,ij->i", offsets, distances.sums(offsets, along, cells, count)[0][cells])
-        points = points[np.lexsort((along, cells))]
+            along = np.einsum("ij,ij->i", gaps, distances.sums(gaps, along, cells, count)[0][cells])
+        order = order[np.lexsort((along, cells))]
         firsts = distinct(np.r_[firsts, (firsts[:-1] + firsts[1:]) // 2])
+    return order
+
+
+def bisected(points: Floats, shares: np.ndarray, rng: Generator) -> Floats:
+    """The means of compact cells that hold about these shares of the points."""
+    n, k = len(points), len(shares)
+    sizes = 1 + np.diff(np.round(np.r_[0, shares.cumsum()] * ((n - k) / shares.sum()))).astype(np.int64)
+    return distances.means(points[cut(points, sizes, rng)], np.ones(n), np.repeat(np.arange(k), sizes), k)
 
 
 def pooled(points: np.ndarray, weights: Floats, centres: Floats, k: int, rng: Generator) -> Floats:

@@ -19,6 +19,7 @@ _BATCH = 50_000  # Items in one flow. Heaps of more would not stay in the cache.
 _FINISHED_FULLY = 5000  # With no more rows, a descent goes on until no move or swap gains.
 _MOST_HAGGLING = 2e9  # Work. It runs on one thread.
 _PLACING_ROUNDS = 12
+_HOMING_ROUNDS = 16
 _ROUND_WORK = 6e4  # The interpreter's share of one assignment.
 
 
@@ -93,6 +94,13 @@ class Sized(Scalable):
             return rough
         return self._exact(rough, 0.0)  # Far from the bounds, the cost is too low to be compared.
 
+    def part(self, items: Items, clusters: Ints) -> "Sized":
+        return Sized(items, self.low[clusters], self.high[clusters], self.pool, self.budget)
+
+    def polished(self, given: Candidate) -> Candidate:
+        rough = Priced(given.labels.copy(), given.centres, given.cost, 0.0, 0.0, np.zeros(self.k))
+        return self._exact(rough, self.allowance)
+
     def _is_close(self, rows_off: float) -> bool:
         return rows_off <= 0.004 * len(self.points) + self.k
 
@@ -126,11 +134,7 @@ class Sized(Scalable):
 
     def _exact(self, rough: Priced, work: float) -> Priced:
         run, n = _Run(self, self._within_bounds(rough.labels, rough.centres), rough.prices), len(self.points)
-        # A few rows begin in quite the wrong cluster, and must not pull at its centre.
-        for _ in range(12):
-            run.assign(rough.centres, False)
-            if run.gain <= 0.01 * rough.cost or self.k <= self.listed or self.budget.expired():
-                break
+        self._bring_home(run, rough)
         enough = 1e-5 * rough.cost / self.points.shape[1] if n > _FINISHED_FULLY else 0.0
         course, moves = Course.at(rough.centres, run.sums()[1], run.counts, enough), 1
         while True:
@@ -144,6 +148,22 @@ class Sized(Scalable):
             moves = run.trade(course) if last_look and not enough else run.assign(course.centres, last_look)
         cost = distances.sum_of_squares(self.points, self.weights, run.labels, course.means, self.pool)
         return Priced(run.labels, course.means, cost, 0.0, rough.work + run.work, run.prices)
+
+    def _bring_home(self, run: "_Run", rough: Priced) -> None:
+        """A few rows begin in quite the wrong cluster, and must leave it before they pull at its centre.
+
+        Where no listed choice crosses a gap between groups, prices would leap by all that such a row loses, and
+        no list made at those prices is of use. So its loss is capped, and the cap rises until a way across shows.
+        """
+        if self.k <= self.listed:
+            run.assign(rough.centres, False)
+            return
+        cap = 16 * rough.cost / len(self.points) or np.inf
+        for _ in range(_HOMING_ROUNDS):
+            run.assign(rough.centres, False, cap)
+            if (run.gain <= 0.01 * rough.cost and not run.stranded) or self.budget.expired():
+                break
+            cap *= 3
 
     def _within_bounds(self, labels: Ints, centres: Floats) -> Ints:
         """The labels, changed in place: some rows of clusters with too many go to the nearest with too few."""
@@ -175,12 +195,13 @@ class _Run:
         self.counts = np.bincount(labels, minlength=sized.k)
         self.margins = np.empty(len(labels), np.float32)
         self.work = self.gain = 0.0
+        self.stranded = False  # Whether a row stayed where its loss was capped.
 
     def sums(self) -> tuple[Floats, Floats]:
         sized = self.sized
         return distances.sums(sized.points, sized.weights, self.labels, sized.k, sized.pool)
 
-    def assign(self, centres: Floats, thorough: bool) -> int:
+    def assign(self, centres: Floats, thorough: bool, cap: float = np.inf) -> int:
         """Reassign the rows that would rather be elsewhere, and those that could make room. Returns how many moved."""
         sized, margins, n = self.sized, self.margins, len(self.labels)
         points, weights, labels, prices = sized.points, sized.weights, self.labels, self.prices
@@ -190,6 +211,7 @@ class _Run:
             sized.pass_work / n,
         )
         self.work, self.gain = self.work + 1.5 * sized.pass_work + _ROUND_WORK, 0.0
+        self.stranded = False
         # A price that no bound calls for any more is a reason to move too.
         idle = np.abs(prices[np.where(prices > 0, self.counts < sized.high, self.counts > sized.low)])
         rows = np.flatnonzero(margins < max(-2 * margins.min(), idle.max(initial=0.0)))
@@ -198,22 +220,26 @@ class _Run:
             rows = np.sort(rows[np.argpartition(margins[rows], most)[:most]])
         batches = -(-len(rows) // _BATCH)
         return sum(
-            self._reassign(rows[i::batches], centres)
+            self._reassign(rows[i::batches], centres, cap)
             for i in range(batches)
             if not i or not sized.budget.expired()
         )
 
-    def _reassign(self, rows: Ints, centres: Floats) -> int:
+    def _reassign(self, rows: Ints, centres: Floats, cap: float) -> int:
         sized, before = self.sized, self.labels[rows]
         points, weights = np.asarray(sized.points.take(rows, axis=0), np.float64), sized.weights[rows]
         ids, squares = distances.shortlists(points, centres, sized.listed, sized.pool, self.prices, weights)
         choices = np.concatenate([before[:, None], np.where(ids == before[:, None], -1, ids)], axis=1)
         own = distances.own_squares(points, centres, before)
         costs = np.concatenate([own[:, None], squares], axis=1) * weights[:, None]
+        dearest = costs[:, 1] + self.prices[ids[:, 0]] - self.prices[before] + cap
+        capped = costs[:, 0] > dearest
+        costs[capped, 0] = dearest[capped]
         after, work = flow.reassigned(
             choices, costs, self.prices, self.counts, sized.low, sized.high, sized.budget
         )
         self.labels[rows] = after
+        self.stranded |= bool((capped & (after == before)).any())
         self.gain += distances.weighed(own - distances.own_squares(points, centres, after), weights)
         self.work += work + len(rows) * (30 + distances.pass_work(points.shape[1], sized.k, sized.listed))
         return int(np.count_nonzero(after != before))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -214,3 +215,52 @@ def test_solves_may_run_side_by_side_and_after_a_fork():
             finally:
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
+
+
+def test_equal_sizes_are_met_across_wide_gaps_with_no_row_left_far_from_home():
+    rng = np.random.default_rng([0, 20_000, 3])
+    groups, middles = rng.integers(14, size=20_000), rng.uniform(0, 80, (14, 3))
+    points = middles[groups] + 5 * rng.normal(size=(20_000, 3))
+    labels = solve(points, 200, "Balanced()").labels
+    costs = cdist(points, [points[labels == c].mean(axis=0) for c in range(200)], "sqeuclidean")
+    flow, rows = SimpleMinCostFlow(), np.arange(20_000)
+    listed = np.c_[labels, np.argsort(costs, axis=1)[:, :30]]
+    listed_costs = np.take_along_axis(costs, listed, axis=1).ravel()
+    arcs = flow.add_arcs_with_capacity_and_unit_cost(
+        rows.repeat(31), 20_000 + listed.ravel(), np.ones(listed.size, int), (100 * listed_costs).astype(int)
+    )
+    flow.set_nodes_supplies(np.arange(20_200), np.r_[np.ones(20_000, int), np.full(200, -100)])
+    assert flow.solve() == flow.OPTIMAL
+    assert costs[rows, labels].sum() <= 1.005 * (listed_costs @ flow.flows(arcs))
+
+
+@pytest.mark.parametrize("rules", ["", "Balanced()", "Size(2, 9)", "MaxSize(5); cluster 7: size = 1"])
+def test_thousands_of_clusters_find_their_groups(rules):
+    rng, groups = np.random.default_rng(0), np.arange(8400) % 2100
+    points = 100.0 * np.c_[groups // 46, groups % 46] + rng.normal(size=(8400, 2))
+    one, three = (solve(points, 2100, rules, effort=0.4, threads=threads).labels for threads in (1, 3))
+    assert len(set(zip(one, groups, strict=True))) <= 2100 * 1.005
+    assert np.array_equal(one, three)
+
+
+@pytest.mark.parametrize("rules", ["", "Balanced()"])
+def test_thousands_of_clusters_keep_a_start_and_answer_on_a_spent_budget(rules):
+    problem = kc.compile(f"clusters 2500\n{rules}", data=blobs(7000, 2, 20))
+    good, spent = problem.solve(effort=0.2), Budget(deadline=-1)
+    again = search(problem.form, Budget(seed=5, effort=0.1), good.labels)
+    assert problem.verify(again.labels).sse <= good.sse * (1 + 1e-12)
+    assert problem.verify(search(problem.form, spent).labels).status == "feasible"
+
+
+def test_a_few_links_cost_little_under_heavy_tails():
+    points = np.random.default_rng(0).standard_t(1.5, (100_000, 2))
+    free = solve(points, 40)
+    other = int(np.argmax(free.labels != free.labels[0]))
+    assert solve(points, 40, f"CL(0, {other})", effort=0.3).sse <= 1.05 * free.sse
+
+
+def test_many_sparse_rows_with_few_columns_find_their_topics():
+    rng, topics = np.random.default_rng(0), np.arange(3000) % 5
+    columns = 40 * topics[:, None] + rng.integers(40, size=(3000, 12))
+    matrix = sparse.csr_array((np.ones(columns.size), (np.repeat(np.arange(3000), 12), columns.ravel())))
+    assert same_partition(solve(matrix, 5, effort=0.1).labels, topics)

@@ -130,6 +130,4 @@ class Linked(Descent):
         centres = distances.means(self.points, self.weights, labels, self.k, self.pool)
         broken, soft_cost = self.network.misses(labels)
         cost = distances.sum_of_squares(self.points, self.weights, labels, centres, self.pool) + soft_cost
-        if self.flat and not broken and not soft_cost:
-            self.allowance = 0.0  # Nothing can be better.
         return Candidate(labels, centres, cost, broken, run.work + other_work + self.sweep_work + _STEP_WORK)
