@@ -4,11 +4,12 @@ A product rounds otherwise than a sum in order of axis, so it settles only the p
 """
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from knowclust.compiler import geometry_kernels as kernels
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Floats, Ints, offsets
 
 Poll = Callable[[], None]  # Called often. It raises to stop the work.
 
@@ -17,28 +18,42 @@ _SAMPLE_ROWS = 200
 _SLACK = 1e-9
 
 
+class Tiles:
+    """A reordered copy of the points, whose point i is the caller's `rows[i]`, in `runs` that each fit a small ball."""
+
+    def __init__(self, points: Floats, poll: Poll) -> None:
+        tiles = list(_compact_tiles(points, poll))
+        self.rows, self.starts = np.concatenate(tiles), offsets(np.array([len(tile) for tile in tiles]))
+        self.points, self.runs = points[self.rows], [slice(*ends) for ends in pairwise(self.starts.tolist())]
+        self._poll, self._centres = poll, np.array([self.points[run].mean(axis=0) for run in self.runs])
+        centred = (self.points[run] - centre for run, centre in zip(self.runs, self._centres, strict=True))
+        self._radii = np.array([np.linalg.norm(tile, axis=1).max() for tile in centred])
+
+    def bounds(self, tile: int) -> tuple[Floats, Floats]:
+        """The least and the greatest squared distance from this tile to each one up to itself."""
+        apart = np.linalg.norm(self._centres[: tile + 1] - self._centres[tile], axis=1)
+        play = (self._radii[: tile + 1] + self._radii[tile]) * (1 + _SLACK) + _SLACK * apart + 1e-150
+        return np.square(np.maximum(apart - play, 0)), np.square(apart + play)
+
+    def measure(self, one: int, other: int) -> tuple[Floats, int, int, Floats, float]:
+        """A kernel's first arguments: the points, where these two tiles start, their rough squares and the error."""
+        self._poll()
+        these, those = self.runs[one], self.runs[other]
+        return self.points, these.start, those.start, *_rough_squares(self.points[these], self.points[those])
+
+
 def link_rows(points: Floats, bound: float, far: bool, poll: Poll) -> Ints:
     """Pairs of rows that span those whose squared distance is within `bound`, or beyond it if `far`."""
-    tiles = list(_compact_tiles(points, poll))
-    rows, ends = np.concatenate(tiles), np.cumsum([len(tile) for tile in tiles]).tolist()
-    points, runs = points[rows], [slice(*run) for run in zip([0, *ends], ends, strict=False)]
-    centres = np.array([points[run].mean(axis=0) for run in runs])
-    radii = np.array(
-        [np.linalg.norm(points[run] - c, axis=1).max() for run, c in zip(runs, centres, strict=True)]
-    )
-    parent, links, length = np.arange(len(rows)), np.full((len(rows), 2), -1), np.sqrt(max(bound, 0.0))
-    link = kernels.link_tile.sized(len(rows) ** 2)
-    for turn, these in enumerate(runs):
-        apart = np.linalg.norm(centres[: turn + 1] - centres[turn], axis=1)
-        play = radii[: turn + 1] + radii[turn] + _SLACK * (apart + length) + 1e-150
-        others = np.flatnonzero(apart + play > length if far else apart - play <= length)
-        for other in others[np.argsort(-apart[others] if far else apart[others], kind="stable")]:
-            those, root = runs[other], parent[parent[these.start]]
-            if (parent[parent[these]] != root).any() or (parent[parent[those]] != root).any():
-                poll()
-                rough, error = _rough_squares(points[these], points[those])
-                link(points, these.start, those.start, rough, error, bound, far, parent, links)
-    return rows[links[links[:, 0] >= 0]]
+    tiles, parent, links = Tiles(points, poll), np.arange(len(points)), np.full((len(points), 2), -1)
+    link = kernels.link_tile.sized(len(points) ** 2)
+    for tile, these in enumerate(tiles.runs):
+        least, most = tiles.bounds(tile)
+        others = np.flatnonzero(most > bound if far else least <= bound)
+        for other in others[np.argsort(-most[others] if far else most[others], kind="stable")].tolist():
+            roots = parent[np.r_[parent[these], parent[tiles.runs[other]]]]
+            if (roots != roots[0]).any():
+                link(*tiles.measure(tile, other), bound, far, parent, links)
+    return tiles.rows[links[links[:, 0] >= 0]]
 
 
 def may_be_widest(points: Floats, radius: Floats, best: float, poll: Poll) -> Ints:

@@ -1,13 +1,17 @@
-"""The Euclidean minimum spanning tree: Boruvka's method on a k-d tree in few dimensions, and Prim's in many."""
+"""The Euclidean minimum spanning tree: Boruvka's method on a k-d tree or on tiles, and Prim's on the sizes between."""
+
+from functools import partial
 
 import numpy as np
 
 from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.compiler.arrays import Floats, Ints, no_ints
 from knowclust.compiler.geometry import Expired, never
+from knowclust.compiler.geometry_tiles import Tiles
 from knowclust.compiler.jit import plain_kernel
 
 _TREE_DIMENSIONS = 8
+_TILE_DIMENSIONS = 100
 _TREE_ROWS = 3000
 _STEPS_PER_CALL = 100_000_000
 
@@ -15,7 +19,9 @@ _STEPS_PER_CALL = 100_000_000
 def shortest_tree(points: Floats, expired: Expired = never) -> tuple[Ints, Ints, Floats]:
     """The tree's links and their lengths, shortest first. Raises `geometry.Stopped` when `expired` says so."""
     kept, copies, originals = geometry.without_copies(points)
-    method = _boruvka if points.shape[1] <= _TREE_DIMENSIONS and len(kept) > _TREE_ROWS else _prim
+    method, width = _prim, points.shape[1]
+    if len(kept) > _TREE_ROWS and not _TREE_DIMENSIONS < width <= _TILE_DIMENSIONS:
+        method = _boruvka if width <= _TREE_DIMENSIONS else _boruvka_on_tiles
     a, b = method(points[kept] if len(copies) else points, expired)
     a, b = np.r_[kept[a], copies], np.r_[kept[b], originals]
     lengths = geometry.distances(points, a, b)
@@ -42,6 +48,23 @@ def _boruvka(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
     while _merge.sized(tree.work)(tree.span, part, alone, best, pairs, links) > 1:
         tree.visit(_find_strangers, part, alone, clear, best, pairs)
     a, b = tree.rows[links[links[:, 0] >= 0]].T
+    return a, b
+
+
+def _boruvka_on_tiles(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
+    n, tiles = len(points), Tiles(points, partial(geometry.poll, expired))
+    part, links, no_nodes = np.arange(n), np.full((n, 2), -1), np.zeros((0, 2), np.int64)
+    best, pairs, find = np.full(n, np.inf), np.zeros((n, 2), np.int64), _find_in_tiles.sized(n * n)
+    # A lower bound on each two tiles' distance. Each time they are measured, it comes closer.
+    floors = [tiles.bounds(tile)[0] for tile in range(len(tiles.runs))]
+    while _merge.sized(n * n)(no_nodes, part, no_ints(), best, pairs, links) > 1:
+        ones, others = np.tril_indices(len(floors))
+        for turn in np.argsort(np.concatenate(floors), kind="stable").tolist():
+            one, other = ones[turn], others[turn]
+            parts = np.r_[part[tiles.runs[one]], part[tiles.runs[other]]]
+            if (parts != parts[0]).any() and floors[one][other] < best[parts].max():
+                floors[one][other] = find(*tiles.measure(one, other), part, best, pairs)
+    a, b = tiles.rows[links[links[:, 0] >= 0]].T
     return a, b
 
 
@@ -155,3 +178,29 @@ def _find_strangers(
             clear[i] = best[own]
         leaf += 1
     return leaf
+
+
+@plain_kernel(_to_box)
+def _find_in_tiles(
+    points: Floats,
+    first: int,
+    other_first: int,
+    rough: Floats,
+    error: float,
+    part: Ints,
+    best: Floats,
+    pairs: Ints,
+) -> float:
+    """The same for two tiles. Returns a lower bound on the squared distances between their different parts."""
+    floor = np.inf
+    for i in range(first, first + rough.shape[0]):
+        for j in range(other_first, other_first + rough.shape[1]):
+            if part[i] != part[j]:
+                least = rough[i - first, j - other_first] - error
+                floor = min(floor, least)
+                if least < best[part[i]] or least < best[part[j]]:
+                    square = _to_box(points, i, points, points, j)
+                    for own in (part[i], part[j]):
+                        if square < best[own]:
+                            best[own], pairs[own, 0], pairs[own, 1] = square, i, j
+    return floor

@@ -3,10 +3,11 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import linkage
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from knowclust.compiler import geometry
+from knowclust.compiler import geometry, spanning
 from knowclust.compiler.arrays import components
 
 
@@ -86,3 +87,12 @@ assert not geometry.lonely(points, 3.0).any()
 assert not {"numba", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_shortest_tree_is_exact(monkeypatch):
+    monkeypatch.setattr(spanning, "_TREE_ROWS", 50)
+    monkeypatch.setattr(spanning, "_TILE_DIMENSIONS", 32)
+    for points in clouds():
+        a, b, found = spanning.shortest_tree(points)
+        assert components(len(points), a, b)[0] == 1 == len(points) - len(a)
+        assert len(points) == 1 or np.allclose(found, linkage(points, "single")[:, 2], rtol=1e-12, atol=0)
