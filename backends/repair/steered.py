@@ -10,6 +10,7 @@ from knowclust.compiler.arrays import Ints
 from knowclust.compiler.space import Objective, Space
 
 _CODE_COLUMNS = 16
+_STARTED_ROWS = 30_000  # The engine mends a start row by row. On more rows, a fresh search is far quicker.
 
 
 def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
@@ -26,7 +27,7 @@ def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
     codes *= pull * (radius or 1.0) / np.sqrt(2 * np.square(codes).sum(axis=1, keepdims=True))
     points = np.hstack([origin.points, codes[np.where(origin.home < 0, rows, origin.home)]])
     form = replace(origin.form.hard(), objective=Objective("sse", Space(points)))
-    start = rows if np.bincount(rows, minlength=k).all() else None
+    start = rows if len(rows) <= _STARTED_ROWS and np.bincount(rows, minlength=k).all() else None
     return search(form, budget, start).labels
 
 

@@ -32,6 +32,7 @@ _STEERS = ((3.0, 0.05), (1.0, 0.5), (0.3, 1.0))  # How hard rows are pulled home
 _CPSAT_WORK = 1.0
 _NEIGHBOURHOODS = (150, 600, 2400)
 _POLISHED_ROWS = 30_000
+_SHORT_SECONDS = 30.0  # With less time than this, the spare is found before the slower methods run.
 
 
 class Repair:
@@ -61,8 +62,9 @@ class Repair:
             self._few_moves()
         # Counting knows nothing of distance, so under such rules it comes late, and mostly for its bound.
         by_distance = bool(self.hard.cluster_rules.widths or self.hard.neighbours)
-        first = (self._cliques, self._links_and_sizes, self._widths if by_distance else self._counts)
-        for step in (*first, self._mend, self._refute, self._solve_small, self._find_spare):
+        quick, spare = [self._cliques, self._links_and_sizes], [self._find_spare]
+        slower = [self._widths if by_distance else self._counts, self._mend, self._refute, self._solve_small]
+        for step in quick + (spare + slower if self.budget.remaining() < _SHORT_SECONDS else slower + spare):
             if self._is_open():
                 step()
         for turn, (pull, effort) in enumerate(_STEERS):
@@ -204,7 +206,7 @@ class Repair:
 
     def _find_spare(self) -> None:
         """What follows takes long on a large table, so first meet the rules in any way that comes easily."""
-        if self.form.n > _POLISHED_ROWS and (answer := exact.decide_lightly(self.hard, self.budget)):
+        if not nearby.is_small(self.form) and (answer := exact.decide_lightly(self.hard, self.budget)):
             if answer.labels is None:
                 self.bound = math.inf
             else:

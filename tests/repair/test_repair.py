@@ -211,7 +211,6 @@ def test_many_breaches_at_once_agree_with_a_model_of_every_row(monkeypatch, rule
 
 def test_a_large_repair_that_is_cut_short_still_meets_the_rules(monkeypatch):
     (points, old), budget = blobs(2000, 4), Budget()
-    monkeypatch.setattr(steps, "_POLISHED_ROWS", 0)
     monkeypatch.setattr(nearby, "is_small", lambda form: False)
     monkeypatch.setattr(steps.Repair, "_steer", lambda *_: budget.stop.set())
     problem = kc.compile("clusters 4\nSpan(x0, 0.26)", data=points)
