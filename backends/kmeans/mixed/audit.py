@@ -80,7 +80,9 @@ def _limits(s: State) -> None:
             if excess and abs(shift) < s.knee[cell]:
                 s.unsettled += not hard
                 stuck = excess * s.excess[cell] > 0.5 * s.excess[cell] * s.excess[cell] > 0
-                factor = 1 + s.growth if (s.pressing or stuck) and s.stiffness[cell] < _HEAVIEST else 1.0
+                # A limit that stiffens while many more pairs are broken stops the moves that would mend those.
+                due = s.touchy or abs(excess) * s.k >= (s.broken_pairs - s.k) * s.grain[t]
+                factor = 1 + s.growth if due and (s.pressing or stuck) and s.stiffness[cell] < _HEAVIEST else 1.0
             else:
                 factor = 1.0 if excess else s.decay
             s.stiffness[cell] *= factor
@@ -170,7 +172,9 @@ def audit(s: State) -> None:
     s.unsettled = 0
     _limits(s)
     _formulas(s)
+    before = s.broken
     _pairs(s)
+    s.broken_pairs = s.broken - before
     for which in range(s.spreads):
         used, seat = count_spread(s, s.tallies - s.spreads + which), s.spread_seat + which
         miss = used - s.spread_target[which] + (HARD_STEP if s.price[seat] == math.inf else 0.0)

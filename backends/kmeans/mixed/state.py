@@ -209,6 +209,7 @@ class State(Model):
 
     # What an audit found.
     broken: float
+    broken_pairs: float  # The part of that which is of votes, cliques and clauses.
     soft: float
     blame: Floats  # How long each cluster has held too much of something; then, too little.
     unsettled: int  # Soft cells that a higher price may yet mend.

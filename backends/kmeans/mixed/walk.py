@@ -180,10 +180,12 @@ class Walk:
             stalled = 0 if s.broken < 0.95 * least else stalled + 1
             if not stalled:  # Progress earns more work.
                 self.most_work = max(self.most_work, s.work + self.ration / 4)
+            elif stalled == 6:  # Between them, the limits may leave no room.
+                self._aim_at_bounds()
             if s.broken <= least:
                 nearest[:], least = s.labels, s.broken
         s.temperature, s.relaying, s.heedless, s.longest_drag = 0.0, False, False, 0
-        s.low, s.high, s.leeway = self.model.low, self.model.high, self.model.leeway
+        self._aim_at_bounds()
         if least < s.broken:
             self._return_to(nearest)
 
@@ -231,8 +233,15 @@ class Walk:
         rows = np.minimum(_MARGIN * s.crowd, _MOST_MARGIN)
         rounded = np.ldexp(1.0, np.frexp(rows * s.grain)[1])  # Whole bounds stay exact beside a power of two.
         margin = np.repeat(np.where(rows >= 0.5, rounded, 0.0), s.k)
-        s.leeway = np.minimum(margin, (s.high - s.low).clip(0) / 4) * self.hard_cells
+        loads, low, high = (table[: s.limits * s.k].reshape(s.limits, s.k) for table in (s.load, s.low, s.high))
+        with np.errstate(over="ignore"):
+            room = np.minimum((high - loads).mean(axis=1), (loads - low).mean(axis=1))
+            room = np.minimum(np.repeat(room, s.k), s.high - s.low)
+        s.leeway = np.where(self.hard_cells & (4 * margin <= room), margin, 0.0)
         s.low, s.high = s.low + s.leeway, s.high - s.leeway
+
+    def _aim_at_bounds(self) -> None:
+        self.s.low, self.s.high, self.s.leeway = self.model.low, self.model.high, self.model.leeway
 
     def _raise_walls(self, height: float) -> None:
         s = self.s
