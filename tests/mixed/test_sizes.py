@@ -154,6 +154,12 @@ def test_many_far_rows_leave_the_other_clusters_to_the_rest():
     assert problem.solve("kmeans", effort=0.1).sse <= problem.verify(group).sse
 
 
+def test_two_limits_with_no_room_at_all():
+    data, _, head = planted(36_000)
+    problem = kc.compile(head + "MaxSize(n / k)\nCapacity(load, total(load) / k)", data=data)
+    assert problem.solve("kmeans", effort=0.05).status == "feasible"
+
+
 @pytest.mark.parametrize("wish", ["friend", "other"])
 def test_every_row_has_a_one_way_wish(wish):
     data, _, _ = planted(36_000)

@@ -82,7 +82,9 @@ def _limits(s: State) -> None:
                 stuck = excess * s.excess[cell] > 0.5 * s.excess[cell] * s.excess[cell] > 0
                 # A limit that stiffens while many more pairs are broken stops the moves that would mend those.
                 due = s.touchy or abs(excess) * s.k >= (s.broken_pairs - s.k) * s.grain[t]
-                factor = 1 + s.growth if due and (s.pressing or stuck) and s.stiffness[cell] < _HEAVIEST else 1.0
+                factor = (
+                    1 + s.growth if due and (s.pressing or stuck) and s.stiffness[cell] < _HEAVIEST else 1.0
+                )
             else:
                 factor = 1.0 if excess else s.decay
             s.stiffness[cell] *= factor

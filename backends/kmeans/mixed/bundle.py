@@ -49,7 +49,7 @@ def inner(function: F) -> F:
     """Declare one that only kernels call, with the types of its annotations.
 
     It is lowered into the module of the entry that needs it. Numba's own way optimises a callee and makes machine
-    code for it again in each caller, all the way up, which takes twice as long over calls nested as deep as these.
+    code for it again in each caller, all the way up, which takes nearly twice as long over calls nested as deep as these.
     """
     *parameters, result = map(_kernel_type, get_type_hints(function).values())
     signature = result(*parameters)

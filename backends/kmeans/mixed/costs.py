@@ -151,7 +151,7 @@ def _limit(s: State, t: int, amount: float, a: int, lo: int, hi: int) -> float:
     pull = amount * s.pull[own]
     for c in range(lo, hi):
         s.cost[c] += amount * s.pull[first + c] - pull
-    if s.strict:
+    if s.strict:  # The loop stands twice so that each vectorises.
         for c in range(lo, hi):
             load = s.load[first + c]
             s.cost[k + c] += (

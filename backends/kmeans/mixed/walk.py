@@ -20,11 +20,10 @@ _CALL_WORK = 3e7  # How long a kernel may keep Ctrl-C waiting.
 _ROUND_WORK = 8e3  # The interpreter's share of a round.
 THOROUGH_ITEMS = 30
 _FEW_ITEMS = 150  # So few never sleep.
-_STIFFNESS = (
-    3.0  # A cluster a third over a limit is priced at the usual gap between an item's two best centres.
-)
+# A cluster a third over a limit is priced at the usual gap between an item's two best centres.
+_STIFFNESS = 3.0
 _WALL = 1e4
-_CLASHES = 3.0
+_UNSOFTENED = 3.0  # Widths keep their usual penalty up to so many items in a cluster for each row in an item.
 _LONGEST_DRAG = 200_000
 _MARGIN, _MOST_MARGIN = 0.003, 4  # As a part of a cluster, and in rows.
 _SLOSHING = 0.01  # No sweep goes on gaining this part of the cost unless it undoes the one before.
@@ -124,11 +123,14 @@ class Walk:
             self._audit()
 
     def soften_widths(self) -> None:
-        """A row that is too far out clashes with a whole part of its cluster, so in a large one the usual penalty is
-        a wall, which would pin the cluster wherever it began."""
+        """Lower the penalty of hard widths, the more so the more items a cluster has and the lighter they are.
+
+        An item that is too far out clashes with a whole part of its cluster. In a large one the usual penalty would be
+        a wall, and pin the cluster wherever it began.
+        """
         s = self.s
         seats = slice(s.seat[s.formulas - s.wide], s.seat[s.formulas])
-        s.weight[seats] *= np.where(self.hard[seats], min(1.0, _CLASHES * s.k * s.rows / s.n**2), 1.0)
+        s.weight[seats] *= np.where(self.hard[seats], min(1.0, _UNSOFTENED * s.k * s.rows / s.n**2), 1.0)
 
     def relax(self, rounds: int, tolerance: float) -> None:
         """Move items under gentle penalties, until a round gains less than this part of the cost."""
@@ -158,7 +160,8 @@ class Walk:
     def press(self, rounds: int, temperature: float = 0.0, hurried: bool = False) -> None:
         """Raise the penalty of whatever is broken until nothing is, or else go back to the nearest miss.
 
-        It goes on past `rounds` only while it gets nearer. When `hurried`, penalties rise fast and centres that drift wake no items.
+        It goes on past `rounds` only while it gets nearer. When `hurried`, penalties rise fast, limits are aimed at
+        from inside, and centres that drift wake no items.
         """
         s = self.s
         s.stride, s.pressing = 4 * self._heaviest_gap(), True
@@ -233,7 +236,9 @@ class Walk:
         rows = np.minimum(_MARGIN * s.crowd, _MOST_MARGIN)
         rounded = np.ldexp(1.0, np.frexp(rows * s.grain)[1])  # Whole bounds stay exact beside a power of two.
         margin = np.repeat(np.where(rows >= 0.5, rounded, 0.0), s.k)
-        loads, low, high = (table[: s.limits * s.k].reshape(s.limits, s.k) for table in (s.load, s.low, s.high))
+        loads, low, high = (
+            table[: s.limits * s.k].reshape(s.limits, s.k) for table in (s.load, s.low, s.high)
+        )
         with np.errstate(over="ignore"):
             room = np.minimum((high - loads).mean(axis=1), (loads - low).mean(axis=1))
             room = np.minimum(np.repeat(room, s.k), s.high - s.low)
