@@ -178,7 +178,7 @@ class Walk:
             s.growth = 2.0 if idle >= 3 else 1.0 if hurried else 0.4
             s.stride *= 3.0 if idle >= 3 else 1.5 if hurried else 1.1
             s.depth, s.relaying, s.temperature = int(turn >= 4), turn >= 3, temperature
-            s.longest_drag = min(2 ** (turn / 3), s.n, _LONGEST_DRAG) if draggable and turn >= 6 else 0
+            s.longest_drag = int(min(2 ** (turn / 3), s.n, _LONGEST_DRAG)) if draggable and turn >= 6 else 0
             self._round(everyone=(stalled if hurried else turn) % 12 == 11)
             stalled = 0 if s.broken < 0.95 * least else stalled + 1
             if not stalled:  # Progress earns more work.
