@@ -205,6 +205,9 @@ class _Builder:
         named = (s for s in self.inputs.statements if isinstance(s, t.Let))
         lets = {let.name.text: let for let in named if let.name.text not in self.overrides}
         rules, batched = bind_batches(syntaxes, lets, top)
+        # Rows that are only mentioned come in the order of the statements, which batches do not keep.
+        early = context.mentioned or {}
+        context.mentioned = None if context.mentioned is None else {}
         statements: list[Statement] = []
         steps = 0
         for origin, syntax in enumerate(syntaxes):
@@ -218,11 +221,16 @@ class _Builder:
                 attempt(partial(_cluster_count, syntax, top, origin), clusters)
             elif origin not in batched:
                 attempt(partial(bind, syntax, top.inner({}), np.array([origin])), rules)
+            elif context.mentioned is not None:
+                words = (word.strip("\"'") for word in syntax.words)
+                context.mentioned.update((word, None) for word in words if word in early)
             span = syntax.span
             if (steps := steps + max(0, context.steps - len(span.text))) > MAX_PROGRAM_STEPS:
                 message = f"the program's rule calls expand to more than {MAX_PROGRAM_STEPS:,} statements"
                 raise Error.of([*mistakes, Diagnostic(message, span, "a `for` loop over rows counts as one")])
             statements.append(Statement(span.source.name, span.line, span.text, kind, syntax))
+        if context.mentioned is not None:
+            context.mentioned.update(early)
         for name in ("must_link", "cannot_link"):
             if (pairs := getattr(self.inputs, name)) is not None:
                 attempt(partial(links.of_array, pairs, name, context, len(statements)), rules)

@@ -77,7 +77,8 @@ class Context:
         return rows
 
     def warn(self, message: str, span: Span, help: str | None = None) -> None:
-        self.warnings.append(Diagnostic(message, span, help))
+        if self.mentioned is None:  # In a rehearsal every set is empty.
+            self.warnings.append(Diagnostic(message, span, help))
 
     def warn_of_twins(self, column: Column, span: Span) -> None:
         for text in column.near_twins[:3]:

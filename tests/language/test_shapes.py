@@ -114,6 +114,12 @@ def test_odd_statements_mean_the_same_in_a_batch(monkeypatch):
         )
 
 
+def test_rows_that_are_only_mentioned_come_in_the_order_written_and_are_found_in_batches(monkeypatch):
+    source = "\n".join(f'ML(a{i}, "b {i}") or CL(c{i}, a0); WithOneOf(d{i}, e{i}, a0)' for i in range(30))
+    monkeypatch.setattr("knowclust.compiler.program.bind", None)  # Nothing is bound alone.
+    assert kc.compile(source).ids == [f"{name}{i}" for i in range(30) for name in ("a", "b ", "c", "d", "e")]
+
+
 def test_a_mistake_or_a_warning_in_a_batch_is_found_on_its_line():
     lines = [f"CL({row}, {999 if row == 300 else row + 1})" for row in range(500)]
     with pytest.raises(kc.Error, match=r"no row `999`\n +--> <string>:302:9"):
