@@ -92,7 +92,7 @@ class _Batch:
         finally:
             warnings = context.warnings[known:]
             context.warnings[known:] = [w for w in warnings if not any(w.span in s for s in self.examples)]
-        if len(context.warnings) < known + len(warnings) and not self.odd.any():
+        if len(context.warnings) < known + len(warnings) and not self.odd.any() and context.extent.is_whole:
             raise Error("a warning belongs on the line that it is about")
         return rules
 

@@ -38,6 +38,11 @@ def check_expansion(size: int, span: Span) -> None:
 class Extent:
     """Answers what binding asks about all the rows. A table that holds only some of them brings a subclass."""
 
+    @property
+    def is_whole(self) -> bool:
+        """If not, every part must be bound alike, so what only its own rows show cannot split a batch."""
+        return type(self) is Extent
+
     def count(self, family: Family) -> Floats | Ints:
         return family.sizes
 

@@ -226,7 +226,8 @@ def counted_rows(expression: t.Expression, scope: Scope) -> Family:
     """The set that a rule is about, with a warning if it leaves a top-level rule nothing to do."""
     family = as_family(expression, scope)
     is_judged = not scope.in_loop and scope.context.mentioned is None
-    if is_judged and not family.sizes.all() and not scope.sets_aside(family.sizes == 0):
+    is_empty = family.sizes == 0
+    if is_judged and is_empty.any() and not scope.sets_aside(is_empty & scope.context.extent.is_whole):
         scope.context.warn(f"no row is in `{scope.wording(expression)}`", scope.follow(expression)[0].span)
     return family
 

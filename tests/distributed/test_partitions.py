@@ -108,6 +108,16 @@ def test_solutions_meet_the_rules_on_the_rows(town, spread, rules):
     assert checked.objective <= 1.02 * best.objective
 
 
+def test_like_statements_are_batched_alike_where_some_partitions_leave_their_sets_empty(town, spread):
+    table = town.sort_values("y")
+    source = PLANE + "".join(
+        f"each cluster: count(y > {4 * i}) <= total(y > {4 * i}) / 5\n" for i in range(20)
+    )
+    labels = np.arange(len(table)) % 4
+    expected, found = (kc.compile(source, data).verify(labels) for data in (table, spread(table)))
+    assert len(expected.violations) == 20 and told(found.violations) == told(expected.violations)
+
+
 def test_many_features(spread):
     rng = np.random.default_rng(3)
     points = 0.7 * rng.normal(size=(12, 10))[rng.integers(12, size=30_000)] + rng.normal(size=(30_000, 10))
