@@ -31,7 +31,6 @@ from knowclust.grammar.errors import Error
 Constant = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _CODE = re.compile(r"0\d|\d{16}")  # A number such as 007 is compared as it is written.
-_QUOTE_IT = 'text and dates go in quotes, as in "2024-01-05"'
 
 
 def comparison(
@@ -175,11 +174,14 @@ def ordered(column: Column, value: t.Expression, scope: Scope, constant: Constan
     if cells is not None and not column.is_numeric and _holds_dates(column):
         return _times(column, scope, written), np.r_[_times(cells.column, scope, written), np.nan][cells.rows]
     if not column.is_numeric and (isinstance(written, t.Arithmetic) or _holds_dates(column)):
-        raise Error(
-            f"column `{column.name}` holds text or dates, and this is arithmetic", written.span, _QUOTE_IT
-        )
+        raise _arithmetic_on_text(column, written)
     numbers = scope.table.numbers(column, written.span)
     return numbers, constant(value, scope) if cells is None else cell_numbers(cells, scope, written.span)
+
+
+def _arithmetic_on_text(column: Column, written: t.Expression) -> Error:
+    help = 'text and dates go in quotes, as in "2024-01-05"'
+    return Error(f"column `{column.name}` holds text or dates, and this is arithmetic", written.span, help)
 
 
 def _holds_dates(column: Column) -> bool:
@@ -276,7 +278,5 @@ def value_codes(column: Column, value: t.Expression, scope: Scope, constant: Con
         scope.context.warn_of_twins(column, written.span)
         return np.array([code])
     if not column.is_numeric:
-        raise Error(
-            f"column `{column.name}` holds text or dates, and this is arithmetic", written.span, _QUOTE_IT
-        )
+        raise _arithmetic_on_text(column, written)
     return _codes_of_numbers(column, constant(value, scope))

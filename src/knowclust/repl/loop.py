@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from knowclust import __version__
@@ -96,6 +97,11 @@ def _prompt(repl: Repl) -> Callable[[], str]:
         else:
             buffer.validate_and_handle()
 
+    class Lenient(FileHistory):
+        def store_string(self, string: str) -> None:
+            with suppress(OSError):  # A full disk must not stop a line from being entered.
+                super().store_string(string)
+
     history: History
     try:
         path = (
@@ -105,7 +111,7 @@ def _prompt(repl: Repl) -> Callable[[], str]:
         )
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o600)  # Rules name people.
-        history = FileHistory(path)
+        history = Lenient(path)
     except (OSError, RuntimeError):
         history = InMemoryHistory()
     session: PromptSession[str] = PromptSession(
