@@ -36,6 +36,12 @@ class Descent(Protocol):
     # finding the same best, and goes on several times as long while nothing meets the hard rules.
     allowance: float = 2e8
     precision: float = 1e-11  # Costs that differ by a smaller share are taken for one clustering.
+    doubt: float = 1.0  # Multiplies how often the same best must turn up.
+
+    def loosen_if_large(self, k: int) -> None:
+        """Large clusters have countless local optima that differ in a few rows, and few that differ in more."""
+        if len(self.points) > 5000 + 100 * k:
+            self.precision, self.doubt = 2e-5, 0.25
 
     def first_centres(self, k: int, seed: int) -> Floats:
         """Where a restart begins."""

@@ -49,7 +49,8 @@ def evolve(
         return search.run([first] if first else [], allowance, 0)[0]
     # A start that was only made to be valid may be far from any good clustering.
     starts = [search.opening()] if first is None or not budget.expired() else []
-    return search.run([first, *starts] if first else starts, allowance, (6 + 1.5 * k) * budget.effort)[0]
+    agreements = (6 + 1.5 * k) * descent.doubt * budget.effort
+    return search.run([first, *starts] if first else starts, allowance, agreements)[0]
 
 
 class Evolution:

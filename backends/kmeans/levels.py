@@ -28,10 +28,8 @@ class Scalable(Descent):
     def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
         self.items, self.low, self.high, self.pool, self.budget = items, low, high, pool, budget
         self.k = len(low)
-        # Large clusters have countless local optima that differ in a few rows.
-        if len(items) > 5000 + 100 * self.k:
-            self.precision = 2e-5
         self.points, self.weights = items.points, items.weights
+        self.loosen_if_large(self.k)
 
     @abstractmethod
     def samples(

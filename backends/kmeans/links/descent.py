@@ -20,6 +20,7 @@ _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LIS
 _LISTED_PER_ROW = 8
 _SWEEPS = 80
 _LARGE_SWEEP = 1e7  # Nanoseconds. About here, the search shrinks to one descent with no annealing.
+_MANY_ITEMS = 5000
 _RIPPLES = 5
 _POLISHES = 20
 _STEP_WORK = 1.5e5  # The interpreter's share of a descent.
@@ -48,6 +49,7 @@ class Linked(Descent):
         self.items, self.network, self.k, self.pool, self.budget = items, network, k, pool, budget
         self.points, self.weights = items.points, items.weights
         (count, d), points, graph = items.points.shape, items.points, network.graph
+        self.loosen_if_large(k)
         # With no features, or all rows alike, centres say nothing.
         self.flat = bool((points[0] == points[-1]).all() and (points == points[0]).all())
         self.sides = network.sides if k == 2 and network.hard_count else None
@@ -55,8 +57,9 @@ class Linked(Descent):
 
         look, linked = 30 + d * (0.5 + 0.025 * k), max(1, int(np.count_nonzero(np.diff(graph.starts))))
         self.sweep_work = work = count * look + len(graph.other)
-        # It is the linked items that make a long search pay.
-        plenty = min(max(2e8, 6000 * (linked * look + len(graph.other))), 2e9)
+        # It is the linked items that make a long search pay. Among many, one descent's luck evens out.
+        most = 2e9 * min(1, max(0.3, _MANY_ITEMS / count))
+        plenty = min(max(2e8, 6000 * (linked * look + len(graph.other))), most)
         plenty *= min(1, _LARGE_SWEEP / 2 / work) ** 2
         self.allowance = 0.0 if self.hopeless else max(plenty, 5 * work)
         # With fewer links than clusters an item mostly has somewhere to go, so that haste does little harm.
@@ -64,7 +67,7 @@ class Linked(Descent):
         barely_linked = count > max(2000, 100 * linked)
         self.hasty = (work > _LARGE_SWEEP or barely_linked) and (loose or self.hopeless or k == 2)
 
-        share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > 5000 else 0.0
+        share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > _MANY_ITEMS else 0.0
         plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, share)
         self.schedules = plans
         self.ground = Ground(items, k, graph, gumbel_noise(k), plans.margin, plans.enough, pool, budget)
@@ -111,11 +114,15 @@ class Linked(Descent):
 
     def _mend(self, run: Run, leap: bool, seed: int) -> None:
         """Raise prices until each link holds or costs its limit."""
-        if run.sweep(self.schedules.leaping if leap else self.schedules.cold) or self.hopeless:
+        if not leap and run.sweep(self.schedules.cold):
             return
-        if leap:
+        # Among many items a few links always need a high price, and forcing would stir up all the others.
+        if leap or len(self.points) > _MANY_ITEMS:
+            if run.sweep(self.schedules.leaping):
+                return
             run.prices[:] = 0
-        run.sweep(self.schedules.forcing, seed)
+        if not self.hopeless:
+            run.sweep(self.schedules.forcing, seed)
 
     def _polished(self, run: Run, other_work: float) -> Candidate:
         run.sweep(self.schedules.cold)
