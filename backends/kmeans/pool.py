@@ -8,9 +8,8 @@ from typing import Any, Self, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORTH_A_THREAD = (
-    150_000.0  # Nanoseconds. Waking a thread and passing the GIL about costs more than a smaller job.
-)
+# Nanoseconds. Waking a thread and passing the GIL about costs more than a smaller job.
+WORTH_A_THREAD = 150_000.0
 _LONGEST_CHUNK = 30e6  # Nanoseconds.
 _CHUNKS = 8
 _MOST_CHUNKS = 64

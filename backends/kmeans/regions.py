@@ -57,10 +57,8 @@ def _round(whole: Scalable, best: Candidate, stage: Stage, rng: Generator) -> Ca
     spans = _apportioned(whole.k, rng.uniform(0.5, 1.5, count * pieces), 1, whole.k)
     cells = Sets(offsets(spans), seeding.cut(best.centres, spans, rng, whole.budget.expired))
     regions = [cells.take(some).members for some in rng.permutation(len(cells)).reshape(count, pieces)]
-    labels, seed = (
-        best.labels.copy(),
-        int(rng.integers(2**31)) if stage in (Stage.RESEED, Stage.SHARE) else None,
-    )
+    seed = int(rng.integers(2**31)) if stage in (Stage.RESEED, Stage.SHARE) else None
+    labels = best.labels.copy()
     whole.pool.map(partial(_improve, whole, labels, Sets.grouping(labels, whole.k), seed), regions)
     return whole.given(labels)
 
@@ -72,9 +70,10 @@ def _improve(whole: Scalable, labels: Ints, members: Sets, seed: int | None, clu
     own = members.take(clusters)
     part = whole.part(whole.items.sample(own.members, whole.weights[own.members]), clusters)
     given = part.given(own.owners)
-    found = (
-        part.polished(given) if seed is None else part.descend(part.first_centres(part.k, seed), None, seed)
-    )
+    if seed is None:
+        found = part.polished(given)
+    else:
+        found = part.descend(part.first_centres(part.k, seed), None, seed)
     if found.cost < given.cost:
         labels[own.members] = clusters[found.labels]
 

@@ -251,11 +251,8 @@ class _Run:
         rows = np.sort(np.argpartition(self.margins, most - 1)[:most])
         groups = Sets.grouping(self.labels[rows], sized.k)
         rows = rows[groups.members]
-        points, weights, labels = (
-            np.asarray(sized.points[rows], np.float64),
-            sized.weights[rows],
-            self.labels[rows],
-        )
+        points = np.asarray(sized.points[rows], np.float64)
+        weights, labels = sized.weights[rows], self.labels[rows]
         ids, _ = distances.shortlists(points, course.means, listed, sized.pool, self.prices, weights)
         clusters = course.means.copy(), course.masses.copy(), self.counts, sized.low, sized.high
         moves = _trade(points, weights, labels, ids, groups.starts, *clusters)

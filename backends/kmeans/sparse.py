@@ -50,10 +50,8 @@ class OnSparse(Descent):
             sweeps += self._finish(labels, self.inner.low, self.inner.high)
             centres = distances.means(items.points, items.weights, labels, k)
             candidate = replace(candidate, labels=labels, centres=centres)
-        totals, masses = (
-            embedding.sums(items.sparse, items.weights, labels, k),
-            np.bincount(labels, items.weights, k),
-        )
+        totals = embedding.sums(items.sparse, items.weights, labels, k)
+        masses = np.bincount(labels, items.weights, k)
         explained = (np.asarray(totals.power(2).sum(axis=1)).ravel() / np.maximum(masses, 1e-300)).sum()
         cost = soft_cost + distances.weighed(self.lengths, items.weights) - float(explained)
         return replace(candidate, cost=cost, work=candidate.work + sweeps * self.sweep_work + 3e5)
@@ -63,10 +61,8 @@ class OnSparse(Descent):
         items, k, n = self.items, self.k, len(labels)
         totals = embedding.sums(items.sparse, items.weights, labels, k).T.toarray(order="C")
         clusters = np.einsum("jc,jc->c", totals, totals), np.bincount(labels, items.weights, k).astype(float)
-        bounds, step = (
-            (np.bincount(labels, minlength=k), low, high),
-            1 + int(n * _POLL_WORK / self.sweep_work),
-        )
+        bounds = np.bincount(labels, minlength=k), low, high
+        step = 1 + int(n * _POLL_WORK / self.sweep_work)
         for sweep in range(1, _SWEEPS + 1):
             moves = 0
             for first in range(0, n, step):

@@ -44,9 +44,8 @@ REORDER = {"reassoc", "contract"}  # Lets a sum vectorise, and leaves infinities
 # rank by; and within the second, float64 sums are.
 _BLURRED, _LOST = 1e-9, 1e-22
 
-helper = kernel(
-    no_cpython_wrapper=True, _nrt=False, fastmath=REORDER
-)  # Allocates nothing; only kernels call it.
+# A helper allocates nothing, and only kernels call it.
+helper = kernel(no_cpython_wrapper=True, _nrt=False, fastmath=REORDER)
 
 
 class Bench(NamedTuple):
@@ -324,7 +323,7 @@ def haggle(
     (prices, bases, slopes, errors, _, _), masses, counts = market, course.masses, course.counts
     bench, n, moves = _bench(course.centres, prices), len(points), 0
     # For each cluster, how many points come or go, and the sum of their distances from its centre.
-    stays, traded = np.empty(TILE, np.float32), np.empty(2 * len(prices), np.float32)
+    stays, traded = np.empty(TILE, np.float32), np.empty(2 * len(prices), np.float64)
     for c in range(len(traded)):
         traded[c] = 0
     for first in range(0, n, TILE):

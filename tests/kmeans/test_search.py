@@ -118,6 +118,13 @@ def test_a_few_far_rows_among_many_get_their_own_cluster(rules):
     assert np.bincount(solve(points, 4, rules).labels).min() == 3
 
 
+@pytest.mark.filterwarnings("error")
+def test_values_beyond_float32_leave_prices_finite():
+    points = blobs(20_000, 9, 3)
+    points[[7, 9001, 19_998]] *= 1e99
+    assert np.bincount(solve(points, 20, "MinSize(500)", effort=0.1).labels).min() >= 500
+
+
 def test_heavy_tails_under_equal_sizes_come_close_to_sorting():
     line = np.sort(np.random.default_rng(0).lognormal(0, 2, 30_000))
     best = 1500 * line.reshape(20, 1500).var(axis=1).sum()
