@@ -47,6 +47,9 @@ class Descent(Protocol):
         """Where a restart begins."""
         return spread_centres(self.points, self.weights, k, np.random.default_rng(seed))
 
+    def restarted(self, k: int, seed: int) -> Candidate:
+        return self.descend(self.first_centres(k, seed), None, seed)
+
     def same(self, a: Candidate, b: Candidate) -> bool:
         return a.broken == b.broken and abs(a.cost - b.cost) <= self.precision * abs(b.cost)
 

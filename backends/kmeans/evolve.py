@@ -65,8 +65,7 @@ class Evolution:
         self.move_work = _move_work(len(descent.points), descent.points.shape[1], k)
 
     def opening(self) -> Candidate:
-        seed = self.budget.seed
-        return self.descent.descend(self.descent.first_centres(self.k, seed), None, seed)
+        return self.descent.restarted(self.k, self.budget.seed)
 
     def run(self, starts: Sequence[Candidate], allowance: float, agreements: float) -> list[Candidate]:
         """The population, best first, once the allowance is spent or the same best keeps turning up."""
@@ -106,7 +105,7 @@ class Evolution:
         rng = np.random.default_rng([self.budget.seed, step.number])
         seed = int(rng.integers(2**31))
         if step.move == Move.RESTART:
-            return self.descent.descend(self.descent.first_centres(self.k, seed), None, seed)
+            return self.descent.restarted(self.k, seed)
         if step.move == Move.SCATTER:
             points, weights = self.descent.points, self.descent.weights
             if rng.random() < 0.5 or len(points) < self.k:

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from knowclust.backends.kmeans import seeding
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.levels import Scalable
-from knowclust.compiler.arrays import Floats, Ints, Sets, offsets
+from knowclust.compiler.arrays import Ints, Sets, offsets
 
 MOST_AT_ONCE = seeding.MOST_MERGED  # More clusters are searched by regions.
 _SPAN = 300  # Clusters in a region.
@@ -70,10 +70,7 @@ def _improve(whole: Scalable, labels: Ints, members: Sets, seed: int | None, clu
     own = members.take(clusters)
     part = whole.part(whole.items.sample(own.members, whole.weights[own.members]), clusters)
     given = part.given(own.owners)
-    if seed is None:
-        found = part.polished(given)
-    else:
-        found = part.descend(part.first_centres(part.k, seed), None, seed)
+    found = part.polished(given) if seed is None else part.restarted(part.k, seed)
     if found.cost < given.cost:
         labels[own.members] = clusters[found.labels]
 
@@ -99,7 +96,7 @@ def _first_labels(whole: Scalable, rng: Generator) -> Ints:
     return labels
 
 
-def _apportioned(total: int, shares: Floats, low: Ints | int, high: Ints | int) -> Ints:
+def _apportioned(total: int, shares: np.ndarray, low: Ints | int, high: Ints | int) -> Ints:
     """Whole numbers that add up to `total`, as nearly in proportion to the positive `shares` as the bounds allow."""
     under, over = 0.0, (total + 1) / shares.min()
     for _ in range(80):

@@ -106,7 +106,8 @@ def relocated(
     if wisely:
         masses = np.bincount(labels, weights, k)
         gone = _merge(moved, masses * rng.lognormal(0, 0.5, k), count)
-        squares *= np.bincount(labels, squares * weights, k)[labels]  # Splitting a costly cluster gains most.
+        costs = np.bincount(labels, squares * weights, k)
+        squares *= (costs / (costs.max() or 1.0))[labels]  # Splitting a costly cluster gains most.
     else:
         gone = rng.integers(k, size=count)
     moved[gone] = points[_drawn(squares * weights, count, rng)]

@@ -119,7 +119,7 @@ def test_a_few_far_rows_among_many_get_their_own_cluster(rules):
 
 
 @pytest.mark.filterwarnings("error")
-def test_values_beyond_float32_leave_prices_finite():
+def test_values_beyond_float32_overflow_nothing():
     points = blobs(20_000, 9, 3)
     points[[7, 9001, 19_998]] *= 1e99
     assert np.bincount(solve(points, 20, "MinSize(500)", effort=0.1).labels).min() >= 500
