@@ -125,6 +125,15 @@ def test_values_beyond_float32_overflow_nothing():
     assert np.bincount(solve(points, 20, "MinSize(500)", effort=0.1).labels).min() >= 500
 
 
+@pytest.mark.filterwarnings("error")
+def test_prices_stay_finite_beside_wild_values():
+    rng = np.random.default_rng(6)
+    points = rng.normal(size=(20_000, 9))
+    points[rng.integers(20_000, size=3)] *= 1e25
+    labels = solve(points, 20, "MinSize(500); cluster 1: size <= 1000", effort=0.3).labels
+    assert np.bincount(labels).min() >= 500
+
+
 def test_heavy_tails_under_equal_sizes_come_close_to_sorting():
     line = np.sort(np.random.default_rng(0).lognormal(0, 2, 30_000))
     best = 1500 * line.reshape(20, 1500).var(axis=1).sum()
