@@ -196,11 +196,6 @@ def by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None) 
             return proved
     if witness is None and (refuted := exact.refute_quickly(hard, budget)):
         return refuted
-    # Rows with no neighbour must be alone. That is plain to `poly`, and slow for a local search to discover.
-    easy = poly.decide(hard, budget) if witness is None and hard.neighbours else None
-    if easy is not None and easy.status == "infeasible":
-        return easy
-    witness = witness if easy is None else easy.labels
     answer, near_miss = _by_engine(form, budget, witness)
     if answer.labels is None:
         decided = exact.decide(hard, budget.for_exact_search(), near_miss)
