@@ -1,6 +1,7 @@
 """Lowers the comparisons of a cluster formula to atoms over tallies."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from knowclust.compiler.lower.forest import FALSE, TRUE
 from knowclust.compiler.lower.pairs import truth_of
 from knowclust.compiler.normal import size_tally
 from knowclust.compiler.parts import SIZE, Atoms, Width
+from knowclust.compiler.whole import scales
 
 
 class AtomTable:
@@ -119,21 +121,14 @@ class AtomTable:
             for sign, side in ((1, leaf.left), (-1, leaf.right))
             for factor, measure in side.terms
         ]
-        if products[0][1].kind in (
-            "mean",
-            "share",
-        ):  # A ratio to the size is at most c where sum - c * size <= 0.
-            products, target, scale = (
-                [products[0], (-target, bound.CLUSTER_SIZE)],
-                np.zeros(count),
-                np.abs(target),
-            )
-        else:
-            scale = np.maximum(np.abs(left), np.abs(right))
+        scale, sizes = np.maximum(np.abs(left), np.abs(right)), np.ones(count)
+        if (ratio := products[0][1]).kind in ("mean", "share"):  # It is at most c where sum - c * size <= 0.
+            limit, sizes = _ratio_limits(target, leaf.operator, ratio.cells, self.n)
+            products, target = [products[0], (-limit, bound.CLUSTER_SIZE)], np.zeros(count)
         smallest = np.min(
             [np.where(factor == 0, np.inf, np.abs(factor) * m.least) for factor, m in products], axis=0
         )
-        slack = TOLERANCE * np.where(scale > 0, scale, np.where(np.isinf(smallest), 0, smallest))
+        slack = TOLERANCE * sizes * np.where(scale > 0, scale, np.where(np.isinf(smallest), 0, smallest))
         terms = Sparse.summing(
             count,
             np.tile(np.arange(count), len(products)),
@@ -178,6 +173,32 @@ class AtomTable:
             np.where((high >= most) & ~never, np.inf, high),
         )
         return replace(atoms, low=low + 0.0, high=high + 0.0), np.isinf(low) & np.isinf(high), never
+
+
+def _ratio_limits(limits: Floats, operator: str, cells: Floats | None, n: int) -> tuple[Floats, Floats]:
+    """The c of `sum - c * size`, and how many rows' worth of rounding its bound must still allow.
+
+    Rounding is forgiven in the ratio, so in the sum it grows with the size. Moving c allows for that exactly, but
+    exact solvers need c simple. So it becomes a nearby fraction where no cluster can have another ratio as near.
+    """
+    values = np.ones(1) if cells is None else cells
+    scale = next(scales(values))
+    scaled = values * scale
+    is_whole = np.abs(scaled - np.rint(scaled)).max() <= 1e-12 * np.abs(scaled).max()
+
+    def fraction(limit: float) -> float:
+        slack = TOLERANCE * abs(limit * scale)
+        if not is_whole or not 0 < 2 * slack * n < 1:
+            return limit if limit == 0 else np.nan
+        near = float(Fraction(limit * scale).limit_denominator(int(min(1 / (2 * slack * n), 1e300))))
+        return near / scale if abs(near - limit * scale) <= slack else np.nan
+
+    each, which = np.unique(limits, return_inverse=True)
+    simple = np.array([fraction(limit) for limit in each.tolist()])[which]
+    way = {"<=": 1, ">": 1, "=": 0, ">=": -1, "<": -1}[operator]
+    moved = limits + way * TOLERANCE * np.abs(limits)
+    # One c cannot move both ways, so `=` allows what the largest cluster would be allowed.
+    return np.where(np.isnan(simple), moved, simple), np.where(np.isnan(simple), 0.0 if way else n, 1.0)
 
 
 def _same_sets(one: Sets | None, other: Sets | None) -> bool:

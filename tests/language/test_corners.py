@@ -147,3 +147,22 @@ def test_links_and_parameters_outlast_what_they_were_given_in():
 def test_a_soft_choice_among_falsehoods_costs_one():
     form = compiled("for p in {ana, bo} { soft: p.x > 5 or (p.x < 5 and p.x > 5) }").form
     assert (form.fixed_miss, len(form.soft_links), len(form.clauses)) == (2, 0, 0)
+
+
+@pytest.mark.parametrize("operator", ["<=", "<", "=", ">=", ">"])
+@pytest.mark.parametrize("off", [-2e-9, -7e-10, 0, 7e-10, 2e-9])
+@pytest.mark.parametrize(
+    ("quantity", "value", "cells"),
+    [
+        ("mean(v)", 1000, [1, 1999]),
+        ("mean(v)", 2**0.5, [1, 2 * 2**0.5 - 1] * 3),
+        ("share(v = 1)", 1 / 3, [1, 0, 0] * 9),
+    ],
+)
+def test_a_ratio_is_forgiven_the_same_rounding_at_any_size(quantity, value, cells, off, operator):
+    relation = "=" if abs(off) < 1e-9 else "<" if off > 0 else ">"
+    problem = kc.compile(
+        f"clusters 1; each cluster: {quantity} {operator} {value * (1 + off)!r}", {"v": cells}
+    )
+    expected = "feasible" if relation in operator else "infeasible"
+    assert problem.verify([0] * len(cells)).status == problem.check().status == expected
