@@ -1,5 +1,6 @@
 """Counting arguments. They are pigeonhole formulas to a SAT solver, and arithmetic here."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 
 _STUDIED = 32  # Only so many limits, and as many bicliques, get the arguments that look at each block.
+_SIDED = 6  # Likewise for the argument that looks at each row for each limit and biclique.
 _SHARES = 8  # Blocks are counted as large down to this fraction of a cluster.
 
 
@@ -72,7 +74,8 @@ def refute_by_counting(form: NormalForm, limits: Limits | None) -> Answer | None
         return refuted("counting", origins, words=words)
     if limits is None:
         return None
-    return _from_spreads(limits) or (_from_numbered(limits, form.k) if len(counts) == 1 else None)
+    answer = _from_spreads(limits) or _from_one_side(limits)
+    return answer or (_from_numbered(limits, form.k) if len(counts) == 1 else None)
 
 
 def plain_amount(limits: Limits, limit: int, value: float) -> str:
@@ -191,6 +194,25 @@ def _from_spreads(limits: Limits) -> Answer | None:
             return refuted(
                 "counting", [limits.origin[limit], spreads.origin[spread]], spreads.rows[spread], words
             )
+    return None
+
+
+def _from_one_side(limits: Limits) -> Answer | None:
+    """A cluster with a row from one side of a biclique must meet each bound with no row from the other."""
+    form, sides = limits.form, limits.form.bicliques
+    tallies, terms = form.cluster_rules.tallies, form.cluster_rules.atoms.terms
+    needy = (limits.cluster < 0) & (limits.tally != SIZE) & (~limits.additive | (limits.low > 0))
+    for limit in np.flatnonzero(needy)[:_SIDED].tolist() if len(sides) else ():
+        values, atom, slack = np.zeros(form.n), limits.atom[limit], limits.slack[limit]
+        for tally, factor in zip(terms[atom], terms.values_of(atom), strict=True):
+            values[tallies[tally]] += factor * tallies.values_of(tally)
+        for index, side in itertools.product(range(min(len(sides), _SIDED)), (sides.left, sides.right)):
+            rest = np.delete(values, side[index])
+            most = rest[rest > 0].sum() or rest.max(initial=-math.inf)
+            least = rest[rest < 0].sum() or rest.min(initial=math.inf)
+            if most + slack < limits.low[limit] or least - slack > limits.high[limit]:
+                words = "every cluster needs rows from a set that some other rows must be apart from"
+                return refuted("counting", [limits.origin[limit], sides.origin[index]], words=words)
     return None
 
 

@@ -21,13 +21,19 @@ from knowclust.compiler.whole import block_values, in_whole_numbers
 _MOST_ATOMS = 64
 _MOST_KINDS = 200
 _MOST_CELLS = 10_000  # Kinds times clusters.
+_TINY_CELLS = 40
 _WORK = 2.0  # In CP-SAT's units.
 
 
-def decide_by_kinds(form: NormalForm, budget: Budget) -> Answer | None:
-    """With k fixed. None if the blocks are of too many kinds, or if this settles nothing."""
+def decide_by_kinds(form: NormalForm, budget: Budget, only_tiny: bool = False) -> Answer | None:
+    """With k fixed. None if the blocks are of too many kinds, or if this settles nothing.
+
+    With `only_tiny`, also unless the program holds every cluster rule and is solved in no time.
+    """
     rules, kind, values = few_kinds(form, budget)
     if not len(rules) or 2 * (kind.max() + 1) > form.blocks.count:
+        return None
+    if only_tiny and (len(rules) < len(form.cluster_rules) or (kind.max() + 1) * form.k > _TINY_CELLS):
         return None
     from ortools.sat.python import cp_model
 

@@ -10,7 +10,7 @@ from knowclust.backends import poly
 from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.exact.apart import separates
 from knowclust.backends.exact.counting import counts_left
-from knowclust.backends.exact.dealing import dealt
+from knowclust.backends.exact.dealing import dealt, only_tallies
 from knowclust.backends.exact.graphs import decide_colouring, is_colouring
 from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.packing import refute_by_geometry
@@ -29,6 +29,7 @@ _BRIEF_CELLS = 1500  # Up to here SAT gets a short try first, and the engine is 
 _OPEN_CELLS = 5000  # Up to here one model holds every k.
 _GROWN_CELLS = 200_000  # Up to here a diameter is decided on growing subsets before the engine is tried.
 _SOLVER_CELLS = 500_000
+_COUNTED_BLOCKS = 20_000  # Up to here, sorting blocks into kinds is quicker than a try of the engine.
 _LIGHT_EFFORT = 0.05
 _LIGHT_ROUNDS = 2
 _LIGHT_COUNTS = 6
@@ -90,6 +91,9 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
         return answer
     if cells > _BRIEF_CELLS and (labels := dealt(form)) is not None:
         return Answer("feasible", BACKEND, labels)
+    is_counted = only_tallies(form) and _has_sums(form) and form.blocks.count <= _COUNTED_BLOCKS
+    if is_counted and (answer := decide_by_kinds(form, budget, only_tiny=True)):
+        return answer
     if hint is None and cells > _BRIEF_CELLS:
         hint, found = _run_engine(form, budget, _LIGHT_EFFORT, 0)
         if found:
@@ -121,7 +125,7 @@ def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
             # The must-links that rule the larger counts out are part of the proof, and it does not cite them.
             return replace(answer, refutation=Refutation())
         return answer
-    counts, cells = counts_left(form), form.blocks.count * int(allowed[-1])
+    counts, cells = _worth_trying(form, counts_left(form), budget), form.blocks.count * int(allowed[-1])
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
     if form.diameters and (answer := refute_by_geometry(form, budget)):
@@ -148,6 +152,18 @@ def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
                 return answer
         share = min(1.0, 2 * share)
     return Answer("infeasible", BACKEND, refutation=Refutation())
+
+
+def _worth_trying(form: NormalForm, counts: Ints, budget: Budget) -> Ints:
+    """If only numbered clusters mind a merger, the others may as well be as few as `counts` allow."""
+    if form.pending or not form.is_numbered:
+        return counts
+    rules = form.cluster_rules
+    if not Profile(
+        replace(form, cluster_rules=rules.take(rules.cluster < 0)), budget.expired
+    ).survives_merging:
+        return counts
+    return counts[: np.searchsorted(counts, rules.cluster.max() + 2) + 1]
 
 
 def _likely_counts(form: NormalForm, counts: Ints, hint: Ints | None) -> list[int]:

@@ -13,7 +13,7 @@ from knowclust.compiler.cnf.builder import Builder, TooLarge, values
 from knowclust.compiler.cnf.encoder import Encoder
 from knowclust.compiler.cnf.export import soft_clauses
 from knowclust.compiler.geometry import Stopped
-from knowclust.compiler.misses import soft_cost
+from knowclust.compiler.misses import TOLERANCE, soft_cost
 from knowclust.compiler.normal import NormalForm
 
 _BRIEF_CLAUSES = 60_000
@@ -97,7 +97,7 @@ def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, f
     with suppress(Stopped, ChildProcessError, TooLarge):
         formula = Builder(budget.expired)
         encoder = Encoder(form, formula, soft=True)
-        wishes, weights, _, scale = soft_clauses(formula)
+        wishes, weights, _, scale, lost = soft_clauses(formula)
         if not len(wishes):
             return labels, 0.0
 
@@ -116,5 +116,6 @@ def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, f
                 truth = truth if truth is not None and values(truth, wishes).all() else None
             while truth is None:
                 truth = holds(solver.optimise(wishes, weights))
-            return encoder.labels(truth), float(weights[~values(truth, wishes)].sum()) / scale
+            labels, miss = encoder.labels(truth), float(weights[~values(truth, wishes)].sum()) / scale
+            return labels, miss if lost <= TOLERANCE * miss or not soft_cost(form, labels) else None
     return labels, None

@@ -117,17 +117,23 @@ def encode(form: NormalForm, soft: bool = False) -> Cnf:
     flat = np.concatenate(
         [flat[clauses.entries(some)] for some in np.split(order, range(_PIECE, len(order), _PIECE))]
     )
-    wishes, weights, soft_origins, scale = soft_clauses(out)
+    wishes, weights, soft_origins, scale, _ = soft_clauses(out)
     first_variable, slots = encoder.member[encoder.blocks.of_row, 0], encoder.member.shape[1]
     hard = (out.variables, flat, origins[order], first_variable, slots, not encoder.rounded)
     return Cnf(*hard, soft, wishes, weights, soft_origins, scale)
 
 
-def soft_clauses(out: Builder) -> tuple[Ints, Ints, Ints, float]:
-    """The literals that should hold, with their whole weights and origins, and the weights' scale."""
+def soft_clauses(out: Builder) -> tuple[Ints, Ints, Ints, float, float]:
+    """The literals that should hold, their whole weights and origins, the scale, and the cost that rounding lost."""
     parts = zip((no_ints(), no_floats(), no_ints()), *out.costs, strict=True)
     literals, costs, origins = map(np.concatenate, parts)
     weights, scale, _ = whole_weights(costs)
     order = np.argsort(origins, kind="stable")
     order = order[weights[order] > 0]
-    return -literals[order], weights[order], origins[order], scale
+    return (
+        -literals[order],
+        weights[order],
+        origins[order],
+        scale,
+        float(np.abs(weights / scale - costs).sum()),
+    )

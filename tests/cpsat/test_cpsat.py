@@ -13,6 +13,7 @@ import knowclust as kc
 from knowclust.backends import cpsat
 from knowclust.backends.contract import Budget
 from knowclust.backends.cpsat import api, distances
+from knowclust.backends.cpsat.size import check_size
 from knowclust.compiler.misses import find_misses
 
 
@@ -162,3 +163,11 @@ def test_a_stopped_search_is_unknown_and_leaves_no_thread():
 def test_a_model_past_the_limit_is_refused():
     with pytest.raises(kc.Error, match="limit is 3,000,000"):
         cpsat.decide(kc.compile("points 200000\nclusters 50\nCL(0, 1)").form, Budget())
+
+
+def test_a_model_that_outgrows_its_limit_ends_undecided(monkeypatch):
+    monkeypatch.setattr(
+        "knowclust.backends.cpsat.distances.check_size", lambda terms: check_size(10**6 * terms)
+    )
+    problem = kc.compile("clusters 3\nDiameter(0.9)", data=np.random.default_rng(0).random((400, 2)))
+    assert cpsat.decide(problem.form, Budget()).status == "unknown"

@@ -87,3 +87,9 @@ def test_sums_over_many_rows_of_few_kinds(sizes, status):
     answer = decide_by_kinds(problem.form, Budget())
     assert answer.status == status
     assert answer.labels is None or problem.verify(answer.labels).status == "feasible"
+
+
+@pytest.mark.parametrize("rule", ["Fair(g, 0.1)", "AtLeast(1, g = a)", "Share(g != b, 0, 0.9)"])
+def test_no_cluster_can_need_one_of_two_sets_that_are_apart(rule):
+    problem = kc.compile(f"FeaturesApart(g = a, g = b)\n{rule}", data={"g": ["a", "b", "c"] * 1000})
+    assert exact.refute_quickly(problem.form, Budget()).refutation.statements == {0, 1}

@@ -66,3 +66,8 @@ def test_a_sum_a_hair_over_its_bound_is_never_accepted():
     for high, status in ((values.sum() - 2e-13, "infeasible"), (values.sum() + 2e-13, "feasible")):
         form.cluster_rules.atoms.high[:] = high
         assert sat.decide(form, Budget()).status == status
+
+
+def test_weights_that_rounding_blurs_prove_nothing():
+    rules = "soft 1000000000000000: CL(0, 1); soft 3: ML(2, 0); soft 2: ML(2, 1)"
+    assert kc.compile(f"clusters 2; {rules}").solve(backend="sat").status == "feasible"
