@@ -10,16 +10,10 @@ from knowclust.compiler.parts import SIZE
 _MOST_TALLIES = 16
 
 
-def only_tallies(form: NormalForm) -> bool:
-    """Whether the hard rules are all must-links, or about sizes, counts and sums."""
-    listed = len(form.cannot) + len(form.clauses) + len(form.spreads)
-    return not (listed or form.neighbours or form.cluster_rules.widths)
-
-
 def dealt(form: NormalForm) -> Ints | None:
     """For a hard form with k fixed: labels that meet it, or None, which says nothing."""
     rules, blocks, k = form.cluster_rules, form.blocks, form.k
-    if not only_tallies(form) or not 0 < len(rules.tallies) <= _MOST_TALLIES:
+    if len(rules.tallies) > _MOST_TALLIES:
         return None
     tallies = sorted(
         range(SIZE + 1, len(rules.tallies)), key=lambda t: (rules.tallies.values_of(t) == 1).all()

@@ -10,7 +10,7 @@ from knowclust.backends import poly
 from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.exact.apart import separates
 from knowclust.backends.exact.counting import counts_left
-from knowclust.backends.exact.dealing import dealt, only_tallies
+from knowclust.backends.exact.dealing import dealt
 from knowclust.backends.exact.graphs import decide_colouring, is_colouring
 from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.packing import refute_by_geometry
@@ -29,6 +29,7 @@ _BRIEF_CELLS = 1500  # Up to here SAT gets a short try first, and the engine is 
 _OPEN_CELLS = 5000  # Up to here one model holds every k.
 _GROWN_CELLS = 200_000  # Up to here a diameter is decided on growing subsets before the engine is tried.
 _SOLVER_CELLS = 500_000
+_FEW_BLOCKS = 200  # With more, SAT is slow to add up sums.
 _COUNTED_BLOCKS = 20_000  # Up to here, sorting blocks into kinds is quicker than a try of the engine.
 _LIGHT_EFFORT = 0.05
 _LIGHT_ROUNDS = 2
@@ -85,14 +86,11 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
     colours_first = plain and (not form.diameters or cells <= _GROWN_CELLS)
     if colours_first and (answer := decide_colouring(form, budget, hint, rounds)):
         return answer
+    if (cells > _BRIEF_CELLS or form.blocks.count > _FEW_BLOCKS) and (answer := _by_shares(form, budget)):
+        return answer
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
     if form.diameters and (answer := refute_by_geometry(form, budget)):
-        return answer
-    if cells > _BRIEF_CELLS and (labels := dealt(form)) is not None:
-        return Answer("feasible", BACKEND, labels)
-    is_counted = only_tallies(form) and _has_sums(form) and form.blocks.count <= _COUNTED_BLOCKS
-    if is_counted and (answer := decide_by_kinds(form, budget, only_tiny=True)):
         return answer
     if hint is None and cells > _BRIEF_CELLS:
         hint, found = _run_engine(form, budget, _LIGHT_EFFORT, 0)
@@ -114,6 +112,16 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
         if turn == 1 and cells <= _SOLVER_CELLS and (answer := _run_solver(form, budget, hint)):
             return answer
     return _run_solver(form, budget, hint)
+
+
+def _by_shares(form: NormalForm, budget: Budget) -> Answer | None:
+    """Under sums alone, all that matters is how many blocks of each kind a cluster gets."""
+    listed = len(form.cannot) + len(form.clauses) + len(form.spreads)
+    if listed or form.neighbours or form.cluster_rules.widths or not _has_sums(form):
+        return None
+    if (labels := dealt(form)) is not None:
+        return Answer("feasible", BACKEND, labels)
+    return decide_by_kinds(form, budget, only_tiny=True) if form.blocks.count <= _COUNTED_BLOCKS else None
 
 
 def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
