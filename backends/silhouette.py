@@ -17,9 +17,8 @@ class Silhouette:
         self.rows = np.sort(np.random.default_rng(seed).choice(n, min(n, SAMPLE_ROWS), replace=False))
         sample = points[self.rows].astype(np.float64)
         if isinstance(sample, np.ndarray):
-            sample -= np.median(
-                sample, axis=0
-            )  # A wild value would drag the mean, and take the others' digits.
+            # A wild value would drag the mean, and take the others' digits.
+            sample -= np.median(sample, axis=0)
             products = sample @ sample.T
         else:
             products = (sample @ sample.T).toarray()

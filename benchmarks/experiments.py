@@ -214,9 +214,8 @@ def outliers(report, figure, settings):
         inliers = centres[truth] + rng.normal(size=(400, 2))
         problem = kc.compile("clusters 4", data=np.r_[inliers, rng.uniform(-27, 33, (4 * percent, 2))])
         results = {
-            "k-means": problem.solve(
-                "cop-kmeans", seed, init="random", restarts=10
-            ),  # With no links it is k-means.
+            # With no links it is k-means.
+            "k-means": problem.solve("cop-kmeans", seed, init="random", restarts=10),
             "LOFIWKM": problem.solve("lofiwkm", seed, restarts=10),
             "ILOFIWKM": problem.solve("ilofiwkm", seed, restarts=10),
             "the engine": problem.solve("kmeans", seed),

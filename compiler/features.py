@@ -169,9 +169,8 @@ class Features:
 def _principal_axes(points: Any, centre: Floats, count: int) -> Floats:
     n, d = points.shape
     if isinstance(points, np.ndarray):
-        points = (
-            points - centre
-        )  # First, since products of numbers far from zero lose the digits that matter.
+        # First, since products of numbers far from zero lose the digits that matter.
+        points = points - centre
         if d <= min(n, 2000):
             return np.linalg.eigh(points.T @ points)[1].T[::-1][:count]
         if n <= 1000 or 3 * count > min(n, d):
@@ -207,9 +206,8 @@ def _as_floats(matrix: Any) -> Any:
 
 def _all_ordinary(values: np.ndarray) -> bool:
     flat = values.reshape(-1)
-    chunks = (
-        flat[at : at + _CHUNK_CELLS] for at in range(0, len(flat), _CHUNK_CELLS)
-    )  # Each is read from memory once.
+    # Each is read from memory once.
+    chunks = (flat[at : at + _CHUNK_CELLS] for at in range(0, len(flat), _CHUNK_CELLS))
     return all(float(c.max()) <= LARGEST_FEATURE and float(c.min()) >= -LARGEST_FEATURE for c in chunks)
 
 

@@ -26,9 +26,8 @@ class Formulas:
     starts: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
     node: Ints = field(default_factory=no_ints)  # ALL, ANY, or the index of a leaf in the owner's leaves.
     parent: Ints = field(default_factory=no_ints)  # A position in `node`; -1 for a root.
-    weight: Floats = field(
-        default_factory=no_floats
-    )  # For each formula: HARD, or the price of a unit missed.
+    # For each formula: HARD, or the price of a unit missed.
+    weight: Floats = field(default_factory=no_floats)
     origin: Ints = field(default_factory=no_ints)  # For each formula: its statement.
 
     @classmethod

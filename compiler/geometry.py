@@ -73,7 +73,10 @@ def lonely(points: Floats, reach: float, labels: Ints | None = None, expired: Ex
 
 
 def without_copies(points: Floats) -> tuple[Ints, Ints, Ints]:
-    """The rows to keep; the others; and for each of those an equal row that is kept. A few copies may all be kept."""
+    """The rows to keep; the others, equal ones side by side; and for each of those an equal row that is kept.
+
+    Where copies are few, they may all be kept.
+    """
     n, blend = len(points), np.sqrt(np.arange(2.0, points.shape[1] + 2))
     if n > _TREE_ROWS:
         sample = points[np.random.default_rng(0).choice(n, min(n, _COPY_SAMPLE), replace=False)]

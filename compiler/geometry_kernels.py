@@ -9,6 +9,7 @@ import numpy as np
 
 from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.jit import plain_kernel
+from knowclust.compiler.kernel_helpers import root_of
 
 _STACK = 128  # Above the depth of any tree.
 _SAMPLE = 64
@@ -37,13 +38,6 @@ def _most(low: Floats, high: Floats, i: int, other_low: Floats, other_high: Floa
         gap = max(high[i, axis] - other_low[j, axis], other_high[j, axis] - low[i, axis])
         total += gap * gap
     return total
-
-
-def _root(parent: Ints, i: int) -> int:
-    while parent[i] != i:
-        parent[i] = parent[parent[i]]
-        i = parent[i]
-    return i
 
 
 @plain_kernel()
@@ -104,7 +98,7 @@ def split_nodes(
                 break
 
 
-@plain_kernel(_between, _least, _most, _root)
+@plain_kernel(_between, _least, _most, root_of)
 def link_leaves(
     points: Floats,
     span: Ints,
@@ -141,16 +135,16 @@ def link_leaves(
                 continue
             is_leaf = 2 * node >= len(span)
             if not is_leaf and not joined[node] and joined[2 * node] and joined[2 * node + 1]:
-                joined[node] = _root(parent, first) == _root(parent, span[2 * node + 1, 0])
-            if joined[leaf] and joined[node] and _root(parent, start) == _root(parent, first):
+                joined[node] = root_of(parent, first) == root_of(parent, span[2 * node + 1, 0])
+            if joined[leaf] and joined[node] and root_of(parent, start) == root_of(parent, first):
                 continue
             if not is_leaf:
                 stack[depth], stack[depth + 1] = 2 * node, 2 * node + 1
                 depth += 2
                 continue
             for j in range(first, span[node, 1]):
-                other = _root(parent, j)
-                if joined[leaf] and other == _root(parent, start):
+                other = root_of(parent, j)
+                if joined[leaf] and other == root_of(parent, start):
                     continue
                 if far:
                     if _most(low, high, leaf, points, points, j) <= bound:
@@ -160,22 +154,22 @@ def link_leaves(
                 steps -= end - start
                 for i in range(max(start, j + 1), end):
                     if (_between(points, i, j) > bound) == far:
-                        own = _root(parent, i)
+                        own = root_of(parent, i)
                         if own != other:
                             under, other = max(own, other), min(own, other)
                             parent[under] = other
                             links[under, 0], links[under, 1] = i, j
             for touched in (leaf, node):
                 if not joined[touched]:
-                    i, own = span[touched, 0] + 1, _root(parent, span[touched, 0])
-                    while i < span[touched, 1] and _root(parent, i) == own:
+                    i, own = span[touched, 0] + 1, root_of(parent, span[touched, 0])
+                    while i < span[touched, 1] and root_of(parent, i) == own:
                         i += 1
                     joined[touched] = i == span[touched, 1]
         leaf += 1
     return leaf
 
 
-@plain_kernel(_between, _root)
+@plain_kernel(_between, root_of)
 def link_tile(
     points: Floats,
     first: int,
@@ -193,14 +187,14 @@ def link_tile(
             excess = rough[i - first, j - other_first] - bound
             if excess < -error if far else excess > error:
                 continue
-            own, other = _root(parent, i), _root(parent, j)
+            own, other = root_of(parent, i), root_of(parent, j)
             if own != other and (abs(excess) > error or (_between(points, i, j) > bound) == far):
                 under = max(own, other)
                 parent[under], links[under, 0], links[under, 1] = min(own, other), i, j
     for i in range(first, first + rough.shape[0]):
-        parent[i] = _root(parent, i)
+        parent[i] = root_of(parent, i)
     for j in range(other_first, other_first + rough.shape[1]):
-        parent[j] = _root(parent, j)
+        parent[j] = root_of(parent, j)
 
 
 @plain_kernel(_between, _most)

@@ -16,11 +16,12 @@ INTERPRETED_STEPS = 100_000
 def kernel(function: F, /) -> F: ...
 @overload
 def kernel(**options: Any) -> Callable[[F], F]: ...
-def kernel(function: Any = None, /, **options: Any) -> Any:
+def kernel(function: Any = None, /, helpers: tuple[Any, ...] = (), **options: Any) -> Any:
     """`numba.njit`, cached on disk and free of the GIL.
 
     Keep kernels that call each other in one file: a cached caller goes on running the old code after a callee in
-    another file is edited. Ctrl-C and time limits wait for a kernel to return, so keep each call short.
+    another file is edited, unless that is among its `helpers`.
+    Ctrl-C and time limits wait for a kernel to return, so keep each call short.
     """
     import numba
 
@@ -32,7 +33,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         dispatcher = numba.njit(**settings)(python)
         with suppress(RuntimeError):  # No folder for the cache can be written.
-            dispatcher._cache = KernelCache(python)
+            dispatcher._cache = KernelCache(python, helpers)
         return dispatcher
 
     return declare if function is None else declare(function)
@@ -57,9 +58,8 @@ class PlainKernel(Generic[F]):
             if not hasattr(helper, "jitable"):
                 register_jitable(forceinline=True, _nrt=False)(helper)
                 helper.jitable = True  # type: ignore[attr-defined]
-        return self._compiled.setdefault(
-            None, kernel(self._python)
-        )  # No lock, which a fork could leave held.
+        # No lock, which a fork could leave held.
+        return self._compiled.setdefault(None, kernel(helpers=self._helpers)(self._python))
 
 
 def plain_kernel(*helpers: Callable[..., Any]) -> Callable[[F], PlainKernel[F]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.geometry import Expired, never, poll
+from knowclust.compiler.geometry import Expired, never, poll, without_copies
 
 TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
 _OUTLIER_NEIGHBOURS = 20
@@ -56,14 +56,10 @@ def nearest_rows(
 
 
 def _surplus_copies(points: Floats, most: int) -> Bools:
-    """The rows that repeat `most` earlier ones. A tree cannot split equal points, so it would scan them all."""
-    mixed = np.zeros(len(points))
-    for at, column in enumerate(points.T):
-        mixed += np.sqrt(at + np.pi) * column
-    order = np.argsort(mixed, kind="stable")  # Equal rows come together.
-    run = np.r_[0, np.cumsum(np.diff(points[order], axis=0).any(axis=1))]
-    surplus = np.zeros(len(points), np.bool_)
-    surplus[order[most:]] = run[most:] == run[:-most]
+    """The rows that repeat `most` others. A tree cannot split equal points, so it would scan them all."""
+    _, copies, originals = without_copies(points)
+    surplus, later = np.zeros(len(points), np.bool_), slice(most - 1, None)
+    surplus[copies[later]] = originals[later] == originals[: len(originals[later])]
     return surplus
 
 

@@ -9,6 +9,7 @@ from knowclust.compiler.arrays import Floats, Ints, no_ints
 from knowclust.compiler.geometry import Expired, never
 from knowclust.compiler.geometry_tiles import Tiles
 from knowclust.compiler.jit import plain_kernel
+from knowclust.compiler.kernel_helpers import root_of, squared_to_box
 
 _TREE_DIMENSIONS = 8
 _TILE_DIMENSIONS = 100
@@ -93,33 +94,18 @@ def _grow(
         nearest[i + 1], nearest[pick] = nearest[pick], nearest[i + 1]
 
 
-def _root(part: Ints, i: int) -> int:
-    while part[i] != i:
-        part[i] = part[part[i]]
-        i = part[i]
-    return i
-
-
-def _to_box(points: Floats, i: int, low: Floats, high: Floats, node: int) -> float:
-    total = 0.0
-    for axis in range(points.shape[1]):
-        gap = max(low[node, axis] - points[i, axis], points[i, axis] - high[node, axis], 0.0)
-        total += gap * gap
-    return total
-
-
-@plain_kernel(_root)
+@plain_kernel(root_of)
 def _merge(span: Ints, part: Ints, alone: Ints, best: Floats, pairs: Ints, links: Ints) -> int:
     """Join each part along its best pair, note in `alone` the nodes within one part, and count the parts."""
     for i in range(len(part)):
         if best[i] < np.inf:
-            one, other = _root(part, pairs[i, 0]), _root(part, pairs[i, 1])
+            one, other = root_of(part, pairs[i, 0]), root_of(part, pairs[i, 1])
             if one != other:
                 part[one], links[one, 0], links[one, 1] = other, pairs[i, 0], pairs[i, 1]
             best[i] = np.inf
     count = 0
     for i in range(len(part)):
-        part[i] = _root(part, i)
+        part[i] = root_of(part, i)
         count += part[i] == i
     for node in range(len(span) - 1, 0, -1):
         if 2 * node < len(span):
@@ -132,7 +118,7 @@ def _merge(span: Ints, part: Ints, alone: Ints, best: Floats, pairs: Ints, links
     return count
 
 
-@plain_kernel(_to_box)
+@plain_kernel(squared_to_box)
 def _find_strangers(
     points: Floats,
     span: Ints,
@@ -161,18 +147,18 @@ def _find_strangers(
                 else:
                     node, above = above ^ 1, above // 2
                 steps -= 1
-                if alone[node] == own or _to_box(points, i, low, high, node) >= best[own]:
+                if alone[node] == own or squared_to_box(points, i, low, high, node) >= best[own]:
                     continue
                 if 2 * node < len(span):
-                    left = _to_box(points, i, low, high, 2 * node)
-                    near = 2 * node + (left > _to_box(points, i, low, high, 2 * node + 1))
+                    left = squared_to_box(points, i, low, high, 2 * node)
+                    near = 2 * node + (left > squared_to_box(points, i, low, high, 2 * node + 1))
                     stack[depth], stack[depth + 1] = near ^ 1, near
                     depth += 2
                     continue
                 steps -= span[node, 1] - span[node, 0]
                 for j in range(span[node, 0], span[node, 1]):
                     if part[j] != own:
-                        square = _to_box(points, i, points, points, j)
+                        square = squared_to_box(points, i, points, points, j)
                         if square < best[own]:
                             best[own], pairs[own, 0], pairs[own, 1] = square, i, j
             clear[i] = best[own]
@@ -180,7 +166,7 @@ def _find_strangers(
     return leaf
 
 
-@plain_kernel(_to_box)
+@plain_kernel(squared_to_box)
 def _find_in_tiles(
     points: Floats,
     first: int,
@@ -199,7 +185,7 @@ def _find_in_tiles(
                 least = rough[i - first, j - other_first] - error
                 floor = min(floor, least)
                 if least < best[part[i]] or least < best[part[j]]:
-                    square = _to_box(points, i, points, points, j)
+                    square = squared_to_box(points, i, points, points, j)
                     for own in (part[i], part[j]):
                         if square < best[own]:
                             best[own], pairs[own, 0], pairs[own, 1] = square, i, j

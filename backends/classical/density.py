@@ -14,6 +14,7 @@ from knowclust.compiler.arrays import Bools, Floats, Ints, no_ints, offsets
 from knowclust.compiler.geometry import Tree
 from knowclust.compiler.geometry_kernels import link_leaves
 from knowclust.compiler.jit import plain_kernel
+from knowclust.compiler.kernel_helpers import squared_to_box
 
 _CHUNK_PAIRS = 4_000_000
 _CHUNK_PRODUCTS = 2e9  # How many coordinates are multiplied between two looks at the clock.
@@ -92,16 +93,7 @@ def _by_pairs(call: Call, reach: float) -> tuple[Ints, Ints, Ints, Ints]:
     )
 
 
-def _to_box(points: Floats, i: int, low: Floats, high: Floats, box: int) -> float:
-    """Squared. A point is a box whose corners coincide."""
-    total = 0.0
-    for axis in range(points.shape[1]):
-        gap = max(low[box, axis] - points[i, axis], points[i, axis] - high[box, axis], 0.0)
-        total += gap * gap
-    return total
-
-
-@plain_kernel(_to_box)
+@plain_kernel(squared_to_box)
 def _find_neighbours(
     points: Floats,
     span: Ints,
@@ -131,7 +123,7 @@ def _find_neighbours(
                 else:
                     node, above = above ^ 1, above // 2
                 steps -= 1
-                if _to_box(points, i, low, high, node) > bound:
+                if squared_to_box(points, i, low, high, node) > bound:
                     continue
                 if 2 * node < len(span):
                     stack[depth], stack[depth + 1] = 2 * node, 2 * node + 1
@@ -139,7 +131,7 @@ def _find_neighbours(
                     continue
                 steps -= span[node, 1] - span[node, 0]
                 for j in range(span[node, 0], span[node, 1]):
-                    if _to_box(points, i, points, points, j) <= bound:
+                    if squared_to_box(points, i, points, points, j) <= bound:
                         if len(found):
                             found[starts[i] + count] = j
                         count += 1

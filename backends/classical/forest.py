@@ -5,6 +5,7 @@ import numpy as np
 from knowclust.compiler.arrays import Bools, Ints, no_bools, no_ints
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.jit import plain_kernel
+from knowclust.compiler.kernel_helpers import root_of
 
 _REMEMBERED = 65_521  # Refused unions, by a hash of the two roots. The same two are asked about many times.
 
@@ -32,29 +33,22 @@ class Forest:
         return united
 
 
-def _root(above: Ints, node: int) -> int:
-    while above[node] != node:
-        above[node] = above[above[node]]
-        node = above[node]
-    return node
-
-
-@plain_kernel(_root)
+@plain_kernel(root_of)
 def link_cores(rows: Ints, sizes: Ints, others: Ints, is_core: Bools, above: Ints, links: Ints) -> None:
     """Unite each core row with its core neighbours. The pair that put root r under another is `links[r]`."""
     end = 0
     for i in range(len(rows)):
         end += sizes[i]
         if is_core[rows[i]]:
-            own = _root(above, rows[i])
+            own = root_of(above, rows[i])
             for entry in range(end - sizes[i], end):
-                other = _root(above, others[entry]) if is_core[others[entry]] else own
+                other = root_of(above, others[entry]) if is_core[others[entry]] else own
                 if other != own:
                     under, own = max(own, other), min(own, other)
                     above[under], links[under, 0], links[under, 1] = own, rows[i], others[entry]
 
 
-@plain_kernel(_root)
+@plain_kernel(root_of)
 def _join(
     a: Ints,
     b: Ints,
@@ -68,7 +62,7 @@ def _join(
     refused: Ints,
 ) -> None:
     for i in range(len(a)):
-        small, large = _root(above, a[i]), _root(above, b[i])
+        small, large = root_of(above, a[i]), root_of(above, b[i])
         if links[small] > links[large]:
             small, large = large, small
         key = small * len(above) + large
@@ -77,7 +71,7 @@ def _join(
         member, is_allowed = small, True
         while is_allowed:
             for entry in range(starts[member], starts[member + 1]):
-                is_allowed = is_allowed and _root(above, apart[entry]) != large
+                is_allowed = is_allowed and root_of(above, apart[entry]) != large
             member = ring[member]
             if member == small:
                 break

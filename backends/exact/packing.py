@@ -70,7 +70,8 @@ def refute_by_distance(form: NormalForm, limits: Limits, effort: int = 1) -> Ans
             if answer := _starved(limits, limit, width, origin, rows, effort * _QUICK_COORDINATES):
                 return answer
         k = int(form.counts[-1])
-        if k < len(rows) and k * len(rows) * points.shape[1] <= effort * _QUICK_COORDINATES:
+        affordable = max(effort * _QUICK_COORDINATES, points.size) // (k * points.shape[1])
+        if k < len(rows := rows[:: 1 + len(rows) // (1 + affordable)]):
             far = rows[_farthest_first(points[rows], width.limit, k + 1)]
             if len(far) > k:
                 return refuted("clique", [origin, *count_origins(form)], far, apart_words(len(far), k))

@@ -9,6 +9,7 @@ import numpy as np
 from knowclust.compiler.arrays import Ints, Sets
 from knowclust.compiler.geometry import Expired, poll
 from knowclust.compiler.jit import plain_kernel
+from knowclust.compiler.kernel_helpers import root_of
 
 _EVEN, _ODD = 1, 2
 
@@ -23,14 +24,7 @@ def match(graph: Sets, enough: int, expired: Expired) -> Ints:
     return mate
 
 
-def _base(blossom: Ints, vertex: int) -> int:
-    while blossom[vertex] != vertex:
-        blossom[vertex] = blossom[blossom[vertex]]
-        vertex = blossom[vertex]
-    return vertex
-
-
-@plain_kernel(_base)
+@plain_kernel(root_of)
 def _augment(starts: Ints, members: Ints, mate: Ints) -> int:
     """One pass, which returns how many pairs it added. From an even vertex v the way to its root is
     `mate[v]`, `back[mate[v]]`, and so on; a tree that has been augmented is left alone from then on.
@@ -66,16 +60,16 @@ def _augment(starts: Ints, members: Ints, mate: Ints) -> int:
                         odd = after
                 mate[v], mate[w] = w, v
                 added += 1
-            elif _base(blossom, v) != _base(blossom, w):
-                top, other = _base(blossom, v), _base(blossom, w)
+            elif root_of(blossom, v) != root_of(blossom, w):
+                top, other = root_of(blossom, v), root_of(blossom, w)
                 while top < 0 or mark[top] != entry:  # Climb from both ends in turn until the paths meet.
                     if top >= 0:
                         mark[top] = entry
-                        top = -1 if mate[top] < 0 else _base(blossom, back[mate[top]])
+                        top = -1 if mate[top] < 0 else root_of(blossom, back[mate[top]])
                     top, other = other, top
                 for even, across in ((v, w), (w, v)):
                     first = even
-                    while _base(blossom, even) != top:
+                    while root_of(blossom, even) != top:
                         back[even], across = across, mate[even]
                         if parity[across] == _ODD:
                             parity[across], queue[queued] = _EVEN, across
@@ -83,6 +77,6 @@ def _augment(starts: Ints, members: Ints, mate: Ints) -> int:
                         even = back[across]
                     last, even = even, first
                     while even != last:  # Join only now: the walk above stops on reaching `top`'s blossom.
-                        blossom[_base(blossom, even)] = blossom[_base(blossom, mate[even])] = top
+                        blossom[root_of(blossom, even)] = blossom[root_of(blossom, mate[even])] = top
                         even = back[mate[even]]
     return added

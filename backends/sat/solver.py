@@ -82,9 +82,8 @@ class Solver:
             local.set_phases(self._phases)
         local.conf_budget(_BRIEF_CONFLICTS)
         local.prop_budget(propagations)
-        found = local.solve_limited(
-            assumed, expect_interrupt=True
-        )  # So it frees the GIL and leaves SIGINT alone.
+        # So it frees the GIL and leaves SIGINT alone.
+        found = local.solve_limited(assumed, expect_interrupt=True)
         return self._truth(np.array(local.get_model())) if found else found
 
     def solve(self, conflicts: int = FOREVER) -> Outcome:

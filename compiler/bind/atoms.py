@@ -134,8 +134,7 @@ def _rows_named_by(cells: Cells, scope: Scope, span: Span) -> Ints:
             names[at], span, f", named in {scope.table.place(int(holders[at]), cells.column)}"
         )
 
-    named = np.full(
-        int(cells.rows.max(initial=0)) + 2, UNKNOWN
-    )  # The last entry serves rows that are UNKNOWN.
+    # The last entry serves rows that are UNKNOWN.
+    named = np.full(int(cells.rows.max(initial=0)) + 2, UNKNOWN)
     named[holders] = scope.context.find_rows(names, blame)
     return named[cells.rows]

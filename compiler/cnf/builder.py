@@ -33,6 +33,7 @@ class Builder:
         self.pieces: list[Flat] = [np.array([TRUE, 0], np.int32)]
         self.origins: list[Ints] = [np.array([DERIVED])]
         self.costs: list[tuple[Ints, Floats, Ints]] = []  # Literals, what each costs when true, and origins.
+        self.blur = 0.0  # How far the costs may be off, because soft sums were rounded to whole numbers.
 
     def expect(self, clauses: float, literals: float = 0) -> None:
         """Refuse before this much more is made."""

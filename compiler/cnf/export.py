@@ -130,10 +130,5 @@ def soft_clauses(out: Builder) -> tuple[Ints, Ints, Ints, float, float]:
     weights, scale, _ = whole_weights(costs)
     order = np.argsort(origins, kind="stable")
     order = order[weights[order] > 0]
-    return (
-        -literals[order],
-        weights[order],
-        origins[order],
-        scale,
-        float(np.abs(weights / scale - costs).sum()),
-    )
+    lost = out.blur + float(np.abs(weights / scale - costs).sum())
+    return -literals[order], weights[order], origins[order], scale, lost

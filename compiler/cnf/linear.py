@@ -49,6 +49,12 @@ def add_linear(out: Builder, origin: Ints, active: Ints, literals: Ints, atom: L
         np.arange(count), atom.coefficients, atom.low, atom.high, count + (not atom.complete)
     )
     counted, rounded = literals[whole.blocks], []
+    if np.isfinite(atom.weight):
+        errors = atom.coefficients.copy()
+        errors[whole.blocks] -= whole.weights / whole.scale
+        # A sum that misses by less than rounding can tell is charged as the next whole one.
+        off = float(np.abs(errors).sum()) + (0.0 if whole.exact else 1 / whole.scale)
+        out.blur += len(active) * atom.weight * atom.unit * off
     sides = (
         (1, whole.high, whole.sure_high, whole.most, atom.high),
         (-1, -whole.low, -whole.sure_low, -whole.least, -atom.low),

@@ -108,10 +108,11 @@ def _unroll(
 
 def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
     """From the bottom up, settle every gate that constants decide. Children that no longer matter become TRUE."""
+    # An `any` over nothing is no alternative at all.
     below, is_void = (
         _Level(no_ints(), no_ints()),
         no_bools(),
-    )  # An `any` over nothing is no alternative at all.
+    )
     for level in reversed(levels):
 
         def children(mask: Bools, below: _Level = below, level: _Level = level) -> Ints:
@@ -142,9 +143,8 @@ def _flatten(levels: list[_Level]) -> tuple[Ints, Ints, Ints, Ints]:
     Gives each remaining node with its parent, its root and its turn. Parents come first.
     """
     firsts = offsets(np.array([len(level.node) for level in levels]))
-    node = np.concatenate(
-        [*(level.node for level in levels), [ALL]]
-    )  # The last entry stands above every root.
+    # The last entry stands above every root.
+    node = np.concatenate([*(level.node for level in levels), [ALL]])
     parent, root, turn = (np.full(len(node), -1) for _ in range(3))
     alive, kept = np.zeros(len(node), np.bool_), np.zeros(len(node), np.bool_)
     for depth, level in enumerate(levels):

@@ -24,9 +24,8 @@ def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> NormalFo
         turns = np.arange(rule.turns)
         links = Pairs(formula.a, formula.b, np.full(rule.turns, formula.same))
         return _of_links(links, weights_of(rule, turns), origins_of(rule, turns), n)
-    leaves = [
-        Pairs(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.bool_))
-    ]  # CL(0, 0) is false.
+    # CL(0, 0) is false.
+    leaves = [Pairs(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.bool_))]
 
     def add_leaves(leaf: bound.Formula, turns: Ints) -> Ints:
         if isinstance(leaf, bound.Fact):

@@ -41,9 +41,8 @@ def read_numbers(
     """`cells` are trimmed, and null where empty. Where `commas_likely`, even 1.234 may be a thousand."""
     probe = _tidy(cells[:_PROBE_ROWS])
     if (wordy := probe.str.contains(r"(?i)^[^\d]+$") & ~probe.str.contains("(?i)^[+-]?inf")).any():
-        return BadCell(
-            int(wordy.arg_true()[0]), _NOT_A_NUMBER
-        )  # Most text columns show what they are at once.
+        # Most text columns show what they are at once.
+        return BadCell(int(wordy.arg_true()[0]), _NOT_A_NUMBER)
     numbers = cells.cast(pl.Float64, strict=False)
     if numbers.null_count() > cells.null_count() or (commas_likely and len(_marks_that_fit(probe)) == 2):
         tidy = _tidy(cells)

@@ -8,6 +8,7 @@ from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 
 _FEW_ROWS = 300  # Up to here, measuring every pair is quicker than any cleverness.
 _NEAREST = 12
+_TREE_COLUMNS = 16  # With more, a tree rules out few pairs, and matrix products measure them sooner.
 _GRID_SIDE = 2**20
 _BLOCK_CELLS = 2_000_000
 
@@ -19,9 +20,38 @@ def _lengths(offsets: Floats) -> Floats:
 def _all_distances(points: Floats) -> Floats:
     return (
         np.array([_lengths(points - point) for point in points])
-        if points.shape[1] > 16
+        if points.shape[1] > _TREE_COLUMNS
         else _lengths(points[:, None] - points)
     )
+
+
+def _nearest_place(points: Floats, places: Floats, reach: float, own: Ints | None = None) -> Floats:
+    """Each point's distance to the nearest of these distinct places but its `own`; beyond `reach`, perhaps infinity."""
+    if points.shape[1] <= _TREE_COLUMNS:
+        from scipy.spatial import KDTree
+
+        tree, workers = KDTree(places, balanced_tree=False), -1 if len(points) > 5000 else 1
+        return tree.query(points, [1 if own is None else 2], distance_upper_bound=reach, workers=workers)[0][
+            :, 0
+        ]
+    # Products only pick the places to measure. `play` is more than their rounding can come to.
+    middle, play = np.median(places[:: 1 + len(places) // 100], axis=0), 1e-15 * (points.shape[1] + 8)
+    centred, found = places - middle, np.full(len(points), np.inf)
+    theirs = np.square(_lengths(centred))
+    for at in np.array_split(np.arange(len(points)), 1 + len(points) // max(64, _BLOCK_CELLS // len(places))):
+        mine = np.square(_lengths(these := points[at] - middle))
+        least = (-2 * these) @ centred.T
+        least += (1 - play) * theirs
+        least += (1 - play) * mine[:, None]
+        if own is not None:
+            least[np.arange(len(at)), own[at]] = np.inf
+        guess = least.argmin(axis=1)
+        best = np.where(np.isinf(least.min(axis=1)), np.inf, _lengths(points[at] - places[guess]))
+        rows, rivals = np.nonzero(least < np.square(np.minimum(best, reach))[:, None])
+        for some in np.array_split(np.arange(len(rows)), 1 + len(rows) * points.shape[1] // _BLOCK_CELLS):
+            np.minimum.at(best, rows[some], _lengths(points[at[rows[some]]] - places[rivals[some]]))
+        found[at] = best
+    return found
 
 
 def farthest_pair(points: Floats, at_least: float = 0.0) -> tuple[float, int, int]:
@@ -91,14 +121,11 @@ def nearest_inside(points: Floats, labels: Ints, reach: float, enough: float = -
         open_places = open_places[~(found[rows] < enough)]
     if not len(rows := order[open_places]):
         return found
-    from scipy.spatial import KDTree
-
     reach = min(reach, 2 * float(_lengths(np.ptp(points, axis=0)))) * 1.001 + 1e-150
     # One more axis sets the clusters out of each other's reach. Copies of a point would slow the tree.
     unique, which, copies = _unique_rows(np.column_stack([points, labels * 2 * reach]))
-    tree, asked = KDTree(unique, balanced_tree=False), which[rows]
-    nearest = tree.query(unique[asked], k=2, distance_upper_bound=reach, workers=-1)[0][:, 1]
-    found[rows] = np.where(copies[asked] > 1, 0.0, nearest)
+    nearest = _nearest_place(unique[asked := which[rows]], unique, reach, asked)
+    found[rows] = np.where(copies[asked] > 1, 0.0, np.where(nearest <= reach, nearest, np.inf))
     return found
 
 
@@ -125,8 +152,6 @@ def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
             apart = np.where(labels[rows, None] != labels[rows], _all_distances(points[rows]), np.inf)
             found[rows] = np.minimum(found[rows], apart.min(axis=1))
             continue
-        from scipy.spatial import KDTree
-
         _, first, which = np.unique(labels[rows], return_index=True, return_inverse=True)
         if len(first) == 1:
             continue
@@ -137,10 +162,7 @@ def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
         pending += halves
         near = [_near_box(points, mine, points[theirs], reach) for mine, theirs in (halves, halves[::-1])]
         for mine, theirs in (near, near[::-1]) if all(map(len, near)) else ():
-            tree = KDTree(_unique_rows(points[theirs])[0], balanced_tree=False)
-            lengths = tree.query(
-                points[mine], distance_upper_bound=reach, workers=-1 if len(mine) > 5000 else 1
-            )[0]
+            lengths = _nearest_place(points[mine], _unique_rows(points[theirs])[0], reach)
             found[mine] = np.minimum(found[mine], lengths)
     return found
 

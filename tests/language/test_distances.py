@@ -19,7 +19,7 @@ def cloud(seed, d):
     return points, np.unique(labels, return_inverse=True)[1]
 
 
-@pytest.mark.parametrize("d", [1, 2, 3, 20])
+@pytest.mark.parametrize("d", [1, 2, 3, 16, 40])
 @pytest.mark.parametrize("seed", range(3))
 def test_against_all_pairs(seed, d):
     points, labels = cloud(seed, d)
@@ -52,6 +52,14 @@ def test_many_small_clusters_among_copies_and_one_large_cluster(reach):
     expected = np.where(labels[:, None] == labels, np.inf, cdist(points, points)).min(axis=1)
     found = distances.nearest_outside(points, labels, reach)
     assert np.minimum(found, reach) == pytest.approx(np.minimum(expected, reach))
+
+
+def test_products_lose_nothing_beside_a_very_distant_group():
+    points = np.random.default_rng(0).normal(size=(900, 30)) + 1e9 * (np.arange(900) % 3 == 0)[:, None]
+    labels, apart = np.arange(900) % 2, cdist(points, points) + np.diag(np.full(900, np.inf))
+    for measure, same in ((distances.nearest_outside, False), (distances.nearest_inside, True)):
+        expected = np.where((labels[:, None] == labels) == same, apart, np.inf).min(axis=1)
+        assert measure(points, labels, np.inf) == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_ring_has_every_row_on_its_hull():

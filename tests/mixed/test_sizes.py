@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 import knowclust as kc
 from knowclust.backends.contract import Budget
+from knowclust.backends.exact import refute_quickly
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
 from knowclust.backends.kmeans.mixed.coarsen import boxes
@@ -249,3 +250,22 @@ def test_blocks_are_small_and_their_boxes_merge():
     count, blocks = coarsen.narrowed(count, blocks, points, 0.6)
     low, high = boxes(points, blocks, count)
     assert (high - low).max() <= 0.05
+
+
+def test_a_tight_count_is_met_among_heaps_of_equal_rows():
+    rng = np.random.default_rng(0)
+    data = {
+        "x": rng.integers(0, 3, 20_000) ** 2,
+        "y": rng.integers(0, 3, 20_000),
+        "rare": rng.random(20_000) < 0.1,
+    }
+    rules = "features x, y; clusters 10; NotMoreThanCTogether(1.05 * total(rare = true) / k, rare = true)"
+    stages = []
+    result = kc.compile(rules, data=data).solve("kmeans", progress=lambda stage, done: stages.append(stage))
+    assert result.status == "feasible" and stages.count("searching") < 100
+
+
+def test_rows_in_many_columns_that_are_all_far_apart_are_refuted():
+    points = np.random.default_rng(0).normal(size=(6500, 400))
+    problem = kc.compile("clusters 10; Diameter(5)", data=points)
+    assert refute_quickly(problem.form, Budget()).status == "infeasible"

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -71,3 +72,12 @@ def test_a_sum_a_hair_over_its_bound_is_never_accepted():
 def test_weights_that_rounding_blurs_prove_nothing():
     rules = "soft 1000000000000000: CL(0, 1); soft 3: ML(2, 0); soft 2: ML(2, 1)"
     assert kc.compile(f"clusters 2; {rules}").solve(backend="sat").status == "feasible"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_soft_sum_that_rounding_blurs_proves_nothing_false(seed):
+    cells = np.r_[1e14, np.random.default_rng(seed).integers(1, 9, 4)]
+    problem = kc.compile("clusters 2; cluster 0: size = 3; soft: cluster 0: sum(w) <= 2", data={"w": cells})
+    least = min(problem.verify(labels).objective for labels in set(itertools.permutations([0, 0, 0, 1, 1])))
+    result = problem.solve("sat")
+    assert result.status == "feasible" or result.objective == pytest.approx(least, rel=1e-9, abs=0)

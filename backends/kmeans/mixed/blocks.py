@@ -17,7 +17,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 
 _LEEWAY = 0.06
-_BLOCKS_A_CLUSTER = 4  # At the least, even where all rows are equal.
+_BLOCKS_A_CLUSTER = 4  # At the least.
 _MOST_WIDTHS = 8
 _MOST_KINDS = 256  # Tallies beyond so many do not keep blocks apart.
 
@@ -74,9 +74,9 @@ def coarse_problem(form: NormalForm, items: Items, target: int, pool: Pool, seed
     if cut[0] > max(4 * target, whole[0]):  # A width runs across the features, so they get fewer cuts.
         cut = merged(leaves * 2 * target / cut[0])[1]
     count, of_item = cut if cut[0] <= 8 * target else whole
-    return Coarse.of(
-        form, items, *coarsen.sliced(count, of_item, len(items) // (_BLOCKS_A_CLUSTER * form.k)), pool
-    )
+    # No cut divides a heap of equal rows, yet limits need it in pieces as fine as the other blocks.
+    parts = np.where(coarsen.are_heaps(items.points, count, of_item), target // 2, _BLOCKS_A_CLUSTER * form.k)
+    return Coarse.of(form, items, *coarsen.sliced(count, of_item, np.maximum(len(items) // parts, 1)), pool)
 
 
 def leeway(limits: Limits, sizes: Ints) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from knowclust.backends.kmeans.distances import REORDER
 from knowclust.backends.kmeans.pool import INLINE, Pool
-from knowclust.compiler.arrays import Floats, Ints, Sets
+from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.jit import kernel
 
 SAMPLE_A_LEAF = 6
@@ -84,13 +84,20 @@ def narrowed(count: int, blocks: Ints, spots: Floats, limit: float) -> tuple[int
     return numbered(finer)
 
 
-def sliced(count: int, blocks: Ints, most: int) -> tuple[int, Ints]:
-    """The blocks, with those of more than `most` members dealt into several."""
-    if np.bincount(blocks).max() <= most:
+def are_heaps(points: np.ndarray, count: int, blocks: Ints) -> Bools:
+    """Which blocks seem to be copies of one point, going by their first and last members."""
+    members, (first, last) = np.arange(len(blocks)), np.zeros((2, count), np.int64)
+    first[blocks[::-1]], last[blocks] = members[::-1], members
+    return (points[first] == points[last]).all(axis=1)
+
+
+def sliced(count: int, blocks: Ints, most: Ints) -> tuple[int, Ints]:
+    """The blocks, with each that has more than its `most` members dealt into several."""
+    if (np.bincount(blocks) <= most).all():
         return count, blocks
     groups, slices = Sets.grouping(blocks, count), np.empty_like(blocks)
-    slices[groups.members] = (np.arange(len(blocks)) - groups.starts[groups.owners]) // most
-    return numbered(slices * count + blocks)
+    slices[groups.members] = np.arange(len(blocks)) - groups.starts[groups.owners]
+    return numbered(slices // most[blocks] * count + blocks)
 
 
 @kernel(_nrt=False)

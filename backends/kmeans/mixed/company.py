@@ -12,6 +12,7 @@ from knowclust.compiler.jit import kernel
 from knowclust.compiler.parts import Reach
 
 _TRIES, _TRIES_WITHOUT_TREE = 64, 4000  # On either side, before a row's nearest others are looked up.
+_SAMPLE = 200
 
 
 class Company:
@@ -36,12 +37,19 @@ class Company:
         self.pool.chunks(part, len(order), 30 + points.shape[1])
         return np.sort(order[alone])
 
-    def isolated(self) -> Ints:
-        """The rows that have no other within reach at all, where the rule is hard."""
+    def isolated(self, most: int) -> Ints:
+        """Up to `most` rows that have no other within reach at all, where the rule is hard."""
         if np.isfinite(self.nearby.rule.weight):
             return no_ints()
-        rows = self.suspects(np.zeros(len(self.order), np.int64))
-        return rows[self.poll(rows).votes.size == 0]
+
+        def among(rows: Ints) -> Ints:
+            return rows[self.poll(rows).votes.size == 0][:most]
+
+        if self.nearby.points.shape[1] > TREE_DIMENSIONS:  # Each such row takes a pass over all the others.
+            sample = self.order[:: 1 + len(self.order) // max(_SAMPLE, 4 * most)]
+            if len(found := among(sample)) == most:
+                return found
+        return among(self.suspects(np.zeros(len(self.order), np.int64)))
 
     def poll(self, rows: Ints) -> Poll:
         return self.nearby.neighbours(rows)

@@ -55,7 +55,7 @@ class Layered(Descent):
             Sets.grouping(coarse.items.of_row, len(coarse.items)).members if form.neighbours else no_ints()
         )
         self.companies = [Company(rule, order, pool, budget.expired) for rule in form.neighbours]
-        self.isolated = [company.isolated()[: form.k] for company in self.companies]
+        self.isolated = [company.isolated(form.k) for company in self.companies]
         hermits = distinct(np.concatenate([no_ints(), *self.isolated]))
         if len(hermits) >= form.k:  # Each needs a cluster to itself, so there is nothing to search for.
             self.budget = budget = budget.within(0.0)
@@ -153,7 +153,7 @@ class Layered(Descent):
         if not self.budget.options.get("first_valid"):
             walk.polish(10, min(1e-4, 1e-10 * len(self.items)), 1)
         watched, sure = self.isolated, not self.companies
-        for _ in range(0 if sure else _NEIGHBOUR_TURNS):
+        for _ in range(0 if sure or self.budget.expired() else _NEIGHBOUR_TURNS):
             labels = self.items.row_labels(walk.s.labels)
             more = [
                 distinct(np.r_[old, c.suspects(labels)])

@@ -302,9 +302,8 @@ class Repl:
         document = document if overrides is None else document.overridden(overrides.data, overrides.params)
         problem = self.session.compiled(document, afresh=True)
         table = problem.program.table
-        _ = table.has_ids and table.find_rows(
-            table.row_names(np.arange(min(1, table.n)))
-        )  # Index the ids now, not at the first link.
+        # Index the ids now, not at the first link.
+        _ = table.has_ids and table.find_rows(table.row_names(np.arange(min(1, table.n))))
         self.session.become(State(document, problem))
         self.session.own_files |= {file.resolve() for file in (path, labels_file) if file is not None}
         self.say(

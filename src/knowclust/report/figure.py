@@ -47,9 +47,8 @@ def plot(result: Result) -> Figure:
 def render(shown: list[Panel], stream: IO[bytes], kind: str) -> None:
     """Without pyplot, so it needs no display and may run in any thread."""
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph"
-        )  # An id in a script that the font lacks; the page has it as text.
+        # An id in a script that the font lacks; the page has it as text.
+        warnings.filterwarnings("ignore", "Glyph")
         lay_out(Figure(layout="constrained"), shown).savefig(stream, format=kind, dpi=110)
 
 

@@ -68,9 +68,8 @@ def _prose(name: str, sentence: str) -> Markup:
 
 
 def _place(file: str, line: int) -> str:
-    return (
-        f"{Path(file).name}:{line}" if line else file
-    )  # A page gets passed around, and the folder is private.
+    # A page gets passed around, and the folder is private.
+    return f"{Path(file).name}:{line}" if line else file
 
 
 def _statements(listed: Sequence[Statement]) -> Markup:

@@ -57,9 +57,8 @@ def panels(result: Result) -> list[Panel]:
 def colours(clusters: Ints) -> np.ndarray:
     """The strong colours first, and the paler ones where there are many clusters."""
     paired = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
-    palette = np.vstack(
-        [np.delete(paired, [7, 17], axis=0), colormaps["tab20b"](np.r_[0:20:2])]
-    )  # Grey is for noise.
+    # Grey is for noise.
+    palette = np.vstack([np.delete(paired, [7, 17], axis=0), colormaps["tab20b"](np.r_[0:20:2])])
     return palette[clusters % len(palette)]
 
 

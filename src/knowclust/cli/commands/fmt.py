@@ -19,9 +19,8 @@ def command(files: tuple[Path, ...], check: bool) -> None:
     sources = [
         Source("<stdin>", sys.stdin.read()) if str(path) == "-" else read_source(path) for path in files
     ]
-    formatted = [
-        format_program(source) for source in sources
-    ]  # A mistake in any file leaves them all as they were.
+    # A mistake in any file leaves them all as they were.
+    formatted = [format_program(source) for source in sources]
     for path, source, text in zip(files, sources, formatted, strict=True):
         if str(path) == "-" and not check:
             click.echo(text, nl=False)

@@ -73,9 +73,8 @@ def teach(
         raise Error(f"the budget must be a whole number of requests from 0, not {budget!r}")
     labels, splits, merges = _proposal(learner), 0, 0
     problem = problem or compile(f"points {len(labels)}")
-    GivenLabels.of(
-        problem.program.table, labels
-    )  # Other rows than the learner's are refused before any request.
+    # Other rows than the learner's are refused before any request.
+    GivenLabels.of(problem.program.table, labels)
     while True:
         request: Split | Merge | type[Stop] | None = Stop
         with suppress(Stop, KeyboardInterrupt, EOFError):

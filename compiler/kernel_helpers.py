@@ -1,0 +1,20 @@
+"""Steps that plain kernels of several files share. A kernel names those that it calls in `plain_kernel(...)`."""
+
+from knowclust.compiler.arrays import Floats, Ints
+
+
+def root_of(parent: Ints, i: int) -> int:
+    """In a union-find forest, halving the path on the way."""
+    while parent[i] != i:
+        parent[i] = parent[parent[i]]
+        i = parent[i]
+    return i
+
+
+def squared_to_box(points: Floats, i: int, low: Floats, high: Floats, box: int) -> float:
+    """A point is a box whose corners coincide."""
+    total = 0.0
+    for axis in range(points.shape[1]):
+        gap = max(low[box, axis] - points[i, axis], points[i, axis] - high[box, axis], 0.0)
+        total += gap * gap
+    return total
