@@ -22,8 +22,9 @@ class Case:
 
 
 _LINKS = "CL(0, 10); ML(1, 2)"
-_MOST_ROWS = {"sat": 10_000, "cpsat": 100, "lofiwkm": 10_000, "ilofiwkm": 10_000}
-_MOST_ROWS |= dict.fromkeys(("single", "complete", "average", "centroid", "ward"), 10_000)
+# These refuse a million rows: the solvers for the size of their model, and the linkages for its memory.
+_MOST_ROWS = {"sat": 100_000, "cpsat": 10_000}
+_MOST_ROWS |= dict.fromkeys(("single", "complete", "average", "centroid", "ward"), 20_000)
 
 CASES = {
     "no rules": Case(),

@@ -12,7 +12,7 @@ from knowclust.backends.argument import either
 from knowclust.backends.contract import Answer
 from knowclust.backends.exact.limits import ROUNDING, Limits
 from knowclust.backends.exact.proofs import count_origins, counted, figure, must_origins, refuted
-from knowclust.compiler.arrays import Ints
+from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 
@@ -31,9 +31,10 @@ class Bound:
     have: str
     need: str
     rows: Ints | None = None
+    names_k: bool = True
 
     def words(self, k: int) -> str:
-        return f"{self.have}, {counted(k, 'cluster')}, {self.need}"
+        return ", ".join([self.have, *[counted(k, "cluster")] * self.names_k, self.need])
 
 
 def tightest(form: NormalForm, limits: Limits | None) -> tuple[Bound, Bound]:
@@ -42,6 +43,7 @@ def tightest(form: NormalForm, limits: Limits | None) -> tuple[Bound, Bound]:
     if len(form.must):
         have = f"{counted(form.blocks.count, 'group')} of rows that must stay together"
         bounds.append(Bound(1, form.blocks.count, must_origins(form), have, "at least 1 each"))
+    bounds += _from_confined(form)
     if limits is not None:
         bounds += _from_totals(limits)
         for limit in np.flatnonzero(limits.additive & (limits.cluster < 0))[:_STUDIED].tolist():
@@ -108,12 +110,32 @@ def _from_totals(limits: Limits) -> Iterator[Bound]:
             most = np.where(bound < 0, np.floor(total / bound), math.inf)
         least, most = np.where(each, least, 1), np.where(each, most, math.inf)
         for limit in {int(least.argmax()), int(most.argmin())} if len(each) else ():
-            have, need = "all the rows together break the bound", "so one of those must too"
+            names_k = limits.tally[limit] >= 0 or least[limit] <= limits.form.n
+            have = "all the rows together break the bound"
+            need = "so one of those must too" if names_k else "so some cluster must too"
             if limits.tally[limit] >= 0:
                 have = amount(limits, limit, limits.total[limit])
                 need = f"at {word} {shown_bound(limits, limit, bounds[limit])} each"
             origins = [int(limits.origin[limit])]
-            yield Bound(least[limit], most[limit], origins, have, need, limits.named_rows(limit))
+            yield Bound(
+                least[limit], most[limit], origins, have, need, limits.named_rows(limit), bool(names_k)
+            )
+
+
+def _from_confined(form: NormalForm) -> Iterator[Bound]:
+    """Sets that may reach only a few clusters leave the other clusters to the other rows."""
+    spreads = form.spreads.take(np.isinf(form.spreads.weight) & (form.spreads.most < form.spreads.rows.sizes))
+    for some in (
+        (spreads.take((spreads.most - spreads.rows.sizes).argmin(keepdims=True)), spreads)
+        if len(spreads)
+        else ()
+    ):
+        is_free = np.ones(form.n, np.bool_)
+        is_free[some.rows.members] = False
+        free, reached = int(is_free.sum()), int(some.most.sum())
+        have = f"{counted(form.n - free, 'row')} in at most {counted(reached, 'cluster')}"
+        have += f" and {counted(free, 'other row')}" * (free > 0)
+        yield Bound(1, reached + free, distinct(some.origin).tolist(), have, "at least 1 each")
 
 
 def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:

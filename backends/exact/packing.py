@@ -69,13 +69,40 @@ def refute_by_distance(form: NormalForm, limits: Limits, effort: int = 1) -> Ans
         for limit in needy[np.argsort(form.cluster_rules.tallies.sizes[limits.tally[needy]])][:_STUDIED]:
             if answer := _starved(limits, limit, width, origin, rows, effort * _QUICK_COORDINATES):
                 return answer
-        k = int(form.counts[-1])
-        affordable = max(effort * _QUICK_COORDINATES, points.size) // (k * points.shape[1])
-        if k < len(rows := rows[:: 1 + len(rows) // (1 + affordable)]):
-            far = rows[_farthest_first(points[rows], width.limit, k + 1)]
-            if len(far) > k:
-                return refuted("clique", [origin, *count_origins(form)], far, apart_words(len(far), k))
-    return None
+        if answer := _too_many_apart(form, [(width, origin)], rows, effort):
+            return answer
+    widths = [(width, origin) for width, origin in form.diameters[:_STUDIED] if width.limit < math.inf]
+    if len(widths) < 2:
+        return None
+    return _too_many_apart(form, widths, np.arange(0, form.n, 1 + form.n // (5000 * effort)), effort)
+
+
+def _too_many_apart(
+    form: NormalForm, widths: list[tuple[Width, int]], rows: Ints, effort: int
+) -> Answer | None:
+    """Farthest first, for more than k rows of which each two are too far apart under one of the widths."""
+    k, columns = int(form.counts[-1]), sum(width.space.dense.shape[1] for width, _ in widths)
+    affordable = max(effort * _QUICK_COORDINATES, form.n * columns) // max(1, k * columns)
+    if k >= len(rows := rows[:: 1 + len(rows) // (1 + affordable)]):
+        return None
+    samples = [(width.space.dense[rows], width.limit) for width, _ in widths]
+
+    def excess(at: int) -> Floats:
+        """Above 0 for just the rows that must be apart from this one."""
+        parts = [
+            (distances(points[at : at + 1], points)[0] - limit) / (abs(limit) or 1)
+            for points, limit in samples
+        ]
+        return np.max(parts, axis=0)
+
+    chosen, least = [int(excess(0).argmax())], np.full(len(rows), np.inf)
+    while len(chosen) <= k:
+        least[chosen[-1]] = 0
+        if np.minimum(least, excess(chosen[-1]), out=least).max() <= 0:
+            return None
+        chosen.append(int(least.argmax()))
+    origins = [*(origin for _, origin in widths), *count_origins(form)]
+    return refuted("clique", origins, rows[chosen], apart_words(len(chosen), k))
 
 
 def refute_by_packing(form: NormalForm, budget: Budget) -> Answer | None:
@@ -116,18 +143,6 @@ def _first_fit(adjacent: Bools, order: Ints, goal: int) -> Ints:
         clique.append(order[0])
         order = order[adjacent[order[0], order]]
     return np.array(clique)
-
-
-def _farthest_first(points: Floats, limit: float, goal: int) -> Ints:
-    """Up to `goal` points that are all more than `limit` apart."""
-    chosen = [int(distances(points[:1], points).argmax())]
-    nearest = np.full(len(points), np.inf)
-    while len(chosen) < goal:
-        np.minimum(nearest, distances(points[chosen[-1:]], points)[0], out=nearest)
-        if nearest.max() <= limit:
-            break
-        chosen.append(int(nearest.argmax()))
-    return np.array(chosen)
 
 
 def _starved(limits: Limits, limit: int, width: Width, origin: int, rows: Ints, work: int) -> Answer | None:

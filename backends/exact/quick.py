@@ -27,7 +27,7 @@ def refute_quickly(form: NormalForm, budget: Budget) -> Answer | None:
         form = form.at(form.k)
     if not len(form.counts):
         return _no_count(form)
-    if not (len(form.must) or len(form.cannot) or len(form.cluster_rules)):
+    if not (len(form.must) or len(form.cannot) or len(form.cluster_rules) or len(form.spreads)):
         return None
     form = form.hard()
     limits = Limits.of(form) if len(form.cluster_rules) else None

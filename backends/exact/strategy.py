@@ -150,6 +150,7 @@ def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
     share = 0.125  # Of the time left, so that one hard k cannot hide an easy one.
     while left:
         for k in list(left):
+            poll(budget.expired)
             part = budget.within(share * budget.remaining()) if len(left) > 1 else budget
             answer = decide(form.at(k), part, hint)
             if answer.status == "feasible":

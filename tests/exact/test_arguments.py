@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist, pdist
 import knowclust as kc
 from knowclust.backends import exact
 from knowclust.backends.contract import Budget
+from knowclust.backends.exact import refute_quickly
 from knowclust.backends.exact.kinds import decide_by_kinds
 
 DATA = {
@@ -37,7 +38,7 @@ DATA = {
         ("MaxSizes(90, 100, 9)", "200 rows, 3 clusters, room for 199 in all"),
         (
             "clusters 3\nShare(g = A, 0.5, 1)",
-            "all the rows together break the bound, 3 clusters, so one of those must too",
+            "all the rows together break the bound, so some cluster must too",
         ),
         (
             "MaxSize(4)\nAtLeast(2, g = A)",
@@ -93,3 +94,39 @@ def test_sums_over_many_rows_of_few_kinds(sizes, status):
 def test_no_cluster_can_need_one_of_two_sets_that_are_apart(rule):
     problem = kc.compile(f"FeaturesApart(g = a, g = b)\n{rule}", data={"g": ["a", "b", "c"] * 1000})
     assert exact.refute_quickly(problem.form, Budget()).refutation.statements == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("rules", "most"),
+    [
+        ("spread(rows) <= 3", 3),
+        ("spread(x0 >= 2) <= 3", 5),
+        ("spread(x0 < 500) <= 2; spread(x0 >= 500) <= 4", 6),
+    ],
+)
+def test_confined_sets_leave_too_few_rows_for_the_other_clusters(rules, most):
+    for k, is_refuted in ((most, False), (most + 1, True)):
+        form = kc.compile(f"clusters {k}; {rules}", data=np.arange(1000)).form
+        assert (refute_quickly(form, Budget()) is not None) == is_refuted
+
+
+def test_two_spans_refute_together_what_neither_does_alone():
+    grid = 10 * np.random.default_rng(0).integers(0, 3, (9000, 2))
+    for k, is_refuted in ((9, False), (8, True)):
+        form = kc.compile(f"clusters {k}; Span(x0, 5); Span(x1, 5)", data=grid).form
+        assert (refute_quickly(form, Budget()) is not None) == is_refuted
+
+
+def test_a_search_over_every_k_can_be_stopped(monkeypatch):
+    form, budget, tried = kc.compile("points 3000; MaxSize(2000 / k)").form, Budget(), []
+    at = type(form).at
+
+    def counted_at(self, k):
+        tried.append(k)
+        if len(tried) == 100:
+            budget.stop.set()
+        return at(self, k)
+
+    monkeypatch.setattr(type(form), "at", counted_at)
+    monkeypatch.setattr("knowclust.backends.poly.decide", lambda form, budget: None)
+    assert exact.decide(form, budget).status == "unknown" and len(tried) < 110

@@ -26,6 +26,7 @@ from knowclust.repl.session import Session, State
 from knowclust.result import Result
 
 _LIMITS: dict[str, Callable[[str], Any]] = {"seed": int, "effort": float, "time_limit": float, "threads": int}
+_OTHER_NAMES = {"q": "quit", "exit": "quit", "h": "help", "?": "help", "run": "solve"}
 _MOST_ROWS_SHOWN = 200
 _MOST_LINES_COLOURED = 2000
 _MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and the answer to a statement must be quick.
@@ -69,7 +70,7 @@ class Repl:
                 self.session.become(replace(self.session.state, document=self.document.adding(text)))
             return None
         name, _, rest = re.sub(r"\s", " ", text.strip()[1:]).partition(" ")
-        name = {"q": "quit", "exit": "quit", "h": "help", "?": "help"}.get(name.lower(), name.lower())
+        name = _OTHER_NAMES.get(name.lower(), name.lower())
         if name not in self.commands():
             hint = did_you_mean(f":{name}", [f":{known}" for known in self.commands()])
             raise Error(f"there is no command `:{name}`", help=hint or "`:help` lists them")
