@@ -125,11 +125,10 @@ def _from_totals(limits: Limits) -> Iterator[Bound]:
 def _from_confined(form: NormalForm) -> Iterator[Bound]:
     """Sets that may reach only a few clusters leave the other clusters to the other rows."""
     spreads = form.spreads.take(np.isinf(form.spreads.weight) & (form.spreads.most < form.spreads.rows.sizes))
-    for some in (
-        (spreads.take((spreads.most - spreads.rows.sizes).argmin(keepdims=True)), spreads)
-        if len(spreads)
-        else ()
-    ):
+    if not len(spreads):
+        return
+    tightest_one = spreads.take((spreads.most - spreads.rows.sizes).argmin(keepdims=True))
+    for some in (tightest_one, spreads):
         is_free = np.ones(form.n, np.bool_)
         is_free[some.rows.members] = False
         free, reached = int(is_free.sum()), int(some.most.sum())
