@@ -70,14 +70,15 @@ def write_table(path: str | os.PathLike[str], columns: Mapping[str, Any], separa
     frame, suffix = pl.DataFrame(dict(columns), nan_to_null=True), Path(path).suffix.lower()
     if suffix == ".xlsx" and (frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS):
         raise Error(f"cannot write {path}: the table is too large for a sheet", help="write .csv or .parquet")
+    content = io.BytesIO()  # Given the file itself, some versions of polars pass over a failed write.
+    if suffix == ".parquet":
+        frame.write_parquet(content)
+    elif suffix == ".xlsx":
+        _write_sheet(frame, content)
+    else:
+        _disarmed(frame).write_csv(content, separator="\t" if suffix == ".tsv" else separator)
     with atomic(path) as stream:
-        if suffix == ".parquet":
-            frame.write_parquet(buffer := io.BytesIO())  # Polars would hide a failed write in its own error.
-            stream.write(buffer.getbuffer())
-        elif suffix == ".xlsx":
-            _write_sheet(frame, stream)
-        else:
-            _disarmed(frame).write_csv(stream, separator="\t" if suffix == ".tsv" else separator)
+        stream.write(content.getbuffer())
 
 
 def _disarmed(frame: Any) -> Any:
@@ -94,7 +95,7 @@ def _write_sheet(frame: Any, stream: IO[bytes]) -> None:
     import polars as pl
     import xlsxwriter
 
-    with xlsxwriter.Workbook(buffer := io.BytesIO(), {"in_memory": True, "nan_inf_to_errors": True}) as book:
+    with xlsxwriter.Workbook(stream, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet()
         for at, cells in enumerate(frame.get_columns()):
             write = sheet.write_string if cells.dtype == pl.String else sheet.write
@@ -102,7 +103,6 @@ def _write_sheet(frame: Any, stream: IO[bytes]) -> None:
             for row, cell in enumerate(cells, 1):
                 if cell is not None:
                     write(row, at, cell)
-    stream.write(buffer.getvalue())
 
 
 def id_heading(table: Table) -> str:
