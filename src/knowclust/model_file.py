@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -132,6 +133,7 @@ def _typed(entries: dict[str, Any], name: str, *types: type) -> Any:
 def _names(entries: dict[str, Any], name: str) -> tuple[str, ...]:
     names = _typed(entries, name, list)
     _need(all(isinstance(one, str) for one in names) and len(set(names)) == len(names), name)
+    _need(not re.search("[\ud800-\udfff]", "".join(names)), name)  # JSON can spell half a character.
     return tuple(names)
 
 

@@ -216,3 +216,11 @@ def test_the_command_without_ids_and_with_mistakes(tmp_path):
     for words in ((model, rows, "--out", rows), (rows, model), (model, GLASS / "new.csv")):
         ended = run("predict", *words)
         assert ended.exit_code == 2 and ended.stderr.startswith("error: ")
+
+
+def test_half_a_character_in_a_term_is_damage(tmp_path):
+    entries = json.loads((Path(__file__).parent / "version1-text.json").read_text())
+    entries["features"]["terms"][0] = "\ud800"
+    (tmp_path / "m").write_text(json.dumps(entries))
+    with pytest.raises(kc.Error, match="`terms` is missing or wrong"):
+        kc.load_model(tmp_path / "m")
