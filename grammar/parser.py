@@ -103,8 +103,9 @@ def _semicolons(text: str, start: int, end: int) -> Iterator[Piece]:
 
 
 def parse_expression(source: Source) -> t.Expression:
+    """The whole text must be the value: `C#` is not `C` and a comment."""
     match parse(source):
-        case [t.Holds(formula=expression)]:
+        case [t.Holds(span=span, formula=expression)] if span.text == source.text.strip():
             return expression
     raise Error(f"{source.name} is not one value: `{source.text}`")
 

@@ -24,16 +24,18 @@ def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
 
 
 def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
+    return decoded(read_bytes(path, most_bytes), str(path))
+
+
+def decoded(content: bytes, name: str) -> str:
     """With every kind of line end as a newline."""
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(
-        read_bytes(path, most_bytes), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
-    )
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     # On short texts the library's own ranking can put Windows-1252 before valid UTF-8.
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
-        raise Error(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
+        raise Error(f"{name} is not text in UTF-8, UTF-16 or Windows-1252")
     return plain_text(str(match))
 
 

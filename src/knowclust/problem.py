@@ -65,6 +65,8 @@ def load(
     sample_weight: Any = None,
 ) -> Problem:
     """Compile a .kc file. The files that it names are relative to it."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"a program is read from a path, not from {type(path).__name__}")
     statements = with_imports(read_source(Path(path)))
     return _problem(Inputs(statements, data, must_link, cannot_link, params or {}, sample_weight))
 

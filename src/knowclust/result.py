@@ -102,9 +102,8 @@ class Result:
     note: str = ""
     interrupted: bool = False
     details: Mapping[str, Any] = field(default_factory=dict)
-    numbers: Ints | None = (
-        None  # For each of the verdict's clusters, its number in `labels`, if that differs.
-    )
+    # For each of the verdict's clusters, its number in `labels`, if that differs.
+    numbers: Ints | None = None
     moved_rows: Ints | None = None  # After a repair: positions in the table.
     explain: Callable[..., Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()

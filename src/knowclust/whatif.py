@@ -29,7 +29,7 @@ class Possibility:
 
 def _extended(program: Program, text: str) -> tuple[Program, int]:
     """The program with one more hard rule, and that rule's origin."""
-    match parse(Source(_ASKED, text)):
+    match parse(Source(_ASKED, text)) if isinstance(text, str) else None:
         case [t.Holds() | t.For() | t.OnClusters() | t.OnRows() as statement]:
             statements = [
                 *program.inputs.statements,
@@ -78,7 +78,7 @@ def can(problem: Problem, text: str, time_limit: float | None = None, **limits: 
     others = [rule for rule in program.rules if rule.origin[0] != origin]
     numbers = [rule.cluster_numbers for rule in others]
     unnumbered = max((int(number.max()) + 1 for number in numbers if number is not None), default=0)
-    because: dict[str, Statement] = {}
+    because: dict[tuple[str, int, str], Statement] = {}
     left = _within(_SECONDS_FOR_FORCED) if time_limit is None else left
     undecided = Possibility("possible", note="whether it is also forced was not decided")
     try:
@@ -86,7 +86,7 @@ def can(problem: Problem, text: str, time_limit: float | None = None, **limits: 
             broken = Problem(replace(program, rules=(*others, failure))).check(left(), **limits)
             if broken.status != "infeasible":
                 return Possibility("possible") if broken.labels is not None else undecided
-            because |= {f"{statement.file}:{statement.line}": statement for statement in _reasons(broken)}
+            because |= {(s.file, s.line, s.text): s for s in _reasons(broken)}
     except NoNegation:
         return undecided
     return Possibility("forced", tuple(because.values()))
@@ -98,9 +98,8 @@ class Reason:
 
     together: bool
     because: tuple[Statement, ...] = ()
-    otherwise: Result | None = (
-        None  # The clustering repaired the other way; infeasible where that is ruled out.
-    )
+    # The clustering repaired the other way; infeasible where that is ruled out.
+    otherwise: Result | None = None
 
 
 def why(problem: Problem, labels: Any, a: str, b: str, **limits: Any) -> Reason:

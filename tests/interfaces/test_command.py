@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from contextlib import contextmanager
 
 import fastexcel
 import polars as pl
@@ -158,3 +159,39 @@ def test_examples(command, examples, program, clusters):
         assert done.json["sse"] < json.loads((examples / "pandemic/planted.json").read_text())["sse"]
     if program.startswith("lanes"):
         assert pl.read_csv("t.csv").select("lane", "cluster").n_unique() == 4
+
+
+@pytest.mark.parametrize("value", ["C#", "C;"])
+def test_a_set_value_is_not_cut_short(command, folder, value):
+    (folder / "d.csv").write_text(f'x,skill\n0,C\n1,C\n2,"{value}"\n')
+    (folder / "p.kc").write_text('data "d.csv"\nclusters 1\nlet wanted = "C"\nApart(skill = wanted)\n')
+    assert command("check", "p.kc").exit_code == 1
+    assert command("check", "p.kc", "--set", f"wanted={value}").exit_code == 0
+
+
+def test_a_report_can_show_nothing_but_noise(command, folder):
+    (folder / "d.csv").write_text("x\n0\n5\n9\n")
+    (folder / "p.kc").write_text('data "d.csv"\nfeatures x\n')
+    done = command("run", "p.kc", "--backend", "dbscan", "--option", "eps=0.1", "--report", "r.html")
+    assert done.exit_code == 0 and "0 clusters of 3 rows" in (folder / "r.html").read_text()
+
+
+def test_repair_explains_a_conflict_while_its_bar_is_open(command, folder, monkeypatch):
+    events = []
+
+    @contextmanager
+    def bar():
+        yield lambda stage, done: events.append(stage)
+        events.append("closed")
+
+    monkeypatch.setattr("knowclust.cli.commands.repair.progress_bar", bar)
+    (folder / "p.kc").write_text("clusters 2; CL(a, b); CL(b, c); CL(a, c)")
+    (folder / "labels.csv").write_text("cluster\n0\n1\n1\n")
+    assert command("repair", "p.kc", "--labels", "labels.csv").exit_code == 1
+    assert events[-1] == "closed"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
+def test_fmt_reads_standard_input_as_it_does_a_file(command, encoding):
+    done = command("fmt", "-", input="CL(rené,bo)\r\nML(ana,cy)\r\n".encode(encoding))
+    assert done.stdout == "CL(rené, bo)\nML(ana, cy)\n"

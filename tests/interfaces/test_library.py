@@ -120,3 +120,15 @@ def test_a_dendrogram_names_its_rows(monkeypatch):
 def test_an_unclustered_row_is_in_no_numbered_cluster():
     assert kc.compile("points 2; Pin(1, 1)").verify([0, -1]).status == "infeasible"
     assert kc.compile("points 2; Pin(0, 0)").verify([0, -1]).status == "feasible"
+
+
+def test_a_forced_rule_names_all_its_reasons_though_they_share_a_line():
+    found = kc.compile("clusters 2; CL(a, b); CL(b, c)").can("ML(a, c)")
+    assert [statement.text for statement in found.because] == ["clusters 2", "CL(a, b)", "CL(b, c)"]
+
+
+def test_a_path_or_a_rule_of_the_wrong_type_is_a_mistake():
+    with pytest.raises(kc.Error, match="read from a path"):
+        kc.load(None)
+    with pytest.raises(kc.Error, match="one hard rule"):
+        kc.compile("CL(a, b)").can(3)

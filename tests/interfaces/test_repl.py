@@ -10,6 +10,7 @@ from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document as Typed
 
 from knowclust.cli.shared import Call
+from knowclust.limits import budgeted
 from knowclust.repl.commands import Repl
 from knowclust.repl.completion import Completions
 from knowclust.repl.document import Document
@@ -200,3 +201,30 @@ def test_noise_is_still_noise_after_saving_and_loading(script, folder):
         'data "d.csv" id name\nfeatures x\n:solve dbscan eps=1.5 min_samples=2\n:save a\n:load a\n:save b\n'
     )
     assert pl.read_csv(folder / "b.labels.csv")["cluster"].to_list() == [0, 0, -1, 1, 1]
+
+
+def test_a_plot_shows_noise_as_dots(script):
+    done = script('data "d.csv" id name\nfeatures x\n:solve dbscan eps=1.5 min_samples=2\n:plot\n')
+    *picture, key = done.stdout.splitlines()[-23:]
+    assert sorted("".join(picture).replace(" ", "")) == list(".0011") and key.endswith("a dot is noise")
+
+
+def test_a_split_cannot_break_an_imported_clusters_line(script, folder):
+    (folder / "base.kc").write_text(START)
+    done = script('import "base.kc"\n:solve\n:split 0\n:save work.kc\n')
+    assert "that would break `clusters 2` in base.kc" in done.stdout
+    assert pl.read_csv("work.labels.csv")["cluster"].to_list() == [0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("line", [":split 0", ":ask 0"])
+def test_edits_and_questions_keep_to_the_sessions_limits(script, monkeypatch, line):
+    efforts = []
+
+    def noting(seed=0, effort=1, *more, **named):
+        efforts.append(effort)
+        return budgeted(seed, effort, *more, **named)
+
+    for module in ("ask", "edits"):
+        monkeypatch.setattr(f"knowclust.feedback.{module}.budgeted", noting)
+    assert script(f"{START}:solve\n{line}\n", "--effort", "2").exit_code == 0
+    assert set(efforts) == {2}

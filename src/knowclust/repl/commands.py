@@ -14,7 +14,6 @@ from rich.syntax import Syntax
 from knowclust import stdlib, summary, whatif
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
 from knowclust.files import read_labels
-from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
 from knowclust.grammar.quoting import quoted
@@ -260,7 +259,7 @@ class Repl:
         """:split C: cut cluster C in two, keeping the hard rules"""
         from knowclust.feedback.edits import split
 
-        self._edited(split(self.problem, self._result().labels, _number(cluster, int)))
+        self._edited(self._search(split, self.problem, self._result().labels, _number(cluster, int)))
 
     def do_merge(self, one: str, other: str) -> None:
         """:merge C D: join two clusters, keeping the hard rules"""
@@ -271,7 +270,11 @@ class Repl:
     def _edited(self, result: Result) -> None:
         line, count = self.document.setting("clusters"), self.problem.program.clusters
         document = self.document
-        if line is not None and count is not None and not count.low <= (result.clusters or 0) <= count.high:
+        if count is not None and not count.low <= (result.clusters or 0) <= count.high:
+            if line is None:
+                imported = self.problem.program.statements[count.origin]
+                message = f"that would break `{imported.text}` in {imported.file}"
+                raise Error(message, help="move that line out of the imported file, so that it can follow")
             document = document.replacing(line.span, f"clusters {result.clusters}")
         self.session.adopt(result, document)
         summary.show(summary.summarise(result))
@@ -281,7 +284,7 @@ class Repl:
         from knowclust.feedback.terminal import terminal_oracle
 
         oracle = terminal_oracle(self.problem, self.read_line, self.say)
-        result = self.problem.ask(oracle, _number(count, int), strategy, self.limits["seed"])
+        result = self.problem.ask(oracle, _number(count, int), strategy, **self.limits)
         table = self.problem.program.table
         lines = []
         for a, b, same in result.details["answers"]:
@@ -347,9 +350,6 @@ class Repl:
         """:help [RULE]: these commands; or one rule, or all `rules`, or a backend's parameters"""
         from knowclust.backends.plan import CLASSICAL_BACKENDS
 
-        rules = stdlib.definitions() | {
-            s.name.text: s for s in self.document.statements if isinstance(s, t.Definition)
-        }
         if topic is None:
             self.say(
                 'Type any statement of the language, such as `data "homes.csv"`, `clusters 3` or `CL(a, b)`.\n'
@@ -366,7 +366,7 @@ class Repl:
         elif topic.lower() != "rules" and topic.lstrip(":") in self.commands():
             self.say(": ".join(self.commands()[topic.lstrip(":")]))
         else:
-            self.say(stdlib.manual(None if topic.lower() == "rules" else topic, rules))
+            self.say(stdlib.manual(None if topic.lower() == "rules" else topic, self.document.known_rules))
 
     def do_quit(self) -> None:
         """:quit: leave; so does Ctrl-D"""

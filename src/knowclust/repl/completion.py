@@ -41,7 +41,7 @@ class Completions(Completer):
 
     def _offers(self, before: str, typed: str) -> Iterator[Iterable[Offer]]:
         table, statements = self.repl.problem.program.table, self.repl.document.statements
-        rules = stdlib.definitions() | {s.name.text: s for s in statements if isinstance(s, t.Definition)}
+        rules = self.repl.document.known_rules
         ids = ((name, as_word(name), "id") for name in (table.ids.names if table.has_ids else ()))
         command = before.split()[0].lower() if before.lstrip().startswith(":") else ""
         if typed.startswith(":"):

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from knowclust import stdlib
 from knowclust.compiler.outline import key_of, parameters
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -30,6 +31,11 @@ class Document:
     @cached_property
     def statements(self) -> list[t.Statement]:
         return parse(self.source)
+
+    @property
+    def known_rules(self) -> dict[str, t.Definition]:
+        """The library's and its own."""
+        return stdlib.definitions() | {s.name.text: s for s in self.statements if isinstance(s, t.Definition)}
 
     def adding(self, text: str) -> "Document":
         """With these statements at the end. Each takes the place of one that sets or defines the same thing."""

@@ -48,10 +48,10 @@ def panels(result: Result) -> list[Panel]:
         found.append(Panel("Dendrogram", partial(_dendrogram, result=result), True))
     if result.scores:
         found.append(Panel("Silhouette by number of clusters", partial(_scores, result=result)))
-    shown = result.quantities[:_MOST_QUANTITIES_DRAWN]
-    return found + [
-        Panel(q.label, partial(_against_bounds, quantity=q, k=result.clusters or 0)) for q in shown
-    ]
+    if k := result.clusters:  # Every row may be noise.
+        shown = result.quantities[:_MOST_QUANTITIES_DRAWN]
+        found += [Panel(q.label, partial(_against_bounds, quantity=q, k=k)) for q in shown]
+    return found
 
 
 def colours(clusters: Ints) -> np.ndarray:

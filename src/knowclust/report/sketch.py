@@ -6,19 +6,21 @@ import numpy as np
 from rich.text import Text
 
 from knowclust.grammar.errors import Error, printable
+from knowclust.labels import UNCLUSTERED
 from knowclust.report.view import View
 from knowclust.result import Result
 
 _MARKS = string.digits + string.ascii_letters
 _COLOURS = (33, 208, 34, 160, 135, 130, 205, 44, 142, 244, 69, 214)
 _HEIGHT = 22
+_BLANK = UNCLUSTERED - 1
 
 
 def sketch(result: Result, width: int) -> Text:
     view = View.of(result.program)
-    if view is None or result.verdict is None:
+    if view is None or result.labels is None:
         raise Error("with no features there is no map to draw", help="`:show` lists the clusters")
-    labels = result.verdict.clustering.labels
+    labels = result.program.table.kept(result.labels)
     rows = view.sample(labels)
     places = view.at(rows)
     spans = np.ptp(places, axis=0)
@@ -28,20 +30,19 @@ def sketch(result: Result, width: int) -> Text:
         .astype(int)
         .T
     )
-    grid = np.full((_HEIGHT, width - 1), -1)
-    grid[_HEIGHT - 1 - y, x] = labels[rows] if result.numbers is None else result.numbers[labels[rows]]
+    grid = np.full((_HEIGHT, width - 1), _BLANK)
+    grid[_HEIGHT - 1 - y, x] = labels[rows]
     picture = Text(no_wrap=True)
     for line in grid:
         for cluster in line:
-            picture.append(
-                *(
-                    (" ",)
-                    if cluster < 0
-                    else (_MARKS[cluster % len(_MARKS)], f"color({_COLOURS[cluster % len(_COLOURS)]})")
-                )
-            )
+            if cluster < 0:
+                picture.append("." if cluster == UNCLUSTERED else " ")
+            else:
+                picture.append(_MARKS[cluster % len(_MARKS)], f"color({_COLOURS[cluster % len(_COLOURS)]})")
         picture.append("\n")
-    key = "each mark is a cluster's number" + (
-        ", with a for 10, b for 11 and so on" if labels.max() > 9 else ""
-    )
+    key = "each mark is a cluster's number"
+    if labels.max() > 9:
+        key += ", with a for 10, b for 11 and so on"
+    if labels.min() == UNCLUSTERED:
+        key += "; a dot is noise"
     return picture.append(printable(f"across: {view.names[0]}; up: {view.names[1]}; {key}"), "dim")

@@ -12,12 +12,16 @@ from knowclust.cli.shared import PATH
 def command(files: tuple[Path, ...], check: bool) -> None:
     """Lay programs out in the standard way. With -, read standard input and print."""
     from knowclust.compiler.outline import read_source
+    from knowclust.compiler.tables.text import decoded
     from knowclust.files import write_text
     from knowclust.grammar.formatter import format_program
     from knowclust.grammar.source import Source
 
     sources = [
-        Source("<stdin>", sys.stdin.read()) if str(path) == "-" else read_source(path) for path in files
+        Source("<stdin>", decoded(sys.stdin.buffer.read(), "the input"))
+        if str(path) == "-"
+        else read_source(path)
+        for path in files
     ]
     # A mistake in any file leaves them all as they were.
     formatted = [format_program(source) for source in sources]

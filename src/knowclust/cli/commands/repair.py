@@ -17,6 +17,7 @@ def command(call: Call, file: Path, labels: Path, out: Path | None) -> None:
     problem = call.load(file, [out])
     with progress_bar() as progress:
         result = problem.repair(read_labels(labels, problem.program.table), **call.limits(progress))
+        _ = result.explanation  # It reports progress too, and would start a bar that nothing stops.
     if out and result.labels is not None:
         write_labels(out, result)
     call.finish(result, [out] if result.labels is not None else [])
