@@ -13,6 +13,7 @@ from knowclust.grammar.tree import Statement
 
 _FIGURES = 3
 _MOST_STEPS = 10**12
+_TINIEST = 1e-300  # A smaller number has more decimal places than a float can scale away.
 
 Test = Callable[[int], bool | None]  # None where it could not be decided.
 
@@ -109,7 +110,7 @@ def dials(program: Program, origin: int) -> Iterator[Dial]:
         before = re.search(r"(\w+|`[^`]*`)\s*[<>=!]+\s*-?$", statement.text[: number.start])
         name = before[1].strip("`") if before else "size"
         picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)
-        if math.isfinite(number.value) and not picks_rows:
+        if (not number.value or _TINIEST < abs(number.value) < math.inf) and not picks_rows:
             places = max(0, _FIGURES - 1 - math.floor(math.log10(abs(number.value) or 1)))
             if places and Dial(program, origin, number, 1, places).turned(1) is None:
                 places = 0  # It must be whole, as a cluster's number must.

@@ -87,6 +87,7 @@ def _too_many_apart(
         return None
     samples = [(width.space.dense[rows], width.limit) for width, _ in widths]
 
+    @np.errstate(over="ignore")
     def excess(at: int) -> Floats:
         """Above 0 for just the rows that must be apart from this one."""
         parts = [

@@ -73,6 +73,13 @@ def test_the_nearest_diameter(rule):
     assert any("apart, too far" in line for line in result.explanation.story)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("width", ["1e-299", "1e-320"])
+def test_a_tiny_bound_still_has_ways_out(width):
+    result = kc.compile(f"clusters 2\nSpan(x, {width})", data={"x": [0, 1, 2]}).check()
+    assert (0, "clusters 3") in [way.rewrite for way in result.ways_out]
+
+
 def test_a_number_that_picks_rows_is_left_alone():
     result = kc.compile("clusters 2\nAtLeast(2, age > 60)", data={"age": [20, 30, 59, 61, 70, 80]}).check()
     assert [way.rewrite[1] for way in result.ways_out if way.kind == "bound"] == ["AtLeast(1, age > 60)"]
