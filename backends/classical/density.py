@@ -22,9 +22,7 @@ _CHUNK_PRODUCTS = 2e9  # How many coordinates are multiplied between two looks a
 
 class Density(NamedTuple):
     is_core: Bools
-    cores: (
-        Ints  # The same rows. Where a tree found them, close ones are close in this list, which suits caches.
-    )
+    cores: Ints  # The same rows. Where a tree found them, they are in its order, which suits caches.
     links: Ints  # (m, 2): a spanning forest of the pairs of core rows in reach of each other.
     border: Ints  # Each other row, once for each core row in its reach,
     beside: Ints  # and those core rows.
@@ -114,9 +112,8 @@ def _find_neighbours(
     while leaf < len(span) and steps > 0:
         for i in range(span[leaf, 0], span[leaf, 1]):
             stack[0], depth, above, count = leaf, 1, leaf, 0
-            while count < counts[i] and (
-                depth or above > 1
-            ):  # Its own leaf, then the siblings on the way up.
+            # Its own leaf, then the siblings on the way up.
+            while count < counts[i] and (depth or above > 1):
                 if depth:
                     depth -= 1
                     node = stack[depth]

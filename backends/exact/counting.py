@@ -127,7 +127,7 @@ def _from_confined(form: NormalForm) -> Iterator[Bound]:
     spreads = form.spreads.take(np.isinf(form.spreads.weight) & (form.spreads.most < form.spreads.rows.sizes))
     if not len(spreads):
         return
-    tightest_one = spreads.take((spreads.most - spreads.rows.sizes).argmin(keepdims=True))
+    tightest_one = spreads.take(np.array([(spreads.most - spreads.rows.sizes).argmin()]))
     for some in (tightest_one, spreads):
         is_free = np.ones(form.n, np.bool_)
         is_free[some.rows.members] = False

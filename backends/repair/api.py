@@ -17,9 +17,8 @@ from knowclust.compiler.normal import NormalForm
 
 NAME = "repair"
 _NEAR_COUNTS = 12
-_DISSOLVED_ROWS = (
-    20_000  # Other choices of clusters to dissolve are tried while they handle fewer rows in all.
-)
+# Other choices of clusters to dissolve are tried while they handle fewer rows in all.
+_DISSOLVED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +109,7 @@ def _repair_at(form: NormalForm, labels: Ints, budget: Budget) -> _Result:
         results.append(_Result(form, rows, was, done.moved, done.bound))
         bound = min(bound, done.bound)
         if rows is None:
-            if (
-                dissolved and done.bound < math.inf
-            ):  # The choices that are left untried might move fewer rows.
+            if dissolved and done.bound < math.inf:  # The untried choices might move fewer rows.
                 bound = min(bound, homeless)
             break
     best = _best(results)

@@ -6,9 +6,8 @@ from knowclust.compiler.arrays import Ints
 from knowclust.compiler.cnf.builder import FALSE, TRUE, Builder, Literals
 
 _PAIRWISE = 6  # Up to this many literals, "at most one" lists every pair.
-_UNARY_CLAUSES = (
-    1_000_000  # Unary counters propagate best, so they may be this large where adders are smaller.
-)
+# Unary counters propagate best, so they may be this large where adders are smaller.
+_UNARY_CLAUSES = 1_000_000
 _ADDER_CLAUSES = 14
 
 

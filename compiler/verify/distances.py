@@ -31,9 +31,8 @@ def _nearest_place(points: Floats, places: Floats, reach: float, own: Ints | Non
         from scipy.spatial import KDTree
 
         tree, workers = KDTree(places, balanced_tree=False), -1 if len(points) > 5000 else 1
-        return tree.query(points, [1 if own is None else 2], distance_upper_bound=reach, workers=workers)[0][
-            :, 0
-        ]
+        rank = 1 if own is None else 2
+        return tree.query(points, [rank], distance_upper_bound=reach, workers=workers)[0][:, 0]
     # Products only pick the places to measure. `play` is more than their rounding can come to.
     middle, play = np.median(places[:: 1 + len(places) // 100], axis=0), 1e-15 * (points.shape[1] + 8)
     centred, found = places - middle, np.full(len(points), np.inf)
