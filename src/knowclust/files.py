@@ -166,6 +166,13 @@ def read_labels(path: Path, table: Table) -> Any:
     return ordered
 
 
+def holds_only_labels(path: Path, table: Table) -> bool:
+    """Whether writing labels over this file loses nothing else. A workbook may have other sheets."""
+    given = as_table(path, ["cluster"])
+    needed = 1 + (_id_column(given, table.given) is not None)
+    return len(given.names) <= needed and path.suffix.lower() != ".xlsx"
+
+
 def _id_column(given: Table, table: Table) -> Column | None:
     """The column of a labels file that says which row each line is about."""
     own = (

@@ -195,3 +195,11 @@ def test_repair_explains_a_conflict_while_its_bar_is_open(command, folder, monke
 def test_fmt_reads_standard_input_as_it_does_a_file(command, encoding):
     done = command("fmt", "-", input="CL(rené,bo)\r\nML(ana,cy)\r\n".encode(encoding))
     assert done.stdout == "CL(rené, bo)\nML(ana, cy)\n"
+
+
+def test_repair_does_not_write_over_the_other_columns_of_its_labels(command, folder):
+    (folder / "p.kc").write_text("CL(a, b)")
+    (folder / "labels.csv").write_text(text := "id,cluster,note\na,0,keep\nb,0,these\n")
+    done = command("repair", "p.kc", "--labels", "labels.csv", "--out", "labels.csv")
+    assert done.exit_code == 2 and "holds more than labels" in done.output
+    assert (folder / "labels.csv").read_text() == text

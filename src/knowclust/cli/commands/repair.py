@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_options
+from knowclust.grammar.errors import Error
 
 
 @click.command("repair")
@@ -12,9 +13,13 @@ from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_op
 @shared_options
 def command(call: Call, file: Path, labels: Path, out: Path | None) -> None:
     """Meet the rules by moving the fewest rows of a clustering."""
-    from knowclust.files import read_labels, write_labels
+    from knowclust.files import holds_only_labels, read_labels, write_labels
 
     problem = call.load(file, [out])
+    if out and out.resolve() == labels.resolve() and not holds_only_labels(labels, problem.program.table):
+        raise Error(
+            f"{out} holds more than labels, and will not be written over", help="give --out another file"
+        )
     with progress_bar() as progress:
         result = problem.repair(read_labels(labels, problem.program.table), **call.limits(progress))
         _ = result.explanation  # It reports progress too, and would start a bar that nothing stops.
