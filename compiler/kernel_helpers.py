@@ -18,3 +18,10 @@ def squared_to_box(points: Floats, i: int, low: Floats, high: Floats, box: int) 
         gap = max(low[box, axis] - points[i, axis], points[i, axis] - high[box, axis], 0.0)
         total += gap * gap
     return total
+
+
+def next_node(stack: Ints, depth: int, above: int) -> tuple[int, int, int]:
+    """A walk outwards from a leaf: what is on the stack, or else the sibling of `above`. Also their new values."""
+    if depth:
+        return stack[depth - 1], depth - 1, above
+    return above ^ 1, 0, above // 2

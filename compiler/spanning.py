@@ -9,7 +9,7 @@ from knowclust.compiler.arrays import Floats, Ints, no_ints
 from knowclust.compiler.geometry import Expired, never
 from knowclust.compiler.geometry_tiles import Tiles
 from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import root_of, squared_to_box
+from knowclust.compiler.kernel_helpers import next_node, root_of, squared_to_box
 
 _TREE_DIMENSIONS = 8
 _TILE_DIMENSIONS = 100
@@ -118,7 +118,7 @@ def _merge(span: Ints, part: Ints, alone: Ints, best: Floats, pairs: Ints, links
     return count
 
 
-@plain_kernel(squared_to_box)
+@plain_kernel(next_node, squared_to_box)
 def _find_strangers(
     points: Floats,
     span: Ints,
@@ -140,12 +140,8 @@ def _find_strangers(
             if clear[i] >= best[own]:
                 continue
             stack[0], depth, above = leaf, 1, leaf
-            while depth or above > 1:  # Its own leaf first, then the siblings on the way up.
-                if depth:
-                    depth -= 1
-                    node = stack[depth]
-                else:
-                    node, above = above ^ 1, above // 2
+            while depth or above > 1:
+                node, depth, above = next_node(stack, depth, above)
                 steps -= 1
                 if alone[node] == own or squared_to_box(points, i, low, high, node) >= best[own]:
                     continue

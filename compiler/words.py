@@ -1,4 +1,4 @@
-"""TF-IDF as scikit-learn's defaults define it, on polars, which splits a large column ten times as fast."""
+"""TF-IDF as scikit-learn's defaults define it, on polars, which splits a large column sooner."""
 
 from collections.abc import Sequence
 

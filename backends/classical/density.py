@@ -14,7 +14,7 @@ from knowclust.compiler.arrays import Bools, Floats, Ints, no_ints, offsets
 from knowclust.compiler.geometry import Tree
 from knowclust.compiler.geometry_kernels import link_leaves
 from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import squared_to_box
+from knowclust.compiler.kernel_helpers import next_node, squared_to_box
 
 _CHUNK_PAIRS = 4_000_000
 _CHUNK_PRODUCTS = 2e9  # How many coordinates are multiplied between two looks at the clock.
@@ -91,7 +91,7 @@ def _by_pairs(call: Call, reach: float) -> tuple[Ints, Ints, Ints, Ints]:
     )
 
 
-@plain_kernel(squared_to_box)
+@plain_kernel(next_node, squared_to_box)
 def _find_neighbours(
     points: Floats,
     span: Ints,
@@ -112,13 +112,8 @@ def _find_neighbours(
     while leaf < len(span) and steps > 0:
         for i in range(span[leaf, 0], span[leaf, 1]):
             stack[0], depth, above, count = leaf, 1, leaf, 0
-            # Its own leaf, then the siblings on the way up.
             while count < counts[i] and (depth or above > 1):
-                if depth:
-                    depth -= 1
-                    node = stack[depth]
-                else:
-                    node, above = above ^ 1, above // 2
+                node, depth, above = next_node(stack, depth, above)
                 steps -= 1
                 if squared_to_box(points, i, low, high, node) > bound:
                     continue

@@ -67,7 +67,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # An id that the terminal cannot show is no reason to fail.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Libraries make objects by the hundred thousand. Searching them for cycles, as they load and again at the exit,
-    # would take a fifth of a short run.
+    # would slow a short run.
     gc.set_threshold(50_000)
     # Unwinding removes a half-written file, and ends any process that was started.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
