@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from knowclust.backends.contract import Refutation
-from knowclust.compiler.arrays import Ints
+from knowclust.backends.answer import Refutation
+from knowclust.support.arrays import Ints
 
 _PLACE = re.compile(r"\[([^|]*)\|([^]]*)]")
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import Ints
+from knowclust.backends.answer import Answer
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 SMALLEST_TRIED = 10  # With no `clusters` line, so many feasible values from 2 are tried.
 _MOST_TRIED_AT_ONCE = 24  # A longer range is sampled, and then narrowed around its best.

@@ -6,16 +6,17 @@ from importlib import import_module
 from typing import Any
 
 from knowclust.backends import exact, poly
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.choose import Chooser
-from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.plan import BACKENDS, CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity import classify
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import verify
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 Decide = Callable[..., Answer]
 

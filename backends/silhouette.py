@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints, Sets
+from knowclust.support.arrays import Ints, Sets
 
 SAMPLE_ROWS = 2000
 

@@ -4,10 +4,10 @@ import numpy as np
 
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact import covers
 from knowclust.backends.exact.local import LocalSearch
 from knowclust.compiler.graph import colour_greedily, from_edges, peel
+from knowclust.support.budget import Budget
 
 SECONDS = 5.0
 

@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
-from knowclust.compiler.arrays import components
+from knowclust.support.arrays import components
 
 # Each suite, and how many times quicker than its published total it is to be solved.
 SUITES = {"pairs-small": 10, "pairs-many-clusters": 20, "pairs-synthetic": 20, "pairs-large": 20}

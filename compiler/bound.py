@@ -14,9 +14,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
 TOLERANCE = 1e-9  # A value this near its bound, relatively, equals it.
 

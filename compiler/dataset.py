@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, column_name
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bind.values import as_constant
@@ -21,6 +20,7 @@ from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Floats, Ints
 
 NewScope = Callable[[Table], Scope]  # The program's top-level names, over a table.
 
@@ -204,7 +204,7 @@ def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | No
 
 def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, named: Ints) -> Dataset:
     """Drop the rows of highest local outlier factor, but none of the named ones."""
-    from knowclust.compiler.neighbours import local_outlier_factor
+    from knowclust.support.geometry.neighbours import local_outlier_factor
 
     (share,) = as_constant(setting.values[0], scope)
     if not 0 <= share < 1:

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.space import Metric, Space, on_sphere
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools, Floats, Ints
 
 LARGEST_FEATURE = 1e100  # Sums of squares of larger numbers could overflow.
 _CHUNK_CELLS = 100_000

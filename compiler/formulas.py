@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, no_floats, no_ints, offsets, runs
+from knowclust.support.arrays import Bools, Floats, Ints, no_floats, no_ints, offsets, runs
 
 ALL, ANY = -1, -2
 HARD = np.inf

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, Sets, offsets
-from knowclust.compiler.jit import plain_kernel
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Bools, Ints, Sets, offsets
+from knowclust.support.jit import plain_kernel
 
 
 def from_edges(n: int, a: Ints, b: Ints) -> Sets:

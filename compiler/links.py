@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
 from knowclust.compiler.tables.columns import Column, fold
@@ -15,6 +14,7 @@ from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools, Floats, Ints
 
 MAX_VERTICES = 1_000_000
 _KINDS = {"ml": True, "mustlink": True, "cl": False, "cannotlink": False}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse, distinct, no_floats, no_ints
 from knowclust.compiler.formulas import ANY, Formulas
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Atoms, ClusterRules, Reach, Spreads, Width
 from knowclust.compiler.space import Objective
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, distinct, no_floats, no_ints
 
 TOLERANCE = 1e-9  # Objective values that differ by less than this, relatively, are equal.
 _DENSE_CELLS = 1 << 21
@@ -77,7 +77,7 @@ def too_wide(width: Width, labels: Ints, k: int) -> Bools:
     """Which clusters break a width."""
     points, wide = width.space.dense, np.zeros(k, np.bool_)
     if len(labels) > _FEW_ROWS:
-        from knowclust.compiler.geometry import widest_pairs
+        from knowclust.support.geometry.queries import widest_pairs
 
         wide[labels[widest_pairs(points, labels, k, width.limit)[0]]] = True
         return wide

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, components, distinct
 from knowclust.compiler.formulas import HARD, Formulas
 from knowclust.compiler.parts import (
     SIZE,
@@ -24,6 +23,7 @@ from knowclust.compiler.parts import (
     Width,
 )
 from knowclust.compiler.space import Objective
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, components, distinct
 
 DERIVED = -1  # The origin of a rule that a backend added, and no statement made.
 

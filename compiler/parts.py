@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.arrays import (
+from knowclust.compiler.formulas import Formulas
+from knowclust.compiler.space import Space
+from knowclust.support.arrays import (
     Bools,
     Columns,
     Floats,
@@ -25,8 +27,6 @@ from knowclust.compiler.arrays import (
     no_floats,
     no_ints,
 )
-from knowclust.compiler.formulas import Formulas
-from knowclust.compiler.space import Space
 
 SIZE = 0  # The tally that counts every row.
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats
 from knowclust.compiler.space import Goal, Space
+from knowclust.support.arrays import Floats
 
 _LOG_ODDS = 1.5
 _SAMPLE_ROWS = 20_000

@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from knowclust.compiler import links
-from knowclust.compiler.arrays import no_ints
 from knowclust.compiler.bind.batches import bind_batches
 from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
@@ -37,6 +36,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.parser import MAX_MISTAKES, parse
 from knowclust.grammar.source import Source
+from knowclust.support.arrays import no_ints
 
 
 class Bound(NamedTuple):

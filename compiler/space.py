@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Floats
 
 EARTH_RADIUS_KM = 6371.0088
 MAX_DENSE_CELLS = 200_000_000

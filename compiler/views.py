@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components, distinct, no_ints, runs
-from knowclust.compiler.geometry import Expired, lonely, never, poll, widest_pairs
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Bicliques, Cliques, ClusterRules, Links, Shape, SoftLinks
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, components, distinct, no_ints, runs
+from knowclust.support.geometry.queries import Expired, lonely, never, poll, widest_pairs
 
 MAX_PAIRS = 20_000_000  # No view lists more.
 MAX_DISTANCES = 2_000_000_000  # Nor does one measure more coordinates to find its pairs.

@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sparse, offsets
 from knowclust.compiler.normal import Blocks
 from knowclust.compiler.parts import ClusterRules
+from knowclust.support.arrays import Floats, Ints, Sparse, offsets
 
 MAX_TOTAL = 2**40  # The weights' absolute values add up to no more than about this.
 _NOISE = 1e-14  # Relative differences this small come from floating point, not from the data.

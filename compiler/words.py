@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from knowclust.compiler.arrays import Floats
+from knowclust.support.arrays import Floats
 
 
 def _words(texts: Sequence[str]) -> pl.LazyFrame:

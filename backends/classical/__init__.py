@@ -6,9 +6,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from knowclust.backends.contract import Answer, Budget
+    from knowclust.backends.answer import Answer
     from knowclust.compiler.normal import NormalForm
     from knowclust.compiler.program import Program
+    from knowclust.support.budget import Budget
 
 
 class Option(NamedTuple):
@@ -65,7 +66,7 @@ def solve_open(name: str, program: Program, budget: Budget) -> Answer | None:
 
 def solve(name: str, program: Program, form: NormalForm, budget: Budget) -> Answer:
     from knowclust.backends.classical.call import Call
-    from knowclust.compiler.geometry import Stopped
+    from knowclust.support.geometry.queries import Stopped
 
     call = Call.of(name, program, form, budget)
     try:

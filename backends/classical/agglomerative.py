@@ -11,10 +11,10 @@ from knowclust.backends.classical.forest import Forest
 from knowclust.backends.classical.rules import Caps
 from knowclust.backends.classical.tree import Tree
 from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, no_floats
 from knowclust.compiler.space import EARTH_RADIUS_KM
-from knowclust.compiler.spanning import shortest_tree
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_floats
+from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.threads import Pool
 
 _CHUNK_CELLS = 500_000
 _STEPS_PER_CALL = 5_000_000

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.options import read_options
-from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.geometry import Stopped
-from knowclust.compiler.neighbours import TREE_COLUMNS
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.neighbours import TREE_COLUMNS
+from knowclust.support.geometry.queries import Stopped
 
 MOST_ROWS_BY_PAIRS = 200_000
 _QUOTED_LETTERS = 80

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.backends.classical.rules import refuse_beyond
-from knowclust.backends.contract import Answer
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.threads import Pool
 
 
 class Cop(Lloyd):

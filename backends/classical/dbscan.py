@@ -5,16 +5,16 @@ A noise row is a cluster of its own: it keeps every cannot-link, and a row with 
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.density import Density, density
 from knowclust.backends.classical.forest import Forest
 from knowclust.backends.classical.rules import cannot_pairs, refuse_beyond
-from knowclust.backends.contract import Answer
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.geometry import distances
-from knowclust.compiler.neighbours import nearest_rows
 from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.geometry.neighbours import nearest_rows
+from knowclust.support.geometry.queries import distances
 
 _CHUNK_PAIRS = 4_000_000
 _SAMPLE_ROWS = 2000

@@ -10,11 +10,11 @@ import numpy as np
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.forest import link_cores
-from knowclust.compiler.arrays import Bools, Floats, Ints, no_ints, offsets
-from knowclust.compiler.geometry import Tree
-from knowclust.compiler.geometry_kernels import link_leaves
-from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import next_node, squared_to_box
+from knowclust.support.arrays import Bools, Floats, Ints, no_ints, offsets
+from knowclust.support.geometry.kdtree import link_leaves
+from knowclust.support.geometry.queries import Tree
+from knowclust.support.jit import plain_kernel
+from knowclust.support.kernel_helpers import next_node, squared_to_box
 
 _CHUNK_PAIRS = 4_000_000
 _CHUNK_PRODUCTS = 2e9  # How many coordinates are multiplied between two looks at the clock.

@@ -11,9 +11,9 @@ from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.tree import Tree
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.tiles import REORDER
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
-from knowclust.compiler.jit import kernel
 from knowclust.compiler.misses import find_misses
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.jit import kernel
 
 _STEPS_PER_CALL = 30_000_000
 _MOST_PASSES = 20

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, no_bools, no_ints
 from knowclust.compiler.graph import from_edges
-from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import root_of
+from knowclust.support.arrays import Bools, Ints, no_bools, no_ints
+from knowclust.support.jit import plain_kernel
+from knowclust.support.kernel_helpers import root_of
 
 _REMEMBERED = 65_521  # Refused unions, by a hash of the two roots. The same two are asked about many times.
 

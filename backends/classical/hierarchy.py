@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.rules import refuse_beyond
 from knowclust.backends.classical.tree import Tree
-from knowclust.backends.contract import Answer
 from knowclust.backends.router import choose_k
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Links
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.geometry.queries import Stopped
 
 if TYPE_CHECKING:
     from knowclust.backends.classical.agglomerative import Agglomeration

@@ -7,8 +7,8 @@ import numpy as np
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.rules import cannot_pairs
 from knowclust.compiler import graph
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, offsets
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints, Sets, distinct, offsets
+from knowclust.support.jit import kernel
 
 
 class BlockLinks:

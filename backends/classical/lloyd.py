@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory, starts
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.links import BlockLinks
-from knowclust.backends.contract import Answer
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.pool import Pool
 from knowclust.backends.kmeans.seeding import spread_centres
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.threads import Pool
 
 MOST_STARTS = 10
 _ITEMS_IN_ALL_STARTS = 10_000

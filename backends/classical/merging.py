@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import kernel
 
 METHODS = ("single", "complete", "average", "centroid", "ward")
 SINGLE, COMPLETE, AVERAGE, CENTROID, WARD = range(5)

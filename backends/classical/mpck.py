@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.backends.classical.rules import refuse_beyond
-from knowclust.backends.contract import Answer
 from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.penalty import default_penalty
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.threads import Pool
 
 _FLOOR = 1e-3  # No direction is taken to vary less than this within clusters, beside 1 for a whole feature.
 

@@ -1,12 +1,12 @@
 """PCKMeans: k-means in which a broken soft link costs its weight, started from the must-link neighbourhoods."""
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd
 from knowclust.backends.classical.rules import refuse_beyond
-from knowclust.backends.contract import Answer
 from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats
+from knowclust.support.arrays import Floats
+from knowclust.support.threads import Pool
 
 
 class Pck(Lloyd):

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from knowclust.backends import exact
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.kmeans.search import search
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 _BLOCKS_FOR_FULL_EFFORT = 400  # Under links alone, fewer blocks need a search that is as much shorter.
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from knowclust.backends.classical.call import Call
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sparse
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links, Shape
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse
 
 _LINK_SHAPES = (Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER)
 

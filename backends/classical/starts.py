@@ -7,9 +7,9 @@ from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, components
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import listed_cannot_links
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, components
 
 
 def random_items(items: Items, k: int, rng: Generator) -> Floats:

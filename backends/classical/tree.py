@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import plain_kernel
 from knowclust.compiler.normal import Blocks
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import plain_kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import MOST_STARTS, Lloyd, Run
 from knowclust.backends.classical.rules import beyond
 from knowclust.backends.classical.starts import random_items
-from knowclust.backends.contract import Answer
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints, Sets
-from knowclust.compiler.geometry import Stopped
-from knowclust.compiler.neighbours import local_outlier_factor
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.geometry.neighbours import local_outlier_factor
+from knowclust.support.geometry.queries import Stopped
+from knowclust.support.threads import Pool
 
 _EFFORT_OF_A_PASS = 0.05
 _EXPLODED = 1e6  # Only a row beside a heap of duplicates scores this much.

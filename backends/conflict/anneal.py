@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.poly.outcome import compact
-from knowclust.compiler.arrays import Floats, Ints, Sets
-from knowclust.compiler.jit import plain_kernel
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links
+from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.budget import Budget
+from knowclust.support.jit import plain_kernel
 
 _STEPS = 250_000_000
 _HOT, _COLD = 0.9, 0.13  # In broken links. Clusters form between these, and sweeps outside them are wasted.

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.judge import any_k_form, judge, share, uses_k
 from knowclust.backends.conflict.narrow import narrow
 from knowclust.backends.conflict.shrink import Core, shrink
 from knowclust.backends.conflict.story import tell
 from knowclust.backends.conflict.ways import WayOut, Ways
-from knowclust.backends.contract import EXACT_SECONDS, Budget, Refutation
-from knowclust.compiler.arrays import Ints, no_ints
 from knowclust.compiler.bound import OnClusters, Spread
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
+from knowclust.support.arrays import Ints, no_ints
+from knowclust.support.budget import EXACT_SECONDS, Budget
+from knowclust.support.geometry.queries import Stopped
 
 # What follows the irreducible statements is a courtesy, and gets only so long at the default effort.
 _NARROWING_SECONDS = 4.0

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends import exact, poly
+from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.anneal import anneal
 from knowclust.backends.conflict.judge import broken_origins, judge, only_links, share
 from knowclust.backends.conflict.shrink import Core, cited, shrink
-from knowclust.backends.contract import Budget, Refutation
-from knowclust.compiler.arrays import Ints, distinct, no_ints, offsets
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints, distinct, no_ints, offsets
+from knowclust.support.budget import Budget
 
 _BRANCHED_SETS = 8  # So few conflicts are not worth loading a solver for.
 _MANY_UNITS = 100_000

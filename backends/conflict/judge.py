@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends import exact
-from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import Ints, distinct
+from knowclust.backends.answer import Answer
 from knowclust.compiler.bound import Rule, UndefinedError
 from knowclust.compiler.lower import lower
 from knowclust.compiler.lower.pairs import is_about_k, never
@@ -16,6 +15,8 @@ from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import DERIVED, NormalForm, Pending
 from knowclust.compiler.parts import CountRule
 from knowclust.compiler.program import Program
+from knowclust.support.arrays import Ints, distinct
+from knowclust.support.budget import Budget
 
 _FEW_ROWS = 200
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.judge import itemised, judge, only_links, share
 from knowclust.backends.conflict.shrink import Core, cited, shrink
-from knowclust.backends.contract import Budget, Refutation
 from knowclust.compiler import graph, views
-from knowclust.compiler.arrays import Ints, Sets, components, distinct, no_ints
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Links
+from knowclust.support.arrays import Ints, Sets, components, distinct, no_ints
+from knowclust.support.budget import Budget
 
 _ALL_ROWS = 300  # With no more rows than this, implied pairs may be listed among them all.
 _MOST_ROWS = 1500

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from knowclust.backends.contract import Budget
 from knowclust.compiler.program import Bound, Program
 from knowclust.grammar.errors import Error
 from knowclust.grammar.tree import Statement
+from knowclust.support.budget import Budget
 
 _FIGURES = 3
 _MOST_STEPS = 10**12

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.judge import judge, only_links, share
-from knowclust.backends.contract import Budget, Refutation
-from knowclust.compiler.arrays import Ints, Sets, no_ints
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints, Sets, no_ints
+from knowclust.support.budget import Budget
 
 _ROTATION_STEPS = 40  # For each link, before the solver is asked again.
 

@@ -9,10 +9,10 @@ from knowclust.backends.conflict.narrow import Edge, Figure
 from knowclust.backends.conflict.words import at_most, citing, listing, place, quoted
 from knowclust.backends.exact.proofs import counted
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Ints, components, distinct
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space
+from knowclust.support.arrays import Ints, components, distinct
 
 _MOST_STEPS = 12
 _MOST_LOOP_TURNS = 200_000

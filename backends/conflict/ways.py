@@ -14,15 +14,15 @@ from knowclust.backends.conflict.narrow import Edge
 from knowclust.backends.conflict.nearest import Dial, bisected, dials, first_passing
 from knowclust.backends.conflict.shrink import Core
 from knowclust.backends.conflict.words import citing, link, listing, place, quoted
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact.proofs import counted
-from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule, Links
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
 from knowclust.grammar.errors import Error
 from knowclust.grammar.tree import Setting
+from knowclust.support.arrays import Ints, distinct
+from knowclust.support.budget import Budget
 
 _MOST_SINGLE_DROPS = 3
 _MOST_DIALS = 12

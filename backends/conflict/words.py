@@ -5,8 +5,8 @@ from pathlib import PurePath
 from typing import Any
 
 from knowclust.backends.exact.proofs import counted
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.program import Program
+from knowclust.support.arrays import Ints
 
 _LONGEST_QUOTE = 70
 

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.cpsat.size import check_size, count_terms
 from knowclust.backends.optima import branch
 from knowclust.backends.optima.means import BlockMeans, centres
 from knowclust.backends.ranges import by_count
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import TOLERANCE, total_cost
 from knowclust.compiler.normal import NormalForm
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 if TYPE_CHECKING:
     from knowclust.backends.cpsat.model import Model

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from ortools.sat.python import cp_model
 
-from knowclust.backends.contract import Budget
-from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.budget import Budget
+from knowclust.support.geometry import queries as geometry
 
 Var = Any  # One of CP-SAT's variables, or the negation of one.
 _ORDERED_BLOCKS = 128

@@ -5,9 +5,9 @@ import numpy as np
 from knowclust.backends.cpsat.assignment import Assignment, Var
 from knowclust.backends.cpsat.size import check_size
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Ints, Sets, distinct
 from knowclust.compiler.misses import crowded_rows
 from knowclust.compiler.parts import Reach
+from knowclust.support.arrays import Ints, Sets, distinct
 
 _EAGER_CELLS = 60_000  # Pairs of rows times clusters.
 _ROWS_A_ROUND = 200

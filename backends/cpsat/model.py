@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from ortools.sat.python.cp_model import Domain, LinearExpr
 
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.cpsat.assignment import Assignment, Var
 from knowclust.backends.cpsat.rules import Rules
 from knowclust.backends.cpsat.runner import Outcome, run
 from knowclust.backends.cpsat.size import TooLarge
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import TOLERANCE
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.whole import whole_weights
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 Costs = Sequence[tuple[float, Var]]  # Prices, none negative, of non-negative variables.
 _MAX_OBJECTIVE = 2**56

@@ -12,9 +12,9 @@ from ortools.sat.python.cp_model import LinearExpr
 
 from knowclust.backends.cpsat.assignment import Assignment, Var
 from knowclust.backends.cpsat.distances import Distances
-from knowclust.compiler.arrays import Ints, Sets
 from knowclust.compiler.formulas import ANY, HARD, Formulas
 from knowclust.compiler.whole import WholeSum, block_values, in_whole_numbers
+from knowclust.support.arrays import Ints, Sets
 
 
 class Rules:

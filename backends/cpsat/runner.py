@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from ortools.sat.python import cp_model
 
-from knowclust.backends.contract import Budget, Status
-from knowclust.compiler.arrays import Ints
+from knowclust.backends.answer import Status
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 _POLL_SECONDS = 0.05
 _STATUS: dict[Any, Status] = {

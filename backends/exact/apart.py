@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, distinct, no_ints, offsets
-from knowclust.compiler.geometry import Expired, never, widest_pairs
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import distance_chunks, distances
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_ints, offsets
+from knowclust.support.geometry.queries import Expired, never, widest_pairs
 
 
 def separates(form: NormalForm) -> bool:

@@ -5,17 +5,17 @@ from itertools import count
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact import covers
 from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_base
 from knowclust.backends.exact.local import LocalSearch, dsatur, is_proper, mend
 from knowclust.backends.sat.solver import Outcome, Solver
-from knowclust.compiler.arrays import Bools, Ints, Sets, components
 from knowclust.compiler.cnf.builder import FALSE, MAX_CLAUSES, TRUE, Builder, values
 from knowclust.compiler.cnf.sums import in_order_of_first_use
-from knowclust.compiler.geometry import poll
 from knowclust.compiler.graph import colour_greedily, peel, subgraph
 from knowclust.compiler.normal import DERIVED
+from knowclust.support.arrays import Bools, Ints, Sets, components
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import poll
 
 _DENSE_VERTICES = 4000  # Up to here a graph is also kept as a matrix,
 _MATRIX_PRODUCT_VERTICES = 1000  # and up to here such matrices are multiplied.

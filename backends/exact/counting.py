@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.argument import either
-from knowclust.backends.contract import Answer
 from knowclust.backends.exact.limits import ROUNDING, Limits
 from knowclust.backends.exact.proofs import count_origins, counted, figure, must_origins, refuted
-from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
+from knowclust.support.arrays import Ints, distinct
 
 _STUDIED = 32  # Only so many limits, and as many bicliques, get the arguments that look at each block.
 _SIDED = 6  # Likewise for the argument that looks at each row for each limit and biclique.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.quick import refute_quickly
 from knowclust.backends.exact.strategy import decide, decide_lightly, directions
-from knowclust.compiler.arrays import Bools
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Bools
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 Ranges = tuple[tuple[int, int], ...]  # Inclusive, in order.
 

@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact.cliques import improve_clique
-from knowclust.compiler.arrays import Bools, Ints, no_ints
-from knowclust.compiler.jit import plain_kernel
+from knowclust.support.arrays import Bools, Ints, no_ints
+from knowclust.support.budget import Budget
+from knowclust.support.jit import plain_kernel
 
 _MOST_SETS = 5000
 _LISTING_STEPS = 100_000_000

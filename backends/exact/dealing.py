@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
+from knowclust.support.arrays import Ints
 
 _MOST_TALLIES = 16
 

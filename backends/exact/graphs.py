@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.exact.apart import Apart
 from knowclust.backends.exact.colouring import Colouring, colour
 from knowclust.backends.exact.proofs import BACKEND, apart_words, count_origins, must_origins, refuted
 from knowclust.backends.poly.outcome import split_up
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.geometry import poll
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import listed_cannot_links, listed_pair_count, stand_for_pairs
+from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import poll
 
 _LISTED_PAIRS = 5_000_000
 _GROWN_CELLS = 5_000_000  # Blocks times clusters, in a search on growing subsets.

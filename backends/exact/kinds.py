@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.exact.proofs import BACKEND, count_origins, must_origins, refuted
-from knowclust.compiler.arrays import Floats, Ints, Sets
 from knowclust.compiler.formulas import ALL, ANY
-from knowclust.compiler.geometry import poll
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import ClusterRules
 from knowclust.compiler.whole import block_values, in_whole_numbers
+from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import poll
 
 _MOST_ATOMS = 64
 _MOST_KINDS = 200

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sparse, no_floats
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 from knowclust.compiler.whole import block_values
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse, no_floats
 
 ROUNDING = 1e-12  # Relative. A proof leaves this much room for floating-point sums.
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints, Sets, distinct
-from knowclust.compiler.geometry import Expired, Stopped, poll
-from knowclust.compiler.jit import plain_kernel
+from knowclust.support.arrays import Ints, Sets, distinct
+from knowclust.support.geometry.queries import Expired, Stopped, poll
+from knowclust.support.jit import plain_kernel
 
 _STEPS_A_CALL = 5_000_000
 

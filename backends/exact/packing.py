@@ -5,18 +5,19 @@ from contextlib import suppress
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.argument import ONE_ROW, either
-from knowclust.backends.contract import Answer, Budget
 from knowclust.backends.exact.apart import Apart
 from knowclust.backends.exact.cliques import improve_clique
 from knowclust.backends.exact.counting import plain_amount, shown_bound
 from knowclust.backends.exact.limits import Limits
 from knowclust.backends.exact.proofs import apart_words, count_origins, refuted
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE, Width
 from knowclust.compiler.views import distance_chunks, distances
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 _QUICK_COORDINATES = 3_000_000  # How many coordinates one quick argument may compare.
 _PACKED_ROWS = 4000

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from knowclust.backends.answer import Answer
 from knowclust.backends.argument import Argument
-from knowclust.backends.contract import Answer
-from knowclust.compiler.arrays import Ints, distinct, no_ints
 from knowclust.compiler.normal import DERIVED, NormalForm
+from knowclust.support.arrays import Ints, distinct, no_ints
 
 BACKEND = "exact"
 

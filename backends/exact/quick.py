@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.exact.cliques import greedy_clique
 from knowclust.backends.exact.counting import amount, refute_by_counting, shown_bound
 from knowclust.backends.exact.graphs import refuted_on
@@ -12,11 +12,12 @@ from knowclust.backends.exact.limits import Limits
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, counted, must_origins, refuted
 from knowclust.backends.poly.links import apart_inside_block
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.graph import cannot_graph
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 _CLIQUE_LINKS = 200_000
 

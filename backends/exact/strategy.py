@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from knowclust.backends import poly
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.exact.apart import separates
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.dealing import dealt
@@ -17,12 +17,13 @@ from knowclust.backends.exact.packing import refute_by_geometry
 from knowclust.backends.exact.proofs import BACKEND
 from knowclust.backends.exact.quick import refute_quickly
 from knowclust.backends.sat import search as sat
-from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.geometry import Stopped, poll
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
+from knowclust.support.arrays import Ints, distinct
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped, poll
 
 # Sizes, in blocks times clusters.
 _BRIEF_CELLS = 1500  # Up to here SAT gets a short try first, and the engine is not worth loading.

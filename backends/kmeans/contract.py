@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from knowclust.backends.kmeans.seeding import spread_centres
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

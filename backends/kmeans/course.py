@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
 
 # The entries of `Course.dials`.
 SLACK = 0  # Positive if the next sweep is a thorough one.

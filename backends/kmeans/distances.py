@@ -7,10 +7,10 @@ ranked in float32, but every distance that is handed out is measured in float64.
 import numpy as np
 
 from knowclust.backends.kmeans import tiles
-from knowclust.backends.kmeans.pool import INLINE, Pool
 from knowclust.backends.kmeans.tiles import REORDER
-from knowclust.compiler.arrays import Floats, Ints, no_floats
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints, no_floats
+from knowclust.support.jit import kernel
+from knowclust.support.threads import INLINE, Pool
 
 
 def pass_work(d: int, k: int, m: int = 1) -> float:

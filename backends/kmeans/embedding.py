@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints, distinct
+from knowclust.support.arrays import Floats, Ints, distinct
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _EXACT_ROWS = 400  # So few rows keep all their components.
 _MOST_CELLS = 30_000_000

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.contract import Candidate, Descent
-from knowclust.backends.kmeans.pool import Pool
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _POPULATION = 8
 _FIRST_RESTARTS = 4

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.jit import kernel
 
 helper = kernel(no_cpython_wrapper=True, _nrt=False)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, embedding
-from knowclust.backends.kmeans.pool import INLINE, Pool
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.threads import INLINE, Pool
 
 _COPIED_CELLS = 150_000  # So few are always centred and scaled.
 _WIDENED_CELLS = 1_000_000  # So few are made float64, which spares compiling the kernels for float32.

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.evolve import Evolution, evolve
 from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 GLANCE_EFFORT = 0.4  # Up to this effort, a glance is all there is.
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, regions, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.course import LOOK_WORK, SLACK, WORK, Course, Members
 from knowclust.backends.kmeans.evolve import Evolution
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import GLANCE_EFFORT, Scalable
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _SHARED_PASS = 1e6  # Nanoseconds. A pass that takes longer is split into chunks.
 _POLL_WORK = 3e7

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from knowclust.backends.kmeans import seeding
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.levels import Scalable
-from knowclust.compiler.arrays import Ints, Sets, offsets
+from knowclust.support.arrays import Ints, Sets, offsets
 
 MOST_AT_ONCE = seeding.MOST_MERGED  # More clusters are searched by regions.
 _SPAN = 300  # Clusters in a region.

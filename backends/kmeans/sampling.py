@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import kernel
 
 _MOST_AXES = 8  # In more dimensions, cells are too coarse to be worth finding.
 

@@ -4,19 +4,19 @@ from importlib import import_module
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import regions
 from knowclust.backends.kmeans.contract import Attempt, Descent
 from knowclust.backends.kmeans.evolve import evolve
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
-from knowclust.backends.kmeans.pool import Pool
 from knowclust.backends.kmeans.sized import Sized
 from knowclust.backends.kmeans.sparse import OnSparse
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.misses import total_cost
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 
 def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attempt:

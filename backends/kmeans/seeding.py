@@ -6,8 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
-from knowclust.compiler.arrays import Floats, Ints, distinct, offsets
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints, distinct, offsets
+from knowclust.support.jit import kernel
 
 _SEEDING_POINTS = 2048  # Or 16 for each centre, if that is more.
 MOST_MERGED = 2000  # Merging takes time in the square of k, and cannot be interrupted.

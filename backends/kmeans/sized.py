@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, flow, sampling, seeding, tiles
 from knowclust.backends.kmeans.contract import Candidate
 from knowclust.backends.kmeans.course import SLACK, WORK, Course, Market
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints, Sets, offsets, runs
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints, Sets, offsets, runs
+from knowclust.support.budget import Budget
+from knowclust.support.jit import kernel
+from knowclust.support.threads import Pool
 
 _BATCH = 50_000  # Items in one flow. Heaps of more would not stay in the cache.
 _FINISHED_FULLY = 5000  # With no more rows, a descent goes on until no move or swap gains.

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, embedding
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.jit import kernel
 
 _MOST_SUMS = 100_000_000  # Columns times clusters. With more, there is no finish.
 _SWEEPS = 30

@@ -34,8 +34,8 @@ from knowclust.backends.kmeans.lanes import (
     transpose,
     where_less,
 )
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import kernel
 
 TILE = 2 * WIDTH
 REORDER = {"reassoc", "contract"}  # Lets a sum vectorise, and leaves infinities alone.

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.optima.means import BlockMeans, product
 from knowclust.backends.optima.prefixes import PrefixRules, far_blocks
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import TOLERANCE, total_cost
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
 
 NAME = "branch-and-bound"
 MAX_BLOCKS = 160

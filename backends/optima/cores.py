@@ -7,13 +7,15 @@ one limit to the next.
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.optima.means import product
 from knowclust.backends.optima.soft import Decide, decided
-from knowclust.compiler import geometry, views
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints
+from knowclust.compiler import views
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule, Links
+from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry import queries as geometry
 
 MAX_CORE = 1500
 _POOL_ROWS = 10_000  # Rows are tried from a pool of about this many, and only then from the whole table.

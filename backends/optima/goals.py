@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.optima.cores import Cores, farthest_first
 from knowclust.backends.optima.levels import Levels
 from knowclust.backends.optima.soft import Decide, decided, least_soft_cost
-from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import TOLERANCE, find_misses, soft_cost
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule, Links, Width
 from knowclust.compiler.space import Objective, Space
-from knowclust.compiler.spanning import shortest_tree
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry import queries as geometry
+from knowclust.support.geometry.spanning import shortest_tree
 
 _FEW_BLOCKS = 100
 

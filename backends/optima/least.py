@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.optima import branch
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.misses import soft_cost
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 # Up to so many blocks, branch and bound gets so much work.
 _WORK_WITH_SQUARES = ((16, 3e9), (24, 5e8), (40, 1e8))

@@ -13,9 +13,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from knowclust.backends.contract import Answer, Budget, Refutation
-from knowclust.compiler.arrays import Ints
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 _ROUNDS = 4
 _MANY_CLUSTERS = 20

@@ -14,13 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.optima import line_kernels as kernels
 from knowclust.backends.optima.means import BlockMeans, near_zero
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import TOLERANCE, find_misses, sum_of_squares
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
 
 NAME = "dynamic-programme"
 _HOPEFUL_ROWS = 20_000  # Up to here a relaxation is tried even if it leaves rules out.

@@ -4,8 +4,8 @@ A run's cost is a small difference of large running sums, so those are kept in t
 rounded value and what the rounding lost.
 """
 
-from knowclust.compiler.arrays import Floats, Ints
-from knowclust.compiler.jit import plain_kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import plain_kernel
 
 
 def _add(a: float, a_lost: float, b: float, b_lost: float) -> tuple[float, float]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Floats, Ints
 
 _CHUNK_CELLS = 1 << 17
 _ONE_THREAD_STEPS = 1 << 17

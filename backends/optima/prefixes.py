@@ -8,12 +8,12 @@ import numpy as np
 
 from knowclust.backends.optima.means import product
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.formulas import HARD
 from knowclust.compiler.misses import Folding, atom_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Reach, Shape, Width
 from knowclust.compiler.whole import block_values
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
 
 def far_blocks(width: Width, of_row: Ints, count: int) -> Bools:

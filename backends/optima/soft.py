@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.optima import branch
 from knowclust.backends.ranges import by_count
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.misses import TOLERANCE, soft_cost
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.space import Objective
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 Decide = Callable[[NormalForm, Budget], Answer | None]
 

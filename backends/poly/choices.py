@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Refutation
+from knowclust.backends.answer import Refutation
 from knowclust.backends.poly import two
 from knowclust.backends.poly.links import apart_inside_block
 from knowclust.backends.poly.matching import match
 from knowclust.backends.poly.outcome import Outcome, merge_down, split_up
 from knowclust.compiler import graph
-from knowclust.compiler.arrays import Ints, Sets, components
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.jit import plain_kernel
+from knowclust.support.arrays import Ints, Sets, components
+from knowclust.support.jit import plain_kernel
 
 
 def _choices(profile: Profile) -> shapes.Choices:

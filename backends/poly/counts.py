@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Refutation
+from knowclust.backends.answer import Refutation
 from knowclust.backends.poly.links import apart_inside_block
 from knowclust.backends.poly.outcome import Outcome, split_up
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.jit import plain_kernel
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import plain_kernel
 
 
 def deal(profile: Profile) -> Outcome:

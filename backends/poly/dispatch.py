@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.poly import choices, counts, links, neighbour, two
 from knowclust.backends.poly.outcome import Outcome
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.complexity import Family
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.complexity.recognise import easy_family
-from knowclust.compiler.geometry import Stopped, poll
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped, poll
 
 _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.NO_COUNT: links.no_count,

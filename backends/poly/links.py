@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Refutation
+from knowclust.backends.answer import Refutation
 from knowclust.backends.poly.outcome import Outcome, merge_down, split_up
-from knowclust.compiler import geometry, graph
-from knowclust.compiler.arrays import Ints, Sets, components, distinct
+from knowclust.compiler import graph
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links
+from knowclust.support.arrays import Ints, Sets, components, distinct
+from knowclust.support.geometry import queries as geometry
 
 
 def no_count(profile: Profile) -> Outcome:

@@ -6,10 +6,10 @@ augments along many paths in a pass, which reaches a million vertices.
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints, Sets
-from knowclust.compiler.geometry import Expired, poll
-from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import root_of
+from knowclust.support.arrays import Ints, Sets
+from knowclust.support.geometry.queries import Expired, poll
+from knowclust.support.jit import plain_kernel
+from knowclust.support.kernel_helpers import root_of
 
 _EVEN, _ODD = 1, 2
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from knowclust.backends.answer import Refutation
 from knowclust.backends.argument import ONE_ROW, Argument
-from knowclust.backends.contract import Refutation
 from knowclust.backends.poly.outcome import Outcome, compact
-from knowclust.compiler import geometry, graph
-from knowclust.compiler.arrays import components
+from knowclust.compiler import graph
 from knowclust.compiler.complexity.profile import Profile
+from knowclust.support.arrays import components
+from knowclust.support.geometry import queries as geometry
 
 
 def split_forest(profile: Profile) -> Outcome:

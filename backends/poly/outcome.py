@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Refutation
-from knowclust.compiler.arrays import Ints
+from knowclust.backends.answer import Refutation
 from knowclust.compiler.complexity.profile import Profile
+from knowclust.support.arrays import Ints
 
 Outcome = Ints | Refutation  # A label for each row, or why there is none.
 

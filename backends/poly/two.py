@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.contract import Refutation
+from knowclust.backends.answer import Refutation
 from knowclust.backends.poly.links import apart_inside_block, find_links
 from knowclust.backends.poly.outcome import Outcome
-from knowclust.compiler import geometry, graph
-from knowclust.compiler.arrays import Floats, Ints, Sets, components, distinct
+from knowclust.compiler import graph
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.parts import Links
+from knowclust.support.arrays import Floats, Ints, Sets, components, distinct
+from knowclust.support.geometry import queries as geometry
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends import exact
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.steps import Repair
-from knowclust.compiler.arrays import Ints, offsets
 from knowclust.compiler.misses import total_cost
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Ints, offsets
+from knowclust.support.budget import Budget
 
 NAME = "repair"
 _NEAR_COUNTS = 12

@@ -5,10 +5,10 @@ Bounds count only blocks that have one home, so they come on top of the moves th
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair.layout import Origin
-from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Ints, Sets, offsets
+from knowclust.support.arrays import Ints, Sets, offsets
+from knowclust.support.budget import Budget
+from knowclust.support.geometry import queries as geometry
 
 _CHUNK_CELLS = 1 << 21
 _MOST_SPREADS = 1000

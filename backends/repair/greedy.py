@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair.state import Breach, Options, State
-from knowclust.compiler.arrays import Ints
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 _TRIALS = 12
 _FEW_TORN = 32

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact.kinds import few_kinds, state_rules
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.sizes import hand_over
 from knowclust.backends.repair.tree import Finding
-from knowclust.compiler.arrays import Ints, Sets
+from knowclust.support.arrays import Ints, Sets
+from knowclust.support.budget import Budget
 
 _WORK = 1.0  # In CP-SAT's units.
 _ROUTES = 2000

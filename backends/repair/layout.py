@@ -6,8 +6,8 @@ import numpy as np
 
 from knowclust.backends.optima.means import centres, product
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse
 
 _KEPT_COLUMNS = 200
 _CLIQUE_PAIRS = 5_000_000

@@ -6,11 +6,11 @@ exactly by folding each leaf into its neighbour. With two clusters, each connect
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair.layout import Origin
-from knowclust.compiler.arrays import Floats, Ints, components, distinct
 from knowclust.compiler.graph import from_edges
-from knowclust.compiler.jit import plain_kernel
+from knowclust.support.arrays import Floats, Ints, components, distinct
+from knowclust.support.budget import Budget
+from knowclust.support.jit import plain_kernel
 
 _ROUNDS = 60
 _MAX_CELLS = 50_000_000

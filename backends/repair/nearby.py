@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.cpsat import api, size
 from knowclust.backends.optima.means import BlockMeans
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.tree import Finding
-from knowclust.compiler.arrays import Bools, Ints, distinct
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.misses import find_misses, total_cost
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Links
+from knowclust.support.arrays import Bools, Ints, distinct
+from knowclust.support.budget import Budget
 
 if TYPE_CHECKING:
     from knowclust.backends.cpsat.model import Model

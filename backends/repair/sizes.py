@@ -6,9 +6,9 @@ gives or only takes. Which rows go where is a flow of least cost, to the old cen
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair.layout import Origin
-from knowclust.compiler.arrays import Floats, Ints, Sets
+from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.budget import Budget
 
 _ARCS = 60_000  # A flow cannot be stopped, so each is kept to about this size.
 

@@ -8,8 +8,8 @@ import numpy as np
 from knowclust.backends.repair import tallies, watches
 from knowclust.backends.repair.layout import Layout, Origin
 from knowclust.backends.repair.watches import Place, Undo, Watch, Ways
-from knowclust.compiler.arrays import Columns, Floats, Ints, no_floats, no_ints
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Columns, Floats, Ints, no_floats, no_ints
 
 Breach = tuple[Watch, Place]
 

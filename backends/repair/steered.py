@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair.layout import Origin
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.space import Objective, Space
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 _CODE_COLUMNS = 16
 _STARTED_ROWS = 30_000  # The engine mends a start row by row. On more rows, a fresh search is far quicker.

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from knowclust.backends import exact
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair import bulk, greedy, nearby
 from knowclust.backends.repair.kinds import mend_counts
 from knowclust.backends.repair.layout import Origin
@@ -17,9 +16,10 @@ from knowclust.backends.repair.sizes import mend_sizes, size_bound, size_tolls
 from knowclust.backends.repair.state import State, can_watch
 from knowclust.backends.repair.steered import matched, steer
 from knowclust.backends.repair.tree import Finding, Tree
-from knowclust.compiler.arrays import Ints, distinct
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import find_misses
+from knowclust.support.arrays import Ints, distinct
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 _FEW_BREACHES = 8
 _SOME_MOVES = 25

@@ -7,10 +7,11 @@ import numpy as np
 
 from knowclust.backends.repair.layout import Layout
 from knowclust.backends.repair.watches import Needs, Place, Undo, Watch, Ways
-from knowclust.compiler import geometry, views
-from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, distinct, no_ints
+from knowclust.compiler import views
 from knowclust.compiler.misses import Folding, atom_values
 from knowclust.compiler.parts import Shape, Width
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, distinct, no_ints
+from knowclust.support.geometry import queries as geometry
 
 MAX_CELLS = 30_000_000  # Atoms times clusters.
 _FEW_NODES = 64

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair.state import Options, State
 from knowclust.backends.repair.watches import LinkWatch
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.misses import soft_cost, sum_of_squares
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 _DEEPEST = 64
 _MEASURED_ROWS = 200  # Up to here a repair's sum of squares is taken afresh, and not from its changes.

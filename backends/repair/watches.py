@@ -10,10 +10,10 @@ import numpy as np
 
 from knowclust.backends.repair.layout import Layout
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints
 from knowclust.compiler.graph import cannot_graph
 from knowclust.compiler.misses import Folding
 from knowclust.compiler.parts import Reach
+from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints
 
 Place = tuple[int, int]  # Tells one breach of a kind from another.
 Needs = Iterator[tuple[Place, float]]  # A need of 0 says that there is no breach there.

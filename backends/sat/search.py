@@ -5,16 +5,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget, Refutation
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.ranges import by_count
 from knowclust.backends.sat.solver import Outcome, Solver
-from knowclust.compiler.arrays import Bools, Ints
 from knowclust.compiler.cnf.builder import Builder, TooLarge, values
 from knowclust.compiler.cnf.encoder import Encoder
 from knowclust.compiler.cnf.export import soft_clauses
-from knowclust.compiler.geometry import Stopped
 from knowclust.compiler.misses import TOLERANCE, soft_cost
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Bools, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 _BRIEF_CLAUSES = 60_000
 _OPEN_CELLS = 100_000  # Blocks times clusters.

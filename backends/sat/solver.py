@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from knowclust.backends.sat.child import Child
-from knowclust.compiler.arrays import Bools, Ints
 from knowclust.compiler.cnf.builder import Builder, as_lists
+from knowclust.support.arrays import Bools, Ints
 
 # What is tried in this process, where it cannot be stopped: under a tenth of a second.
 _BRIEF_LITERALS = 200_000

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools
 from knowclust.compiler.bound import TOLERANCE, compare
+from knowclust.support.arrays import Bools
 
 
 def _nearly_whole(values: Any) -> Any:

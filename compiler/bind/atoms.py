@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, distinct
 from knowclust.compiler.bind.scope import Cells, Rows, Scope
 from knowclust.compiler.bound import Family
 from knowclust.compiler.tables.columns import Column
@@ -10,6 +9,7 @@ from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Floats, Ints, distinct
 
 
 def call_of(expression: t.Expression, *names: str) -> t.Call | None:

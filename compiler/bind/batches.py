@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.bind.scope import Deferred, Scope, Slot
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bound import OnClusters, OnPairs, Rule, Spread
@@ -20,6 +19,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Ints
 
 LEAST_BATCH = 16
 _BUILT_IN = frozenset([*BUILT_IN_WORDS, *BUILT_IN_FUNCTIONS])

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust import stdlib
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.bind import rowsets
 from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_column, call_of, is_row
 from knowclust.compiler.bind.scope import (
@@ -27,6 +26,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.layout import MAX_NESTING
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Ints
 
 
 def with_lets(body: Sequence[t.Statement], scope: Scope) -> tuple[list[t.Statement], Scope]:

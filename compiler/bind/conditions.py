@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.bind import rowsets
 from knowclust.compiler.bind.arithmetic import FUNCTIONS, MIRRORED, OPERATORS, compare_numbers
 from knowclust.compiler.bind.atoms import (
@@ -27,6 +26,7 @@ from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints
 
 Constant = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools
 from knowclust.compiler.bind import blocks, conditions, rowsets
 from knowclust.compiler.bind.arithmetic import MIRRORED, NEGATED, compare_numbers
 from knowclust.compiler.bind.atoms import (
@@ -45,6 +44,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import BUILT_IN_WORDS
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools
 
 
 def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: bool = True) -> Formula:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, Sets, no_ints
 from knowclust.compiler.bind.scope import Scope, check_expansion
 from knowclust.compiler.bound import Family, at_turns, each_turn
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools, Ints, Sets, no_ints
 
 
 @dataclass(frozen=True, eq=False)

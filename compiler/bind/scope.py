@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.bound import Family
 from knowclust.compiler.space import Space
 from knowclust.compiler.tables.columns import Column
@@ -17,6 +16,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.builder import number_value, unquoted
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools, Floats, Ints
 
 MAX_EXPANSION = 30_000_000  # Loop turns, or rows listed for them, in one statement.
 MAX_STEPS = 20_000  # Rule calls and list items that one statement unfolds into.

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.bind import blocks
 from knowclust.compiler.bind.atoms import arguments_of, call_of
 from knowclust.compiler.bind.formulas import as_formula, bounded
@@ -14,6 +13,7 @@ from knowclust.compiler.bound import Body, Nearest, OnClusters, OnPairs, Rule, S
 from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints
 
 
 def bind(statement: t.Statement, scope: Scope, origin: Ints) -> list[Rule]:

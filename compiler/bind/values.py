@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats
 from knowclust.compiler.bind import conditions, rowsets
 from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS
 from knowclust.compiler.bind.atoms import (
@@ -30,6 +29,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.layout import MAX_NESTING
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Floats
 
 _MEASURES = ("count", "sum", "mean", "share")
 _BOUNDED_ALONE = ("diameter", "span", "separation", "nearest", "spread")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, offsets, runs
-from knowclust.compiler.geometry import Expired, never, poll
 from knowclust.compiler.normal import DERIVED
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints, offsets, runs
+from knowclust.support.geometry.queries import Expired, never, poll
 
 MAX_CLAUSES = 20_000_000
 MAX_LITERALS = 4 * MAX_CLAUSES

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, distinct
 from knowclust.compiler.cnf.builder import FALSE, TRUE, Builder, values
 from knowclust.compiler.cnf.linear import Linear, Rounded, add_linear
 from knowclust.compiler.cnf.nearness import Neighbours, Widths, add_separation
@@ -14,6 +13,7 @@ from knowclust.compiler.formulas import ANY, HARD, Formulas
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import ClusterRules, Pairs, Spreads
 from knowclust.compiler.whole import block_values
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct
 
 _EAGER_CLAUSES = 200_000  # A rule about distance that cannot need more than this is never left for later.
 _ORDERED_CELLS = 50_000  # Symmetry is broken on the first blocks only, as far as this many variables.

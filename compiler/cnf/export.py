@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints, Sets, no_floats, no_ints
 from knowclust.compiler.cnf.builder import Builder, Flat, as_lists
 from knowclust.compiler.cnf.encoder import Encoder
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.whole import whole_weights
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Ints, Sets, no_floats, no_ints
 
 MAP_VERSION = 1
 _PIECE = 1 << 18  # Clauses that are handled at a time, to bound memory.

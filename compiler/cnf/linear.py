@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.cnf.builder import Builder, values
 from knowclust.compiler.cnf.sums import at_most
 from knowclust.compiler.normal import DERIVED
 from knowclust.compiler.whole import in_whole_numbers
+from knowclust.support.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Bools, Ints, Sets, distinct, no_ints
 from knowclust.compiler.cnf.builder import FALSE, Builder, Literals, values
 from knowclust.compiler.cnf.sums import at_most_one
 from knowclust.compiler.normal import Blocks
 from knowclust.compiler.parts import Reach, Width
+from knowclust.support.arrays import Bools, Ints, Sets, distinct, no_ints
 
 _ROWS_A_ROUND = 2000
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.cnf.builder import FALSE, TRUE, Builder, Literals
+from knowclust.support.arrays import Ints
 
 _PAIRWISE = 6  # Up to this many literals, "at most one" lists every pair.
 # Unary counters propagate best, so they may be this large where adders are smaller.

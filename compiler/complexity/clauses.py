@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.compiler import graph
-from knowclust.compiler.arrays import Bools, Ints, Sets, components, distinct
 from knowclust.compiler.formulas import ANY
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, Pairs
+from knowclust.support.arrays import Bools, Ints, Sets, components, distinct
 
 _MAX_EQUATION_ROWS = 12
 _MAX_EQUATIONS = 5000  # Elimination is cubic, and beyond this SAT is the better way.

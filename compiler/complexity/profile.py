@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler import geometry, graph, views
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, distinct, no_floats, no_ints
+from knowclust.compiler import graph, views
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE, Links, Shape, Width
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_floats, no_ints
+from knowclust.support.geometry import queries as geometry
 
 _MAX_IMPLIED_PAIRS = 2_000_000  # Beyond this the cannot-link graph is not built.
 _MAX_MEASURED_ROWS = 1000

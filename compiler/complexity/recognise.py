@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.compiler import graph
-from knowclust.compiler.arrays import Ints, distinct, no_ints
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.families import EASY, HARD, UNKNOWN_REASON, Complexity, Family
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, Shape
+from knowclust.support.arrays import Ints, distinct, no_ints
 
 
 def classify(form: NormalForm) -> Complexity:

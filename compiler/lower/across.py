@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
 from knowclust.compiler.bind.scope import MAX_EXPANSION
 from knowclust.compiler.bound import TOLERANCE, Rule, each_turn
 from knowclust.compiler.formulas import HARD
-from knowclust.compiler.geometry import spanning_links
 from knowclust.compiler.lower.forest import origins_of, weights_of
 from knowclust.compiler.lower.pairs import never
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links, Reach, Spreads
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.geometry.queries import spanning_links
 
 
 def greatest_allowed(bounds: Floats, strict: bool) -> Floats:

@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse
 from knowclust.compiler.bound import TOLERANCE, Amount, Measure, at_turns, each_turn
 from knowclust.compiler.lower.across import greatest_allowed
 from knowclust.compiler.lower.forest import FALSE, TRUE
@@ -14,6 +13,7 @@ from knowclust.compiler.lower.pairs import truth_of
 from knowclust.compiler.normal import size_tally
 from knowclust.compiler.parts import SIZE, Atoms, Width
 from knowclust.compiler.whole import scales
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse
 
 
 class AtomTable:

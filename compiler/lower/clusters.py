@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Ints, Sets, Sparse, components, distinct
 from knowclust.compiler.bound import Rule, at_turns, each_turn
 from knowclust.compiler.formulas import HARD, Formulas
 from knowclust.compiler.lower.across import check_listing, first_of_each, together
@@ -14,6 +13,7 @@ from knowclust.compiler.lower.forest import grow, origins_of, weights_of
 from knowclust.compiler.lower.pairs import never
 from knowclust.compiler.normal import NormalForm, size_tally
 from knowclust.compiler.parts import Atoms, ClusterRules, Links, Shape
+from knowclust.support.arrays import Bools, Ints, Sets, Sparse, components, distinct
 
 
 def lower(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> NormalForm:

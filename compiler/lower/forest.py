@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Floats, Ints, no_bools, no_ints, offsets
 from knowclust.compiler.bound import Rule, at_turns, each_turn
 from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
+from knowclust.support.arrays import Bools, Floats, Ints, no_bools, no_ints, offsets
 
 TRUE, FALSE = -3, -4
 

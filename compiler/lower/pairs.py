@@ -3,12 +3,12 @@
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Ints, distinct
 from knowclust.compiler.bound import Rule, at_turns, each_turn
 from knowclust.compiler.formulas import Formulas
 from knowclust.compiler.lower.forest import FALSE, TRUE, grow, origins_of, weights_of
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, CountRule, Links, Pairs, SoftLinks
+from knowclust.support.arrays import Bools, Ints, distinct
 
 
 def truth_of(fact: bound.Fact, turns: Ints, k: int | None) -> Ints:

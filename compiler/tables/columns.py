@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
-from knowclust.compiler.forks import need_polars
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.forks import need_polars
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.forks import need_polars
 from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
+from knowclust.support.forks import need_polars
 
 
 def as_table(data: Any, wanted: Collection[str] = ()) -> Table:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
-from knowclust.compiler.arrays import Floats
 from knowclust.compiler.tables.columns import BadCell
+from knowclust.support.arrays import Floats
 
 _STANDS_FOR_EMPTY = ["na", "n/a", "#n/a", "nan", "null", "none"]
 _PROBE_ROWS = 100

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.tables.columns import BadCell, Column, TextColumn, fold
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Floats, Ints
 
 MAX_ROWS = 100_000_000
 _MOST_TO_SUGGEST_FROM = 20_000

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Ints, no_ints
 from knowclust.compiler.bound import each_turn
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import distances
 from knowclust.compiler.verify.clustering import Clustering
 from knowclust.compiler.verify.misses import Evaluator, Misses
 from knowclust.compiler.verify.sse import sum_of_squares
+from knowclust.support.arrays import Ints, no_ints
 
 _MOST_DESCRIBED = 1000
 

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct
 from knowclust.compiler.bound import Family, Measure, at_turns
 from knowclust.compiler.space import Space
 from knowclust.compiler.verify import distances
+from knowclust.support.arrays import Floats, Ints, Sets, distinct
 
 DENSE_CELLS = 2_000_000
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
 _FEW_ROWS = 300  # Up to here, measuring every pair is quicker than any cleverness.
 _NEAREST = 12

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Floats, Ints, distinct, no_ints, runs
 from knowclust.compiler.bound import TOLERANCE, Amount, Formula, Rule, at_turns, compare, each_turn
 from knowclust.compiler.verify import distances
 from knowclust.compiler.verify.clustering import DENSE_CELLS, Clustering, in_units
+from knowclust.support.arrays import Floats, Ints, distinct, no_ints, runs
 
 
 @dataclass(frozen=True)

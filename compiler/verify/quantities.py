@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Floats
 from knowclust.compiler.bound import CLUSTER_SIZE, Formula, Measure, at_turns
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify.clustering import Clustering
 from knowclust.compiler.verify.misses import Evaluator
+from knowclust.support.arrays import Floats
 
 _MOST_TURNS = 6  # A loop with more has too many quantities to show.
 _MOST_QUANTITIES = 24

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
 
 _CHUNK_CELLS = 200_000
 _PLAIN_CELLS = 50_000  # So few need no kernel.

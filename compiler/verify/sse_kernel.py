@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, no_floats
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints, no_floats
+from knowclust.support.jit import kernel
 
 
 def large_sum_of_squares(points: np.ndarray, weights: Floats | None, labels: Ints, k: int) -> float:

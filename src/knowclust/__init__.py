@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from knowclust.compiler import forks as _forks  # noqa: F401  (It must be loaded before any fork.)
+from knowclust.support import forks as _forks  # noqa: F401  (It must be loaded before any fork.)
 
 if TYPE_CHECKING:
     from knowclust.estimator import ConstrainedKMeans

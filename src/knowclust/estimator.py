@@ -10,7 +10,6 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from knowclust.backends.contract import usable_cores
 from knowclust.compiler.outline import Outline, with_imports
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.tables.columns import fold
@@ -22,6 +21,7 @@ from knowclust.grammar.parser import parse
 from knowclust.grammar.source import Source
 from knowclust.problem import Problem
 from knowclust.result import NoClustering
+from knowclust.support.budget import usable_cores
 
 
 class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):

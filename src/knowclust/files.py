@@ -11,12 +11,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from knowclust.compiler.forks import need_polars
 from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error
 from knowclust.result import Result
+from knowclust.support.forks import need_polars
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384

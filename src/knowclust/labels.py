@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Ints
 
 UNCLUSTERED = -1
 

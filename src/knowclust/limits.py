@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from knowclust.backends.contract import Budget, usable_cores
-from knowclust.compiler import clock
 from knowclust.grammar.errors import Error
+from knowclust.support import clock
+from knowclust.support.budget import Budget, usable_cores
 
 Progress = Callable[[str, float | None], None]
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from knowclust.backends.silhouette import Silhouette
 from knowclust.compiler import views
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.tables.frames import as_column
 from knowclust.grammar.errors import Error
 from knowclust.problem import Problem
 from knowclust.result import Result
+from knowclust.support.arrays import Bools, Floats, Ints
 
 _MOST_COMPARED = 2000  # Each link is compared with at most so many of the other kind.
 _CHUNK_CELLS = 1_000_000

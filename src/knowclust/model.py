@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.features import Features, times_row_by_row
-from knowclust.compiler.neighbours import TREE_COLUMNS
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.geometry.neighbours import TREE_COLUMNS
 
 if TYPE_CHECKING:
     from knowclust.result import Result

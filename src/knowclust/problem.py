@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knowclust.backends import router
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.classical.options import read_options
-from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.plan import Plan, has_cost, known_backend, plan
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.outline import read_source, with_imports
 from knowclust.compiler.parts import Links
@@ -30,6 +29,8 @@ from knowclust.grammar.source import Source
 from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, in_order_of_first_row
 from knowclust.limits import Progress, budgeted
 from knowclust.result import Complexity, Result, Violation
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 if TYPE_CHECKING:
     from knowclust.backends.conflict import Conflict

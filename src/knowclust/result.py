@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.backends.contract import Status
-from knowclust.compiler.arrays import Ints, no_ints
+from knowclust.backends.answer import Status
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import Breach, Verdict
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Ints, no_ints
 
 if TYPE_CHECKING:
     from os import PathLike

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from knowclust.compiler import clock
 from knowclust.compiler.negation import NoNegation, failures
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
@@ -15,6 +14,7 @@ from knowclust.grammar.quoting import quoted
 from knowclust.grammar.source import Source
 from knowclust.problem import Problem
 from knowclust.result import Result, Statement
+from knowclust.support import clock
 
 _ASKED = "<asked>"
 _SECONDS_FOR_FORCED = 5.0  # With no time limit. "Possible" is already an answer by then.

@@ -7,10 +7,11 @@ import pytest
 
 import knowclust as kc
 from knowclust.backends import exact
+from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict import explain, shrink
 from knowclust.backends.conflict.anneal import anneal
-from knowclust.backends.contract import Budget, Refutation
 from knowclust.compiler.misses import find_misses
+from knowclust.support.budget import Budget
 
 
 def sentences(result):

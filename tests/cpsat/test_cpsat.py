@@ -11,10 +11,10 @@ from ortools.sat.python import cp_model
 
 import knowclust as kc
 from knowclust.backends import cpsat
-from knowclust.backends.contract import Budget
 from knowclust.backends.cpsat import api, distances
 from knowclust.backends.cpsat.size import check_size
 from knowclust.compiler.misses import find_misses
+from knowclust.support.budget import Budget
 
 
 def form_of(case):

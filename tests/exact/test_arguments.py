@@ -4,9 +4,9 @@ from scipy.spatial.distance import cdist, pdist
 
 import knowclust as kc
 from knowclust.backends import exact
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact import refute_quickly
 from knowclust.backends.exact.kinds import decide_by_kinds
+from knowclust.support.budget import Budget
 
 DATA = {
     "g": ["A"] * 81 + ["B"] * 119,

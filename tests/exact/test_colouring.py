@@ -7,13 +7,13 @@ from scipy.spatial.distance import pdist, squareform
 
 import knowclust as kc
 from knowclust.backends import exact
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact import covers
 from knowclust.backends.exact.cliques import mycielski_base
 from knowclust.backends.exact.colouring import colour
 from knowclust.backends.exact.graphs import decide_colouring
 from knowclust.backends.sat import solver
 from knowclust.compiler.graph import from_edges
+from knowclust.support.budget import Budget
 
 
 def is_colourable(adjacent, k):

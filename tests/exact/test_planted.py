@@ -5,12 +5,12 @@ import pytest
 
 import knowclust as kc
 from knowclust.backends import cpsat, exact, poly
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.graphs import decide_colouring
 from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.packing import refute_by_packing
 from knowclust.backends.sat.search import decide_briefly
+from knowclust.support.budget import Budget
 
 
 def planted(seed, sizes=(10, 14, 30, 80, 400, 2000)):

@@ -8,7 +8,7 @@ from oracle import random_case
 
 import knowclust as kc
 from knowclust.backends import exact, sat
-from knowclust.backends.contract import Budget
+from knowclust.support.budget import Budget
 
 THRESHOLDS = {
     "backends.conflict.judge": "_FEW_ROWS",

@@ -4,8 +4,8 @@ from oracle import random_case
 
 import knowclust as kc
 from knowclust.backends import exact
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact import strategy
+from knowclust.support.budget import Budget
 
 
 def check(case, answer, program):

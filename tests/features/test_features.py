@@ -13,7 +13,7 @@ from sklearn.neighbors import LocalOutlierFactor
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, normalize
 
 import knowclust as kc
-from knowclust.compiler.neighbours import local_outlier_factor, nearest_rows
+from knowclust.support.geometry.neighbours import local_outlier_factor, nearest_rows
 
 GLASS = Path(__file__).parents[2] / "examples" / "glass" / "glass.csv"
 RNG = np.random.default_rng(0)

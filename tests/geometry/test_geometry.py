@@ -7,8 +7,9 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from knowclust.compiler import geometry, spanning
-from knowclust.compiler.arrays import components
+from knowclust.support.arrays import components
+from knowclust.support.geometry import queries as geometry
+from knowclust.support.geometry import spanning
 
 
 def clouds():
@@ -78,7 +79,8 @@ def test_an_expired_search_stops():
 def test_tiny_inputs_load_no_heavy_library():
     script = """
 import sys, numpy as np
-from knowclust.compiler import geometry, graph
+from knowclust.support.geometry import queries as geometry
+from knowclust.compiler import graph
 points = np.arange(120.0).reshape(60, 2)
 a, b = geometry.spanning_links(points, 3.0)
 assert len(a) == 59 and graph.peel(graph.from_edges(60, a, b)).degeneracy == 1

@@ -4,7 +4,7 @@ import rustworkx
 from scipy.sparse import csgraph, csr_array
 
 from knowclust.compiler import graph
-from knowclust.compiler.arrays import Sets
+from knowclust.support.arrays import Sets
 
 
 @pytest.mark.parametrize(("n", "edges"), [(1, 0), (6, 4), (12, 40), (60, 200), (8000, 30_000)])

@@ -100,7 +100,7 @@ def test_a_full_standard_output_is_an_error_and_no_verdict(folder):
 
 
 def test_kernels_run_where_their_cache_cannot_be_written(folder):
-    (folder / "own.py").write_text("from knowclust.compiler.jit import kernel\nf = kernel(lambda x: x + 1)")
+    (folder / "own.py").write_text("from knowclust.support.jit import kernel\nf = kernel(lambda x: x + 1)")
     script = """
 import importlib, pathlib, resource, shutil, sys
 sys.path.insert(0, ""); sys.dont_write_bytecode = True
@@ -121,7 +121,7 @@ def test_cold_solves_in_threads_and_then_in_forks(town):
 import multiprocessing, threading
 from concurrent.futures import ThreadPoolExecutor
 import knowclust as kc
-from knowclust.compiler import forks
+from knowclust.support import forks
 
 JOBS = [("auto", "Fair(g, 0.3)"), ("kmeans", "Balanced()"), ("sat", "soft: ML(r1, r2)"), ("cpsat", "MaxSize(20)"),
         ("ward", ""), ("pck-means", ""), ("auto", "ML(r1, r2)"), ("auto", "minimize diameter")]

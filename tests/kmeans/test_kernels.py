@@ -6,10 +6,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, flow, sampling, seeding
-from knowclust.backends.kmeans.pool import Pool
 from knowclust.compiler.verify.sse import sum_of_squares
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -14,8 +14,8 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 
 import knowclust as kc
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.search import search
+from knowclust.support.budget import Budget
 
 
 def solve(points, k, rules="", weights=None, **options):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from knowclust.compiler.arrays import Sets
 from knowclust.compiler.verify import distances
+from knowclust.support.arrays import Sets
 
 
 def cloud(seed, d):

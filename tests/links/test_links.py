@@ -7,12 +7,12 @@ import pytest
 from scipy import sparse
 
 import knowclust as kc
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.links.descent import handles
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import CountRule, Links, SoftLinks
 from knowclust.compiler.space import Objective, Space
+from knowclust.support.budget import Budget
 
 NONE = np.zeros((0, 2), int)
 

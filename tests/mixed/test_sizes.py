@@ -10,15 +10,15 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 import knowclust as kc
-from knowclust.backends.contract import Budget
 from knowclust.backends.exact import refute_quickly
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
 from knowclust.backends.kmeans.mixed.coarsen import boxes
 from knowclust.backends.kmeans.mixed.descent import descent
-from knowclust.backends.kmeans.pool import INLINE
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler.misses import find_misses
+from knowclust.support.budget import Budget
+from knowclust.support.threads import INLINE
 
 K = 12
 

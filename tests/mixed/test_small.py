@@ -5,11 +5,11 @@ import pytest
 from oracle import KINDS, random_case
 
 import knowclust as kc
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans.evolve import evolve
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.descent import descent
-from knowclust.backends.kmeans.pool import INLINE
+from knowclust.support.budget import Budget
+from knowclust.support.threads import INLINE
 
 
 def prepared(case, effort=1.0):

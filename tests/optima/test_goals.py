@@ -11,9 +11,10 @@ from sklearn.datasets import load_wine
 
 import knowclust as kc
 from knowclust.backends import cpsat, exact
-from knowclust.backends.contract import Answer, Budget
+from knowclust.backends.answer import Answer
 from knowclust.backends.optima import optimise
-from knowclust.compiler import spanning
+from knowclust.support.budget import Budget
+from knowclust.support.geometry import spanning
 
 LINES = {
     "clusters": "minimize clusters",

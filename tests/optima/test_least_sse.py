@@ -9,10 +9,10 @@ from oracle import PENALTY, random_case
 from sklearn.datasets import load_iris
 
 import knowclust as kc
-from knowclust.backends.contract import Budget
 from knowclust.backends.optima import branch, least_sse
 from knowclust.backends.optima.line import least_on_line
 from knowclust.compiler.misses import total_cost
+from knowclust.support.budget import Budget
 
 
 @pytest.mark.parametrize("features", [True, False])

@@ -8,9 +8,9 @@ import pytest
 
 import knowclust as kc
 from knowclust.backends import cpsat
-from knowclust.backends.contract import Budget
 from knowclust.backends.optima import optimise
 from knowclust.backends.repair import repair
+from knowclust.support.budget import Budget
 
 
 class AfterPolls(threading.Event):

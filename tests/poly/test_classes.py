@@ -8,8 +8,8 @@ from oracle import random_case
 
 import knowclust as kc
 from knowclust.backends import poly
-from knowclust.backends.contract import Budget
 from knowclust.compiler.complexity import Family
+from knowclust.support.budget import Budget
 
 ROWS = np.arange(24)
 DATA = {

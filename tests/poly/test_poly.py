@@ -10,10 +10,8 @@ import rustworkx
 
 import knowclust as kc
 from knowclust.backends import poly
-from knowclust.backends.contract import Budget
 from knowclust.backends.poly.matching import match
-from knowclust.compiler import geometry, graph
-from knowclust.compiler.arrays import Sparse
+from knowclust.compiler import graph
 from knowclust.compiler.complexity import Family, classify
 from knowclust.compiler.complexity.families import EASY
 from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
@@ -30,6 +28,9 @@ from knowclust.compiler.parts import (
     Width,
 )
 from knowclust.compiler.space import Space
+from knowclust.support.arrays import Sparse
+from knowclust.support.budget import Budget
+from knowclust.support.geometry import queries as geometry
 
 
 @cache

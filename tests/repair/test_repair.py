@@ -10,8 +10,8 @@ from oracle import labellings, random_case
 from scipy.optimize import linear_sum_assignment
 
 import knowclust as kc
-from knowclust.backends.contract import Budget
 from knowclust.backends.repair import nearby, repair, sizes, state, steps, tallies, tree
+from knowclust.support.budget import Budget
 
 
 def repairs(seeds, **options):

@@ -11,8 +11,8 @@ import pytest
 
 import knowclust as kc
 from knowclust.backends import sat
-from knowclust.backends.contract import Budget
 from knowclust.backends.sat import solver
+from knowclust.support.budget import Budget
 
 # A pigeonhole formula, that neither symmetry breaking nor a counting argument reaches.
 HARD = "points 90\nclusters 22\neach cluster: size <= 4 or size >= 91"

@@ -7,9 +7,9 @@ from oracle import PENALTY, random_case
 
 import knowclust as kc
 from knowclust.backends import sat
-from knowclust.backends.contract import Budget
 from knowclust.backends.sat import search, solver
 from knowclust.compiler.cnf import encoder
+from knowclust.support.budget import Budget
 
 
 def agrees_with_enumeration(seeds, hinted=False, **options):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.items import Items
@@ -10,11 +9,12 @@ from knowclust.backends.kmeans.links.network import Network
 from knowclust.backends.kmeans.links.run import Ground, Run, gumbel_noise
 from knowclust.backends.kmeans.links.schedules import Schedules
 from knowclust.backends.kmeans.plain import quick_centres
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
 from knowclust.compiler.views import listed_pair_count
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _LISTED_PAIRS = 500_000  # Cliques are listed as pairs up to this many, or `_LISTED_PER_ROW` for each row.
 _LISTED_PER_ROW = 8

@@ -22,8 +22,8 @@ from knowclust.backends.kmeans.lanes import (
     times,
     where_less,
 )
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.jit import kernel
 
 FIRM = 1e30
 NOISE = 4096  # Places at which a row of noise may start.

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.backends.kmeans.links.moves import FIRM, Graph
-from knowclust.compiler.arrays import Bools, Floats, Ints, distinct
-from knowclust.compiler.jit import kernel
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import listed_cannot_links
+from knowclust.support.arrays import Bools, Floats, Ints, distinct
+from knowclust.support.jit import kernel
 
 _SOFT_RANGE = (1e-30, 1e-6 * FIRM)  # Prices steer the search in float32, and a hard link outweighs any.
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.lanes import WIDTH
 from knowclust.backends.kmeans.links import moves
 from knowclust.backends.kmeans.links.moves import GAIN, NOISE, PRESSED, WORK, Clusters, Graph, State
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats
+from knowclust.support.arrays import Floats
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _LONGEST_CHAIN = 64
 _CALL_WORK = 6e3

@@ -8,7 +8,7 @@ import numpy as np
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.links import moves
-from knowclust.compiler.arrays import Floats
+from knowclust.support.arrays import Floats
 
 # Heats, floors and steps are in margins. A price that leaps stirs its neighbours as heat would, so steps are
 # small.

@@ -11,10 +11,10 @@ from knowclust.backends.kmeans.mixed import coarsen
 from knowclust.backends.kmeans.mixed.limits import Limits
 from knowclust.backends.kmeans.mixed.lists import lines, unions
 from knowclust.backends.kmeans.mixed.model import FEW_A_CLUSTER, formula_tallies
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, distinct, offsets
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, offsets
+from knowclust.support.threads import Pool
 
 _LEEWAY = 0.06
 _BLOCKS_A_CLUSTER = 4  # At the least.

@@ -30,7 +30,7 @@ from numba.extending import (
     unbox,
 )
 
-from knowclust.compiler.jit import kernel
+from knowclust.support.jit import kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 

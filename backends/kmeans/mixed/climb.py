@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import seeding
 from knowclust.backends.kmeans.evolve import evolve
 from knowclust.backends.kmeans.mixed.flat import Flat, Found
-from knowclust.backends.kmeans.pool import Pool
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _BROOD = 4
 _DESCENTS_A_CLUSTER = 8  # A population pays only where the allowance holds this many fresh descents.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.kmeans.distances import REORDER
-from knowclust.backends.kmeans.pool import INLINE, Pool
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.jit import kernel
+from knowclust.support.threads import INLINE, Pool
 
 SAMPLE_A_LEAF = 6
 _CELLS_ACROSS = {1: 24, 2: 12, 3: 6}  # By dimension: how many blocks make up a width, at the least.

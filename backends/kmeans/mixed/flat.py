@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import starts
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.backends.kmeans.mixed.walk import THOROUGH_ITEMS, Prices, Walk
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
 
 _SMALL_ITEMS = 1000
 _ANNEALED_MOVES = 2_000_000

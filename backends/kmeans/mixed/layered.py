@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.contract import Candidate, Descent
 from knowclust.backends.kmeans.items import Items
@@ -19,9 +18,10 @@ from knowclust.backends.kmeans.mixed.model import BOX_DIMENSIONS, FEW_A_CLUSTER,
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.backends.kmeans.mixed.votes import Nearby, Poll, stated_poll
 from knowclust.backends.kmeans.mixed.walk import Prices, Walk
-from knowclust.backends.kmeans.pool import Pool
-from knowclust.compiler.arrays import Floats, Ints, Sets, distinct, no_ints
 from knowclust.compiler.normal import NormalForm
+from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints
+from knowclust.support.budget import Budget
+from knowclust.support.threads import Pool
 
 _FIRM = 100.0  # Gaps: what a row pays to break a rule that the blocks have settled.
 _NEIGHBOUR_TURNS = 10

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.backends.kmeans.mixed.state import HARD_STEP
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sparse
 from knowclust.compiler.parts import ClusterRules, Shape
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse
 
 _MOST_RULES = 4000
 _ENTRIES = 20_000_000  # In all, or this many for each row if that is more. Other rules are left as formulas.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, offsets
-from knowclust.compiler.jit import kernel
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, offsets
+from knowclust.support.jit import kernel
 
 
 def by_item(sets: Sets, of_row: Ints, count: int) -> Sparse:

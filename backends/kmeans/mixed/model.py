@@ -8,11 +8,11 @@ from knowclust.backends.kmeans.mixed.limits import Limits, is_large
 from knowclust.backends.kmeans.mixed.lists import by_item, lines, unions
 from knowclust.backends.kmeans.mixed.state import EACH, LOCAL, Model
 from knowclust.backends.kmeans.mixed.votes import Poll, is_flat
-from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Floats, Ints, Sets, Sparse, no_floats, offsets
 from knowclust.compiler.formulas import HARD, Formulas
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, ClusterRules, Shape, Width
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_floats, offsets
+from knowclust.support.geometry import queries as geometry
 
 FEW_A_CLUSTER = 16  # A tally with fewer rows than this for each cluster needs them to move one by one.
 _RARE = 8  # A rule over less than this part of the rows has its items looked at in every sweep.

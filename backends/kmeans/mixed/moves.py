@@ -6,7 +6,7 @@ from knowclust.backends.kmeans.mixed import widths
 from knowclust.backends.kmeans.mixed.bundle import inner
 from knowclust.backends.kmeans.mixed.costs import draw, formula_miss, formula_of, hold, joining, weigh
 from knowclust.backends.kmeans.mixed.state import EACH, State
-from knowclust.compiler.arrays import Floats
+from knowclust.support.arrays import Floats
 
 PARTNERS = 48  # How many items of a cluster are tried as the next link of a chain.
 _SHORT_DRAG = 12  # How many items may move as one, only to lower the cost.

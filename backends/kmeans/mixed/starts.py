@@ -6,9 +6,9 @@ from numpy.random import Generator
 from knowclust.backends.kmeans import distances, seeding
 from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.state import Model
-from knowclust.compiler.arrays import Floats, Ints, Sets
 from knowclust.compiler.misses import Folding, atom_misses, atom_values
 from knowclust.compiler.parts import ClusterRules
+from knowclust.support.arrays import Floats, Ints, Sets
 
 _MOST_RENUMBERED = 4_000_000  # Atoms by clusters.
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.backends.kmeans.mixed.bundle import Bundle
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
 
 EACH, LOCAL = -1, -2  # A formula's `scope`, if not a cluster's number. LOCAL is EACH over few rows.
 HARD_STEP = 0.1  # The least that a broken hard rule misses by, so that a hair's breadth still counts.

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends.kmeans import distances
-from knowclust.compiler import geometry
-from knowclust.compiler.arrays import (
+from knowclust.compiler.formulas import HARD
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import Clauses, Pairs, Reach
+from knowclust.support.arrays import (
     Bools,
     Columns,
     Floats,
@@ -17,9 +19,7 @@ from knowclust.compiler.arrays import (
     no_ints,
     offsets,
 )
-from knowclust.compiler.formulas import HARD
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Clauses, Pairs, Reach
+from knowclust.support.geometry import queries as geometry
 
 TREE_DIMENSIONS = 8  # Above this, comparing with every row is quicker than a k-d tree.
 _CELLS_A_CALL = 8_000_000

@@ -14,7 +14,7 @@ from knowclust.backends.kmeans.mixed.moves import PARTNERS
 from knowclust.backends.kmeans.mixed.rounds import SHUFFLED_ITEMS, advance
 from knowclust.backends.kmeans.mixed.state import SHELLS, Model, State
 from knowclust.backends.kmeans.mixed.widths import fill_shells
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
 
 _CALL_WORK = 3e7  # How long a kernel may keep Ctrl-C waiting.
 _ROUND_WORK = 8e3  # The interpreter's share of a round.

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from knowclust.compiler import clock
 from knowclust.grammar.errors import Error
+from knowclust.support import clock
 
 if TYPE_CHECKING:
     from knowclust.grammar.tree import Expression

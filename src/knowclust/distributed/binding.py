@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, no_ints
 from knowclust.compiler.bind.scope import Extent
 from knowclust.compiler.bound import Family
 from knowclust.compiler.dataset import Dataset
@@ -16,6 +15,7 @@ from knowclust.distributed.measured import Measured, Tally
 from knowclust.distributed.parts import POSITION, Part, Reading, together
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools, Floats, Ints, no_ints
 
 MOST_ANCHORS = 200_000  # That loops and small sets may ask for. Rows named by links are as many as are given.
 MOST_SETS = 256  # A loop over more sets is taken to be about small groups, whose rows become anchors.

@@ -11,11 +11,11 @@ import numpy as np
 
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.mixed.coarsen import Tree, boxes, mixed_in, numbered
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.compiler.program import Program
 from knowclust.distributed.binding import Setup, sampled
 from knowclust.distributed.measured import Measured
 from knowclust.labels import UNCLUSTERED
+from knowclust.support.arrays import Bools, Floats, Ints
 
 FEATHER = 1e-30  # What a row of weight 0 weighs, so that its block still has a mean.
 

@@ -12,8 +12,8 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 
-from knowclust.compiler.geometry import Stopped
 from knowclust.grammar.errors import Error
+from knowclust.support.geometry.queries import Stopped
 
 _FAN_IN = 8
 _POLL_SECONDS = 0.2

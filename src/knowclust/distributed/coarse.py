@@ -11,7 +11,6 @@ from functools import cache
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Floats, Ints, Sets, offsets, runs
 from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Compare, Family, Linear, Measure, Rule
 from knowclust.compiler.lower import lower
 from knowclust.compiler.normal import DERIVED, NormalForm
@@ -19,6 +18,7 @@ from knowclust.compiler.parts import CountRule, Links
 from knowclust.compiler.space import Space
 from knowclust.distributed.blocks import FEATHER, Blocks, Kinds, columns_of
 from knowclust.distributed.compiled import Compiled
+from knowclust.support.arrays import Floats, Ints, Sets, offsets, runs
 
 
 class Coarse:

@@ -10,7 +10,6 @@ import numpy as np
 from dask.delayed import Delayed
 
 from knowclust.compiler import bound, links
-from knowclust.compiler.arrays import Ints, no_ints, offsets
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.dataset import Dataset, named_features, prepare
 from knowclust.compiler.lower import lower
@@ -30,6 +29,7 @@ from knowclust.distributed.parts import POSITION, Partition, Reading, together
 from knowclust.distributed.survey import Wanted, survey
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Ints, no_ints, offsets
 
 MOST_CLUSTERS = 5000
 MOST_WIDTH_COLUMNS = 3  # A block stands in by the corners of its box, and a cluster by its convex hull.

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Floats, Sets
 from knowclust.compiler.bound import Family, Measure
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space
+from knowclust.support.arrays import Floats, Sets
 
 
 class Tally(NamedTuple):

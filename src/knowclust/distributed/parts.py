@@ -14,7 +14,6 @@ import numpy as np
 import polars as pl
 from dask.delayed import Delayed
 
-from knowclust.compiler.arrays import Bools, Ints, no_ints
 from knowclust.compiler.features import Features
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.frames import as_column
@@ -22,6 +21,7 @@ from knowclust.compiler.tables.numbers import decimal_mark
 from knowclust.compiler.tables.table import UNKNOWN, Names, Table
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools, Ints, no_ints
 
 POSITION = " position"  # Names of columns are trimmed, so no user's is called this.
 

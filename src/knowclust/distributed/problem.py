@@ -14,8 +14,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.conflict import Conflict, explain
-from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.compiler.complexity import classify
 from knowclust.compiler.normal import DERIVED
 from knowclust.compiler.program import Inputs, Program, build
@@ -33,6 +33,7 @@ from knowclust.labels import UNCLUSTERED
 from knowclust.problem import Problem, Solvable
 from knowclust.result import Complexity, Result
 from knowclust.summary import counted
+from knowclust.support.budget import Budget
 
 GATHERED_ROWS = 500_000  # With no cluster running, a frame of no more is solved as any other table.
 _BACKEND = "kmeans"

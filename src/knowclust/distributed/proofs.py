@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.conflict import Conflict
-from knowclust.backends.contract import Answer, Budget, Refutation
 from knowclust.backends.exact import decide, refute_quickly
 from knowclust.backends.exact.proofs import counted, figure
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import no_ints
 from knowclust.compiler.bound import each_turn
 from knowclust.compiler.verify.quantities import required_leaves
 from knowclust.distributed.compiled import Compiled
+from knowclust.support.arrays import no_ints
+from knowclust.support.budget import Budget
 
 _CLEAR = 1e-8  # A total must be out by this much, relatively, which is more than any rounding allows.
 

@@ -7,16 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.backends.contract import Budget
 from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.mixed.blocks import FEW_A_CLUSTER
 from knowclust.backends.kmeans.mixed.coarsen import SAMPLE_A_LEAF, Tree, boxes, numbered
 from knowclust.backends.kmeans.mixed.layered import coarse_size
 from knowclust.backends.kmeans.search import search
 from knowclust.compiler import bound
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.geometry import Stopped
-from knowclust.compiler.neighbours import nearest_rows
 from knowclust.distributed import blocks as on_workers
 from knowclust.distributed.binding import refusal, span_of
 from knowclust.distributed.blocks import (
@@ -34,6 +30,10 @@ from knowclust.distributed.coarse import Coarse
 from knowclust.distributed.compiled import Compiled
 from knowclust.distributed.measured import leaves_of
 from knowclust.distributed.parts import POSITION
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.neighbours import nearest_rows
+from knowclust.support.geometry.queries import Stopped
 
 _POLISHING_ROUNDS = 2
 _MOST_ROUNDS = 6  # While some rule is still broken.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from knowclust.compiler.arrays import Floats, Ints, no_ints
 from knowclust.compiler.features import Features
 from knowclust.compiler.tables.columns import BadCell, Column, TextColumn
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.parts import POSITION, Part, Partition, Reading, stamp_of, together
+from knowclust.support.arrays import Floats, Ints, no_ints
 
 _MOST_VALUES = 256  # A column with no more has an example of each, so that a typo gets its nearest match.
 _IDS_A_TASK = 5_000_000

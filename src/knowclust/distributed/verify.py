@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.compiler.arrays import Floats, Ints, Sets, no_ints
 from knowclust.compiler.bound import Family, Measure
 from knowclust.compiler.space import Space
 from knowclust.compiler.verify import Verdict, distances, judge
@@ -22,6 +21,7 @@ from knowclust.distributed.cluster import Runner, merged
 from knowclust.distributed.compiled import Compiled
 from knowclust.distributed.measured import Measured
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 
 _FEW_POINTS = 16
 

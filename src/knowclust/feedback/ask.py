@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends import router
-from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import distinct
+from knowclust.backends.answer import Answer
 from knowclust.compiler.program import Program
 from knowclust.feedback.answers import PairsFile, Reply, Stop, with_answers
 from knowclust.feedback.carry import carry_over
@@ -24,6 +23,8 @@ from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.limits import Progress, budgeted
 from knowclust.problem import Problem, backend_for
 from knowclust.result import Result
+from knowclust.support.arrays import distinct
+from knowclust.support.budget import Budget
 
 Oracle = Callable[[int, int], bool | None]
 

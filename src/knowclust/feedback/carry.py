@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.backends import router
-from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.backends.answer import Answer
 from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Goal, Objective, Space
 from knowclust.compiler.verify import verify
 from knowclust.feedback.interview import Interview
 from knowclust.feedback.strategies import Strategies
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
 
 BACKEND = "questions"
 

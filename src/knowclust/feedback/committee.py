@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, no_ints
 from knowclust.feedback.experts import Expert, Gaussians, Graph, Kernel, softmax
 from knowclust.feedback.sample import Sample
+from knowclust.support.arrays import Floats, Ints, no_ints
 
 _SHARPNESS = np.array([0.25, 0.5, 1.0, 2.0])  # How sure an expert should be is learned along with its weight.
 _SURPRISE_FLOOR = 0.03  # So that one odd row, or one slip of the oracle, does not silence an expert.

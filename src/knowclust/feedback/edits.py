@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends import exact, router
-from knowclust.backends.contract import Answer, Budget, Refutation
-from knowclust.compiler.arrays import Ints
+from knowclust.backends.answer import Answer, Refutation
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import verify
@@ -18,6 +17,8 @@ from knowclust.labels import UNCLUSTERED, GivenLabels
 from knowclust.limits import budgeted
 from knowclust.problem import Problem
 from knowclust.result import Result
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
 
 BACKEND = "edit"
 

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, Sparse
 from knowclust.feedback.sample import squared_distances
+from knowclust.support.arrays import Floats, Ints, Sparse
 
 _NEIGHBOURS = 10
 _LEAK = 0.02  # The share of an answer that is lost at each step along the graph.

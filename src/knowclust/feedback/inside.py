@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, Sets, Sparse, offsets
 from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Clauses, ClusterRules, CountRule, Links, Pairs, Shape, SoftLinks, Width
 from knowclust.compiler.space import Objective, Space
+from knowclust.support.arrays import Bools, Ints, Sets, Sparse, offsets
 
 Kind = TypeVar("Kind", Links, SoftLinks)
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints
 from knowclust.feedback.knowledge import Contradiction, Knowledge
 from knowclust.feedback.sample import Sample
+from knowclust.support.arrays import Bools, Ints
 
 Ask = Callable[[int, int], bool | None]
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.contract import Answer, Budget
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, Sparse
+from knowclust.backends.answer import Answer
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import Links, Shape
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse
+from knowclust.support.budget import Budget
 
 _DECIDED_ROWS = 100  # Up to here a pair is put to the exact check, and up to the next to its cheap proofs.
 _REFUTED_ROWS = 5000

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.feedback.interview import Interview
+from knowclust.support.arrays import Floats, Ints
 
 MOST_PRESUMED = 64
 _GROUPS_TRIED = 3

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints, distinct
+from knowclust.support.arrays import Floats, Ints, distinct
 
 MOST_ROWS = 2000
 MOST_AXES = 64

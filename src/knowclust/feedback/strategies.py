@@ -6,12 +6,12 @@ from itertools import count
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.feedback.committee import Committee
 from knowclust.feedback.interview import Interview
 from knowclust.feedback.knowledge import Contradiction
 from knowclust.feedback.presuming import Presuming
 from knowclust.feedback.sample import Regions
+from knowclust.support.arrays import Bools, Floats, Ints
 
 Turns = Iterator[None]  # One step for each row or pair taken up.
 

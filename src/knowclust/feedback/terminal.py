@@ -5,12 +5,12 @@ from itertools import count
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints, Sets
 from knowclust.compiler.tables.table import Table
 from knowclust.feedback.answers import Stop
 from knowclust.feedback.learners.lesson import Merge, Split, Teacher
 from knowclust.grammar.errors import printable
 from knowclust.problem import Problem
+from knowclust.support.arrays import Ints, Sets
 
 _MOST_COLUMNS = 20
 _CELL_WIDTH = 40

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Ints, distinct
 from knowclust.compiler.dataset import Dataset
 from knowclust.compiler.outline import with_imports
 from knowclust.compiler.program import Inputs, build
@@ -15,6 +14,7 @@ from knowclust.grammar.errors import Error
 from knowclust.problem import Problem
 from knowclust.repl.document import Document
 from knowclust.result import Result
+from knowclust.support.arrays import Ints, distinct
 
 # How long the answer after each statement may take, unless the session has a time limit of its own.
 QUICK_SECONDS = 10.0

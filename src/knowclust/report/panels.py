@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from knowclust.compiler.arrays import Ints
 from knowclust.compiler.verify.quantities import Quantity
 from knowclust.grammar.errors import printable
 from knowclust.report.view import View
 from knowclust.result import Result
+from knowclust.support.arrays import Ints
 
 TOGETHER, APART, NEUTRAL = "#1b7837", "#c51b2b", "#b8bec6"
 _MOST_LINKS_DRAWN = 2000

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Floats, Ints
 from knowclust.compiler.program import Program
+from knowclust.support.arrays import Floats, Ints
 
 MOST_ROWS_DRAWN = 60_000
 _ROWS_TO_FIT = 2000

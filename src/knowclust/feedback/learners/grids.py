@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, offsets
 from knowclust.feedback.learners.lesson import as_points, ruled_out
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Ints, offsets
 
 
 def _cells(slabs: list[Ints]) -> Ints:

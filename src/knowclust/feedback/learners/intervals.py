@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints, offsets
 from knowclust.feedback.learners.lesson import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Ints, offsets
 
 _ASSUMPTION = "clusters are intervals"
 

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
 from knowclust.feedback.answers import Stop
 from knowclust.grammar.errors import Error
 from knowclust.labels import GivenLabels, in_order_of_first_row
 from knowclust.problem import Problem, compile
 from knowclust.result import Result
+from knowclust.support.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

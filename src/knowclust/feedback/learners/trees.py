@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, offsets
-from knowclust.compiler.spanning import shortest_tree
 from knowclust.feedback.learners.lesson import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, offsets
+from knowclust.support.geometry.spanning import shortest_tree
 
 MOST_SINGLE_LINKAGE_ROWS = 50_000  # In many columns its time is quadratic,
 MOST_AVERAGE_LINKAGE_ROWS = 10_000  # and so is this one's memory.

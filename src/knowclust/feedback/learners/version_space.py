@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Ints
 from knowclust.feedback.learners.lesson import as_points, ruled_out
 from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Bools, Ints
 
 
 class VersionSpace:

@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from knowclust.compiler import geometry
-from knowclust.compiler.arrays import Floats, Ints, no_ints
-from knowclust.compiler.geometry import Expired, never
-from knowclust.compiler.geometry_tiles import Tiles
-from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import next_node, root_of, squared_to_box
+from knowclust.support.arrays import Floats, Ints, no_ints
+from knowclust.support.geometry import queries as geometry
+from knowclust.support.geometry.queries import Expired, never
+from knowclust.support.geometry.tiles import Tiles
+from knowclust.support.jit import plain_kernel
+from knowclust.support.kernel_helpers import next_node, root_of, squared_to_box
 
 _TREE_DIMENSIONS = 8
 _TILE_DIMENSIONS = 100

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, overload
 
-from knowclust.compiler.clock import watch_compilation
+from knowclust.support.clock import watch_compilation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +25,7 @@ def kernel(function: Any = None, /, helpers: tuple[Any, ...] = (), **options: An
     """
     import numba
 
-    from knowclust.compiler.kernel_cache import KernelCache
+    from knowclust.support.kernel_cache import KernelCache
 
     watch_compilation()
 

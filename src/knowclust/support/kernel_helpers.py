@@ -1,6 +1,6 @@
 """Steps that plain kernels of several files share. A kernel names those that it calls in `plain_kernel(...)`."""
 
-from knowclust.compiler.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints
 
 
 def root_of(parent: Ints, i: int) -> int:

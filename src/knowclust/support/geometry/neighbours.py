@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.geometry import Expired, never, poll, without_copies
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.geometry.queries import Expired, never, poll, without_copies
 
 TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
 _OUTLIER_NEIGHBOURS = 20

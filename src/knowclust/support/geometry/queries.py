@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler import geometry_kernels as kernels
-from knowclust.compiler import geometry_tiles as tiles
-from knowclust.compiler.arrays import Bools, Floats, Ints, Sets, no_floats, no_ints
-from knowclust.compiler.jit import PlainKernel
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_floats, no_ints
+from knowclust.support.geometry import kdtree as kernels
+from knowclust.support.geometry import tiles
+from knowclust.support.jit import PlainKernel
 
 Expired = Callable[[], bool]
 

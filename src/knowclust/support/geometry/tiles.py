@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from knowclust.compiler import geometry_kernels as kernels
-from knowclust.compiler.arrays import Floats, Ints, offsets
+from knowclust.support.arrays import Floats, Ints, offsets
+from knowclust.support.geometry import kdtree as kernels
 
 Poll = Callable[[], None]  # Called often. It raises to stop the work.
 

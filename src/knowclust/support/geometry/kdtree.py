@@ -7,9 +7,9 @@ always summed in order of axis, so that rounding never makes a box's bound disag
 
 import numpy as np
 
-from knowclust.compiler.arrays import Bools, Floats, Ints
-from knowclust.compiler.jit import plain_kernel
-from knowclust.compiler.kernel_helpers import root_of
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.jit import plain_kernel
+from knowclust.support.kernel_helpers import root_of
 
 _STACK = 128  # Above the depth of any tree.
 _SAMPLE = 64
