@@ -58,6 +58,12 @@ class Column:
     def take(self, rows: Ints) -> Column:
         raise NotImplementedError
 
+    def blanked(self, rows: Bools) -> Column:
+        """With the cells of these rows empty."""
+        import polars as pl
+
+        return TextColumn(self.name, pl.Series(self.texts(), dtype=pl.String).set(pl.Series(rows), None))
+
     def first_repeat(self) -> tuple[int, int] | None:
         """Two rows with just the same text, if there are any."""
         seen: dict[str, int] = {}

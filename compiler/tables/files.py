@@ -19,7 +19,7 @@ from knowclust.compiler.tables.columns import Column, TextColumn, fold
 from knowclust.compiler.tables.frames import as_column, as_table
 from knowclust.compiler.tables.numbers import decimal_mark
 from knowclust.compiler.tables.table import MAX_ROWS, Table
-from knowclust.compiler.tables.text import MAX_FILE_BYTES, read_bytes, read_text
+from knowclust.compiler.tables.text import MAX_FILE_BYTES, plain_text, read_bytes, read_text
 from knowclust.grammar.errors import Error
 
 MAX_CELLS = 2_000_000_000
@@ -34,7 +34,7 @@ _LARGE_SHEET = 30_000_000  # Cells.
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")
 
 
-def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
+def read_table(path: Path, wanted: Collection[str], sheet: str | None, encoding: str | None) -> Table:
     """`wanted` are columns that the header is known to have."""
     suffix = path.suffix.lower()
     try:
@@ -43,8 +43,8 @@ def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
             _check_size(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()), 8)
             return replace(as_table(pl.read_parquet(content)), label=path.name)
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-            return _of_workbook(path, wanted)
-        return _of_text(path, wanted)
+            return _of_workbook(path, wanted, sheet)
+        return _of_text(path, wanted, encoding)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}") from None
 
@@ -81,8 +81,8 @@ def _rough_cells(lines: Sequence[str]) -> list[list[str]]:
     return [ends.sub(lambda end: "\n" if end[1] else end[0], line).split("\n") for line in lines]
 
 
-def _of_text(path: Path, wanted: Collection[str]) -> Table:
-    text = read_text(path)
+def _of_text(path: Path, wanted: Collection[str], encoding: str | None) -> Table:
+    text = plain_text(read_bytes(path).decode(encoding)) if encoding else read_text(path)
     head = [line[0] for line in islice(re.finditer(r".*\n?", text), _HEAD_LINES)]
     if not "".join(head).strip():
         raise Error(f"{path} is empty")
@@ -159,7 +159,7 @@ def _check_sheets(path: Path, content: bytes) -> None:
                 _check_size(path, *corner(_FILLED_CELL.findall(book.read(name))), 32)
 
 
-def _of_workbook(path: Path, wanted: Collection[str]) -> Table:
+def _of_workbook(path: Path, wanted: Collection[str], named: str | None) -> Table:
     """The first sheet that has a wanted column, or else the first that has anything."""
     import fastexcel
 
@@ -168,7 +168,7 @@ def _of_workbook(path: Path, wanted: Collection[str]) -> Table:
         _check_sheets(path, content := read_bytes(path))
         book = fastexcel.read_excel(content)
         heads = {}
-        for sheet in book.sheet_names:
+        for sheet in [named] if named else book.sheet_names:
             head = book.load_sheet(
                 sheet, header_row=None, skip_rows=0, n_rows=_HEAD_LINES, dtypes="string"
             ).to_polars()

@@ -13,7 +13,9 @@ from knowclust.grammar.errors import Error
 from knowclust.support.forks import need_polars
 
 
-def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
+def as_table(
+    data: Any, wanted: Collection[str] = (), *, sheet: str | None = None, encoding: str | None = None
+) -> Table:
     """`wanted` are columns that a file's header is known to have."""
     if isinstance(data, Table):
         return data
@@ -21,7 +23,7 @@ def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
         from knowclust.compiler.tables.files import read_table
 
         need_polars()
-        return read_table(Path(data), wanted)
+        return read_table(Path(data), wanted, sheet, encoding)
     if hasattr(data, "tocsr"):
         return _of_matrix(data.tocsr())
     if hasattr(data, "__dask_graph__"):

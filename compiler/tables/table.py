@@ -131,6 +131,10 @@ class Table:
             raise Error(f"duplicate id `{name}` in column `{column.name}`: at {first} and at {second}", span)
         return replace(self, id_column=column)
 
+    def with_column(self, column: Column) -> Table:
+        """With this in the place of the column of its name. `load` still gives the cells as they were read."""
+        return replace(self, _loaded=self._loaded | {self.headers.find(column.name): column})
+
     def take(self, rows: Ints) -> Table:
         """Only these rows, under the ids that they have here."""
         return Table(
