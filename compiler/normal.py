@@ -7,6 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.compiler.formulas import HARD, Formulas
+from knowclust.compiler.model import model as new
+from knowclust.compiler.model import objectives
+from knowclust.compiler.model.model import Components, Model
+from knowclust.compiler.model.term import DERIVED as DERIVED
+from knowclust.compiler.model.term import ClusterTerm
 from knowclust.compiler.parts import (
     SIZE,
     Atoms,
@@ -16,6 +21,7 @@ from knowclust.compiler.parts import (
     ClusterRules,
     CountRule,
     Links,
+    Pairs,
     Reach,
     Shape,
     SoftLinks,
@@ -23,29 +29,10 @@ from knowclust.compiler.parts import (
     Width,
 )
 from knowclust.compiler.space import Objective
-from knowclust.support.arrays import Floats, Ints, Sets, Sparse, components, distinct
+from knowclust.compiler.terms import clauses, diameter, disjunctions, linear, links, neighbourhoods, spread
+from knowclust.support.arrays import Floats, Ints, Sparse, components, distinct
 
-DERIVED = -1  # The origin of a rule that a backend added, and no statement made.
-
-
-@dataclass(frozen=True, eq=False)
-class Blocks:
-    """The must-link closure. Blocks are numbered in order of their first row."""
-
-    count: int
-    of_row: Ints
-
-    @cached_property
-    def sizes(self) -> Ints:
-        return np.bincount(self.of_row, minlength=self.count)
-
-    @cached_property
-    def rows(self) -> Sets:
-        return Sets.grouping(self.of_row, self.count)
-
-    @cached_property
-    def first_rows(self) -> Ints:
-        return self.rows.members[self.rows.starts[:-1]]
+Blocks = Components
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +67,14 @@ class NormalForm:
     pending: tuple[Pending, ...] = ()
     # Weighted miss that no clustering escapes, such as that of a soft CL(a, a).
     fixed_miss: float = 0.0
+
+    @cached_property
+    def model(self) -> Model:
+        return _as_model(self)
+
+    @staticmethod
+    def of(model: Model) -> "NormalForm":
+        return _as_form(model)
 
     @cached_property
     def counts(self) -> Ints:
@@ -251,3 +246,123 @@ def _with_size_tally(rules: ClusterRules, n: int) -> ClusterRules:
 
 def size_tally(n: int) -> Sparse:
     return Sparse(np.array([0, n]), np.arange(n), np.ones(n))
+
+
+def _as_model(form: NormalForm) -> Model:
+    old, soft, goal = form.objective, form.soft_links, form.objective.goal
+    sse = objectives.SumOfSquares(old.space, old.weights)
+    goals: tuple[objectives.Objective, ...] = (
+        (objectives.ClusterCount(), sse) if goal == "clusters" else (sse,)
+    )
+    if goal in ("diameter", "separation"):
+        assert old.space is not None
+        goals = (
+            objectives.LargestDiameter(old.space)
+            if goal == "diameter"
+            else objectives.LeastSeparation(old.space),
+        )
+    pairs, spreads = form.clauses.pairs, form.spreads
+    terms = [
+        links.MustLinks(form.must.a, form.must.b, form.must.origin),
+        links.CannotLinks(form.cannot.a, form.cannot.b, form.cannot.origin),
+        links.SoftLinks(soft.a, soft.b, soft.origin, soft.same, soft.weight),
+        clauses.Clauses(form.clauses.formulas, clauses.Pairs(pairs.a, pairs.b, pairs.same)),
+        spread.Spread(spreads.rows, spreads.most, spreads.target, spreads.weight, spreads.origin),
+    ]
+    for kind, rules in (
+        (neighbourhoods.Nearest, form.neighbours),
+        (neighbourhoods.SoftSeparation, form.separations),
+    ):
+        terms += [kind(*(np.array([x]) for x in (r.space, r.reach, r.weight, r.origin))) for r in rules]
+    if len(form.cluster_rules):
+        terms += _cluster_terms(form.cluster_rules)
+    pending = tuple(new.Pending(lambda k, p=p: p.lower(k).model, p.origin, p.hard) for p in form.pending)  # type: ignore[misc]
+    model = Model(form.n, tuple(terms), form.count_rules, goals, old.penalty, pending, form.fixed_miss)
+    if "blocks" in form.__dict__:
+        model.__dict__["components"] = form.blocks
+    model.__dict__["form"] = form
+    return model
+
+
+def _cluster_terms(rules: ClusterRules) -> list:
+    atoms, formulas = rules.atoms, rules.formulas
+    is_width, blank = atoms.width >= 0, np.zeros(len(atoms), np.int64)
+    bounds = linear.Bounds(atoms.low, atoms.high, atoms.target, atoms.unit, atoms.step)
+    sums = linear.Linear(bounds, atoms.terms, rules.tallies, blank, np.zeros(len(atoms)), blank)
+    chosen = [rules.widths[w] for w in atoms.width[is_width]]
+    metrics, limits = np.array([w.space for w in chosen], np.object_), np.array([w.limit for w in chosen])
+    widths = diameter.Diameter(metrics, limits, blank[is_width], np.zeros(len(chosen)), blank[is_width])
+    node = formulas.node.copy()
+    node[node >= 0] = np.where(is_width, len(atoms) + np.cumsum(is_width) - 1, np.arange(len(atoms)))[
+        node[node >= 0]
+    ]
+    parts: list[ClusterTerm] = [sums, widths]
+    whole = disjunctions.Disjunctions(replace(formulas, node=node), tuple(parts), rules.cluster)
+    is_single, shape = formulas.sizes == 1, rules.shape
+    return [
+        *whole.take(is_single & (shape != Shape.CLIQUE)).conditions,
+        *(linear.Cliques.join([part]) for part in whole.take(shape == Shape.CLIQUE).conditions),  # type: ignore[list-item]
+        whole.take(~is_single & (shape != Shape.BICLIQUE)),
+        disjunctions.Bicliques.join([whole.take(shape == Shape.BICLIQUE)]),
+    ]
+
+
+def _as_form(model: Model) -> NormalForm:
+    if "form" in model.__dict__:
+        return model.__dict__["form"]
+    must, cannot, soft = model[links.MustLinks], model[links.CannotLinks], model[links.SoftLinks]
+    pairs, spreads = model[clauses.Clauses].pairs, model[spread.Spread]
+    near, apart = (
+        tuple(
+            Reach(m, float(r), float(w), int(o))
+            for m, r, w, o in zip(t.metric, t.radius, t.weight, t.origin, strict=True)
+        )
+        for t in (model[neighbourhoods.Nearest], model[neighbourhoods.SoftSeparation])
+    )
+    goal = model.objectives[0].name
+    form = NormalForm(
+        model.n,
+        Objective("sse" if goal == "moved" else goal, model.metric, model.weights, model.penalty),  # type: ignore[arg-type]
+        model.count_rules,
+        Links(must.a, must.b, must.origin),
+        Links(cannot.a, cannot.b, cannot.origin),
+        SoftLinks(soft.a, soft.b, soft.same, soft.weight, soft.origin),
+        Clauses(model[clauses.Clauses].formulas, Pairs(pairs.a, pairs.b, pairs.same)),
+        _with_size_tally(
+            ClusterRules.join([_as_rules(t) for t in model.terms if isinstance(t, ClusterTerm)]), model.n
+        ),
+        Spreads(spreads.rows, spreads.most, spreads.target, spreads.weight, spreads.origin),
+        near,
+        apart,
+        tuple(Pending(lambda k, p=p: _as_form(p.lower(k)), p.origin, p.is_hard) for p in model.pending),  # type: ignore[misc]
+        model.fixed_violation,
+    )
+    if "components" in model.__dict__:
+        form.__dict__["blocks"] = model.components
+    form.__dict__["model"], model.__dict__["form"] = model, form
+    return form
+
+
+def _as_rules(term: ClusterTerm) -> ClusterRules:
+    formulas, count = Formulas.of_leaves(term.weight, term.origin), len(term)
+    if isinstance(term, disjunctions.Disjunctions):
+        leaves = ClusterRules.join([_as_rules(condition) for condition in term.conditions])
+        shape = np.full(count, Shape.BICLIQUE if isinstance(term, disjunctions.Bicliques) else Shape.OTHER)
+        return replace(leaves, formulas=term.formulas, cluster=term.cluster, shape=shape).take(
+            np.arange(count)
+        )
+    if isinstance(term, linear.Linear):
+        b, shape = (
+            term.bounds,
+            np.full(count, Shape.CLIQUE if isinstance(term, linear.Cliques) else Shape.LIMIT),
+        )
+        atoms = Atoms(b.low, b.high, b.target, b.unit, b.step, np.full(count, -1), term.factors)
+        return ClusterRules(formulas, term.cluster, shape, atoms, term.coefficients)
+    assert isinstance(term, diameter.Diameter)
+    zero, which, widths = np.zeros(count), np.zeros(count, np.int64), []
+    for index, (metric, limit, entries) in enumerate(term.distinct_bounds()):
+        which[entries] = index
+        widths.append(Width(metric, limit))
+    atoms = Atoms(zero, zero, zero, zero, zero + 1, which, Sparse(np.zeros(count + 1, np.int64)))
+    shape = np.where(term.is_hard & (term.cluster < 0), Shape.DIAMETER, Shape.OTHER)
+    return ClusterRules(formulas, term.cluster, shape, atoms, size_tally(0), tuple(widths))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.formulas import Formulas
+from knowclust.compiler.model.model import CountRule as CountRule
 from knowclust.compiler.space import Space
 from knowclust.support.arrays import (
     Bools,
@@ -228,13 +229,3 @@ class Reach:
     reach: float
     weight: float
     origin: int
-
-
-@dataclass(frozen=True, eq=False)
-class CountRule:
-    """The number of clusters is from `low` to `high` and not `banned`. With `low > high`, nothing meets it."""
-
-    low: int
-    high: int
-    origin: int
-    banned: Ints = field(default_factory=no_ints)

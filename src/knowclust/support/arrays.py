@@ -21,6 +21,10 @@ def no_floats() -> Floats:
     return np.zeros(0)
 
 
+def no_objects() -> NDArray[np.object_]:
+    return np.zeros(0, np.object_)
+
+
 def no_bools() -> Bools:
     return np.zeros(0, np.bool_)
 
@@ -115,6 +119,11 @@ class Sets:
     def take(self, which: Ints) -> "Sets":
         return Sets(offsets(self.sizes[which]), *self._gather(which, self.members))
 
+    def renamed(self, number: Ints) -> "Sets":
+        """With each member m as `number[m]`, or left out where that is negative. Repeats count once."""
+        members = number[self.members]
+        return Sets.from_pairs(len(self), self.owners[members >= 0], members[members >= 0])
+
     def _gather(self, which: Ints, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
         if not 0 < len(which) <= 64:
             entries = self.entries(which)
@@ -151,6 +160,32 @@ class Sparse(Sets):
 
     def take(self, which: Ints) -> "Sparse":
         return Sparse(offsets(self.sizes[which]), *self._gather(which, self.members, self.values))
+
+    def renamed(self, number: Ints) -> "Sparse":
+        """With each member m as `number[m]`, or left out where that is negative. Repeats add up."""
+        members, width = number[self.members], int(number.max(initial=0)) + 1
+        kept = members >= 0
+        owners, members, values = self.owners[kept], members[kept], self.values[kept]
+        if len(self) * width > 8 * len(values):
+            return Sparse.summing(len(self), owners, members, values)
+        table = np.bincount(owners * width + members, values, len(self) * width)  # Nearly dense: no sorting.
+        return Sparse.of_dense(table.reshape(len(self), width))
+
+    @classmethod
+    def of_dense(cls, table: NDArray[Any]) -> "Sparse":
+        filled = table != 0
+        return cls(offsets(filled.sum(axis=1)), np.nonzero(filled)[1], table[filled].astype(np.float64))
+
+    def without_zeros(self) -> "Sparse":
+        kept = self.values != 0
+        return (
+            self if kept.all() else Sparse(offsets(kept)[self.starts], self.members[kept], self.values[kept])
+        )
+
+    def dense(self, width: int) -> Floats:
+        table = np.zeros((len(self), width))
+        table[self.owners, self.members] = self.values
+        return table
 
     def values_of(self, index: int) -> Floats:
         return self.values[self.starts[index] : self.starts[index + 1]]

@@ -1,0 +1,143 @@
+"""The interface that every kind of rule meets.
+
+Rows are positions from 0. Rounding tolerance and strictness are already folded into every bound, so methods compare
+plainly and inclusively.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Flag, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse, no_ints
+
+DERIVED = -1  # The origin of a rule that a method added, and no statement made.
+EACH = -1  # In place of a cluster's number: every cluster.
+LEAST_VIOLATION = 1e-300  # A rule that is broken never has a violation of 0, whatever its unit.
+
+
+class Closure(Flag):
+    """The changes to a clustering that cannot break a rule which it meets."""
+
+    NONE = 0
+    SPLIT = auto()  # Dividing a cluster in two.
+    MERGE = auto()  # Joining two clusters.
+
+
+class Term(ABC):
+    """One kind of rule, in bulk: any number of entries, hard or soft. `Kind()` has none.
+
+    A term opts in to closure, restriction and contraction. Nothing is assumed of one that does not.
+    """
+
+    name: ClassVar[str]  # For one entry, as messages say it: "cannot-link".
+
+    if TYPE_CHECKING:  # Either fields or properties will do.
+
+        @property
+        def origin(self) -> Ints:
+            """For each entry, the statement that made it."""
+
+        @property
+        def weight(self) -> Floats:
+            """For each entry: HARD, or what a unit of violation counts before the model's penalty."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, which: NDArray[Any]) -> Self:
+        """The entries at these positions, or under this mask."""
+
+    @classmethod
+    @abstractmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The entries of all, end to end."""
+
+    @abstractmethod
+    def violation(self, clustering: Clustering) -> Floats:
+        """For each entry, how far the clustering is from meeting it: 0 exactly where it holds."""
+
+    @property
+    def closed_under(self) -> Closure:
+        """What holds for every entry."""
+        return Closure.NONE
+
+    def restrict(self, region: Region) -> Self | None:
+        """The term on a region, with the other rows held still.
+
+        Where the whole can meet an entry at all, its violation differs from that of the restriction by a constant,
+        which is 0 if the whole meets it. Entries that the region cannot affect may be left out.
+        """
+        return None
+
+    def contract(self, group: Ints) -> Self | None:
+        """The same entries over groups of rows: row i goes wherever group `group[i]` does."""
+        return None
+
+    @property
+    def is_hard(self) -> Bools:
+        return np.isinf(self.weight)
+
+    @property
+    def numbered_clusters(self) -> Ints:
+        """The clusters that it speaks of by number, perhaps with repeats. All others are interchangeable."""
+        return no_ints()
+
+    @property
+    def must_links(self) -> tuple[Ints, Ints]:
+        """Pairs of rows that every method may merge before it starts."""
+        return no_ints(), no_ints()
+
+    def describe(self) -> str:
+        """What it holds, as `kc explain` lists it."""
+        return counted(len(self), self.name)
+
+
+class ClusterTerm(Term):
+    """A rule that looks at one cluster at a time. It may stand alone, or be a leaf of a disjunction.
+
+    It speaks only of clusters that hold a row, and its violation adds up over them.
+    """
+
+    cluster: Ints  # For each entry: the number of the cluster that it is about, or EACH.
+
+    @abstractmethod
+    def violation_by_cluster(self, clustering: Clustering) -> Sparse:
+        """Entries by clusters, with only the violations that are not 0."""
+
+    def over_rows(self, region: Region) -> Self | None:
+        """The same entries, for clusters that hold only rows of the region."""
+        return None
+
+    def violation(self, clustering: Clustering) -> Floats:
+        return self.violation_by_cluster(clustering).totals()
+
+    def restrict(self, region: Region) -> Self | None:
+        number = region.cluster_numbers(self.cluster)
+        kept = (self.cluster == EACH) | (number >= 0)
+        inside = (self if kept.all() else self.take(kept)).over_rows(region)
+        return None if inside is None else inside.about(number[kept])
+
+    def about(self, cluster: Ints) -> Self:
+        """The same entries, about these clusters."""
+        return replace(self, cluster=cluster)  # type: ignore[type-var]
+
+    @property
+    def numbered_clusters(self) -> Ints:
+        return self.cluster[self.cluster != EACH]
+
+    def in_scope(self, violations: Floats, clustering: Clustering) -> Sparse:
+        """From a dense array of entries by clusters: the violations in the clusters that each entry is about."""
+        scope = self.cluster[:, None]
+        applies = ((scope == EACH) | (scope == np.arange(clustering.k))) & (clustering.sizes > 0)
+        return Sparse.of_dense(np.where(applies, violations, 0.0))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

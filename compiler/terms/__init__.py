@@ -1,0 +1,1 @@
+"""One module for each kind of rule. `model.term` has the interface that they share."""

@@ -1,0 +1,76 @@
+"""And/or formulas over must-links and cannot-links."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.formulas import Evaluator, Formulas
+from knowclust.compiler.model.term import Closure, Term
+from knowclust.compiler.terms.links import closure_of_pairs
+from knowclust.support.arrays import Bools, Columns, Floats, Ints, no_bools, no_ints
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs(Columns):
+    """ML(a, b) where `same`, else CL(a, b). With a == b it is a constant: ML(a, a) is true, and CL(a, a) false."""
+
+    a: Ints = field(default_factory=no_ints)
+    b: Ints = field(default_factory=no_ints)
+    same: Bools = field(default_factory=no_bools)
+
+
+@dataclass(frozen=True, eq=False)
+class Clauses(Term):
+    """Each formula has an ANY at its root, and `pairs` as its leaves. A false leaf has a violation of 1."""
+
+    name = "clause"
+    formulas: Formulas = field(default_factory=Formulas)
+    pairs: Pairs = field(default_factory=Pairs)
+
+    @property
+    def origin(self) -> Ints:
+        return self.formulas.origin
+
+    @property
+    def weight(self) -> Floats:
+        return self.formulas.weight
+
+    def __len__(self) -> int:
+        return len(self.formulas)
+
+    def take(self, which: NDArray[Any]) -> Self:
+        formulas, leaves = self.formulas.take(which)
+        return type(self)(formulas, self.pairs.take(leaves))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        formulas = Formulas.join([part.formulas for part in parts], [len(part.pairs) for part in parts])
+        return cls(formulas, Pairs.join([part.pairs for part in parts]))
+
+    def violation(self, clustering: Clustering) -> Floats:
+        pairs = self.pairs
+        return Evaluator(self.formulas)(
+            (clustering.together(pairs.a, pairs.b) != pairs.same).astype(np.float64)
+        )
+
+    @property
+    def closed_under(self) -> Closure:
+        return closure_of_pairs(self.pairs.same)
+
+    def restrict(self, region: Region) -> Self:
+        """A leaf with a row outside the region becomes a constant."""
+        pairs = self.pairs
+        a, b = region.position[pairs.a], region.position[pairs.b]
+        is_free, holds = (a >= 0) & (b >= 0), region.fixed.together(pairs.a, pairs.b) == pairs.same
+        leaves = Pairs(a * is_free, b * is_free, np.where(is_free, pairs.same, holds))
+        return replace(self, pairs=leaves).take(self.formulas.any_leaf(is_free))
+
+    def contract(self, group: Ints) -> Self:
+        return replace(self, pairs=replace(self.pairs, a=group[self.pairs.a], b=group[self.pairs.b]))
+
+    def describe(self) -> str:
+        return f"{super().describe()} over pairs"

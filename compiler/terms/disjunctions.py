@@ -1,0 +1,145 @@
+"""And/or formulas about one cluster at a time, whose leaves are any cluster terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import and_
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.formulas import Evaluator, Formulas
+from knowclust.compiler.model.term import Closure, ClusterTerm, counted
+from knowclust.compiler.terms.linear import DENSE_CELLS, Linear
+from knowclust.support.arrays import Floats, Ints, Sparse, no_ints, offsets
+from knowclust.support.graphs import biclique_edges
+
+
+@dataclass(frozen=True, eq=False)
+class Disjunctions(ClusterTerm):
+    """Each formula has an ANY at its root. Its leaves number the entries of `conditions`, taken end to end.
+
+    There is one condition of each kind, and each of its entries is one leaf, with that formula's cluster, weight and
+    origin.
+    """
+
+    name = "either-or formula"
+    formulas: Formulas = field(default_factory=Formulas)
+    conditions: tuple[ClusterTerm, ...] = ()
+    cluster: Ints = field(default_factory=no_ints)
+
+    @classmethod
+    def of(cls, formulas: Formulas, parts: Sequence[ClusterTerm], cluster: Ints) -> Self:
+        """From formulas whose leaves number the entries of any parts, end to end. Entries may be shared or unused."""
+        is_leaf = formulas.node >= 0
+        leaves, owners = formulas.node[is_leaf], formulas.owners[is_leaf]
+        part_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        conditions: list[ClusterTerm] = []
+        numbers = np.empty(len(leaves), np.int64)
+        for kind in sorted({type(part) for part in parts}, key=lambda kind: kind.name):
+            is_kind = np.array([type(part) is kind for part in parts])[part_of]
+            if not len(here := np.flatnonzero(is_kind[leaves])):
+                continue
+            entries = kind.join([part for part in parts if type(part) is kind]).take(
+                offsets(is_kind)[leaves[here]]
+            )
+            numbers[here], of = sum(map(len, conditions)) + np.arange(len(here)), owners[here]
+            stated = {"cluster": cluster[of], "weight": formulas.weight[of], "origin": formulas.origin[of]}
+            conditions.append(replace(entries, **stated))  # type: ignore[type-var]
+        node = formulas.node.copy()
+        node[is_leaf] = numbers
+        return cls(replace(formulas, node=node), tuple(conditions), cluster)
+
+    @property
+    def origin(self) -> Ints:
+        return self.formulas.origin
+
+    @property
+    def weight(self) -> Floats:
+        return self.formulas.weight
+
+    def __len__(self) -> int:
+        return len(self.formulas)
+
+    def take(self, which: NDArray[Any]) -> Self:
+        formulas, leaves = self.formulas.take(which)
+        node = formulas.node.copy()
+        node[node >= 0] = leaves
+        return self.of(replace(formulas, node=node), self.conditions, self.cluster[which])
+
+    @classmethod
+    def join(cls, parts: Sequence["Disjunctions"]) -> Self:
+        leaf_counts = [sum(map(len, part.conditions)) for part in parts]
+        return cls.of(
+            Formulas.join([part.formulas for part in parts], leaf_counts),
+            [condition for part in parts for condition in part.conditions],
+            np.concatenate([no_ints(), *(part.cluster for part in parts)]),
+        )
+
+    def about(self, cluster: Ints) -> Self:
+        return self.of(self.formulas, self.conditions, cluster)
+
+    def violation_by_cluster(self, clustering: Clustering) -> Sparse:
+        if not len(self):
+            return Sparse()
+        if len(self) > 1 and len(self.formulas.node) * clustering.k > DENSE_CELLS:
+            halves = np.array_split(np.arange(len(self)), 2)
+            return Sparse.stack([self.take(half).violation_by_cluster(clustering) for half in halves])
+        leaves = Sparse.stack([condition.violation_by_cluster(clustering) for condition in self.conditions])
+        return Sparse.of_dense(Evaluator(self.formulas)(leaves.dense(clustering.k)))
+
+    @property
+    def closed_under(self) -> Closure:
+        """A cluster term is closed only where it holds of every subset, or of every superset; so then is the formula."""
+        return reduce(
+            and_, (leaves.closed_under for leaves in self.conditions), Closure.SPLIT | Closure.MERGE
+        )
+
+    def over_rows(self, region: Region) -> Self | None:
+        return self._with([condition.over_rows(region) for condition in self.conditions])
+
+    def contract(self, group: Ints) -> Self | None:
+        return self._with([condition.contract(group) for condition in self.conditions])
+
+    def _with(self, conditions: Sequence[ClusterTerm | None]) -> Self | None:
+        present = tuple(condition for condition in conditions if condition is not None)
+        return replace(self, conditions=present) if len(present) == len(conditions) else None
+
+    def describe(self) -> str:
+        return f"{super().describe()} over a cluster"
+
+
+class Bicliques(Disjunctions):
+    """Hard, for each cluster: `count(A) <= 0 or count(B) <= 0`. So no row of A shares a cluster with a row of B."""
+
+    name = "biclique"
+
+    @cached_property
+    def left(self) -> Sparse:
+        return self._side(1)
+
+    @cached_property
+    def right(self) -> Sparse:
+        return self._side(2)
+
+    def _side(self, place: int) -> Sparse:
+        if not len(self):
+            return Sparse()
+        (counts,) = self.conditions
+        assert isinstance(counts, Linear)
+        return counts.counted_rows(self.formulas.node[self.formulas.starts[:-1] + place])
+
+    @property
+    def pair_count(self) -> int:
+        return int(self.left.sizes @ self.right.sizes)
+
+    def cannot_links(self) -> tuple[Ints, Ints, Ints]:
+        """The pairs that the bicliques stand for, and the origin of each."""
+        return *biclique_edges(self.left, self.right), np.repeat(
+            self.origin, self.left.sizes * self.right.sizes
+        )
+
+    def describe(self) -> str:
+        return f"{counted(len(self), self.name)} of cannot-links, standing for {self.pair_count:,} pairs"

@@ -1,0 +1,41 @@
+"""An upper bound on the number of clusters that hold rows of a set."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.term import LEAST_VIOLATION, Closure, Term
+from knowclust.support.arrays import Columns, Floats, Ints, Sets, no_floats, no_ints
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Columns, Term):
+    """At most `most` clusters hold any of `rows`. Past that, the violation is the number that do, less `target`."""
+
+    name = "spread bound"
+    rows: Sets = field(default_factory=Sets)
+    most: Ints = field(default_factory=no_ints)
+    target: Floats = field(default_factory=no_floats)
+    weight: Floats = field(default_factory=no_floats)
+    origin: Ints = field(default_factory=no_ints)
+
+    def violation(self, clustering: Clustering) -> Floats:
+        spread = clustering.touched(self.rows).sizes
+        return np.where(spread > self.most, np.maximum(spread - self.target, LEAST_VIOLATION), 0.0)
+
+    @property
+    def closed_under(self) -> Closure:
+        return Closure.MERGE
+
+    def restrict(self, region: Region) -> Self:
+        outside, rows = region.fixed.touched(self.rows).sizes, self.rows.renamed(region.position)
+        inside = replace(self, rows=rows, most=self.most - outside, target=self.target - outside)
+        return inside.take((rows.sizes > 0) & (rows.sizes > inside.most))
+
+    def contract(self, group: Ints) -> Self:
+        return replace(self, rows=self.rows.renamed(group))
+
+    def describe(self) -> str:
+        return f"{super().describe()}, on how many clusters hold a set"

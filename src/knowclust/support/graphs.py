@@ -1,0 +1,186 @@
+"""Graphs as adjacency lists: core decomposition (Batagelj and Zaversnik), greedy colouring, breadth-first search and
+strongly connected components (Tarjan).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.support.arrays import Bools, Ints, Sets, offsets, runs
+from knowclust.support.jit import plain_kernel
+
+
+def from_edges(n: int, a: Ints, b: Ints) -> Sets:
+    """Each vertex's neighbours, in order. Repeated edges count once, and loops are left out."""
+    a, b = a[a != b], b[a != b]
+    return Sets.from_pairs(n, np.r_[a, b], np.r_[b, a])
+
+
+def clique_edge_count(cliques: Sets) -> int:
+    return int(cliques.sizes @ (cliques.sizes - 1)) // 2
+
+
+def clique_edges(cliques: Sets) -> tuple[Ints, Ints]:
+    """Each two members of each set."""
+    here = np.arange(len(cliques.members))
+    later = cliques.starts[cliques.owners + 1] - here - 1
+    return np.repeat(cliques.members, later), cliques.members[runs(here + 1, later)]
+
+
+def biclique_edges(left: Sets, right: Sets) -> tuple[Ints, Ints]:
+    """Each member of `left[i]` with each member of `right[i]`."""
+    return np.repeat(left.members, right.sizes[left.owners]), right.members[right.entries(left.owners)]
+
+
+def subgraph(graph: Sets, vertices: Ints) -> Sets:
+    """The graph among these vertices, each renumbered by its position."""
+    number = np.full(len(graph), -1)
+    number[vertices] = np.arange(len(vertices))
+    part = graph.take(vertices)
+    neighbours = number[part.members]
+    kept = neighbours >= 0
+    return Sets(offsets(np.bincount(part.owners[kept], minlength=len(vertices))), neighbours[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Peeling:
+    """The vertices in the order that they go when one of least degree is deleted, again and again."""
+
+    order: Ints
+    core: Ints  # For each vertex: the greatest least degree of a subgraph that holds it. It rises along `order`.
+
+    @property
+    def degeneracy(self) -> int:
+        """With more colours than this, colouring in reverse order never gets stuck."""
+        return int(self.core.max(initial=0))
+
+    def hard_part(self, k: int) -> Bools:
+        """The vertices left once those of degree below k are gone. Any k-colouring of these extends to all."""
+        return self.core >= k
+
+
+def peel(graph: Sets) -> Peeling:
+    core = graph.sizes.copy()
+    order = np.argsort(core, kind="stable")
+    position = np.empty_like(order)
+    position[order] = np.arange(len(order))
+    if len(graph.members):
+        steps = len(graph) + 4 * len(graph.members)
+        _peel.sized(steps)(graph.starts, graph.members, core, order, position, offsets(np.bincount(core)))
+    return Peeling(order, core)
+
+
+def colour_greedily(graph: Sets, order: Ints, colours: Ints | None = None) -> Ints:
+    """Give each uncoloured (-1) vertex of `order` the least colour that no neighbour has."""
+    colours = np.full(len(graph), -1) if colours is None else colours.astype(np.int64)
+    taken = np.full(max(graph.sizes.max(initial=0), colours.max(initial=0)) + 2, -1)
+    steps = len(order) + 2 * len(graph.members)
+    _colour.sized(steps)(graph.starts, graph.members, np.ascontiguousarray(order), colours, taken)
+    return colours
+
+
+def breadth_first(graph: Sets, sources: Ints) -> tuple[Ints, Ints]:
+    """Search from each source not yet reached: the vertices in order, and each one's parent.
+
+    A source that starts a tree is its own parent, and a vertex never reached has -1. The graph may be directed.
+    """
+    order, parent = np.empty(len(graph), np.int64), np.full(len(graph), -1)
+    search = _search.sized(len(sources) + 2 * len(graph.members))
+    return order[: search(graph.starts, graph.members, np.ascontiguousarray(sources), order, parent)], parent
+
+
+def shortest_path(graph: Sets, start: int, end: int) -> Ints | None:
+    """The vertices from `start` to `end`, or None if nothing joins them."""
+    _, parent = breadth_first(graph, np.array([start]))
+    if parent[end] < 0:
+        return None
+    path = [end]
+    while path[-1] != start:
+        path.append(int(parent[path[-1]]))
+    return np.array(path[::-1])
+
+
+def strong_components(graph: Sets) -> Ints:
+    """Of a directed graph, numbered from 0 so that no arc leads to a higher number."""
+    number = np.full(len(graph), -1)
+    _strong.sized(2 * len(graph) + 2 * len(graph.members))(graph.starts, graph.members, number)
+    return number
+
+
+@plain_kernel()
+def _peel(starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints, first: Ints) -> None:
+    """`order` stays sorted by degree, with degree d from `first[d]` on."""
+    for rank in range(len(order)):
+        vertex = order[rank]
+        for entry in range(starts[vertex], starts[vertex + 1]):
+            other = members[entry]
+            if degree[other] > degree[vertex]:
+                front = first[degree[other]]
+                displaced = order[front]
+                order[front], order[position[other]] = other, displaced
+                position[displaced], position[other] = position[other], front
+                first[degree[other]] += 1
+                degree[other] -= 1
+
+
+@plain_kernel()
+def _colour(starts: Ints, members: Ints, order: Ints, colours: Ints, taken: Ints) -> None:
+    for vertex in order:
+        if colours[vertex] < 0:
+            for entry in range(starts[vertex], starts[vertex + 1]):
+                if colours[members[entry]] >= 0:
+                    taken[colours[members[entry]]] = vertex
+            colour = 0
+            while taken[colour] == vertex:
+                colour += 1
+            colours[vertex] = colour
+
+
+@plain_kernel()
+def _search(starts: Ints, members: Ints, sources: Ints, order: Ints, parent: Ints) -> int:
+    done = count = 0
+    for source in sources:
+        if parent[source] < 0:
+            parent[source] = order[count] = source
+            count += 1
+        while done < count:
+            vertex = order[done]
+            done += 1
+            for entry in range(starts[vertex], starts[vertex + 1]):
+                if parent[members[entry]] < 0:
+                    parent[members[entry]], order[count] = vertex, members[entry]
+                    count += 1
+    return count
+
+
+@plain_kernel()
+def _strong(starts: Ints, members: Ints, number: Ints) -> None:
+    """Tarjan's search without recursion. `held` has the vertices seen and not yet numbered."""
+    n = len(number)
+    place, low, entry = np.full(n, -1), np.empty(n, np.int64), starts.copy()
+    path, held = np.empty(n, np.int64), np.empty(n, np.int64)
+    count = holding = 0
+    for source in range(n):
+        path[0], depth = source, int(place[source] < 0)
+        while depth:
+            vertex = path[depth - 1]
+            if place[vertex] < 0:
+                place[vertex] = low[vertex] = holding
+                held[holding] = vertex
+                holding += 1
+            if entry[vertex] < starts[vertex + 1]:
+                other = members[entry[vertex]]
+                if place[other] < 0:
+                    path[depth] = other
+                    depth += 1
+                    continue
+                if number[other] < 0:
+                    low[vertex] = min(low[vertex], low[other])
+                entry[vertex] += 1
+                continue
+            depth -= 1
+            if low[vertex] == place[vertex]:
+                while holding > place[vertex]:
+                    holding -= 1
+                    number[held[holding]] = count
+                count += 1
