@@ -81,11 +81,11 @@ class Clustering:
 class Region:
     """A subproblem: some rows are clustered afresh into clusters of their own, while all others stay in theirs.
 
-    Within it, rows and clusters are numbered from 0, in order.
+    Within it, rows and clusters are numbered from 0, by their places in `rows` and `clusters`.
     """
 
-    rows: Ints
-    clusters: Ints  # The numbers that its clusters have in the whole. No other row is in them.
+    rows: Ints  # In any order.
+    clusters: Ints  # Their numbers in the whole, in order. No other row is in them.
     fixed: Clustering  # The whole, with `rows` unassigned.
 
     @classmethod

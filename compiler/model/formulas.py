@@ -72,10 +72,16 @@ class Formulas:
         """For each node, its formula."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
+    @property
+    def leaves(self) -> tuple[Ints, Ints]:
+        """For each node that is a leaf: its formula, and its index among the owner's leaves."""
+        is_leaf = self.node >= 0
+        return self.owners[is_leaf], self.node[is_leaf]
+
     def any_leaf(self, flags: Bools) -> Bools:
         """For each formula, whether any of its leaves has a flag."""
-        is_leaf = self.node >= 0
-        return np.bincount(self.owners[is_leaf], flags[self.node[is_leaf]], len(self)) > 0
+        owners, leaves = self.leaves
+        return np.bincount(owners, flags[leaves], len(self)) > 0
 
     def take(self, which: NDArray[Any]) -> tuple["Formulas", Ints]:
         """These formulas with their leaves renumbered from 0, and the leaves' old numbers."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
-from knowclust.support.arrays import Bools, Floats, Ints, Sparse, no_ints
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, no_ints
 
 DERIVED = -1  # The origin of a rule that a method added, and no statement made.
 EACH = -1  # In place of a cluster's number: every cluster.
@@ -78,6 +78,11 @@ class Term(ABC):
 
     def contract(self, group: Ints) -> Self | None:
         """The same entries over groups of rows: row i goes wherever group `group[i]` does."""
+        return None
+
+    @property
+    def scope(self) -> Sets | None:
+        """For each entry, the only rows whose clusters it depends on. None: they may be any."""
         return None
 
     @property

@@ -11,7 +11,7 @@ from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.formulas import Evaluator, Formulas
 from knowclust.compiler.model.term import Closure, Term
 from knowclust.compiler.terms.links import closure_of_pairs
-from knowclust.support.arrays import Bools, Columns, Floats, Ints, no_bools, no_ints
+from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_bools, no_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,13 @@ class Clauses(Term):
     @property
     def closed_under(self) -> Closure:
         return closure_of_pairs(self.pairs.same)
+
+    @property
+    def scope(self) -> Sets:
+        owners, leaves = self.formulas.leaves
+        return Sets.from_pairs(
+            len(self), np.r_[owners, owners], np.r_[self.pairs.a[leaves], self.pairs.b[leaves]]
+        )
 
     def restrict(self, region: Region) -> Self:
         """A leaf with a row outside the region becomes a constant."""

@@ -13,7 +13,7 @@ from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.formulas import Evaluator, Formulas
 from knowclust.compiler.model.term import Closure, ClusterTerm, counted
 from knowclust.compiler.terms.linear import DENSE_CELLS, Linear
-from knowclust.support.arrays import Floats, Ints, Sparse, no_ints, offsets
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_ints, offsets
 from knowclust.support.graphs import biclique_edges
 
 
@@ -33,8 +33,7 @@ class Disjunctions(ClusterTerm):
     @classmethod
     def of(cls, formulas: Formulas, parts: Sequence[ClusterTerm], cluster: Ints) -> Self:
         """From formulas whose leaves number the entries of any parts, end to end. Entries may be shared or unused."""
-        is_leaf = formulas.node >= 0
-        leaves, owners = formulas.node[is_leaf], formulas.owners[is_leaf]
+        owners, leaves = formulas.leaves
         part_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         conditions: list[ClusterTerm] = []
         numbers = np.empty(len(leaves), np.int64)
@@ -49,7 +48,7 @@ class Disjunctions(ClusterTerm):
             stated = {"cluster": cluster[of], "weight": formulas.weight[of], "origin": formulas.origin[of]}
             conditions.append(replace(entries, **stated))  # type: ignore[type-var]
         node = formulas.node.copy()
-        node[is_leaf] = numbers
+        node[node >= 0] = numbers
         return cls(replace(formulas, node=node), tuple(conditions), cluster)
 
     @property
@@ -96,6 +95,15 @@ class Disjunctions(ClusterTerm):
         return reduce(
             and_, (leaves.closed_under for leaves in self.conditions), Closure.SPLIT | Closure.MERGE
         )
+
+    @property
+    def scope(self) -> Sets | None:
+        scopes = [scope for condition in self.conditions if (scope := condition.scope) is not None]
+        if len(scopes) < len(self.conditions):
+            return None
+        owners, leaves = self.formulas.leaves
+        rows = Sets.join(scopes).take(leaves)
+        return Sets.from_pairs(len(self), owners[rows.owners], rows.members)
 
     def over_rows(self, region: Region) -> Self | None:
         return self._with([condition.over_rows(region) for condition in self.conditions])

@@ -175,6 +175,10 @@ class Linear(ClusterTerm):
             Closure.MERGE if gaining.all() else Closure.NONE
         )
 
+    @property
+    def scope(self) -> Sets:
+        return self.row_values()
+
     def describe(self) -> str:
         return f"{super().describe()} on a cluster's size, counts or sums"
 

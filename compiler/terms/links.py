@@ -9,7 +9,7 @@ import numpy as np
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.term import DERIVED, Closure, Term
-from knowclust.support.arrays import Bools, Columns, Floats, Ints, no_bools, no_floats, no_ints
+from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_bools, no_floats, no_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,10 @@ class Links(Columns, Term):
     @property
     def closed_under(self) -> Closure:
         return closure_of_pairs(self.same)
+
+    @property
+    def scope(self) -> Sets:
+        return Sets(np.arange(0, 2 * len(self) + 1, 2), np.column_stack([self.a, self.b]).ravel())
 
     def restrict(self, region: Region) -> Self:
         position = region.position

@@ -29,6 +29,10 @@ class Spread(Columns, Term):
     def closed_under(self) -> Closure:
         return Closure.MERGE
 
+    @property
+    def scope(self) -> Sets:
+        return self.rows
+
     def restrict(self, region: Region) -> Self:
         outside, rows = region.fixed.touched(self.rows).sizes, self.rows.renamed(region.position)
         inside = replace(self, rows=rows, most=self.most - outside, target=self.target - outside)

@@ -64,6 +64,19 @@ def test_only_numbered_clusters_depend_on_their_numbers(kind):
 
 
 @every_kind
+def test_rows_outside_the_scope_do_not_matter(kind):
+    for case in cases(kind):
+        if (scope := case.term.scope) is None:
+            continue
+        for clustering, row in itertools.product(some(case, 3), range(case.model.n)):
+            labels = clustering.labels.copy()
+            labels[row] = (labels[row] + 1) % clustering.k
+            if (moved := Clustering(labels, clustering.k)).sizes.all():
+                changed = ~np.isclose(case.term.violation(moved), case.term.violation(clustering))
+                assert all(row in scope[entry] for entry in np.flatnonzero(changed)), case
+
+
+@every_kind
 def test_claimed_closure_holds(kind):
     for case in cases(kind):
         term, closure = case.term, case.term.closed_under
