@@ -16,8 +16,8 @@ from sklearn.datasets import load_iris
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
 from benchmarks.refute import city
+from knowclust.cli.repl.commands import Repl
 from knowclust.cli.shared import Call
-from knowclust.repl.commands import Repl
 
 KC = [sys.executable, "-m", "knowclust"]
 SCRIPT = "import pandas, sklearn.cluster as c; print(c.KMeans(3).fit(pandas.read_csv('iris.csv')).inertia_)"

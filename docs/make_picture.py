@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import knowclust as kc
-from knowclust.report.panels import panels
+from knowclust.outputs.report.panels import panels
 
 HERE = Path(__file__).parent
 shown = {

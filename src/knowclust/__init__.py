@@ -4,16 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from knowclust.support import forks as _forks  # noqa: F401  (It must be loaded before any fork.)
+from knowclust.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from knowclust.estimator import ConstrainedKMeans
     from knowclust.feedback.answers import Stop
     from knowclust.grammar.errors import Error
-    from knowclust.model import Model, load_model
-    from knowclust.problem import Problem, compile, load
+    from knowclust.loading import compile, load
+    from knowclust.outputs.saved_model import Model, load_model
+    from knowclust.problem import Problem
     from knowclust.result import NoClustering, Result
 
-__version__ = "0.1.0"
 __all__ = [
     "ConstrainedKMeans",
     "Error",
@@ -31,14 +32,14 @@ __all__ = [
 _HOMES = {
     "ConstrainedKMeans": "estimator",
     "Error": "grammar.errors",
-    "Model": "model",
+    "Model": "outputs.saved_model",
     "NoClustering": "result",
     "Problem": "problem",
     "Result": "result",
     "Stop": "feedback.answers",
-    "compile": "problem",
-    "load": "problem",
-    "load_model": "model",
+    "compile": "loading",
+    "load": "loading",
+    "load_model": "outputs.saved_model",
 }
 
 

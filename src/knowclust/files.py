@@ -15,7 +15,7 @@ from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error
-from knowclust.result import Result
+from knowclust.outcome import Outcome
 from knowclust.support.forks import need_polars
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
@@ -111,7 +111,7 @@ def id_heading(table: Table) -> str:
     return "id" if column is None or column.name.lower() == "cluster" else column.name
 
 
-def write_labels(path: str | os.PathLike[str], result: Result) -> None:
+def write_labels(path: str | os.PathLike[str], result: Outcome) -> None:
     """Each row's id and cluster, in the table's order."""
     table = result.program.table.given
     ids = getattr(table.id_column, "cells", None) if table.has_ids else np.arange(table.n)
@@ -120,7 +120,7 @@ def write_labels(path: str | os.PathLike[str], result: Result) -> None:
     )
 
 
-def write_with_clusters(path: str | os.PathLike[str], result: Result) -> None:
+def write_with_clusters(path: str | os.PathLike[str], result: Outcome) -> None:
     """The user's own table with a `cluster` column. A column that had that name is kept, under a longer one."""
     table, columns = result.program.table.given, dict[str, Any]()
     if table.load is None:
@@ -140,7 +140,7 @@ def write_with_clusters(path: str | os.PathLike[str], result: Result) -> None:
     return write_table(path, columns | {"cluster": result.labels}, table.separator)
 
 
-def write_summary(path: str | os.PathLike[str], result: Result) -> None:
+def write_summary(path: str | os.PathLike[str], result: Outcome) -> None:
     """A row for each cluster: its size, and whatever else the rules bound."""
     write_table(path, result.summary)
 

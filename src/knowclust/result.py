@@ -1,298 +1,47 @@
-"""What a call gives back."""
+"""What a call gives back. Its methods import `outputs` late, so that a call pays only for what it shows."""
 
-from __future__ import annotations
+from os import PathLike
+from typing import Any
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-
-from knowclust.backends.answer import Status
-from knowclust.compiler.program import Program
-from knowclust.compiler.verify import Breach, Verdict
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Ints, no_ints
-
-if TYPE_CHECKING:
-    from os import PathLike
-
-    from knowclust.backends.conflict import Conflict
-    from knowclust.compiler import complexity
-    from knowclust.compiler.verify.quantities import Quantity
-
-MAX_ROWS_LISTED = 1000
+from knowclust.outcome import Outcome
 
 
-class Complexity(str):
-    """The class of deciding feasibility: "P", "NP-complete" or "unclassified", with its `reason`."""
-
-    reason: str
-    family: str
-    hard_statements: list[Statement]  # Those that make it hard.
-    easy_k: int | None  # The least k that would make it easy.
-
-    @classmethod
-    def of(cls, found: complexity.Complexity, program: Program) -> Complexity:
-        made = cls(found.name)
-        made.reason, made.family, made.easy_k = found.reason, found.family, found.easy_k
-        made.hard_statements = [
-            Statement.of(program, origin) for origin in found.hard_statements if origin >= 0
-        ]
-        return made
-
-    @property
-    def name(self) -> str:
-        return str(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"class": self.name, "reason": self.reason}
-
-
-@dataclass(frozen=True)
-class Statement:
-    """A statement of the program, with the ids of the rows that matter here."""
-
-    file: str
-    line: int
-    text: str
-    rows: list[str]
-
-    @staticmethod
-    def of(program: Program, origin: int, rows: Any = ()) -> Statement:
-        statement = program.statements[origin]
-        listed = np.array(list(dict.fromkeys(np.asarray(rows)[:MAX_ROWS_LISTED].tolist())), np.int64)
-        return Statement(statement.file, statement.line, statement.text, program.table.row_names(listed))
-
-
-@dataclass(frozen=True)
-class Violation(Statement):
-    """A statement that does not hold. `message`, `rows` and `clusters` tell of the first place where it fails."""
-
-    message: str
-    clusters: list[int]
-    places: int  # How many of its links or loop turns fail.
-    miss: float
-
-    @staticmethod
-    def of_breach(program: Program, breach: Breach, numbers: Ints | None) -> Violation:
-        clusters = (breach.clusters if numbers is None else numbers[breach.clusters])[
-            :MAX_ROWS_LISTED
-        ].tolist()
-        message = f"in cluster {clusters[0]}, {breach.words}" if clusters and breach.words else breach.words
-        statement = Statement.of(program, breach.origin, breach.rows)
-        return Violation(
-            **vars(statement), message=message, clusters=clusters, places=breach.places, miss=breach.miss
-        )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Outcome):
     """A status, and labels that have passed the verifier if it is `optimal` or `feasible`."""
 
-    status: Status
-    program: Program
-    backend: str
-    seconds: float
-    labels: Ints | None = None  # In the table's order; -1 for a row that was dropped, or is noise.
-    verdict: Verdict | None = None  # What the verifier measured.
-    bound: float | None = None  # Proved: no clustering has a better objective.
-    note: str = ""
-    interrupted: bool = False
-    details: Mapping[str, Any] = field(default_factory=dict)
-    # For each of the verdict's clusters, its number in `labels`, if that differs.
-    numbers: Ints | None = None
-    moved_rows: Ints | None = None  # After a repair: positions in the table.
-    explain: Callable[..., Conflict] | None = None
-    other_violations: tuple[Violation, ...] = ()
-
-    @property
-    def clusters(self) -> int | None:
-        if self.verdict is None:
-            return None
-        return self.verdict.clustering.k - int(np.count_nonzero(self.details.get("noise", no_ints())))
-
-    @property
-    def sse(self) -> float | None:
-        return None if self.verdict is None else self.verdict.sse
-
-    @property
-    def objective(self) -> float | None:
-        return None if self.verdict is None else self.verdict.objective
-
-    @property
-    def penalty(self) -> float | None:
-        """What one unit of soft violation costs, if any rule is soft."""
-        return (
-            self.program.objective.penalty if any(r.weight is not None for r in self.program.rules) else None
-        )
-
-    @property
-    def scores(self) -> dict[int, float]:
-        """Where k was chosen: the silhouette at each k tried."""
-        return dict(self.details.get("scores", {}))
-
-    @property
-    def linkage(self) -> np.ndarray | None:
-        """From a hierarchical backend: a SciPy linkage matrix."""
-        return self.details.get("linkage")
-
-    @property
-    def moved(self) -> int | None:
-        return None if self.moved_rows is None else len(self.moved_rows)
-
-    @cached_property
-    def centres(self) -> Any:
-        """The clusters' means, in the space that the objective is measured in."""
-        from knowclust.compiler.verify.sse import cluster_means
-
-        objective = self.program.objective
-        if self.verdict is None or objective.space is None:
-            return None
-        clustering = self.verdict.clustering
-        return cluster_means(objective.space.points, objective.weights, clustering.labels, clustering.k)[
-            : self.clusters
-        ]
-
-    @cached_property
-    def complexity(self) -> Complexity:
-        from knowclust.compiler.complexity import classify
-
-        return Complexity.of(classify(self.program.form), self.program)
-
-    @cached_property
-    def violations(self) -> list[Violation]:
-        """The hard rules that labels given to `verify` break."""
-        return [*self.other_violations, *self._told(self.verdict.violations if self.verdict else [])]
-
-    @cached_property
-    def soft_violations(self) -> list[Violation]:
-        return self._told(self.verdict.soft if self.verdict else [])
-
-    def _told(self, breaches: list[Breach]) -> list[Violation]:
-        return [Violation.of_breach(self.program, breach, self.numbers) for breach in breaches]
-
-    @cached_property
-    def quantities(self) -> list[Quantity]:
-        """Each cluster's size and whatever else the rules bound."""
-        from knowclust.compiler.verify.quantities import quantities
-
-        return [] if self.verdict is None else quantities(self.program, self.verdict.clustering)
-
-    @property
-    def summary(self) -> dict[str, np.ndarray]:
-        """The quantities as columns, with a row for each cluster. Any frame library takes it."""
-        k = self.clusters or 0
-        numbers = np.arange(k) if self.numbers is None else self.numbers[:k]
-        return {"cluster": numbers} | {
-            quantity.label: _plain(quantity.values[:k]) for quantity in self.quantities
-        }
-
-    @cached_property
-    def explanation(self) -> Conflict | None:
-        """Why the rules cannot be met, and the ways out. It is worked out when first asked for."""
-        return self.explain and self.explain()
-
-    def without_ways_out(self) -> Result:
-        """The same result, quicker to explain: on a large table each way out takes a search of its own."""
-        return replace(self, explain=self.explain and partial(self.explain, with_ways_out=False))
-
-    @cached_property
-    def conflict(self) -> list[Statement]:
-        """Statements that are infeasible together, while the rest of them are not once any one is dropped."""
-        found = self.explanation
-        return (
-            []
-            if found is None
-            else [Statement.of(self.program, origin, rows) for origin, rows in found.statements]
-        )
-
-    @property
-    def ways_out(self) -> list[Any]:
-        return [] if self.explanation is None else list(self.explanation.ways_out)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        table, told = self.program.table, self.explanation
-        found: dict[str, Any] = {
-            "status": self.status,
-            "clusters": self.clusters,
-            "objective": self.objective,
-            "sse": self.sse,
-            "backend": self.backend,
-            "seconds": self.seconds,
-            "complexity": self.complexity.to_dict(),
-            "bound": self.bound,
-            "penalty": self.penalty,
-            "scores": self.scores or None,
-            "dropped": table.whole and table.whole.n - table.n,
-            "note": self.note or None,
-            "interrupted": self.interrupted or None,
-            "warnings": [warning.message for warning in self.program.warnings] or None,
-        }
-        if self.verdict is not None:
-            found["violations"] = [asdict(violation) for violation in self.violations]
-            found["soft_violations"] = [asdict(violation) for violation in self.soft_violations] or None
-        if self.moved_rows is not None:
-            found["moved"], found["moved_rows"] = (
-                self.moved,
-                table.given.row_names(self.moved_rows),
-            )
-            found["moved_is_least"] = bool(self.details.get("least"))
-        if told is not None:
-            found["conflict"] = [asdict(statement) for statement in self.conflict]
-            found["conflict_is_minimal"], found["explanation"] = told.minimal, list(told.story)
-            found["ways_out"] = [way.sentence for way in told.ways_out]
-        # JSON has no infinity, which is the separation of a single cluster.
-        return {
-            key: None if value in (math.inf, -math.inf) else value
-            for key, value in found.items()
-            if value is not None
-        }
-
-    def __repr__(self) -> str:
-        shown = {
-            "status": self.status,
-            "clusters": self.clusters,
-            "objective": self.objective,
-            "backend": self.backend,
-        }
-        return f"Result({', '.join(f'{key}={value!r}' for key, value in shown.items() if value is not None)})"
-
     def __str__(self) -> str:
-        from knowclust.summary import as_text, summarise
+        from knowclust.outputs.summary import as_text, summarise
 
         return as_text(summarise(self))
 
     def measures(self, truth: Any = None) -> dict[str, float]:
         """The silhouette and, against a label column or an array of labels, NMI, adjusted Rand and pairwise F."""
-        from knowclust.measures import of_result
+        from knowclust.outputs.scores import of_result
 
         return of_result(self, truth)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model that `kc predict` and `kc.load_model` read."""
-        from knowclust.model import Model
+        from knowclust.outputs.saved_model import Model
 
         Model.of(self).save(path)
 
     def write_report(self, path: str | PathLike[str]) -> None:
         """Write one self-contained HTML page about this result."""
         from knowclust.files import write_text
-        from knowclust.report.page import page
+        from knowclust.outputs.report.page import page
 
         write_text(path, page(self))
 
     def plot(self) -> Any:
         """The report's pictures, as a matplotlib figure."""
-        from knowclust.report.figure import plot
+        from knowclust.outputs.report.figure import plot
 
         return plot(self)
 
     def _repr_html_(self) -> str:
-        from knowclust.report.page import notebook_html
+        from knowclust.outputs.report.page import notebook_html
 
         return notebook_html(self)
 
@@ -309,7 +58,3 @@ class NoClustering(Error):
 
     def __str__(self) -> str:
         return self.args[0]
-
-
-def _plain(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.int64) if (values % 1 == 0).all() and (np.abs(values) < 2**53).all() else values

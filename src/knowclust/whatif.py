@@ -12,8 +12,9 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.quoting import quoted
 from knowclust.grammar.source import Source
-from knowclust.problem import Problem
-from knowclust.result import Result, Statement
+from knowclust.outcome import Statement
+from knowclust.result import Result
+from knowclust.solver import Solver
 from knowclust.support import clock
 
 _ASKED = "<asked>"
@@ -55,7 +56,7 @@ def _within(seconds: float | None) -> Callable[[], float | None]:
     return lambda: seconds and max(0.0, seconds - (clock.now() - start))
 
 
-def can(problem: Problem, text: str, time_limit: float | None = None, **limits: Any) -> Possibility:
+def can(problem: Solver, text: str, time_limit: float | None = None, **limits: Any) -> Possibility:
     """Whether some clusterings that meet the program meet this rule too, or all do, or none."""
     left = _within(time_limit)
     without = problem.check(time_limit, **limits)
@@ -66,7 +67,7 @@ def can(problem: Problem, text: str, time_limit: float | None = None, **limits: 
             "impossible" if without.status == "infeasible" else "unknown", _reasons(without), note
         )
     if verify(program, without.verdict.clustering.labels).violations:
-        with_it = Problem(program).check(left(), **limits)
+        with_it = Solver(program).check(left(), **limits)
         if with_it.status == "infeasible":
             return Possibility("impossible", _reasons(with_it))
         return (
@@ -83,7 +84,7 @@ def can(problem: Problem, text: str, time_limit: float | None = None, **limits: 
     undecided = Possibility("possible", note="whether it is also forced was not decided")
     try:
         for failure in (failure for rule in asked for failure in failures(rule, unnumbered)):
-            broken = Problem(replace(program, rules=(*others, failure))).check(left(), **limits)
+            broken = Solver(replace(program, rules=(*others, failure))).check(left(), **limits)
             if broken.status != "infeasible":
                 return Possibility("possible") if broken.labels is not None else undecided
             because |= {(s.file, s.line, s.text): s for s in _reasons(broken)}
@@ -102,7 +103,7 @@ class Reason:
     otherwise: Result | None = None
 
 
-def why(problem: Problem, labels: Any, a: str, b: str, **limits: Any) -> Reason:
+def why(problem: Solver, labels: Any, a: str, b: str, **limits: Any) -> Reason:
     whole = problem.program.table.given
     rows = whole.find_rows([a, b])
     for name, row in zip((a, b), rows, strict=True):
@@ -112,5 +113,5 @@ def why(problem: Problem, labels: Any, a: str, b: str, **limits: Any) -> Reason:
             raise Error(f"`{name}` is in no cluster: it was dropped, or is noise")
     together = bool(labels[rows[0]] == labels[rows[1]])
     other_way = f"{'CL' if together else 'ML'}({quoted(a)}, {quoted(b)})"
-    otherwise = Problem(_extended(problem.program, other_way)[0]).repair(labels, **limits)
+    otherwise = Solver(_extended(problem.program, other_way)[0]).repair(labels, **limits)
     return Reason(together, _reasons(otherwise), otherwise)

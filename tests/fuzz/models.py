@@ -15,9 +15,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["knowclust.model", "knowclust.model_file"]):
+with atheris.instrument_imports(include=["knowclust.outputs.saved_model", "knowclust.outputs.model_file"]):
     import knowclust as kc
-    import knowclust.model_file
+    import knowclust.outputs.model_file
 
 TABLE = {"x": [1, 2, 30, 40], "y": [0, None, 5, 7], "note": ["red fox", "red hen", "old oak", "old elm"]}
 FEATURES = [

@@ -9,11 +9,11 @@ import pytest
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document as Typed
 
+from knowclust.cli.repl.commands import Repl
+from knowclust.cli.repl.completion import Completions
+from knowclust.cli.repl.document import Document
 from knowclust.cli.shared import Call
 from knowclust.limits import budgeted
-from knowclust.repl.commands import Repl
-from knowclust.repl.completion import Completions
-from knowclust.repl.document import Document
 
 START = 'data "d.csv" id name\nfeatures x\nclusters 2\n'
 

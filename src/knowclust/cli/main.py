@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from knowclust import __version__
 from knowclust.cli import commands
 from knowclust.grammar.errors import Error
+from knowclust.version import __version__
 
 MISTAKE, UNKNOWN, READER_GONE = 2, 3, 141
 

@@ -89,7 +89,7 @@ class Call:
 
     def load(self, file: Path, outputs: Iterable[Path | None] = (), frame: Any = None) -> Problem:
         """The compiled program. Outputs are checked now, so that no search is wasted on a wrong path."""
-        from knowclust.problem import load
+        from knowclust.loading import load
 
         problem = load(file, self.data if frame is None else frame, params=self.params)
         for warning in problem.warnings[:10]:
@@ -125,7 +125,7 @@ class Call:
         if self.as_json:
             print_json(result.to_dict() | more)
         else:
-            from knowclust.summary import show, summarise, text
+            from knowclust.outputs.summary import show, summarise, text
 
             show(summarise(result))
             for name, value in more.items():

@@ -30,9 +30,11 @@ from knowclust.distributed.search import Search
 from knowclust.distributed.verify import WholeClustering, verify
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
-from knowclust.problem import Problem, Solvable
-from knowclust.result import Complexity, Result
-from knowclust.summary import counted
+from knowclust.outcome import Complexity
+from knowclust.outputs.summary import counted
+from knowclust.problem import Problem
+from knowclust.result import Result
+from knowclust.solver import Solvable
 from knowclust.support.budget import Budget
 
 GATHERED_ROWS = 500_000  # With no cluster running, a frame of no more is solved as any other table.

@@ -21,8 +21,8 @@ from knowclust.feedback.sample import Sample
 from knowclust.feedback.strategies import Strategies
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.limits import Progress, budgeted
-from knowclust.problem import Problem, backend_for
 from knowclust.result import Result
+from knowclust.solver import Solver, backend_for
 from knowclust.support.arrays import distinct
 from knowclust.support.budget import Budget
 
@@ -33,7 +33,7 @@ _MOST_IDLE_TURNS = 500  # In a row without a question: the rules then leave next
 
 
 def ask(
-    problem: Problem,
+    problem: Solver,
     oracle: Oracle,
     budget: int = 50,
     strategy: str = "auto",
@@ -70,7 +70,7 @@ def ask(
         return carry_over(program, *carry, limits)
 
     with budgeted(seed, effort, time_limit, threads, progress, options) as limits:
-        result = Problem(program).answered(find, limits)
+        result = Solver(program).answered(find, limits)
     return replace(result, details={**result.details, "answers": asker.replies})
 
 

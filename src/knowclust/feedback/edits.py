@@ -15,15 +15,15 @@ from knowclust.feedback.inside import Inside
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED, GivenLabels
 from knowclust.limits import budgeted
-from knowclust.problem import Problem
 from knowclust.result import Result
+from knowclust.solver import Solver
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
 BACKEND = "edit"
 
 
-def split(problem: Problem, labels: Any, cluster: int, **limits: Any) -> Result:
+def split(problem: Solver, labels: Any, cluster: int, **limits: Any) -> Result:
     """Divide a cluster in two by least squares. One part keeps its number, and the other takes the next free one.
 
     `limits` are `seed`, `effort`, `time_limit`, `threads` and `progress`, as for `Problem.solve`.
@@ -57,7 +57,7 @@ def split(problem: Problem, labels: Any, cluster: int, **limits: Any) -> Result:
         return edit.result(program, labels, budget)
 
 
-def merge(problem: Problem, labels: Any, one: int, other: int) -> Result:
+def merge(problem: Solver, labels: Any, one: int, other: int) -> Result:
     """Unite two clusters under the lower number. The last cluster takes the number that falls free."""
     edit = _Edit(problem, labels, f"clusters {one} and {other} cannot be merged")
     kept, freed = sorted((edit.index_of(one), edit.index_of(other)))
@@ -74,7 +74,7 @@ def merge(problem: Problem, labels: Any, one: int, other: int) -> Result:
 class _Edit:
     """The given labels as 0 to `count` - 1, and after those one cluster for each row that is noise."""
 
-    def __init__(self, problem: Problem, labels: Any, refusal: str) -> None:
+    def __init__(self, problem: Solver, labels: Any, refusal: str) -> None:
         self._program, self.refusal, table = problem.program, refusal, problem.program.table
         given = GivenLabels.of(table, labels)
         noise = np.asarray(labels) == UNCLUSTERED
@@ -112,7 +112,7 @@ class _Edit:
         answer = Answer(
             "feasible", BACKEND, labels, details={"noise": self._noise} if self._noise.any() else {}
         )
-        result = Problem(program).answered(lambda _: answer, budget, keep_numbers=True)
+        result = Solver(program).answered(lambda _: answer, budget, keep_numbers=True)
         if result.labels is None:
             breach = verify(program, labels).violations[0]
             rows = ", ".join(program.table.row_names(breach.rows[:4]))

@@ -9,7 +9,7 @@ from knowclust.compiler.tables.table import Table
 from knowclust.feedback.answers import Stop
 from knowclust.feedback.learners.lesson import Merge, Split, Teacher
 from knowclust.grammar.errors import printable
-from knowclust.problem import Problem
+from knowclust.solver import Solver
 from knowclust.support.arrays import Ints, Sets
 
 _MOST_COLUMNS = 20
@@ -44,7 +44,7 @@ def _read_choice(
 
 
 def terminal_oracle(
-    problem: Problem, read_line: Callable[[str], str | None] = input, write: Callable[[str], object] = print
+    problem: Solver, read_line: Callable[[str], str | None] = input, write: Callable[[str], object] = print
 ) -> Callable[[int, int], bool | None]:
     """`read_line(prompt)` is as `input`, or gives None at the end. `write(text)` is as `print`."""
     table, numbers = problem.program.table, count(1)

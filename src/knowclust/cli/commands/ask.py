@@ -19,7 +19,7 @@ def command(call: Call, file: Path, budget: int, strategy: str, pairs: Path | No
     """Ask whether pairs of rows belong together, and cluster by the answers."""
     from knowclust.feedback.answers import PairsFile
     from knowclust.feedback.terminal import terminal_oracle
-    from knowclust.problem import backend_for
+    from knowclust.solver import backend_for
 
     problem = call.load(file, [out])
     pairs = pairs or file.with_name(f"{file.stem}.pairs.csv")

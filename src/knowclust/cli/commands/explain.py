@@ -11,8 +11,8 @@ from knowclust.cli.shared import PATH, Call, print_json, shared_options
 @shared_options
 def command(call: Call, file: Path) -> None:
     """Say what the rules reduce to, how hard they are, and which backend will run."""
-    from knowclust.result import Complexity
-    from knowclust.summary import describe_plan, show
+    from knowclust.outcome import Complexity
+    from knowclust.outputs.summary import describe_plan, show
 
     problem = call.load(file)
     plan = problem.explain(call.backend)

@@ -14,7 +14,7 @@ from knowclust.grammar.errors import printable
 def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> None:
     """Assign new rows, each by itself, with a model from `kc run --save`."""
     from knowclust.files import id_heading, write_table
-    from knowclust.model import load_model
+    from knowclust.outputs.saved_model import load_model
 
     check_outputs([out], [model_file, rows])
     model = load_model(model_file)

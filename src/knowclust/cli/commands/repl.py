@@ -12,7 +12,7 @@ from knowclust.grammar.errors import Error
 @shared_options
 def command(call: Call, file: Path | None) -> None:
     """Explore rules interactively, or run a script of them from standard input."""
-    from knowclust.repl.loop import run
+    from knowclust.cli.repl.loop import run
 
     if call.as_json:
         raise Error("the REPL has no --json")

@@ -8,11 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from knowclust.compiler.program import Inputs, build
 from knowclust.feedback.answers import Stop
 from knowclust.grammar.errors import Error
+from knowclust.grammar.parser import parse
+from knowclust.grammar.source import Source
 from knowclust.labels import GivenLabels, in_order_of_first_row
-from knowclust.problem import Problem, compile
 from knowclust.result import Result
+from knowclust.solver import Solver
 from knowclust.support.arrays import Bools, Floats, Ints
 
 
@@ -63,7 +66,7 @@ class Lesson:
 
 
 def teach(
-    learner: Learner, teacher: Teacher, budget: int | None = None, problem: Problem | None = None
+    learner: Learner, teacher: Teacher, budget: int | None = None, problem: Solver | None = None
 ) -> Lesson:
     """Propose until the teacher accepts or raises `Stop`, or `budget` requests are met. A later call goes on.
 
@@ -72,7 +75,7 @@ def teach(
     if budget is not None and not (_is_whole(budget) and budget >= 0):
         raise Error(f"the budget must be a whole number of requests from 0, not {budget!r}")
     labels, splits, merges = _proposal(learner), 0, 0
-    problem = problem or compile(f"points {len(labels)}")
+    problem = problem or Solver(build(Inputs(parse(Source("<string>", f"points {len(labels)}")))))
     # Other rows than the learner's are refused before any request.
     GivenLabels.of(problem.program.table, labels)
     while True:

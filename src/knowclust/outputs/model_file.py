@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ import numpy as np
 
 from knowclust.compiler.features import Features
 from knowclust.grammar.errors import Error
-from knowclust.model import Model
 
 FORMAT, VERSION = "knowclust model", 1
 _SNIFFED_BYTES = 4096
@@ -21,7 +21,9 @@ class _DamageError(Exception):
     pass
 
 
-def as_text(model: Model) -> str:
+def as_text(model: Mapping[str, Any]) -> str:
+    """`model` has the fields of a `Model`, by name."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return value.tolist()
@@ -29,15 +31,16 @@ def as_text(model: Model) -> str:
             return {field.name: getattr(value, field.name) for field in fields(value)}
         return {"starts": value.indptr, "columns": value.indices, "values": value.data}
 
-    entries = {"format": FORMAT, "version": VERSION} | {f.name: getattr(model, f.name) for f in fields(model)}
-    entries["reach"] = None if model.reach == np.inf else model.reach
+    entries = {"format": FORMAT, "version": VERSION} | dict(model)
+    entries["reach"] = None if model["reach"] == np.inf else model["reach"]
     lines = (
         f' "{name}": {json.dumps(value, default=plain, allow_nan=False)}' for name, value in entries.items()
     )
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def read(path: str | os.PathLike[str]) -> Model:
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of a `Model`, by name."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"a model is read from a path, not from {type(path).__name__}")
     help = "`kc run FILE --save MODEL` writes one"
@@ -62,7 +65,7 @@ def read(path: str | os.PathLike[str]) -> Model:
         raise Error(f"the model {path} is damaged: `{damage}` is missing or wrong", help=help) from None
 
 
-def _model(entries: dict[str, Any]) -> Model:
+def _model(entries: dict[str, Any]) -> dict[str, Any]:
     features, width = _features(_typed(entries, "features", dict))
     labels = _array(entries, "labels", (None,), whole=True)
     _need(((labels >= 0) & (labels < 2**53)).all(), "labels")
@@ -75,16 +78,16 @@ def _model(entries: dict[str, Any]) -> Model:
     is_full = bool(stretch) and isinstance(stretch[0], list)
     array_width = _typed(entries, "array_width", int, type(None))
     _need(array_width is None or array_width >= len(features.columns), "array_width")
-    return Model(
-        features,
-        anchors,
-        labels,
-        None if reach is None else float(reach),
-        _optional_array(entries, "stretch", (width, width) if is_full else (width,)),
-        _typed(entries, "drops_gaps", bool),
-        _typed(entries, "id_column", str, type(None)),
-        array_width,
-    )
+    return {
+        "features": features,
+        "anchors": anchors,
+        "labels": labels,
+        "reach": None if reach is None else float(reach),
+        "stretch": _optional_array(entries, "stretch", (width, width) if is_full else (width,)),
+        "drops_gaps": _typed(entries, "drops_gaps", bool),
+        "id_column": _typed(entries, "id_column", str, type(None)),
+        "array_width": array_width,
+    }
 
 
 def _features(entries: dict[str, Any]) -> tuple[Features, int]:

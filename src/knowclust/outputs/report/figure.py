@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from knowclust.files import atomic
 from knowclust.grammar.errors import Error
-from knowclust.report.panels import Panel, literal, panels
-from knowclust.result import Result
+from knowclust.outcome import Outcome
+from knowclust.outputs.report.panels import Panel, literal, panels
 
 _WIDTH, _LARGE_HEIGHT, _SMALL_HEIGHT, _ACROSS = 9.0, 6.2, 2.3, 3
 
@@ -31,13 +31,13 @@ def lay_out(figure: Figure, shown: list[Panel]) -> Figure:
     return figure
 
 
-def _pictures(result: Result) -> list[Panel]:
+def _pictures(result: Outcome) -> list[Panel]:
     if not (shown := panels(result)):
         raise Error("there is nothing to draw: no clustering was found, and no conflict")
     return shown
 
 
-def plot(result: Result) -> Figure:
+def plot(result: Outcome) -> Figure:
     from matplotlib import pyplot
 
     shown = _pictures(result)
@@ -52,7 +52,7 @@ def render(shown: list[Panel], stream: IO[bytes], kind: str) -> None:
         lay_out(Figure(layout="constrained"), shown).savefig(stream, format=kind, dpi=110)
 
 
-def save_figure(path: Path, result: Result) -> None:
+def save_figure(path: Path, result: Outcome) -> None:
     if (kind := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf"):
         raise Error(f"cannot draw into {path}", help="the name must end in .png, .svg, .pdf or .html")
     with atomic(path) as stream:

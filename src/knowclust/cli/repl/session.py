@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.cli.repl.document import Document
 from knowclust.compiler.dataset import Dataset
 from knowclust.compiler.outline import with_imports
 from knowclust.compiler.program import Inputs, build
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.problem import Problem
-from knowclust.repl.document import Document
 from knowclust.result import Result
 from knowclust.support.arrays import Ints, distinct
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from knowclust.backends.plan import Plan
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import printable
-from knowclust.result import Complexity, Result, Statement, Violation
+from knowclust.outcome import Complexity, Outcome, Statement, Violation
 
 MOST_CLUSTERS_SHOWN = 12
 NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
@@ -71,7 +71,7 @@ def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
     return table
 
 
-def outcome(result: Result) -> RenderableType:
+def outcome(result: Outcome) -> RenderableType:
     """The status, and the conflict or the violations."""
     parts: list[RenderableType] = [
         text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")
@@ -92,7 +92,7 @@ def outcome(result: Result) -> RenderableType:
     return Group(*parts)
 
 
-def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
+def summarise(result: Outcome, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
     parts = [outcome(result), Text(), as_grid(facts(result))]
     if result.verdict is not None:
         parts += [Text(), cluster_table(result, clusters_shown)]
@@ -101,7 +101,7 @@ def summarise(result: Result, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> Rend
     return Group(*parts)
 
 
-def headline(result: Result) -> str:
+def headline(result: Outcome) -> str:
     if result.explanation is not None:
         return (
             result.explanation.story[0]
@@ -121,7 +121,7 @@ def headline(result: Result) -> str:
     )
 
 
-def facts(result: Result) -> Iterable[tuple[str, str]]:
+def facts(result: Outcome) -> Iterable[tuple[str, str]]:
     program, goal, verdict = result.program, result.program.objective.goal, result.verdict
     table = program.table
     if verdict is not None:
@@ -180,7 +180,7 @@ def facts(result: Result) -> Iterable[tuple[str, str]]:
         )
 
 
-def cluster_rows(result: Result, most: int) -> tuple[list[str], list[list[str]]]:
+def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]]:
     """Headings, and a row for each cluster. Where there are many: the first few, and the extremes."""
     assert result.verdict is not None and result.clusters is not None
     program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
@@ -208,7 +208,7 @@ def cluster_rows(result: Result, most: int) -> tuple[list[str], list[list[str]]]
     return [*headings, "rows"], [[*row, names] for row, names in zip_longest(rows, members, fillvalue="")]
 
 
-def cluster_table(result: Result, most: int) -> Table:
+def cluster_table(result: Outcome, most: int) -> Table:
     headings, rows = cluster_rows(result, most)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:

@@ -11,13 +11,15 @@ import numpy as np
 from knowclust.compiler.features import Features, times_row_by_row
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
+from knowclust.files import write_text
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
+from knowclust.outputs import model_file
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.geometry.neighbours import TREE_COLUMNS
 
 if TYPE_CHECKING:
-    from knowclust.result import Result
+    from knowclust.outcome import Outcome
 
 _CHUNK_CELLS = 1_000_000
 _ANCHORS_FOR_A_TREE = 200
@@ -37,7 +39,7 @@ class Model:
     array_width: int | None = None  # How many columns the data had, if it was a bare array.
 
     @classmethod
-    def of(cls, result: Result) -> Model:
+    def of(cls, result: Outcome) -> Model:
         from knowclust.compiler.outline import Outline
         from knowclust.compiler.verify.sse import cluster_means
 
@@ -79,10 +81,7 @@ class Model:
         return f"Model(clusters={self.clusters}, features={len(self.features.columns)})"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from knowclust.files import write_text
-        from knowclust.model_file import as_text
-
-        write_text(path, as_text(self))
+        write_text(path, model_file.as_text(vars(self)))
 
     def table_of(self, data: Any) -> Table:
         """The new rows, under their ids where they have the id column. A bare array's columns go by position."""
@@ -123,9 +122,7 @@ class Model:
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read what `result.save` or `kc run --save` wrote. Nothing in the file is run."""
-    from knowclust.model_file import read
-
-    return read(path)
+    return Model(**model_file.read(path))
 
 
 def _nearest(points: Any, anchors: Any) -> tuple[Ints, Floats]:

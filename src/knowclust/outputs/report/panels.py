@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from knowclust.compiler.verify.quantities import Quantity
 from knowclust.grammar.errors import printable
-from knowclust.report.view import View
-from knowclust.result import Result
+from knowclust.outcome import Outcome
+from knowclust.outputs.report.view import View
 from knowclust.support.arrays import Ints
 
 TOGETHER, APART, NEUTRAL = "#1b7837", "#c51b2b", "#b8bec6"
@@ -37,7 +37,7 @@ def literal(text: str, most: int = 44) -> str:
     return (text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
 
 
-def panels(result: Result) -> list[Panel]:
+def panels(result: Outcome) -> list[Panel]:
     view = View.of(result.program)
     if result.explanation is not None:
         return _conflict_panels(result, view)
@@ -88,7 +88,7 @@ def _links(
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
 
 
-def _map(axes: Axes, result: Result, view: View) -> None:
+def _map(axes: Axes, result: Outcome, view: View) -> None:
     assert result.verdict is not None and result.clusters is not None
     labels, k = result.verdict.clustering.labels, result.clusters
     rows = view.sample(labels)
@@ -134,7 +134,7 @@ def _against_bounds(axes: Axes, quantity: Quantity, k: int) -> None:
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def _scores(axes: Axes, result: Result) -> None:
+def _scores(axes: Axes, result: Outcome) -> None:
     scores = result.scores
     axes.plot(list(scores), list(scores.values()), marker="o", color="#4a5560")
     if result.clusters in scores:
@@ -143,7 +143,7 @@ def _scores(axes: Axes, result: Result) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _dendrogram(axes: Axes, result: Result) -> None:
+def _dendrogram(axes: Axes, result: Outcome) -> None:
     from scipy.cluster.hierarchy import dendrogram
 
     linkage, k = result.linkage, result.clusters or 1
@@ -167,7 +167,7 @@ def _dendrogram(axes: Axes, result: Result) -> None:
     axes.set(ylabel="height", xlabel="" if n <= _LEAVES_DRAWN else "a row, or (how many rows)")
 
 
-def _conflict_panels(result: Result, view: View | None) -> list[Panel]:
+def _conflict_panels(result: Outcome, view: View | None) -> list[Panel]:
     conflict = result.explanation
     assert conflict is not None
     found = []
@@ -191,7 +191,7 @@ def _ring(axes: Axes, names: list[str]) -> np.ndarray:
     return places
 
 
-def _conflict_ring(axes: Axes, result: Result) -> None:
+def _conflict_ring(axes: Axes, result: Outcome) -> None:
     assert result.explanation is not None
     a, b, same, _ = map(np.array, zip(*result.explanation.edges, strict=True))
     rows = list(dict.fromkeys([*result.explanation.rows.tolist(), *a.tolist(), *b.tolist()]))
@@ -200,14 +200,14 @@ def _conflict_ring(axes: Axes, result: Result) -> None:
     _links(axes, starts, ends, same, ("must be together", "must be apart"))
 
 
-def _conflict_statements(axes: Axes, result: Result) -> None:
+def _conflict_statements(axes: Axes, result: Outcome) -> None:
     places = _ring(axes, [literal(statement.text) for statement in result.conflict[:12]])
     if len(places) > 1:
         axes.add_collection(LineCollection([[(0, 0), place] for place in places], colors=APART))
     axes.plot(0, 0, marker="X", markersize=24, color=APART, markeredgecolor="white")
 
 
-def _conflict_map(axes: Axes, result: Result, view: View) -> None:
+def _conflict_map(axes: Axes, result: Outcome, view: View) -> None:
     conflict = result.explanation
     assert conflict is not None
     _scatter(axes, view, view.sample(), NEUTRAL)

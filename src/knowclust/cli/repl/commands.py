@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from rich.syntax import Syntax
 
-from knowclust import stdlib, summary, whatif
+from knowclust import stdlib, whatif
+from knowclust.cli.repl import saved
+from knowclust.cli.repl.document import Document
+from knowclust.cli.repl.session import Session, State
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
 from knowclust.files import read_labels
 from knowclust.grammar.errors import Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
 from knowclust.grammar.quoting import quoted
 from knowclust.lexer import KcLexer
+from knowclust.outputs import summary
 from knowclust.problem import Problem
-from knowclust.repl import saved
-from knowclust.repl.document import Document
-from knowclust.repl.session import Session, State
 from knowclust.result import Result
 
 _LIMITS: dict[str, Callable[[str], Any]] = {"seed": int, "effort": float, "time_limit": float, "threads": int}
@@ -243,14 +244,14 @@ class Repl:
         """:plot [FILE]: draw the clustering here, or into a .png, .svg, .pdf or .html file"""
         result = self._result()
         if file is None:
-            from knowclust.report.sketch import sketch
+            from knowclust.outputs.report.sketch import sketch
 
             return summary.show(sketch(result, min(shutil.get_terminal_size().columns, 100)))
         check_outputs([Path(file)], self.problem.program.files)
         if Path(file).suffix.lower() == ".html":
             result.write_report(file)
         else:
-            from knowclust.report.figure import save_figure
+            from knowclust.outputs.report.figure import save_figure
 
             save_figure(Path(file), result)
         return self.say(f"wrote {file}", "dim")

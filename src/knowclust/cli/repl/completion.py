@@ -9,11 +9,11 @@ from prompt_toolkit.document import Document
 
 from knowclust import stdlib
 from knowclust.backends.plan import BACKENDS
+from knowclust.cli.repl.commands import Repl
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, printable
 from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
 from knowclust.grammar.quoting import as_word
-from knowclust.repl.commands import Repl
 
 _MOST_OFFERED = 40
 _FILE = re.compile(r"""^\s*(?::(?:load|save|plot)\s+|(?:data|pairs|import)\s+")([^"]*)$""", re.IGNORECASE)

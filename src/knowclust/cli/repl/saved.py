@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
+from knowclust.cli.repl.document import Document
 from knowclust.compiler.outline import read_source
 from knowclust.files import accompanying, write_labels
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
-from knowclust.repl.document import Document
 from knowclust.result import Result
 
 FORMAT = 1

@@ -11,11 +11,11 @@ import numpy as np
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
-from knowclust import summary
 from knowclust.compiler.verify.slack import slacks
 from knowclust.grammar.errors import printable
 from knowclust.lexer import KcLexer
-from knowclust.result import Result, Statement
+from knowclust.outcome import Outcome, Statement
+from knowclust.outputs import summary
 
 _MOST_TABLE_ROWS = 300
 _MOST_NOTEBOOK_ROWS = 20
@@ -77,7 +77,7 @@ def _statements(listed: Sequence[Statement]) -> Markup:
     return _table((), rows)
 
 
-def _outcome(result: Result) -> list[Markup]:
+def _outcome(result: Outcome) -> list[Markup]:
     parts = []
     if (told := result.explanation) is not None:
         parts += [_prose("div", line) for line in told.story[1:]]
@@ -94,12 +94,12 @@ def _outcome(result: Result) -> list[Markup]:
     return [*parts, _table((), summary.facts(result))]
 
 
-def _clusters(result: Result, most: int) -> Markup:
+def _clusters(result: Outcome, most: int) -> Markup:
     headings, rows = summary.cluster_rows(result, most)
     return _table(headings, rows, "numbers listed" if headings[-1] == "rows" else "numbers")
 
 
-def _rules(result: Result) -> Markup:
+def _rules(result: Outcome) -> Markup:
     assert result.verdict is not None
     program, verdict = result.program, result.verdict
     margins = slacks(program, verdict.clustering)
@@ -132,9 +132,9 @@ def _rules(result: Result) -> Markup:
     return _table(("", "statement", "", "least slack"), rows)
 
 
-def _pictures(result: Result) -> list[Markup]:
-    from knowclust.report.figure import render
-    from knowclust.report.panels import panels
+def _pictures(result: Outcome) -> list[Markup]:
+    from knowclust.outputs.report.figure import render
+    from knowclust.outputs.report.panels import panels
 
     if not (shown := panels(result)):
         return []
@@ -147,7 +147,7 @@ def _pictures(result: Result) -> list[Markup]:
     ]
 
 
-def page(result: Result) -> str:
+def page(result: Outcome) -> str:
     status = _tag("span", result.status, classes=f"status {result.status}")
     parts = [
         _tag("h1", status, " ", _prose("span", summary.headline(result))),
@@ -171,7 +171,7 @@ def page(result: Result) -> str:
     )
 
 
-def notebook_html(result: Result) -> str:
+def notebook_html(result: Outcome) -> str:
     parts = [_tag("p", _tag("strong", result.status), ": ", summary.headline(result)), *_outcome(result)]
     if result.verdict is not None:
         parts.append(_clusters(result, _MOST_NOTEBOOK_ROWS))

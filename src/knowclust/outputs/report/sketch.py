@@ -7,8 +7,8 @@ from rich.text import Text
 
 from knowclust.grammar.errors import Error, printable
 from knowclust.labels import UNCLUSTERED
-from knowclust.report.view import View
-from knowclust.result import Result
+from knowclust.outcome import Outcome
+from knowclust.outputs.report.view import View
 
 _MARKS = string.digits + string.ascii_letters
 _COLOURS = (33, 208, 34, 160, 135, 130, 205, 44, 142, 244, 69, 214)
@@ -16,7 +16,7 @@ _HEIGHT = 22
 _BLANK = UNCLUSTERED - 1
 
 
-def sketch(result: Result, width: int) -> Text:
+def sketch(result: Outcome, width: int) -> Text:
     view = View.of(result.program)
     if view is None or result.labels is None:
         raise Error("with no features there is no map to draw", help="`:show` lists the clusters")

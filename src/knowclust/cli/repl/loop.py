@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from knowclust import __version__
+from knowclust.cli.repl.commands import Quit, Repl
 from knowclust.cli.shared import Call
 from knowclust.grammar.errors import Error
 from knowclust.grammar.layout import lay_out
-from knowclust.repl.commands import Quit, Repl
+from knowclust.version import __version__
 
 
 def is_unfinished(text: str) -> bool:
@@ -81,8 +81,8 @@ def _prompt(repl: Repl) -> Callable[[], str]:
     from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
     from prompt_toolkit.lexers import PygmentsLexer
 
+    from knowclust.cli.repl.completion import Completions
     from knowclust.lexer import KcLexer
-    from knowclust.repl.completion import Completions
 
     keys = KeyBindings()
 

@@ -1,0 +1,62 @@
+"""From program text and data to a problem, in one process or on Dask."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from knowclust.compiler.outline import read_source, with_imports
+from knowclust.compiler.program import Inputs, build
+from knowclust.compiler.tables.text import plain_text
+from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Source
+
+if TYPE_CHECKING:
+    pass
+
+
+from knowclust.problem import Problem
+
+
+def compile(
+    source: str = "",
+    data: Any = None,
+    *,
+    must_link: Any = None,
+    cannot_link: Any = None,
+    params: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+) -> Problem:
+    """Compile program text. `data` takes the place of the file that its `data` line names."""
+    if not isinstance(source, str):
+        raise Error(
+            f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`"
+        )
+    text = Source("<string>", plain_text(source))
+    return _problem(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight))
+
+
+def load(
+    path: str | os.PathLike[str],
+    data: Any = None,
+    *,
+    must_link: Any = None,
+    cannot_link: Any = None,
+    params: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+) -> Problem:
+    """Compile a .kc file. The files that it names are relative to it."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"a program is read from a path, not from {type(path).__name__}")
+    statements = with_imports(read_source(Path(path)))
+    return _problem(Inputs(statements, data, must_link, cannot_link, params or {}, sample_weight))
+
+
+def _problem(inputs: Inputs) -> Problem:
+    if not hasattr(inputs.data, "__dask_graph__"):
+        return Problem(build(inputs))
+    from knowclust.distributed.problem import over_frame
+
+    return over_frame(inputs)  # type: ignore[return-value]  # It stands in for one, as far as it can.

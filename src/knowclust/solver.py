@@ -1,0 +1,261 @@
+"""Solving, checking, verifying and repairing a program. Every answer becomes a result through the verifier."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knowclust.backends import router
+from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.classical.options import read_options
+from knowclust.backends.plan import has_cost, known_backend
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.program import Program
+from knowclust.compiler.verify import Verdict, verify
+from knowclust.grammar.errors import Diagnostic, Error
+from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, in_order_of_first_row
+from knowclust.limits import Progress, budgeted
+from knowclust.outcome import Violation
+from knowclust.result import Result
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+
+if TYPE_CHECKING:
+    from knowclust.backends.conflict import Conflict
+
+
+def backend_for(name: str, options: Mapping[str, Any]) -> str:
+    """The backend's own name, once it is known to take these options."""
+    backend = known_backend(name)
+    if options:
+        read_options(backend, options)
+    return backend
+
+
+class Solvable(ABC):
+    """What problems share, whether their rows are in one process or on Dask."""
+
+    program: Program
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return list(self.program.warnings)
+
+    def solve(
+        self,
+        /,
+        backend: str = "auto",
+        seed: int = 0,
+        effort: float = 1,
+        time_limit: float | None = None,
+        *,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Result:
+        """Find the best clustering that the backend can. `options` are a classical method's own parameters."""
+        backend = backend_for(backend, options)
+        with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
+            return self.answered(partial(self._solve, backend), budget)
+
+    def answered(
+        self, find: Callable[[Budget], Answer], budget: Budget, keep_numbers: bool = False
+    ) -> Result:
+        """The one way from a backend's answer to a result: through the verifier."""
+        self._need_rows()
+        start, program = time.perf_counter(), self.program
+        answer = find(budget)
+        labels = verdict = explain = None
+        if answer.labels is not None:
+            budget.progress("verifying", None)
+            labels, verdict = self._verified(answer, keep_numbers)
+            if verdict.violations:
+                broken = program.statements[verdict.violations[0].origin]
+                note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
+                answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
+        if answer.status == "infeasible":
+            seconds_left = None if math.isinf(budget.deadline) else budget.remaining()
+            explain = partial(self._explained_later, answer.refutation or Refutation(), budget, seconds_left)
+        bound = (
+            verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
+        )
+        seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
+        return Result(
+            answer.status,
+            program,
+            answer.backend,
+            seconds,
+            labels,
+            verdict,
+            bound,
+            answer.note,
+            stopped,
+            answer.details,
+            explain=explain,
+        )
+
+    @abstractmethod
+    def _solve(self, backend: str, budget: Budget) -> Answer: ...
+
+    @abstractmethod
+    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
+        """The answer's labels as users get them, and the verifier's word on them."""
+
+    def _explained_later(
+        self, refutation: Refutation, spent: Budget, seconds: float | None, with_ways_out: bool = True
+    ) -> Conflict:
+        seconds = 0 if spent.stop.is_set() else seconds
+        with budgeted(spent.seed, spent.effort, seconds, spent.threads, spent.progress) as budget:
+            return self._conflict(refutation, budget.for_exact_search(), with_ways_out)
+
+    def _conflict(self, refutation: Refutation, budget: Budget, with_ways_out: bool) -> Conflict:
+        from knowclust.backends.conflict import explain
+
+        return explain(self.program, refutation, budget, with_ways_out)
+
+    def _numbered_statements(self) -> list[int]:
+        numbered = (rule for rule in self.program.rules if rule.cluster_numbers is not None)
+        return sorted({origin for rule in numbered for origin in rule.origin.tolist()})
+
+    def _need_rows(self) -> None:
+        if not self.program.n:
+            raise Error(
+                "there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows'
+            )
+
+
+class Solver(Solvable):
+    """For a program whose rows are in one process."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.form: NormalForm = program.form
+
+    def _solve(self, backend: str, budget: Budget) -> Answer:
+        dataset = self.program.dataset
+        if (
+            dataset.table.load is not None
+            and self.form.objective.goal == "sse"
+            and not self._has_preferences()
+        ):
+            raise Error(
+                "there is nothing to minimise: the program names no features", help=dataset.features_hint()
+            )
+        return router.solve(self.program, backend, budget)
+
+    def _has_preferences(self) -> bool:
+        return has_cost(self.form) or any(rule.weight is not None for rule in self.program.rules)
+
+    def check(
+        self,
+        /,
+        time_limit: float | None = None,
+        *,
+        backend: str = "auto",
+        seed: int = 0,
+        effort: float = 1,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Result:
+        """Decide whether any clustering meets the hard rules: a witness, or the conflict."""
+        with budgeted(seed, effort, time_limit, threads, progress, options) as budget:
+            return self.answered(partial(router.check, self.program, backend_for(backend, options)), budget)
+
+    def feasible_counts(self, time_limit: float | None = None, *, progress: Progress | None = None) -> Any:
+        """The numbers of clusters at which the hard rules can be met, whatever the `clusters` line says."""
+        from knowclust.backends.exact import feasible_counts
+
+        self._need_rows()
+        rules = tuple(rule for rule in self.form.count_rules if rule is not self.program.clusters)
+        form = (
+            replace(self.program, clusters=None).form
+            if len(rules) < len(self.form.count_rules)
+            else self.form
+        )
+        with budgeted(time_limit=time_limit, progress=progress) as budget:
+            return feasible_counts(form.hard(), budget.for_exact_search())
+
+    def verify(self, labels: Any) -> Result:
+        """List what any tool's clustering breaks."""
+        start, program = time.perf_counter(), self.program
+        given = GivenLabels.of(program.table, labels)
+        verdict = verify(program, given.labels)
+        gaps: tuple[Violation, ...] = ()
+        if (gap := self._first_gap(given)) is not None:
+            numbered = self._numbered_statements()
+            message = f"clusters are numbered from 0, but no row is in cluster {gap}"
+            statement = program.statements[numbered[0]]
+            gaps = (Violation(statement.file, statement.line, statement.text, [], message, [], 1, 1.0),)
+            verdict = replace(verdict, violations=[v for v in verdict.violations if v.origin not in numbered])
+        holds, noise, labels = (
+            not verdict.violations and not gaps,
+            given.unclustered,
+            given.numbers[given.labels],
+        )
+        if noise is not None:
+            labels[noise] = UNCLUSTERED
+        return Result(
+            "feasible" if holds else "infeasible",
+            program,
+            "verifier",
+            time.perf_counter() - start,
+            for_whole_table(program.table, labels) if holds else None,
+            verdict,
+            details={} if noise is None else {"noise": noise},
+            numbers=given.numbers,
+            other_violations=gaps,
+        )
+
+    def _first_gap(self, given: GivenLabels) -> int | None:
+        numbers = (rule.cluster_numbers for rule in self.program.rules)
+        highest = max((int(number.max()) for number in numbers if number is not None), default=None)
+        return None if highest is None else given.first_gap(highest)
+
+    def repair(
+        self,
+        labels: Any,
+        time_limit: float | None = None,
+        *,
+        seed: int = 0,
+        effort: float = 1,
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> Result:
+        """Meet the hard rules by moving the fewest rows of a clustering, and keep its cluster numbers."""
+        from knowclust.backends.repair import repair
+
+        table = self.program.table
+        given = GivenLabels.of(table, labels)
+        if (gap := self._first_gap(given)) is not None:
+            message = f"the rules speak of clusters by number, but no row is in cluster {gap}"
+            raise Error(message, help="number the clusters from 0, leaving none out")
+        with budgeted(seed, effort, time_limit, threads, progress) as budget:
+            result = self.answered(partial(repair, self.form, given.labels), budget, keep_numbers=True)
+        if result.verdict is None:
+            return result
+        clustering = result.verdict.clustering
+        # A dissolved cluster leaves a gap in the numbers, unless the rules speak of clusters by number.
+        was = np.arange(clustering.k) if self._numbered_statements() else result.details["was"]
+        moved = np.flatnonzero(was[clustering.labels] != given.labels)
+        return replace(
+            result,
+            labels=for_whole_table(table, given.renumbered(was)[clustering.labels]),
+            numbers=given.renumbered(was),
+            moved_rows=table.given_rows(moved),
+        )
+
+    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Ints, Verdict]:
+        labels, noise = answer.labels, answer.details.get("noise")
+        assert labels is not None
+        if not (keep_numbers or noise is not None or self._numbered_statements()):
+            labels = in_order_of_first_row(labels)
+        shown = labels if noise is None else np.where(noise, UNCLUSTERED, labels)
+        return for_whole_table(self.program.table, shown), verify(self.program, labels)
