@@ -13,7 +13,7 @@ from knowclust.backends.classical.forest import link_cores
 from knowclust.support.arrays import Bools, Floats, Ints, no_ints, offsets
 from knowclust.support.geometry.kdtree import link_leaves
 from knowclust.support.geometry.queries import Tree
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 from knowclust.support.kernel_helpers import next_node, squared_to_box
 
 _CHUNK_PAIRS = 4_000_000
@@ -91,7 +91,7 @@ def _by_pairs(call: Call, reach: float) -> tuple[Ints, Ints, Ints, Ints]:
     )
 
 
-@plain_kernel(next_node, squared_to_box)
+@kernel
 def _find_neighbours(
     points: Floats,
     span: Ints,

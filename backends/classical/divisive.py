@@ -10,10 +10,9 @@ import numpy as np
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.tree import Tree
 from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.tiles import REORDER
 from knowclust.compiler.misses import find_misses
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, inline, kernel
 
 _STEPS_PER_CALL = 30_000_000
 _MOST_PASSES = 20
@@ -101,7 +100,7 @@ def _broken(call: Call, splits: Splits) -> Bools:
     return is_broken
 
 
-@kernel(_nrt=False, fastmath=REORDER, inline="always")
+@inline
 def _along(points: Floats, i: int, origin: Floats, axis: Floats) -> float:
     total = 0.0
     for j in range(len(axis)):
@@ -109,7 +108,7 @@ def _along(points: Floats, i: int, origin: Floats, axis: Floats) -> float:
     return total
 
 
-@kernel(_nrt=False, fastmath=REORDER)
+@kernel(fastmath=REORDER)
 def _principal_axis(points: Floats, weights: Floats, mean: Floats, axis: Floats, pull: Floats) -> float:
     """Set the mean, and roughly the direction of greatest spread. Returns the sum of squares."""
     (n, d), mass, cost, farthest, reach = points.shape, 0.0, 0.0, 0, 0.0
@@ -142,7 +141,7 @@ def _principal_axis(points: Floats, weights: Floats, mean: Floats, axis: Floats,
     return cost
 
 
-@kernel(_nrt=False, fastmath=REORDER)
+@kernel(fastmath=REORDER)
 def _two_means(points: Floats, weights: Floats, sides: Bools, room: Floats) -> int:
     """From the plane through `room[0]` across `room[1]`, set each point's side. Returns how many are True."""
     (n, d), between, axis, count = points.shape, room[0], room[1], 0
@@ -168,7 +167,7 @@ def _two_means(points: Floats, weights: Floats, sides: Bools, room: Floats) -> i
     return count
 
 
-@kernel(_nrt=False)
+@kernel
 def _split_some(
     splits: Splits,
     points: Floats,

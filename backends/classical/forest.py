@@ -4,7 +4,7 @@ import numpy as np
 
 from knowclust.compiler.graph import from_edges
 from knowclust.support.arrays import Bools, Ints, no_bools, no_ints
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 from knowclust.support.kernel_helpers import root_of
 
 _REMEMBERED = 65_521  # Refused unions, by a hash of the two roots. The same two are asked about many times.
@@ -33,7 +33,7 @@ class Forest:
         return united
 
 
-@plain_kernel(root_of)
+@kernel
 def link_cores(rows: Ints, sizes: Ints, others: Ints, is_core: Bools, above: Ints, links: Ints) -> None:
     """Unite each core row with its core neighbours. The pair that put root r under another is `links[r]`."""
     end = 0
@@ -48,7 +48,7 @@ def link_cores(rows: Ints, sizes: Ints, others: Ints, is_core: Bools, above: Int
                     above[under], links[under, 0], links[under, 1] = own, rows[i], others[entry]
 
 
-@plain_kernel(root_of)
+@kernel
 def _join(
     a: Ints,
     b: Ints,

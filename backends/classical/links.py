@@ -64,7 +64,7 @@ class BlockLinks:
         return float(self._prices[self.broken_soft(labels)].sum()) if len(self.soft) else 0.0
 
 
-@kernel(_nrt=False)
+@kernel
 def _least_degree_first(
     starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints, first: Ints
 ) -> None:
@@ -83,7 +83,7 @@ def _least_degree_first(
                 degree[other] -= 1
 
 
-@kernel(_nrt=False)
+@kernel
 def _sweep(
     costs: Floats,
     order: Ints,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import kernel
+from knowclust.support.jit import inline, kernel
 
 METHODS = ("single", "complete", "average", "centroid", "ward")
 SINGLE, COMPLETE, AVERAGE, CENTROID, WARD = range(5)
@@ -36,18 +36,18 @@ class State(NamedTuple):
         )
 
 
-@kernel(_nrt=False, inline="always")
+@inline
 def _row(a: int, n: int) -> int:
     """The pair a < b is at `_row(a, n) + b`."""
     return a * (2 * n - a - 3) // 2 - 1
 
 
-@kernel(_nrt=False, inline="always")
+@inline
 def _at(a: int, b: int, n: int) -> int:
     return _row(a, n) + b if a < b else _row(b, n) + a
 
 
-@kernel(_nrt=False)
+@kernel
 def fold(gaps: Floats, lengths: Floats, owners: Ints, shares: Floats, method: int, n: int) -> None:
     """Take in the lengths between rows, which are in order of their `owners`."""
     for i in range(len(lengths)):
@@ -66,7 +66,7 @@ def fold(gaps: Floats, lengths: Floats, owners: Ints, shares: Floats, method: in
                 gaps[at] = max(gaps[at], length)
 
 
-@kernel(_nrt=False)
+@kernel
 def bar_across(gaps: Floats, left_starts: Ints, left: Ints, right_starts: Ints, right: Ints, n: int) -> None:
     for rule in range(len(left_starts) - 1):
         for a in left[left_starts[rule] : left_starts[rule + 1]]:
@@ -75,7 +75,7 @@ def bar_across(gaps: Floats, left_starts: Ints, left: Ints, right_starts: Ints, 
                     gaps[_at(a, b, n)] = math.copysign(gaps[_at(a, b, n)], -1.0)
 
 
-@kernel(_nrt=False)
+@kernel
 def bar_far(gaps: Floats, squares: Floats, owners: Ints, limit: float, n: int) -> None:
     for i in range(len(squares)):
         row = _row(owners[i], n)
@@ -84,7 +84,7 @@ def bar_far(gaps: Floats, squares: Floats, owners: Ints, limit: float, n: int) -
                 gaps[row + owners[j]] = math.copysign(gaps[row + owners[j]], -1.0)
 
 
-@kernel(_nrt=False)
+@kernel
 def bar_overloads(gaps: Floats, starts: Ints, blocks: Ints, amounts: Floats, most: Floats, n: int) -> None:
     for cap in range(len(most)):
         for i in range(starts[cap], starts[cap + 1]):
@@ -95,7 +95,7 @@ def bar_overloads(gaps: Floats, starts: Ints, blocks: Ints, amounts: Floats, mos
                         gaps[at] = math.copysign(gaps[at], -1.0)
 
 
-@kernel(_nrt=False)
+@kernel
 def bar_between_groups(gaps: Floats, groups: Ints) -> None:
     for a in range(len(groups)):
         row = _row(a, len(groups))
@@ -103,7 +103,7 @@ def bar_between_groups(gaps: Floats, groups: Ints) -> None:
             gaps[row + b] = math.copysign(gaps[row + b], 1.0 if groups[a] == groups[b] else -1.0)
 
 
-@kernel(_nrt=False)
+@kernel
 def copy_gaps(gaps: Floats, n: int, clusters: Ints, copy: Floats) -> None:
     """Those among these clusters, which are in order."""
     for a in range(len(clusters)):
@@ -111,7 +111,7 @@ def copy_gaps(gaps: Floats, n: int, clusters: Ints, copy: Floats) -> None:
             copy[_row(a, len(clusters)) + b] = gaps[_row(clusters[a], n) + clusters[b]]
 
 
-@kernel(_nrt=False)
+@kernel
 def lift_bars(state: State) -> None:
     gaps, masses, n = state.gaps, state.masses, len(state.masses)
     for a in range(n):
@@ -122,7 +122,7 @@ def lift_bars(state: State) -> None:
                     gaps[_row(a, n) + b] = abs(gaps[_row(a, n) + b])
 
 
-@kernel(_nrt=False, inline="always")
+@inline
 def _first_least(keys: NDArray[np.uint64]) -> int:
     """-1 if all are barred. Two passes, because the first then vectorises."""
     least = _BARRED
@@ -135,7 +135,7 @@ def _first_least(keys: NDArray[np.uint64]) -> int:
     return -1
 
 
-@kernel(_nrt=False, inline="always")
+@inline
 def _joined(method: int, ac: float, bc: float, ab: float, a: float, b: float, c: float) -> float:
     """Lance and Williams: the linkage from the union of clusters of weights a and b to one of weight c."""
     if method == SINGLE:
@@ -150,7 +150,7 @@ def _joined(method: int, ac: float, bc: float, ab: float, a: float, b: float, c:
     return max((a + c) * share * ac + (b + c) * share * bc - c * share * ab, 0.0)
 
 
-@kernel(_nrt=False)
+@kernel
 def merge(
     state: State, method: int, loads: Floats, most: Floats, made: int, wanted: int, steps: int
 ) -> tuple[int, bool]:

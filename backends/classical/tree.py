@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.compiler.normal import Blocks
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ def _as_nodes(pairs: Ints) -> tuple[Ints, Ints]:
     return np.sort(children, axis=1), sizes[leaves:]
 
 
-@plain_kernel()
+@kernel
 def _number(children: Ints, above: Ints, sizes: Ints) -> None:
     for merge in range(len(children)):
         made = len(children) + 1 + merge

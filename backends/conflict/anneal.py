@@ -9,7 +9,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Links
 from knowclust.support.arrays import Floats, Ints, Sets
 from knowclust.support.budget import Budget
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 _STEPS = 250_000_000
 _HOT, _COLD = 0.9, 0.13  # In broken links. Clusters form between these, and sweeps outside them are wasted.
@@ -42,7 +42,7 @@ def anneal(form: NormalForm, droppable: Ints, start: Ints, budget: Budget) -> In
     return compact(labels)
 
 
-@plain_kernel()
+@kernel
 def _sweep(
     rows: Ints,
     starts: Ints,

@@ -11,7 +11,7 @@ import numpy as np
 from knowclust.backends.exact.cliques import improve_clique
 from knowclust.support.arrays import Bools, Ints, no_ints
 from knowclust.support.budget import Budget
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 _MOST_SETS = 5000
 _LISTING_STEPS = 100_000_000
@@ -56,7 +56,7 @@ def cover(classes: Bools, k: int, budget: Budget, work: float) -> Ints | Literal
     return False if outcome.status == "infeasible" else None
 
 
-@plain_kernel()
+@kernel
 def _list_sets(free: Bools, least: int, alpha: int, found: Bools, steps: int) -> int:
     """Fill `found` with the maximal cliques of `free` that have `least` vertices or more, and say how many.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.support.arrays import Ints, Sets, distinct
 from knowclust.support.geometry.queries import Expired, Stopped, poll
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 _STEPS_A_CALL = 5_000_000
 
@@ -76,7 +76,7 @@ class LocalSearch:
         return None
 
 
-@plain_kernel()
+@kernel
 def _tabu(
     starts: Ints,
     members: Ints,
@@ -138,7 +138,7 @@ def _tabu(
     state[0], state[1], state[2] = count, turn, random
 
 
-@plain_kernel()
+@kernel
 def _evict(
     starts: Ints,
     members: Ints,

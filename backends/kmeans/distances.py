@@ -7,9 +7,8 @@ ranked in float32, but every distance that is handed out is measured in float64.
 import numpy as np
 
 from knowclust.backends.kmeans import tiles
-from knowclust.backends.kmeans.tiles import REORDER
 from knowclust.support.arrays import Floats, Ints, no_floats
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, kernel
 from knowclust.support.threads import INLINE, Pool
 
 

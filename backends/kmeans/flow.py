@@ -12,9 +12,7 @@ import numpy as np
 
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.jit import kernel
-
-helper = kernel(no_cpython_wrapper=True, _nrt=False)
+from knowclust.support.jit import inline, kernel
 
 _wide: Any = np.int64  # A literal or an int32 argument would compile a helper once more.
 
@@ -76,7 +74,7 @@ def reassigned(
     return network.labels, work
 
 
-@helper
+@inline
 def _meld(keys: Floats, links: np.ndarray, a: int, b: int) -> int:
     if a < 0 or b < 0:
         return a if b < 0 else b
@@ -89,7 +87,7 @@ def _meld(keys: Floats, links: np.ndarray, a: int, b: int) -> int:
     return a
 
 
-@helper
+@inline
 def _without(keys: Floats, links: np.ndarray, root: int, node: int) -> int:
     """The heap's root once the node is taken out."""
     if node != root:
@@ -112,7 +110,7 @@ def _without(keys: Floats, links: np.ndarray, root: int, node: int) -> int:
     return _meld(keys, links, root, children)
 
 
-@helper
+@inline
 def _list(network: Network, item: int, cost: float, present: bool) -> None:
     """Put the item, which costs this much where it is, into its cluster's arcs; or take it out of them."""
     choices, costs, keys, links, arcs, table, clusters, labels = network
@@ -136,7 +134,7 @@ def _list(network: Network, item: int, cost: float, present: bool) -> None:
             arcs[arc, ROOT] = _without(keys, links, arcs[arc, ROOT], node)
 
 
-@helper
+@inline
 def _reach(network: Network, queue: int, a: int, b: int, via: int, length: float, turn: int) -> int:
     """Offer a path of this length to b, from a. Returns the queue's root."""
     keys, links, clusters = network.keys, network.links, network.clusters
@@ -148,7 +146,7 @@ def _reach(network: Network, queue: int, a: int, b: int, via: int, length: float
     return _meld(keys, links, queue, node)
 
 
-@helper
+@inline
 def _shortest_chain(
     network: Network, prices: Floats, low: Ints, high: Ints, source: int, turn: int
 ) -> tuple[int, int]:
@@ -184,7 +182,7 @@ def _shortest_chain(
     return a, steps + 8 * settled
 
 
-@kernel(_nrt=False)
+@kernel
 def _choose(network: Network, prices: Floats, counts: Ints) -> None:
     """Each item takes its least cost plus price."""
     choices, costs, labels, (n, m) = network.choices, network.costs, network.labels, network.choices.shape
@@ -200,7 +198,7 @@ def _choose(network: Network, prices: Floats, counts: Ints) -> None:
         _list(network, item, costs[item, best], n > 0)
 
 
-@kernel(_nrt=False)
+@kernel
 def _balance(network: Network, prices: Floats, low: Ints, high: Ints) -> float:
     """Pass items along until nothing is in excess, or it is time to look at the budget. Returns the work."""
     choices, costs, _, _, _, _, clusters, labels = network

@@ -54,7 +54,7 @@ def drawn(
     return rows[:count], new_weights[:count]
 
 
-@kernel(_nrt=False)
+@kernel
 def _place(
     points: np.ndarray,
     weights: Floats,
@@ -81,7 +81,7 @@ def _place(
         totals[np.uint64(cell)] += chance if chance < 1 else 1.0
 
 
-@kernel(_nrt=False)
+@kernel
 def _take(
     weights: Floats,
     guide: Guide,

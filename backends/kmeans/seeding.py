@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from knowclust.backends.kmeans import distances
 from knowclust.support.arrays import Floats, Ints, distinct, offsets
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, kernel
 
 _SEEDING_POINTS = 2048  # Or 16 for each centre, if that is more.
 MOST_MERGED = 2000  # Merging takes time in the square of k, and cannot be interrupted.
@@ -136,7 +136,7 @@ def _merge(centres: Floats, masses: Floats, count: int) -> Ints:
     return gone
 
 
-@kernel(_nrt=False)
+@kernel
 def _match(order: Ints, partner: Ints, taken: Ints) -> None:
     for pair in order:
         a, b = pair // len(partner), pair % len(partner)
@@ -144,7 +144,7 @@ def _match(order: Ints, partner: Ints, taken: Ints) -> None:
             partner[a], taken[b] = b, 1
 
 
-@kernel(_nrt=False, fastmath=distances.REORDER)
+@kernel(fastmath=REORDER)
 def _ward(columns: Floats, masses: Floats, gone: Ints, partner: Ints, room: Floats) -> None:
     # Merging never brings a cluster nearer to a third, so an outdated price is a lower bound, renewed on demand.
     (d, k), prices, trial, barred = columns.shape, room[0], room[1], room[2]

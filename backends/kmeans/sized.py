@@ -12,7 +12,7 @@ from knowclust.backends.kmeans.levels import Scalable, climb
 from knowclust.backends.kmeans.plain import Plain
 from knowclust.support.arrays import Floats, Ints, Sets, offsets, runs
 from knowclust.support.budget import Budget
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, kernel
 from knowclust.support.threads import Pool
 
 _BATCH = 50_000  # Items in one flow. Heaps of more would not stay in the cache.
@@ -261,7 +261,7 @@ class _Run:
         return moves
 
 
-@kernel(_nrt=False, fastmath=distances.REORDER)
+@kernel(fastmath=REORDER)
 def _trade(
     points: Floats,
     weights: Floats,

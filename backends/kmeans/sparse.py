@@ -10,7 +10,7 @@ from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.levels import Scalable
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, kernel
 
 _MOST_SUMS = 100_000_000  # Columns times clusters. With more, there is no finish.
 _SWEEPS = 30
@@ -76,7 +76,7 @@ class OnSparse(Descent):
         return _SWEEPS
 
 
-@kernel(_nrt=False, fastmath=distances.REORDER)
+@kernel(fastmath=REORDER)
 def _sweep(
     first: int,
     end: int,

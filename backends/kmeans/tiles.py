@@ -35,17 +35,13 @@ from knowclust.backends.kmeans.lanes import (
     where_less,
 )
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, inline, kernel
 
 TILE = 2 * WIDTH
-REORDER = {"reassoc", "contract"}  # Lets a sum vectorise, and leaves infinities alone.
 
 # Within this squared distance of a centre, as a share of the centre's squared length, float32 is too coarse to
 # rank by; and within the second, float64 sums are.
 _BLURRED, _LOST = 1e-9, 1e-22
-
-# A helper allocates nothing, and only kernels call it.
-helper = kernel(no_cpython_wrapper=True, _nrt=False, fastmath=REORDER)
 
 
 class Bench(NamedTuple):
@@ -62,7 +58,7 @@ class Bench(NamedTuple):
     lengths: np.ndarray  # Squared, of each centre.
 
 
-@kernel(no_cpython_wrapper=True, fastmath=REORDER)
+@kernel(fastmath=REORDER)
 def _bench(centres: Floats, prices: Floats) -> Bench:
     k, d = centres.shape
     room = np.empty((d + k + 4) * TILE + (d + 2) * k, np.float32)
@@ -91,7 +87,7 @@ def _bench(centres: Floats, prices: Floats) -> Bench:
     )
 
 
-@helper
+@inline
 def _square(points: np.ndarray, i: int, centres: Floats, c: int) -> float:
     total = 0.0
     for j in range(points.shape[1]):
@@ -100,7 +96,7 @@ def _square(points: np.ndarray, i: int, centres: Floats, c: int) -> float:
     return total
 
 
-@helper
+@inline
 def _score(points: np.ndarray, bench: Bench, count: int) -> None:
     """Squared distance plus price, from the first `count` of `bench.rows` to every centre."""
     rows, tile, scores, shares, _, _, centres, prices, _ = bench
@@ -137,7 +133,7 @@ def _score(points: np.ndarray, bench: Bench, count: int) -> None:
         store(scores, c3 * TILE, a3), store(scores, c3 * TILE + WIDTH, b3)
 
 
-@helper
+@inline
 def _find_least(bench: Bench) -> None:
     a = b = spread(np.inf)
     at_a = at_b = here = spread(0.0)
@@ -225,7 +221,7 @@ def assign(members: Members, centres: Floats, totals: Floats, masses: Floats, co
     return cost
 
 
-@helper
+@inline
 def _move(points: np.ndarray, i: int, weight: float, a: int, b: int, course: Course, bench: Bench) -> None:
     centres, masses, counts, _, ahead, _, _, _ = course
     d = points.shape[1]
@@ -303,7 +299,7 @@ def sweep(members: Members, course: Course) -> tuple[int, int]:
     return moves, looked
 
 
-@helper
+@inline
 def _reprice(market: Market, c: int, count: int) -> float:
     above = market.bases[c] + market.slopes[c] * (count - market.high[c])
     below = market.bases[c] + market.slopes[c] * (count - market.low[c])
@@ -369,7 +365,7 @@ def haggle(
     return moves, off
 
 
-@kernel(_nrt=False, fastmath=REORDER)
+@kernel(fastmath=REORDER)
 def steer(course: Course, n: int, moves: int, looked: int) -> None:
     """After a sweep: set the centres ahead by their momentum, add up their drift, and choose the next sweep."""
     centres, masses, _, means, ahead, old_masses, drift, dials = course
@@ -411,7 +407,7 @@ def steer(course: Course, n: int, moves: int, looked: int) -> None:
         dials[SLACK] = 0
 
 
-@kernel(_nrt=False)
+@kernel
 def may_stop(dials: Floats, work: float) -> bool:
     """Out of work, a descent still goes on to its best cost so far, so that more work is never worse."""
     return dials[DONE] > 0 or dials[WORK] >= (2 * work if dials[SETBACK] else work)

@@ -5,9 +5,10 @@ rounded value and what the rounding lost.
 """
 
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import inline, kernel
 
 
+@inline
 def _add(a: float, a_lost: float, b: float, b_lost: float) -> tuple[float, float]:
     total = a + b
     part = total - a
@@ -16,6 +17,7 @@ def _add(a: float, a_lost: float, b: float, b_lost: float) -> tuple[float, float
     return rounded, lost - (rounded - total)
 
 
+@inline
 def _times(a: float, a_lost: float, b: float, b_lost: float) -> tuple[float, float]:
     """Dekker's product: halves of 26 bits multiply exactly."""
     a_top, b_top = a * 134217729.0, b * 134217729.0
@@ -25,6 +27,7 @@ def _times(a: float, a_lost: float, b: float, b_lost: float) -> tuple[float, flo
     return product, lost + a * b_lost + a_lost * b
 
 
+@inline
 def _cost(sums: Floats, i: int, j: int) -> float:
     mass, mass_lost = _add(sums[j, 0], sums[j, 1], -sums[i, 0], -sums[i, 1])
     if mass <= 0 or j == i + 1:
@@ -36,6 +39,7 @@ def _cost(sums: Floats, i: int, j: int) -> float:
     return max(0.0, ((whole - square) + (whole_lost - square_lost)) / mass)
 
 
+@inline
 def _wins(sums: Floats, first: Ints, best: Floats, price: float, new: int, old: int, end: int) -> bool:
     """Whether a last run that ends at `end` is better begun at `new` than at the earlier `old`."""
     if old < first[end]:
@@ -44,7 +48,7 @@ def _wins(sums: Floats, first: Ints, best: Floats, price: float, new: int, old: 
     return saving + price * (best[old, 1] - best[new, 1]) > 0
 
 
-@plain_kernel(_add, _times)
+@kernel
 def accumulate(x: Floats, weights: Floats, sums: Floats) -> None:
     """Running sums of the weights, and of them times x and its square."""
     for i in range(len(x)):
@@ -55,7 +59,7 @@ def accumulate(x: Floats, weights: Floats, sums: Floats) -> None:
             term, lost = _times(term, lost, x[i], 0.0)
 
 
-@plain_kernel(_add, _times, _cost, _wins)
+@kernel
 def extend_runs(
     sums: Floats,
     first: Ints,

@@ -11,7 +11,7 @@ from knowclust.compiler import graph
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.support.arrays import Ints, Sets, components
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 
 def _choices(profile: Profile) -> shapes.Choices:
@@ -75,7 +75,7 @@ def alternate(profile: Profile) -> Outcome | None:
     return None if (flips < 0).any() else parity.labels(flips)
 
 
-@plain_kernel()
+@kernel
 def _spread_flips(starts: Ints, choosers: Ints, change: Ints, seeds: Ints, settled: int, flips: Ints) -> None:
     stack = np.empty(len(flips), np.int64)
     for index in range(len(seeds)):

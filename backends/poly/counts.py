@@ -7,7 +7,7 @@ from knowclust.backends.poly.links import apart_inside_block
 from knowclust.backends.poly.outcome import Outcome, split_up
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 
 def deal(profile: Profile) -> Outcome:
@@ -72,7 +72,7 @@ def cut_into_runs(profile: Profile) -> Outcome:
     return labels
 
 
-@plain_kernel()
+@kernel
 def _open_windows(order: Ints, low: Floats, high: Floats, limit: float, colours: Ints) -> None:
     window, start = 0, low[order[0]]
     for block in order:
@@ -81,7 +81,7 @@ def _open_windows(order: Ints, low: Floats, high: Floats, limit: float, colours:
         colours[block] = window
 
 
-@plain_kernel()
+@kernel
 def _count_runs(values: Floats, limit: float, low: int, high: int, fewest: Ints, most: Ints) -> None:
     """Both counts rise along the prefixes that can be cut at all; the others get `most` = -1."""
     first, last = 0, -1
@@ -98,7 +98,7 @@ def _count_runs(values: Floats, limit: float, low: int, high: int, fewest: Ints,
             most[end] = -1
 
 
-@plain_kernel()
+@kernel
 def _cut_runs(order: Ints, k: int, low: int, fewest: Ints, most: Ints, labels: Ints) -> None:
     end = len(order)
     for run in range(k - 1, -1, -1):

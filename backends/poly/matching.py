@@ -8,7 +8,7 @@ import numpy as np
 
 from knowclust.support.arrays import Ints, Sets
 from knowclust.support.geometry.queries import Expired, poll
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 from knowclust.support.kernel_helpers import root_of
 
 _EVEN, _ODD = 1, 2
@@ -24,7 +24,7 @@ def match(graph: Sets, enough: int, expired: Expired) -> Ints:
     return mate
 
 
-@plain_kernel(root_of)
+@kernel
 def _augment(starts: Ints, members: Ints, mate: Ints) -> int:
     """One pass, which returns how many pairs it added. From an even vertex v the way to its root is
     `mate[v]`, `back[mate[v]]`, and so on; a tree that has been augmented is left alone from then on.

@@ -10,7 +10,7 @@ from knowclust.backends.repair.layout import Origin
 from knowclust.compiler.graph import from_edges
 from knowclust.support.arrays import Floats, Ints, components, distinct
 from knowclust.support.budget import Budget
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import inline, kernel
 
 _ROUNDS = 60
 _MAX_CELLS = 50_000_000
@@ -73,6 +73,7 @@ def _colour(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:
     return labels, guesses == 0
 
 
+@inline
 def _two_cheapest(prices: Floats, vertex: int) -> tuple[int, int]:
     best, second = 0, -1
     for colour in range(1, prices.shape[1]):
@@ -83,7 +84,7 @@ def _two_cheapest(prices: Floats, vertex: int) -> tuple[int, int]:
     return best, second
 
 
-@plain_kernel(_two_cheapest)
+@kernel
 def _fold_leaves(
     starts: Ints,
     members: Ints,

@@ -23,7 +23,7 @@ def large_sum_of_squares(points: np.ndarray, weights: Floats | None, labels: Int
     return total
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _add_rows(
     points: np.ndarray,
     weights: Floats,

@@ -40,7 +40,7 @@ _TABLE = ir.IntType(64).as_pointer()
 _KERNEL_MODULES = ("audit", "bundle", "costs", "moves", "rounds", "state", "widths")
 
 
-def entry(function: F) -> F:
+def entry(function: Any) -> Any:
     """Declare a kernel over a bundle that Python calls."""
     return kernel(**_OPTIONS)(function)
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.kmeans.distances import REORDER
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, kernel
 from knowclust.support.threads import INLINE, Pool
 
 SAMPLE_A_LEAF = 6

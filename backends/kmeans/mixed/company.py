@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from knowclust.backends.kmeans.distances import REORDER
 from knowclust.backends.kmeans.mixed.votes import TREE_DIMENSIONS, Nearby, Poll
 from knowclust.compiler.parts import Reach
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
-from knowclust.support.jit import kernel
+from knowclust.support.jit import REORDER, kernel
 from knowclust.support.threads import Pool
 
 _TRIES, _TRIES_WITHOUT_TREE = 64, 4000  # On either side, before a row's nearest others are looked up.

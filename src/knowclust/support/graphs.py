@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.support.arrays import Bools, Ints, Sets, offsets, runs
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 
 
 def from_edges(n: int, a: Ints, b: Ints) -> Sets:
@@ -107,7 +107,7 @@ def strong_components(graph: Sets) -> Ints:
     return number
 
 
-@plain_kernel()
+@kernel
 def _peel(starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints, first: Ints) -> None:
     """`order` stays sorted by degree, with degree d from `first[d]` on."""
     for rank in range(len(order)):
@@ -123,7 +123,7 @@ def _peel(starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints
                 degree[other] -= 1
 
 
-@plain_kernel()
+@kernel
 def _colour(starts: Ints, members: Ints, order: Ints, colours: Ints, taken: Ints) -> None:
     for vertex in order:
         if colours[vertex] < 0:
@@ -136,7 +136,7 @@ def _colour(starts: Ints, members: Ints, order: Ints, colours: Ints, taken: Ints
             colours[vertex] = colour
 
 
-@plain_kernel()
+@kernel
 def _search(starts: Ints, members: Ints, sources: Ints, order: Ints, parent: Ints) -> int:
     done = count = 0
     for source in sources:
@@ -153,7 +153,7 @@ def _search(starts: Ints, members: Ints, sources: Ints, order: Ints, parent: Int
     return count
 
 
-@plain_kernel()
+@kernel
 def _strong(starts: Ints, members: Ints, number: Ints) -> None:
     """Tarjan's search without recursion. `held` has the vertices seen and not yet numbered."""
     n = len(number)

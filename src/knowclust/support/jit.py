@@ -1,67 +1,114 @@
-"""The ways that Numba kernels are declared. `kernel` loads Numba at once; `plain_kernel` only for large work."""
+"""Numba kernels, which are compiled on their first call and cached on disk. Declaring one does not load Numba.
 
+`@kernel` declares a function that Python or other kernels call, and `@inline` a short one that is compiled into
+its callers. Both may be called from any file. With NUMBA_BOUNDSCHECK=1 every index is checked, in a separate cache.
+"""
+
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar, overload
+from functools import cache, partial, update_wrapper
+from pathlib import Path
+from types import FunctionType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from knowclust.support.clock import watch_compilation
+from knowclust.support.fingerprint import fingerprint
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+
+REORDER = {"reassoc", "contract"}  # For `fastmath`: lets a sum vectorise, and leaves infinities alone.
 
 # The interpreter does this many steps in less time than it takes to load Numba and one cached kernel.
 INTERPRETED_STEPS = 100_000
 
 
-@overload
-def kernel(function: F, /) -> F: ...
-@overload
-def kernel(**options: Any) -> Callable[[F], F]: ...
-def kernel(function: Any = None, /, helpers: tuple[Any, ...] = (), **options: Any) -> Any:
-    """`numba.njit`, cached on disk and free of the GIL.
+class Kernel(Generic[P, R]):
+    """A compiled function, free of the GIL. Ctrl-C and time limits wait for it to return, so keep each call short."""
 
-    Keep kernels that call each other in one file: a cached caller goes on running the old code after a callee in
-    another file is edited, unless that is among its `helpers`.
-    Ctrl-C and time limits wait for a kernel to return, so keep each call short.
-    """
-    import numba
+    def __init__(self, python: Callable[P, R], **options: Any) -> None:
+        update_wrapper(self, python)
+        self.python: Any = python
+        self.jit_options = {"error_model": "numpy", "fastmath": False, "forceinline": False, **options}
+        self._dispatcher: Any = None  # Made without a lock, which a fork could leave held.
 
-    from knowclust.support.kernel_cache import KernelCache
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self._dispatcher is None:
+            self._dispatcher = self._cached_dispatcher()
+        dispatcher: Callable[P, R] = self._dispatcher
+        # Kernels touch no files, so an OSError comes from the cache. If saving failed, the code is in memory.
+        for _ in range(2):
+            try:
+                return dispatcher(*args, **kwargs)
+            except OSError:
+                self._remove_cached(dispatcher)
+        self._dispatcher = self._jit(self.python, cached=False)
+        return self(*args, **kwargs)
 
-    watch_compilation()
+    def sized(self, steps: float) -> Callable[P, R]:
+        """The quicker version for about this many inner steps, if the function gives the same result interpreted."""
+        return self if steps > INTERPRETED_STEPS or self._dispatcher is not None else self.python
 
-    def declare(python: Any) -> Any:
-        settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-        dispatcher = numba.njit(**settings)(python)
-        with suppress(RuntimeError):  # No folder for the cache can be written.
-            dispatcher._cache = KernelCache(python, helpers)
+    def _cached_dispatcher(self) -> Any:
+        """Numba notices changes to a kernel's own file only, so the name that it caches under has the rest."""
+        import numba
+
+        watch_compilation()
+        digest, reached = fingerprint(self, numba.__version__)
+        for callee in reached:
+            if hasattr(callee, "jit_options"):
+                _make_callable_from_kernels(callee)
+        python = self.python
+        renamed = FunctionType(
+            python.__code__, python.__globals__, None, python.__defaults__, python.__closure__
+        )
+        renamed.__qualname__ = self._cache_name() + digest
+        try:
+            dispatcher = self._jit(renamed, cached=True)
+        except RuntimeError:  # No folder for the cache can be written.
+            return self._jit(python, cached=False)
+        self._remove_cached(dispatcher, keep=renamed.__qualname__)
         return dispatcher
 
-    return declare if function is None else declare(function)
+    def _jit(self, function: Any, cached: bool) -> Any:
+        import numba
+
+        return numba.njit(function, cache=cached, nogil=True, **self.jit_options)
+
+    def _cache_name(self) -> str:
+        import numba
+
+        checked = "checked" if numba.config.BOUNDSCHECK else "fast"  # type: ignore[attr-defined]
+        return f"{self.python.__name__.strip('<>')}.{sys.implementation.cache_tag}.{checked}."
+
+    def _remove_cached(self, dispatcher: Any, keep: str | None = None) -> None:
+        """Delete this kernel's files in the cache, apart from those of the version named."""
+        module = Path(self.python.__code__.co_filename).stem
+        with suppress(OSError, AttributeError):  # With NUMBA_DISABLE_JIT=1 there is no cache.
+            for file in Path(dispatcher.stats.cache_path).glob(f"{module}.{self._cache_name()}*.nb[ic]"):
+                if keep is None or keep not in file.name:
+                    file.unlink()
 
 
-class PlainKernel(Generic[F]):
-    """A function that gives the same result interpreted and compiled. Call it as `function.sized(steps)(...)`."""
-
-    def __init__(self, python: F, helpers: tuple[Callable[..., Any], ...]) -> None:
-        self._python, self._helpers = python, helpers
-        self._compiled: dict[None, F] = {}
-
-    def sized(self, steps: float) -> F:
-        """The quicker version for a job of about this many inner steps."""
-        if self._compiled:
-            return self._compiled[None]
-        if steps <= INTERPRETED_STEPS:
-            return self._python
-        from numba.extending import register_jitable
-
-        for helper in self._helpers:
-            if not hasattr(helper, "jitable"):
-                register_jitable(forceinline=True, _nrt=False)(helper)
-                helper.jitable = True  # type: ignore[attr-defined]
-        # No lock, which a fork could leave held.
-        return self._compiled.setdefault(None, kernel(helpers=self._helpers)(self._python))
+@overload
+def kernel(function: Callable[P, R], /) -> Kernel[P, R]: ...
+@overload
+def kernel(**options: Any) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Declare a kernel, with any options of `numba.njit`."""
+    return partial(Kernel, **options) if function is None else Kernel(function, **options)
 
 
-def plain_kernel(*helpers: Callable[..., Any]) -> Callable[[F], PlainKernel[F]]:
-    """Declare a kernel that tiny programs run uncompiled. `helpers` are the undecorated functions that it calls."""
-    return lambda python: PlainKernel(python, helpers)
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """Let kernels call a function, which takes on their options. For Python it stays as it is."""
+    function.jit_options = {"forceinline": True}  # type: ignore[attr-defined]
+    return function
+
+
+@cache
+def _make_callable_from_kernels(callee: Any) -> None:
+    from numba import extending
+
+    python = getattr(callee, "python", callee)
+    extending.overload(callee, jit_options=callee.jit_options, strict=False)(lambda *args, **kwargs: python)

@@ -1,8 +1,10 @@
-"""Steps that plain kernels of several files share. A kernel names those that it calls in `plain_kernel(...)`."""
+"""Steps that kernels of several files share."""
 
 from knowclust.support.arrays import Floats, Ints
+from knowclust.support.jit import inline
 
 
+@inline
 def root_of(parent: Ints, i: int) -> int:
     """In a union-find forest, halving the path on the way."""
     while parent[i] != i:
@@ -11,6 +13,7 @@ def root_of(parent: Ints, i: int) -> int:
     return i
 
 
+@inline
 def squared_to_box(points: Floats, i: int, low: Floats, high: Floats, box: int) -> float:
     """A point is a box whose corners coincide."""
     total = 0.0
@@ -20,6 +23,7 @@ def squared_to_box(points: Floats, i: int, low: Floats, high: Floats, box: int) 
     return total
 
 
+@inline
 def next_node(stack: Ints, depth: int, above: int) -> tuple[int, int, int]:
     """A walk outwards from a leaf: what is on the stack, or else the sibling of `above`. Also their new values."""
     if depth:

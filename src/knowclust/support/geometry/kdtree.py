@@ -8,13 +8,14 @@ always summed in order of axis, so that rounding never makes a box's bound disag
 import numpy as np
 
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import inline, kernel
 from knowclust.support.kernel_helpers import root_of
 
 _STACK = 128  # Above the depth of any tree.
 _SAMPLE = 64
 
 
+@inline
 def _between(points: Floats, i: int, j: int) -> float:
     total = 0.0
     for axis in range(points.shape[1]):
@@ -23,6 +24,7 @@ def _between(points: Floats, i: int, j: int) -> float:
     return total
 
 
+@inline
 def _least(low: Floats, high: Floats, i: int, other_low: Floats, other_high: Floats, j: int) -> float:
     """The least distance between two boxes. A point is a box whose corners coincide."""
     total = 0.0
@@ -32,6 +34,7 @@ def _least(low: Floats, high: Floats, i: int, other_low: Floats, other_high: Flo
     return total
 
 
+@inline
 def _most(low: Floats, high: Floats, i: int, other_low: Floats, other_high: Floats, j: int) -> float:
     total = 0.0
     for axis in range(low.shape[1]):
@@ -40,7 +43,7 @@ def _most(low: Floats, high: Floats, i: int, other_low: Floats, other_high: Floa
     return total
 
 
-@plain_kernel()
+@kernel
 def split_nodes(
     points: Floats, rows: Ints, span: Ints, low: Floats, high: Floats, first: int, last: int
 ) -> None:
@@ -98,7 +101,7 @@ def split_nodes(
                 break
 
 
-@plain_kernel(_between, _least, _most, root_of)
+@kernel
 def link_leaves(
     points: Floats,
     span: Ints,
@@ -169,7 +172,7 @@ def link_leaves(
     return leaf
 
 
-@plain_kernel(_between, root_of)
+@kernel
 def link_tile(
     points: Floats,
     first: int,
@@ -197,7 +200,7 @@ def link_tile(
         parent[j] = root_of(parent, j)
 
 
-@plain_kernel(_between, _most)
+@kernel
 def widen_by_tree(
     points: Floats, span: Ints, low: Floats, high: Floats, best: Floats, pair: Ints, leaf: int, steps: int
 ) -> int:
@@ -226,7 +229,7 @@ def widen_by_tree(
     return leaf
 
 
-@plain_kernel(_between)
+@kernel
 def widen_by_radius(points: Floats, radius: Floats, best: Floats, pair: Ints, i: int, steps: int) -> int:
     """The same for points in order of falling distance from a centre, from point i on. Boxes fail in many dimensions."""
     while i < len(points) and steps > 0:
@@ -242,7 +245,7 @@ def widen_by_radius(points: Floats, radius: Floats, best: Floats, pair: Ints, i:
     return i
 
 
-@plain_kernel(_between)
+@kernel
 def sweep_clusters(
     points: Floats, labels: Ints, best: Floats, pairs: Ints, radius: Floats, outer: Bools
 ) -> None:

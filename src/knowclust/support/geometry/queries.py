@@ -14,7 +14,7 @@ import numpy as np
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_floats, no_ints
 from knowclust.support.geometry import kdtree as kernels
 from knowclust.support.geometry import tiles
-from knowclust.support.jit import PlainKernel
+from knowclust.support.jit import Kernel
 
 Expired = Callable[[], bool]
 
@@ -177,7 +177,7 @@ class Tree:
             poll(expired)
             split(self.points, self.rows, self.span, self.low, self.high, 1 << level, 2 << level)
 
-    def visit(self, kernel: PlainKernel[Any], *arguments: Any) -> None:
+    def visit(self, kernel: Kernel[..., Any], *arguments: Any) -> None:
         """Run a kernel over every leaf."""
         arguments = (self.points, self.span, self.low, self.high, *arguments)
         _in_short_calls(kernel.sized(self.work), arguments, len(self.span) // 2, len(self.span), self.expired)

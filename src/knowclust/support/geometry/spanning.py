@@ -8,7 +8,7 @@ from knowclust.support.arrays import Floats, Ints, no_ints
 from knowclust.support.geometry import queries as geometry
 from knowclust.support.geometry.queries import Expired, never
 from knowclust.support.geometry.tiles import Tiles
-from knowclust.support.jit import plain_kernel
+from knowclust.support.jit import kernel
 from knowclust.support.kernel_helpers import next_node, root_of, squared_to_box
 
 _TREE_DIMENSIONS = 8
@@ -69,7 +69,7 @@ def _boruvka_on_tiles(points: Floats, expired: Expired) -> tuple[Ints, Ints]:
     return a, b
 
 
-@plain_kernel()
+@kernel
 def _grow(
     columns: Floats, rows: Ints, gap: Floats, nearest: Ints, squares: Floats, done: int, last: int
 ) -> None:
@@ -94,7 +94,7 @@ def _grow(
         nearest[i + 1], nearest[pick] = nearest[pick], nearest[i + 1]
 
 
-@plain_kernel(root_of)
+@kernel
 def _merge(span: Ints, part: Ints, alone: Ints, best: Floats, pairs: Ints, links: Ints) -> int:
     """Join each part along its best pair, note in `alone` the nodes within one part, and count the parts."""
     for i in range(len(part)):
@@ -118,7 +118,7 @@ def _merge(span: Ints, part: Ints, alone: Ints, best: Floats, pairs: Ints, links
     return count
 
 
-@plain_kernel(next_node, squared_to_box)
+@kernel
 def _find_strangers(
     points: Floats,
     span: Ints,
@@ -162,7 +162,7 @@ def _find_strangers(
     return leaf
 
 
-@plain_kernel(squared_to_box)
+@kernel
 def _find_in_tiles(
     points: Floats,
     first: int,
