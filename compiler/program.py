@@ -26,6 +26,7 @@ from knowclust.compiler.dataset import (
     without_outliers,
 )
 from knowclust.compiler.lower import lower
+from knowclust.compiler.model.model import Model
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.outline import Outline, parameters, path_of
 from knowclust.compiler.parts import CountRule
@@ -104,8 +105,12 @@ class Program:
         return self.table.n
 
     @cached_property
-    def form(self) -> NormalForm:
+    def model(self) -> Model:
         return lower(self.n, self.rules, self.clusters, self.objective)
+
+    @property
+    def form(self) -> NormalForm:
+        return NormalForm.of(self.model)
 
     @property
     def files(self) -> list[Path]:

@@ -65,7 +65,7 @@ def _all_cases():
         )
         case.rules[-1].weight = 2 if repeat % 2 else None
         program = kc.compile(case.source, data=case.data).program
-        if len((model := program.form.model).counts):
+        if len((model := program.model).counts):
             found += [TermCase(case.source, program, model, term) for term in model.terms]
     return found
 

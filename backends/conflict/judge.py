@@ -10,7 +10,8 @@ from knowclust.backends import exact
 from knowclust.backends.answer import Answer
 from knowclust.compiler.bound import Rule, UndefinedError
 from knowclust.compiler.lower import lower
-from knowclust.compiler.lower.pairs import is_about_k, never
+from knowclust.compiler.lower.entries import never
+from knowclust.compiler.lower.pairs import is_about_k
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import DERIVED, NormalForm, Pending
 from knowclust.compiler.parts import CountRule
@@ -40,7 +41,7 @@ def any_k_form(program: Program) -> NormalForm:
 
     def at(rule: Rule, k: int) -> NormalForm:
         try:
-            return lower(program.n, [rule], CountRule(k, k, DERIVED), program.objective)
+            return NormalForm.of(lower(program.n, [rule], CountRule(k, k, DERIVED), program.objective))
         except UndefinedError:  # A k at which the rule divides by zero does not meet it.
             return NormalForm(program.n, count_rules=never(rule.origin))
 
@@ -48,7 +49,8 @@ def any_k_form(program: Program) -> NormalForm:
         Pending(partial(at, rule), int(rule.origin[0]), True) for rule in program.rules if _waits_for_k(rule)
     ]
     rest = [rule for rule in program.rules if not _waits_for_k(rule)]
-    return replace(lower(program.n, rest, program.clusters, program.objective).hard(), pending=tuple(waiting))
+    whole = NormalForm.of(lower(program.n, rest, program.clusters, program.objective))
+    return replace(whole.hard(), pending=tuple(waiting))
 
 
 def only_pairs(form: NormalForm) -> bool:

@@ -1,4 +1,4 @@
-"""From bound rules to the normal form."""
+"""From bound rules to the model."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,19 +7,24 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Rule
-from knowclust.compiler.lower import across, clusters, pairs
-from knowclust.compiler.normal import NormalForm, Pending
-from knowclust.compiler.parts import CountRule
+from knowclust.compiler.lower import across, clusters, pairs, recognise
+from knowclust.compiler.lower.entries import never
+from knowclust.compiler.lower.linear import with_sizes
+from knowclust.compiler.model.model import CountRule, Model, Pending
+from knowclust.compiler.model.objectives import ClusterCount, LargestDiameter, LeastSeparation, SumOfSquares
+from knowclust.compiler.model.objectives import Objective as Criterion
 from knowclust.compiler.space import Objective
 
 
-def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Objective) -> NormalForm:
-    base = NormalForm(n, objective, () if count is None else (count,))
+def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Objective) -> Model:
+    count_rules = () if count is None else (count,)
+    base = Model(n, count_rules=count_rules, objectives=_objectives(objective), penalty=objective.penalty)
     if not n:
         return base
-    parts = [_existing_clusters(rule, n) for rule in rules if isinstance(rule.body, bound.OnClusters)]
-    parts += [pairs.lower_count(rule, base) for rule in rules if pairs.is_about_k(rule)]
-    base = base.plus(parts)
+    base = base.plus(
+        *(need for rule in rules for need in _numbered_clusters_exist(rule, n)),
+        *(pairs.lower_count(rule, n) for rule in rules if pairs.is_about_k(rule)),
+    )
     k = base.k if len(base.counts) == 1 else None
     parts = []
     for rule in rules:
@@ -27,35 +32,46 @@ def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Obj
             continue
         if rule.uses_k and k is None:
             pending = Pending(partial(_lower_if_defined, rule, n), int(rule.origin[0]), rule.weight is None)
-            parts.append(NormalForm(n, pending=(pending,)))
+            parts.append(Model(n, pending=(pending,)))
         else:
             parts.append(_lower_rule(rule, n, k))
-    return clusters.recognise_labels(base.plus(parts))
+    return with_sizes(recognise.partial_labels(base.plus(*parts)))
 
 
-def _existing_clusters(rule: Rule, n: int) -> NormalForm:
-    assert isinstance(rule.body, bound.OnClusters)
-    if rule.body.number is None:
-        return NormalForm(n)
-    numbers, origins = np.broadcast_arrays(rule.body.number, rule.origin)
+def _objectives(objective: Objective) -> tuple[Criterion, ...]:
+    sse = SumOfSquares(objective.space, objective.weights)
+    match objective.goal, objective.space:
+        case "sse", _:
+            return (sse,)
+        case "clusters", _:
+            return ClusterCount(), sse
+        case "diameter", metric if metric is not None:
+            return (LargestDiameter(metric),)
+        case "separation", metric if metric is not None:
+            return (LeastSeparation(metric),)
+    raise AssertionError(f"no lowering for the objective `{objective.goal}`")
+
+
+def _numbered_clusters_exist(rule: Rule, n: int) -> list[CountRule]:
+    if rule.cluster_numbers is None:
+        return []
+    numbers, origins = np.broadcast_arrays(rule.cluster_numbers, rule.origin)
     needs = set(zip(numbers.tolist(), origins.tolist(), strict=True))
     highest = {origin: number for number, origin in sorted(needs)}
-    return NormalForm(
-        n, count_rules=tuple(CountRule(number + 1, n, origin) for origin, number in highest.items())
-    )
+    return [CountRule(number + 1, n, origin) for origin, number in highest.items()]
 
 
-def _lower_if_defined(rule: Rule, n: int, k: int) -> NormalForm:
+def _lower_if_defined(rule: Rule, n: int, k: int) -> Model:
     """Where k is open, a hard rule rules out any k at which it divides by zero."""
     try:
-        return _lower_rule(rule, n, k)
+        return with_sizes(_lower_rule(rule, n, k))
     except bound.UndefinedError:
         if rule.weight is not None:
             raise
-        return NormalForm(n, count_rules=pairs.never(rule.origin))
+        return Model(n, count_rules=never(rule.origin))
 
 
-def _lower_rule(rule: Rule, n: int, k: int | None) -> NormalForm:
+def _lower_rule(rule: Rule, n: int, k: int | None) -> Model:
     match rule.body:
         case bound.OnPairs(formula=formula):
             return pairs.lower(rule, formula, n, k)
@@ -63,4 +79,8 @@ def _lower_rule(rule: Rule, n: int, k: int | None) -> NormalForm:
             return clusters.lower(rule, body, n, k)
         case bound.Spread() as body:
             return across.lower_spread(rule, body, n, k)
-    return across.lower_reach(rule, rule.body, n, k)
+        case bound.Nearest() as body:
+            return across.lower_nearest(rule, body, n, k)
+        case bound.Separation() as body:
+            return across.lower_separation(rule, body, n, k)
+    raise AssertionError(f"no lowering for {type(rule.body).__name__}")

@@ -1,78 +1,63 @@
 """Lowers the rules that look across clusters: separation, nearest and spread."""
 
-import math
+from typing import TypeVar
 
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bind.scope import MAX_EXPANSION
-from knowclust.compiler.bound import TOLERANCE, Rule, each_turn
-from knowclust.compiler.formulas import HARD
-from knowclust.compiler.lower.forest import origins_of, weights_of
-from knowclust.compiler.lower.pairs import never
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Links, Reach, Spreads
-from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.compiler.bound import Rule, each_turn
+from knowclust.compiler.lower.entries import (
+    check_listing,
+    first_of_each,
+    greatest_allowed,
+    never,
+    origins_of,
+    together,
+    weights_of,
+)
+from knowclust.compiler.model.formulas import HARD
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
+from knowclust.compiler.terms.spread import Spread
+from knowclust.support.arrays import Floats
 from knowclust.support.geometry.queries import spanning_links
 
-
-def greatest_allowed(bounds: Floats, strict: bool) -> Floats:
-    """The greatest value that is at most a bound, or below it, with rounding allowed for."""
-    slack = TOLERANCE * np.abs(bounds)
-    return np.nextafter(bounds - slack, -np.inf) if strict else bounds + slack
+N = TypeVar("N", bound=Neighbourhoods)
 
 
-def first_of_each(chosen: Bools, *keys: Ints) -> Bools:
-    """The chosen items, less those whose keys repeat an earlier one's. A loop over rows meets each group many times."""
-    which = np.flatnonzero(chosen)
-    which = which[np.lexsort([key[which] for key in keys])]
-    first = chosen.copy()
-    first[which[1:][np.all([key[which[1:]] == key[which[:-1]] for key in keys], axis=0)]] = False
-    return first
+def lower_nearest(rule: Rule, body: bound.Nearest, n: int, k: int | None) -> Model:
+    radii = greatest_allowed(body.bound.at(k), body.strict)
+    term = _neighbourhoods(Nearest, rule, body.space, radii, radii.min())
+    return Model(n, (term.take(np.isfinite(term.radius)),))
 
 
-def check_listing(sizes: Ints, n: int) -> None:
-    """Turns share their sets when they are bound, but each lists its own from here on."""
-    if (listed := int(sizes.sum())) > max(MAX_EXPANSION, 2 * n):
-        message = f"a loop's sets expand to {listed:,} rows in all, and the limit is {MAX_EXPANSION:,}"
-        raise Error(
-            message, help="say it once of whole sets, or loop over `values(COLUMN)` and not over rows"
-        )
-
-
-def together(sets: Sets, origin: Ints) -> Links:
-    """Must-links from the first row of each set to its others."""
-    owners = sets.owners
-    first = sets.members[sets.starts[owners]]
-    return Links(first, sets.members, origin[owners]).take(first != sets.members)
-
-
-def lower_reach(rule: Rule, body: bound.Separation | bound.Nearest, n: int, k: int | None) -> NormalForm:
-    is_separation, origin = isinstance(body, bound.Separation), int(rule.origin[0])
+def lower_separation(rule: Rule, body: bound.Separation, n: int, k: int | None) -> Model:
     # Rows are too close for `separation >= D` where they are below D apart.
-    limits, which = np.unique(
-        greatest_allowed(each_turn(body.bound.at(k), rule.turns), body.strict != is_separation),
-        return_inverse=True,
-    )
+    radii = greatest_allowed(body.bound.at(k), not body.strict)
+    term = _neighbourhoods(SoftSeparation, rule, body.space, radii, radii.max())
+    term = term.take(term.radius >= 0)
+    if rule.weight is not None or not len(term):
+        return Model(n, (term,))
+    a, b = spanning_links(body.space.coordinates, float(term.radius[0]))
+    return Model(n, (MustLinks(a, b, np.full(len(a), term.origin[0])),))
+
+
+def _neighbourhoods(kind: type[N], rule: Rule, metric: Metric, radii: Floats, strictest: float) -> N:
+    """One entry for each different radius of a soft rule, and for the strictest of a hard one."""
     if rule.weight is None:
-        limits, weights = limits[[-1 if is_separation else 0]], np.array([HARD])
+        radii, weights = np.array([strictest]), np.array([HARD])
     else:
-        weights = np.bincount(which, each_turn(rule.weight, rule.turns))
-    reaches = tuple(
-        Reach(body.space, body.space.to_line(limit), weight, origin)
-        for limit, weight in zip(limits.tolist(), weights.tolist(), strict=True)
-        if weight > 0 and (limit >= 0 or not is_separation)
+        radii, which = np.unique(each_turn(radii, rule.turns), return_inverse=True)
+        weights = np.bincount(which, each_turn(rule.weight, rule.turns)).astype(np.float64)
+    lines = np.array([metric.to_line(radius) for radius in radii.tolist()])
+    return kind(np.full(len(lines), metric), lines, weights, np.full(len(lines), rule.origin[0])).take(
+        weights > 0
     )
-    if not is_separation:
-        return NormalForm(n, neighbours=tuple(reach for reach in reaches if not math.isinf(reach.reach)))
-    if rule.weight is not None or not reaches:
-        return NormalForm(n, separations=reaches)
-    a, b = spanning_links(body.space.dense, reaches[0].reach)
-    return NormalForm(n, must=Links(a, b, np.full(len(a), origin)))
 
 
-def lower_spread(rule: Rule, body: bound.Spread, n: int, k: int | None) -> NormalForm:
+def lower_spread(rule: Rule, body: bound.Spread, n: int, k: int | None) -> Model:
     turns = np.arange(rule.turns)
     limit = each_turn(body.bound.at(k), rule.turns)
     most = np.clip(np.floor(greatest_allowed(limit, body.strict)), -1, n).astype(np.int64)
@@ -83,13 +68,9 @@ def lower_spread(rule: Rule, body: bound.Spread, n: int, k: int | None) -> Norma
     turns = turns[matters]
     check_listing(sizes[turns], n)
     rows = body.rows.sets.take(of_turn[turns])
-    spreads = Spreads(rows, most[turns], limit[turns] - body.strict, weight[turns], origins_of(rule, turns))
+    spread = Spread(rows, most[turns], limit[turns] - body.strict, weight[turns], origins_of(rule, turns))
     if rule.weight is not None:
-        return NormalForm(n, spreads=spreads)
-    blocks = spreads.take(spreads.most == 1)
-    return NormalForm(
-        n,
-        count_rules=never(spreads.origin[spreads.most < 1]),
-        must=together(blocks.rows, blocks.origin),
-        spreads=spreads.take(spreads.most > 1),
-    )
+        return Model(n, (spread,))
+    undivided = spread.take(spread.most == 1)
+    terms = together(undivided.rows, undivided.origin), spread.take(spread.most > 1)
+    return Model(n, terms, never(spread.origin[spread.most < 1]))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Rule, at_turns, each_turn
-from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
-from knowclust.support.arrays import Bools, Floats, Ints, no_bools, no_ints, offsets
+from knowclust.compiler.bound import Rule, each_turn
+from knowclust.compiler.lower.entries import origins_of, values_of, weights_of
+from knowclust.compiler.model.formulas import ALL, ANY, Formulas
+from knowclust.support.arrays import Bools, Ints, no_bools, no_ints, offsets
 
 TRUE, FALSE = -3, -4
 
@@ -29,20 +30,12 @@ class Forest:
     false_turns: Ints  # One entry for each top-level part that can never hold.
 
 
-def weights_of(rule: Rule, turns: Ints) -> Floats:
-    return (
-        np.full(len(turns), HARD)
-        if rule.weight is None
-        else each_turn(at_turns(rule.weight, turns), len(turns)).copy()
-    )
-
-
-def origins_of(rule: Rule, turns: Ints) -> Ints:
-    return each_turn(at_turns(rule.origin, turns), len(turns)).copy()
+def truth_of(fact: bound.Fact, turns: Ints, k: int | None) -> Ints:
+    return np.where(values_of(fact.truth, turns, k) != 0, TRUE, FALSE)
 
 
 def grow(rule: Rule, formula: bound.Formula, add_leaves: AddLeaves, false_leaf: Callable[[], int]) -> Forest:
-    """In a soft rule a false part still has a miss, so it becomes the leaf `false_leaf()`, which misses by 1."""
+    """In a soft rule a false part still counts, so it becomes the leaf `false_leaf()`, whose violation is 1."""
     turns = (
         np.arange(rule.turns)
         if rule.weight is None
@@ -109,10 +102,7 @@ def _unroll(
 def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
     """From the bottom up, settle every gate that constants decide. Children that no longer matter become TRUE."""
     # An `any` over nothing is no alternative at all.
-    below, is_void = (
-        _Level(no_ints(), no_ints()),
-        no_bools(),
-    )
+    below, is_void = _Level(no_ints(), no_ints()), no_bools()
     for level in reversed(levels):
 
         def children(mask: Bools, below: _Level = below, level: _Level = level) -> Ints:

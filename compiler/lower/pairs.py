@@ -3,23 +3,17 @@
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Rule, at_turns, each_turn
-from knowclust.compiler.formulas import Formulas
-from knowclust.compiler.lower.forest import FALSE, TRUE, grow, origins_of, weights_of
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Clauses, CountRule, Links, Pairs, SoftLinks
-from knowclust.support.arrays import Bools, Ints, distinct
+from knowclust.compiler.bound import Rule
+from knowclust.compiler.lower.entries import never, origins_of, weights_of
+from knowclust.compiler.lower.forest import FALSE, TRUE, grow, truth_of
+from knowclust.compiler.model.formulas import Formulas
+from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.terms.clauses import Clauses, Pairs
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.support.arrays import Bools, Floats, Ints
 
 
-def truth_of(fact: bound.Fact, turns: Ints, k: int | None) -> Ints:
-    return np.where(each_turn(at_turns(fact.truth.at(k), turns), len(turns)) != 0, TRUE, FALSE)
-
-
-def never(origins: Ints) -> tuple[CountRule, ...]:
-    return tuple(CountRule(1, 0, int(origin)) for origin in distinct(origins))
-
-
-def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> NormalForm:
+def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> Model:
     if isinstance(formula, bound.Link):  # Links in bulk need no trees.
         turns = np.arange(rule.turns)
         links = Pairs(formula.a, formula.b, np.full(rule.turns, formula.same))
@@ -39,17 +33,17 @@ def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> NormalFo
     clauses = _without_needless_falsehoods(Clauses(forest.formulas, Pairs.join(leaves)))
     single = clauses.take(clauses.formulas.sizes == 1)
     false_weights = weights_of(rule, forest.false_turns)
-    others = NormalForm(
+    others = Model(
         n,
-        count_rules=never(origins_of(rule, forest.false_turns)) if rule.weight is None else (),
-        clauses=clauses.take(clauses.formulas.sizes > 1),
-        fixed_miss=0.0 if rule.weight is None else float(false_weights.sum()),
+        (clauses.take(clauses.formulas.sizes > 1),),
+        never(origins_of(rule, forest.false_turns)) if rule.weight is None else (),
+        fixed_violation=0.0 if rule.weight is None else float(false_weights.sum()),
     )
-    return others.plus([_of_links(single.pairs, single.formulas.weight, single.formulas.origin, n)])
+    return others.plus(_of_links(single.pairs, single.weight, single.origin, n))
 
 
 def _without_needless_falsehoods(clauses: Clauses) -> Clauses:
-    """In a flat soft `or`, a false part misses by 1, which is no better than any link beside it."""
+    """In a flat soft `or`, a false part has a violation of 1, which is no better than any link beside it."""
     formulas = clauses.formulas
     owners = formulas.owners
     is_flat = np.bincount(owners[formulas.node < 0], minlength=len(formulas)) == 1
@@ -65,17 +59,14 @@ def _without_needless_falsehoods(clauses: Clauses) -> Clauses:
     return Clauses(trimmed, clauses.pairs)
 
 
-def _of_links(pairs: Pairs, weight: np.ndarray, origin: Ints, n: int) -> NormalForm:
+def _of_links(pairs: Pairs, weight: Floats, origin: Ints, n: int) -> Model:
     hard, distinct_rows = np.isinf(weight), pairs.a != pairs.b
-    links = Links(pairs.a, pairs.b, origin)
-    soft = SoftLinks(pairs.a, pairs.b, pairs.same, weight, origin)
-    return NormalForm(
-        n,
-        must=links.take(hard & pairs.same & distinct_rows),
-        cannot=links.take(hard & ~pairs.same),
-        soft_links=soft.take(~hard & distinct_rows & (weight > 0)),
-        fixed_miss=float(weight[~hard & ~distinct_rows & ~pairs.same].sum()),
+    terms = (
+        MustLinks(pairs.a, pairs.b, origin).take(hard & pairs.same & distinct_rows),
+        CannotLinks(pairs.a, pairs.b, origin).take(hard & ~pairs.same),
+        SoftLinks(pairs.a, pairs.b, origin, pairs.same, weight).take(~hard & distinct_rows & (weight > 0)),
     )
+    return Model(n, terms, fixed_violation=float(weight[~hard & ~distinct_rows & ~pairs.same].sum()))
 
 
 def is_about_k(rule: Rule) -> bool:
@@ -93,22 +84,22 @@ def is_about_k(rule: Rule) -> bool:
     return only_facts(rule.body.formula) and rule.uses_k
 
 
-def lower_count(rule: Rule, base: NormalForm) -> NormalForm:
+def lower_count(rule: Rule, n: int) -> CountRule:
     """Judged at every k, and not only the allowed ones, so that it stays true when other statements are dropped."""
     assert isinstance(rule.body, bound.OnPairs)
-    counts = np.arange(1, base.n + 1)
+    counts = np.arange(1, n + 1)
 
     def holds(formula: bound.Formula) -> Bools:
         if isinstance(formula, bound.Fact):
             return np.broadcast_to(formula.truth.at(counts[:, None]) != 0, (len(counts), 1))[:, 0]
         assert isinstance(formula, bound.Junction)
         return (np.all if formula.every else np.any)(
-            [np.full(base.n, formula.every), *map(holds, formula.parts)], axis=0
+            [np.full(n, formula.every), *map(holds, formula.parts)], axis=0
         )
 
     allowed, origin = holds(rule.body.formula), int(rule.origin[0])
     if not allowed.any():
-        return NormalForm(base.n, count_rules=never(rule.origin))
+        return CountRule(1, 0, origin)
     low, high = (int(count) for count in counts[allowed][[0, -1]])
     banned = counts[~allowed & (counts > low) & (counts < high)]
-    return NormalForm(base.n, count_rules=(CountRule(low, high, origin, banned),))
+    return CountRule(low, high, origin, banned)

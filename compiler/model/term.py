@@ -144,5 +144,14 @@ class ClusterTerm(Term):
         return Sparse.of_dense(np.where(applies, violations, 0.0))
 
 
+def unplaced(count: int) -> dict[str, NDArray[Any]]:
+    """The cluster, weight and origin of a cluster term's entries, until their formulas say otherwise."""
+    return {
+        "cluster": np.full(count, EACH),
+        "weight": np.full(count, np.inf),
+        "origin": np.full(count, DERIVED),
+    }
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

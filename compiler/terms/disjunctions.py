@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import and_
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from knowclust.compiler.model.term import Closure, ClusterTerm, counted
 from knowclust.compiler.terms.linear import DENSE_CELLS, Linear
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_ints, offsets
 from knowclust.support.graphs import biclique_edges
+
+C = TypeVar("C", bound=ClusterTerm)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,15 @@ class Disjunctions(ClusterTerm):
             np.concatenate([no_ints(), *(part.cluster for part in parts)]),
         )
 
+    def condition(self, kind: type[C]) -> tuple[C, int]:
+        """The leaves of one kind, and the number of the first."""
+        first = 0
+        for condition in self.conditions:
+            if type(condition) is kind:
+                return condition, first
+            first += len(condition)
+        return kind(), first
+
     def about(self, cluster: Ints) -> Self:
         return self.of(self.formulas, self.conditions, cluster)
 
@@ -133,11 +144,7 @@ class Bicliques(Disjunctions):
         return self._side(2)
 
     def _side(self, place: int) -> Sparse:
-        if not len(self):
-            return Sparse()
-        (counts,) = self.conditions
-        assert isinstance(counts, Linear)
-        return counts.counted_rows(self.formulas.node[self.formulas.starts[:-1] + place])
+        return self.condition(Linear)[0].counted_rows(self.formulas.node[self.formulas.starts[:-1] + place])
 
     @property
     def pair_count(self) -> int:

@@ -125,10 +125,14 @@ class Linear(ClusterTerm):
         return lone
 
     @cached_property
+    def counts_rows(self) -> Bools:
+        """For each sum, whether all its coefficients are 1."""
+        return self.coefficients.totals(self.coefficients.values != 1) == 0
+
+    @cached_property
     def is_count(self) -> Bools:
         """Which entries bound the size, or the number of rows of one set."""
-        counts_rows = self.coefficients.totals(self.coefficients.values != 1) == 0
-        return (self.lone_sum >= 0) & counts_rows[self.lone_sum]
+        return (self.lone_sum >= 0) & self.counts_rows[self.lone_sum]
 
     @property
     def is_size(self) -> Bools:

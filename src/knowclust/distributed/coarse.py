@@ -46,7 +46,9 @@ class Coarse:
             space=Space(np.concatenate([objective.space.dense, blocks.means[self.block_of]])),
             weights=self._shared_out(objective.weights, masses),
         )
-        form = lower(self.n, list(map(self._rule, program.rules)), CountRule(k, k, DERIVED), objective)
+        form = NormalForm.of(
+            lower(self.n, list(map(self._rule, program.rules)), CountRule(k, k, DERIVED), objective)
+        )
         rows, leaders = np.arange(self.anchors, self.n), self.leaders[self.block_of]
         must = Links(leaders, rows, np.full(len(rows), DERIVED)).take(leaders != rows)
         return form.plus([NormalForm(self.n, must=must)])

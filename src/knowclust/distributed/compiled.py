@@ -202,8 +202,8 @@ class _Settling:
             )
         warnings = tuple(warning for warning in program.warnings if warning.message in census.warnings)
         program = replace(program, objective=objective, warnings=warnings)
-        form = lower(
-            min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, Objective()
+        form = NormalForm.of(
+            lower(min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, Objective())
         )
         return Compiled(self.runner, program, measured, setup, self.partitions, self.n, own, whole, form)
 
