@@ -42,7 +42,7 @@ def has_cost(form: NormalForm) -> bool:
 
 
 def plan(form: NormalForm, backend: str = "auto") -> Plan:
-    complexity, contents = classify(form), reduces_to(form)
+    complexity, contents = classify(form.model), reduces_to(form)
     if backend != "auto":
         return Plan(complexity, backend, "it was asked for", {}, contents)
     is_easy, goal = complexity.name == "P", form.objective.goal

@@ -37,7 +37,7 @@ def _under_a_backend_name(answer: Answer, program: Program, asked: str) -> Answe
     if answer.backend in BACKENDS:
         return answer
     if asked == "auto" and answer.backend == "exact":
-        return replace(answer, backend="poly" if classify(program.form).name == "P" else "sat")
+        return replace(answer, backend="poly" if classify(program.model).name == "P" else "sat")
     owner = _OWNERS.get(answer.backend, "sat") if asked == "auto" else asked
     return replace(answer, backend=owner, details={**answer.details, "method": answer.backend})
 
@@ -78,9 +78,9 @@ def _solve(program: Program, backend: str, budget: Budget) -> Answer:
 
 def _decide(program: Program, backend: str) -> Decide:
     def by_poly(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
-        if (answer := poly.decide(form, budget)) is not None:
+        if (answer := poly.decide(form.model, budget)) is not None:
             return answer
-        complexity = classify(form)
+        complexity = classify(form.model)
         hard = [program.statements[origin] for origin in complexity.hard_statements if origin >= 0]
         culprit = next((s for s in hard if s.kind != "clusters"), None)
         what = "these rules" if culprit is None else f"`{culprit.text}`"

@@ -47,7 +47,7 @@ def decide_colouring(
         return refuted_on(form, result.culprits, result.kind)
     if result.colours is None:
         return None
-    labels = split_up(result.colours, Profile(NormalForm(blocks.count).at(k)))
+    labels = split_up(result.colours, Profile(NormalForm(blocks.count).at(k).model))
     assert isinstance(labels, np.ndarray)
     return Answer("feasible", BACKEND, labels[blocks.of_row])
 

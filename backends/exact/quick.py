@@ -11,7 +11,7 @@ from knowclust.backends.exact.graphs import refuted_on
 from knowclust.backends.exact.limits import Limits
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, counted, must_origins, refuted
-from knowclust.backends.poly.links import apart_inside_block
+from knowclust.backends.poly.links import apart_inside_component
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.graph import cannot_graph
 from knowclust.compiler.normal import NormalForm
@@ -55,10 +55,10 @@ def _no_count(form: NormalForm) -> Answer:
 
 def _inside_a_block(form: NormalForm, budget: Budget) -> Answer | None:
     """Two rows that must be both together and apart."""
-    profile = Profile(form, budget.expired)
-    if (chain := apart_inside_block(profile)) is None:
+    profile = Profile(form.model, budget.expired)
+    if (chain := apart_inside_component(profile)) is None:
         return None
-    return refuted(chain.kind, [*(chain.statements or ()), *profile.pin_origins], chain.rows)
+    return refuted(chain.kind, [*(chain.statements or ()), *profile.pins.origins], chain.rows)
 
 
 def _too_heavy(limits: Limits) -> Answer | None:

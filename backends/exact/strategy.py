@@ -58,7 +58,7 @@ def directions(form: NormalForm, budget: Budget) -> tuple[bool, bool]:
     """Whether a feasible k makes each greater one feasible, up to a cluster for each block, and each smaller one."""
     if form.pending or form.is_numbered or form.neighbours:
         return False, False
-    profile = Profile(form, budget.expired)
+    profile = Profile(form.model, budget.expired)
     return profile.survives_splitting, profile.survives_merging
 
 
@@ -69,7 +69,7 @@ def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool)
     if answer := refute_quickly(form, budget):
         return answer
     poll(budget.expired)
-    if answer := _decided(poly.decide(form, budget)):
+    if answer := _decided(poly.decide(form.model, budget)):
         return answer
     poll(budget.expired)
     if len(form.counts) > 1:
@@ -170,7 +170,7 @@ def _worth_trying(form: NormalForm, counts: Ints, budget: Budget) -> Ints:
         return counts
     rules = form.cluster_rules
     if not Profile(
-        replace(form, cluster_rules=rules.take(rules.cluster < 0)), budget.expired
+        replace(form, cluster_rules=rules.take(rules.cluster < 0)).model, budget.expired
     ).survives_merging:
         return counts
     return counts[: np.searchsorted(counts, rules.cluster.max() + 2) + 1]

@@ -1,60 +1,60 @@
-"""Choice sets, at most one for each block."""
+"""Choice sets (Davidson and Ravi), at most one for each component: by matching, greedy colouring or propagation."""
 
 import numpy as np
 
 from knowclust.backends.answer import Refutation
 from knowclust.backends.poly import two
-from knowclust.backends.poly.links import apart_inside_block
+from knowclust.backends.poly.links import apart_inside_component
 from knowclust.backends.poly.matching import match
 from knowclust.backends.poly.outcome import Outcome, merge_down, split_up
-from knowclust.compiler import graph
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.support.arrays import Ints, Sets, components
+from knowclust.support import graphs
+from knowclust.support.arrays import Ints, Sets, connected_components
 from knowclust.support.jit import kernel
 
 
 def _choices(profile: Profile) -> shapes.Choices:
     profile.poll()
-    choices = shapes.choice_sets(profile.form, shapes.open_clauses(profile.form))
+    choices = shapes.choice_sets(profile.model)
     profile.poll()
     assert choices is not None
     return choices
 
 
-def gather_round_cores(profile: Profile) -> Outcome:
-    """Must-link sets. Follow one choice from each owner: every free block and every cycle makes a cluster."""
+def gather_round_cycles(profile: Profile) -> Outcome:
+    """Must-link sets. Follow one choice from each owner: every free component and every cycle makes a cluster."""
     choices = _choices(profile)
     (tails, heads), arcs = choices.firsts, choices.arcs
-    count, groups = components(len(arcs), tails, heads)
+    count, groups = connected_components(len(arcs), tails, heads)
     if count < profile.least:  # Then the sets are symmetric, and the most cycles are pairs.
         mutual = Sets.from_pairs(len(arcs), arcs.owners[choices.mutual], arcs.members[choices.mutual])
         profile.poll()
         mate = match(mutual, profile.least - (len(arcs) - len(tails)), profile.expired)
-        _, groups = components(len(arcs), tails, np.where(mate[tails] < 0, heads, mate[tails]))
+        _, groups = connected_components(len(arcs), tails, np.where(mate[tails] < 0, heads, mate[tails]))
     return merge_down(groups, profile)
 
 
 def colour_one_choice(profile: Profile) -> Outcome:
     choices = _choices(profile)
-    if refutation := apart_inside_block(profile):
+    if refutation := apart_inside_component(profile):
         return refutation
     if not choices.arcs.sizes[choices.owners].all():
         return Refutation()
-    edges = shapes.sparse_choice_graph(profile.form, choices)
-    return split_up(graph.colour_greedily(edges, graph.peel(edges).order[::-1]), profile)
+    edges = shapes.sparse_choice_graph(profile.model, choices)
+    return split_up(graphs.colour_greedily(edges, graphs.peel(edges).order[::-1]), profile)
 
 
 def alternate(profile: Profile) -> Outcome | None:
-    """Cannot-link sets in two clusters. None where an owner leads to no free block and no mutual choice.
+    """Cannot-link sets in two clusters. None where an owner leads to no free component and no mutual choice.
 
     Only a longer even cycle can then help, and SAT finds those faster than the polynomial algorithm does.
     """
     parity, choices = two.solve_links(profile), _choices(profile)
     if isinstance(parity, Refutation):
         return parity
-    row = np.empty(profile.block_count, np.int64)
-    row[profile.form.blocks.of_row] = np.arange(profile.form.n)
+    row = np.empty(profile.component_count, np.int64)
+    row[profile.model.components.of_row] = np.arange(profile.model.n)
     tails, heads = row[choices.arcs.owners], row[choices.arcs.members]
     differ, tails, heads = parity.side[tails] ^ parity.side[heads], parity.group[tails], parity.group[heads]
     settled = np.ones(parity.count, np.bool_)

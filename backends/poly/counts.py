@@ -1,20 +1,20 @@
-"""Sizes, counts of nested sets, and widths along one axis."""
+"""Sizes and laminar counts by round robin; diameters along one axis by a greedy sweep or dynamic programming."""
 
 import numpy as np
 
 from knowclust.backends.answer import Refutation
-from knowclust.backends.poly.links import apart_inside_block
+from knowclust.backends.poly.links import apart_inside_component
 from knowclust.backends.poly.outcome import Outcome, split_up
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import kernel
 
 
-def deal(profile: Profile) -> Outcome:
-    """Dealing rows in turn gives each cluster its even share of every contiguous set, rounded up or down."""
-    nesting, n = profile.nesting, profile.form.n
-    assert nesting is not None
-    sizes, low, high = nesting.sizes, nesting.low, nesting.high
+def round_robin(profile: Profile) -> Outcome:
+    """Assigning rows in rotation gives each cluster its even share of every contiguous set, rounded up or down."""
+    laminar, n = profile.laminar, profile.model.n
+    assert laminar is not None
+    sizes, low, high = laminar.sizes, laminar.low, laminar.high
     if (high < (sizes > 0)).any():
         return Refutation(kind="counting")
     fewest = np.ceil(sizes / np.maximum(high, 1)).max()
@@ -24,13 +24,13 @@ def deal(profile: Profile) -> Outcome:
         return Refutation(kind="counting")
     labels = np.arange(n) % fitting[0]
     if len(sizes) > 1:
-        labels[np.argsort(nesting.place, kind="stable")] = labels.copy()
+        labels[np.argsort(laminar.place, kind="stable")] = labels.copy()
     return labels
 
 
 def fill_numbered(profile: Profile) -> Outcome:
-    """Each cluster gets its least size, and the rows left over fill them in turn."""
-    (low, high), n = profile.size_limits(), profile.form.n
+    """Each cluster gets its least size, and the rows left over fill them in order."""
+    (low, high), n = profile.size_limits(), profile.model.n
     others = profile.counts - (len(low) - 1)
     fits = (others >= 0) & (low[:-1] <= high[:-1]).all() & ((others == 0) | (low[-1] <= high[-1]))
     fits &= (low[:-1].sum() + others * low[-1] <= n) & (n <= high[:-1].sum() + others * high[-1])
@@ -43,23 +43,23 @@ def fill_numbered(profile: Profile) -> Outcome:
 
 
 def sweep(profile: Profile) -> Outcome:
-    """Blocks in order of their low end, with a new window whenever one overshoots the last."""
-    if refutation := apart_inside_block(profile):
+    """Components in order of their low end, with a new window whenever one overshoots the last."""
+    if refutation := apart_inside_component(profile):
         return refutation
     assert profile.axis is not None
-    (values, limit), block, count = profile.axis, profile.form.blocks.of_row, profile.block_count
+    (values, limit), component, count = profile.axis, profile.model.components.of_row, profile.component_count
     low, high = np.full(count, np.inf), np.full(count, -np.inf)
-    np.minimum.at(low, block, values)
-    np.maximum.at(high, block, values)
+    np.minimum.at(low, component, values)
+    np.maximum.at(high, component, values)
     colours = np.empty(count, np.int64)
     _open_windows.sized(count)(np.argsort(low), low, high, float(limit), colours)
     return split_up(colours, profile)
 
 
 def cut_into_runs(profile: Profile) -> Outcome:
-    """The numbers of runs that a prefix of the sorted rows can be cut into form an interval."""
+    """The numbers of runs that a prefix of the sorted rows can be cut into model an interval."""
     assert profile.axis is not None
-    (values, limit), (low, high), n = profile.axis, profile.size_limits(), profile.form.n
+    (values, limit), (low, high), n = profile.axis, profile.size_limits(), profile.model.n
     if low[0] > high[0]:
         return Refutation(kind="counting")
     order, (fewest, most) = np.argsort(values), np.zeros((2, n + 1), np.int64)
@@ -75,10 +75,10 @@ def cut_into_runs(profile: Profile) -> Outcome:
 @kernel
 def _open_windows(order: Ints, low: Floats, high: Floats, limit: float, colours: Ints) -> None:
     window, start = 0, low[order[0]]
-    for block in order:
-        if high[block] - start > limit:
-            window, start = window + 1, low[block]
-        colours[block] = window
+    for component in order:
+        if high[component] - start > limit:
+            window, start = window + 1, low[component]
+        colours[component] = window
 
 
 @kernel

@@ -1,9 +1,7 @@
-"""Sends a form to its family's algorithm."""
+"""Sends a model to its family's algorithm."""
 
 from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.poly import choices, counts, links, neighbour, two
@@ -11,17 +9,16 @@ from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler.complexity import Family
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.complexity.recognise import easy_family
-from knowclust.compiler.normal import NormalForm
-from knowclust.support.arrays import Ints
+from knowclust.compiler.model.model import Model
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.queries import Stopped, poll
 
 _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.NO_COUNT: links.no_count,
     Family.ONE_CLUSTER: links.one_cluster,
-    Family.BLOCKS: links.cluster_for_each_block,
-    Family.NO_RULES: links.merge_blocks,
-    Family.MUST_LINKS: links.merge_blocks,
+    Family.FINEST: links.finest_partition,
+    Family.NO_RULES: links.merge_components,
+    Family.MUST_LINKS: links.merge_components,
     Family.SIDES: links.colour,
     Family.LOW_DEGREE: links.colour,
     Family.INDUCTIVE: links.colour,
@@ -32,60 +29,50 @@ _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.TWO_DNF: two.try_alternatives,
     Family.TWO_SAT: two.by_implications,
     Family.TWO_XOR: two.by_elimination,
-    Family.NESTED_COUNTS: counts.deal,
+    Family.NESTED_COUNTS: counts.round_robin,
     Family.NUMBERED_SIZES: counts.fill_numbered,
     Family.ONE_AXIS: counts.sweep,
     Family.ONE_AXIS_SIZES: counts.cut_into_runs,
     Family.NEIGHBOUR: neighbour.split_forest,
-    Family.ML_CHOICE: choices.gather_round_cores,
+    Family.ML_CHOICE: choices.gather_round_cycles,
     Family.CL_CHOICE: choices.colour_one_choice,
     Family.CL_CHOICE_TWO: choices.alternate,
 }
 _ROWS_OVER_ALL_COUNTS = 50_000_000  # Rules that use k are lowered anew for each k, up to this much work.
 
 
-def decide(form: NormalForm, budget: Budget) -> Answer | None:
+def decide(model: Model, budget: Budget) -> Answer | None:
     """Whether the hard rules can be met, with k open or fixed. None outside the polynomial families."""
-    form = form.hard()
+    model = model.hard()
     try:
-        return _for_each_count(form, budget) if form.pending else _decide(form, budget)
+        return _for_each_count(model, budget) if model.pending else _decide(model, budget)
     except Stopped:
         return Answer("unknown", "poly", note="interrupted" if budget.stop.is_set() else "out of time")
 
 
-def _decide(form: NormalForm, budget: Budget) -> Answer | None:
-    profile = Profile(form, budget.expired)
+def _decide(model: Model, budget: Budget) -> Answer | None:
+    profile = Profile(model, budget.expired)
     family = easy_family(profile)
     outcome = None if family is None else _ALGORITHMS[family](profile)
     if outcome is None:
         return None
     if not isinstance(outcome, Refutation):
-        return Answer("feasible", "poly", _renumbered(outcome, profile))
+        return Answer("feasible", "poly", profile.pins.renumbered(outcome))
     if outcome.statements is not None:
-        statements = outcome.statements.union(profile.pin_origins.tolist())
+        statements = outcome.statements.union(profile.pins.origins.tolist())
         outcome = replace(outcome, statements=frozenset(origin for origin in statements if origin >= 0))
     return Answer("infeasible", "poly", refutation=outcome)
 
 
-def _for_each_count(form: NormalForm, budget: Budget) -> Answer | None:
-    if len(form.counts) == 1:
-        return _decide(form.at(form.k), budget)
-    relaxed = _decide(replace(form, pending=()), budget)
+def _for_each_count(model: Model, budget: Budget) -> Answer | None:
+    if len(model.counts) == 1:
+        return _decide(model.at(model.k), budget)
+    relaxed = _decide(model.relaxed(), budget)
     if relaxed is not None and relaxed.status == "infeasible":
         return relaxed
-    for tried, k in enumerate(form.counts):
+    for tried, k in enumerate(model.counts):
         poll(budget.expired)
-        answer = _decide(form.at(int(k)), budget) if tried * form.n <= _ROWS_OVER_ALL_COUNTS else None
+        answer = _decide(model.at(int(k)), budget) if tried * model.n <= _ROWS_OVER_ALL_COUNTS else None
         if answer is None or answer.status == "feasible":
             return answer
     return Answer("infeasible", "poly", refutation=Refutation())
-
-
-def _renumbered(labels: Ints, profile: Profile) -> Ints:
-    """The same clusters, with the pinned ones under their own numbers."""
-    if not len(profile.pinned):
-        return labels
-    numbers = np.full(int(labels.max()) + 1, -1)
-    numbers[labels[profile.anchors]] = profile.pinned
-    numbers[numbers < 0] = np.delete(np.arange(len(numbers)), profile.pinned)
-    return numbers[labels]

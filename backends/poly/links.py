@@ -4,78 +4,84 @@ import numpy as np
 
 from knowclust.backends.answer import Refutation
 from knowclust.backends.poly.outcome import Outcome, merge_down, split_up
-from knowclust.compiler import graph
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.misses import find_misses
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Links
-from knowclust.support.arrays import Ints, Sets, components, distinct
-from knowclust.support.geometry import queries as geometry
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.terms.clauses import Clauses
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.linear import Cliques
+from knowclust.compiler.terms.links import CannotLinks, Links, MustLinks
+from knowclust.support import graphs
+from knowclust.support.arrays import Ints, Sets, connected_components, distinct
+from knowclust.support.geometry import queries
 
 
 def no_count(profile: Profile) -> Outcome:
-    form = profile.form
-    origins = [rule.origin for rule in form.count_rules]
-    if not len(form.counts):
+    model = profile.model
+    origins = [rule.origin for rule in model.count_rules]
+    if not len(model.counts):
         return Refutation(frozenset(origins), kind="counting")
-    words = f"must-links leave {profile.block_count:,} groups of rows, for {form.counts[0]:,} clusters"
+    words = f"must-links leave {profile.component_count:,} groups of rows, for {model.counts[0]:,} clusters"
     return Refutation(
-        frozenset([*origins, *distinct(form.must.origin).tolist()]), kind="counting", words=words
+        frozenset([*origins, *distinct(model[MustLinks].origin).tolist()]), kind="counting", words=words
     )
 
 
 def one_cluster(profile: Profile) -> Outcome:
-    return _the_only_candidate(profile.form, np.zeros(profile.form.n, np.int64))
+    return _the_only_candidate(profile.model, np.zeros(profile.model.n, np.int64))
 
 
-def cluster_for_each_block(profile: Profile) -> Outcome:
-    return apart_inside_block(profile) or _the_only_candidate(profile.form, profile.form.blocks.of_row)
+def finest_partition(profile: Profile) -> Outcome:
+    return apart_inside_component(profile) or _the_only_candidate(
+        profile.model, profile.model.components.of_row
+    )
 
 
-def _the_only_candidate(form: NormalForm, labels: Ints) -> Outcome:
-    return Refutation() if find_misses(form, labels).broken else labels
+def _the_only_candidate(model: Model, labels: Ints) -> Outcome:
+    return labels if model.is_met_by(Clustering.of(labels)) else Refutation()
 
 
-def merge_blocks(profile: Profile) -> Outcome:
-    return profile.form.blocks.of_row % profile.least
+def merge_components(profile: Profile) -> Outcome:
+    return profile.model.components.of_row % profile.least
 
 
 def colour(profile: Profile) -> Outcome:
     """By sides of bicliques where those are few enough, else greedily in reverse deletion order."""
-    if refutation := apart_inside_block(profile):
+    if refutation := apart_inside_component(profile):
         return refutation
     if profile.sides is not None and profile.sides.max() < profile.most:
         return split_up(profile.sides, profile)
     assert profile.apart_graph and profile.peeling
     edges, vertex = profile.apart_graph
-    return split_up(graph.colour_greedily(edges, profile.peeling.order[::-1])[vertex], profile)
+    return split_up(graphs.colour_greedily(edges, profile.peeling.order[::-1])[vertex], profile)
 
 
 def try_alternatives(profile: Profile) -> Outcome:
-    """Must-links in DNF. Every disjunct is tried, since the first may leave too few blocks."""
-    clauses = shapes.open_clauses(profile.form)
-    disjuncts, block = shapes.alternatives(clauses), profile.form.blocks.of_row
+    """Must-links in DNF. Every disjunct is tried, since the first may leave too few components."""
+    clauses = profile.model[Clauses]
+    disjuncts, component = shapes.alternatives(clauses), profile.model.components.of_row
     assert disjuncts is not None
     for index in range(len(disjuncts)):
         profile.poll()
-        a, b = block[clauses.pairs.a[disjuncts[index]]], block[clauses.pairs.b[disjuncts[index]]]
+        a, b = component[clauses.pairs.a[disjuncts[index]]], component[clauses.pairs.b[disjuncts[index]]]
         touched = distinct(np.r_[a, b])
-        left, _ = components(len(touched), np.searchsorted(touched, a), np.searchsorted(touched, b))
-        if profile.block_count - len(touched) + left >= profile.least:
-            return merge_down(components(profile.block_count, a, b)[1], profile)
+        left, _ = connected_components(len(touched), np.searchsorted(touched, a), np.searchsorted(touched, b))
+        if profile.component_count - len(touched) + left >= profile.least:
+            return merge_down(connected_components(profile.component_count, a, b)[1], profile)
     return Refutation()
 
 
-def apart_inside_block(profile: Profile) -> Refutation | None:
+def apart_inside_component(profile: Profile) -> Refutation | None:
     """A chain of must-links between two rows that a rule keeps apart, if there is one."""
-    form = profile.form
-    if (found := _apart_pair_in_block(profile)) is None:
+    model = profile.model
+    if (found := _apart_pair_in_component(profile)) is None:
         return None
     a, b, origin = found
-    chain = graph.shortest_path(graph.from_edges(form.n, form.must.a, form.must.b), a, b)
+    chain = graphs.shortest_path(graphs.from_edges(model.n, model[MustLinks].a, model[MustLinks].b), a, b)
     assert chain is not None
-    origins = form.must.origin[find_links(form.must, chain[:-1], chain[1:], form.n)]
+    origins = model[MustLinks].origin[find_links(model[MustLinks], chain[:-1], chain[1:], model.n)]
     return Refutation(frozenset([origin, *origins.tolist()]), chain, "chain")
 
 
@@ -89,29 +95,30 @@ def find_links(links: Links, a: Ints, b: Ints, n: int) -> Ints:
     return near[order[np.searchsorted(keys[order], np.minimum(a, b) * n + np.maximum(a, b))]]
 
 
-def _apart_pair_in_block(profile: Profile) -> tuple[int, int, int] | None:
-    form, count = profile.form, profile.block_count
-    block, cannot = form.blocks.of_row, form.cannot
-    for i in np.flatnonzero(block[cannot.a] == block[cannot.b])[:1]:
+def _apart_pair_in_component(profile: Profile) -> tuple[int, int, int] | None:
+    model, count = profile.model, profile.component_count
+    component, cannot = model.components.of_row, model[CannotLinks]
+    for i in np.flatnonzero(component[cannot.a] == component[cannot.b])[:1]:
         return int(cannot.a[i]), int(cannot.b[i]), int(cannot.origin[i])
 
     def keys(sets: Sets) -> Ints:
-        return sets.owners * count + block[sets.members]
+        return sets.owners * count + component[sets.members]
 
-    if len(form.cliques) and profile.has_must:
-        sets = form.cliques.rows
+    if len(model[Cliques]) and profile.has_must:
+        sets = model[Cliques].rows
         order = np.argsort(entries := keys(sets), kind="stable")
         for i in np.flatnonzero(np.diff(entries[order]) == 0)[:1]:
-            a, b = sets.members[order[i : i + 2]]
-            return int(a), int(b), int(form.cliques.origin[entries[order[i]] // count])
-    if len(form.bicliques):
-        left, right = form.bicliques.left, form.bicliques.right
+            one, other = sets.members[order[i : i + 2]]
+            return int(one), int(other), int(model[Cliques].origin[entries[order[i]] // count])
+    if len(model[Bicliques]):
+        left, right = model[Bicliques].left, model[Bicliques].right
         left_keys, right_keys = keys(left), keys(right)
         for i in np.flatnonzero(np.isin(left_keys, right_keys))[:1]:
-            b = right.members[np.argmax(right_keys == left_keys[i])]
-            return int(left.members[i]), int(b), int(form.bicliques.origin[left_keys[i] // count])
-    for width, origin in profile.diameters if profile.has_must else ():
-        wide = geometry.widest_pairs(width.space.dense, block, count, width.limit, profile.expired)
-        if len(wide[0]):
-            return int(wide[0][0]), int(wide[1][0]), origin
+            other = right.members[np.argmax(right_keys == left_keys[i])]
+            return int(left.members[i]), int(other), int(model[Bicliques].origin[left_keys[i] // count])
+    diameter = model[Diameter].for_each_cluster
+    for metric, limit, entries in diameter.distinct_bounds() if profile.has_must else ():
+        a, b, _ = queries.widest_pairs(metric.coordinates, component, count, limit, profile.expired)
+        if len(a):
+            return int(a[0]), int(b[0]), int(diameter.origin[entries[0]])
     return None

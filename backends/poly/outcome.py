@@ -15,15 +15,15 @@ def compact(labels: Ints) -> Ints:
 
 
 def merge_down(groups: Ints, profile: Profile) -> Outcome:
-    """Rows' labels at the least allowed k, from the finest valid groups of blocks. Merging must do no harm."""
+    """Rows' labels at the least allowed k, from the finest valid groups of components. Merging must do no harm."""
     groups = compact(groups)
     if groups.max() + 1 < profile.least:
         return Refutation(kind="counting", words=f"the rules leave at most {groups.max() + 1:,} clusters")
-    return (groups % profile.least)[profile.form.blocks.of_row]
+    return (groups % profile.least)[profile.model.components.of_row]
 
 
 def split_up(colours: Ints, profile: Profile) -> Outcome:
-    """Rows' labels at the least allowed k that this colouring of blocks fits. Splitting must do no harm."""
+    """Rows' labels at the least allowed k that this colouring of components fits. Splitting must do no harm."""
     colours = compact(colours)
     used = int(colours.max()) + 1
     if used > profile.most:
@@ -32,4 +32,4 @@ def split_up(colours: Ints, profile: Profile) -> Outcome:
     stays = np.empty(used, np.int64)
     stays[colours] = np.arange(len(colours))
     colours[np.delete(np.arange(len(colours)), stays)[: k - used]] = np.arange(used, k)
-    return colours[profile.form.blocks.of_row]
+    return colours[profile.model.components.of_row]

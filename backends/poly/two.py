@@ -1,18 +1,25 @@
-"""At most two clusters. Each row is a bit, and a link says what the sum of two bits is, modulo 2."""
+"""At most two clusters: two-colouring, subset sum, 2-SAT (Aspvall, Plass and Tarjan) and Gaussian elimination.
+
+Each row is a bit, and a link says what the sum of two bits is, modulo 2.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from knowclust.backends.answer import Refutation
-from knowclust.backends.poly.links import apart_inside_block, find_links
+from knowclust.backends.poly.links import apart_inside_component, find_links
 from knowclust.backends.poly.outcome import Outcome
-from knowclust.compiler import graph
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.parts import Links
-from knowclust.support.arrays import Floats, Ints, Sets, components, distinct
-from knowclust.support.geometry import queries as geometry
+from knowclust.compiler.terms.clauses import Clauses
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import CannotLinks, Links, MustLinks
+from knowclust.support import graphs
+from knowclust.support.arrays import Floats, Ints, Sets, connected_components, distinct
+from knowclust.support.geometry import queries
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,27 +36,32 @@ class Parity:
 
 def solve_links(profile: Profile) -> Parity | Refutation:
     """A spanning forest of each rule's implied pairs fixes the same parities as all of them would."""
-    form = profile.form
-    if refutation := apart_inside_block(profile):
+    model = profile.model
+    if refutation := apart_inside_component(profile):
         return refutation
-    cliques, bicliques, apart = form.cliques, form.bicliques, [form.cannot]
+    cliques, bicliques, apart = model[Cliques], model[Bicliques], [model[CannotLinks]]
+    diameter = model[Diameter]
+    diameters = list(zip(diameter.metric, diameter.limit.tolist(), diameter.origin.tolist(), strict=True))
     if len(cliques):
         three = cliques.rows[0][:3]
-        apart.append(Links(three, np.roll(three, 1), np.full(3, cliques.origin[0])))
+        apart.append(CannotLinks(three, np.roll(three, 1), np.full(3, cliques.origin[0])))
     for one, other in ((bicliques.left, bicliques.right), (bicliques.right, bicliques.left)):
         apart.append(
-            Links(one.members, other.members[other.starts[one.owners]], bicliques.origin[one.owners])
+            CannotLinks(one.members, other.members[other.starts[one.owners]], bicliques.origin[one.owners])
         )
-    for width, origin in profile.diameters:
-        a, b = geometry.spanning_far_links(width.space.dense, width.limit, profile.expired)
-        apart.append(Links(a, b, np.full(len(a), origin)))
-    cannot = Links.join(apart)
-    parity = _parity(form.n, form.must.a, form.must.b, cannot.a, cannot.b)
-    for width, origin in profile.diameters:
+    for metric, limit, origin in diameters:
+        a, b = queries.spanning_far_links(metric.coordinates, limit, profile.expired)
+        apart.append(CannotLinks(a, b, np.full(len(a), origin)))
+    cannot = CannotLinks.join(apart)
+    parity = _parity(model.n, model[MustLinks].a, model[MustLinks].b, cannot.a, cannot.b)
+    for metric, limit, origin in diameters:
         if isinstance(parity, Parity):  # A far pair outside the forest may close an odd cycle.
-            a, b, _ = geometry.widest_pairs(width.space.dense, parity.side, 2, width.limit, profile.expired)
+            a, b, _ = queries.widest_pairs(metric.coordinates, parity.side, 2, limit, profile.expired)
             if len(a):
-                cannot, parity = Links.join([cannot, Links(a, b, np.full(len(a), origin))]), int(a[0])
+                cannot, parity = (
+                    CannotLinks.join([cannot, CannotLinks(a, b, np.full(len(a), origin))]),
+                    int(a[0]),
+                )
     return parity if isinstance(parity, Parity) else _odd_cycle(profile, cannot, parity)
 
 
@@ -61,7 +73,7 @@ def _double_cover(same_a: Ints, same_b: Ints, a: Ints, b: Ints) -> tuple[Ints, I
 
 def _parity(n: int, same_a: Ints, same_b: Ints, a: Ints, b: Ints) -> Parity | int:
     """The solutions, or a row that is linked to an odd cycle."""
-    _, part = components(2 * n, *_double_cover(same_a, same_b, a, b))
+    _, part = connected_components(2 * n, *_double_cover(same_a, same_b, a, b))
     zero, one = part[0::2], part[1::2]
     if (odd := zero == one).any():
         return int(odd.argmax())
@@ -70,21 +82,23 @@ def _parity(n: int, same_a: Ints, same_b: Ints, a: Ints, b: Ints) -> Parity | in
 
 
 def _odd_cycle(profile: Profile, cannot: Links, row: int) -> Refutation:
-    form = profile.form
-    cover = graph.from_edges(2 * form.n, *_double_cover(form.must.a, form.must.b, cannot.a, cannot.b))
+    model = profile.model
+    cover = graphs.from_edges(
+        2 * model.n, *_double_cover(model[MustLinks].a, model[MustLinks].b, cannot.a, cannot.b)
+    )
     for _ in range(2):  # The first walk may be a long way round from its start; the second starts on a cycle.
-        path = graph.shortest_path(cover, 2 * row, 2 * row + 1)
+        path = graphs.shortest_path(cover, 2 * row, 2 * row + 1)
         assert path is not None
         seen: dict[int, int] = {}
         end = next(i for i, v in enumerate((path // 2).tolist()) if seen.setdefault(v, i) != i)
         walk = path[seen[int(path[end] // 2)] : end + 1]
         row = int(walk[len(walk) // 2] // 2)
     a, b, crosses = walk[:-1] // 2, walk[1:] // 2, np.diff(walk % 2) != 0
-    origins = [rule.origin for rule in form.count_rules]
-    if form.counts[-1] > 2:  # Only the must-links rule the larger counts out.
-        origins += distinct(form.must.origin).tolist()
-    for links, which in ((form.must, ~crosses), (cannot, crosses)):
-        origins += links.origin[find_links(links, a[which], b[which], form.n)].tolist()
+    origins = [rule.origin for rule in model.count_rules]
+    if model.counts[-1] > 2:  # Only the must-links rule the larger counts out.
+        origins += distinct(model[MustLinks].origin).tolist()
+    for links, which in ((model[MustLinks], ~crosses), (cannot, crosses)):
+        origins += links.origin[find_links(links, a[which], b[which], model.n)].tolist()
     return Refutation(frozenset(origins), a, "cycle")
 
 
@@ -110,7 +124,7 @@ def by_parity(profile: Profile) -> Outcome:
 
 
 def try_alternatives(profile: Profile) -> Outcome:
-    parity, clauses = solve_links(profile), shapes.open_clauses(profile.form)
+    parity, clauses = solve_links(profile), profile.model[Clauses]
     if isinstance(parity, Refutation):
         return parity
     disjuncts = shapes.alternatives(clauses)
@@ -129,17 +143,17 @@ def try_alternatives(profile: Profile) -> Outcome:
 
 
 def with_sizes(profile: Profile) -> Outcome:
-    return _by_subset_sum(profile, np.arange(profile.form.n), *profile.size_limits())
+    return _by_subset_sum(profile, np.arange(profile.model.n), *profile.size_limits())
 
 
 def with_counts(profile: Profile) -> Outcome:
-    rows, kinds = profile.counted, profile.kinds
+    rows = profile.counted
     assert rows is not None
-    return _by_subset_sum(profile, rows, *profile.limits(kinds.counts & ~kinds.apart, 0, len(rows)))
+    return _by_subset_sum(profile, rows, *profile.limits(profile.model[Linear].is_count, 0, len(rows)))
 
 
 def _by_subset_sum(profile: Profile, rows: Ints, low: Floats, high: Floats) -> Outcome:
-    """Over how many of these rows flipping each group adds to cluster 0, with equal amounts taken in doubling lots."""
+    """Over how many of these rows flipping each group adds to cluster 0, with equal amounts taken in powers of two."""
     parity, n = solve_links(profile), len(rows)
     if isinstance(parity, Refutation):
         return parity
@@ -157,18 +171,18 @@ def _by_subset_sum(profile: Profile, rows: Ints, low: Floats, high: Floats) -> O
     least, most = max(low[0], n - high[second], base) - base, min(high[0], n - low[second]) - base
     if least > most:
         return Refutation(kind="counting")
-    by_gain, lots = Sets.grouping(gain, int(gain.max()) + 1), []
+    by_gain, bundles = Sets.grouping(gain, int(gain.max()) + 1), []
     for amount in (np.flatnonzero(by_gain.sizes[1:]) + 1).tolist():
         groups = by_gain[amount]
-        lots += [(amount, groups[(1 << i) - 1 : (2 << i) - 1]) for i in range(len(groups).bit_length())]
-    reachable = [1]  # Bit s of entry i: the first i lots can add exactly s.
-    for amount, groups in lots:
+        bundles += [(amount, groups[(1 << i) - 1 : (2 << i) - 1]) for i in range(len(groups).bit_length())]
+    reachable = [1]  # Bit s of entry i: the first i bundles can add exactly s.
+    for amount, groups in bundles:
         profile.poll()
         reachable.append(reachable[-1] | reachable[-1] << amount * len(groups))
     total = (reachable[-1] & (2 << int(most)) - 1).bit_length() - 1
     if total < least:
         return Refutation()
-    for (amount, groups), before in zip(lots[::-1], reachable[-2::-1], strict=True):
+    for (amount, groups), before in zip(bundles[::-1], reachable[-2::-1], strict=True):
         if not before >> total & 1:
             total -= amount * len(groups)
             flips[groups] ^= 1
@@ -179,7 +193,7 @@ def _by_subset_sum(profile: Profile, rows: Ints, low: Floats, high: Floats) -> O
 
 def by_implications(profile: Profile) -> Outcome:
     """2-SAT over the groups' flips, with the anchor in cluster 0. Literal 2g + f says that group g has flip f."""
-    parity, clauses = solve_links(profile), shapes.open_clauses(profile.form)
+    parity, clauses = solve_links(profile), profile.model[Clauses]
     if isinstance(parity, Refutation):
         return parity
     anchor, flat = shapes.anchor(clauses), shapes.flat_leaves(clauses)
@@ -189,7 +203,7 @@ def by_implications(profile: Profile) -> Outcome:
     fixed = 2 * parity.group[anchor] + parity.side[anchor]
     p, q = np.r_[literals[0::2], fixed], np.r_[literals[1::2], fixed]
     tails, heads = np.r_[p, q] ^ 1, np.r_[q, p]
-    strong = graph.strong_components(Sets.from_pairs(2 * parity.count, tails, heads))
+    strong = graphs.strong_components(Sets.from_pairs(2 * parity.count, tails, heads))
     if (strong[0::2] == strong[1::2]).any():
         return Refutation()
     labels = _fitting(parity.labels((strong[1::2] < strong[0::2]).astype(np.int64)), profile)
@@ -205,7 +219,7 @@ def by_implications(profile: Profile) -> Outcome:
 
 def by_elimination(profile: Profile) -> Outcome:
     """Gaussian elimination on whole numbers: bit 0 is an equation's right side, and bit i + 1 is unknown i."""
-    parity, equations = solve_links(profile), shapes.equations(shapes.open_clauses(profile.form))
+    parity, equations = solve_links(profile), shapes.equations(profile.model[Clauses])
     if isinstance(parity, Refutation):
         return parity
     assert equations is not None

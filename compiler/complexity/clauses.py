@@ -5,25 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler import graph
-from knowclust.compiler.formulas import ANY
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Clauses, Pairs
-from knowclust.support.arrays import Bools, Ints, Sets, components, distinct
+from knowclust.compiler.model.formulas import ANY
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.terms.clauses import Clauses, Pairs
+from knowclust.compiler.terms.links import CannotLinks
+from knowclust.support import graphs
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct
 
 _MAX_EQUATION_ROWS = 12
 _MAX_EQUATIONS = 5000  # Elimination is cubic, and beyond this SAT is the better way.
-
-
-def open_clauses(form: NormalForm) -> Clauses:
-    """The clauses, less those that must-links alone make true through one of their own leaves."""
-    clauses = form.clauses
-    if not len(clauses) or not len(form.must):
-        return clauses
-    formulas, pairs, block = clauses.formulas, clauses.pairs, form.blocks.of_row
-    direct = (formulas.node >= 0) & (formulas.parent == formulas.starts[formulas.owners])
-    true = (pairs.same & (block[pairs.a] == block[pairs.b]))[formulas.node[direct]]
-    return clauses.take(np.bincount(formulas.owners[direct], true, len(clauses)) == 0)
 
 
 def alternatives(clauses: Clauses) -> Sets | None:
@@ -48,10 +38,10 @@ def flat_leaves(clauses: Clauses) -> tuple[Pairs, Ints] | None:
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    """Choice sets between blocks, at most one for each."""
+    """Choice sets between components, at most one for each."""
 
     owners: Ints
-    arcs: Sets  # For each block, its set without itself. An owner whose set is empty cannot be satisfied.
+    arcs: Sets  # For each component, its set without itself. An owner whose set is empty cannot be satisfied.
 
     @cached_property
     def mutual(self) -> Bools:
@@ -62,7 +52,7 @@ class Choices:
 
     @cached_property
     def strong(self) -> Ints:
-        return graph.strong_components(self.arcs)
+        return graphs.strong_components(self.arcs)
 
     @cached_property
     def on_cycle(self) -> Bools:
@@ -70,7 +60,7 @@ class Choices:
 
     @cached_property
     def sinks(self) -> Ints:
-        """One block from each strong component that no arc leaves."""
+        """One component from each strong component that no arc leaves."""
         sample = np.empty(int(self.strong.max()) + 1, np.int64)
         sample[self.strong] = np.arange(len(self.strong))
         return np.delete(sample, self.strong[self.arcs.owners[~self.on_cycle]])
@@ -81,13 +71,14 @@ class Choices:
 
     @property
     def firsts(self) -> tuple[Ints, Ints]:
-        """One arc from each block that has any."""
+        """One arc from each component that has any."""
         tails = np.flatnonzero(self.arcs.sizes)
         return tails, self.arcs.members[self.arcs.starts[tails]]
 
 
-def choice_sets(form: NormalForm, clauses: Clauses) -> Choices | None:
-    """If each clause is a plain disjunction whose leaves share a row, and no block owns two."""
+def choice_sets(model: Model) -> Choices | None:
+    """If each clause is a plain disjunction whose leaves share a row, and no component owns two."""
+    clauses = model[Clauses]
     if (flat := flat_leaves(clauses)) is None:
         return None
     pairs, clause = flat
@@ -98,27 +89,32 @@ def choice_sets(form: NormalForm, clauses: Clauses) -> Choices | None:
     )
     if not (a_shared | b_shared).all():
         return None
-    owner, block = np.where(a_shared, pairs.a[first], pairs.b[first]), form.blocks.of_row
-    if len(distinct(block[owner])) < len(owner):
+    owner, component = np.where(a_shared, pairs.a[first], pairs.b[first]), model.components.of_row
+    if len(distinct(component[owner])) < len(owner):
         return None
-    tails, heads = block[owner[clause]], block[pairs.a + pairs.b - owner[clause]]
+    tails, heads = component[owner[clause]], component[pairs.a + pairs.b - owner[clause]]
     return Choices(
-        block[owner], Sets.from_pairs(form.blocks.count, tails[tails != heads], heads[tails != heads])
+        component[owner],
+        Sets.from_pairs(model.components.count, tails[tails != heads], heads[tails != heads]),
     )
 
 
-def sparse_choice_graph(form: NormalForm, choices: Choices) -> Sets:
+def sparse_choice_graph(model: Model, choices: Choices) -> Sets:
     """The cannot-links, with one choice from each cannot-link choice set."""
-    block, (tails, heads) = form.blocks.of_row, choices.firsts
-    return graph.from_edges(
-        len(choices.arcs), np.r_[tails, block[form.cannot.a]], np.r_[heads, block[form.cannot.b]]
+    component, (tails, heads) = model.components.of_row, choices.firsts
+    return graphs.from_edges(
+        len(choices.arcs),
+        np.r_[tails, component[model[CannotLinks].a]],
+        np.r_[heads, component[model[CannotLinks].b]],
     )
 
 
-def one_owner_a_group(form: NormalForm, choices: Choices) -> bool:
+def one_owner_a_group(model: Model, choices: Choices) -> bool:
     """Whether no two owners are tied by cannot-links, which then act as one-member choice sets."""
-    block = form.blocks.of_row
-    _, group = components(form.blocks.count, block[form.cannot.a], block[form.cannot.b])
+    component = model.components.of_row
+    _, group = connected_components(
+        model.components.count, component[model[CannotLinks].a], component[model[CannotLinks].b]
+    )
     return len(distinct(group[choices.owners])) == len(choices.owners)
 
 

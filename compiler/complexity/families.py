@@ -10,7 +10,7 @@ ClassName = Literal["P", "NP-complete", "unclassified"]
 class Family(StrEnum):
     NO_COUNT = "no number of clusters"
     ONE_CLUSTER = "one cluster"
-    BLOCKS = "a cluster for each block"
+    FINEST = "a cluster for each block"
     NO_RULES = "no binding rules"
     MUST_LINKS = "must-links"
     TWO_CLUSTERS = "two clusters"
@@ -50,7 +50,7 @@ EASY = {
     Family.NO_COUNT: "No allowed number of clusters fits the rows and their must-links, as counting shows.",
     Family.ONE_CLUSTER: "One cluster is allowed, and if it breaks a rule then so does every allowed "
     "clustering. Checking that one clustering decides the program.",
-    Family.BLOCKS: "A cluster for each must-link block is allowed, and if that breaks a rule then so does "
+    Family.FINEST: "A cluster for each must-link block is allowed, and if that breaks a rule then so does "
     "every allowed clustering. Checking that one clustering decides the program.",
     Family.NO_RULES: "No hard rule forbids any clustering, so every k from 1 to the number of rows works.",
     Family.MUST_LINKS: "The hard rules only keep rows together. Their transitive closure gives blocks, "

@@ -165,7 +165,11 @@ class Model:
         """The model with exactly k clusters and nothing pending. Its `counts` is empty if k is not allowed."""
         if not self.pending and len(self.counts) == 1 and self.k == k:
             return self
-        return self._derived(pending=()).plus(CountRule(k, k), *(rule.lower(k) for rule in self.pending))
+        return self.relaxed().plus(CountRule(k, k), *(rule.lower(k) for rule in self.pending))
+
+    def relaxed(self) -> Model:
+        """Without the pending rules. What it refutes is refuted, but what meets it may not meet the whole."""
+        return self._derived(pending=()) if self.pending else self
 
     def plus(self, *additions: Term | CountRule | Model) -> Model:
         """This model with more rules. Of another model, only the rules count."""

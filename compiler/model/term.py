@@ -129,6 +129,11 @@ class ClusterTerm(Term):
         inside = (self if kept.all() else self.take(kept)).over_rows(region)
         return None if inside is None else inside.about(number[kept])
 
+    @property
+    def for_each_cluster(self) -> Self:
+        """The entries that are not about a numbered cluster."""
+        return self.take(self.cluster == EACH) if len(self.numbered_clusters) else self
+
     def about(self, cluster: Ints) -> Self:
         """The same entries, about these clusters."""
         return replace(self, cluster=cluster)  # type: ignore[type-var]

@@ -66,7 +66,9 @@ class Linear(ClusterTerm):
         low, high = np.full(count, low, np.float64), np.full(count, high, np.float64)
         return cls(
             Bounds(low, high, np.where(np.isinf(high), low, high), np.ones(count), np.zeros(count)),
-            Sparse(np.arange(count + 1), np.arange(1, count + 1), np.ones(count)),
+            Sparse(
+                np.arange(count + 1), np.where(sets.sizes == n, SIZE, np.arange(1, count + 1)), np.ones(count)
+            ),
             Sparse.stack(
                 [size_coefficients(n), Sparse(sets.starts, sets.members, np.ones(len(sets.members)))]
             ),

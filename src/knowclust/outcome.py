@@ -157,7 +157,7 @@ class Outcome:
     def complexity(self) -> Complexity:
         from knowclust.compiler.complexity import classify
 
-        return Complexity.of(classify(self.program.form), self.program)
+        return Complexity.of(classify(self.program.model), self.program)
 
     @cached_property
     def violations(self) -> list[Violation]:

@@ -26,7 +26,7 @@ TABLE = [
     (3, "", "P", Family.NO_RULES),
     (3, "ML(0, 1); Separation(0.5); Diameter(100); soft: MaxSize(3)", "P", Family.MUST_LINKS),
     (2, f"{K5}; Diameter(3)", "P", Family.TWO_CLUSTERS),
-    (None, f"{K5}; Diameter(3); ML(7, 8); Capacity(w, 9)", "P", Family.BLOCKS),
+    (None, f"{K5}; Diameter(3); ML(7, 8); Capacity(w, 9)", "P", Family.FINEST),
     (5, K5, "P", Family.LOW_DEGREE),
     (3, "for p in x > 0 { CL(0, p) }", "P", Family.INDUCTIVE),
     (4, K5, "NP-complete", Family.COLOURING),
@@ -91,7 +91,7 @@ def test_programs_of_any_rules_agree_with_enumeration():
     for seed in range(400):
         case = random_case(seed, n=4 + seed % 2, rules=1 + seed % 3)
         problem = kc.compile(case.source, data=case.data)
-        answer = poly.decide(problem.form, Budget())
+        answer = poly.decide(problem.program.model, Budget())
         if answer is None:
             assert problem.complexity != "P" or problem.complexity.family == Family.CL_CHOICE_TWO, case.source
         else:

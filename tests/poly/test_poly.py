@@ -1,4 +1,4 @@
-"""Each polynomial algorithm against enumeration, on normal forms built beside their plain meanings."""
+"""Each polynomial algorithm against enumeration, on models built beside their plain meanings."""
 
 import itertools
 from collections import Counter
@@ -11,24 +11,19 @@ import rustworkx
 import knowclust as kc
 from knowclust.backends import poly
 from knowclust.backends.poly.matching import match
-from knowclust.compiler import graph
 from knowclust.compiler.complexity import Family, classify
 from knowclust.compiler.complexity.families import EASY
-from knowclust.compiler.formulas import ALL, ANY, HARD, Formulas
-from knowclust.compiler.normal import NormalForm, size_tally
-from knowclust.compiler.parts import (
-    Atoms,
-    Clauses,
-    ClusterRules,
-    CountRule,
-    Links,
-    Pairs,
-    Reach,
-    Shape,
-    Width,
-)
-from knowclust.compiler.space import Space
-from knowclust.support.arrays import Sparse
+from knowclust.compiler.model.formulas import ALL, ANY, HARD, Formulas
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.terms.clauses import Clauses, Pairs
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.compiler.terms.neighbourhoods import Nearest
+from knowclust.support import graphs
+from knowclust.support.arrays import Sets
 from knowclust.support.budget import Budget
 from knowclust.support.geometry import queries as geometry
 
@@ -45,19 +40,19 @@ def clusterings(n, numbered):
 
 
 class Maker:
-    """Each method adds a random rule: its normal form, and its meaning as a test on rows of labels."""
+    """Each method adds a random rule: its model, and its meaning as a test on rows of labels."""
 
     def __init__(self, rng, n):
-        self.rng, self.n, self.forms, self.tests = rng, n, [], []
+        self.rng, self.n, self.models, self.tests = rng, n, [], []
         self.points = rng.integers(0, 8, (n, 2)).astype(float)
-        self.space = Space(self.points)
+        self.metric = Metric(self.points)
 
     @property
     def origin(self):
-        return np.array([len(self.forms)])
+        return np.array([len(self.models)])
 
-    def add(self, test, **fields):
-        self.forms.append(NormalForm(self.n, **fields))
+    def add(self, test, *rules):
+        self.models.append(Model(self.n).plus(*rules))
         self.tests.append(test)
 
     def rows(self, least, most):
@@ -66,13 +61,13 @@ class Maker:
     def clusters(self, low, high):
         banned = self.rng.integers(1, self.n + 1, int(low < high and self.rng.random() < 0.3))
         allowed = np.setdiff1d(np.arange(low, high + 1), banned)
-        rule = CountRule(low, high, len(self.forms), banned)
-        self.add(lambda labels: np.isin(labels.max(axis=1) + 1, allowed), count_rules=(rule,))
+        rule = CountRule(low, high, len(self.models), banned)
+        self.add(lambda labels: np.isin(labels.max(axis=1) + 1, allowed), rule)
 
     def link(self, same, a=None, b=None):
         a, b = self.rows(2, 2) if a is None else (a, b)
-        links = {"must" if same else "cannot": Links(np.array([a]), np.array([b]), self.origin)}
-        self.add(lambda labels: (labels[:, a] == labels[:, b]) == same, **links)
+        links = (MustLinks if same else CannotLinks)(np.array([a]), np.array([b]), self.origin)
+        self.add(lambda labels: (labels[:, a] == labels[:, b]) == same, links)
 
     def ml(self):
         self.link(True)
@@ -97,7 +92,7 @@ class Maker:
             truths = [[(labels[:, a] == labels[:, b]) == same for a, b, same in d] for d in disjuncts]
             return np.any([np.all(truth, axis=0) for truth in truths], axis=0)
 
-        self.add(test, clauses=Clauses(formulas, Pairs(*map(np.array, zip(*leaves, strict=True)))))
+        self.add(test, Clauses(formulas, Pairs(*map(np.array, zip(*leaves, strict=True)))))
 
     def atom(self, share=0.5):
         return (*self.rows(2, 2), self.rng.random() < share)
@@ -128,15 +123,15 @@ class Maker:
     def cl_choices(self):
         self.choices(False)
 
-    def bound(self, sets, low, high, shape=Shape.LIMIT, cluster=-1):
+    def bound(self, sets, low, high, kind=Linear, cluster=-1):
         """The count of one of the sets (None: the size) is from `low` to `high`."""
-        m = len(sets)
-        tallies = [Sparse(np.array([0, len(s)]), s, np.ones(len(s))) for s in sets if s is not None]
-        terms = Sparse(np.arange(m + 1), np.arange(m) + (sets[0] is not None), np.ones(m))
-        atoms = Atoms(*(np.full(m, float(v)) for v in (low, high, 0, 1, 1)), np.full(m, -1), terms)
-        shape_of_formula = ([0, 1], [0], [-1]) if m == 1 else ([0, 3], [ANY, 0, 1], [-1, 0, 0])
-        formulas = Formulas(*map(np.array, (*shape_of_formula, [HARD])), self.origin)
-        tallies = Sparse.stack([size_tally(self.n), *tallies])
+        counted = Sets.join([Sets.one(np.arange(self.n) if s is None else s) for s in sets])
+        term = (Cliques if kind is Cliques else Linear).counting(
+            self.n, counted, low, high, cluster, self.origin
+        )
+        if kind is Bicliques:
+            formulas = Formulas(*map(np.array, ([0, 3], [ANY, 0, 1], [-1, 0, 0], [HARD])), self.origin)
+            term = Bicliques.of(formulas, [term], np.array([cluster]))
 
         def test(labels):
             held = labels[:, :, None] == np.arange(self.n)
@@ -145,19 +140,15 @@ class Maker:
             exists = held.any(axis=1)
             return (met | ~exists).all(axis=1) if cluster < 0 else (met & exists)[:, cluster]
 
-        self.add(
-            test,
-            cluster_rules=ClusterRules(formulas, np.array([cluster]), np.array([shape]), atoms, tallies),
-            count_rules=(CountRule(cluster + 1, self.n, len(self.forms)),) if cluster >= 0 else (),
-        )
+        self.add(test, term, *[CountRule(cluster + 1, self.n, len(self.models))] * bool(cluster >= 0))
 
     def clique(self):
-        self.bound([self.rows(3, 4)], -np.inf, 1, Shape.CLIQUE)
+        self.bound([self.rows(3, 4)], -np.inf, 1, Cliques)
 
     def biclique(self):
         rows = self.rng.permutation(self.n)
         left = np.sort(rows[: self.rng.integers(1, 3)])
-        self.bound([left, np.sort(rows[-self.rng.integers(1, 4) :])], -np.inf, 0, Shape.BICLIQUE)
+        self.bound([left, np.sort(rows[-self.rng.integers(1, 4) :])], -np.inf, 0, Bicliques)
 
     def size(self, cluster=-1):
         low = self.rng.integers(0, 4)
@@ -176,8 +167,8 @@ class Maker:
     def diameter(self, columns=2):
         points, limit = self.points[:, :columns], float(self.rng.integers(1, 5 + 2 * columns))
         far = np.linalg.norm(points[:, None] - points, axis=2) > limit
-        form = NormalForm(self.n).with_diameter(Width(Space(points), limit), len(self.forms))
-        self.add(lambda labels: ~(together(labels) & far).any(axis=(1, 2)), cluster_rules=form.cluster_rules)
+        term = Diameter.of(Metric(points), limit, len(self.models))
+        self.add(lambda labels: ~(together(labels) & far).any(axis=(1, 2)), term)
 
     def span(self):
         self.diameter(1)
@@ -190,8 +181,8 @@ class Maker:
     def separation(self):
         reach = float(self.rng.integers(0, 3))
         a, b = geometry.spanning_links(self.points, reach)
-        must = Links(a, b, self.origin.repeat(len(a)))
-        self.add(lambda labels: ~(~together(labels) & self.near(reach)).any(axis=(1, 2)), must=must)
+        must = MustLinks(a, b, self.origin.repeat(len(a)))
+        self.add(lambda labels: ~(~together(labels) & self.near(reach)).any(axis=(1, 2)), must)
 
     def neighbour(self):
         reach = float(self.rng.integers(1, 6))
@@ -200,7 +191,7 @@ class Maker:
             same = together(labels)
             return ((same & self.near(reach)).any(axis=2) | (same.sum(axis=2) == 1)).all(axis=1)
 
-        self.add(test, neighbours=(Reach(self.space, reach, HARD, len(self.forms)),))
+        self.add(test, Nearest(np.array([self.metric]), np.array([reach]), np.array([HARD]), self.origin))
 
 
 def together(labels):
@@ -249,12 +240,12 @@ def families_checked(mix, most):
         for word in mix.split():
             for _ in range(rng.choice([0, 0, 1, 2, 3]) if word.endswith("*") else 1):
                 getattr(maker, word.rstrip("*"))()
-        form = NormalForm(n).plus(maker.forms)
-        complexity, answer = classify(form), poly.decide(form, Budget())
+        model = Model(n).plus(*maker.models)
+        complexity, answer = classify(model), poly.decide(model, Budget())
         if answer is None:
             assert complexity.name != "P" or complexity.family is Family.CL_CHOICE_TWO
             if complexity.easy_k is not None:
-                eased = NormalForm(n).plus(maker.forms[1:]).at(complexity.easy_k)
+                eased = Model(n).plus(*maker.models[1:]).at(complexity.easy_k)
                 assert classify(eased).name == "P"
             continue
         assert complexity.name == "P"
@@ -283,7 +274,7 @@ def test_matching_is_maximum():
     rng = np.random.default_rng(0)
     for n in [*rng.integers(2, 60, 400), 300, 300, 1000, 4000]:
         a, b = rng.integers(0, n, (2, int(n * rng.uniform(0.8, 2.5))))
-        edges, theirs = graph.from_edges(n, a, b), rustworkx.PyGraph(multigraph=False)
+        edges, theirs = graphs.from_edges(n, a, b), rustworkx.PyGraph(multigraph=False)
         theirs.add_nodes_from(range(n))
         theirs.add_edges_from_no_data(list(zip(edges.owners.tolist(), edges.members.tolist(), strict=True)))
         mate = match(edges, n, geometry.never)

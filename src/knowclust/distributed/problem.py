@@ -232,7 +232,7 @@ class DaskResult(Result):
         program = self.compiled.program
         only_links = len(link_rules(program)) == sum(rule.weight is None for rule in program.rules)
         if only_links and self.compiled.links_have_every_k:
-            return Complexity.of(classify(self.compiled.links), program)
+            return Complexity.of(classify(self.compiled.links.model), program)
         found = Complexity("unclassified")
         found.family = "not worked out for distributed rows"
         found.reason = (

@@ -110,7 +110,7 @@ def _settled(form: NormalForm, budget: Budget) -> Answer | None:
 
     if form.n <= _DECIDED_ROWS:
         return exact.decide(form, budget)
-    return poly.decide(form, budget) or exact.refute_quickly(form, budget)
+    return poly.decide(form.model, budget) or exact.refute_quickly(form, budget)
 
 
 def _links(row: int, others: Ints) -> Links:

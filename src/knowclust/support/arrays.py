@@ -67,6 +67,9 @@ def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
     return (int(number[-1]) + 1 if n else 0), number[root]
 
 
+connected_components = components
+
+
 @dataclass(frozen=True, eq=False)
 class Sets:
     """A list of sets of integers: set i is `members[starts[i] : starts[i + 1]]`."""
