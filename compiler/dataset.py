@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, column_name
-from knowclust.compiler.bind.scope import Scope
-from knowclust.compiler.bind.values import as_constant
+from knowclust.compiler.bind.conditions import CODE
+from knowclust.compiler.bind.scope import KeyCache, Scope
+from knowclust.compiler.bind.values import as_constant, listed_values
 from knowclust.compiler.features import Features
 from knowclust.compiler.outline import Outline, path_of
 from knowclust.compiler.space import Space
+from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
 
@@ -46,14 +50,62 @@ def open_table(outline: Outline, data: Any, new_scope: NewScope) -> Table | None
     else:
         with Error.pointing_at(setting.span if setting and data is None else None):
             source = path_of(setting) if setting and data is None else data
-            table = as_table(source, _columns_in_settings(outline, scope))
-        if setting is not None and len(setting.values) == 2:
-            name = setting.values[1]
-            table = table.with_ids(table.column(getattr(name, "text", ""), name.span), name.span)
+            table = as_table(source, _columns_in_settings(outline, scope), **file_options(setting, source))
+        table = with_declared_ids(table, setting)
     if not 0 < table.n <= MAX_ROWS:
         problem = "no rows" if not table.n else f"more than {MAX_ROWS:,} rows"
         raise Error(f"{table.label} has {problem}", setting.span if setting else None)
     return table
+
+
+def file_options(setting: t.Setting | None, source: Any) -> dict[str, str]:
+    """`sheet` and `encoding`. They also speak of another file that is given in its place, if it is of the same kind."""
+    if (
+        setting is None
+        or not isinstance(source, str | Path)
+        or Path(source).suffix.lower() != path_of(setting).suffix.lower()
+    ):
+        return {}
+    options = {name: setting.option(name) for name in ("sheet", "encoding")}
+    return {name: getattr(value, "text", "") for name, value in options.items() if value is not None}
+
+
+def with_declared_ids(table: Table, setting: t.Setting | None) -> Table:
+    word = None if setting is None else setting.option("id")
+    if word is None or (
+        isinstance(word, t.Word) and word.text.lower() == "none" and not table.has_column("none")
+    ):
+        return table
+    return table.with_ids(table.column(getattr(word, "text", ""), word.span), word.span)
+
+
+def empty_cells(outline: Outline, scope: Scope) -> EmptyCells:
+    """What the `empty` lines say, added up for each column."""
+    declared: dict[str, list[str | float]] = {}
+    for line in outline.empty_lines:
+        written, columns = line.values
+        items = (
+            item for word in listed_values(written, scope) for item in listed_values(word.expression, scope)
+        )
+        cells = [_cell(item.expression, item.scope) for item in items]
+        for column in listed_values(columns, scope):
+            declared.setdefault(_header(column.expression, column.scope), []).extend(cells)
+    return declared
+
+
+def _header(expression: t.Expression, scope: Scope) -> str:
+    """A column's name as the table spells it. Its cells are not read, since some may be yet to be declared empty."""
+    name, table = column_name(expression, scope), scope.table
+    if name is None or not table.has_column(name):
+        return as_column(expression, scope).name
+    return table.names[table.headers.find(name)]
+
+
+def _cell(expression: t.Expression, scope: Scope) -> str | float:
+    written, home = scope.follow(expression)
+    if isinstance(written, t.Word | t.Quoted) or (isinstance(written, t.Number) and CODE.match(written.text)):
+        return written.text.strip()
+    return float(as_constant(written, home)[0])
 
 
 def _points(setting: t.Setting, scope: Scope) -> Table:
@@ -77,8 +129,10 @@ def _named_by_points(table: Table, points: Table, setting: t.Setting) -> Table:
 def _columns_in_settings(outline: Outline, scope: Scope) -> list[str]:
     words: list[t.Expression] = []
     for name, setting in outline.settings.items():
-        if name in ("data", "features", "weight"):
-            for value in setting.values[name == "data" :]:
+        if name == "data" and (identity := setting.option("id")) and identity.span.text.lower() != "none":
+            words.append(identity)
+        elif name in ("features", "weight"):
+            for value in setting.values:
                 words += value.arguments if isinstance(value, t.Call) else [value]
     names = (
         getattr(word, "text", None) if isinstance(word, t.Quoted) else column_name(word, scope)
@@ -95,6 +149,7 @@ class Dataset:
     features: Features | None = None
     cells: Any = None
     span: Span | None = None
+    keys: KeyCache = field(default_factory=dict, init=False)  # Kept from one binding to the next.
 
     @cached_property
     def own_space(self) -> Space:
@@ -124,7 +179,7 @@ class Dataset:
         identity = table.given.id_column
         columns = (table.column(name) for name in table.names[:30] if name and table.names.count(name) == 1)
         names = [c.name for c in columns if c.is_numeric and (identity is None or c.name != identity.name)]
-        return f"add a line such as `features {', '.join(n if n.isidentifier() else f'`{n}`' for n in names[:6]) or 'x, y'}`"
+        return f"add a line such as `features {', '.join(map(column_word, names[:6])) or 'x, y'}`"
 
     def only(self, rows: Ints) -> Dataset:
         kept = self.table.given.take(self.table.given_rows(rows))
@@ -134,6 +189,7 @@ class Dataset:
 def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
     """Read the features, deal with their empty cells, and learn their scaling and projection."""
     settings = outline.settings
+    table = with_empty_cells(table, empty_cells(outline, new_scope(table)))
     span = settings["features"].span if "features" in settings else None
     features = named_features(outline, new_scope(table))
     if features is None:
@@ -169,6 +225,13 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
 
 
 def named_features(outline: Outline, scope: Scope) -> Features | None:
+    if (features := _chosen_features(outline, scope)) is None:
+        return None
+    declared = scope.context.empty_cells
+    return replace(features, empty={name: declared[name] for name in declared if name in features.columns})
+
+
+def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
     table, setting = scope.table, outline.settings.get("features")
     cosine = outline.choice("metric", ("euclidean", "cosine"), "") == "cosine"
     if setting is None:

@@ -1,11 +1,12 @@
 """From a table's columns to the points that are clustered. What is learned here is kept, to place new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from knowclust.compiler.space import Metric, Space, on_sphere
+from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
@@ -29,6 +30,7 @@ class Features:
     divisor: Floats | None = None
     centre: Floats | None = None
     axes: Floats | None = None  # (components, columns)
+    empty: EmptyCells = field(default_factory=dict)  # What the `empty` lines say of these columns.
 
     @property
     def metric(self) -> Metric:
@@ -36,9 +38,10 @@ class Features:
 
     def read(self, table: Table, span: Span | None = None) -> tuple[Any, Bools | None]:
         """The cells as a matrix, and the rows that have an empty one if any do."""
+        table = with_empty_cells(table, self.empty)
         if self.kind == "text":
             return self._term_weights(table, span)
-        if table.matrix is not None and self.columns == tuple(table.names):
+        if table.matrix is not None and self.columns == tuple(table.names) and not self.empty:
             cells = _as_floats(table.matrix)
         else:
             cells = np.empty((table.n, len(self.columns)))

@@ -10,6 +10,7 @@ from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
 from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
 from knowclust.grammar.errors import Error, did_you_mean
@@ -80,19 +81,19 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
             return _of_graph(path, span, context, origin)
         pairs = as_table(path, ("a", "b", "kind"))
         a, b = (_rows(pairs, pairs.column(side), span, context) for side in "ab")
-        kinds = pairs.column("kind")
-        meanings = [_KINDS.get(re.sub(r"[\W_]", "", fold(text))) for text in kinds.texts(kinds.examples)]
+        kinds = Keys(pairs.column("kind"))
+        meanings = [_KINDS.get(re.sub(r"[\W_]", "", fold(text))) for text in kinds.texts]
         known = np.array([*(meaning is not None for meaning in meanings), False])[kinds.codes]
         if not known.all():
             row = int(known.argmin())
             raise Error(
-                f"the kind `{kinds.texts(np.array([row]))[0]}` is neither ML nor CL: {pairs.line(row)}"
+                f"the kind `{kinds.column.texts(np.array([row]))[0]}` is neither ML nor CL: {pairs.line(row)}"
             )
         weight = pairs.numbers(pairs.column("weight")) if pairs.has_column("weight") else np.array([np.nan])
         for name in [] if pairs.has_column("weight") else pairs.names:
             if did_you_mean(name, ["weight"]):
-                help = "call the column `weight` to make links soft"
-                context.warn(f"`{name}` in {pairs.label} is not read, so every link is hard", span, help)
+                help = "call the column `weight` to make links soft, or add an empty `weight` column"
+                raise Error(f"`{name}` in {pairs.label} would not be read, so every link is hard", span, help)
         if (weight < 0).any():
             raise Error(f"a weight is negative: {pairs.line(int((weight < 0).argmax()))}")
         return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, origin)
@@ -102,7 +103,12 @@ def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
     if column.empty.any():
         raise Error(f"column `{column.name}` is empty at {pairs.line(int(column.empty.argmax()))}")
     table, numbers = context.table, column.numbers
-    if not table.has_ids and context.mentioned is None and isinstance(numbers, np.ndarray):
+    if (
+        not table.has_ids
+        and context.mentioned is None
+        and isinstance(numbers, np.ndarray)
+        and not context.misleading_ids
+    ):
         positions = numbers.clip(0, table.given.n - 1).astype(np.int64)
         if np.array_equal(positions, numbers):
             return _kept_rows(positions, context, span)

@@ -9,14 +9,16 @@ from typing import Any
 
 from knowclust.compiler.tables.text import read_text
 from knowclust.grammar import tree as t
+from knowclust.grammar.builder import number_value
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean
 from knowclust.grammar.layout import MAX_NESTING
-from knowclust.grammar.parser import MAX_PROGRAM_CHARACTERS, USAGE, parse
+from knowclust.grammar.parser import MAX_PROGRAM_CHARACTERS, SOFT_KEYWORDS, USAGE, parse
 from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?%?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
 
 
@@ -40,7 +42,7 @@ def key_of(statement: t.Statement) -> tuple[str, str] | None:
             return "rule", name.text
         case t.Setting(name="pairs"):
             return "pairs file", str(path_of(statement))
-        case t.Setting(name=name) if name != "import":
+        case t.Setting(name=name) if name not in ("import", "empty"):
             return "setting", _SETS.get(name, name)
     return None
 
@@ -68,6 +70,7 @@ def with_imports(source: Source) -> list[t.Statement]:
 @dataclass
 class Outline:
     settings: dict[str, t.Setting] = field(default_factory=dict)
+    empty_lines: list[t.Setting] = field(default_factory=list)
     lets: dict[str, t.Expression] = field(default_factory=dict)
     definitions: list[t.Definition] = field(default_factory=list)
     # What limits the answer, in order: rules, and the `clusters` and `pairs` lines.
@@ -89,7 +92,7 @@ class Outline:
                 case t.Let(name=name, value=value):
                     outline.lets[name.text] = value
                 case t.Definition(name=name, parameters=parameters):
-                    if name.text.lower() in (*USAGE, "ml", "cl", "not"):
+                    if name.text.lower() in _RESERVED:
                         mistakes.append(
                             Diagnostic(
                                 f"`{name.text}` is part of the language, so a rule cannot take that name",
@@ -101,7 +104,10 @@ class Outline:
                             Diagnostic(f"`{name.text}` has two parameters of one name", name.span)
                         )
                     outline.definitions.append(statement)
+                case t.Setting(name="empty"):
+                    outline.empty_lines.append(statement)
                 case t.Setting(name=name) if name not in ("clusters", "pairs"):
+                    mistakes += _repeated_options(statement)
                     outline.settings[_SETS.get(name, name)] = statement
                 case _:
                     outline.rules.append(statement)
@@ -119,6 +125,12 @@ class Outline:
             help = did_you_mean(text, options) or f"it takes {' or '.join(options)}"
             raise Error(f"`{word.span.text}` cannot follow `{self.settings[setting].name}`", word.span, help)
         return text
+
+
+def _repeated_options(setting: t.Setting) -> list[Diagnostic]:
+    options = [part for part in setting.values if isinstance(part, t.Option)]
+    repeats = (option for option in options if setting.option(option.name) is not option.value)
+    return [Diagnostic(f"`{option.name}` is given twice", option.span) for option in repeats]
 
 
 def parameters(values: Mapping[str, Any], lets: Mapping[str, t.Expression]) -> dict[str, t.Expression]:
@@ -154,7 +166,7 @@ def _expression(name: str, value: Any) -> t.Expression:
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
         value = str(float(value)).removesuffix(".0")  # 17.0 is still the id 17.
     if _NUMBER.fullmatch(text := str(value)):
-        return t.Number(_span_of(name, text), text, float(text))
+        return t.Number(_span_of(name, text), text, number_value(text))
     return t.Word(_span_of(name, text), text)
 
 

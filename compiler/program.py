@@ -19,6 +19,7 @@ from knowclust.compiler.bind.values import as_constant
 from knowclust.compiler.bound import Rule
 from knowclust.compiler.dataset import (
     Dataset,
+    empty_cells,
     open_table,
     prepare,
     row_weights,
@@ -36,6 +37,7 @@ from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.parser import MAX_MISTAKES, parse
+from knowclust.grammar.quoting import as_word
 from knowclust.grammar.source import Source
 from knowclust.support.arrays import no_ints
 
@@ -161,8 +163,15 @@ class _Builder:
         self.overrides = parameters(inputs.params, self.outline.lets)
 
     def top_scope(self, table: Table, dataset: Dataset | None = None, rehearsal: bool = False) -> Scope:
-        context = Context(table, (dataset or Dataset(table)).space_for, mentioned={} if rehearsal else None)
-        context.extent = self.inputs.extent
+        dataset = dataset or Dataset(table)
+        context = Context(
+            table,
+            dataset.space_for,
+            mentioned={} if rehearsal else None,
+            extent=self.inputs.extent,
+            data_line=self.outline.settings.get("data"),
+            key_cache=dataset.keys,
+        )
         scope = Scope(context)
         for name, value in self.outline.lets.items():
             given = self.overrides.get(name)
@@ -170,6 +179,8 @@ class _Builder:
             home = Scope(context, outer=scope) if isinstance(self.inputs.params.get(name), str) else scope
             scope.names[name] = Deferred(given or value, home, is_top_level=True)
         context.rules = {rule.name.text: (rule, scope) for rule in self.outline.definitions}
+        if table.load is not None:
+            context.empty_cells = empty_cells(self.outline, scope)
         return scope
 
     def program(self, dataset: Dataset | None) -> Program:
@@ -187,13 +198,14 @@ class _Builder:
         scope = self.top_scope(dataset.table, dataset)
         statements, rules, clusters = self.bind_all(scope)
         objective = self.objective(dataset, scope, any(rule.weight is not None for rule in rules))
-        warnings = (*dict.fromkeys(scope.context.warnings), *_lookalikes(dataset.table, outline))
+        warnings = tuple(dict.fromkeys(scope.context.warnings))
         return Program(inputs, dataset, tuple(statements), tuple(rules), clusters, objective, warnings)
 
     def mentioned_rows(self) -> Table:
         scope = self.top_scope(Table(0, point_names=[]), rehearsal=True)
         self.bind_all(scope)
         names = list(scope.context.mentioned or ())
+        _refuse_lookalikes(names, self.outline)
         return Table(len(names), point_names=names)
 
     def bind_all(self, top: Scope) -> tuple[list[Statement], list[Rule], CountRule | None]:
@@ -277,20 +289,19 @@ def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountR
     return [CountRule(counts[0], counts[-1], origin)]
 
 
-def _lookalikes(table: Table, outline: Outline) -> list[Diagnostic]:
-    """With no list of rows to check against, a slip of the shift key would quietly make a new row."""
-    if "data" in outline.settings or table.point_names is None:
-        return []
+def _refuse_lookalikes(names: list[str], outline: Outline) -> None:
+    """With no list of rows to check against, a slip in typing would quietly make a new row."""
     first: dict[str, str] = {}
-    twins = [
-        (first[name.lower()], name)
-        for name in table.point_names
+    doubts = [
+        f"`{first[name.lower()]}` and `{name}` may be one row or two"
+        for name in names
         if first.setdefault(name.lower(), name) != name
     ]
-    help = "list the rows with `points`"
-    near = (get_close_matches(name, table.point_names[:1000], 1, 0.8) for name in list(outline.lets)[:100])
-    return [Diagnostic(f"`{a}` and `{b}` are different rows", help=help) for a, b in twins[:3]] + [
-        Diagnostic(f"`{rows[0]}` is a new row, and not the `let` name `{name}`", help=help)
-        for name, rows in zip(outline.lets, near, strict=False)
-        if rows and rows[0] != name
-    ]
+    defined = {word.text for value in outline.lets.values() for word in t.literals_in(value)}
+    others = [name for name in names[:1000] if name not in defined]
+    for let in list(outline.lets)[:100]:
+        near = (row for row in get_close_matches(let, others, 1, 0.8) if row != let)
+        doubts += [f"`{row}` may be a new row, or the `let` name `{let}` misspelt" for row in near]
+    if doubts:
+        listed = ", ".join(map(as_word, names[:20])) + ", ..." * (len(names) > 20)
+        raise Error(doubts[0], help=f"correct it, or list the rows: `points {listed}`")

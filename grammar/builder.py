@@ -61,7 +61,7 @@ def _branch(kind: str, span: Span, parts: list[Any]) -> Any:
     match kind:
         case "word" | "brackets":
             return parts[0]
-        case "words" | "columns" | "arguments" | "block":
+        case "words" | "cells" | "columns" | "arguments" | "block":
             return tuple(part for part in parts if not isinstance(part, str))
         case "cell":
             return t.Cell(span, *parts)
@@ -73,6 +73,8 @@ def _branch(kind: str, span: Span, parts: list[Any]) -> Any:
             return t.SetOf(span, parts[0] if parts else ())
         case "minus":
             return t.Minus(span, parts[1])
+        case "signed_number":
+            return t.Minus(span, parts[1]) if parts[0] == "-" else parts[1]
         case "sum" | "product":
             return t.Arithmetic(span, tuple(parts[::2]), tuple(parts[1::2]))
         case "comparison":
@@ -102,5 +104,9 @@ def _branch(kind: str, span: Span, parts: list[Any]) -> Any:
             return t.OnRows(span, parts[0])
         case "holds":
             return t.Holds(span, parts[0])
+        case "id_option" | "sheet_option" | "encoding_option":
+            return t.Option(span, kind.removesuffix("_option"), parts[0])
+        case "empty":
+            return t.Setting(span, "empty", tuple(t.SetOf(span, listed) for listed in parts))
     values = parts[0] if parts and isinstance(parts[0], tuple) else tuple(parts)
     return t.Setting(span, str(kind), values)

@@ -32,7 +32,9 @@ def format_program(source: Source) -> str:
         if text in ("(", "{"):
             brackets.append("(" if text == "(" else "block" if follows_value else "set")
         is_tight = (
-            text in _TIGHT_AFTER or (text == "{" and not follows_value) or (text == "-" and not follows_value)
+            text in _TIGHT_AFTER
+            or (text == "{" and not follows_value)
+            or (text in "+-" and not follows_value)
         )
         before, done = piece, piece.start + len(piece.text)
     kept = [line for at, line in enumerate(lines) if line or (at and lines[at - 1])]

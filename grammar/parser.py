@@ -18,7 +18,8 @@ MAX_MISTAKES = 10
 
 # How each statement that opens with a keyword is written.
 USAGE = {
-    "data": 'data "FILE" id COLUMN',
+    "data": 'data "FILE" id COLUMN sheet "NAME" encoding "cp1250"',
+    "empty": 'empty "NA", -1 in COLUMN, COLUMN',
     "points": "points a, b, c",
     "features": "features x, y",
     "metric": "metric cosine",
@@ -40,10 +41,12 @@ USAGE = {
     "each": "each cluster: FORMULA",
     "cluster": "cluster 0: FORMULA",
 }
+# These are keywords only before a space and a value, so a rule or a `let` may take their names.
+SOFT_KEYWORDS = ("empty",)
 BUILT_IN_WORDS = ("rows", "size", "k", "diameter", "separation", "nearest")
 BUILT_IN_FUNCTIONS = (
     *("count", "sum", "mean", "share", "diameter", "span", "spread", "total", "length", "values", "filled"),
-    *("any", "all", "geo", "text", "abs", "floor", "ceil", "min", "max"),
+    *("any", "all", "geo", "text", "exact", "loose", "abs", "floor", "ceil", "min", "max"),
 )
 _SEMICOLON = re.compile(r"[^\S\n]*;")
 _KINDS = {"NAME": "name", "NUMBER": "value", "TEXT": "value", "COLUMN": "value"}
@@ -122,6 +125,8 @@ def _explain(surprise: UnexpectedInput, text: str, offset: int, builder: Builder
         return Diagnostic("the statement ends too soon", span, help)
     if token is None and found in "\"'`“":
         return Diagnostic(f"this {found} is never closed", span)
+    if keyword in SOFT_KEYWORDS and not re.match(r"\w+\s*\(", text):
+        return Diagnostic(f"did not expect `{found}` here", span, help)
     if opening and text[:at].strip() == opening[0]:
         if hint := did_you_mean(keyword, USAGE.keys() - {keyword} if help is None else ()):
             start = offset + text.index(opening[0])

@@ -1,4 +1,4 @@
-"""Ids and values as a program writes them."""
+"""Ids, values and columns as a program writes them."""
 
 import re
 
@@ -11,3 +11,7 @@ def as_word(text: str) -> str:
     """Bare if it can be."""
     is_plain = re.fullmatch(r"\w+", text) and text.lower() not in ("not", "rows", "and", "or", "in", "for")
     return text if is_plain else quoted(text)
+
+
+def column_word(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"

@@ -34,6 +34,11 @@ class Span:
         end = text.find("\n", self.start)
         return text[self.start - self.column + 1 : len(text) if end < 0 else end]
 
+    def line_with(self, text: str) -> str:
+        """Its line, with this text in its place and without a comment."""
+        line, start = self.line_text, self.column - 1
+        return (line[:start] + text + line[start + self.end - self.start :].partition(" #")[0]).strip()
+
     def __contains__(self, other: "Span | None") -> bool:
         return other is not None and other.source is self.source and self.start <= other.start < self.end
 

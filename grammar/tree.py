@@ -113,6 +113,14 @@ class Logic(Expression):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Option(Expression):
+    """A named part of a setting, such as `id COLUMN`."""
+
+    name: str
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Statement:
     """A top-level one has its shape (shapes.py), and its words as they are written."""
 
@@ -138,6 +146,11 @@ class Setting(Statement):
 
     name: str
     values: tuple[Expression, ...]
+
+    def option(self, name: str) -> Expression | None:
+        return next(
+            (part.value for part in self.values if isinstance(part, Option) and part.name == name), None
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,7 +9,7 @@ from knowclust.compiler.bound import TOLERANCE, compare
 from knowclust.support.arrays import Bools
 
 
-def _nearly_whole(values: Any) -> Any:
+def nearly_whole(values: Any) -> Any:
     """So that floor(0.3 / 0.1) is 3."""
     whole = np.round(values)
     return np.where(np.abs(values - whole) <= 1e-12 * np.abs(whole), whole, values)
@@ -19,8 +19,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": 
 # Each with how many arguments it takes.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "abs": (np.abs, 1),
-    "floor": (lambda values: np.floor(_nearly_whole(values)), 1),
-    "ceil": (lambda values: np.ceil(_nearly_whole(values)), 1),
+    "floor": (lambda values: np.floor(nearly_whole(values)), 1),
+    "ceil": (lambda values: np.ceil(nearly_whole(values)), 1),
     "min": (np.minimum, 2),
     "max": (np.maximum, 2),
 }

@@ -5,6 +5,7 @@ import numpy as np
 from knowclust.compiler.bind.scope import Cells, Rows, Scope
 from knowclust.compiler.bound import Family
 from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.keys import Keys, Matching
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -25,13 +26,25 @@ def arguments_of(call: t.Call, usage: str, least: int, most: int | None = None) 
     return call.arguments
 
 
+def unwrapped(expression: t.Expression, scope: Scope) -> tuple[t.Expression, Scope, Matching]:
+    """What stands inside `exact( )` or `loose( )`, its scope, and how it is matched. The outermost call decides."""
+    written, home = scope.follow(expression)
+    if (call := call_of(written, "exact", "loose")) is None:
+        return expression, scope, "default"
+    (argument,) = arguments_of(call, f"{call.name.text}(COLUMN)", 1)
+    inner, inner_scope, _ = unwrapped(argument, home)
+    return inner, inner_scope, "exact" if call_of(call, "exact") else "loose"
+
+
 def column_name(expression: t.Expression, scope: Scope) -> str | None:
+    expression, scope, _ = unwrapped(expression, scope)
     written, home = scope.follow(expression)
     is_free_word = isinstance(written, t.Word | t.Number) and home.find(written) is None
     return written.text if is_free_word or isinstance(written, t.Backticked) else None  # type: ignore[attr-defined]
 
 
 def as_column(expression: t.Expression, scope: Scope) -> Column:
+    expression, scope, _ = unwrapped(expression, scope)
     name, (written, _) = column_name(expression, scope), scope.follow(expression)
     is_hidden = isinstance(expression, t.Word) and scope.table.has_column(expression.text)
     if name is None or (is_hidden and isinstance(written, t.Number) and not scope.table.has_column(name)):
@@ -41,6 +54,11 @@ def as_column(expression: t.Expression, scope: Scope) -> Column:
             help = f"`{expression.span.text}` is also a name in this program: put the column in backticks"
         raise Error(f"expected a column, not `{written.span.text}`", written.span, help)
     return scope.table.column(name, written.span)
+
+
+def as_keys(expression: t.Expression, scope: Scope) -> Keys:
+    """A column whose cells are compared with values."""
+    return scope.context.keys(as_column(expression, scope), unwrapped(expression, scope)[2])
 
 
 def filled_numbers(expression: t.Expression, scope: Scope, rows: Family | None = None) -> Floats:
@@ -59,17 +77,15 @@ def filled_numbers(expression: t.Expression, scope: Scope, rows: Family | None =
 
 def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
     """The cell for each turn, if the expression is `p.COLUMN` or the variable of a loop over values."""
-    written, home = scope.follow(expression)
+    inner, home, matching = unwrapped(expression, scope)
+    written, home = home.follow(inner)
     if isinstance(written, t.Cell):
-        return Cells(as_column(written.column, home), scope.bring(as_rows(written.row, home), home))
-    found = home.find(written)
-    if found and isinstance(found[0], Cells):
-        return Cells(found[0].column, scope.bring(found[0].rows, found[1]))
-    return None
-
-
-def cell_codes(cells: Cells) -> Ints:
-    return np.where(cells.rows == UNKNOWN, UNKNOWN, cells.column.codes[cells.rows])
+        keys, rows = as_keys(written.column, home), scope.bring(as_rows(written.row, home), home)
+    elif (found := home.find(written)) and isinstance(found[0], Cells):
+        keys, rows = found[0].keys, scope.bring(found[0].rows, found[1])
+    else:
+        return None
+    return Cells(keys if matching == "default" else scope.context.keys(keys.column, matching), rows)
 
 
 def cell_numbers(cells: Cells, scope: Scope, span: Span) -> Floats:

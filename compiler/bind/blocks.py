@@ -8,7 +8,8 @@ import numpy as np
 
 from knowclust import stdlib
 from knowclust.compiler.bind import rowsets
-from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_column, call_of, is_row
+from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_keys, call_of, is_row
+from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.scope import (
     MAX_STEPS,
     Binding,
@@ -61,14 +62,15 @@ def turns_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
     elif loop.index:
         raise Error("only a `rest...` list is numbered", loop.span, f"write `for {loop.item} in ...`")
     elif call := call_of(written, "values"):
-        column = as_column(arguments_of(call, "values(COLUMN)", 1)[0], home)
-        examples = column.examples[context.extent.looped(column.examples, context.statement)]
+        (column,) = arguments_of(call, "values(COLUMN)", 1)
+        keys = as_keys(column, home)
+        examples = keys.examples[context.extent.looped(keys.examples, context.statement)]
+        refuse_ambiguous_groups(keys, scope, home.follow(column)[0].span)
         count = len(examples)
         check_expansion(scope.turns * count, loop.span)
         if not count and not scope.in_loop:
-            scope.context.warn(f"column `{column.name}` is empty", loop.span)
-        scope.context.warn_of_twins(column, loop.span)
-        cells = Cells(column, np.tile(examples, scope.turns))
+            scope.context.warn(f"column `{keys.column.name}` is empty", loop.span)
+        cells = Cells(keys, np.tile(examples, scope.turns))
         yield scope.inner({loop.item: cells}, np.repeat(np.arange(scope.turns), count))
     else:
         turns, rows = rowsets.members(counted_rows(loop.over, scope), scope.turns, loop.span)
@@ -88,7 +90,10 @@ def _turns_with(item: Deferred, scope: Scope) -> Ints | None:
 def is_single(item: Deferred) -> bool:
     """A list that holds a set is looped over as the union of its items."""
     written = item.scope.follow(item.expression)[0]
-    return is_row(item.expression, item.scope) or isinstance(written, t.Backticked | t.Arithmetic | t.Minus)
+    is_value = isinstance(written, t.Backticked | t.Arithmetic | t.Minus) or call_of(
+        written, "exact", "loose"
+    )
+    return is_row(item.expression, item.scope) or bool(is_value)
 
 
 def turns_of_loops(loops: Sequence[t.Loop], scope: Scope) -> Iterator[tuple[Scope, Ints | None]]:

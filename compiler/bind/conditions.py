@@ -12,25 +12,28 @@ from knowclust.compiler.bind.atoms import (
     arguments_of,
     as_cells,
     as_column,
+    as_keys,
     as_rows,
     call_of,
-    cell_codes,
     cell_numbers,
     column_name,
     is_row_variable,
 )
+from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Cells, Scope
 from knowclust.compiler.bound import at_turns, compare
-from knowclust.compiler.tables.columns import Column, fold
+from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
 
 Constant = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
-_CODE = re.compile(r"0\d|\d{16}")  # A number such as 007 is compared as it is written.
+CODE = re.compile(r"0\d|\d{16}")  # A number such as 007 is compared as it is written.
 
 
 def comparison(
@@ -38,19 +41,17 @@ def comparison(
 ) -> RowSet:
     if not _mentions_column(left, scope) and _mentions_column(right, scope) and not _is_word(left, scope):
         left, operator, right = right, MIRRORED[operator], left
-    if _is_word(left, scope) or isinstance(scope.follow(left)[0], t.Backticked | t.Quoted):
-        column = as_column(left, scope)
-        written = scope.follow(right)[0]
-        against_column = isinstance(written, t.Backticked) or (
-            column.is_numeric and _mentions_column(right, scope)
-        )
-        if isinstance(written, t.Backticked) and not column.is_numeric:
-            other = as_column(right, scope)
-            return _by_code(
-                column, operator, codes_in(column, Cells(other, np.arange(scope.table.n))), written, scope
-            )
-        if not against_column:
-            return _against_value(column, operator, right, scope, constant)
+    if _is_word(left, scope) or _is_marked_column(left, scope) or isinstance(scope.follow(left)[0], t.Quoted):
+        keys = as_keys(left, scope)
+        if not (
+            _is_marked_column(right, scope) or (keys.column.is_numeric and _mentions_column(right, scope))
+        ):
+            return _against_value(keys, operator, right, scope, constant)
+        if column_name(right, scope) is not None:
+            other = as_keys(right, scope)
+            is_exact = operator in ("=", "!=") and "exact" in (keys.matching, other.matching)
+            if is_exact or not keys.column.is_numeric:
+                return _between_columns(keys, operator, other, scope.follow(right)[0].span, scope)
     elif not _mentions_column(left, scope):
         span = scope.follow(left)[0].span
         raise Error(f"expected a column on the left of `{operator}`, not `{span.text}`", span)
@@ -69,11 +70,19 @@ def _is_word(expression: t.Expression, scope: Scope) -> bool:
     return isinstance(written, t.Word) and home.find(written) is None
 
 
+def _is_marked_column(expression: t.Expression, scope: Scope) -> bool:
+    """By backticks, `exact` or `loose`, so that it cannot be a value."""
+    written = scope.follow(expression)[0]
+    if call_of(written, "exact", "loose"):
+        return column_name(expression, scope) is not None
+    return isinstance(written, t.Backticked)
+
+
 def _mentions_column(expression: t.Expression, scope: Scope) -> bool:
+    if _is_marked_column(expression, scope):
+        return True
     written, home = scope.follow(expression)
     match written:
-        case t.Backticked():
-            return True
         case t.Word(text=text):
             return home.find(written) is None and scope.table.has_column(text)
         case t.Minus(operand=operand):
@@ -123,46 +132,50 @@ def _per_row(
 
 
 def _against_value(
-    column: Column, operator: str, value: t.Expression, scope: Scope, constant: Constant
+    keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: Constant
 ) -> RowSet:
     n = scope.table.n
-    if operator in ("=", "!="):
-        wanted = value_codes(column, value, scope, constant)
-        if operator == "=":
-            return (
-                rowsets.chosen_groups(column.groups, wanted)
-                if len(wanted) != 1
-                else rowsets.where(
-                    lambda turns, rows: (column.codes == wanted[0]) & (wanted[0] != UNKNOWN), False, n
-                )
-            )
-        # An empty cell meets no comparison, on either side.
-        cells = as_cells(value, scope)
-        given = np.ones(1, np.bool_) if cells is None else cell_codes(cells) != UNKNOWN
-        codes = column.codes
+    if operator not in ("=", "!="):
+        numbers, bounds = ordered(keys.column, value, scope, constant)
         return rowsets.where(
-            lambda turns, rows: (
-                (codes[rows] != at_turns(wanted, turns)) & (codes[rows] >= 0) & at_turns(given, turns)
-            ),
-            len(wanted) != 1,
+            lambda turns, rows: compare_numbers(numbers[rows], operator, at_turns(bounds, turns)),
+            len(bounds) != 1,
             n,
         )
-    cells_of_column, bounds = ordered(column, value, scope, constant)
+    keys = matched_with(keys, value, scope)
+    codes, wanted = keys.codes, value_codes(keys, value, scope, constant)
+    if operator == "=" and len(wanted) != 1:
+        return rowsets.chosen_groups(keys.groups, wanted)
+    if operator == "=":
+        return rowsets.where(lambda turns, rows: (codes == wanted[0]) & (wanted[0] != UNKNOWN), False, n)
+    # An empty cell meets no comparison, on either side.
+    cells = as_cells(value, scope)
+    given = np.ones(1, np.bool_) if cells is None else cells.codes != UNKNOWN
     return rowsets.where(
-        lambda turns, rows: compare_numbers(cells_of_column[rows], operator, at_turns(bounds, turns)),
-        len(bounds) != 1,
+        lambda turns, rows: (
+            (codes[rows] != at_turns(wanted, turns)) & (codes[rows] >= 0) & at_turns(given, turns)
+        ),
+        len(wanted) != 1,
         n,
     )
 
 
-def _by_code(column: Column, operator: str, others: Ints, written: t.Expression, scope: Scope) -> RowSet:
+def matched_with(keys: Keys, value: t.Expression, scope: Scope) -> Keys:
+    """`exact` or `loose` on either side of `=` speaks for both."""
+    cells = as_cells(value, scope)
+    if cells is None or keys.matching != "default":
+        return keys
+    return scope.context.keys(keys.column, cells.keys.matching)
+
+
+def _between_columns(keys: Keys, operator: str, other: Keys, span: Span, scope: Scope) -> RowSet:
     if operator not in ("=", "!="):
-        raise Error(
-            f"two columns of text can be compared only by `=` and `!=`, not `{operator}`", written.span
-        )
-    filled = (column.codes >= 0) & ~as_column(written, scope).empty
+        raise Error(f"two columns of text can be compared only by `=` and `!=`, not `{operator}`", span)
+    keys = scope.context.keys(keys.column, other.matching) if keys.matching == "default" else keys
+    others = codes_in(keys, Cells(other, np.arange(scope.table.n)))
+    filled = (keys.codes >= 0) & ~other.column.empty
     return rowsets.where(
-        lambda turns, rows: compare(column.codes, operator, others, 0) & filled, False, scope.table.n
+        lambda turns, rows: compare(keys.codes, operator, others, 0) & filled, False, scope.table.n
     )
 
 
@@ -185,17 +198,17 @@ def _arithmetic_on_text(column: Column, written: t.Expression) -> Error:
 
 
 def _holds_dates(column: Column) -> bool:
-    return any(_ISO_DATE.fullmatch(text) for text in column.texts(column.examples[:1]))
+    return any(_ISO_DATE.fullmatch(text) for text in column.texts(np.flatnonzero(~column.empty)[:1]))
 
 
 def _times(column: Column, scope: Scope, written: t.Expression) -> Floats:
-    texts = column.texts(column.examples)
-    for text, row in zip(texts, column.examples, strict=True):
+    keys = scope.context.keys(column)
+    for text, row in zip(keys.texts, keys.examples, strict=True):
         if not _ISO_DATE.fullmatch(text):
             raise Error(
                 f"`{text}` is not a date like 2024-01-05: {scope.table.place(int(row), column)}", written.span
             )
-    return np.r_[_as_times(texts, written), np.nan][column.codes]
+    return np.r_[_as_times(keys.texts, written), np.nan][keys.codes]
 
 
 def _as_times(texts: list[str], written: t.Expression) -> Floats:
@@ -205,24 +218,25 @@ def _as_times(texts: list[str], written: t.Expression) -> Floats:
         raise Error(f"not a date: {error}", written.span) from None
 
 
-def codes_in(column: Column, cells: Cells) -> Ints:
-    """The codes that another column's cells have as values of `column`."""
-    if cells.column is column:
-        return cell_codes(cells)
-    texts = cells.column.texts(cells.column.examples)
-    return np.array([*(_code_of_text(column, text) for text in texts), UNKNOWN])[cell_codes(cells)]
+def codes_in(keys: Keys, cells: Cells) -> Ints:
+    """The codes that cells have as values of `keys`, which may be another column's."""
+    if cells.column is keys.column:
+        return Cells(keys, cells.rows).codes
+    if keys.matching == "exact":  # Cells that their own column takes for one value may differ here.
+        cells = Cells(Keys(cells.column, "exact"), cells.rows)
+    return np.array([*(_code_of_text(keys, text) for text in cells.keys.texts), UNKNOWN])[cells.codes]
 
 
-def _code_of_text(column: Column, text: str) -> int:
-    code = column.code_of.get(fold(text), UNKNOWN)
-    if code == UNKNOWN and column.is_numeric and re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", text):
-        return int(_codes_of_numbers(column, np.array([float(text)]))[0])
+def _code_of_text(keys: Keys, text: str) -> int:
+    code = keys.code_of(text)
+    if code == UNKNOWN and keys.takes_numbers and re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", text):
+        return int(_codes_of_numbers(keys, np.array([float(text)]))[0])
     return code
 
 
-def _codes_of_numbers(column: Column, numbers: Floats) -> Ints:
-    assert isinstance(column.numbers, np.ndarray)
-    values = np.r_[column.numbers[column.examples], np.nan]
+def _codes_of_numbers(keys: Keys, numbers: Floats) -> Ints:
+    assert isinstance(keys.column.numbers, np.ndarray)
+    values = np.r_[keys.column.numbers[keys.examples], np.nan]
     order = np.argsort(values)
     after = np.minimum(np.searchsorted(values[order], numbers), len(order) - 1)
     codes = np.full(len(numbers), UNKNOWN)
@@ -231,52 +245,65 @@ def _codes_of_numbers(column: Column, numbers: Floats) -> Ints:
     return codes
 
 
-def value_codes(column: Column, value: t.Expression, scope: Scope, constant: Constant) -> Ints:
-    """For each turn, the code in `column` of a value; UNKNOWN where no cell holds it."""
-    for word in scope.top_level_names(value):
-        if not column.is_numeric and (slot := scope.context.slots.get(word)):
-            slot.scope.sets_aside([name.lower() in column.code_of for name in slot.words])
-        if not column.is_numeric and word.text.lower() in column.code_of:
-            help = f'rename the `let`, or write "{word.text}" for the value'
-            raise Error(
-                f"`{word.text}` could be the `let` name or a value of `{column.name}`", word.span, help
-            )
+def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Constant) -> Ints:
+    """For each turn, the code of a value; UNKNOWN where no cell holds it."""
+    if not keys.column.is_numeric:
+        _refuse_let_that_is_a_value(keys, value, scope)
+    written = scope.follow(value)[0]
     if (cells := as_cells(value, scope)) is not None:
-        return codes_in(column, cells)
+        if cells.column is keys.column and scope.in_loop and isinstance(written, t.Cell):
+            refuse_ambiguous_groups(keys, scope, written.span)  # As in `for p in rows { Together(g = p.g) }`.
+        return codes_in(keys, cells)
     if is_row_variable(value, scope):
         names = scope.table.row_names(as_rows(value, scope))
-        return np.array([_code_of_text(column, name) for name in names], np.int64)
-    written = scope.follow(value)[0]
+        if scope.context.misleading_ids and keys.column is not scope.table.column("id"):
+            scope.context.refuse_ids_as_positions(keys.texts)
+        return np.array([_code_of_text(keys, name) for name in names], np.int64)
     if slot := scope.context.slots.get(written):
-        if isinstance(written, t.Number) and column.is_numeric:
-            slot.scope.sets_aside([bool(_CODE.match(word)) for word in slot.words])
-            return _codes_of_numbers(column, constant(value, scope))
-        codes = np.array([_code_of_text(column, text) for text in slot.texts])
+        if isinstance(written, t.Number) and keys.takes_numbers:
+            slot.scope.sets_aside([bool(CODE.match(word)) for word in slot.words])
+            return _codes_of_numbers(keys, constant(value, scope))
+        codes = np.array([_code_of_text(keys, text) for text in slot.texts])
         slot.scope.sets_aside(codes == UNKNOWN)
-        scope.context.warn_of_twins(column, written.span)
+        scope.context.warn_of_twins(keys, written.span)
         return scope.bring(codes, slot.scope)
     if isinstance(written, t.Word | t.Quoted) or (
-        isinstance(written, t.Number) and (not column.is_numeric or _CODE.match(written.text))
+        isinstance(written, t.Number) and (not keys.takes_numbers or CODE.match(written.text))
     ):
-        code = _code_of_text(column, written.text)
-        if (
-            code == UNKNOWN
-            and isinstance(written, t.Quoted)
-            and _ISO_DATE.fullmatch(written.text)
-            and _holds_dates(column)
-        ):
-            same = _times(column, scope, written) == _as_times([written.text], written)
-            code = int(column.codes[same.argmax()]) if same.any() else UNKNOWN
-        whole = scope.table.whole  # A value that only dropped rows hold is no typo.
-        if code == UNKNOWN and not (whole and fold(written.text) in whole.column(column.name).code_of):
-            message = f"no cell of `{column.name}` holds `{written.text}`"
-            values = column.texts(column.examples)
-            hint = Names(values).hint(written.text) or f"its values include {', '.join(values[:8])}"
-            if isinstance(written, t.Word):
-                raise Error(message, written.span, hint)
-            scope.context.warn(message, written.span, hint)
-        scope.context.warn_of_twins(column, written.span)
-        return np.array([code])
-    if not column.is_numeric:
-        raise _arithmetic_on_text(column, written)
-    return _codes_of_numbers(column, constant(value, scope))
+        return np.array([_code_of_literal(keys, written, scope)])
+    if not keys.takes_numbers:
+        raise _arithmetic_on_text(keys.column, written)
+    return _codes_of_numbers(keys, constant(value, scope))
+
+
+def _refuse_let_that_is_a_value(keys: Keys, value: t.Expression, scope: Scope) -> None:
+    for word in scope.top_level_names(value):
+        if slot := scope.context.slots.get(word):
+            slot.scope.sets_aside([keys.code_of(name) != UNKNOWN for name in slot.words])
+        if keys.code_of(word.text) != UNKNOWN:
+            message = f"`{word.text}` could be the `let` name or a value of `{keys.column.name}`"
+            raise Error(message, word.span, f'rename the `let`, or write "{word.text}" for the value')
+
+
+def _code_of_literal(keys: Keys, written: t.Literal, scope: Scope) -> int:
+    column, text, whole = keys.column, written.text, scope.table.whole
+    code = _code_of_text(keys, text)
+    if (
+        code == UNKNOWN
+        and isinstance(written, t.Quoted)
+        and _ISO_DATE.fullmatch(text)
+        and _holds_dates(column)
+    ):
+        same = _times(column, scope, written) == _as_times([text], written)
+        code = int(keys.codes[same.argmax()]) if same.any() else UNKNOWN
+    # A value that only dropped rows hold is no typo.
+    if code == UNKNOWN and not (
+        whole and scope.context.keys(whole.column(column.name), keys.matching).code_of(text) != UNKNOWN
+    ):
+        message = f"no cell of `{column.name}` holds `{text}`"
+        hint = Names(keys.texts).hint(text) or f"its values include {', '.join(keys.texts[:8])}"
+        if isinstance(written, t.Word):
+            raise Error(message, written.span, hint)
+        scope.context.warn(message, written.span, hint)
+    scope.context.warn_of_twins(keys, written.span)
+    return code

@@ -13,11 +13,12 @@ from knowclust.compiler.bind.atoms import (
     as_column,
     as_rows,
     call_of,
-    cell_codes,
     filled_numbers,
     is_row_variable,
 )
-from knowclust.compiler.bind.scope import Deferred, Scope
+from knowclust.compiler.bind.empty_links import PartialLink
+from knowclust.compiler.bind.percentages import percentage_bound
+from knowclust.compiler.bind.scope import Cells, Deferred, Scope
 from knowclust.compiler.bind.values import (
     as_amount,
     as_constant,
@@ -30,13 +31,14 @@ from knowclust.compiler.bound import (
     Amount,
     Compare,
     Fact,
+    Family,
     Formula,
     Junction,
+    Linear,
     Link,
     Over,
     Within,
     each_turn,
-    leaves,
 )
 from knowclust.compiler.space import Space, on_sphere
 from knowclust.compiler.tables.table import UNKNOWN
@@ -60,12 +62,7 @@ def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: 
             return as_formula(operand, scope, in_cluster, not holds)
         case t.Logic(operator="and" | "or" as operator, operands=operands):
             parts = tuple(as_formula(operand, scope, in_cluster, holds) for operand in operands)
-            every = (operator == "and") == holds
-            links = [part for part in parts if any(isinstance(leaf, Link) for leaf in leaves(part))]
-            if not every and links[1:] and any(isinstance(part, Over) and part.every for part in links):
-                help = "`WithOneOf` and `any(... for v in {...})` leave empty cells out"
-                scope.context.warn("a link to an empty cell holds, so there all of this does", span, help)
-            return Junction(every, parts)
+            return Junction((operator == "and") == holds, parts)
         case t.Comprehension(name=name, body=body, loops=loops) if name.text.lower() in ("any", "all"):
             every = (name.text.lower() == "all") == holds
             turns = blocks.turns_of_loops(loops, scope)
@@ -131,13 +128,10 @@ def _link(call: t.Call, scope: Scope, holds: bool) -> Formula:
     a, b = (each_turn(as_rows(row, scope), scope.turns) for row in arguments_of(call, f"{name}(a, b)", 2))
     same = (name == "ML") == holds
     named = np.flatnonzero((a != UNKNOWN) & (b != UNKNOWN))
+    if len(named) == scope.turns:
+        return Link(a, b, same)
     # An empty cell is the empty set, and a link holds for all of that.
-    if not holds and len(named) < scope.turns:
-        help = f"`{'CL' if name == 'ML' else 'ML'}` holds there too; or loop over `filled(COLUMN)`"
-        scope.context.warn("a link to an empty cell holds, so there its negation fails", call.span, help)
-    return (
-        Link(a, b, same) if len(named) == scope.turns else Over(holds, named, Link(a[named], b[named], same))
-    )
+    return PartialLink(holds, named, Link(a[named], b[named], same), call.span)
 
 
 def _fact(truth: Bools, holds: bool) -> Fact:
@@ -153,12 +147,12 @@ def _membership(test: t.In, scope: Scope) -> Bools:
     """A cell is looked for among listed values, or read as an id where the other side is a set of rows."""
     cells = as_cells(test.item, scope)
     if cells is not None and all(map(blocks.is_single, listed_values(test.among, scope))):
-        codes, inside = cell_codes(cells), np.zeros(1, np.bool_)
+        codes, inside = cells.codes, np.zeros(1, np.bool_)
         for value in listed_values(test.among, scope):
             named = t.Word(test.span, " value")
             inside = inside | (
                 codes
-                == conditions.value_codes(cells.column, named, scope.inner({named.text: value}), as_constant)
+                == conditions.value_codes(cells.keys, named, scope.inner({named.text: value}), as_constant)
             )
         return (inside != test.negated) & (codes != UNKNOWN)
     rows = each_turn(as_rows(test.item, scope), scope.turns)
@@ -189,12 +183,15 @@ def _comparison(
         if not in_cluster:
             raise _about_one_cluster(span)
         return Within(_ruler(quantity, home), bound, strict, home.wording(quantity))
-    first, second = as_linear(left, scope), as_linear(right, scope)
+    if _counts_rows(right, scope) and isinstance(scope.follow(left)[0], t.Number):
+        left, operator, right = right, MIRRORED[operator], left
+    first = as_linear(left, scope)
+    second = (_counts_rows(left, scope) and _share_of_rows(first, right, scope)) or as_linear(right, scope)
     if not first.terms and not second.terms:
         for side in (left, right):
             if in_cluster and side.span.text.lower() in ("size", "diameter"):
-                help = "rename the `let` or parameter"
-                scope.context.warn(f"`{side.span.text}` is a constant here, not the cluster's", span, help)
+                message = f"`{side.span.text}` is a constant here, not the cluster's"
+                raise Error(message, span, "rename the `let` or parameter")
         return Fact(
             combine(lambda a, b: compare_numbers(a, operator, b), span, first.constant, second.constant)
         )
@@ -208,6 +205,20 @@ def _comparison(
     if operator == "!=":
         return Junction(False, (Compare(first, "<", second), Compare(first, ">", second)))
     return comparison
+
+
+def _counts_rows(expression: t.Expression, scope: Scope) -> bool:
+    written, home = scope.follow(expression)
+    return _name_of(written, home) == ("count" if isinstance(written, t.Call) else "size")
+
+
+def _share_of_rows(count: Linear, bound: t.Expression, scope: Scope) -> Linear | None:
+    """`count` is `size` or `count(SET)`."""
+    rows = count.terms[0][1].rows
+    share = percentage_bound(
+        bound, scope, lambda: scope.context.extent.count(rows or Family.one(np.arange(scope.table.n)))
+    )
+    return None if share is None else Linear((), share)
 
 
 def _about_one_cluster(span: Span) -> Error:
@@ -227,9 +238,9 @@ def _cell_fact(cell: t.Expression, operator: str, value: t.Expression, scope: Sc
         if linear.terms or linear.uses_k:
             return None
     if operator in ("=", "!="):
-        codes, other = cell_codes(cells), as_cells(value, scope)
-        wanted = conditions.value_codes(cells.column, value, scope, as_constant)
-        given = True if other is None else cell_codes(other) != UNKNOWN
+        keys, other = conditions.matched_with(cells.keys, value, scope), as_cells(value, scope)
+        codes, wanted = Cells(keys, cells.rows).codes, conditions.value_codes(keys, value, scope, as_constant)
+        given = True if other is None else other.codes != UNKNOWN
         return ((codes == wanted) == (operator == "=")) & (codes != UNKNOWN) & given
     numbers, bounds = conditions.ordered(cells.column, value, scope, as_constant)
     return compare_numbers(np.where(cells.rows == UNKNOWN, np.nan, numbers[cells.rows]), operator, bounds)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,10 +12,13 @@ import numpy as np
 from knowclust.compiler.bound import Family
 from knowclust.compiler.space import Space
 from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.empty import EmptyCells
+from knowclust.compiler.tables.keys import Keys, Matching
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.builder import number_value, unquoted
 from knowclust.grammar.errors import Diagnostic, Error
+from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints
 
@@ -24,6 +28,7 @@ MAX_PROGRAM_STEPS = 50_000  # The same in all statements together, beyond one fo
 MAX_LIST = 200_000  # Items in one list.
 
 T = TypeVar("T")
+KeyCache = dict[tuple[Column, Matching], Keys]
 
 
 def check_expansion(size: int, span: Span) -> None:
@@ -53,6 +58,9 @@ class Extent:
         """Which of the rows that a loop runs over get a turn."""
         return slice(None)
 
+    def need(self, rows: Ints, statement: Span | None) -> None:
+        """These rows decide how the statement is read, so every part of the table must have them."""
+
 
 @dataclass(eq=False)
 class Context:
@@ -70,11 +78,41 @@ class Context:
     extent: Extent = field(default_factory=Extent)
     statement: Span | None = None  # The top-level one that is being bound.
     slots: dict[t.Expression, Slot] = field(default_factory=dict)
+    empty_cells: EmptyCells = field(default_factory=dict)
+    data_line: t.Setting | None = None
+    key_cache: KeyCache = field(default_factory=dict)
+
+    def keys(self, column: Column, matching: Matching = "default") -> Keys:
+        return self.key_cache.setdefault((column, matching), Keys(column, matching))
+
+    @cached_property
+    def misleading_ids(self) -> set[str]:
+        """Where a column headed `id` is not declared: those of its cells that are not their row's position."""
+        table, line = self.table.given, self.data_line
+        if not table.has_column("id") or (line and (line.name == "points" or line.option("id"))):
+            return set()
+        if table.id_column is not None:
+            return set()
+        cells = zip(table.column("id").texts(), table.row_names(), strict=True)
+        return {cell for cell, position in cells if cell != position}
+
+    def refuse_ids_as_positions(self, names: Iterable[str]) -> None:
+        if not self.misleading_ids:
+            return
+        for name in filter(self.misleading_ids.__contains__, map(str.strip, names)):
+            column = column_word(self.table.column("id").name)
+            line = self.data_line.span.text if self.data_line else 'data "FILE"'
+            raise Error(
+                f"`{name}` may be a cell of the column `{column}`, or a position counted from 0",
+                self.data_line.span if self.data_line else self.statement,
+                f"write `{line} id {column}` if rules name rows by that column, or `{line} id none` if by position",
+            )
 
     def find_rows(self, names: Sequence[str], blame: Callable[[int], Error]) -> Ints:
         if self.mentioned is not None:
             self.mentioned.update(dict.fromkeys(name.strip() for name in names))
             return np.full(len(names), UNKNOWN)
+        self.refuse_ids_as_positions(names)
         rows = self.table.find_rows(names)
         if (rows == UNKNOWN).any():
             raise blame(int((rows == UNKNOWN).argmax()))
@@ -85,9 +123,9 @@ class Context:
         if self.mentioned is None:  # In a rehearsal every set is empty.
             self.warnings.append(Diagnostic(message, span, help))
 
-    def warn_of_twins(self, column: Column, span: Span) -> None:
-        for text in column.near_twins[:3]:
-            self.warn(f"`{text}` and `{text[:-1]}` are different values of `{column.name}`", span)
+    def warn_of_twins(self, keys: Keys, span: Span) -> None:
+        for text in keys.near_twins[:3]:
+            self.warn(f"`{text}` and `{text[:-1]}` are different values of `{keys.column.name}`", span)
 
 
 @dataclass(eq=False)
@@ -143,8 +181,16 @@ class Rows:
 class Cells:
     """A cell for each turn: a loop's value, or `p.COLUMN`. A row of UNKNOWN has an empty cell."""
 
-    column: Column
+    keys: Keys
     rows: Ints
+
+    @property
+    def column(self) -> Column:
+        return self.keys.column
+
+    @property
+    def codes(self) -> Ints:
+        return np.where(self.rows == UNKNOWN, UNKNOWN, self.keys.codes[self.rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,8 +331,8 @@ class Scope:
                 return ", ".join(item.scope.wording(item.expression, there(item.scope)) for item in items)
             case Deferred(is_top_level=False, expression=written), _:
                 return home.wording(written, at)
-            case Cells(column=column, rows=rows), _ if at is not None:
-                return column.texts(rows[[at]])[0]
+            case Cells(keys=keys, rows=rows), _ if at is not None:
+                return keys.column.texts(rows[[at]])[0]
             case Rows(rows=rows), _ if at is not None:
                 return self.table.row_name(int(rows[at]))
             case _, t.Comparison(operands=(left, right), operators=(operator,)):

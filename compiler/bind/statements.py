@@ -6,10 +6,11 @@ import numpy as np
 
 from knowclust.compiler.bind import blocks
 from knowclust.compiler.bind.atoms import arguments_of, call_of
+from knowclust.compiler.bind.empty_links import refuse_deciding_empty_links
 from knowclust.compiler.bind.formulas import as_formula, bounded
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bind.values import as_constant, counted_rows
-from knowclust.compiler.bound import Body, Nearest, OnClusters, OnPairs, Rule, Separation, Spread
+from knowclust.compiler.bound import Body, Link, Nearest, OnClusters, OnPairs, Rule, Separation, Spread
 from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -65,10 +66,14 @@ def _holding(
             with blocks.called(expression, scope) as (statements, inner):
                 yield from _bodies(statements, inner, weight)
         case _:
-            body_found = _across_clusters(expression, scope) or OnPairs(
-                as_formula(expression, scope, in_cluster=False)
-            )
-            yield body_found, scope, weight
+            yield _across_clusters(expression, scope) or _on_pairs(expression, scope), scope, weight
+
+
+def _on_pairs(expression: t.Expression, scope: Scope) -> OnPairs:
+    formula = as_formula(expression, scope, in_cluster=False)
+    if scope.context.mentioned is None and not isinstance(formula, Link):
+        refuse_deciding_empty_links(formula, np.ones(scope.turns, np.bool_))
+    return OnPairs(formula)
 
 
 def _cluster_numbers(expression: t.Expression, scope: Scope) -> np.ndarray:

@@ -12,7 +12,7 @@ from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS
 from knowclust.compiler.bind.atoms import (
     arguments_of,
     as_cells,
-    as_column,
+    as_keys,
     as_rows,
     call_of,
     cell_numbers,
@@ -88,7 +88,7 @@ def as_set(expression: t.Expression, scope: Scope) -> RowSet:
 
 
 def _filled(column: t.Expression, scope: Scope) -> Family:
-    return Family.one(np.flatnonzero(as_column(column, scope).codes >= 0))
+    return Family.one(np.flatnonzero(as_keys(column, scope).codes >= 0))
 
 
 def listed_values(among: t.Expression, scope: Scope) -> list[Deferred]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.tables.frames import as_column
+from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Ints
@@ -57,7 +58,7 @@ class GivenLabels:
             isinstance(numbers, np.ndarray)
             and ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
         )
-        values = np.asarray(numbers).astype(np.int64) if is_whole else column.codes.copy()
+        values = np.asarray(numbers).astype(np.int64) if is_whole else Keys(column).codes
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())
         loner = int(values[alone][0]) if alone.any() else None

@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
+from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, SOFT_KEYWORDS, USAGE
+
+_OPENING_WORDS = [word + r"(?=[ \t]+[^\s(=<>!*/])" * (word in SOFT_KEYWORDS) for word in USAGE]
 
 
 class KcLexer(RegexLexer):
@@ -20,10 +22,11 @@ class KcLexer(RegexLexer):
             (r"#.*", Comment.Single),
             (r"^([ \t]*)(:\w+)", bygroups(Whitespace, Keyword.Namespace)),
             (
-                r"(^|[;{:])([ \t]*)(each[ \t]+(?:cluster|row)|" + "|".join(USAGE) + r")\b",
+                r"(^|[;{:])([ \t]*)(each[ \t]+(?:cluster|row)|" + "|".join(_OPENING_WORDS) + r")\b",
                 bygroups(Punctuation, Whitespace, Keyword),
             ),
             (r"\n|[^\S\n]+", Whitespace),
+            (r"(?:id|sheet|encoding)(?=[ \t]+(?!(?:and|or|not|implies|in|except|for)\b)[\w\"'“`])", Keyword),
             (r"\"[^\"\n]*\"?|'[^'\n]*'?|“[^”\n]*”?", String),
             (r"`[^`\n]*`?", Name.Variable),
             (words(("and", "or", "not", "implies", "in", "except", "for"), suffix=r"\b"), Operator.Word),

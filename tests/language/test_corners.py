@@ -56,19 +56,39 @@ def test_a_k_that_divides_by_zero_is_ruled_out():
 @pytest.mark.parametrize(
     ("rules", "words"),
     [
-        ("for p in rows { not ML(p, p.second) }", "its negation fails"),
-        ("for p in rows { ML(p, p.first) or ML(p, p.second) }", "all of this does"),
+        ("for p in rows { not ML(p, p.second) }", "its negation could never be met"),
+        ("for p in rows { ML(p, p.first) or ML(p, p.second) }", "the other alternatives would not count"),
+        ("any(ML(p, p.first) for p in rows)", "the other alternatives would not count"),
         ("let size = 1; each cluster: size <= 2", "`size` is a constant here"),
-        ("for p in rows { p.x > 1 implies ML(p, p.second) }", ""),
     ],
 )
-def test_warnings(rules, words):
-    assert [words in warning.message for warning in compiled(rules).warnings] == [True] * bool(words)
+def test_what_would_change_the_meaning_of_a_rule_is_refused(rules, words):
+    with pytest.raises(kc.Error, match=words):
+        compiled(rules)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "for p in rows { p.x > 1 implies ML(p, p.second) }",
+        "for p in rows { p in filled(second) implies not ML(p, p.second) }",
+        "for p in rows { p.x < 1 and p.kind = A implies ML(p, p.second) or ML(p, cy) }",
+        "all(ML(ana, p) for p in kind = A) or ML(cy, di)",
+    ],
+)
+def test_a_link_to_an_empty_cell_that_decides_nothing_is_allowed(rules):
+    assert not compiled(rules).warnings
 
 
 def test_a_misspelt_name_does_not_quietly_become_a_row():
-    (warning,) = kc.compile("let schools = {a, b}; Apart(shcools)").warnings
-    assert "`shcools` is a new row" in warning.message
+    for rules, line in (
+        ("let schools = {a, b}; Apart(shcools)", "points shcools"),
+        ("CL(Bo, bo)", "points Bo, bo"),
+    ):
+        with pytest.raises(kc.Error, match=f"list the rows: `{line}`"):
+            kc.compile(rules)
+        assert kc.compile(f"{line}; {rules}").ids == line.removeprefix("points ").split(", ")
+    assert kc.compile("let anas = {ana, bo}; Apart(anas)").ids == ["ana", "bo"]
 
 
 def doubling(first, use):
@@ -117,7 +137,8 @@ def test_named_clusters_have_no_numbers():
 
 def test_a_misspelt_weight_column_is_pointed_out(folder):
     (folder / "p.csv").write_text("a,b,kind,weights\nana,bo,ML,2\n")
-    assert "every link is hard" in compiled('pairs "p.csv"').warnings[0].message
+    with pytest.raises(kc.Error, match="every link is hard"):
+        compiled('pairs "p.csv"')
 
 
 def test_a_loop_over_rows_lists_each_group_once():

@@ -182,7 +182,7 @@ def test_other_files_are_not_models(tmp_path):
         file.write_bytes(content)
         with pytest.raises(kc.Error, match="not a model"):
             kc.load_model(file)
-    file.write_bytes(whole.replace(b'"version": 1', b'"version": 2'))
+    file.write_bytes(whole.replace(b'"version": 1', b'"version": 99'))
     for path, said in (
         (file, "upgrade"),
         (tmp_path, "cannot read"),

@@ -40,6 +40,9 @@ class Share(Extent):
     first: int  # The first row that counts towards the share.
     shares: list[Floats] = field(default_factory=list)
     wanted: list[tuple[Ints, Span | None]] = field(default_factory=list)  # Rows that should be anchors.
+    is_provisional: bool = (
+        False  # Binding asked about rows that this table may lack, so a mistake may be none.
+    )
 
     def count(self, family: Family) -> Floats:
         counted = np.r_[0, np.cumsum(family.sets.members >= self.first)][family.sets.starts]
@@ -49,15 +52,16 @@ class Share(Extent):
         return float(self._total(cells[self.first :].sum(keepdims=True), cells.sum(keepdims=True))[0])
 
     def _total(self, share: np.ndarray, guess: np.ndarray) -> Floats:
-        at = len(self.shares)
+        at, self.is_provisional = len(self.shares), True
         self.shares.append(share.astype(np.float64))
         return self.known[at] if at < len(self.known) and len(self.known[at]) == len(share) else guess
 
     def looped(self, rows: Ints, statement: Span | None) -> Ints:
-        self.want(rows, statement)
+        self.need(rows, statement)
         return np.flatnonzero(rows < self.anchors)
 
-    def want(self, rows: Ints, statement: Span | None) -> None:
+    def need(self, rows: Ints, statement: Span | None) -> None:
+        self.is_provisional = True
         if len(others := rows[rows >= self.anchors]):
             self.wanted.append((others, statement))
 
@@ -197,7 +201,7 @@ def census(frame: Any, first: int, stamp: int | None, setup: Setup, n: int) -> C
         measured = Measured(program)
         for tally, origin in zip(measured.tallies, measured.origins, strict=True):
             if tally.rows is not None and len(tally.rows.of_turn) > MOST_SETS:
-                share.want(tally.sets.members, span_of(program, origin))
+                share.need(tally.sets.members, span_of(program, origin))
         found["amounts"] = [Amounts.of(tally, table.anchors, table.n) for tally in measured.tallies]
         found["warnings"] = frozenset(warning.message for warning in program.warnings)
         found["sample"] = penalty_sample(program, table.anchors, first, n)

@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 
 from knowclust.compiler import bound, links
 from knowclust.compiler.bind.scope import Context
-from knowclust.compiler.dataset import Dataset, named_features, prepare
+from knowclust.compiler.dataset import Dataset, named_features, prepare, with_declared_ids
 from knowclust.compiler.lower import lower
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.outline import Outline, parameters, path_of
@@ -151,7 +151,7 @@ class _Settling:
                 continue
             if program is not None:
                 _refuse_rules(program, are_totals_known=len(setup.totals) == len(share.shares))
-            elif mistake and not share.shares:
+            elif mistake and not share.is_provisional:
                 raise mistake
             here = shared(setup)
             tasks = [task(binding.census, p.frame, p.first, p.stamp, here, self.n) for p in self.partitions]
@@ -248,17 +248,24 @@ def _reading(inputs: Inputs, outline: Outline, words: set[str]) -> Reading:
     names, data = tuple(empty.names), settings.get("data")
     if len(set(names)) < len(inputs.data.columns):
         raise Error("the table has two columns of one name", help="rename one")
-    if data is not None and len(data.values) == 2:
-        empty = empty.with_ids(empty.column(getattr(data.values[1], "text", ""), data.values[1].span))
-    if (features := named_features(outline, top_scope(inputs, empty))) is None:
+    empty = with_declared_ids(empty, data)
+    if (features := named_features(outline, scope := top_scope(inputs, empty))) is None:
         raise Error(
             "rows are distributed by their features, but the program names none",
             help=Dataset(empty).features_hint(),
         )
+    if data is None or data.option("id") is None:
+        words = words | {"id"}  # A rule may mistake its cells for positions.
     used = tuple(name for name in names if fold(name) in words or name in features.columns)
     missing = outline.choice("missing", ("error", "drop", "mean"), "error")
     return Reading(
-        names, used, getattr(empty.id_column, "name", None), features, settings["features"].span, missing
+        names,
+        used,
+        getattr(empty.id_column, "name", None),
+        features,
+        settings["features"].span,
+        missing,
+        scope.context.empty_cells,
     )
 
 

@@ -8,7 +8,7 @@ its partition's other rows. So a program binds to rules of one shape, with the s
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from dask.delayed import Delayed
 
 from knowclust.compiler.features import Features
 from knowclust.compiler.tables.columns import Column, TextColumn
+from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.numbers import decimal_mark
 from knowclust.compiler.tables.table import UNKNOWN, Names, Table
@@ -81,6 +82,7 @@ class Reading:
     features: Features
     span: Span | None  # Of the `features` line.
     missing: str
+    empty: EmptyCells
 
     def rows(self, frame: Any, first: int, stamp: int | None) -> pl.DataFrame:
         """A pandas partition, with each row's position."""
@@ -108,7 +110,9 @@ class Reading:
         table = Part(
             len(rows), self.names, load, places=places, anchors=anchors, may_drop=self.missing == "drop"
         )
-        return table if self.id_name is None else replace(table, id_column=table.column(self.id_name))
+        if self.id_name is not None:
+            table = replace(table, id_column=table.column(self.id_name))
+        return cast(Part, with_empty_cells(table, self.empty))
 
     def kept(self, rows: pl.DataFrame) -> Bools:
         """The rows that are clustered."""

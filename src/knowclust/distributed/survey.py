@@ -9,6 +9,7 @@ import polars as pl
 
 from knowclust.compiler.features import Features
 from knowclust.compiler.tables.columns import BadCell, Column, TextColumn
+from knowclust.compiler.tables.keys import Keys
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.parts import POSITION, Part, Partition, Reading, stamp_of, together
 from knowclust.support.arrays import Floats, Ints, no_ints
@@ -197,7 +198,7 @@ def _examples(column: Column, words: frozenset[str]) -> dict[Reason, int]:
         spelled = pl.Series(list(words), dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
         rows = np.flatnonzero(np.isin(numbers, spelled.to_numpy()))
         note_values("word", rows[np.unique(numbers[rows], return_index=True)[1]])
-    if isinstance(column, TextColumn) and not column.holds_quantities:
+    if isinstance(column, TextColumn) and not Keys(column).by_number:
         if not isinstance(numbers, BadCell):
             padded = column.cells.str.contains(r"^0\d").fill_null(False).to_numpy()
             note("codes", padded | (np.abs(numbers) >= 2.0**53))

@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.compiler.features import Features
 from knowclust.grammar.errors import Error
 
-FORMAT, VERSION = "knowclust model", 1
+FORMAT, VERSION = "knowclust model", 2
 _SNIFFED_BYTES = 4096
 
 
@@ -109,8 +109,20 @@ def _features(entries: dict[str, Any]) -> tuple[Features, int]:
     _need(shift is None if divisor is None else kind != "geo" and (divisor > 0).all(), "divisor")
     _need(centre is None if axes is None else centre is not None and len(axes), "axes")
     cosine = _typed(entries, "cosine", bool)
-    features = Features(kind, columns, cosine, terms, rarity, fill, shift, divisor, centre, axes)
+    features = Features(
+        kind, columns, cosine, terms, rarity, fill, shift, divisor, centre, axes, _empty(entries, columns)
+    )
     return features, width if axes is None else len(axes)
+
+
+def _empty(entries: dict[str, Any], columns: tuple[str, ...]) -> dict[str, list[str | float]]:
+    """Version 1 has no such entry."""
+    declared = _typed({"empty": {}} | entries, "empty", dict)
+    for name, cells in declared.items():
+        _need(name in columns and isinstance(cells, list), "empty")
+        _need(all(type(cell) in (str, float) for cell in cells), "empty")
+        _need(not re.search("[\ud800-\udfff]", "".join(map(str, cells))), "empty")
+    return declared
 
 
 def _sparse(entries: dict[str, Any], shape: tuple[int, int]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from knowclust.backends.silhouette import Silhouette
 from knowclust.compiler.tables.frames import as_column
+from knowclust.compiler.tables.keys import Keys
 from knowclust.grammar.errors import Error
 from knowclust.outcome import Outcome
 from knowclust.support.arrays import Ints
@@ -28,7 +29,7 @@ def of_result(result: Outcome, truth: Any = None) -> dict[str, float]:
         return found
     is_column = isinstance(truth, str)
     classes = (
-        table.column(truth).codes
+        Keys(table.column(truth)).codes
         if is_column
         else table.kept(_codes("the true labels", truth, table.given.n))
     )
@@ -61,7 +62,7 @@ def _codes(what: str, values: Any, n: int | None = None) -> Ints:
         raise Error(f"{what} must be a list or an array, with one for each row")
     if n is not None and len(values) != n:
         raise Error(f"{what} have {len(values):,} entries, but there are {n:,} rows")
-    return as_column(what, values).codes
+    return Keys(as_column(what, values)).codes
 
 
 @dataclass(frozen=True, eq=False)

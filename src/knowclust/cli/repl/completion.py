@@ -10,6 +10,7 @@ from prompt_toolkit.document import Document
 from knowclust import stdlib
 from knowclust.backends.plan import BACKENDS
 from knowclust.cli.repl.commands import Repl
+from knowclust.compiler.tables.keys import Keys
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, printable
 from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
@@ -17,7 +18,8 @@ from knowclust.grammar.quoting import as_word
 
 _MOST_OFFERED = 40
 _FILE = re.compile(r"""^\s*(?::(?:load|save|plot)\s+|(?:data|pairs|import)\s+")([^"]*)$""", re.IGNORECASE)
-_VALUE = re.compile(r"(?:`([^`]+)`|(\w+))\s*(?:!?==?\s*|(?:not\s+)?\bin\s*\{[^}]*)$", re.IGNORECASE)
+_DATA = re.compile(r'\s*data\s+"[^"]*"\s', re.IGNORECASE)
+_VALUE = re.compile(r"(?:`([^`]+)`|(\w+))\)?\s*(?:!?==?\s*|(?:not\s+)?\bin\s*\{[^}]*)$", re.IGNORECASE)
 
 Offer = tuple[str, str, str]  # What is matched, what is inserted, and what it is.
 
@@ -52,6 +54,8 @@ class Completions(Completer):
             yield ((name, name, "rule") for name in rules)
         elif command == ":why":
             yield ids
+        elif _DATA.match(before) and not re.search(r"\bid\s+$", before, re.IGNORECASE):
+            yield ((word, word, "") for word in ("id", "sheet", "encoding"))
         elif (value := _VALUE.search(before)) and table.has_column(name := value[1] or value[2]):
             try:
                 column = table.column(name)
@@ -59,7 +63,7 @@ class Completions(Completer):
                 return
             yield (
                 (text, as_word(text), f"value of {column.name}")
-                for text in column.texts(column.examples[:100_000])
+                for text in column.texts(Keys(column).examples[:100_000])
             )
         elif (
             command in ("", ":can")

@@ -138,7 +138,7 @@ def _fit_for(problem: Problem, labels: Ints) -> Ints:
 def _shaping(statements: Any) -> dict[str, str]:
     """The statements that decide which rows there are and where they lie."""
     settings = {
-        s.name: s.span.text
+        s.span.text if s.name == "empty" else s.name: s.span.text
         for s in statements
         if isinstance(s, t.Setting) and s.name not in _LEAVE_THE_ROWS_ALONE
     }
