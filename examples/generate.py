@@ -1,6 +1,6 @@
-"""Writes the tables of the lanes, delivery, classes, batches and airfields examples again.
+"""Writes the tables of the lanes, delivery, classes, batches, glass and airfields examples again.
 
-python examples/generate.py lanes delivery classes batches
+python examples/generate.py lanes delivery classes batches glass
 python examples/generate.py airfields        # needs the package airportsdata
 """
 
@@ -71,6 +71,26 @@ def batches(rng):
     }
 
 
+def glass(rng):
+    """Fragments of three kinds of glass, by their oxides in percent. One in six is contaminated."""
+    recipes = {
+        "window": [13.3, 3.6, 1.2, 0.5, 8.7, 0.0, 0.06],
+        "container": [12.7, 0.4, 1.7, 0.5, 11.6, 0.0, 0.06],
+        "headlamp": [14.4, 0.2, 2.2, 0.2, 8.5, 1.3, 0.01],
+    }
+    kind = np.repeat(list(recipes), [130, 44, 40])
+    noise = rng.normal(0, [0.3, 0.2, 0.15, 0.1, 0.35, 0.08, 0.02], (len(kind), 7))
+    noise *= np.where(rng.random(len(kind)) < 1 / 6, 4, 1)[:, None]
+    oxides = (np.array([recipes[name] for name in kind]) + noise).clip(0).round(2)
+    na, mg, al, k, ca, ba, fe = oxides.T
+    return "glass.csv", {
+        "fragment": [f"g{fragment + 1}" for fragment in range(len(kind))],
+        "RI": (1.518 + 0.0017 * (ca - 9) + rng.normal(0, 0.0006, len(kind))).round(5),
+        **{"Na": na, "Mg": mg, "Al": al, "Si": (100 - oxides.sum(axis=1)).round(2)},
+        **{"K": k, "Ca": ca, "Ba": ba, "Fe": fe, "Type": kind},
+    }
+
+
 def airfields(rng):
     import airportsdata
 
@@ -87,7 +107,7 @@ def airfields(rng):
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        file, columns = {make.__name__: make for make in (lanes, delivery, classes, batches, airfields)}[
-            name
-        ](np.random.default_rng(0))
+        file, columns = {
+            make.__name__: make for make in (lanes, delivery, classes, batches, glass, airfields)
+        }[name](np.random.default_rng(0))
         pl.DataFrame(columns).write_csv(Path(__file__).parent / name / file)

@@ -1,4 +1,4 @@
-"""Preprocessing against scikit-learn, and against the known values for the glass data."""
+"""Preprocessing against scikit-learn."""
 
 from pathlib import Path
 
@@ -69,16 +69,11 @@ def test_duplicates_are_not_outliers():
     assert kc.compile("outliers 2%", data=np.r_[np.zeros((49, 2)), [[1, 1]]]).check().labels[-1] == -1
 
 
-def test_the_glass_values():
-    start = f'data "{GLASS.as_posix()}" id fragment; features all except Type; scale minmax'
-    scaled = points(start, None)
-    assert scaled.shape == (214, 9) and scaled[:, 0].std(ddof=1) == pytest.approx(0.133313, abs=1e-6)
-    assert scaled[:, [0, 2, 8]].mean(axis=0) == pytest.approx([0.316744, 0.597891, 0.111783], abs=1e-6)
-    explained = points(f"{start}; reduce 2", None).var(axis=0) / scaled.var(axis=0).sum()
-    assert explained == pytest.approx([0.4543, 0.1799], abs=1e-4)
-    before, after = (kc.compile(f"{start}; {more} outliers 20%").program.table for more in ("", "reduce 2;"))
-    assert before.n == after.n == 171 and len(np.intersect1d(before.positions, after.positions)) == 155
-    assert after.column("Type").texts().count("6") == 2
+def test_scaling_projection_and_outliers_in_a_row():
+    cells = np.loadtxt(GLASS, delimiter=",", skiprows=1, usecols=range(1, 10))
+    scores = LocalOutlierFactor().fit(PCA(2).fit_transform(MinMaxScaler().fit_transform(cells)))
+    expected = np.sort(np.argsort(-scores.negative_outlier_factor_)[:171])
+    assert kc.load(GLASS.with_suffix(".kc")).program.table.positions.tolist() == expected.tolist()
 
 
 def test_a_named_row_is_never_an_outlier():

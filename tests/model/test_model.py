@@ -203,10 +203,12 @@ def test_the_glass_example(tmp_path):
     labels = dict(line.split(",") for line in out.read_text().split()[1:])
     assert told["clusters"] == 3 and len(labels) == 214 and list(labels.values()).count("-1") == 214 - 171
     placed = json.loads(run("predict", model, GLASS / "new.csv", "--json", "--out", out).stdout)
-    assert [labels[name] for name in placed["ids"]] == ["-1"] * 3
-    assert placed["labels"] == [int(labels[name]) for name in ("g2", "g167", "g214")] == [0, 1, 2]
-    assert out.read_text() == "fragment,cluster\ng1,0\ng168,1\ng202,2\n"
-    assert run("predict", model, GLASS / "new.csv").stdout.split()[:4] == ["fragment", "cluster", "g1", "0"]
+    kinds = [line.rpartition(",")[2] for line in (GLASS / "glass.csv").read_text().split()[1:]]
+    found = {(label, kind) for label, kind in zip(labels.values(), kinds, strict=True) if label != "-1"}
+    assert found == {("0", "window"), ("1", "container"), ("2", "headlamp")}
+    assert placed["labels"] == [0, 1, 2]
+    assert out.read_text() == "fragment,cluster\nn1,0\nn2,1\nn3,2\n"
+    assert run("predict", model, GLASS / "new.csv").stdout.split()[:4] == ["fragment", "cluster", "n1", "0"]
 
 
 def test_the_command_without_ids_and_with_mistakes(tmp_path):
