@@ -75,8 +75,8 @@ class Keys:
                 spellings if self.matching == "exact" else spellings.str.normalize("NFKC").str.to_lowercase()
             )
             ranks = keys.rank("dense").cast(pl.Int64) - 1
-        codes = column.cells.replace_strict(spellings, ranks, default=-1, return_dtype=pl.Int64)
-        return codes.to_numpy(writable=True)
+        ranked = column.cells.replace_strict(spellings, ranks, default=-1, return_dtype=pl.Int64)
+        return ranked.to_numpy(writable=True)
 
     @cached_property
     def groups(self) -> Sets:
