@@ -18,8 +18,9 @@ THRESHOLDS = {
     "backends.sat.search": "_OPEN_CELLS",
     "compiler.cnf.encoder": "_EAGER_CLAUSES _ORDERED_CELLS",
     "compiler.cnf.sums": "_PAIRWISE _UNARY_CLAUSES",
-    "compiler.complexity.profile": "_MAX_MEASURED_ROWS _MAX_SIGNATURE_RULES _MAX_PINNED_CLUSTERS",
-    "compiler.geometry": "_TREE_ROWS",
+    "compiler.complexity.profile": "_MAX_MEASURED_ROWS _MAX_SIGNATURE_RULES",
+    "compiler.complexity.presolve": "_MAX_PINNED_CLUSTERS",
+    "support.geometry.queries": "_TREE_ROWS",
     "compiler.misses": "_FEW_ROWS",
     "compiler.views": "_SMALL",
 }
