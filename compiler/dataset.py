@@ -15,8 +15,9 @@ from knowclust.compiler.bind.conditions import CODE
 from knowclust.compiler.bind.scope import KeyCache, Scope
 from knowclust.compiler.bind.values import as_constant, listed_values
 from knowclust.compiler.features import Features
-from knowclust.compiler.outline import Outline, path_of
+from knowclust.compiler.outline import FEATURE_SETTINGS, Outline, path_of
 from knowclust.compiler.space import Space
+from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, Table
@@ -193,7 +194,7 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
     span = settings["features"].span if "features" in settings else None
     features = named_features(outline, new_scope(table))
     if features is None:
-        for name in settings.keys() & {"metric", "scale", "reduce", "outliers", "missing"}:
+        for name in settings.keys() & set(FEATURE_SETTINGS):
             raise Error(
                 f"`{name}` is about features, but the program names none",
                 settings[name].span,
@@ -290,7 +291,7 @@ def row_weights(outline: Outline, scope: Scope, given: Any) -> Floats | None:
     if given is not None:
         if setting is not None:
             raise Error("weights are given both here and in the call", span)
-        n = table.given.n
+        n, given = table.given.n, in_row_order(table, given, "the weights")
         try:
             weights = np.array(given, np.float64)
         except (TypeError, ValueError):

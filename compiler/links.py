@@ -11,7 +11,7 @@ from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
 from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.keys import Keys
-from knowclust.compiler.tables.table import UNKNOWN, Table
+from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table
 from knowclust.compiler.tables.text import read_text
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
@@ -40,26 +40,29 @@ def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> li
     return rules
 
 
-def of_array(pairs: Any, name: str, context: Context, origin: int) -> list[Rule]:
-    """`must_link=` or `cannot_link=`: positions in the table as it was given."""
-    table = context.table
-    whole = table.given
+def positions_of(pairs: Any, name: str, n: int) -> Ints:
+    """Pairs of positions among n rows, as an array of two columns."""
     try:
         array = np.asarray(pairs if hasattr(pairs, "__array__") else list(pairs))
     except (TypeError, ValueError):
         raise Error(f"`{name}` must be a list of pairs of row positions") from None
     if not array.size:
-        return []
+        return np.zeros((0, 2), np.int64)
     if array.ndim != 2 or array.shape[1] != 2 or array.dtype.kind not in "iuf":
         raise Error(
             f"`{name}` must be pairs of row positions, of shape (m, 2), not {array.dtype} of shape {array.shape}"
         )
-    if context.mentioned is not None:
-        raise Error(f"`{name}` gives positions, so the program needs `data` or `points`")
-    wrong = (array < 0) | (array >= whole.n) | (array.dtype.kind == "f" and array != np.round(array))
+    wrong = (array < 0) | (array >= n) | (array.dtype.kind == "f" and array != np.round(array))
     if wrong.any():
-        raise Error(f"`{name}` has the position {array[wrong][0]}, but the rows are 0 to {whole.n - 1}")
-    rows = _kept_rows(array.astype(np.int64), context, None)
+        raise Error(f"`{name}` has the position {array[wrong][0]}, but the rows are 0 to {n - 1}")
+    return array.astype(np.int64)
+
+
+def of_array(pairs: Any, name: str, context: Context, origin: int) -> list[Rule]:
+    """`must_link=` or `cannot_link=`: positions in the table as it was given."""
+    if context.mentioned is not None and len(positions_of(pairs, name, MAX_ROWS)):
+        raise Error(f"`{name}` gives positions, so the program needs `data` or `points`")
+    rows = _kept_rows(positions_of(pairs, name, context.table.given.n), context, None)
     return link_rules(rows[:, 0], rows[:, 1], np.array([name == "must_link"]), np.array([np.nan]), origin)
 
 

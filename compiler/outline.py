@@ -17,6 +17,7 @@ from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
+FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
 _RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?%?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
@@ -47,12 +48,12 @@ def key_of(statement: t.Statement) -> tuple[str, str] | None:
     return None
 
 
-def with_imports(source: Source) -> list[t.Statement]:
+def with_imports(source: Source, parsed: Sequence[t.Statement] | None = None) -> list[t.Statement]:
     """The statements of a program and of all that it imports. Each file is read once, so a cycle is harmless."""
     seen = {Path(source.name).resolve()}
 
     def read(current: Source, depth: int) -> Iterable[t.Statement]:
-        for statement in parse(current):
+        for statement in parsed if current is source and parsed is not None else parse(current):
             if not (isinstance(statement, t.Setting) and statement.name == "import"):
                 yield statement
             elif depth >= MAX_NESTING:

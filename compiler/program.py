@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
@@ -96,6 +97,17 @@ class Program:
     clusters: CountRule | None  # The `clusters` line.
     objective: Objective
     warnings: tuple[Diagnostic, ...]
+    named_columns: frozenset[str] = frozenset()  # Those that the rules and the `weight` line read.
+    row_mentions: int = 0  # How many times rules and links name a row, by its id or position.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Rules that use k hold closures, which only cloudpickle takes. Lowering is done again, but no file is read."""
+        import cloudpickle
+
+        return _unpickled, (
+            type(self),
+            cloudpickle.dumps([getattr(self, part.name) for part in fields(self)]),
+        )
 
     @property
     def table(self) -> Table:
@@ -140,6 +152,10 @@ class Program:
         (new,) = parse(Source(old.file, "\n" * (old.line - 1) + text))
         statements = [new if statement is old.syntax else statement for statement in self.inputs.statements]
         return build(replace(self.inputs, statements=statements), self.dataset)
+
+
+def _unpickled(kind: type[Program], parts: bytes) -> Program:
+    return kind(*pickle.loads(parts))
 
 
 def build(inputs: Inputs, dataset: Dataset | None = None) -> Program:
@@ -199,7 +215,10 @@ class _Builder:
         statements, rules, clusters = self.bind_all(scope)
         objective = self.objective(dataset, scope, any(rule.weight is not None for rule in rules))
         warnings = tuple(dict.fromkeys(scope.context.warnings))
-        return Program(inputs, dataset, tuple(statements), tuple(rules), clusters, objective, warnings)
+        mentions = frozenset(scope.context.named_columns), sum(map(len, scope.context.named_rows))
+        return Program(
+            inputs, dataset, tuple(statements), tuple(rules), clusters, objective, warnings, *mentions
+        )
 
     def mentioned_rows(self) -> Table:
         scope = self.top_scope(Table(0, point_names=[]), rehearsal=True)

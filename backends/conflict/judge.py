@@ -66,7 +66,7 @@ def judge(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
     """Decide a hard form. A few links among many rows take as long as the links do, not the rows."""
     if budget.expired():
         return Answer("unknown", "exact")
-    budget = replace(budget, progress=lambda stage, done: None)
+    budget = budget.silent()
     if form.n <= _FEW_ROWS or not only_pairs(form) or not len(form.counts):
         return exact.decide(form, budget, hint)
     linked: tuple[Any, ...] = (form.must, form.cannot, form.clauses.pairs)

@@ -1,4 +1,4 @@
-"""The process that CaDiCaL runs in, because nothing but a kill stops it. A script: it imports only python-sat.
+"""The process that CaDiCaL runs in, because nothing but a kill stops it. A script: it imports none of knowclust.
 
 Its arguments are the parent's process id and module path. Requests and replies are marshalled, over the standard
 streams.
@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -102,13 +102,25 @@ def _die_with_parent() -> bool:
     return bool(ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0) == 0)
 
 
+def _watch(parent: int) -> Callable[[], bool]:
+    """Tells whether the parent is still running."""
+    if os.name != "nt":
+        return lambda: os.getppid() == parent
+    # Windows gives an orphan no new parent, and uses a process id again.
+    import psutil
+
+    is_running: Callable[[], bool] = psutil.Process(parent).is_running
+    return is_running
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent, sys.path[:] = int(sys.argv[1]), sys.argv[2:]
+    parent_runs = _watch(parent)
     # Off the main thread, python-sat sets no SIGINT handler of its own.
     serving = threading.Thread(target=Server(_die_with_parent()).serve, daemon=True)
     serving.start()
-    while serving.is_alive() and (os.name == "nt" or os.getppid() == parent):
+    while serving.is_alive() and parent_runs():
         time.sleep(0.2)
     os._exit(0)
 

@@ -53,7 +53,9 @@ def as_column(expression: t.Expression, scope: Scope) -> Column:
         if is_hidden:
             help = f"`{expression.span.text}` is also a name in this program: put the column in backticks"
         raise Error(f"expected a column, not `{written.span.text}`", written.span, help)
-    return scope.table.column(name, written.span)
+    column = scope.table.column(name, written.span)
+    scope.context.named_columns.add(column.name)
+    return column
 
 
 def as_keys(expression: t.Expression, scope: Scope) -> Keys:

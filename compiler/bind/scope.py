@@ -70,6 +70,7 @@ class Context:
     # Binding may be rehearsed to learn which rows the rules name. Then ids go here, and stand for no row.
     mentioned: dict[str, None] | None = None
     named_rows: list[Ints] = field(default_factory=list)
+    named_columns: set[str] = field(default_factory=set)
     warnings: list[Diagnostic] = field(default_factory=list)
     calling: list[t.Definition] = field(default_factory=list)
     numbers: dict[Span, float] = field(default_factory=dict)  # What was read as a number, and where.

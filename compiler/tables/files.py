@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -204,7 +203,11 @@ def _of_grid(
             blank = blank[(some.cast(pl.String).str.strip_chars().fill_null("") == "").to_numpy()]
     kept = np.delete(np.arange(grid.height), blank)
     columns = (grid[kept] if len(blank) else grid).get_columns()
-    mark = cache(lambda: decimal_mark(cells for cells in columns[:200] if cells.dtype == pl.String))
+    found: list[str | None] = []  # Not `functools.cache`, which cannot be pickled here.
+
+    def mark() -> str | None:
+        found[:] = found or [decimal_mark(cells for cells in columns[:200] if cells.dtype == pl.String)]
+        return found[0]
 
     def load(at: int) -> Column:
         if columns[at].dtype != pl.String:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ def as_table(
         need_polars()
         return as_table(data.collect())
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        return _of_columns(list(data.columns), [data.iloc[:, at] for at in range(data.shape[1])])
+        table = _of_columns(list(data.columns), [data.iloc[:, at] for at in range(data.shape[1])])
+        return replace(table, index=data.index)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         import polars as pl
 

@@ -71,6 +71,7 @@ class Table:
     positions: Ints | None = None  # Where rows have been dropped: each row's position in `whole`.
     whole: Table | None = None
     separator: str = ","  # Its file's.
+    index: Any = None  # The pandas index of the frame that it was given as, if it was.
     _loaded: dict[int, Column] = field(default_factory=dict)
 
     @cached_property

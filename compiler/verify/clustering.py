@@ -22,6 +22,9 @@ class Clustering:
         self._diameters: dict[tuple[Space, float, float], Floats] = {}
         self._sums: dict[tuple[int, int], tuple[Ints | None, Floats]] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_diameters": {}, "_sums": {}}  # Their keys mean nothing in another process.
+
     @cached_property
     def rows(self) -> Sets:
         return Sets.grouping(self.labels, self.k)

@@ -9,8 +9,9 @@ from knowclust.version import __version__ as __version__
 if TYPE_CHECKING:
     from knowclust.estimator import ConstrainedKMeans
     from knowclust.feedback.answers import Stop
+    from knowclust.folds import links_by_row
     from knowclust.grammar.errors import Error
-    from knowclust.loading import compile, load
+    from knowclust.loading import ProgramWarning, compile, load
     from knowclust.outputs.saved_model import Model, load_model
     from knowclust.problem import Problem
     from knowclust.result import NoClustering, Result
@@ -21,9 +22,11 @@ __all__ = [
     "Model",
     "NoClustering",
     "Problem",
+    "ProgramWarning",
     "Result",
     "Stop",
     "compile",
+    "links_by_row",
     "load",
     "load_model",
 ]
@@ -35,9 +38,11 @@ _HOMES = {
     "Model": "outputs.saved_model",
     "NoClustering": "result",
     "Problem": "problem",
+    "ProgramWarning": "loading",
     "Result": "result",
     "Stop": "feedback.answers",
     "compile": "loading",
+    "links_by_row": "folds",
     "load": "loading",
     "load_model": "outputs.saved_model",
 }

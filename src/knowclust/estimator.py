@@ -1,7 +1,8 @@
 """The library as a scikit-learn estimator."""
 
 import numbers
-import re
+from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,20 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from knowclust.compiler.outline import Outline, with_imports
+from knowclust.compiler.outline import FEATURE_SETTINGS, Outline, with_imports
 from knowclust.compiler.program import Inputs, build
-from knowclust.compiler.tables.columns import fold
+from knowclust.compiler.tables.alignment import by_index, index_of
+from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.compiler.tables.text import plain_text
+from knowclust.folds import in_model_selection, pairs_among
+from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
+from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Source
+from knowclust.loading import with_warnings
 from knowclust.problem import Problem
 from knowclust.result import NoClustering
 from knowclust.support.budget import usable_cores
@@ -32,10 +38,12 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     n_clusters : int or None
         None leaves it to `rules`, or to the silhouette.
     rules : str
-        A program. A frame's columns go by their names, and an array's by x0, x1 and so on. All columns are features,
-        except text columns that the rules name, unless the rules have a `features` line.
-    size_min, size_max : int or None
-        Bounds on every cluster's size in `fit`. `predict` places each row by itself, so they play no part there.
+        A program. A frame's columns go by their names, and an array's by x0, x1 and so on. Without a `features` line
+        all columns are features, except a frame's text columns that the rules name. Rules that name one of a frame's
+        numeric columns need that line.
+    size_min, size_max : int, float or None
+        Bounds on every cluster's size in `fit`; between 0 and 1, a share of the rows. `predict` places each row by
+        itself, so they play no part there.
     random_state : int, RandomState or None
     backend, effort, time_limit
         As in `Problem.solve`.
@@ -58,8 +66,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         n_clusters: int | None = 8,
         *,
         rules: str | None = "",
-        size_min: int | None = None,
-        size_max: int | None = None,
+        size_min: float | None = None,
+        size_max: float | None = None,
         random_state: Any = 0,
         backend: str = "auto",
         effort: float = 1,
@@ -87,7 +95,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         must_link: Any = None,
         cannot_link: Any = None,
     ) -> "ConstrainedKMeans":
-        """`must_link` and `cannot_link` are pairs of row positions."""
+        """`must_link` and `cannot_link` are pairs of row positions or, to survive splitting, `kc.links_by_row`."""
         if not isinstance(self.rules, str | None):
             raise Error(f"`rules` must be text, not {type(self.rules).__name__}")
         statements = with_imports(Source("<rules>", plain_text(self.rules or "")))
@@ -95,9 +103,22 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self._takes_gaps = "missing" in settings
         table = self._table(X, reset=True)
         if sample_weight is not None:
-            sample_weight = _check_sample_weight(sample_weight, np.empty(table.n), ensure_non_negative=True)
-        statements += parse(Source("<parameters>", self._own_lines(table, "features" in settings)))
-        problem = Problem(build(Inputs(statements, table, must_link, cannot_link, weights=sample_weight)))
+            sample_weight = _weights(sample_weight, X, table.n)
+        if table.matrix is None and "features" not in settings:
+            statements += _parsed(_features_line(statements, table))
+        statements += _parsed("\n".join(self._size_lines()))
+        given = {"must_link": must_link, "cannot_link": cannot_link}
+        links = {
+            name: pairs_among(table.n, pairs, name) for name, pairs in given.items() if pairs is not None
+        }
+        program = build(Inputs(statements, table, weights=sample_weight, **links))
+        rules_name_rows = program.row_mentions > sum(pairs.size for pairs in links.values())
+        if rules_name_rows and not program.table.has_ids and in_model_selection():
+            message = "`rules` names rows by position, and positions mean other rows in each fold"
+            raise Error(
+                message, help="speak of the rows by a column, or give links as `kc.links_by_row(X, pairs)`"
+            )
+        problem = with_warnings(Problem(program))
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -117,28 +138,31 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
         return self
 
-    def _own_lines(self, table: Table, has_features: bool) -> str:
-        lines = []
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **links: Any) -> np.ndarray:
+        """The labels that `fit` finds, which meet the rules."""
+        return self.fit(X, y, sample_weight, **links).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **links: Any) -> np.ndarray:
+        """`fit`, and then each row's distance to each centre."""
+        return self.fit(X, y, sample_weight, **links)._distances(X)
+
+    def _size_lines(self) -> Iterator[str]:
         for name, line in (
             ("n_clusters", "clusters {}"),
             ("size_min", "MinSize({})"),
             ("size_max", "MaxSize({})"),
         ):
-            if (value := getattr(self, name)) is not None:
-                if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
-                    raise Error(f"`{name}` must be a number or None, not {value!r}")
-                lines.append(line.format(value))
-        if table.matrix is None and not has_features:
-            rules = fold(self.rules or "")
-            named = [
-                name for name in table.names if re.search(rf"(?<!\w){re.escape(fold(name))}(?!\w)", rules)
-            ]
-            text = [f"`{name}`" for name in named if not table.column(name).is_numeric]
-            lines.append("features all" + (f" except {', '.join(text)}" if text else ""))
-        return "\n".join(lines)
+            if (value := getattr(self, name)) is None:
+                continue
+            if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
+                raise Error(f"`{name}` must be a number or None, not {value!r}")
+            is_share = name != "n_clusters" and 0 < float(value) < 1
+            yield line.format(f"{Decimal(str(value)).scaleb(2):f}%" if is_share else value)
 
     def _table(self, X: Any, reset: bool) -> Table:
-        is_frame = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
+        # An Arrow table's `columns` are its cells.
+        names = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", None)
+        is_frame = names is not None and all(isinstance(name, str) for name in names)
         if is_frame and (reset or hasattr(self, "feature_names_in_")):
             return as_table(validate_data(self, X, reset=reset, skip_check_array=True))
         finite = "allow-nan" if self._takes_gaps else True
@@ -171,15 +195,57 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def transform(self, X: Any) -> np.ndarray:
         """Each row's distance to each centre."""
+        return self._distances(X)
+
+    def _distances(self, X: Any) -> np.ndarray:
+        """Always an array, where `set_output` may make `transform` give a frame."""
         return euclidean_distances(*self._points_and_centres(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the sum of squared distances to the nearest centres."""
-        nearest = self.transform(X).min(axis=1).astype(np.float64)
-        return -float(_check_sample_weight(sample_weight, nearest) @ nearest**2)
+        nearest = self._distances(X).min(axis=1).astype(np.float64)
+        return -float(_weights(sample_weight, X, len(nearest)) @ nearest**2)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _parsed(text: str) -> list[t.Statement]:
+    return parse(Source("<parameters>", text))
+
+
+def _weights(weights: Any, X: Any, n: int) -> Any:
+    weights = by_index(index_of(X), weights, "the weights")
+    return _check_sample_weight(weights, np.empty(n), ensure_non_negative=True)
+
+
+def _features_line(statements: list[t.Statement], table: Table) -> str:
+    """For a frame whose rules have none. A text column that they name is no feature; of a numeric one, we must ask."""
+    named = _named_columns(statements, table)
+    text = [name for name, column in named.items() if not column.is_numeric]
+    if numeric := [f"`{name}`" for name in named if name not in text]:
+        raise Error(
+            f"the rules name {', '.join(numeric)}, and do not say whether to cluster on {'them' if numeric[1:] else 'it'} too",
+            help=f"add one of these lines to `rules`:\n  {_all_except(text)}\n  {_all_except(list(named))}",
+        )
+    return _all_except(text)
+
+
+def _named_columns(statements: list[t.Statement], table: Table) -> dict[str, Column]:
+    """Only binding can tell a column from a value or a quantity of the same name, so bind with stand-in features."""
+    written = fold("\n".join(source.text for source in {statement.span.source for statement in statements}))
+    if not any(fold(name) in written for name in table.names):
+        return {}
+    columns = (table.column(name) for name in table.names if name)
+    unusable = [column.name for column in columns if not column.is_numeric or column.empty.all()]
+    rules = [s for s in statements if not (isinstance(s, t.Setting) and s.name in FEATURE_SETTINGS)]
+    program = build(Inputs([*rules, *_parsed(f"{_all_except(unusable)}; missing mean")], table))
+    return {name: program.table.column(name) for name in table.names if name in program.named_columns}
+
+
+def _all_except(names: list[str]) -> str:
+    listed = ", ".join(map(column_word, names))
+    return f"features all except {listed}" if names else "features all"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import Table
@@ -39,13 +40,14 @@ class GivenLabels:
     labels: Ints
     numbers: Ints  # For each of the k, the number that it was given under.
     are_names: bool = False  # The clusters came with names, and are numbered in the order of those.
-    first_loner: int | None = None  # The number made up for the first unclustered row.
+    first_singleton: int | None = None  # The number made up for the first unclustered row.
 
     @classmethod
     def of(cls, table: Table, given: Any) -> "GivenLabels":
         whole = table.given
         if isinstance(given, str) or not hasattr(given, "__len__") or not getattr(given, "ndim", 1):
             raise Error("the labels must be a list or an array, with one for each row")
+        given = in_row_order(table, given, "the labels")
         if len(given) != whole.n:
             raise Error(f"there are {len(given)} labels for {whole.n} rows")
         if not whole.n:
@@ -61,15 +63,15 @@ class GivenLabels:
         values = np.asarray(numbers).astype(np.int64) if is_whole else Keys(column).codes
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())
-        loner = int(values[alone][0]) if alone.any() else None
+        singleton = int(values[alone][0]) if alone.any() else None
         if values.max() < len(values) and np.bincount(values).all():
-            return cls(values, np.arange(values.max() + 1), not is_whole, loner)
+            return cls(values, np.arange(values.max() + 1), not is_whole, singleton)
         used, labels = np.unique(values, return_inverse=True)
-        return cls(labels, used, first_loner=loner)
+        return cls(labels, used, first_singleton=singleton)
 
     @property
     def unclustered(self) -> Bools | None:
-        return None if self.first_loner is None else self.numbers[self.labels] >= self.first_loner
+        return None if self.first_singleton is None else self.numbers[self.labels] >= self.first_singleton
 
     def first_gap(self, highest: int) -> int | None:
         """For rules about clusters up to `highest`: the lowest number that should be in use and is not."""
@@ -77,7 +79,11 @@ class GivenLabels:
             return 0
         if len(gaps := np.flatnonzero(self.numbers != np.arange(len(self.numbers)))):
             return int(gaps[0])
-        return self.first_loner if self.first_loner is not None and self.first_loner <= highest else None
+        return (
+            self.first_singleton
+            if self.first_singleton is not None and self.first_singleton <= highest
+            else None
+        )
 
     def renumbered(self, labels: Ints) -> Ints:
         """Labels that came from these, under the given numbers. New clusters take the lowest free ones."""

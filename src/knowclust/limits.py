@@ -10,7 +10,7 @@ from typing import Any
 
 from knowclust.grammar.errors import Error
 from knowclust.support import clock
-from knowclust.support.budget import Budget, usable_cores
+from knowclust.support.budget import Budget
 
 Progress = Callable[[str, float | None], None]
 
@@ -23,6 +23,19 @@ def _checked(name: str, value: Any, kind: type, allowed: Callable[[Any], bool], 
         raise Error(f"{name} must be {wanted}, not {value!r}")
 
 
+class Countdown:
+    """One time limit that is shared by several calls."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds, self._start = seconds, clock.now()
+
+    def left(self) -> float | None:
+        """A limit that is not a positive number is passed on as it is, for `budgeted` to judge."""
+        if not isinstance(self._seconds, numbers.Real) or not self._seconds > 0:
+            return self._seconds
+        return max(0.0, self._seconds - (clock.now() - self._start))
+
+
 @contextmanager
 def budgeted(
     seed: int = 0,
@@ -33,7 +46,6 @@ def budgeted(
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[Budget]:
     """Inside, a first Ctrl-C asks the search for its best answer so far, and a second raises as usual."""
-    threads = usable_cores() if threads is None else threads
     time_limit = math.inf if time_limit is None else time_limit
     _checked("the seed", seed, numbers.Integral, lambda v: 0 <= v < 2**63, "a whole number from 0")
     _checked(
@@ -44,13 +56,14 @@ def budgeted(
         f"above 0 and at most {MAX_EFFORT:,.0f}",
     )
     _checked("the time limit", time_limit, numbers.Real, lambda v: v >= 0, "a number of seconds")
-    _checked(
-        "threads", threads, numbers.Integral, lambda v: 1 <= v <= MAX_THREADS, f"from 1 to {MAX_THREADS}"
-    )
+    if threads is not None:
+        _checked(
+            "threads", threads, numbers.Integral, lambda v: 1 <= v <= MAX_THREADS, f"from 1 to {MAX_THREADS}"
+        )
     budget = Budget(
         int(seed),
         float(effort),
-        int(threads),
+        int(threads or 0),
         clock.now() + time_limit,
         progress=progress or (lambda stage, done: None),
         options=dict(options or {}),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
     pass
 
 
+from knowclust.grammar.tree import Statement
+from knowclust.outcome import abridged
 from knowclust.problem import Problem
+
+
+class ProgramWarning(UserWarning):
+    """Something in a program that is allowed but suspect."""
 
 
 def compile(
@@ -35,7 +42,8 @@ def compile(
             f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`"
         )
     text = Source("<string>", plain_text(source))
-    return _problem(Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight))
+    inputs = Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight)
+    return with_warnings(problem_of(inputs))
 
 
 def load(
@@ -48,13 +56,24 @@ def load(
     sample_weight: Any = None,
 ) -> Problem:
     """Compile a .kc file. The files that it names are relative to it."""
+    inputs = Inputs(statements_in(path), data, must_link, cannot_link, params or {}, sample_weight)
+    return with_warnings(problem_of(inputs))
+
+
+def statements_in(path: str | os.PathLike[str]) -> list[Statement]:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"a program is read from a path, not from {type(path).__name__}")
-    statements = with_imports(read_source(Path(path)))
-    return _problem(Inputs(statements, data, must_link, cannot_link, params or {}, sample_weight))
+    return with_imports(read_source(Path(path)))
 
 
-def _problem(inputs: Inputs) -> Problem:
+def with_warnings(problem: Problem) -> Problem:
+    """Issues its warnings, as from the line that called the public function."""
+    for warning in abridged(problem.warnings):
+        warnings.warn(warning.render("warning").removeprefix("warning: "), ProgramWarning, stacklevel=3)
+    return problem
+
+
+def problem_of(inputs: Inputs) -> Problem:
     if not hasattr(inputs.data, "__dask_graph__"):
         return Problem(build(inputs))
     from knowclust.distributed.problem import over_frame

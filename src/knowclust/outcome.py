@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +13,7 @@ import numpy as np
 from knowclust.backends.answer import Status
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import Breach, Verdict
+from knowclust.grammar.errors import Diagnostic
 from knowclust.support.arrays import Ints, no_ints
 
 if TYPE_CHECKING:
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
     from knowclust.compiler.verify.quantities import Quantity
 
 MAX_ROWS_LISTED = 1000
+_MOST_WARNINGS_SHOWN = 10
+
+
+def abridged(warnings: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """The first few, and how many more there are."""
+    more = len(warnings[_MOST_WARNINGS_SHOWN:])
+    rest = [Diagnostic(f"and {more:,} more", help="`--json` and `problem.warnings` list them all")]
+    return [*warnings[:_MOST_WARNINGS_SHOWN], *(rest if more else [])]
 
 
 class Complexity(str):
@@ -70,7 +79,7 @@ class Violation(Statement):
 
     message: str
     clusters: list[int]
-    places: int  # How many of its links or loop turns fail.
+    places: int  # How many of its links or loop iterations fail.
     miss: float
 
     @staticmethod
@@ -104,6 +113,14 @@ class Outcome:
     moved_rows: Ints | None = None  # After a repair: positions in the table.
     explain: Callable[..., Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()
+
+    def __bool__(self) -> bool:
+        """Whether there are labels that meet the hard rules."""
+        return self.labels is not None
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return list(self.program.warnings)
 
     @property
     def clusters(self) -> int | None:
@@ -227,7 +244,7 @@ class Outcome:
             "dropped": table.whole and table.whole.n - table.n,
             "note": self.note or None,
             "interrupted": self.interrupted or None,
-            "warnings": [warning.message for warning in self.program.warnings] or None,
+            "warnings": [warning.message for warning in self.warnings] or None,
         }
         if self.verdict is not None:
             found["violations"] = [asdict(violation) for violation in self.violations]
@@ -255,6 +272,8 @@ class Outcome:
             "clusters": self.clusters,
             "objective": self.objective,
             "backend": self.backend,
+            "note": self.note or None,
+            "warnings": [warning.message for warning in abridged(self.warnings)] or None,
         }
         return f"Result({', '.join(f'{key}={value!r}' for key, value in shown.items() if value is not None)})"
 

@@ -49,12 +49,13 @@ class Result(Outcome):
 class NoClustering(Error):
     """Raised by the estimator, which has no status to return. `result` has the conflict, if there is one."""
 
-    def __init__(self, result: Result | str) -> None:
-        super().__init__(str(result))
-        self.args, self.result = (str(result),), result if isinstance(result, Result) else None
+    def __init__(self, result: Result, message: str | None = None) -> None:
+        message = message or str(result)
+        super().__init__(message)
+        self.args, self.result = (message,), result
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:  # Parallel searches send errors between processes.
-        return NoClustering, self.args
+        return NoClustering, (self.result, *self.args)
 
     def __str__(self) -> str:
         return self.args[0]

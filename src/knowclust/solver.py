@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -81,8 +80,7 @@ class Solvable(ABC):
                 note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
                 answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
         if answer.status == "infeasible":
-            seconds_left = None if math.isinf(budget.deadline) else budget.remaining()
-            explain = partial(self._explained_later, answer.refutation or Refutation(), budget, seconds_left)
+            explain = _Explainer.of(self, answer.refutation or Refutation(), budget)
         bound = (
             verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
         )
@@ -108,13 +106,6 @@ class Solvable(ABC):
     def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
         """The answer's labels as users get them, and the verifier's word on them."""
 
-    def _explained_later(
-        self, refutation: Refutation, spent: Budget, seconds: float | None, with_ways_out: bool = True
-    ) -> Conflict:
-        seconds = 0 if spent.stop.is_set() else seconds
-        with budgeted(spent.seed, spent.effort, seconds, spent.threads, spent.progress) as budget:
-            return self._conflict(refutation, budget.for_exact_search(), with_ways_out)
-
     def _conflict(self, refutation: Refutation, budget: Budget, with_ways_out: bool) -> Conflict:
         from knowclust.backends.conflict import explain
 
@@ -131,12 +122,39 @@ class Solvable(ABC):
             )
 
 
+@dataclass(frozen=True, eq=False)
+class _Explainer:
+    """Works a conflict out when it is first asked for, in the time that the call had left."""
+
+    solver: Solvable
+    refutation: Refutation
+    limits: dict[str, Any]
+
+    @classmethod
+    def of(cls, solver: Solvable, refutation: Refutation, spent: Budget) -> _Explainer:
+        limits = {"seed": spent.seed, "effort": spent.effort, "threads": spent.asked_threads}
+        return cls(solver, refutation, limits | {"time_limit": spent.remaining(), "progress": spent.progress})
+
+    def __call__(self, with_ways_out: bool = True) -> Conflict:
+        with budgeted(**self.limits) as budget:
+            return self.solver._conflict(self.refutation, budget.for_exact_search(), with_ways_out)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "limits": self.limits | {"progress": None}
+        }  # A callback stays in its own process.
+
+
 class Solver(Solvable):
     """For a program whose rows are in one process."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.form: NormalForm = program.form
+        _ = program.form  # A mistake that lowering finds is reported on compiling.
+
+    @property
+    def form(self) -> NormalForm:
+        return self.program.form
 
     def _solve(self, backend: str, budget: Budget) -> Answer:
         dataset = self.program.dataset

@@ -1,6 +1,5 @@
 """Questions about a rule that is not in the program: could it hold, must it, and what would it cost?"""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,10 +11,10 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.quoting import quoted
 from knowclust.grammar.source import Source
+from knowclust.limits import Countdown
 from knowclust.outcome import Statement
 from knowclust.result import Result
 from knowclust.solver import Solver
-from knowclust.support import clock
 
 _ASKED = "<asked>"
 _SECONDS_FOR_FORCED = 5.0  # With no time limit. "Possible" is already an answer by then.
@@ -50,15 +49,9 @@ def _reasons(result: Result) -> tuple[Statement, ...]:
     return tuple(statement for statement in result.without_ways_out().conflict if statement.file != _ASKED)
 
 
-def _within(seconds: float | None) -> Callable[[], float | None]:
-    """Tells how many of these seconds are left."""
-    start = clock.now()
-    return lambda: seconds and max(0.0, seconds - (clock.now() - start))
-
-
 def can(problem: Solver, text: str, time_limit: float | None = None, **limits: Any) -> Possibility:
     """Whether some clusterings that meet the program meet this rule too, or all do, or none."""
-    left = _within(time_limit)
+    countdown = Countdown(time_limit)
     without = problem.check(time_limit, **limits)
     program, origin = _extended(problem.program, text)
     if without.verdict is None:
@@ -67,26 +60,22 @@ def can(problem: Solver, text: str, time_limit: float | None = None, **limits: A
             "impossible" if without.status == "infeasible" else "unknown", _reasons(without), note
         )
     if verify(program, without.verdict.clustering.labels).violations:
-        with_it = Solver(program).check(left(), **limits)
+        with_it = Solver(program).check(countdown.left(), **limits)
         if with_it.status == "infeasible":
-            return Possibility("impossible", _reasons(with_it))
-        return (
-            Possibility("possible")
-            if with_it.labels is not None
-            else Possibility("unknown", note=with_it.note)
-        )
+            return Possibility("impossible", _reasons(with_it), with_it.note)
+        return Possibility("possible") if with_it else Possibility("unknown", note=with_it.note)
     asked = [rule for rule in program.rules if rule.origin[0] == origin and rule.weight is None]
     others = [rule for rule in program.rules if rule.origin[0] != origin]
     numbers = [rule.cluster_numbers for rule in others]
     unnumbered = max((int(number.max()) + 1 for number in numbers if number is not None), default=0)
     because: dict[tuple[str, int, str], Statement] = {}
-    left = _within(_SECONDS_FOR_FORCED) if time_limit is None else left
+    countdown = Countdown(_SECONDS_FOR_FORCED) if time_limit is None else countdown
     undecided = Possibility("possible", note="whether it is also forced was not decided")
     try:
         for failure in (failure for rule in asked for failure in failures(rule, unnumbered)):
-            broken = Solver(replace(program, rules=(*others, failure))).check(left(), **limits)
+            broken = Solver(replace(program, rules=(*others, failure))).check(countdown.left(), **limits)
             if broken.status != "infeasible":
-                return Possibility("possible") if broken.labels is not None else undecided
+                return Possibility("possible") if broken else undecided
             because |= {(s.file, s.line, s.text): s for s in _reasons(broken)}
     except NoNegation:
         return undecided

@@ -46,9 +46,9 @@ def test_rules_name_a_frames_columns_in_a_pipeline_too():
     assert model.transform(frame).shape == (6, 2)
     with pytest.raises(kc.Error, match="column `team`"):
         kc.ConstrainedKMeans(2).fit(frame)
-    pipeline = make_pipeline(StandardScaler(), kc.ConstrainedKMeans(2, rules="Span(x, 1)")).set_output(
-        transform="pandas"
-    )
+    pipeline = make_pipeline(
+        StandardScaler(), kc.ConstrainedKMeans(2, rules="features all; Span(x, 1)")
+    ).set_output(transform="pandas")
     assert pipeline.fit_predict(frame[["x", "y"]]).tolist() == [0, 0, 0, 0, 1, 1]
 
 
@@ -78,4 +78,4 @@ def test_a_text_column_is_left_out_only_if_the_rules_name_it():
     frame = pd.DataFrame({"x": [0.0, 1, 8, 9], "city": ["u", "v", "u", "v"]})
     assert kc.ConstrainedKMeans(2, rules="TogetherBy(City)").fit(frame).labels_.tolist() == [0, 1, 0, 1]
     with pytest.raises(kc.Error, match="column `city`"):
-        kc.ConstrainedKMeans(2, rules="Capacity(x, 99)").fit(frame)
+        kc.ConstrainedKMeans(2, rules="MaxSize(3)  # For each city.").fit(frame)

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from knowclust.grammar.errors import Error
+from knowclust.limits import Countdown, Progress
 from knowclust.support import clock
 
 if TYPE_CHECKING:
     from knowclust.grammar.tree import Expression
-    from knowclust.limits import Progress
     from knowclust.problem import Problem
     from knowclust.result import Result
 
@@ -81,7 +81,10 @@ class Call:
     time_limit: float | None
     threads: int | None
     as_json: bool
-    started: float = field(init=False, default_factory=clock.now)
+    countdown: Countdown = field(init=False)  # The time limit counts from the start of the command.
+
+    def __post_init__(self) -> None:
+        self.countdown = Countdown(self.time_limit)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -89,23 +92,24 @@ class Call:
 
     def load(self, file: Path, outputs: Iterable[Path | None] = (), frame: Any = None) -> Problem:
         """The compiled program. Outputs are checked now, so that no search is wasted on a wrong path."""
-        from knowclust.loading import load
+        from knowclust.compiler.program import Inputs
+        from knowclust.loading import problem_of, statements_in
+        from knowclust.outcome import abridged
 
-        problem = load(file, self.data if frame is None else frame, params=self.params)
-        for warning in problem.warnings[:10]:
+        problem = problem_of(
+            Inputs(statements_in(file), self.data if frame is None else frame, params=self.params)
+        )
+        for warning in abridged(problem.warnings):
             click.echo(warning.render("warning"), err=True)
         check_outputs(outputs, [file, *([self.data] if self.data else []), *problem.program.files])
         return problem
 
     def limits(self, progress: Progress) -> dict[str, Any]:
-        """Keywords for a search. The time limit counts from the start of the command."""
-        left = self.time_limit
-        if left is not None and left > 0:
-            left = max(0.0, left - (clock.now() - self.started))
+        """Keywords for a search."""
         return {
             "seed": self.seed,
             "effort": self.effort,
-            "time_limit": left,
+            "time_limit": self.countdown.left(),
             "threads": self.threads,
             "progress": progress,
         }
@@ -127,7 +131,7 @@ class Call:
         else:
             from knowclust.outputs.summary import show, summarise, text
 
-            show(summarise(result))
+            show(summarise(result, with_warnings=False))  # `load` has shown them.
             for name, value in more.items():
                 show(text(f"\n{name.replace('_', ' ')}: {value}"))
             for path in filter(None, written):
@@ -158,6 +162,11 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
 
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_data(text: str) -> None:
+    """What other programs read is UTF-8, as files are, even where standard output has another encoding."""
+    click.echo(text.encode(), nl=False)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from knowclust.compiler.complexity import classify
 from knowclust.compiler.normal import DERIVED
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.compiler.space import Objective
+from knowclust.compiler.tables.alignment import counts_rows, index_of
 from knowclust.compiler.verify import Verdict
 from knowclust.distributed.binding import refusal, span_of
 from knowclust.distributed.cluster import Runner, shared, task
@@ -183,6 +184,9 @@ def _as_array(parts: list[Delayed], compiled: Compiled) -> Any:
 
 
 def _by_partition(labels: Any, compiled: Compiled) -> list[Delayed]:
+    if (index := index_of(labels)) is not None and not counts_rows(index):
+        message = "labels cannot be matched to distributed rows by their index"
+        raise Error(message, help="put them in the rows' order, and give `labels.to_numpy()`")
     if hasattr(labels, "to_dask_array"):
         labels = labels.to_dask_array(lengths=True)
     labels = labels if isinstance(labels, da.Array) else np.asarray(labels)

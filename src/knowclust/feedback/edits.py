@@ -13,7 +13,7 @@ from knowclust.compiler.program import Program
 from knowclust.compiler.verify import verify
 from knowclust.feedback.inside import Inside
 from knowclust.grammar.errors import Error
-from knowclust.labels import UNCLUSTERED, GivenLabels
+from knowclust.labels import GivenLabels
 from knowclust.limits import budgeted
 from knowclust.result import Result
 from knowclust.solver import Solver
@@ -77,8 +77,7 @@ class _Edit:
     def __init__(self, problem: Solver, labels: Any, refusal: str) -> None:
         self._program, self.refusal, table = problem.program, refusal, problem.program.table
         given = GivenLabels.of(table, labels)
-        noise = np.asarray(labels) == UNCLUSTERED
-        self._noise = table.kept(noise)
+        self._noise = np.zeros(table.n, np.bool_) if given.unclustered is None else given.unclustered
         self.labels, self.total = given.labels, len(given.numbers)
         self.count = self.total - int(self._noise.sum())
         self._numbers = given.numbers[: self.count].tolist()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends.silhouette import Silhouette
+from knowclust.compiler.tables.alignment import by_index, in_row_order, index_of
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.grammar.errors import Error
@@ -31,7 +32,9 @@ def of_result(result: Outcome, truth: Any = None) -> dict[str, float]:
     classes = (
         Keys(table.column(truth)).codes
         if is_column
-        else table.kept(_codes("the true labels", truth, table.given.n))
+        else table.kept(
+            _codes("the true labels", in_row_order(table, truth, "the true labels"), table.given.n)
+        )
     )
     counts = Contingency.of(classes, labels)
     return found | {"nmi": counts.nmi, "ari": counts.adjusted_rand, "pairwise_f": counts.pairwise_f}
@@ -54,6 +57,7 @@ def pairwise_f(truth: Any, labels: Any) -> float:
 
 def _compared(truth: Any, labels: Any) -> Contingency:
     classes = _codes("the true labels", truth)
+    labels = by_index(index_of(truth), labels, "the labels")
     return Contingency.of(classes, _codes("the labels", labels, len(classes)))
 
 

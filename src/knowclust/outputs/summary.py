@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 from rich.console import Console, Group, RenderableType
@@ -14,7 +15,7 @@ from rich.text import Text
 from knowclust.backends.plan import Plan
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import printable
-from knowclust.outcome import Complexity, Outcome, Statement, Violation
+from knowclust.outcome import Complexity, Outcome, Statement, Violation, abridged
 
 MOST_CLUSTERS_SHOWN = 12
 NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
@@ -71,7 +72,7 @@ def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
     return table
 
 
-def outcome(result: Outcome) -> RenderableType:
+def _status(result: Outcome) -> RenderableType:
     """The status, and the conflict or the violations."""
     parts: list[RenderableType] = [
         text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")
@@ -92,8 +93,14 @@ def outcome(result: Outcome) -> RenderableType:
     return Group(*parts)
 
 
-def summarise(result: Outcome, clusters_shown: int = MOST_CLUSTERS_SHOWN) -> RenderableType:
-    parts = [outcome(result), Text(), as_grid(facts(result))]
+def brief(result: Outcome, with_warnings: bool = True) -> RenderableType:
+    return Group(_status(result), as_grid(notices(result, with_warnings)))
+
+
+def summarise(
+    result: Outcome, clusters_shown: int = MOST_CLUSTERS_SHOWN, with_warnings: bool = True
+) -> RenderableType:
+    parts = [_status(result), Text(), as_grid([*facts(result), *notices(result, with_warnings)])]
     if result.verdict is not None:
         parts += [Text(), cluster_table(result, clusters_shown)]
     if result.soft_violations:
@@ -171,13 +178,26 @@ def facts(result: Outcome) -> Iterable[tuple[str, str]]:
             "route",
             f"{result.backend}{method}, {result.seconds:.2f} s{', interrupted' * result.interrupted}",
         )
-    if result.note and verdict is not None:
-        yield "note", result.note
     if result.status == "unknown":
         yield (
             "to go on",
             "give a longer --time-limit, more --effort or another --seed, with the backend `auto`",
         )
+
+
+def notices(result: Outcome, with_warnings: bool = True) -> Iterable[tuple[str, str]]:
+    """What must be read with the status, wherever that is shown."""
+    if result.note and result.note != headline(result):
+        yield "note", result.note
+    for warning in abridged(result.warnings) if with_warnings else ():
+        span = warning.span
+        where = f"{short_place(span.source.name, span.line)}: " if span else ""
+        yield "warning", where + warning.message + (f"; {warning.help}" if warning.help else "")
+
+
+def short_place(file: str, line: int) -> str:
+    """A report gets passed around, and the folder is private."""
+    return f"{Path(file).name}:{line}" if line else file
 
 
 def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]]:

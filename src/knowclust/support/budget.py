@@ -1,10 +1,10 @@
 """The seed, effort, threads and time that a call may use."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from knowclust.support import clock
@@ -12,8 +12,22 @@ from knowclust.support import clock
 EXACT_SECONDS = 60.0  # How long an exact search goes on when no limit is given.
 
 
+@cache
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, within a container's CPU quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+class _Threads:
+    """A field that counts the cores only when it is read, since importing joblib takes longer than a small check."""
+
+    def __get__(self, budget: "Budget | None", owner: type) -> int:
+        return 0 if budget is None else budget.asked_threads or usable_cores()
+
+    def __set__(self, budget: "Budget", threads: int) -> None:
+        vars(budget)["threads"] = threads
 
 
 @dataclass(frozen=True)
@@ -26,12 +40,16 @@ class Budget:
 
     seed: int = 0
     effort: float = 1.0
-    threads: int = field(default_factory=usable_cores)
+    threads: _Threads = _Threads()  # 0 is one for each core.
     deadline: float = math.inf  # On `clock.now`.
     stop: threading.Event = field(default_factory=threading.Event)
     # Called with what is being done, and the fraction of it that is done where that is known.
     progress: Callable[[str, float | None], None] = lambda stage, done: None
     options: Mapping[str, Any] = field(default_factory=dict)  # A named method's own parameters.
+
+    @property
+    def asked_threads(self) -> int | None:
+        return vars(self)["threads"] or None
 
     def expired(self) -> bool:
         return self.stop.is_set() or clock.now() >= self.deadline
@@ -40,7 +58,14 @@ class Budget:
         return 0.0 if self.stop.is_set() else max(0.0, self.deadline - clock.now())
 
     def within(self, seconds: float) -> "Budget":
-        return replace(self, deadline=min(self.deadline, clock.now() + seconds))
+        return self._with(deadline=min(self.deadline, clock.now() + seconds))
+
+    def silent(self) -> "Budget":
+        """For a search inside another, whose progress would mislead."""
+        return self._with(progress=lambda stage, done: None)
+
+    def _with(self, **changes: Any) -> "Budget":
+        return Budget(**vars(self) | changes)  # Unlike `replace`, this leaves the cores uncounted.
 
     def for_exact_search(self) -> "Budget":
         """This budget, with the default limit if it has none."""

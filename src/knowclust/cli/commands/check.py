@@ -22,6 +22,6 @@ def command(call: Call, file: Path, out: Path | None, with_range: bool) -> None:
         write_labels(out, result)
     if with_range and not result.interrupted:
         with progress_bar() as progress:
-            counts = problem.feasible_counts(call.limits(progress)["time_limit"], progress=progress)
+            counts = problem.feasible_counts(call.countdown.left(), progress=progress)
         more["feasible_k"] = counts.to_dict() if call.as_json else str(counts)
     call.finish(result, [out] if result.labels is not None else [], **more)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from knowclust.cli.shared import PATH, Call, print_json, shared_options
+from knowclust.cli.shared import PATH, Call, print_data, print_json, shared_options
 
 if TYPE_CHECKING:
     from knowclust.compiler.program import Program
@@ -60,7 +60,7 @@ def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | 
         counts = "".join(f", {count:,} {name}" for name, count in sizes.items())
         click.echo(f"wrote {out}{counts}" + (f"\nwrote {map_path}" if map_path else ""), err=not map_path)
     else:
-        click.echo(text, nl=False)
+        print_data(text)
 
 
 def _json_lines(mapping: Plain) -> list[str]:

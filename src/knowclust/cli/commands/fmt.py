@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH
+from knowclust.cli.shared import PATH, print_data
 
 
 @click.command("fmt")
@@ -27,7 +27,7 @@ def command(files: tuple[Path, ...], check: bool) -> None:
     formatted = [format_program(source) for source in sources]
     for path, source, text in zip(files, sources, formatted, strict=True):
         if str(path) == "-" and not check:
-            click.echo(text, nl=False)
+            print_data(text)
         elif text != source.text:
             if not check:
                 write_text(path, text)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, check_outputs, out_option, print_json
+from knowclust.cli.shared import PATH, check_outputs, out_option, print_data, print_json
 from knowclust.grammar.errors import printable
 
 
@@ -31,4 +31,4 @@ def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> No
         cells = [printable(" ".join(cell.split())) for cell in (name, *ids)]
         width = min(40, max(map(len, cells)))
         lines = zip(cells, ["cluster", *labels.tolist()], strict=True)
-        click.echo("\n".join(f"{cell:<{width}}  {cluster}" for cell, cluster in lines))
+        print_data("".join(f"{cell:<{width}}  {cluster}\n" for cell, cluster in lines))

@@ -14,13 +14,15 @@ from rich.syntax import Syntax
 from knowclust import stdlib, whatif
 from knowclust.cli.repl import saved
 from knowclust.cli.repl.document import Document
-from knowclust.cli.repl.session import Session, State
+from knowclust.cli.repl.session import Session, Snapshot, Unsettled
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
+from knowclust.compiler.outline import FEATURE_SETTINGS
 from knowclust.files import read_labels
-from knowclust.grammar.errors import Error, did_you_mean, printable
+from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
 from knowclust.grammar.quoting import quoted
 from knowclust.lexer import KcLexer
+from knowclust.outcome import abridged
 from knowclust.outputs import summary
 from knowclust.problem import Problem
 from knowclust.result import Result
@@ -45,11 +47,13 @@ class Repl:
 
     @property
     def problem(self) -> Problem:
+        if self.session.unsettled is not None:
+            raise self.session.unsettled.error
         return self.session.state.problem
 
     @property
     def document(self) -> Document:
-        return self.session.state.document
+        return (self.session.unsettled or self.session.state).document
 
     @classmethod
     def commands(cls) -> dict[str, tuple[str, str]]:
@@ -64,7 +68,7 @@ class Repl:
 
     def enter(self, text: str) -> None:
         if not text.lstrip().startswith(":"):
-            if Document(text).statements:
+            if self.session.unsettled or Document(text).statements:
                 return self._change(self.document.adding(text))
             if text.strip():  # A comment is kept for `:save`.
                 self.session.become(replace(self.session.state, document=self.document.adding(text)))
@@ -83,20 +87,23 @@ class Repl:
         return method(*arguments)
 
     def _change(self, document: Document) -> None:
+        if self.session.unsettled is not None:
+            return self._open(saved.Saved(document, True, self.session.unsettled.labels_file))
         known = {warning.message for warning in self.problem.warnings}
         was_infeasible = self.session.state.is_infeasible
         with progress_bar() as progress:
             result = self.session.change(document, self.limits | {"progress": progress})
             is_large = self.problem.program.n > _MOST_ROWS_FOR_WAYS_OUT
-            result = result.without_ways_out() if result and is_large else result
-            _ = result and result.explanation
-        for warning in self.problem.warnings:
-            if warning.message not in known:
-                self.say(warning.render("warning"), "yellow")
+            if result is not None:
+                result = result.without_ways_out() if is_large else result
+                _ = result.explanation
+        self._warn([warning for warning in self.problem.warnings if warning.message not in known])
+        if self.problem.program.dataset.features is None and any(map(document.setting, FEATURE_SETTINGS)):
+            self.say("settings about features wait for a `features` line", "dim")
         if result is None:
             self.say("no rows yet", "dim")
         elif result.labels is None:
-            summary.show(summary.outcome(result))
+            summary.show(summary.brief(result, with_warnings=False))
             if result.status != "infeasible":
                 self.say("`:check` looks for longer", "dim")
             else:
@@ -116,6 +123,12 @@ class Repl:
                 else ""
             )
             summary.show(summary.text("feasible", "bold green") + summary.text(told))
+            if result.note:
+                self.say(f"note: {result.note}")
+
+    def _warn(self, warnings: list[Diagnostic]) -> None:
+        for warning in abridged(warnings):
+            self.say(warning.render("warning"), "yellow")
 
     def _search(self, method: Callable[..., Any], /, *arguments: Any, **more: Any) -> Any:
         with progress_bar() as progress:
@@ -124,13 +137,13 @@ class Repl:
         return found
 
     def _result(self) -> Result:
-        if self.session.state.result is None:
+        if self.session.unsettled or self.session.state.result is None:
             raise Error("there is no clustering that meets the rules yet", help="`:solve` finds one")
         return self.session.state.result
 
     def do_check(self) -> None:
         """:check: say whether the hard rules can be met, and if not, why"""
-        summary.show(summary.outcome(self._search(self.problem.check)))
+        summary.show(summary.brief(self._search(self.problem.check)))
 
     def do_solve(self, *words: str) -> None:
         """:solve [BACKEND] [NAME=VALUE ...]: cluster afresh, as in `:solve effort=5` or `:solve dbscan eps=0.4`"""
@@ -303,22 +316,35 @@ class Repl:
         self.load(Path(file) if Path(file).is_file() else _program_path(file))
 
     def load(self, path: Path | None, overrides: Call | None = None) -> None:
-        document, labels_file = (Document(), None) if path is None else saved.read(path)
-        document = document if overrides is None else document.overridden(overrides.data, overrides.params)
-        problem = self.session.compiled(document, afresh=True)
+        found = saved.Saved(Document()) if path is None else saved.read(path)
+        if overrides is not None:
+            found = found._replace(document=found.document.overridden(overrides.data, overrides.params))
+        self._open(found)
+        if path is not None:
+            self.session.own(path, found.labels_file)
+
+    def _open(self, found: saved.Saved) -> None:
+        document = found.document
+        try:
+            problem = self.session.compiled(document, afresh=True)
+        except Error as error:
+            if not found.is_session:
+                raise
+            self.session.unsettled = Unsettled(document, found.labels_file, error)
+            self.say(error, "red")
+            return self.say("the session is open, and its labels come back once that is settled", "dim")
+        self.session.unsettled = None
         table = problem.program.table
         # Index the ids now, not at the first link.
         _ = table.has_ids and table.find_rows(table.row_names(np.arange(min(1, table.n))))
-        self.session.become(State(document, problem))
-        self.session.own_files |= {file.resolve() for file in (path, labels_file) if file is not None}
+        self.session.become(Snapshot(document, problem))
         self.say(
             f"{summary.counted(len(document.statements), 'statement')}, {summary.counted(table.n, 'row')}",
             "dim",
         )
-        for warning in problem.warnings:
-            self.say(warning.render("warning"), "yellow")
-        if labels_file is not None:
-            self._load_labels(labels_file)
+        self._warn(problem.warnings)
+        if found.labels_file is not None:
+            self._load_labels(found.labels_file)
 
     def _load_labels(self, path: Path) -> None:
         try:
@@ -329,7 +355,7 @@ class Repl:
             )
         if result.labels is not None:
             self.session.state = replace(self.session.state, labels=result.labels, result=result)
-        return summary.show(summary.outcome(result))
+        return summary.show(summary.brief(result, with_warnings=False))
 
     def do_save(self, file: str, force: str = "") -> None:
         """:save FILE [replace]: write the program, and the labels beside it"""
@@ -339,12 +365,14 @@ class Repl:
             targets,
             [other for other in self.problem.program.files if str(other) != state.document.source.name],
         )
-        others = (target for target in targets if target.resolve() not in self.session.own_files)
+        others = (
+            target for target in targets if self.session.own_files.get(target.resolve()) != path.resolve()
+        )
         taken = [target for target in others if target.exists() and target.stat().st_size]
         if taken and force.lower() != "replace":
             raise Error(f"{taken[0]} exists already", help=f"`:save {file} replace` writes over it")
         written = saved.write(path, state.document, state.result)
-        self.session.own_files |= {target.resolve() for target in written}
+        self.session.own(*written)
         self.say(f"wrote {' and '.join(map(str, written))}", "dim")
 
     def do_help(self, topic: str | None = None) -> None:

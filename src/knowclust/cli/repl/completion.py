@@ -42,7 +42,7 @@ class Completions(Completer):
                 yield Completion(printable(text), -len(typed), display_meta=kind)
 
     def _offers(self, before: str, typed: str) -> Iterator[Iterable[Offer]]:
-        table, statements = self.repl.problem.program.table, self.repl.document.statements
+        table, statements = self.repl.session.state.problem.program.table, self.repl.document.statements
         rules = self.repl.document.known_rules
         ids = ((name, as_word(name), "id") for name in (table.ids.names if table.has_ids else ()))
         command = before.split()[0].lower() if before.lstrip().startswith(":") else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from knowclust import stdlib
-from knowclust.compiler.outline import key_of, parameters
+from knowclust.compiler.outline import key_of, parameters, with_imports
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
@@ -31,6 +31,9 @@ class Document:
     @cached_property
     def statements(self) -> list[t.Statement]:
         return parse(self.source)
+
+    def with_imports(self) -> list[t.Statement]:
+        return with_imports(self.source, self.statements)
 
     @property
     def known_rules(self) -> dict[str, t.Definition]:
@@ -71,6 +74,8 @@ class Document:
         return next((s for s in self.statements if isinstance(s, t.Setting) and s.name == name), None)
 
     def replacing(self, span: Span, text: str) -> "Document":
+        if text == span.text:  # It need not be parsed again.
+            return self
         return Document(self.text[: span.start] + text + self.text[span.end :])
 
     def moved(self, origin: Path, destination: Path) -> "Document":

@@ -33,7 +33,7 @@ def run(call: Call, file: Path | None) -> bool:
         try:
             repl.enter(read())
         except (Quit, EOFError):
-            return went_well or is_terminal
+            return is_terminal or (went_well and repl.session.unsettled is None)
         except KeyboardInterrupt:
             if not is_terminal:
                 raise

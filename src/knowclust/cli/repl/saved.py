@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from knowclust.cli.repl.document import Document
 from knowclust.compiler.outline import read_source
@@ -10,30 +11,46 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.result import Result
 
-FORMAT = 1
+FORMAT = (
+    2  # Format 1 named the labels after all but the last ending, so `plan-0.05` and `plan-0.10` shared them.
+)
 _HEADER = re.compile(r"# knowclust session, format (\d+)(, with labels)?\n")
 
 
-def labels_beside(path: Path) -> Path:
-    return path.with_suffix(".labels.csv")
+class Saved(NamedTuple):
+    document: Document
+    is_session: bool = False  # Else a plain program.
+    labels_file: Path | None = None
 
 
-def read(path: Path) -> tuple[Document, Path | None]:
-    """Any program, and the file of its labels if it is a session that was saved with some."""
+def labels_beside(path: Path, format: int = FORMAT) -> Path:
+    stem = path.stem if format == 1 or path.suffix.lower() == ".kc" else path.name
+    return path.with_name(f"{stem}.labels.csv")
+
+
+def read(path: Path) -> Saved:
+    """A session, or any other program."""
     source = read_source(path)
-    parse(source)  # So that a mistake is reported against the file.
     header = _HEADER.match(source.text)
     if header and int(header[1]) > FORMAT:
         raise Error(
             f"{path} was saved in format {header[1]} by a newer knowclust; this one reads up to {FORMAT}"
         )
     text = source.text[header.end() if header else 0 :].rstrip("\n")
-    document = Document(text + "\n" if text else "").moved(path.parent, Path())
-    return document, labels_beside(path) if header and header[2] else None
+    try:
+        document = Document(text + "\n" if text else "").moved(path.parent, Path())
+    except Error:
+        parse(source)  # Reports the mistake against the file.
+        raise
+    return Saved(
+        document, bool(header), labels_beside(path, int(header[1])) if header and header[2] else None
+    )
 
 
 def write(path: Path, document: Document, result: Result | None) -> list[Path]:
-    header = f"# knowclust session, format {FORMAT}{'' if result is None else ', with labels'}\n"
+    """In the oldest format that holds it, which the most releases open."""
+    format = 1 if labels_beside(path, 1) == labels_beside(path) else FORMAT
+    header = f"# knowclust session, format {format}{'' if result is None else ', with labels'}\n"
     with accompanying(path, header + document.moved(Path(), path.parent).text):
         if result is not None:
             write_labels(labels_beside(path), result)

@@ -8,7 +8,7 @@ import numpy as np
 
 from knowclust.cli.repl.document import Document
 from knowclust.compiler.dataset import Dataset
-from knowclust.compiler.outline import with_imports
+from knowclust.compiler.outline import FEATURE_SETTINGS
 from knowclust.compiler.program import Inputs, build
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -23,7 +23,7 @@ _LEAVE_THE_ROWS_ALONE = ("clusters", "pairs", "penalty", "minimize", "maximize",
 
 
 @dataclass(frozen=True)
-class State:
+class Snapshot:
     document: Document
     problem: Problem
     # The clustering being worked on. It outlasts a rule that makes the program infeasible.
@@ -34,8 +34,17 @@ class State:
 
 
 @dataclass(frozen=True)
-class Packed:
-    """An old state in little memory. A compiled program takes some hundred bytes a row, and its labels one or two."""
+class Unsettled:
+    """A saved session that does not compile: its table has moved, or this release asks about something in it."""
+
+    document: Document
+    labels_file: Path | None
+    error: Error
+
+
+@dataclass(frozen=True)
+class PackedSnapshot:
+    """An old snapshot in little memory. A compiled program takes some hundred bytes a row, and its labels one or two."""
 
     text: str
     data: Any
@@ -46,7 +55,7 @@ class Packed:
     is_infeasible: bool
 
     @classmethod
-    def of(cls, state: State) -> "Packed":
+    def of(cls, state: Snapshot) -> "PackedSnapshot":
         program = state.problem.program
         labels, witness = (
             None if ints is None else ints.astype(np.min_scalar_type(-1 - int(ints.max())))
@@ -57,9 +66,9 @@ class Packed:
             text, program.inputs.data, program.dataset, labels, witness, has_result, state.is_infeasible
         )
 
-    def unpacked(self) -> State:
+    def unpacked(self) -> Snapshot:
         document = Document(self.text)
-        problem = Problem(build(Inputs(with_imports(document.source), self.data), self.dataset))
+        problem = _problem(document.with_imports(), self.data, self.dataset)
         labels, witness = (
             None if ints is None else ints.astype(np.int64) for ints in (self.labels, self.witness)
         )
@@ -67,65 +76,85 @@ class Packed:
         result = problem.verify(labels) if self.has_result else None
         result = None if result is None or result.labels is None else result
         witness = None if witness is None else problem.verify(witness).labels
-        return State(document, problem, labels, result, witness, self.is_infeasible)
+        return Snapshot(document, problem, labels, result, witness, self.is_infeasible)
 
 
 @dataclass
 class Session:
     """A change takes effect only once it has succeeded, so a mistake or Ctrl-C leaves the state as it was."""
 
-    state: State = field(default_factory=lambda: State(Document(), Problem(build(Inputs([])))))
-    earlier: list[State | Packed] = field(default_factory=list)
-    own_files: set[Path] = field(default_factory=set)  # Loaded or saved here, so saving may replace them.
+    state: Snapshot = field(default_factory=lambda: Snapshot(Document(), Problem(build(Inputs([])))))
+    earlier: list[Snapshot | PackedSnapshot] = field(default_factory=list)
+    # The files loaded or saved here, each with its session's file. Saving that session again may replace them.
+    own_files: dict[Path, Path] = field(default_factory=dict)
+    unsettled: Unsettled | None = None  # Edits go to this until it compiles.
 
-    def become(self, state: State) -> None:
+    def own(self, path: Path, *others: Path | None) -> None:
+        self.own_files |= {file.resolve(): path.resolve() for file in (path, *others) if file is not None}
+
+    def become(self, state: Snapshot) -> None:
         self.earlier.append(self.state)
         self.state = state
-        if len(self.earlier) > _KEPT_WHOLE and isinstance(old := self.earlier[-_KEPT_WHOLE - 1], State):
-            self.earlier[-_KEPT_WHOLE - 1] = Packed.of(old)
+        if len(self.earlier) > _KEPT_WHOLE and isinstance(old := self.earlier[-_KEPT_WHOLE - 1], Snapshot):
+            self.earlier[-_KEPT_WHOLE - 1] = PackedSnapshot.of(old)
 
     def undo(self) -> None:
+        if self.unsettled is not None:
+            self.unsettled = None
+            return
         if not self.earlier:
             raise Error("there is nothing to undo")
         last = self.earlier[-1]
-        self.state = last if isinstance(last, State) else last.unpacked()
+        self.state = last if isinstance(last, Snapshot) else last.unpacked()
         self.earlier.pop()
 
     def compiled(self, document: Document, afresh: bool = False) -> Problem:
         """Unless `afresh`, the table is not read or prepared again where nothing that shapes it has changed."""
-        statements, old = with_imports(document.source), self.state.problem.program
+        statements, old = document.with_imports(), self.state.problem.program
         before, after = _shaping(old.inputs.statements), _shaping(statements)
         same_file = not afresh and "data" in after and before.get("data") == after["data"]
         same_rows = same_file and before == after and "outliers" not in after
-        return Problem(
-            build(
-                Inputs(statements, old.inputs.data if same_file else None), old.dataset if same_rows else None
-            )
+        return _problem(
+            statements, old.inputs.data if same_file else None, old.dataset if same_rows else None
         )
 
     def change(self, document: Document, limits: dict[str, Any]) -> Result | None:
         """Take the new program, and repair the clustering or else check the rules. None while there are no rows."""
         old, problem = self.state, self.compiled(document)
         if not problem.program.n:
-            self.become(State(document, problem))
+            self.become(Snapshot(document, problem))
             return None
         limits = limits | {"time_limit": limits.get("time_limit") or QUICK_SECONDS}
         same_rows = _same_rows(old.problem, problem)
         if same_rows and old.labels is not None:
             result = problem.repair(_fit_for(problem, old.labels), **limits)
-            found = State(document, problem, result.labels, result)
-            state = State(document, problem, old.labels) if result.labels is None else found
+            found = Snapshot(document, problem, result.labels, result)
+            state = Snapshot(document, problem, old.labels) if result.labels is None else found
         else:
             still = problem.verify(old.witness) if same_rows and old.witness is not None else None
             result = problem.check(**limits) if still is None or still.labels is None else still
-            state = State(document, problem, witness=result.labels)
+            state = Snapshot(document, problem, witness=result.labels)
         self.become(replace(state, is_infeasible=result.status == "infeasible"))
         return result
 
     def adopt(self, result: Result, document: Document | None = None) -> None:
         """Make a result's labels the clustering being worked on."""
-        state = self.state if document is None else State(document, self.compiled(document))
+        state = self.state if document is None else Snapshot(document, self.compiled(document))
         self.become(replace(state, labels=result.labels, result=result))
+
+
+def _problem(statements: list[t.Statement], data: Any, dataset: Dataset | None) -> Problem:
+    """Settings about features wait until there are some, since `features` may itself need `missing`."""
+    waiting = [s for s in statements if isinstance(s, t.Setting) and s.name in FEATURE_SETTINGS]
+    try:
+        return Problem(build(Inputs(statements, data), dataset))
+    except Error as error:
+        if not any(error.diagnostics[0].span is setting.span for setting in waiting):
+            raise
+        program = build(Inputs([s for s in statements if not any(s is w for w in waiting)], data), dataset)
+        if program.dataset.features is not None:
+            raise
+        return Problem(program)
 
 
 def _fit_for(problem: Problem, labels: Ints) -> Ints:

@@ -5,7 +5,6 @@ import html
 import io
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from pygments import highlight
@@ -67,13 +66,11 @@ def _prose(name: str, sentence: str) -> Markup:
     return _tag(name, *(_tag("code", part) if at % 2 else part for at, part in enumerate(parts)))
 
 
-def _place(file: str, line: int) -> str:
-    # A page gets passed around, and the folder is private.
-    return f"{Path(file).name}:{line}" if line else file
-
-
 def _statements(listed: Sequence[Statement]) -> Markup:
-    rows = ((_place(s.file, s.line), _code(s.text), summary.remarks(s)) for s in listed[:_MOST_TABLE_ROWS])
+    rows = (
+        (summary.short_place(s.file, s.line), _code(s.text), summary.remarks(s))
+        for s in listed[:_MOST_TABLE_ROWS]
+    )
     return _table((), rows)
 
 
@@ -91,7 +88,7 @@ def _outcome(result: Outcome) -> list[Markup]:
             ]
     if result.violations:
         parts.append(_statements(result.violations))
-    return [*parts, _table((), summary.facts(result))]
+    return [*parts, _table((), [*summary.facts(result), *summary.notices(result)])]
 
 
 def _clusters(result: Outcome, most: int) -> Markup:
@@ -126,7 +123,9 @@ def _rules(result: Outcome) -> Markup:
             if origin in margins
             else ""
         )
-        rows.append((_place(statement.file, statement.line), _code(statement.text), state, slack))
+        rows.append(
+            (summary.short_place(statement.file, statement.line), _code(statement.text), state, slack)
+        )
     if more := len(origins[_MOST_TABLE_ROWS:]):
         rows.append(("", _tag("em", f"and {more:,} more"), "", ""))
     return _table(("", "statement", "", "least slack"), rows)
