@@ -10,7 +10,7 @@ from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.forest import Forest
 from knowclust.backends.classical.rules import Caps
 from knowclust.backends.classical.tree import Tree
-from knowclust.backends.kmeans import distances
+from knowclust.backends.memetic import distances
 from knowclust.compiler.space import EARTH_RADIUS_KM
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_floats
 from knowclust.support.geometry.spanning import shortest_tree

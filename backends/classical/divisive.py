@@ -9,7 +9,7 @@ import numpy as np
 
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.tree import Tree
-from knowclust.backends.kmeans import distances
+from knowclust.backends.memetic import distances
 from knowclust.compiler.misses import find_misses
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 from knowclust.support.jit import REORDER, inline, kernel

@@ -9,9 +9,9 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory, starts
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.links import BlockLinks
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.seeding import spread_centres
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.seeding import oversampled
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.threads import Pool
 
@@ -44,7 +44,7 @@ class Lloyd:
         self.links = BlockLinks(call)
         purpose = f"the distances from {len(self.links.linked):,} linked rows to {self.k:,} centres"
         memory.require(16.0 * len(self.links.linked) * self.k, call.name, purpose, "use `auto`")
-        self.use(Items.of(call.form, pool))
+        self.use(Items.of(call.form.model, pool))
         groups = starts.Neighbourhoods(call.form) if call.options.get("init") == "neighbourhoods" else None
         self.neighbourhoods = groups if groups is not None and len(groups.largest) else None
 
@@ -90,7 +90,7 @@ class Lloyd:
             return starts.random_items(items, self.k, self.rng)
         if self.neighbourhoods is not None and start == 0:
             return self.neighbourhoods.centres(items, self.rng, self.far_apart)
-        return spread_centres(items.points, items.weights, self.k, self.rng)
+        return oversampled(items.points, items.weights, self.k, self.rng)
 
     def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
         seen: set[int] = set()

@@ -13,7 +13,7 @@ from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.backends.classical.rules import refuse_beyond
-from knowclust.backends.kmeans import distances
+from knowclust.backends.memetic import distances
 from knowclust.compiler.penalty import default_penalty
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.threads import Pool

@@ -4,7 +4,7 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd
 from knowclust.backends.classical.rules import refuse_beyond
-from knowclust.backends.kmeans import distances
+from knowclust.backends.memetic import distances
 from knowclust.support.arrays import Floats
 from knowclust.support.threads import Pool
 
@@ -18,7 +18,7 @@ class Pck(Lloyd):
         return centres if self.wanted_starts > 1 else min(centres, super().first_centres(1), key=self._misfit)
 
     def _misfit(self, centres: Floats) -> float:
-        return distances.weighed(
+        return distances.weighted_sum(
             distances.nearest(self.items.points, centres, self.pool)[1], self.items.weights
         )
 

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.items import Items
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import listed_cannot_links
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, components

@@ -13,7 +13,7 @@ from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import MOST_STARTS, Lloyd, Run
 from knowclust.backends.classical.rules import beyond
 from knowclust.backends.classical.starts import random_items
-from knowclust.backends.kmeans.items import Items
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Floats, Ints, Sets
 from knowclust.support.geometry.neighbours import local_outlier_factor
@@ -82,7 +82,7 @@ class Weighted(Lloyd):
     def update(self, labels: Ints) -> Floats:
         if self._weigher.is_iterative:
             weights = self._weigher.weights(self.items.row_labels(labels))
-            self.use(Items.of(self._weigher.form(weights), self.pool))
+            self.use(Items.of(self._weigher.form(weights).model, self.pool))
         return super().update(labels)
 
     def judge(self, labels: Ints, centres: Floats) -> Run:

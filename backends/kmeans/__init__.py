@@ -1,1 +1,1 @@
-"""The k-means engine: one outer search over descents that each keep some kinds of rule."""
+"""The two fast paths for the sum of squares: no rules but must-links, and only bounds on the clusters' sizes."""

@@ -1,4 +1,4 @@
-"""The search for very many clusters, under no rules or only sizes: one region of neighbouring clusters at a time.
+"""POPMUSIC (Taillard and Voss), for very many clusters: one region of neighbouring clusters at a time.
 
 A region's rows are clustered again among its own clusters, so the bounds hold throughout, and a round takes time
 in proportion to the rows, whatever k is. Each round draws the borders afresh.
@@ -11,88 +11,85 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from knowclust.backends.kmeans import seeding
-from knowclust.backends.kmeans.contract import Candidate
-from knowclust.backends.kmeans.levels import Scalable
+from knowclust.backends.kmeans.bisection import bisection_order
+from knowclust.backends.kmeans.bounded import BoundedDescent
+from knowclust.backends.memetic import seeding
+from knowclust.backends.memetic.descent import Candidate
 from knowclust.support.arrays import Ints, Sets, offsets
-
-MOST_AT_ONCE = seeding.MOST_MERGED  # More clusters are searched by regions.
-_SPAN = 300  # Clusters in a region.
-_MUCH = 0.03  # A round that gains this share of the cost is repeated.
-_ROUNDS_A_STAGE = 3  # At most, on average.
-_LONGEST_PASS = 1e9  # Work. A pass over all rows and clusters cannot be cut short.
-_MOST_SEEDS = 8192
 
 
 class Stage(Enum):
-    RESEED = auto()  # Each region starts from new centres.
-    SHARE = auto()  # The same, with regions of three distant parts, so that a spare cluster can go far.
+    RESTART = auto()  # Each region starts from new centres.
+    DISTANT = auto()  # The same, with regions of three distant parts, so that a spare cluster can go far.
     POLISH = auto()
     # Under no rules, a few passes over everything: with many columns, neighbours do not fit in a region.
     FINISH = auto()
 
 
-_STAGES = (Stage.RESEED, Stage.POLISH, Stage.SHARE, *[Stage.POLISH] * 4, Stage.FINISH)  # At effort 1.
+_STAGES = (Stage.RESTART, Stage.POLISH, Stage.DISTANT, *[Stage.POLISH] * 4, Stage.FINISH)  # At effort 1.
 
 
-def by_regions(whole: Scalable, start: Ints | None = None) -> Candidate:
+def by_regions(whole: BoundedDescent, start: Ints | None = None) -> Candidate:
     """Within the bounds, and no worse than the items' labels in `start` if those are within them."""
-    budget, rng = whole.budget, np.random.default_rng(whole.budget.seed)
-    best = whole.given(_first_labels(whole, rng) if start is None or not whole.holds(start) else start)
+    budget, tuning, rng = whole.budget, whole.tuning, np.random.default_rng(whole.budget.seed)
+    best = whole.evaluate(_first_labels(whole, rng) if start is None or not whole.holds(start) else start)
     done, stages = 0, math.ceil(len(_STAGES) * budget.effort)
-    for _ in range(_ROUNDS_A_STAGE * stages):
+    for _ in range(tuning.rounds_per_stage * stages):
         if done == stages or best.cost == 0 or budget.expired():
             break
         budget.progress("searching", done / stages)
         found = _round(whole, best, _STAGES[done % len(_STAGES)], rng)
-        done += found.cost >= (1 - _MUCH) * best.cost
+        done += found.cost >= (1 - tuning.repeat_gain) * best.cost
         best = min(best, found, key=lambda one: one.cost)
     return best
 
 
-def _round(whole: Scalable, best: Candidate, stage: Stage, rng: Generator) -> Candidate:
-    if stage is Stage.FINISH and whole.is_free and whole.pass_work < _LONGEST_PASS:
+def _round(whole: BoundedDescent, best: Candidate, stage: Stage, rng: Generator) -> Candidate:
+    if stage is Stage.FINISH and not whole.has_bounds and whole.pass_work < whole.tuning.longest_pass:
         return whole.refine(best.centres, best, 4 * whole.pass_work)
-    count, pieces = whole.k // _SPAN, 3 if stage is Stage.SHARE else 1
+    count, pieces = whole.k // whole.tuning.region_clusters, 3 if stage is Stage.DISTANT else 1
     spans = _apportioned(whole.k, rng.uniform(0.5, 1.5, count * pieces), 1, whole.k)
-    cells = Sets(offsets(spans), seeding.cut(best.centres, spans, rng, whole.budget.expired))
+    cells = Sets(offsets(spans), bisection_order(best.centres, spans, rng, whole.budget.expired))
     regions = [cells.take(some).members for some in rng.permutation(len(cells)).reshape(count, pieces)]
-    seed = int(rng.integers(2**31)) if stage in (Stage.RESEED, Stage.SHARE) else None
+    seed = int(rng.integers(2**31)) if stage in (Stage.RESTART, Stage.DISTANT) else None
     labels = best.labels.copy()
     whole.pool.map(partial(_improve, whole, labels, Sets.grouping(labels, whole.k), seed), regions)
-    return whole.given(labels)
+    return whole.evaluate(labels)
 
 
-def _improve(whole: Scalable, labels: Ints, members: Sets, seed: int | None, clusters: Ints) -> None:
+def _improve(whole: BoundedDescent, labels: Ints, members: Sets, seed: int | None, clusters: Ints) -> None:
     """Cluster one region's rows again, in place: from new centres if there is a seed, else from where they are."""
     if whole.budget.expired():
         return
     own = members.take(clusters)
-    part = whole.part(whole.items.sample(own.members, whole.weights[own.members]), clusters)
-    given = part.given(own.owners)
-    found = part.polished(given) if seed is None else part.restarted(part.k, seed)
+    part = whole.subproblem(whole.items.sample(own.members, whole.weights[own.members]), clusters)
+    given = part.evaluate(own.owners)
+    found = part.polish(given) if seed is None else part.restart(seed)
     if found.cost < given.cost:
         labels[own.members] = clusters[found.labels]
 
 
-def _first_labels(whole: Scalable, rng: Generator) -> Ints:
+def _first_labels(whole: BoundedDescent, rng: Generator) -> Ints:
     """Compact cells of allowed sizes. Where the bounds leave a choice, they are smaller where rows are sparse."""
     points, (n, k), expired = whole.points, (len(whole.points), whole.k), whole.budget.expired
     sizes = _apportioned(n, np.ones(k), whole.low, whole.high)
-    firsts = np.arange(k // _SPAN + 1) * k // (k // _SPAN)
+    count, most_seeds = k // whole.tuning.region_clusters, whole.tuning.region_seeds
+    firsts = np.arange(count + 1) * k // count
     rows = np.add.reduceat(sizes, firsts[:-1])
-    order = seeding.cut(points, rows, rng, expired)
+    order = bisection_order(points, rows, rng, expired)
     if not whole.numbered:
-        some = seeding.evenly(n, min(n, 8 * _MOST_SEEDS), rng)
+        some = seeding.stratified(n, min(n, 8 * most_seeds), rng)
         sample = np.asarray(points[order[some]], np.float64)
-        seeds = some[seeding.seeds(sample, whole.weights[order[some]], min(k, _MOST_SEEDS), rng)]
+        seeds = some[seeding.plus_plus_points(sample, whole.weights[order[some]], min(k, most_seeds), rng)]
         demand = np.bincount(rows.cumsum().searchsorted(seeds, "right"), minlength=len(rows))
         spans = _apportioned(k, demand + 0.5, -(-rows // whole.high[0]), rows // whole.low[0])
         firsts = offsets(spans)
         places = np.arange(k) - np.repeat(firsts[:-1], spans)
         sizes = (np.repeat(rows, spans) + places) // np.repeat(spans, spans)
     labels = np.empty(n, np.int64)
-    labels[order[seeding.cut(points[order], sizes, rng, expired, firsts)]] = np.repeat(np.arange(k), sizes)
+    labels[order[bisection_order(points[order], sizes, rng, expired, firsts)]] = np.repeat(
+        np.arange(k), sizes
+    )
     return labels
 
 

@@ -1,22 +1,29 @@
 """The engine's way in: pick the descent that fits the rules, and search with it."""
 
+from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
 
-from knowclust.backends.kmeans import regions
-from knowclust.backends.kmeans.contract import Attempt, Descent
-from knowclust.backends.kmeans.evolve import evolve
-from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.levels import Scalable, climb
-from knowclust.backends.kmeans.plain import Plain
-from knowclust.backends.kmeans.sized import Sized
-from knowclust.backends.kmeans.sparse import OnSparse
+from knowclust.backends.kmeans import fast_paths
+from knowclust.backends.memetic.descent import Descent
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.population import evolve
+from knowclust.backends.memetic.sparse import OnSparse
 from knowclust.compiler.misses import total_cost
+from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """The engine's best labels for the rows. A near miss is not an answer, but it guides the exact side."""
+
+    labels: Ints
+    feasible: bool
 
 
 def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attempt:
@@ -30,22 +37,20 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
     if k in (1, blocks.count) and not (_has_other_rules(form) or len(form.cluster_rules)):
         return Attempt(blocks.of_row % k, True)
     with Pool(budget.threads) as pool:
-        items = Items.of(form, pool, budget)
-        descent = _descent(form, items, pool, budget)
-        if items.sparse is not None:
-            descent = OnSparse(descent, items, k, budget)
-        elif isinstance(descent, Scalable) and k > regions.MOST_AT_ONCE:
-            best = regions.by_regions(descent, None if start is None else items.item_labels(start))
-            return Attempt(descent.row_labels(best), True)
-        first = None if start is None else descent.adopt(start, budget.seed)
-        if isinstance(descent, Scalable) and not budget.options.get("first_valid"):
-            best = climb(descent, first)
+        model = form.model.optimising(SumOfSquares(form.objective.space, form.objective.weights))
+        items, any_will_do = Items.of(model, pool, budget), bool(budget.options.get("first_valid"))
+        given = None if start is None else items.item_labels(start)
+        if fast := fast_paths.fast_path(model, items, pool, budget):
+            best = fast_paths.solve(fast, given, first_feasible=any_will_do)
         else:
-            best = evolve(descent, k, pool, budget, first, form.is_numbered)
-        labels = descent.row_labels(best)
+            descent = _descent(form, items, pool, budget)
+            descent = descent if items.sparse is None else OnSparse(descent, budget)
+            first = None if given is None else descent.improve(given, budget.seed)
+            best = evolve(descent, pool, budget, first, first_feasible=any_will_do)
+        labels = items.row_labels(best.labels)
     if items.sparse is not None and start is not None and total_cost(form, start) < total_cost(form, labels):
         return Attempt(start, True)
-    return Attempt(labels, best.broken == 0)
+    return Attempt(labels, best.violation == 0)
 
 
 def _has_other_rules(form: NormalForm) -> bool:
@@ -58,14 +63,6 @@ def _has_other_rules(form: NormalForm) -> bool:
 
 
 def _descent(form: NormalForm, items: Items, pool: Pool, budget: Budget) -> Descent:
-    if not _has_other_rules(form):
-        if not len(form.cluster_rules):
-            return Plain(items, form.k, pool, budget)
-        least, most, about_size = form.size_limits()
-        low, high = np.ceil(least.clip(1, form.n + 1)).astype(np.int64), most.clip(0, form.n).astype(np.int64)
-        can_hold = (low <= high).all() and low.sum() <= form.n <= high.sum()
-        if about_size.all() and len(items) == form.n and can_hold:
-            return Sized(items, low, high, pool, budget)
     links = import_module("knowclust.backends.kmeans.links.descent")
     module = links if links.handles(form) else import_module("knowclust.backends.kmeans.mixed.descent")
     descent: Descent = module.descent(form, items, pool, budget)

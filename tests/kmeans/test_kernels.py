@@ -6,7 +6,9 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from knowclust.backends.kmeans import distances, flow, sampling, seeding
+from knowclust.backends.kmeans import flow, sampling
+from knowclust.backends.kmeans.bounded import Sizes
+from knowclust.backends.memetic import distances, seeding
 from knowclust.compiler.verify.sse import sum_of_squares
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
@@ -18,7 +20,7 @@ def test_short_lists_are_the_cheapest_centres_in_order(n, d, k, dtype):
     rng = np.random.default_rng(n)
     points, centres = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(k, d))
     prices, weights, squares = rng.normal(size=k), rng.uniform(0.5, 2, n), cdist(points, centres) ** 2
-    ids, listed = distances.shortlists(points, centres, 4, prices=prices, weights=weights)
+    ids, listed = distances.shortlists(points, centres, 4, duals=prices, weights=weights)
     assert np.array_equal(ids, np.argsort(weights[:, None] * squares + prices, axis=1)[:, :4])
     assert np.allclose(listed, np.take_along_axis(squares, ids, axis=1), rtol=1e-12)
     assert np.allclose(distances.all_squares(points, centres), squares, rtol=1e-12)
@@ -53,7 +55,7 @@ def test_the_flow_is_the_least_assignment_from_any_prices(seed):
     costs = rng.integers(4, size=(n, k)).astype(float) if seed % 2 else rng.exponential(size=(n, k))
     choices, prices = (labels[:, None] + np.arange(k)) % k, rng.normal(size=k) * (seed % 3)
     best, _ = flow.reassigned(
-        choices, np.take_along_axis(costs, choices, axis=1), prices, counts, low, high, Budget()
+        choices, np.take_along_axis(costs, choices, axis=1), prices, Sizes(counts, low, high), Budget()
     )
     assert np.array_equal(counts, np.bincount(best))
     assert ((low <= counts) & (counts <= high)).all()
@@ -66,7 +68,7 @@ def test_pooling_is_wards_method():
     points = rng.normal(size=(60, 3))
     groups = fcluster(linkage(points, "ward"), 7, "maxclust")
     expected = np.array([points[groups == group].mean(axis=0) for group in range(1, 8)])
-    centres = seeding.pooled(points, np.ones(60), points, 7, rng)
+    centres = seeding.merged_down(points, np.ones(60), points, 7, rng)
     assert np.allclose(np.sort(centres, axis=0), np.sort(expected, axis=0))
 
 
@@ -74,10 +76,10 @@ def test_a_sample_keeps_the_mass_the_spread_and_a_lone_far_point():
     rng = np.random.default_rng(0)
     points, weights = np.r_[rng.normal(size=(50_000, 2)), [[300.0, 0.0]]], rng.uniform(1, 2, 50_001)
     squares = np.square(points).sum(axis=1)
-    guide = sampling.Guide(
+    guide = sampling.RoughClustering(
         np.zeros(50_001, int), squares, np.zeros((1, 2)), weights.sum(keepdims=True), weights @ squares
     )
-    rows, drawn = sampling.drawn(points, weights, guide, 2000, rng)
+    rows, drawn = sampling.coreset(points, weights, guide, 2000, rng)
     assert rows[-1] == 50_000
     assert len(rows) < 2100
     assert drawn.sum() == pytest.approx(weights.sum(), rel=0.01)

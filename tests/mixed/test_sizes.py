@@ -11,11 +11,11 @@ from scipy.optimize import linear_sum_assignment
 
 import knowclust as kc
 from knowclust.backends.exact import refute_quickly
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
 from knowclust.backends.kmeans.mixed.coarsen import boxes
 from knowclust.backends.kmeans.mixed.descent import descent
 from knowclust.backends.kmeans.search import search
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.misses import find_misses
 from knowclust.support.budget import Budget
 from knowclust.support.threads import INLINE
@@ -196,11 +196,11 @@ def test_small_tallies_take_no_table_by_cluster():
     rules = "ApartBy(family)\nfor v in values(family) { each cluster: sum(load, family = v) <= 4 }"
     form = kc.compile(f"features x\nclusters {k}\n{rules}", data=data).form
     tracemalloc.start()
-    engine = descent(form, Items.of(form), INLINE, Budget())
-    found = engine.descend(engine.first_centres(k, 0), None, 0)
+    engine = descent(form, Items.of(form.model), INLINE, Budget())
+    found = engine.restart(0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert found.broken == 0 and peak < 8 * k * n // 3 / 2
+    assert found.violation == 0 and peak < 8 * k * n // 3 / 2
 
 
 def test_without_features_a_hidden_seating_is_found():

@@ -5,9 +5,9 @@ import pytest
 from oracle import KINDS, random_case
 
 import knowclust as kc
-from knowclust.backends.kmeans.evolve import evolve
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.descent import descent
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.population import evolve
 from knowclust.support.budget import Budget
 from knowclust.support.threads import INLINE
 
@@ -18,7 +18,7 @@ def prepared(case, effort=1.0):
     form = form.at(form.k) if len(form.counts) else form
     if not len(form.counts) or form.blocks.count < form.k:
         return None
-    budget, items = Budget(effort=effort, threads=1), Items.of(form)
+    budget, items = Budget(effort=effort, threads=1), Items.of(form.model)
     return form, items, descent(form, items, INLINE, budget), budget
 
 
@@ -27,9 +27,9 @@ def check_search(case):
         assert not case.feasible
         return
     form, _, engine, budget = ready
-    best = evolve(engine, form.k, INLINE, budget, None, form.is_numbered)
-    labels = engine.row_labels(best)
-    assert (best.broken == 0) == case.holds(labels) == bool(case.feasible), case.source
+    best = evolve(engine, INLINE, budget)
+    labels = engine.items.row_labels(best.labels)
+    assert (best.violation == 0) == case.holds(labels) == bool(case.feasible), case.source
     if case.feasible:
         assert case.cost(labels) == pytest.approx(case.least_cost(form.k)), case.source
 
@@ -55,9 +55,9 @@ def test_costs_differ_as_the_objective_does_and_a_feasible_start_stays_so(first)
         _, items, engine, _ = prepared(case)
         offsets = []
         for start in case.feasible[:: 1 + len(case.feasible) // 4]:
-            found = engine.adopt(np.array(start), seed)
-            labels = engine.row_labels(found)
-            assert found.broken == 0 and case.holds(labels), case.source
+            found = engine.improve(engine.items.item_labels(np.array(start)), seed)
+            labels = engine.items.row_labels(found.labels)
+            assert found.violation == 0 and case.holds(labels), case.source
             assert case.cost(labels) <= case.cost(start) + 1e-9, case.source
             offsets.append(case.cost(labels) - found.cost * engine.form.objective.penalty / items.penalty)
         assert offsets == pytest.approx([offsets[0]] * len(offsets), abs=1e-7), case.source

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.contract import Candidate, Descent
-from knowclust.backends.kmeans.items import Items
+from knowclust.backends.kmeans.hartigan import quick_centres
 from knowclust.backends.kmeans.links.network import Network
 from knowclust.backends.kmeans.links.run import Ground, Run, gumbel_noise
 from knowclust.backends.kmeans.links.schedules import Schedules
-from knowclust.backends.kmeans.plain import quick_centres
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.descent import Candidate, Descent
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
 from knowclust.compiler.views import listed_pair_count
@@ -47,9 +47,9 @@ class Linked(Descent):
 
     def __init__(self, items: Items, network: Network, k: int, pool: Pool, budget: Budget) -> None:
         self.items, self.network, self.k, self.pool, self.budget = items, network, k, pool, budget
-        self.points, self.weights = items.points, items.weights
+        super().__init__(items, k)
         (count, d), points, graph = items.points.shape, items.points, network.graph
-        self.loosen_if_large(k)
+        self.loosen_if_large()
         # With no features, or all rows alike, centres say nothing.
         self.flat = bool((points[0] == points[-1]).all() and (points == points[0]).all())
         self.sides = network.sides if k == 2 and network.hard_count else None
@@ -68,16 +68,17 @@ class Linked(Descent):
         self.hasty = (work > _LARGE_SWEEP or barely_linked) and (loose or self.hopeless or k == 2)
 
         share = _ENOUGH * min(1, work / _LARGE_SWEEP) if count > _MANY_ITEMS else 0.0
-        plans = Schedules.of(items, super().first_centres(k, 0), network.soft_prices, share)
+        plans = Schedules.of(items, super().initial_centres(0), network.soft_prices, share)
         self.schedules = plans
         self.ground = Ground(items, k, graph, gumbel_noise(k), plans.margin, plans.enough, pool, budget)
 
-    def first_centres(self, k: int, seed: int) -> Floats:
+    def initial_centres(self, seed: int) -> Floats:
+        k = self.k
         if self.flat or (self.sweep_work < _LARGE_SWEEP / 5 and not self.hasty):
-            return super().first_centres(k, seed)
+            return super().initial_centres(seed)
         return quick_centres(self.items, k, self.pool, self.budget, seed)
 
-    def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
+    def from_centres(self, centres: Floats, near: Candidate | None, seed: int) -> Candidate:
         rng = np.random.default_rng(seed)
         labels, squares = distances.nearest(self.points, centres, self.pool)
         labels = rng.integers(self.k, size=len(labels)) if self.flat else labels
@@ -90,7 +91,7 @@ class Linked(Descent):
             labels = self.sides.most_like(run.labels, self.weights)
             run, work = Run(self.ground, labels, run.prices), run.work
         else:
-            is_stuck = near is not None and near.broken > 0
+            is_stuck = near is not None and near.violation > 0
             self._mend(run, self.hasty or (is_stuck and rng.random() < 0.5), seed)
         if self.network.misses(run.labels)[0]:
             return self._candidate(run, work)
@@ -103,14 +104,11 @@ class Linked(Descent):
             work += rover.work
         return self._polished(run, work)
 
-    def adopt(self, row_labels: Ints, seed: int) -> Candidate:
-        labels = self.items.item_labels(row_labels)
+    def improve(self, labels: Ints, seed: int) -> Candidate:
+        labels = labels.copy()
         if self.network.misses(labels)[0] or not np.bincount(labels, minlength=self.k).all():
-            return self.descend(distances.means(self.points, self.weights, labels, self.k), None, seed)
+            return self.from_centres(distances.means(self.points, self.weights, labels, self.k), None, seed)
         return self._polished(Run(self.ground, labels, self.ground.graph.limits), 0.0)
-
-    def row_labels(self, candidate: Candidate) -> Ints:
-        return self.items.row_labels(candidate.labels)
 
     def _mend(self, run: Run, leap: bool, seed: int) -> None:
         """Raise prices until each link holds or costs its limit."""

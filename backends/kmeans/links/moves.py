@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knowclust.backends.kmeans.lanes import (
+from knowclust.backends.memetic.simd import (
     WIDTH,
     add_squared_gap,
+    broadcast,
     least,
     load,
     over,
     plus,
-    spread,
     store,
     times,
     where_less,
@@ -114,18 +114,18 @@ def _show(clusters: Clusters, c: int) -> None:
 def _cheapest(points: np.ndarray, i: int, weight: float, clusters: Clusters) -> tuple[int, float]:
     """The cluster that item i would add least to, with its `pressure`, and about how much that is."""
     d, padded = clusters.columns.shape
-    best, where, light = spread(np.inf), spread(0.0), spread(1 / weight)
+    best, where, light = broadcast(np.inf), broadcast(0.0), broadcast(1 / weight)
     for first in range(0, padded, WIDTH):
-        squares = spread(0.0)
+        squares = broadcast(0.0)
         for j in range(d):
             centres = load(clusters.columns, j * padded + first)
-            squares = add_squared_gap(squares, centres, spread(points[i, j]))
+            squares = add_squared_gap(squares, centres, broadcast(points[i, j]))
         added = over(squares, plus(light, load(clusters.lightness, first)))
         scores = plus(added, load(clusters.pressure, first))
         where = where_less(scores, best, load(clusters.numbers, first), where)
         best = where_less(scores, best, scores, best)
     score = least(best)
-    return _unsigned(least(where_less(spread(score), best, spread(np.inf), where))), score
+    return _unsigned(least(where_less(broadcast(score), best, broadcast(np.inf), where))), score
 
 
 @_inlined
@@ -236,7 +236,7 @@ def sweep(
             draw = draw * 6364136223846793005 + 1442695040888963407
             row = (draw >> 40) & (NOISE - 1)
             for c in range(0, len(pressure), WIDTH):
-                store(pressure, c, times(load(noise, row + c), spread(heat * is_warm)))
+                store(pressure, c, times(load(noise, row + c), broadcast(heat * is_warm)))
             for entry in range(graph.starts[i], graph.starts[i + 1]):
                 pressure[labels[graph.other[_unsigned(entry)]]] += prices[_unsigned(entry)]
             held, pressure[a] = pressure[a], np.inf
@@ -306,7 +306,7 @@ def chains(
             continue
         else:
             for c in range(0, len(pressure), WIDTH):
-                store(pressure, c, spread(0.0))
+                store(pressure, c, broadcast(0.0))
             pressure[a] = np.inf
             b, score = _cheapest(points, item, weights[item], clusters)
             work += look

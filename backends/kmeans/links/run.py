@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.items import Items
-from knowclust.backends.kmeans.lanes import WIDTH
 from knowclust.backends.kmeans.links import moves
 from knowclust.backends.kmeans.links.moves import GAIN, NOISE, PRESSED, WORK, Clusters, Graph, State
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.simd import WIDTH
 from knowclust.support.arrays import Floats
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool

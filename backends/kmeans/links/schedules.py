@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.links import moves
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
 from knowclust.support.arrays import Floats
 
 # Heats, floors and steps are in margins. A price that leaps stirs its neighbours as heat would, so steps are

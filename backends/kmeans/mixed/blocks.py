@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import coarsen
 from knowclust.backends.kmeans.mixed.limits import Limits
 from knowclust.backends.kmeans.mixed.lists import lines, unions
 from knowclust.backends.kmeans.mixed.model import FEW_A_CLUSTER, formula_tallies
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import SIZE
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, offsets

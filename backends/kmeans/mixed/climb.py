@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from knowclust.backends.kmeans import seeding
-from knowclust.backends.kmeans.evolve import evolve
 from knowclust.backends.kmeans.mixed.flat import Flat, Found
+from knowclust.backends.memetic import seeding
+from knowclust.backends.memetic.population import evolve
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
 
@@ -17,7 +17,7 @@ def coarse_search(blocks: Flat, pool: Pool, budget: Budget, first: Found | None)
     k, rng = blocks.model.k, np.random.default_rng(budget.seed)
 
     def fresh(seed: int) -> Found:
-        return blocks.descend(blocks.first_centres(k, seed), None, seed)
+        return blocks.from_centres(blocks.initial_centres(seed), None, seed)
 
     def relocated(seed: int) -> Found:
         own = np.random.default_rng(seed)
@@ -25,16 +25,16 @@ def coarse_search(blocks: Flat, pool: Pool, budget: Budget, first: Found | None)
         centres = seeding.relocated(
             blocks.points, blocks.weights, best.centres, count, own.random() < 0.8, own
         )
-        return blocks.descend(centres, best, seed)
+        return blocks.from_centres(centres, best, seed)
 
     brood = [first] if first else pool.map(fresh, rng.integers(2**31, size=2).tolist())
     best, work = min(brood, key=lambda one: one.rank), sum(one.work for one in brood)
     if k < 3 or work / len(brood) * _DESCENTS_A_CLUSTER * k < blocks.allowance:
-        evolved = evolve(blocks, k, pool, budget, best, blocks.form.is_numbered)
+        evolved = evolve(blocks, pool, budget, best, first_feasible=bool(budget.options.get("first_valid")))
         assert isinstance(evolved, Found)
         return evolved
-    while not budget.expired() and (best.broken or not budget.options.get("first_valid")):
-        allowed = blocks.allowance * budget.effort * (_PATIENCE if best.broken else 1)
+    while not budget.expired() and (best.violation or not budget.options.get("first_valid")):
+        allowed = blocks.allowance * budget.effort * (_PATIENCE if best.violation else 1)
         if work >= allowed:
             break
         budget.progress("searching", work / allowed)

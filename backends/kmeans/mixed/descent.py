@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from knowclust.backends.kmeans.contract import Descent
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.flat import Flat
 from knowclust.backends.kmeans.mixed.layered import Layered, coarse_size
 from knowclust.backends.kmeans.mixed.limits import gather_limits
 from knowclust.backends.kmeans.mixed.model import build_model
 from knowclust.backends.kmeans.mixed.votes import Nearby, Poll, stated_poll
+from knowclust.backends.memetic.descent import Descent
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool

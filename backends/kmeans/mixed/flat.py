@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances, seeding
-from knowclust.backends.kmeans.contract import Candidate, Descent
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed import starts
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.backends.kmeans.mixed.walk import THOROUGH_ITEMS, Prices, Walk
+from knowclust.backends.memetic import distances, seeding
+from knowclust.backends.memetic.descent import Candidate, Descent
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.misses import find_misses
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Floats, Ints
@@ -61,27 +61,29 @@ class Flat(Descent):
         self, form: NormalForm, items: Items, model: Model, budget: Budget, rough: bool = False
     ) -> None:
         self.form, self.items, self.model, self.budget, self.rough = form, items, model, budget, rough
-        self.points, self.weights = items.points, items.weights
+        super().__init__(items, form.k)
+        self.numbered = form.is_numbered
         self.allowance = min(2e9, 3e7 + (2e7 if form.objective.space is None else 3e6) * len(items))
         if len(items) > _SMALL_ITEMS:  # So many are polished no more finely than this.
             self.precision = _TOLERANCE
         self.has_features = bool((items.points[0] != items.points[:: max(1, len(items) // 1000)]).any())
-        self.numbered = form.cluster_rules.take(form.cluster_rules.cluster >= 0)
+        self.numbered_rules = form.cluster_rules.take(form.cluster_rules.cluster >= 0)
         self.hermits = np.flatnonzero(model.hermit)[: model.k - 1]
         self.soft_gap = _soft_gap(model)
         self.crosswise = model.widths and any(w.space is not form.objective.space for w, _ in form.diameters)
 
-    def first_centres(self, k: int, seed: int) -> Floats:
+    def initial_centres(self, seed: int) -> Floats:
+        k = self.k
         """Under a width, thin regions need more centres than their weight would bring them."""
         rng = np.random.default_rng(seed)
         weights = self.weights ** rng.uniform(0.4, 1) if self.model.widths else self.weights
         if not len(self.hermits):
-            return seeding.spread_centres(self.points, weights, k, rng)
+            return seeding.oversampled(self.points, weights, k, rng)
         points, weights = np.delete(self.points, self.hermits, axis=0), np.delete(weights, self.hermits)
-        others = seeding.spread_centres(points, weights, k - len(self.hermits), rng)
+        others = seeding.oversampled(points, weights, k - len(self.hermits), rng)
         return np.vstack([others, self.points[self.hermits]])
 
-    def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Found:
+    def from_centres(self, centres: Floats, near: Candidate | None, seed: int) -> Found:
         """While nothing nearby meets the hard rules, centres are also moved to where those are broken."""
         rng = np.random.default_rng(seed)
         if isinstance(near, Found) and self._is_mendable(near) and rng.random() < 0.7:
@@ -95,9 +97,9 @@ class Flat(Descent):
                 rng,
             )
             work = found.work
-        for _ in range(_MENDINGS if near is None or near.broken else 0):
+        for _ in range(_MENDINGS if near is None or near.violation else 0):
             if self._is_mendable(found) and not self.budget.expired():
-                count = 1 + int(rng.random() * min(found.broken, 1 + self.model.k / 20))
+                count = 1 + int(rng.random() * min(found.violation, 1 + self.model.k / 20))
                 labels = starts.mended(
                     self.items, found.labels, found.centres, found.blame, found.stress, count, rng
                 )
@@ -107,7 +109,7 @@ class Flat(Descent):
 
     def _is_mendable(self, found: Found) -> bool:
         roomy = self.has_features and len(self.items) > THOROUGH_ITEMS and self.model.k > 2
-        return bool(roomy and found.broken and found.blame.any())
+        return bool(roomy and found.violation and found.blame.any())
 
     def _settle(self, walk: Walk, near: Candidate | None, rng: np.random.Generator) -> Found:
         n = len(self.items)
@@ -119,7 +121,7 @@ class Flat(Descent):
         walk.s.guided = rng.random() < 0.5
         self._loosen(walk, near is not None, rng)
         relaxed = walk.prices()
-        beatable = near.cost if near and not near.broken and self.has_features else math.inf
+        beatable = near.cost if near and not near.violation and self.has_features else math.inf
         if not walk.s.thorough and walk.cost() > beatable * _HOPELESS:
             return self._found(walk, relaxed)  # Meeting the rules would only cost more.
         walk.press(
@@ -143,8 +145,8 @@ class Flat(Descent):
         else:
             walk.relax(12 if warm else 30, _TOLERANCE)
 
-    def adopt(self, row_labels: Ints, seed: int) -> Found:
-        labels = self.items.item_labels(row_labels)
+    def improve(self, labels: Ints, seed: int) -> Found:
+        labels = labels.copy()
         distances.fill_empty(labels, np.zeros(len(labels)), self.model.k)
         centres = distances.means(self.points, self.weights, labels, self.model.k)
         gap = usual_gap(self.model, distances.shortlists(self.points, centres, 2)[1], self.weights)
@@ -152,13 +154,10 @@ class Flat(Descent):
         walk.watch_widths()
         prices = walk.prices()
         given = self._found(walk, prices)
-        if given.broken:
+        if given.violation:
             walk.press(80)
         walk.polish(50, 1e-6, 2)
         return min(self._found(walk, prices), given, key=lambda one: one.rank)
-
-    def row_labels(self, candidate: Candidate) -> Ints:
-        return self.items.row_labels(candidate.labels)
 
     def _begin(self, centres: Floats, rng: np.random.Generator) -> Walk:
         k, n = self.model.k, len(self.items)
@@ -171,8 +170,8 @@ class Flat(Descent):
         ):  # So few can be far from any nearest centre.
             labels = rng.integers(k, size=n)
         self._make_room(labels, centres, squares[:, 0] + 1e-30 * rng.random(n))
-        if len(self.numbered) and (n > THOROUGH_ITEMS or rng.random() < 0.5):
-            labels = starts.renumbering(self.numbered, self.items.row_labels(labels), k, rng)[labels]
+        if len(self.numbered_rules) and (n > THOROUGH_ITEMS or rng.random() < 0.5):
+            labels = starts.renumbering(self.numbered_rules, self.items.row_labels(labels), k, rng)[labels]
         return Walk(
             self.model, labels, usual_gap(self.model, squares, self.weights), rng, self.budget.expired
         )
@@ -206,7 +205,7 @@ class Flat(Descent):
         for seat in s.seat[: s.formulas][np.diff(s.seat)[: s.formulas] == k][:100]:
             # A cluster that was split to mend a fault has to keep its kind. Any other may find a new one.
             seats = weight[seat : seat + k]
-            seats[:] = np.median(seats) if near.broken else np.where(moved, opening.weight[seat], seats)
+            seats[:] = np.median(seats) if near.violation else np.where(moved, opening.weight[seat], seats)
         stiffness = np.clip(0.5 * near.prices.stiffness, opening.stiffness, _INHERITED * opening.stiffness)
         walk.set_prices(
             Prices(

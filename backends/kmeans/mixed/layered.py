@@ -6,9 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
-from knowclust.backends.kmeans.contract import Candidate, Descent
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.blocks import coarse_problem, leeway
 from knowclust.backends.kmeans.mixed.climb import coarse_search
 from knowclust.backends.kmeans.mixed.company import Company
@@ -18,6 +15,9 @@ from knowclust.backends.kmeans.mixed.model import BOX_DIMENSIONS, FEW_A_CLUSTER,
 from knowclust.backends.kmeans.mixed.state import Model
 from knowclust.backends.kmeans.mixed.votes import Nearby, Poll, stated_poll
 from knowclust.backends.kmeans.mixed.walk import Prices, Walk
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.descent import Candidate, Descent
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints
 from knowclust.support.budget import Budget
@@ -45,7 +45,8 @@ class Layered(Descent):
 
     def __init__(self, form: NormalForm, items: Items, pool: Pool, budget: Budget) -> None:
         self.form, self.items, self.pool, self.budget = form, items, pool, budget
-        self.points, self.weights = items.points, items.weights
+        super().__init__(items, form.k)
+        self.numbered = form.is_numbered
         self.limits = gather_limits(form.cluster_rules, form.n, form.k, items.penalty)
         separations = [Nearby(rule, budget.expired).separation() for rule in form.separations]
         self.poll = Poll.join([stated_poll(form), *separations])
@@ -75,10 +76,11 @@ class Layered(Descent):
         self.blocks = Flat(coarse.form, coarse.items, blocks, budget)
         self.blocks.allowance = min(1.2e9, 2e8 + 2e7 * form.k)
 
-    def first_centres(self, k: int, seed: int) -> Floats:
+    def initial_centres(self, seed: int) -> Floats:
+        k = self.k
         return np.zeros((k, self.points.shape[1]))  # The coarse search draws its own.
 
-    def descend(self, centres: Floats, near: Candidate | None, seed: int) -> Refined:
+    def from_centres(self, centres: Floats, near: Candidate | None, seed: int) -> Refined:
         if near is None and seed in self.searched:
             return self.searched[seed]
         budget = replace(self.budget, seed=seed, effort=min(self.budget.effort, 1.0))
@@ -101,9 +103,9 @@ class Layered(Descent):
             walk = self._walk(self.model, labels, best.gap, seed, within)
         return self._finish(walk, seed, best)
 
-    def adopt(self, row_labels: Ints, seed: int) -> Refined:
+    def improve(self, labels: Ints, seed: int) -> Refined:
         """The labels are improved where they stand, and a search of its own is made as well."""
-        labels, k = self.items.item_labels(row_labels), self.form.k
+        labels, k = labels.copy(), self.form.k
         distances.fill_empty(labels, np.zeros(len(labels)), k)
         centres = distances.means(self.points, self.weights, labels, k)
         sample = np.arange(0, len(labels), 1 + len(labels) // _SAMPLE)
@@ -113,14 +115,11 @@ class Layered(Descent):
         given = self._refined(walk, None, exactly=bool(self.companies))
         if self.budget.expired():
             return given
-        fresh = self.searched[seed] = self.descend(centres, None, seed)
-        if not fresh.broken and fresh.cost < 0.99 * given.cost:
+        fresh = self.searched[seed] = self.from_centres(centres, None, seed)
+        if not fresh.violation and fresh.cost < 0.99 * given.cost:
             return fresh
         walk.press(_PRESSING_ROUNDS, hurried=True)
         return min(self._finish(walk, seed, None), fresh, given, key=lambda one: one.rank)
-
-    def row_labels(self, candidate: Candidate) -> Ints:
-        return self.items.row_labels(candidate.labels)
 
     def _model(self, watched: list[Ints]) -> Model:
         poll = Poll.join([self.poll, *map(Company.poll, self.companies, watched)])

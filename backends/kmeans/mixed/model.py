@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.coarsen import boxes
 from knowclust.backends.kmeans.mixed.limits import Limits, is_large
 from knowclust.backends.kmeans.mixed.lists import by_item, lines, unions
 from knowclust.backends.kmeans.mixed.state import EACH, LOCAL, Model
 from knowclust.backends.kmeans.mixed.votes import Poll, is_flat
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.formulas import HARD, Formulas
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, ClusterRules, Shape, Width

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.random import Generator
 
-from knowclust.backends.kmeans import distances, seeding
-from knowclust.backends.kmeans.items import Items
 from knowclust.backends.kmeans.mixed.state import Model
+from knowclust.backends.memetic import distances, seeding
+from knowclust.backends.memetic.items import Items
 from knowclust.compiler.misses import Folding, atom_misses, atom_values
 from knowclust.compiler.parts import ClusterRules
 from knowclust.support.arrays import Floats, Ints, Sets
@@ -35,7 +35,7 @@ def across_widths(items: Items, model: Model, squares: Floats, rng: Generator) -
         extent = np.abs(spots[:, first:end]).max()
         scales[first:end] = radius * rng.uniform(1.5, 6) / max(limit, 1e-6 * extent, 1e-100)
     points = np.hstack([items.points, spots * scales])
-    return distances.nearest(points, seeding.spread_centres(points, items.weights, model.k, rng))[0].copy()
+    return distances.nearest(points, seeding.oversampled(points, items.weights, model.k, rng))[0].copy()
 
 
 def renumbering(rules: ClusterRules, row_labels: Ints, k: int, rng: Generator) -> Ints:

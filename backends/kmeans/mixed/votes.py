@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
+from knowclust.backends.memetic import distances
 from knowclust.compiler.formulas import HARD
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Clauses, Pairs, Reach

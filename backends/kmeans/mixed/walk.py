@@ -7,13 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.mixed.audit import recount
 from knowclust.backends.kmeans.mixed.costs import NOISES
 from knowclust.backends.kmeans.mixed.moves import PARTNERS
 from knowclust.backends.kmeans.mixed.rounds import SHUFFLED_ITEMS, advance
 from knowclust.backends.kmeans.mixed.state import SHELLS, Model, State
 from knowclust.backends.kmeans.mixed.widths import fill_shells
+from knowclust.backends.memetic import distances
 from knowclust.support.arrays import Floats, Ints
 
 _CALL_WORK = 3e7  # How long a kernel may keep Ctrl-C waiting.

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.backends.kmeans import distances
 from knowclust.backends.kmeans.mixed.blocks import FEW_A_CLUSTER
 from knowclust.backends.kmeans.mixed.coarsen import SAMPLE_A_LEAF, Tree, boxes, numbered
 from knowclust.backends.kmeans.mixed.layered import coarse_size
 from knowclust.backends.kmeans.search import search
+from knowclust.backends.memetic import distances
 from knowclust.compiler import bound
 from knowclust.distributed import blocks as on_workers
 from knowclust.distributed.binding import refusal, span_of

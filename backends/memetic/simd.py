@@ -1,7 +1,8 @@
-"""Sixteen float32 numbers as one value inside kernels.
+"""SIMD intrinsics: sixteen float32 numbers as one value inside kernels.
 
 These become LLVM vector instructions: one AVX-512 register, two of AVX2, four of SSE or NEON. Writing them out
-keeps sums in registers, which the automatic vectoriser does not manage. Arrays are C-order, indexed as if flat.
+keeps sums in registers, which the automatic vectoriser does not manage. Arrays are C-order, indexed as if flat,
+and their bounds are never checked.
 """
 
 from collections.abc import Iterable
@@ -56,7 +57,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def spread(typing: Any, number: Any) -> Any:
+def broadcast(typing: Any, number: Any) -> Any:
     """The number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -109,8 +110,8 @@ def least(typing: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (low,) = values
         for step in (8, 4, 2, 1):
-            turned = _shuffled(builder, low, low, (lane ^ step for lane in range(WIDTH)))
-            low = builder.select(builder.fcmp_ordered("<", turned, low), turned, low)
+            rotated = _shuffled(builder, low, low, (lane ^ step for lane in range(WIDTH)))
+            low = builder.select(builder.fcmp_ordered("<", rotated, low), rotated, low)
         return builder.extract_element(low, _INDEX(0))
 
     return types.float32(_LANES), emit

@@ -6,7 +6,8 @@ ranked in float32, but every distance that is handed out is measured in float64.
 
 import numpy as np
 
-from knowclust.backends.kmeans import tiles
+from knowclust.backends.memetic import tiles
+from knowclust.backends.memetic.sse import squared_distance
 from knowclust.support.arrays import Floats, Ints, no_floats
 from knowclust.support.jit import REORDER, kernel
 from knowclust.support.threads import INLINE, Pool
@@ -22,22 +23,22 @@ def shortlists(
     centres: Floats,
     m: int,
     pool: Pool = INLINE,
-    prices: Floats | None = None,
+    duals: Floats | None = None,
     weights: Floats | None = None,
 ) -> tuple[Ints, Floats]:
     """Each point's min(m, k) best centres in order, and the squared distances to them.
 
-    Best is least in squared distance (times the point's weight, if given) plus the centre's price.
+    Best is least in squared distance (times the point's weight, if given) plus the centre's dual variable.
     """
     (n, d), k = points.shape, len(centres)
     m = min(m, k)
     ids, squares = np.empty((n, m), np.int64), np.empty((n, m))
-    prices = np.zeros(k) if prices is None else prices - prices.min()
+    duals = np.zeros(k) if duals is None else duals - duals.min()
     weights = no_floats() if weights is None else weights
     centres = np.ascontiguousarray(centres, np.float64)
 
     def part(a: int, b: int) -> None:
-        tiles.shortlist(points[a:b], weights[a:b], centres, prices, ids[a:b], squares[a:b])
+        tiles.shortlist(points[a:b], weights[a:b], centres, duals, ids[a:b], squares[a:b])
 
     pool.chunks(part, n, pass_work(d, k, m))
     return ids, squares
@@ -54,9 +55,9 @@ def fill_empty(labels: Ints, squares: Floats, k: int) -> None:
     keeper = np.full(k, -1)
     keeper[labels] = np.arange(len(labels))
     if len(empty := np.flatnonzero(keeper < 0)):
-        comfort = -squares
-        comfort[keeper[keeper >= 0]] = np.inf
-        labels[np.argpartition(comfort, len(empty) - 1)[: len(empty)]] = empty
+        closeness = -squares
+        closeness[keeper[keeper >= 0]] = np.inf
+        labels[np.argpartition(closeness, len(empty) - 1)[: len(empty)]] = empty
 
 
 def all_squares(points: np.ndarray, centres: Floats, pool: Pool = INLINE) -> Floats:
@@ -108,20 +109,17 @@ def means(points: np.ndarray, weights: Floats, labels: Ints, k: int, pool: Pool 
 def sum_of_squares(
     points: np.ndarray, weights: Floats, labels: Ints, centres: Floats, pool: Pool = INLINE
 ) -> float:
-    return weighed(own_squares(points, centres, labels, pool), weights)
+    return weighted_sum(own_squares(points, centres, labels, pool), weights)
 
 
-def weighed(values: Floats, weights: np.ndarray) -> float:
+def weighted_sum(values: Floats, weights: np.ndarray) -> float:
     return float(np.einsum("i,i", values, weights))  # How BLAS rounds a dot product depends on its threads.
 
 
 @kernel(fastmath=REORDER)
 def _own_squares(points: np.ndarray, centres: Floats, labels: Ints, squares: Floats) -> None:
     for i in range(len(points)):
-        c, total = labels[i], 0.0
-        for j in range(points.shape[1]):
-            total += (points[i, j] - centres[c, j]) * (points[i, j] - centres[c, j])
-        squares[i] = total
+        squares[i] = squared_distance(points, i, centres, labels[i])
 
 
 @kernel(fastmath=REORDER)

@@ -1,4 +1,5 @@
-"""Dense stand-ins for sparse rows: their leading principal components, which hold most of what separates clusters."""
+"""Sparse rows as dense points: their leading principal components, by randomised subspace iteration (Halko,
+Martinsson and Tropp). Unlike the libraries' versions it centres the rows implicitly and can be interrupted."""
 
 from typing import Any
 
@@ -37,18 +38,18 @@ def embedded(matrix: Any, rank: int, pool: Pool, budget: Budget) -> Floats:
     n, d = matrix.shape
     is_tall = d < n  # Orthogonalising is most of the work, so it is done on the shorter side.
 
-    def to_rows(block: Floats) -> Floats:
-        product = np.asarray(matrix @ block)
+    def to_rows(vectors: Floats) -> Floats:
+        product = np.asarray(matrix @ vectors)
         product -= product.mean(axis=0)
         return product
 
-    def to_columns(block: Floats) -> Floats:
-        return np.asarray(matrix.T @ (block - block.mean(axis=0)))
+    def to_columns(vectors: Floats) -> Floats:
+        return np.asarray(matrix.T @ (vectors - vectors.mean(axis=0)))
 
-    def gram_times(block: Floats) -> Floats:
+    def gram_times(vectors: Floats) -> Floats:
         if budget.expired():
-            return block
-        return to_columns(to_rows(block)) if is_tall else to_rows(to_columns(block))
+            return vectors
+        return to_columns(to_rows(vectors)) if is_tall else to_rows(to_columns(vectors))
 
     basis = image = np.random.default_rng(0).standard_normal((min(n, d), min(n, rank)))
     for _ in range(1 if rank >= n else _ROUNDS):
@@ -56,6 +57,6 @@ def embedded(matrix: Any, rank: int, pool: Pool, budget: Budget) -> Floats:
         image = np.hstack(pool.map(gram_times, np.array_split(basis, -(-basis.shape[1] // _BATCH), axis=1)))
     if is_tall:
         return to_rows(np.linalg.qr(image)[0])
-    values, vectors = np.linalg.eigh(basis.T @ image)
+    values, axes = np.linalg.eigh(basis.T @ image)
     kept = values > max(1e-13 * values[-1], 0.0)
-    return image @ (vectors[:, kept] / np.sqrt(values[kept])) if kept.any() else np.zeros((n, 1))
+    return image @ (axes[:, kept] / np.sqrt(values[kept])) if kept.any() else np.zeros((n, 1))
