@@ -222,7 +222,9 @@ def outliers(report, figure, settings):
         }
 
         def error(result):
-            return np.linalg.norm(centres[:, None] - kc.Model.of(result).anchors, axis=2).min(axis=1).mean()
+            return (
+                np.linalg.norm(centres[:, None] - kc.Model.of(result).prototypes, axis=2).min(axis=1).mean()
+            )
 
         return {name: [nmi(truth, result.labels[:400]), error(result)] for name, result in results.items()}
 

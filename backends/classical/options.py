@@ -3,10 +3,44 @@
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from knowclust.backends.classical import OPTIONS
 from knowclust.grammar.errors import Error, did_you_mean
+
+
+class Option(NamedTuple):
+    default: Any
+    help: str
+
+
+_RUNS = {
+    "restarts": Option("auto", "how many starts to keep the best of; auto is up to 10, fewer on many rows"),
+    "max_iter": Option(100, "the most passes of one start"),
+}
+_INIT = "the first centres: neighbourhoods (of must-links), spread (k-means++, merged down) or random (rows)"
+_NEIGHBOURS = {"neighbours": Option(20, "how many neighbours the local outlier factor looks at")}
+HIERARCHIES = ("single", "complete", "average", "centroid", "ward", "divisive")
+
+OPTIONS: dict[str, dict[str, Option]] = {
+    "cop-kmeans": {
+        "order": Option("inductive", "the order in which rows are assigned: inductive, random or given"),
+        "init": Option("spread", _INIT),
+        **_RUNS,
+    },
+    "pck-means": {"init": Option("neighbourhoods", _INIT), **_RUNS},
+    "mpck-means": {
+        "matrix": Option("diagonal", "the learned metric: diagonal (a weight for each feature) or full"),
+        "init": Option("neighbourhoods", _INIT),
+        **_RUNS,
+    },
+    "lofiwkm": {**_NEIGHBOURS, **_RUNS},
+    "ilofiwkm": {**_NEIGHBOURS, **_RUNS, "max_iter": _RUNS["max_iter"]._replace(default=30)},
+    **{name: {} for name in HIERARCHIES},
+    "dbscan": {
+        "eps": Option("auto", "the radius of a neighbourhood; auto makes nine rows in ten core rows"),
+        "min_samples": Option(5, "the rows within eps, itself included, that make a row a core row"),
+    },
+}
 
 MOST = 1_000_000_000
 _CHOICES = {

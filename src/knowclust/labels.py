@@ -1,10 +1,12 @@
 """Between the labels that users give and get, and those of the rows that are clustered."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from knowclust.compiler.bound import Rule
 from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.keys import Keys
@@ -22,6 +24,11 @@ def in_order_of_first_row(labels: Ints) -> Ints:
         if first.max() < len(labels):
             break
     return np.argsort(np.argsort(first))[labels]
+
+
+def numbered_clusters(rules: Iterable[Rule]) -> int:
+    """One more than the highest cluster number that these rules speak of, or 0 if they speak of none."""
+    return max((int(r.cluster_numbers.max()) + 1 for r in rules if r.cluster_numbers is not None), default=0)
 
 
 def for_whole_table(table: Table, labels: Ints) -> Ints:
@@ -73,15 +80,17 @@ class GivenLabels:
     def unclustered(self) -> Bools | None:
         return None if self.first_singleton is None else self.numbers[self.labels] >= self.first_singleton
 
-    def first_gap(self, highest: int) -> int | None:
-        """For rules about clusters up to `highest`: the lowest number that should be in use and is not."""
+    def first_gap(self, rules: Iterable[Rule]) -> int | None:
+        """Where rules speak of clusters by number: the lowest number that should be in use and is not."""
+        if not (numbered := numbered_clusters(rules)):
+            return None
         if self.are_names:
             return 0
         if len(gaps := np.flatnonzero(self.numbers != np.arange(len(self.numbers)))):
             return int(gaps[0])
         return (
             self.first_singleton
-            if self.first_singleton is not None and self.first_singleton <= highest
+            if self.first_singleton is not None and self.first_singleton < numbered
             else None
         )
 

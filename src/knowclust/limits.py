@@ -23,6 +23,14 @@ def _checked(name: str, value: Any, kind: type, allowed: Callable[[Any], bool], 
         raise Error(f"{name} must be {wanted}, not {value!r}")
 
 
+def is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def need_whole(name: str, value: Any, least: int) -> None:
+    _checked(name, value, numbers.Integral, lambda v: v >= least, f"a whole number from {least}")
+
+
 class Countdown:
     """One time limit that is shared by several calls."""
 

@@ -3,7 +3,6 @@ Wagstaff and Basu)."""
 
 from __future__ import annotations
 
-import numbers
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from knowclust.compiler import views
 from knowclust.grammar.errors import Error
+from knowclust.limits import need_whole
 from knowclust.outputs.scores import adjusted_rand, nmi, pairwise_f
 from knowclust.problem import Problem
 from knowclust.support.arrays import Bools, Floats, Ints
@@ -24,7 +24,7 @@ _TOUCHING = 1e-9  # An overlap this short, as a share of a link's length, is rou
 
 def informativeness(problem: Problem, backend: str = "kmeans", runs: int = 5, **options: Any) -> float:
     """The share of the links that the backend breaks when it is given none, averaged over `runs` seeds."""
-    return float(_LinkSet.of(problem).broken_unaided(backend, runs, options).mean())
+    return float(_LinkSet.of(problem).violation_rates(backend, runs, options).mean())
 
 
 def coherence(problem: Problem) -> float:
@@ -39,20 +39,15 @@ def most_useful(
     problem: Problem, count: int, backend: str = "kmeans", runs: int = 5, **options: Any
 ) -> tuple[Ints, Ints]:
     """The `count` links of greatest informativeness plus coherence, as `must_link` and `cannot_link` positions."""
-    _need_whole("the number of links", count, 0)
+    need_whole("the number of links", count, 0)
     links = _LinkSet.of(problem)
-    scores = links.broken_unaided(backend, runs, options)
+    scores = links.violation_rates(backend, runs, options)
     if links.same.any() and not links.same.all():
         for kind in (links.same, ~links.same):
             scores[kind] += links.coherent(kind)
     best = np.argsort(-scores, kind="stable")[:count]
     pairs = problem.program.table.given_rows(np.column_stack([links.a, links.b])[best])
     return pairs[links.same[best]], pairs[~links.same[best]]
-
-
-def _need_whole(what: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise Error(f"{what} must be a whole number from {least}, not {value!r}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,20 +75,20 @@ class _LinkSet:
             raise Error("the program has no links to measure")
         return cls(problem, a[firsts], b[firsts], same[firsts])
 
-    def broken_unaided(self, backend: str, runs: int, options: dict[str, Any]) -> Floats:
+    def violation_rates(self, backend: str, runs: int, options: dict[str, Any]) -> Floats:
         """For each link, the share of runs without rules that break it."""
-        _need_whole("`runs`", runs, 1)
-        unaided, broken = Problem(replace(self.problem.program, rules=())), np.zeros(len(self.a))
+        need_whole("`runs`", runs, 1)
+        unconstrained, violated = Problem(replace(self.problem.program, rules=())), np.zeros(len(self.a))
         first_seed = options.pop("seed", 0)
         for run in range(runs):
-            result = unaided.solve(backend, first_seed + run, **options)
+            result = unconstrained.solve(backend, first_seed + run, **options)
             if result.verdict is None:
                 raise Error(
                     f"`{backend}` gave no clustering without the rules: its status is `{result.status}`"
                 )
             labels = result.verdict.clustering.labels
-            broken += (labels[self.a] == labels[self.b]) != self.same
-        return broken / runs
+            violated += (labels[self.a] == labels[self.b]) != self.same
+        return violated / runs
 
     def coherent(self, kind: Bools) -> Floats:
         """For each link under this mask, the share of the others that it does not overlap."""

@@ -32,20 +32,20 @@ def abridged(warnings: Sequence[Diagnostic]) -> list[Diagnostic]:
     return [*warnings[:_MOST_WARNINGS_SHOWN], *(rest if more else [])]
 
 
-class Complexity(str):
+class ComplexityClass(str):
     """The class of deciding feasibility: "P", "NP-complete" or "unclassified", with its `reason`."""
 
     reason: str
     family: str
-    hard_statements: list[Statement]  # Those that make it hard.
+    hard_statements: list[CitedStatement]  # Those that make it hard.
     easy_k: int | None  # The least k that would make it easy.
 
     @classmethod
-    def of(cls, found: complexity.Complexity, program: Program) -> Complexity:
+    def of(cls, found: complexity.Complexity, program: Program) -> ComplexityClass:
         made = cls(found.name)
         made.reason, made.family, made.easy_k = found.reason, found.family, found.easy_k
         made.hard_statements = [
-            Statement.of(program, origin) for origin in found.hard_statements if origin >= 0
+            CitedStatement.of(program, origin) for origin in found.hard_statements if origin >= 0
         ]
         return made
 
@@ -58,7 +58,7 @@ class Complexity(str):
 
 
 @dataclass(frozen=True)
-class Statement:
+class CitedStatement:
     """A statement of the program, with the ids of the rows that matter here."""
 
     file: str
@@ -67,14 +67,14 @@ class Statement:
     rows: list[str]
 
     @staticmethod
-    def of(program: Program, origin: int, rows: Any = ()) -> Statement:
+    def of(program: Program, origin: int, rows: Any = ()) -> CitedStatement:
         statement = program.statements[origin]
         listed = np.array(list(dict.fromkeys(np.asarray(rows)[:MAX_ROWS_LISTED].tolist())), np.int64)
-        return Statement(statement.file, statement.line, statement.text, program.table.row_names(listed))
+        return CitedStatement(statement.file, statement.line, statement.text, program.table.row_names(listed))
 
 
 @dataclass(frozen=True)
-class Violation(Statement):
+class Violation(CitedStatement):
     """A statement that does not hold. `message`, `rows` and `clusters` tell of the first place where it fails."""
 
     message: str
@@ -83,14 +83,12 @@ class Violation(Statement):
     miss: float
 
     @staticmethod
-    def of_breach(program: Program, breach: Breach, numbers: Ints | None) -> Violation:
-        clusters = (breach.clusters if numbers is None else numbers[breach.clusters])[
-            :MAX_ROWS_LISTED
-        ].tolist()
-        message = f"in cluster {clusters[0]}, {breach.words}" if clusters and breach.words else breach.words
-        statement = Statement.of(program, breach.origin, breach.rows)
+    def described(program: Program, found: Breach, numbers: Ints | None) -> Violation:
+        clusters = (found.clusters if numbers is None else numbers[found.clusters])[:MAX_ROWS_LISTED].tolist()
+        message = f"in cluster {clusters[0]}, {found.words}" if clusters and found.words else found.words
+        statement = CitedStatement.of(program, found.origin, found.rows)
         return Violation(
-            **vars(statement), message=message, clusters=clusters, places=breach.places, miss=breach.miss
+            **vars(statement), message=message, clusters=clusters, places=found.places, miss=found.miss
         )
 
 
@@ -171,22 +169,22 @@ class Outcome:
         ]
 
     @cached_property
-    def complexity(self) -> Complexity:
+    def complexity(self) -> ComplexityClass:
         from knowclust.compiler.complexity import classify
 
-        return Complexity.of(classify(self.program.model), self.program)
+        return ComplexityClass.of(classify(self.program.model), self.program)
 
     @cached_property
     def violations(self) -> list[Violation]:
         """The hard rules that labels given to `verify` break."""
-        return [*self.other_violations, *self._told(self.verdict.violations if self.verdict else [])]
+        return [*self.other_violations, *self._described(self.verdict.violations if self.verdict else [])]
 
     @cached_property
     def soft_violations(self) -> list[Violation]:
-        return self._told(self.verdict.soft if self.verdict else [])
+        return self._described(self.verdict.soft if self.verdict else [])
 
-    def _told(self, breaches: list[Breach]) -> list[Violation]:
-        return [Violation.of_breach(self.program, breach, self.numbers) for breach in breaches]
+    def _described(self, failures: list[Breach]) -> list[Violation]:
+        return [Violation.described(self.program, found, self.numbers) for found in failures]
 
     @cached_property
     def quantities(self) -> list[Quantity]:
@@ -214,13 +212,13 @@ class Outcome:
         return replace(self, explain=self.explain and partial(self.explain, with_ways_out=False))
 
     @cached_property
-    def conflict(self) -> list[Statement]:
+    def conflict(self) -> list[CitedStatement]:
         """Statements that are infeasible together, while the rest of them are not once any one is dropped."""
         found = self.explanation
         return (
             []
             if found is None
-            else [Statement.of(self.program, origin, rows) for origin, rows in found.statements]
+            else [CitedStatement.of(self.program, origin, rows) for origin, rows in found.statements]
         )
 
     @property
@@ -229,7 +227,7 @@ class Outcome:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        table, told = self.program.table, self.explanation
+        table, conflict = self.program.table, self.explanation
         found: dict[str, Any] = {
             "status": self.status,
             "clusters": self.clusters,
@@ -255,10 +253,10 @@ class Outcome:
                 table.given.row_names(self.moved_rows),
             )
             found["moved_is_least"] = bool(self.details.get("least"))
-        if told is not None:
+        if conflict is not None:
             found["conflict"] = [asdict(statement) for statement in self.conflict]
-            found["conflict_is_minimal"], found["explanation"] = told.minimal, list(told.story)
-            found["ways_out"] = [way.sentence for way in told.ways_out]
+            found["conflict_is_minimal"], found["explanation"] = conflict.minimal, list(conflict.story)
+            found["ways_out"] = [way.sentence for way in conflict.ways_out]
         # JSON has no infinity, which is the separation of a single cluster.
         return {
             key: None if value in (math.inf, -math.inf) else value

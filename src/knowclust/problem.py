@@ -10,7 +10,7 @@ import numpy as np
 
 from knowclust.backends.plan import Plan, known_backend, plan
 from knowclust.compiler.parts import Links
-from knowclust.outcome import Complexity
+from knowclust.outcome import ComplexityClass
 from knowclust.result import Result
 from knowclust.solver import Solver
 from knowclust.support.arrays import Ints
@@ -32,8 +32,8 @@ class Problem(Solver):
         return self.program.table.given.row_names()
 
     @cached_property
-    def complexity(self) -> Complexity:
-        return Complexity.of(self.explain().complexity, self.program)
+    def complexity(self) -> ComplexityClass:
+        return ComplexityClass.of(self.explain().complexity, self.program)
 
     def explain(self, backend: str = "auto") -> Plan:
         """What the rules reduce to, their class, and which backend will run and why."""

@@ -76,8 +76,8 @@ class Solvable(ABC):
             budget.progress("verifying", None)
             labels, verdict = self._verified(answer, keep_numbers)
             if verdict.violations:
-                broken = program.statements[verdict.violations[0].origin]
-                note = f"`{answer.backend}` offered a clustering that breaks `{broken.text}`, and the verifier refused it"
+                violated = program.statements[verdict.violations[0].origin]
+                note = f"`{answer.backend}` offered a clustering that breaks `{violated.text}`, and the verifier refused it"
                 answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
         if answer.status == "infeasible":
             explain = _Explainer.of(self, answer.refutation or Refutation(), budget)
@@ -207,7 +207,7 @@ class Solver(Solvable):
         given = GivenLabels.of(program.table, labels)
         verdict = verify(program, given.labels)
         gaps: tuple[Violation, ...] = ()
-        if (gap := self._first_gap(given)) is not None:
+        if (gap := given.first_gap(self.program.rules)) is not None:
             numbered = self._numbered_statements()
             message = f"clusters are numbered from 0, but no row is in cluster {gap}"
             statement = program.statements[numbered[0]]
@@ -232,11 +232,6 @@ class Solver(Solvable):
             other_violations=gaps,
         )
 
-    def _first_gap(self, given: GivenLabels) -> int | None:
-        numbers = (rule.cluster_numbers for rule in self.program.rules)
-        highest = max((int(number.max()) for number in numbers if number is not None), default=None)
-        return None if highest is None else given.first_gap(highest)
-
     def repair(
         self,
         labels: Any,
@@ -252,7 +247,7 @@ class Solver(Solvable):
 
         table = self.program.table
         given = GivenLabels.of(table, labels)
-        if (gap := self._first_gap(given)) is not None:
+        if (gap := given.first_gap(self.program.rules)) is not None:
             message = f"the rules speak of clusters by number, but no row is in cluster {gap}"
             raise Error(message, help="number the clusters from 0, leaving none out")
         with budgeted(seed, effort, time_limit, threads, progress) as budget:

@@ -1,4 +1,7 @@
-"""Questions about a rule that is not in the program: could it hold, must it, and what would it cost?"""
+"""Questions about a rule that is not in the program: could it hold, must it, and what would it cost?
+
+A rule is forced (entailed) where the program with its negation is infeasible.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -11,8 +14,9 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.quoting import quoted
 from knowclust.grammar.source import Source
+from knowclust.labels import numbered_clusters
 from knowclust.limits import Countdown
-from knowclust.outcome import Statement
+from knowclust.outcome import CitedStatement
 from knowclust.result import Result
 from knowclust.solver import Solver
 
@@ -23,7 +27,7 @@ _SECONDS_FOR_FORCED = 5.0  # With no time limit. "Possible" is already an answer
 @dataclass(frozen=True)
 class Possibility:
     answer: Literal["possible", "forced", "impossible", "unknown"]
-    because: tuple[Statement, ...] = ()  # The program's statements that force the rule or rule it out.
+    because: tuple[CitedStatement, ...] = ()  # The program's statements that force the rule or rule it out.
     note: str = ""
 
 
@@ -45,7 +49,7 @@ def _once(statement: t.Statement, program: Program) -> t.Loop:
     return t.Loop(statement.span, None, " once", t.Quoted(statement.span, program.row_name(0)))
 
 
-def _reasons(result: Result) -> tuple[Statement, ...]:
+def _reasons(result: Result) -> tuple[CitedStatement, ...]:
     return tuple(statement for statement in result.without_ways_out().conflict if statement.file != _ASKED)
 
 
@@ -66,17 +70,16 @@ def can(problem: Solver, text: str, time_limit: float | None = None, **limits: A
         return Possibility("possible") if with_it else Possibility("unknown", note=with_it.note)
     asked = [rule for rule in program.rules if rule.origin[0] == origin and rule.weight is None]
     others = [rule for rule in program.rules if rule.origin[0] != origin]
-    numbers = [rule.cluster_numbers for rule in others]
-    unnumbered = max((int(number.max()) + 1 for number in numbers if number is not None), default=0)
-    because: dict[tuple[str, int, str], Statement] = {}
+    unnumbered = numbered_clusters(others)
+    because: dict[tuple[str, int, str], CitedStatement] = {}
     countdown = Countdown(_SECONDS_FOR_FORCED) if time_limit is None else countdown
     undecided = Possibility("possible", note="whether it is also forced was not decided")
     try:
         for failure in (failure for rule in asked for failure in failures(rule, unnumbered)):
-            broken = Solver(replace(program, rules=(*others, failure))).check(countdown.left(), **limits)
-            if broken.status != "infeasible":
-                return Possibility("possible") if broken else undecided
-            because |= {(s.file, s.line, s.text): s for s in _reasons(broken)}
+            negated = Solver(replace(program, rules=(*others, failure))).check(countdown.left(), **limits)
+            if negated.status != "infeasible":
+                return Possibility("possible") if negated else undecided
+            because |= {(s.file, s.line, s.text): s for s in _reasons(negated)}
     except NoNegation:
         return undecided
     return Possibility("forced", tuple(because.values()))
@@ -87,7 +90,7 @@ class Reason:
     """Why two rows are together or apart: statements that force it, or else what the other way would take."""
 
     together: bool
-    because: tuple[Statement, ...] = ()
+    because: tuple[CitedStatement, ...] = ()
     # The clustering repaired the other way; infeasible where that is ruled out.
     otherwise: Result | None = None
 

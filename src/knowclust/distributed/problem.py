@@ -31,7 +31,7 @@ from knowclust.distributed.search import Search
 from knowclust.distributed.verify import WholeClustering, verify
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
-from knowclust.outcome import Complexity
+from knowclust.outcome import ComplexityClass
 from knowclust.outputs.summary import counted
 from knowclust.problem import Problem
 from knowclust.result import Result
@@ -232,12 +232,12 @@ class DaskResult(Result):
         return clustering.measures.scatter.means if isinstance(clustering, WholeClustering) else None
 
     @cached_property
-    def complexity(self) -> Complexity:
+    def complexity(self) -> ComplexityClass:
         program = self.compiled.program
         only_links = len(link_rules(program)) == sum(rule.weight is None for rule in program.rules)
         if only_links and self.compiled.links_have_every_k:
-            return Complexity.of(classify(self.compiled.links.model), program)
-        found = Complexity("unclassified")
+            return ComplexityClass.of(classify(self.compiled.links.model), program)
+        found = ComplexityClass("unclassified")
         found.family = "not worked out for distributed rows"
         found.reason = (
             "For distributed rows, the class is worked out only for rules on pairs and a `clusters` line."

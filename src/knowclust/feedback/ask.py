@@ -20,7 +20,7 @@ from knowclust.feedback.presuming import Presuming, should_presume
 from knowclust.feedback.sample import Sample
 from knowclust.feedback.strategies import Strategies
 from knowclust.grammar.errors import Error, did_you_mean
-from knowclust.limits import Progress, budgeted
+from knowclust.limits import Progress, budgeted, is_whole
 from knowclust.result import Result
 from knowclust.solver import Solver, backend_for
 from knowclust.support.arrays import distinct
@@ -77,7 +77,7 @@ def ask(
 def _check(program: Program, oracle: Oracle, budget: int, strategy: str) -> None:
     if not callable(oracle):
         raise Error("the oracle must be a function of two row positions that returns True, False or None")
-    if isinstance(budget, bool) or not isinstance(budget, numbers.Integral) or budget < 0:
+    if not is_whole(budget) or budget < 0:
         raise Error(f"the budget must be a whole number of questions from 0, not {budget!r}")
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         help = did_you_mean(str(strategy), STRATEGIES) or f"the strategies are {', '.join(STRATEGIES)}"

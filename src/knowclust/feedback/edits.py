@@ -1,6 +1,5 @@
 """Split one cluster, or merge two, leaving the others as they are and the hard rules whole."""
 
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +13,7 @@ from knowclust.compiler.verify import verify
 from knowclust.feedback.inside import Inside
 from knowclust.grammar.errors import Error
 from knowclust.labels import GivenLabels
-from knowclust.limits import budgeted
+from knowclust.limits import budgeted, is_whole
 from knowclust.result import Result
 from knowclust.solver import Solver
 from knowclust.support.arrays import Ints
@@ -83,11 +82,7 @@ class _Edit:
         self._numbers = given.numbers[: self.count].tolist()
 
     def index_of(self, cluster: int) -> int:
-        if (
-            isinstance(cluster, bool)
-            or not isinstance(cluster, numbers.Integral)
-            or cluster not in self._numbers
-        ):
+        if not is_whole(cluster) or cluster not in self._numbers:
             help = (
                 f"the clusters are numbered from {self._numbers[0]} to {self._numbers[-1]}"
                 if self.count

@@ -14,6 +14,8 @@ from knowclust.compiler.features import Features
 from knowclust.grammar.errors import Error
 
 FORMAT, VERSION = "knowclust model", 2
+# The fields that have another name in the file.
+_KEYS = {"prototypes": "anchors", "radius": "reach", "transform": "stretch"}
 _SNIFFED_BYTES = 4096
 
 
@@ -31,8 +33,10 @@ def as_text(model: Mapping[str, Any]) -> str:
             return {field.name: getattr(value, field.name) for field in fields(value)}
         return {"starts": value.indptr, "columns": value.indices, "values": value.data}
 
-    entries = {"format": FORMAT, "version": VERSION} | dict(model)
-    entries["reach"] = None if model["reach"] == np.inf else model["reach"]
+    entries = {"format": FORMAT, "version": VERSION} | {
+        _KEYS.get(name, name): value for name, value in model.items()
+    }
+    entries["reach"] = None if model["radius"] == np.inf else model["radius"]
     lines = (
         f' "{name}": {json.dumps(value, default=plain, allow_nan=False)}' for name, value in entries.items()
     )
@@ -71,19 +75,19 @@ def _model(entries: dict[str, Any]) -> dict[str, Any]:
     _need(((labels >= 0) & (labels < 2**53)).all(), "labels")
     is_sparse = isinstance(entries.get("anchors"), dict)
     shape = len(labels), width
-    anchors = _sparse(entries["anchors"], shape) if is_sparse else _array(entries, "anchors", shape)
-    reach = _optional_array(entries, "reach", ())
-    _need(reach is None or reach > 0, "reach")
-    stretch = _typed(entries, "stretch", list, type(None))
-    is_full = bool(stretch) and isinstance(stretch[0], list)
+    prototypes = _sparse(entries["anchors"], shape) if is_sparse else _array(entries, "anchors", shape)
+    radius = _optional_array(entries, "reach", ())
+    _need(radius is None or radius > 0, "reach")
+    transform = _typed(entries, "stretch", list, type(None))
+    is_full = bool(transform) and isinstance(transform[0], list)
     array_width = _typed(entries, "array_width", int, type(None))
     _need(array_width is None or array_width >= len(features.columns), "array_width")
     return {
         "features": features,
-        "anchors": anchors,
+        "prototypes": prototypes,
         "labels": labels,
-        "reach": None if reach is None else float(reach),
-        "stretch": _optional_array(entries, "stretch", (width, width) if is_full else (width,)),
+        "radius": None if radius is None else float(radius),
+        "transform": _optional_array(entries, "stretch", (width, width) if is_full else (width,)),
         "drops_gaps": _typed(entries, "drops_gaps", bool),
         "id_column": _typed(entries, "id_column", str, type(None)),
         "array_width": array_width,

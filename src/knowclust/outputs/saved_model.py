@@ -1,4 +1,4 @@
-"""A clustering as something that places new rows, and keeps in a file."""
+"""A clustering as a nearest-prototype classifier, which places new rows and can be saved."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ if TYPE_CHECKING:
     from knowclust.outcome import Outcome
 
 _CHUNK_CELLS = 1_000_000
-_ANCHORS_FOR_A_TREE = 200
+_PROTOTYPES_FOR_A_TREE = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A new row goes through `features` and takes the cluster of its nearest anchor. Rules play no part."""
+    """A new row goes through `features` and takes the cluster of its nearest prototype. Rules play no part."""
 
     features: Features
-    anchors: Any  # Dense or CSR: the clusters' centres or, for `single` and `dbscan`, some of their rows.
-    labels: Ints  # Each anchor's cluster.
-    reach: float | None = None  # A row that is farther than this from every anchor is noise.
-    stretch: Floats | None = None  # A learned metric: a factor for each column, or a matrix to multiply by.
+    prototypes: Any  # Dense or CSR: the clusters' centres or, for `single` and `dbscan`, some of their rows.
+    labels: Ints  # Each prototype's cluster.
+    radius: float | None = None  # A row that is farther than this from every prototype is noise.
+    transform: Floats | None = None  # A learned metric: a factor for each column, or a matrix to multiply by.
     drops_gaps: bool = False  # Whether a row with an empty cell is left unclustered, or is a mistake.
     id_column: str | None = None
     array_width: int | None = None  # How many columns the data had, if it was a bare array.
@@ -54,17 +54,17 @@ class Model:
         if "core" in details or result.backend == "single":  # Their clusters are not round a centre.
             rows = np.flatnonzero(details.get("core", labels >= 0))
             rows = rows[np.argsort(labels[rows], kind="stable")]
-            anchors, labels = space.points[rows].astype(np.float64), labels[rows]
+            prototypes, labels = space.points[rows].astype(np.float64), labels[rows]
         else:
             labels, own = np.unique(labels, return_inverse=True)
             weights = details.get("weights", program.objective.weights)
-            anchors = cluster_means(space.points, weights, own, len(labels))[labels >= 0]
+            prototypes = cluster_means(space.points, weights, own, len(labels))[labels >= 0]
             labels = labels[labels >= 0]
         whole, policies = table.given, ("error", "drop", "mean")
         missing = Outline.of(program.inputs.statements).choice("missing", policies, "error")
         return cls(
             features,
-            anchors,
+            prototypes,
             labels,
             space.to_line(details["eps"]) if "eps" in details else None,
             details.get("stretch"),
@@ -109,15 +109,17 @@ class Model:
             cells, table = cells[rows], table.take(rows)
         if len(rows) and len(self.labels):
             points = features.objective_space(features.filled(cells), table, row_by_row=True).points
-            nearest, lengths = _nearest(self._stretched(points), self._stretched(self.anchors))
-            labels[rows] = np.where(lengths <= (self.reach or np.inf), self.labels[nearest], UNCLUSTERED)
+            nearest, lengths = _nearest(self._transformed(points), self._transformed(self.prototypes))
+            labels[rows] = np.where(lengths <= (self.radius or np.inf), self.labels[nearest], UNCLUSTERED)
         return labels
 
-    def _stretched(self, points: Any) -> Any:
-        if self.stretch is None:
+    def _transformed(self, points: Any) -> Any:
+        if self.transform is None:
             return points
         points = points if isinstance(points, np.ndarray) else points.toarray()
-        return points * self.stretch if self.stretch.ndim == 1 else times_row_by_row(points, self.stretch)
+        return (
+            points * self.transform if self.transform.ndim == 1 else times_row_by_row(points, self.transform)
+        )
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -125,26 +127,30 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Model(**model_file.read(path))
 
 
-def _nearest(points: Any, anchors: Any) -> tuple[Ints, Floats]:
-    """Each point's nearest anchor and the distance to it, in ways that round a row the same in any batch."""
-    (n, d), count = points.shape, anchors.shape[0]
-    is_dense = isinstance(points, np.ndarray) and isinstance(anchors, np.ndarray)
-    if is_dense and count > _ANCHORS_FOR_A_TREE and d <= TREE_COLUMNS:
+def _nearest(points: Any, prototypes: Any) -> tuple[Ints, Floats]:
+    """Each point's nearest prototype and the distance to it, in ways that round a row the same in any batch."""
+    (n, d), count = points.shape, prototypes.shape[0]
+    is_dense = isinstance(points, np.ndarray) and isinstance(prototypes, np.ndarray)
+    if is_dense and count > _PROTOTYPES_FOR_A_TREE and d <= TREE_COLUMNS:
         from scipy.spatial import cKDTree
 
-        lengths, nearest = cKDTree(anchors).query(points)
+        lengths, nearest = cKDTree(prototypes).query(points)
         return nearest.clip(max=count - 1), lengths
     from scipy.sparse import csr_array
     from scipy.spatial.distance import cdist
 
     if not is_dense:
-        points, anchors = (csr_array(matrix, dtype=np.float64) for matrix in (points, anchors))
-        own, theirs, columns = points.power(2).sum(axis=1), anchors.power(2).sum(axis=1), anchors.T.tocsr()
+        points, prototypes = (csr_array(matrix, dtype=np.float64) for matrix in (points, prototypes))
+        own, theirs, columns = (
+            points.power(2).sum(axis=1),
+            prototypes.power(2).sum(axis=1),
+            prototypes.T.tocsr(),
+        )
     nearest, squares, step = np.empty(n, np.int64), np.empty(n), max(1, _CHUNK_CELLS // count)
     for first in range(0, n, step):
         part = slice(first, first + step)
         if is_dense:
-            every = cdist(points[part], anchors, "sqeuclidean")
+            every = cdist(points[part], prototypes, "sqeuclidean")
         else:
             every = own[part, None] + theirs - 2 * (points[part] @ columns).toarray()
         nearest[part], squares[part] = every.argmin(axis=1), every.min(axis=1)

@@ -15,7 +15,7 @@ from rich.text import Text
 from knowclust.backends.plan import Plan
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import printable
-from knowclust.outcome import Complexity, Outcome, Statement, Violation, abridged
+from knowclust.outcome import CitedStatement, ComplexityClass, Outcome, Violation, abridged
 
 MOST_CLUSTERS_SHOWN = 12
 NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
@@ -77,16 +77,16 @@ def _status(result: Outcome) -> RenderableType:
     parts: list[RenderableType] = [
         text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")
     ]
-    if (told := result.explanation) is not None:
-        parts += [text(f"  {line}") for line in told.story[1:]]
+    if (conflict := result.explanation) is not None:
+        parts += [text(f"  {line}") for line in conflict.story[1:]]
         parts += [Text(), statements(result.conflict)]
-        if not told.minimal:
+        if not conflict.minimal:
             parts.append(text(NOT_SHRUNK, "yellow"))
-        if told.ways_out:
+        if conflict.ways_out:
             parts += [
                 Text(),
                 text("ways out", "bold"),
-                *(text(f"  - {way.sentence}") for way in told.ways_out),
+                *(text(f"  - {way.sentence}") for way in conflict.ways_out),
             ]
     if result.violations:
         parts += [Text(), statements(result.violations)]
@@ -249,7 +249,7 @@ def allowed_range(lows: np.ndarray, highs: np.ndarray) -> str:
     return number(low) if low == high else f"{number(low)}..{number(high)}"
 
 
-def statements(listed: Sequence[Statement]) -> Table:
+def statements(listed: Sequence[CitedStatement]) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="cyan", overflow="fold")
     table.add_column(overflow="fold")
@@ -257,14 +257,14 @@ def statements(listed: Sequence[Statement]) -> Table:
         lines = statement.text.splitlines()
         place = f"{statement.file}:{statement.line}" if statement.line else statement.file
         table.add_row(text(f"  {place}"), text(lines[0] + (" ..." if lines[1:] else "")))
-        if told := remarks(statement):
-            table.add_row("", text(told, "dim"))
+        if remark := remarks(statement):
+            table.add_row("", text(remark, "dim"))
     if (more := len(listed) - 2 * _MOST_ITEMS_SHOWN) > 0:
         table.add_row("", f"and {more:,} more; --json lists them all")
     return table
 
 
-def remarks(statement: Statement) -> str:
+def remarks(statement: CitedStatement) -> str:
     parts = []
     if isinstance(statement, Violation):
         parts += [statement.message] * bool(statement.message)
@@ -281,7 +281,7 @@ def remarks(statement: Statement) -> str:
 
 
 def describe_plan(plan: Plan, program: Program) -> RenderableType:
-    complexity, counts = Complexity.of(plan.complexity, program), program.form.counts
+    complexity, counts = ComplexityClass.of(plan.complexity, program), program.form.counts
     allowed = (
         "none is allowed"
         if not len(counts)

@@ -11,14 +11,14 @@ from knowclust.cli.shared import PATH, Call, print_json, shared_options
 @shared_options
 def command(call: Call, file: Path) -> None:
     """Say what the rules reduce to, how hard they are, and which backend will run."""
-    from knowclust.outcome import Complexity
+    from knowclust.outcome import ComplexityClass
     from knowclust.outputs.summary import describe_plan, show
 
     problem = call.load(file)
     plan = problem.explain(call.backend)
     if not call.as_json:
         return show(describe_plan(plan, problem.program))
-    complexity = Complexity.of(plan.complexity, problem.program)
+    complexity = ComplexityClass.of(plan.complexity, problem.program)
     hard = [asdict(statement) for statement in complexity.hard_statements]
     details = {"family": complexity.family, "hard_statements": hard, "easy_k": complexity.easy_k}
     route = {"backend": plan.backend, "reason": plan.reason, "passed_over": plan.passed_over}

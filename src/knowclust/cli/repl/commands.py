@@ -12,7 +12,8 @@ import numpy as np
 from rich.syntax import Syntax
 
 from knowclust import stdlib, whatif
-from knowclust.cli.repl import saved
+from knowclust.cli.repl import session_file
+from knowclust.cli.repl.arguments import number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
 from knowclust.cli.repl.session import Session, Snapshot, Unsettled
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
@@ -80,7 +81,7 @@ class Repl:
             raise Error(f"there is no command `:{name}`", help=hint or "`:help` lists them")
         method, usage = getattr(self, f"do_{name}"), self.commands()[name][0]
         try:
-            arguments = [rest] if name == "can" else _words(rest, usage)
+            arguments = [rest] if name == "can" else words_of(rest, usage)
             inspect.signature(method).bind(*arguments)
         except TypeError:
             raise Error(f"it is written `{usage}`") from None
@@ -88,7 +89,7 @@ class Repl:
 
     def _change(self, document: Document) -> None:
         if self.session.unsettled is not None:
-            return self._open(saved.Saved(document, True, self.session.unsettled.labels_file))
+            return self._open(session_file.SessionFile(document, True, self.session.unsettled.labels_file))
         known = {warning.message for warning in self.problem.warnings}
         was_infeasible = self.session.state.is_infeasible
         with progress_bar() as progress:
@@ -115,14 +116,14 @@ class Repl:
                 self.say(way + ", and `:check` looks for ways out" * is_large, "dim")
         else:
             moved = dict(summary.facts(result))["moved"] if result.moved else None
-            told = (
+            repair = (
                 f"; moved {moved}"
                 if moved
                 else "; the clustering already meets it"
                 if result.moved == 0
                 else ""
             )
-            summary.show(summary.text("feasible", "bold green") + summary.text(told))
+            summary.show(summary.text("feasible", "bold green") + summary.text(repair))
             if result.note:
                 self.say(f"note: {result.note}")
 
@@ -155,7 +156,7 @@ class Repl:
         for name in options.keys() & {"self", "progress"}:
             raise Error(f"`{name}` is not a method's parameter")
         for name in options.keys() & _LIMITS.keys():
-            options[name] = _number(options[name], _LIMITS[name])
+            options[name] = number_of(options[name], _LIMITS[name])
         result = self._search(
             self.problem.solve, **{"backend": words[0] if named else self.call.backend} | options
         )
@@ -180,7 +181,7 @@ class Repl:
 
     def do_drop(self, line: str, *more: str) -> None:
         """:drop N ...: remove the statement on line N"""
-        self._change(self.document.dropping([_number(word, int) for word in (line, *more)]))
+        self._change(self.document.dropping([number_of(word, int) for word in (line, *more)]))
 
     def do_undo(self) -> None:
         """:undo: take back the last change to the rules or the clustering"""
@@ -247,7 +248,7 @@ class Repl:
         result = self._result()
         if cluster is None:
             return summary.show(summary.summarise(result, clusters_shown=60))
-        rows, table = np.flatnonzero(result.labels == _number(cluster, int)), self.problem.program.table
+        rows, table = np.flatnonzero(result.labels == number_of(cluster, int)), self.problem.program.table
         if not len(rows):
             raise Error(f"there is no cluster {cluster}")
         names = table.given.row_names(rows[: _MOST_ROWS_SHOWN + 1])
@@ -257,9 +258,9 @@ class Repl:
         """:plot [FILE]: draw the clustering here, or into a .png, .svg, .pdf or .html file"""
         result = self._result()
         if file is None:
-            from knowclust.outputs.report.sketch import sketch
+            from knowclust.outputs.report.terminal_plot import terminal_plot
 
-            return summary.show(sketch(result, min(shutil.get_terminal_size().columns, 100)))
+            return summary.show(terminal_plot(result, min(shutil.get_terminal_size().columns, 100)))
         check_outputs([Path(file)], self.problem.program.files)
         if Path(file).suffix.lower() == ".html":
             result.write_report(file)
@@ -273,13 +274,13 @@ class Repl:
         """:split C: cut cluster C in two, keeping the hard rules"""
         from knowclust.feedback.edits import split
 
-        self._edited(self._search(split, self.problem, self._result().labels, _number(cluster, int)))
+        self._edited(self._search(split, self.problem, self._result().labels, number_of(cluster, int)))
 
     def do_merge(self, one: str, other: str) -> None:
         """:merge C D: join two clusters, keeping the hard rules"""
         from knowclust.feedback.edits import merge
 
-        self._edited(merge(self.problem, self._result().labels, _number(one, int), _number(other, int)))
+        self._edited(merge(self.problem, self._result().labels, number_of(one, int), number_of(other, int)))
 
     def _edited(self, result: Result) -> None:
         line, count = self.document.setting("clusters"), self.problem.program.clusters
@@ -298,7 +299,7 @@ class Repl:
         from knowclust.feedback.terminal import terminal_oracle
 
         oracle = terminal_oracle(self.problem, self.read_line, self.say)
-        result = self.problem.ask(oracle, _number(count, int), strategy, **self.limits)
+        result = self.problem.ask(oracle, number_of(count, int), strategy, **self.limits)
         table = self.problem.program.table
         lines = []
         for a, b, same in result.details["answers"]:
@@ -313,17 +314,17 @@ class Repl:
 
     def do_load(self, file: str) -> None:
         """:load FILE: start from a program, or from a saved session and its labels"""
-        self.load(Path(file) if Path(file).is_file() else _program_path(file))
+        self.load(next(filter(Path.is_file, map(Path, (file, f"{file}.kc"))), program_path(file)))
 
     def load(self, path: Path | None, overrides: Call | None = None) -> None:
-        found = saved.Saved(Document()) if path is None else saved.read(path)
+        found = session_file.SessionFile(Document()) if path is None else session_file.read(path)
         if overrides is not None:
             found = found._replace(document=found.document.overridden(overrides.data, overrides.params))
         self._open(found)
         if path is not None:
             self.session.own(path, found.labels_file)
 
-    def _open(self, found: saved.Saved) -> None:
+    def _open(self, found: session_file.SessionFile) -> None:
         document = found.document
         try:
             problem = self.session.compiled(document, afresh=True)
@@ -359,8 +360,8 @@ class Repl:
 
     def do_save(self, file: str, force: str = "") -> None:
         """:save FILE [replace]: write the program, and the labels beside it"""
-        path, state = _program_path(file), self.session.state
-        targets = [path] if state.result is None else [path, saved.labels_beside(path)]
+        path, state = program_path(file), self.session.state
+        targets = [path] if state.result is None else [path, session_file.labels_beside(path)]
         check_outputs(
             targets,
             [other for other in self.problem.program.files if str(other) != state.document.source.name],
@@ -371,7 +372,7 @@ class Repl:
         taken = [target for target in others if target.exists() and target.stat().st_size]
         if taken and force.lower() != "replace":
             raise Error(f"{taken[0]} exists already", help=f"`:save {file} replace` writes over it")
-        written = saved.write(path, state.document, state.result)
+        written = session_file.write(path, state.document, state.result)
         self.session.own(*written)
         self.say(f"wrote {' and '.join(map(str, written))}", "dim")
 
@@ -400,21 +401,3 @@ class Repl:
     def do_quit(self) -> None:
         """:quit: leave; so does Ctrl-D"""
         raise Quit
-
-
-def _words(text: str, usage: str) -> list[str]:
-    """Quotes count only around a whole word, so that O'Neil is one."""
-    bare = r"\S+" if "FILE" in usage else r"[^\s,]+"
-    found = re.findall(rf'"((?:[^"]|"")+)"|\'([^\']+)\'|({bare})', text)
-    return [double.replace('""', '"') or single or word for double, single, word in found]
-
-
-def _program_path(file: str) -> Path:
-    return Path(file) if Path(file).suffix else Path(f"{file}.kc")
-
-
-def _number(word: str, kind: Callable[[str], Any]) -> Any:
-    try:
-        return kind(word)
-    except ValueError:
-        raise Error(f"expected a {'whole ' * (kind is int)}number, not `{word}`") from None

@@ -12,6 +12,7 @@ from knowclust.compiler.outline import FEATURE_SETTINGS
 from knowclust.compiler.program import Inputs, build
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
+from knowclust.labels import numbered_clusters
 from knowclust.problem import Problem
 from knowclust.result import Result
 from knowclust.support.arrays import Ints, distinct
@@ -159,7 +160,7 @@ def _problem(statements: list[t.Statement], data: Any, dataset: Dataset | None) 
 
 def _fit_for(problem: Problem, labels: Ints) -> Ints:
     """A dissolved cluster leaves a gap in the numbers, which must close once a rule speaks of them."""
-    if all(rule.cluster_numbers is None for rule in problem.program.rules):
+    if not numbered_clusters(problem.program.rules):
         return labels
     return np.where(labels < 0, labels, np.searchsorted(distinct(labels[labels >= 0]), labels))
 

@@ -14,6 +14,7 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.source import Source
 from knowclust.labels import GivenLabels, in_order_of_first_row
+from knowclust.limits import is_whole
 from knowclust.result import Result
 from knowclust.solver import Solver
 from knowclust.support.arrays import Bools, Floats, Ints
@@ -72,7 +73,7 @@ def teach(
 
     The last proposal is verified against `problem`, by default one with no rules.
     """
-    if budget is not None and not (_is_whole(budget) and budget >= 0):
+    if budget is not None and not (is_whole(budget) and budget >= 0):
         raise Error(f"the budget must be a whole number of requests from 0, not {budget!r}")
     labels, splits, merges = _proposal(learner), 0, 0
     problem = problem or Solver(build(Inputs(parse(Source("<string>", f"points {len(labels)}")))))
@@ -98,15 +99,11 @@ def _proposal(learner: Learner) -> Ints:
     return in_order_of_first_row(np.unique(learner.propose(), return_inverse=True)[1])
 
 
-def _is_whole(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
 def _named(request: object, labels: Ints) -> list[Bools]:
     if not isinstance(request, Split | Merge):
         raise Error(f"the teacher must return a Split, a Merge or None, not {request!r}")
     for cluster in (clusters := astuple(request)):
-        if not (_is_whole(cluster) and 0 <= cluster <= labels.max()):
+        if not (is_whole(cluster) and 0 <= cluster <= labels.max()):
             raise Error(
                 f"there is no cluster {cluster!r}", help=f"they are numbered from 0 to {labels.max()}"
             )

@@ -13,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 from knowclust.compiler.verify.slack import slacks
 from knowclust.grammar.errors import printable
 from knowclust.lexer import KcLexer
-from knowclust.outcome import Outcome, Statement
+from knowclust.outcome import CitedStatement, Outcome
 from knowclust.outputs import summary
 
 _MOST_TABLE_ROWS = 300
@@ -66,7 +66,7 @@ def _prose(name: str, sentence: str) -> Markup:
     return _tag(name, *(_tag("code", part) if at % 2 else part for at, part in enumerate(parts)))
 
 
-def _statements(listed: Sequence[Statement]) -> Markup:
+def _statements(listed: Sequence[CitedStatement]) -> Markup:
     rows = (
         (summary.short_place(s.file, s.line), _code(s.text), summary.remarks(s))
         for s in listed[:_MOST_TABLE_ROWS]
@@ -76,15 +76,15 @@ def _statements(listed: Sequence[Statement]) -> Markup:
 
 def _outcome(result: Outcome) -> list[Markup]:
     parts = []
-    if (told := result.explanation) is not None:
-        parts += [_prose("div", line) for line in told.story[1:]]
+    if (conflict := result.explanation) is not None:
+        parts += [_prose("div", line) for line in conflict.story[1:]]
         parts += [_tag("h2", "These cannot all hold"), _statements(result.conflict)]
-        if not told.minimal:
+        if not conflict.minimal:
             parts.append(_tag("p", summary.NOT_SHRUNK))
-        if told.ways_out:
+        if conflict.ways_out:
             parts += [
                 _tag("h2", "Ways out"),
-                _tag("ul", *(_prose("li", way.sentence) for way in told.ways_out)),
+                _tag("ul", *(_prose("li", way.sentence) for way in conflict.ways_out)),
             ]
     if result.violations:
         parts.append(_statements(result.violations))
@@ -100,23 +100,24 @@ def _rules(result: Outcome) -> Markup:
     assert result.verdict is not None
     program, verdict = result.program, result.verdict
     margins = slacks(program, verdict.clustering)
-    broken, missed = (
-        {breach.origin: breach for breach in found} for found in (verdict.violations, verdict.soft)
+    hard_violations, soft_violations = (
+        {violation.origin: violation for violation in found} for found in (verdict.violations, verdict.soft)
     )
     soft = {
         int(origin) for rule in program.rules if rule.weight is not None for origin in np.unique(rule.origin)
     }
     # Where there are too many to list, those that fail come first.
     origins = sorted(
-        range(len(program.statements)), key=lambda origin: origin not in broken and origin not in missed
+        range(len(program.statements)),
+        key=lambda origin: origin not in hard_violations and origin not in soft_violations,
     )
     rows = []
     for origin in sorted(origins[:_MOST_TABLE_ROWS]):
-        statement, state = program.statements[origin], "broken" if origin in broken else "met"
-        if origin in missed:
-            cost = summary.number(missed[origin].miss * program.objective.penalty)
-            state = f"soft: missed in {summary.counted(missed[origin].places, 'place')}, at a cost of {cost}"
-        elif origin in soft and origin not in broken:
+        statement, state = program.statements[origin], "broken" if origin in hard_violations else "met"
+        if origin in soft_violations:
+            cost = summary.number(soft_violations[origin].miss * program.objective.penalty)
+            state = f"soft: missed in {summary.counted(soft_violations[origin].places, 'place')}, at a cost of {cost}"
+        elif origin in soft and origin not in hard_violations:
             state = "soft: met"
         slack = (
             f"{summary.number(round(margins[origin][0], 9))} in {margins[origin][1]}"

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from knowclust.compiler.verify.quantities import Quantity
 from knowclust.grammar.errors import printable
 from knowclust.outcome import Outcome
-from knowclust.outputs.report.view import View
+from knowclust.outputs.report.projection import Projection
 from knowclust.support.arrays import Ints
 
 TOGETHER, APART, NEUTRAL = "#1b7837", "#c51b2b", "#b8bec6"
@@ -38,12 +38,16 @@ def literal(text: str, most: int = 44) -> str:
 
 
 def panels(result: Outcome) -> list[Panel]:
-    view = View.of(result.program)
+    projection = Projection.of(result.program)
     if result.explanation is not None:
-        return _conflict_panels(result, view)
+        return _conflict_panels(result, projection)
     if result.verdict is None:
         return []
-    found = [] if view is None else [Panel("Clusters", partial(_map, result=result, view=view), True)]
+    found = (
+        []
+        if projection is None
+        else [Panel("Clusters", partial(_map, result=result, projection=projection), True)]
+    )
     if result.linkage is not None:
         found.append(Panel("Dendrogram", partial(_dendrogram, result=result), True))
     if result.scores:
@@ -62,13 +66,13 @@ def colours(clusters: Ints) -> np.ndarray:
     return palette[clusters % len(palette)]
 
 
-def _scatter(axes: Axes, view: View, rows: Ints, colour: Any) -> None:
+def _scatter(axes: Axes, projection: Projection, rows: Ints, colour: Any) -> None:
     size = float(np.clip(25_000 / len(rows), 1.5, 45))
-    x, y = view.at(rows).T
+    x, y = projection.at(rows).T
     axes.scatter(x, y, s=size, c=colour, linewidths=0, rasterized=True)
-    axes.set(xlabel=literal(view.names[0]), ylabel=literal(view.names[1]))
-    if view.aspect is not None:
-        axes.set_aspect(view.aspect, adjustable="datalim")
+    axes.set(xlabel=literal(projection.names[0]), ylabel=literal(projection.names[1]))
+    if projection.aspect is not None:
+        axes.set_aspect(projection.aspect, adjustable="datalim")
 
 
 def _links(
@@ -88,20 +92,28 @@ def _links(
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
 
 
-def _map(axes: Axes, result: Outcome, view: View) -> None:
+def _map(axes: Axes, result: Outcome, projection: Projection) -> None:
     assert result.verdict is not None and result.clusters is not None
     labels, k = result.verdict.clustering.labels, result.clusters
-    rows = view.sample(labels)
-    _scatter(axes, view, rows, np.where(labels[rows, None] < k, colours(labels[rows]), (0.75, 0.75, 0.75, 1)))
+    rows = projection.sample(labels)
+    _scatter(
+        axes, projection, rows, np.where(labels[rows, None] < k, colours(labels[rows]), (0.75, 0.75, 0.75, 1))
+    )
     links = result.program.form.soft_links
-    broken = links.take(
+    violated = links.take(
         np.flatnonzero((labels[links.a] == labels[links.b]) != links.same)[:_MOST_LINKS_DRAWN]
     )
-    if len(broken):
-        _links(axes, view.at(broken.a), view.at(broken.b), broken.same, ("broken soft ML", "broken soft CL"))
+    if len(violated):
+        _links(
+            axes,
+            projection.at(violated.a),
+            projection.at(violated.b),
+            violated.same,
+            ("broken soft ML", "broken soft CL"),
+        )
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
     for cluster in range(k if k <= _MOST_NAMES_DRAWN else 0):
-        x, y = np.median(view.at(rows[labels[rows] == cluster]), axis=0)
+        x, y = np.median(projection.at(rows[labels[rows] == cluster]), axis=0)
         number = cluster if result.numbers is None else result.numbers[cluster]
         axes.text(x, y, str(number), ha="center", va="center", fontsize=9, bbox=box)
     if len(rows) < len(labels):
@@ -167,14 +179,16 @@ def _dendrogram(axes: Axes, result: Outcome) -> None:
     axes.set(ylabel="height", xlabel="" if n <= _LEAVES_DRAWN else "a row, or (how many rows)")
 
 
-def _conflict_panels(result: Outcome, view: View | None) -> list[Panel]:
+def _conflict_panels(result: Outcome, projection: Projection | None) -> list[Panel]:
     conflict = result.explanation
     assert conflict is not None
     found = []
     if conflict.edges and len(conflict.rows) <= _MOST_NAMES_DRAWN:
         found.append(Panel("The links in conflict", partial(_conflict_ring, result=result), True))
-    if view is not None and len(conflict.rows):
-        found.append(Panel("The rows in conflict", partial(_conflict_map, result=result, view=view), True))
+    if projection is not None and len(conflict.rows):
+        found.append(
+            Panel("The rows in conflict", partial(_conflict_map, result=result, projection=projection), True)
+        )
     return found or [Panel("The statements in conflict", partial(_conflict_statements, result=result), True)]
 
 
@@ -207,16 +221,16 @@ def _conflict_statements(axes: Axes, result: Outcome) -> None:
     axes.plot(0, 0, marker="X", markersize=24, color=APART, markeredgecolor="white")
 
 
-def _conflict_map(axes: Axes, result: Outcome, view: View) -> None:
+def _conflict_map(axes: Axes, result: Outcome, projection: Projection) -> None:
     conflict = result.explanation
     assert conflict is not None
-    _scatter(axes, view, view.sample(), NEUTRAL)
+    _scatter(axes, projection, projection.sample(), NEUTRAL)
     rows = conflict.rows[:_MOST_LINKS_DRAWN]
-    x, y = view.at(rows).T
+    x, y = projection.at(rows).T
     axes.scatter(x, y, s=36 if len(rows) < 200 else 8, c=APART, zorder=3)
     if 0 < len(conflict.edges) <= 200:
         a, b, same, _ = map(np.array, zip(*conflict.edges, strict=True))
-        _links(axes, view.at(a), view.at(b), same, ("must be together", "must be apart"))
+        _links(axes, projection.at(a), projection.at(b), same, ("must be together", "must be apart"))
     if len(rows) <= _MOST_NAMES_DRAWN:
-        for name, place in zip(result.program.table.row_names(rows), view.at(rows), strict=True):
+        for name, place in zip(result.program.table.row_names(rows), projection.at(rows), strict=True):
             axes.annotate(literal(name, 18), place, xytext=(5, 5), textcoords="offset points", fontsize=8)

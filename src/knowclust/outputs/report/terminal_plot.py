@@ -8,7 +8,7 @@ from rich.text import Text
 from knowclust.grammar.errors import Error, printable
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome
-from knowclust.outputs.report.view import View
+from knowclust.outputs.report.projection import Projection
 
 _MARKS = string.digits + string.ascii_letters
 _COLOURS = (33, 208, 34, 160, 135, 130, 205, 44, 142, 244, 69, 214)
@@ -16,13 +16,13 @@ _HEIGHT = 22
 _BLANK = UNCLUSTERED - 1
 
 
-def sketch(result: Outcome, width: int) -> Text:
-    view = View.of(result.program)
-    if view is None or result.labels is None:
+def terminal_plot(result: Outcome, width: int) -> Text:
+    projection = Projection.of(result.program)
+    if projection is None or result.labels is None:
         raise Error("with no features there is no map to draw", help="`:show` lists the clusters")
     labels = result.program.table.kept(result.labels)
-    rows = view.sample(labels)
-    places = view.at(rows)
+    rows = projection.sample(labels)
+    places = projection.at(rows)
     spans = np.ptp(places, axis=0)
     x, y = (
         ((places - places.min(axis=0)) / np.where(spans > 0, spans, 1) * [width - 2, _HEIGHT - 1])
@@ -45,4 +45,6 @@ def sketch(result: Outcome, width: int) -> Text:
         key += ", with a for 10, b for 11 and so on"
     if labels.min() == UNCLUSTERED:
         key += "; a dot is noise"
-    return picture.append(printable(f"across: {view.names[0]}; up: {view.names[1]}; {key}"), "dim")
+    return picture.append(
+        printable(f"across: {projection.names[0]}; up: {projection.names[1]}; {key}"), "dim"
+    )

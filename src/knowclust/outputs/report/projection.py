@@ -1,4 +1,4 @@
-"""A flat view of the rows: the map where there is one, and otherwise a projection."""
+"""The rows in two dimensions: the map where there is one, and otherwise the first two principal components."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,23 +13,23 @@ _ROWS_TO_FIT = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Projection:
     program: Program
     names: tuple[str, ...]
     points: Any
-    axes: Floats | None = None  # For a projection.
+    axes: Floats | None = None  # For principal components.
     aspect: float | None = None  # How much longer a unit of y is than one of x, where they can be compared.
 
     @classmethod
-    def of(cls, program: Program) -> "View | None":
+    def of(cls, program: Program) -> "Projection | None":
         features, space, cells = program.dataset.features, program.objective.space, program.dataset.cells
         if features is None or space is None:
             return None
         if features.kind == "geo":
             north, east = np.asarray(cells, np.float64).T
             east = east % 360 if np.ptp(east % 360) < np.ptp(east) else east  # Across the date line.
-            stretch = 1 / max(0.1, np.cos(np.radians(north.mean())))
-            return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=stretch)
+            aspect = 1 / max(0.1, np.cos(np.radians(north.mean())))
+            return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=aspect)
         if len(features.columns) <= 2 and isinstance(cells, np.ndarray):
             if len(features.columns) == 1:
                 return cls(

@@ -17,7 +17,7 @@ FORMAT = (
 _HEADER = re.compile(r"# knowclust session, format (\d+)(, with labels)?\n")
 
 
-class Saved(NamedTuple):
+class SessionFile(NamedTuple):
     document: Document
     is_session: bool = False  # Else a plain program.
     labels_file: Path | None = None
@@ -28,7 +28,7 @@ def labels_beside(path: Path, format: int = FORMAT) -> Path:
     return path.with_name(f"{stem}.labels.csv")
 
 
-def read(path: Path) -> Saved:
+def read(path: Path) -> SessionFile:
     """A session, or any other program."""
     source = read_source(path)
     header = _HEADER.match(source.text)
@@ -42,7 +42,7 @@ def read(path: Path) -> Saved:
     except Error:
         parse(source)  # Reports the mistake against the file.
         raise
-    return Saved(
+    return SessionFile(
         document, bool(header), labels_beside(path, int(header[1])) if header and header[2] else None
     )
 
