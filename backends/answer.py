@@ -1,12 +1,15 @@
 """What a method gives back: a status, with the labels or the proof behind it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from knowclust.support.arrays import Ints, no_ints
+from knowclust.support.budget import Budget
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
+
+_ROUNDING = 1e-7  # Relative. Two ways to add up one objective may differ by this much.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,5 +38,23 @@ class Answer:
     labels: Ints | None = None
     bound: float | None = None  # Proved: no clustering has a better objective value.
     refutation: Refutation | None = None
-    note: str = ""  # For `unknown`: why the search ended.
+    note: str = ""  # Why the search ended, or why it claims less than it might.
     details: Mapping[str, Any] = field(default_factory=dict)  # By-products, such as a linkage matrix.
+
+
+def is_overruled(claim: Answer, value: float) -> bool:
+    """Whether a clustering that meets the hard rules, at this value of a minimised objective, disproves the claim.
+
+    A clustering can be checked and a proof cannot, so wherever the two meet, the clustering wins.
+    """
+    if claim.status == "infeasible":
+        return True
+    return claim.bound is not None and value < claim.bound - _ROUNDING * abs(value)
+
+
+def noting_unconfirmed(answer: Answer, budget: Budget) -> Answer:
+    """An answer that falls short of a proof says so if one was withheld on the way."""
+    if not budget.unconfirmed.is_set() or answer.status in ("optimal", "infeasible"):
+        return answer
+    note = "a solver reported a proof, but the run to confirm it ran out of time, so it is not claimed"
+    return replace(answer, note=f"{answer.note}; {note}" if answer.note else note)

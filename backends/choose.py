@@ -17,16 +17,21 @@ _FAILURES_BEFORE_A_JUMP = 2
 
 
 class Chooser:
-    """Solves at several k and keeps the answer that `score` rates highest; the smaller k on a tie."""
+    """Solves at several k and keeps the answer that `score` rates highest; the smaller k on a tie.
+
+    It keeps to `first_budget` until it has a clustering, which leaves time to find one in another way.
+    """
 
     def __init__(
         self,
         form: NormalForm,
+        first_budget: Budget,
         budget: Budget,
         solve_at: Callable[[int], Answer],
         score: Callable[[Ints], float],
     ) -> None:
-        self.form, self.budget, self.solve_at, self.score = form, budget, solve_at, score
+        self.form, self.budget, self.solve_at, self.score = form, first_budget, solve_at, score
+        self._whole_budget = budget
         self.statuses: dict[int, str] = {}
         self.scores: dict[int, float] = {}
         self.best: Answer | None = None
@@ -40,6 +45,7 @@ class Chooser:
             answer = self.solve_at(k)
             self.statuses[k] = answer.status
             if answer.labels is not None:
+                self.budget = self._whole_budget
                 self.scores[k] = self.score(answer.labels)
                 self.best = answer if self.best_k == k else self.best
         return k in self.scores

@@ -1,13 +1,15 @@
 """Sends a program to a backend, and joins the heuristic and exact sides."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from knowclust.backends import exact, poly
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, is_overruled, noting_unconfirmed
 from knowclust.backends.choose import Chooser
+from knowclust.backends.fallback import as_last_resort, decide_first, leaving_time, reconciled
 from knowclust.backends.plan import BACKENDS, CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
 from knowclust.compiler.complexity import classify
 from knowclust.compiler.normal import DERIVED, NormalForm
@@ -25,11 +27,21 @@ _TINY_BLOCKS = 12  # So few are solved exactly in less time than the engine take
 
 
 def check(program: Program, backend: str, budget: Budget) -> Answer:
-    return _under_a_backend_name(_check(program, backend, budget), program, backend)
+    answer = _check(program, backend, budget)
+    answer = noting_unconfirmed(answer, budget) if answer.labels is None else answer
+    return _under_a_backend_name(answer, program, backend)
 
 
 def solve(program: Program, backend: str, budget: Budget) -> Answer:
-    return _under_a_backend_name(_solve(program, backend, budget), program, backend)
+    form = program.form
+    # The other goals, and a program with no cost, begin with the whole of `check`.
+    searches_first = form.objective.goal == "clusters" or (form.objective.goal == "sse" and has_cost(form))
+    answer = known = (
+        decide_first(form, budget) if backend == "auto" and searches_first and len(form.counts) else None
+    )
+    if answer is None or answer.labels is not None:
+        answer = reconciled(program, _solve(program, backend, budget, known), known)
+    return _under_a_backend_name(noting_unconfirmed(answer, budget), program, backend)
 
 
 def _under_a_backend_name(answer: Answer, program: Program, asked: str) -> Answer:
@@ -50,7 +62,8 @@ def _check(program: Program, backend: str, budget: Budget) -> Answer:
     return replace(answer, status="feasible", bound=None) if answer.labels is not None else answer
 
 
-def _solve(program: Program, backend: str, budget: Budget) -> Answer:
+def _solve(program: Program, backend: str, budget: Budget, known: Answer | None = None) -> Answer:
+    """`known` has a clustering that meets the hard rules."""
     form, goal, decide = program.form, program.objective.goal, _decide(program, backend)
     if not len(form.counts):
         return decide(form, budget)
@@ -64,7 +77,7 @@ def _solve(program: Program, backend: str, budget: Budget) -> Answer:
                 return answer
         return _optimise(form, budget, decide)
     if goal == "clusters":
-        return _fewest_clusters(program, backend, budget)
+        return _fewest_clusters(program, backend, budget, known)
     if backend in CLASSICAL_BACKENDS and (
         answer := _module("classical").solve_open(backend, program, budget)
     ):
@@ -72,8 +85,8 @@ def _solve(program: Program, backend: str, budget: Budget) -> Answer:
     if not has_cost(form) and backend in ("auto", *EXACT_BACKENDS):
         return decide(form, budget.for_exact_search())
     if len(form.counts) == 1:
-        return _solve_at(program, form.k, backend, budget)
-    return choose_k(program, backend, budget)
+        return _solve_at(program, form.k, backend, budget, known=known)
+    return choose_k(program, backend, budget, known=known)
 
 
 def _decide(program: Program, backend: str) -> Decide:
@@ -121,13 +134,23 @@ def _least_k(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
     return _optimise(replace(form, objective=replace(form.objective, goal="clusters")), budget, decide)
 
 
-def _fewest_clusters(program: Program, backend: str, budget: Budget) -> Answer:
+def _fewest_clusters(program: Program, backend: str, budget: Budget, known: Answer | None) -> Answer:
     """The status and the bound are about k. The sum of squares at that k is as low as the backend finds."""
     is_heuristic = backend not in ("auto", *EXACT_BACKENDS)
-    # Under a time limit, leave some of it for the clustering itself.
-    share = budget.within(0.8 * budget.remaining()) if has_cost(program.form) else budget
-    least = _least_k(program.form, share, _decide(program, backend))
-    if least.labels is None or not (has_cost(program.form) or is_heuristic):
+    form, decide = program.form, _decide(program, backend)
+    # Under a time limit, leave some of it for the clustering itself, or for a witness at any k.
+    least = _least_k(form, budget if known and not has_cost(form) else leaving_time(budget), decide)
+    if least.status == "unknown" and known is None and math.isfinite(budget.deadline):
+        known = decide(form.hard(), budget)
+        if known.status == "infeasible":
+            return known
+    if (
+        known
+        and known.labels is not None
+        and (least.labels is None or known.labels.max() < least.labels.max())
+    ):
+        least = known if is_overruled(least, known.labels.max() + 1) else replace(known, bound=least.bound)
+    if least.labels is None or not (has_cost(form) or is_heuristic):
         return least
     polished = _solve_at(program, int(least.labels.max()) + 1, backend, budget, least.labels)
     if polished.labels is None:
@@ -135,11 +158,18 @@ def _fewest_clusters(program: Program, backend: str, budget: Budget) -> Answer:
     return replace(polished, status=least.status, bound=least.bound)
 
 
-def _solve_at(program: Program, k: int, backend: str, budget: Budget, witness: Ints | None = None) -> Answer:
+def _solve_at(
+    program: Program,
+    k: int,
+    backend: str,
+    budget: Budget,
+    witness: Ints | None = None,
+    known: Answer | None = None,
+) -> Answer:
     form = program.form.at(k)
     if form.objective.goal != "sse":
         form = replace(form, objective=replace(form.objective, goal="sse"))
-    answer = _by_backend(program, form, backend, budget, witness)
+    answer = _by_backend(program, form, backend, budget, witness, known)
     weights = form.objective.weights
     is_engines_own = answer.backend == "kmeans" and answer.status != "optimal"
     if (
@@ -160,12 +190,17 @@ def _solve_at(program: Program, k: int, backend: str, budget: Budget, witness: I
 
 
 def _by_backend(
-    program: Program, form: NormalForm, backend: str, budget: Budget, witness: Ints | None
+    program: Program,
+    form: NormalForm,
+    backend: str,
+    budget: Budget,
+    witness: Ints | None,
+    known: Answer | None,
 ) -> Answer:
     if not len(form.counts) or backend == "poly":
         return _decide(program, backend)(form.hard(), budget.for_exact_search())
     if backend == "auto":
-        return by_engine_and_proof(form, budget, witness)
+        return by_engine_and_proof(form, budget, witness, known)
     if backend == "kmeans":
         return _by_engine(form, budget, witness)[0]
     if backend in CLASSICAL_BACKENDS:
@@ -184,33 +219,53 @@ def _by_engine(form: NormalForm, budget: Budget, witness: Ints | None) -> tuple[
     return Answer("unknown", "kmeans", note=note), None if attempt is None else attempt.labels
 
 
-def by_engine_and_proof(form: NormalForm, budget: Budget, witness: Ints | None) -> Answer:
-    """What `auto` does at a fixed k. Where the engine finds nothing the exact side decides, and a witness restarts it."""
+def by_engine_and_proof(
+    form: NormalForm, budget: Budget, witness: Ints | None, known: Answer | None = None
+) -> Answer:
+    """What `auto` does at a fixed k. The engine starts from `witness`, if there is one.
+
+    If it finds nothing, it starts again from the `known` clustering, or from one that the exact side finds.
+    """
     from knowclust.backends import optima
 
     hard = form.hard()
     if witness is None and form.blocks.count <= _TINY_BLOCKS:
-        decided = exact.decide(hard, budget.for_exact_search())
+        decided = known or exact.decide(hard, budget.for_exact_search())
         if (witness := decided.labels) is None:
             return decided
         if proved := optima.least_sse(form, budget, witness):
             return proved
-    if witness is None and (refuted := exact.refute_quickly(hard, budget)):
+    if witness is None and known is None and (refuted := exact.refute_quickly(hard, budget)):
         return refuted
-    answer, near_miss = _by_engine(form, budget, witness)
-    if answer.labels is None:
-        decided = exact.decide(hard, budget.for_exact_search(), near_miss)
-        if decided.labels is None:
-            return decided
-        answer = _by_engine(form, budget, decided.labels)[0]
+    may_fail = (
+        len(hard.cannot) + len(hard.clauses) + len(hard.cluster_rules) + len(hard.spreads) or hard.neighbours
+    )
+    share = leaving_time(budget) if may_fail and witness is None else budget
+    answer, near_miss = _by_engine(form, share, witness)
+    if answer.labels is None or share.expired():
+        if answer.labels is None:  # A search that was cut short leaves no near miss worth following.
+            answer = known or exact.decide(
+                hard, budget.for_exact_search(), None if share.expired() else near_miss
+            )
         if answer.labels is None:
-            answer = decided
+            return answer
+        if (
+            not budget.expired()
+            and (resumed := _by_engine(form, budget, answer.labels)[0]).labels is not None
+        ):
+            answer = resumed
+        elif answer.backend != "kmeans":
+            answer = as_last_resort(answer)
     assert answer.labels is not None
     return optima.least_sse(form, budget, answer.labels) or answer
 
 
 def choose_k(
-    program: Program, backend: str, budget: Budget, cut_at: Callable[[int], Answer] | None = None
+    program: Program,
+    backend: str,
+    budget: Budget,
+    cut_at: Callable[[int], Answer] | None = None,
+    known: Answer | None = None,
 ) -> Answer:
     """A hierarchy is grown once and gives `cut_at`, which like an exact backend meets any k that is feasible."""
     form, space, decide = program.form, program.objective.space, _decide(program, backend)
@@ -219,28 +274,35 @@ def choose_k(
         return verify(program, labels).soft_cost
 
     def solve_at(k: int, witness: Ints | None = None) -> Answer:
-        told = replace(budget, progress=lambda stage, done: budget.progress(f"k = {k}: {stage}", done))
-        return cut_at(k) if cut_at else _solve_at(program, k, backend, told, witness)
+        told = replace(
+            budget if witness is not None else chooser.budget,
+            progress=lambda stage, done: budget.progress(f"k = {k}: {stage}", done),
+        )
+        at_k = known if known and known.labels is not None and known.labels.max() + 1 == k else None
+        return cut_at(k) if cut_at else _solve_at(program, k, backend, told, witness, at_k)
 
+    can_decide = cut_at is not None or backend in ("auto", *EXACT_BACKENDS)
+    at_first = leaving_time(budget) if can_decide else budget
     if space is None:
-        chooser = Chooser(form, budget, solve_at, lambda labels: -soft_cost(labels))
+        chooser = Chooser(form, at_first, budget, solve_at, lambda labels: -soft_cost(labels))
         chooser.try_range(form.counts, good_enough=0.0)
     else:
         from knowclust.backends.silhouette import Silhouette
 
-        chooser = Chooser(form, budget, solve_at, Silhouette(space.points, budget.seed).score)
+        chooser = Chooser(form, at_first, budget, solve_at, Silhouette(space.points, budget.seed).score)
         if program.clusters is None:
-            chooser.try_smallest(lambda rest: _least_k(rest.hard(), budget, decide))
+            chooser.try_smallest(lambda rest: _least_k(rest.hard(), chooser.budget, decide))
         else:
             chooser.try_range(form.counts[form.counts > 1])
-    if chooser.best is None and (cut_at or backend in ("auto", *EXACT_BACKENDS)):
-        decided = decide(form.hard(), budget.for_exact_search())
+    if chooser.best is None and can_decide:
+        chooser.budget = budget
+        decided = known or decide(form.hard(), budget.for_exact_search())
         if decided.labels is None:
             return decided
         chooser.solve_at = lambda k: solve_at(k, decided.labels)
         chooser.statuses.pop(k := int(decided.labels.max()) + 1, None)
         if not chooser.attempt(k):
-            return decided
+            return as_last_resort(decided)
     elif chooser.best is None and form.counts[0] == 1:
         chooser.attempt(1)
     if (best := chooser.best) is None:

@@ -1,14 +1,20 @@
-"""Random programs against enumeration on every backend that accepts them, for as long as you like.
+"""Random programs on every backend that accepts them, for as long as you like.
 
-    python tests/soak.py FIRST_SEED COUNT
+    python tests/soak.py planted FIRST_SEED COUNT [--seconds 0.05] [--every-backend]
+    python tests/soak.py enumerated FIRST_SEED COUNT
 
-A complete backend must give enumeration's verdict. Any other may refuse a rule or say `unknown`, but is never wrong.
+`planted` programs have 12 to 300 rows and tight sums, and no backend may claim what a known clustering disproves.
+The backends take turns unless `--every-backend` is given. `enumerated` programs are tiny and use the whole language:
+a complete backend must give enumeration's verdict, and any other may refuse or say `unknown`, but is never wrong.
 """
 
+import argparse
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import partial
 
+import planted_sums
 from oracle import random_case
 
 import knowclust as kc
@@ -37,26 +43,49 @@ def judge(case, backend, problem):
     return result.status
 
 
-def main(first, count):
-    outcomes, seconds = Counter(), Counter()
-    for seed in range(first, first + count):
-        case = random_case(
-            seed, k=None if seed % 4 == 0 else "fixed", n=None if seed % 4 == 1 else 4 + seed % 8 // 4
-        )
-        problem = kc.compile(case.source, data=case.data)
-        for backend in ("check", *BACKENDS):
+def enumerated(seed, _):
+    """The program, and a check of it for each backend."""
+    case = random_case(
+        seed, k=None if seed % 4 == 0 else "fixed", n=None if seed % 4 == 1 else 4 + seed % 8 // 4
+    )
+    problem = kc.compile(case.source, data=case.data)
+    return case, {backend: partial(judge, case, backend, problem) for backend in ("check", *BACKENDS)}
+
+
+def planted(seed, options):
+    case = planted_sums.plant(seed)
+    backends = planted_sums.BACKENDS if options.every_backend else planted_sums.in_turn(seed)
+    return case, {backend: partial(case.judge, backend, options.seconds) for backend in backends}
+
+
+def main(options):
+    outcomes, seconds, wrong = defaultdict(Counter), Counter(), 0
+    for done, seed in enumerate(range(options.first, options.first + options.count), 1):
+        case, checks = FAMILIES[options.family](seed, options)
+        for backend, check in checks.items():
             start = time.process_time()
             try:
-                outcomes[judge(case, backend, problem)] += 1
+                outcomes[backend][check()] += 1
             except Exception as fault:
-                outcomes["WRONG"] += 1
-                print(f"seed {seed}, {backend}: {fault!r}\n{case.source}{case.data}\n", flush=True)
+                wrong += 1
+                print(f"seed {seed}, {backend}: {fault!r}\n{case.source}", flush=True)
             seconds[backend] += time.process_time() - start
-    print(
-        f"{count} programs:", dict(outcomes), {backend: round(spent, 1) for backend, spent in seconds.items()}
-    )
-    return outcomes["WRONG"]
+        if done % 100 == 0 or done == options.count:
+            print(
+                f"{done} programs, to seed {seed}: {wrong} wrong, {time.process_time():.0f} CPU s", flush=True
+            )
+    for backend, counts in outcomes.items():
+        print(f"{backend:>12} {seconds[backend]:7.1f} s  {dict(counts)}")
+    return wrong
 
+
+FAMILIES = {"planted": planted, "enumerated": enumerated}
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])) > 0)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--seconds", type=float, default=0.05, help="the time limit of each planted run")
+    parser.add_argument("--every-backend", action="store_true")
+    sys.exit(main(parser.parse_args()) > 0)

@@ -41,7 +41,7 @@ class _Search:
 
     def run(self) -> Drop | None:
         while all(map(len, self.conflicts)):
-            hitting = _least_hitting_set(self.conflicts, self.budget)
+            hit, hitting = len(self.conflicts), _least_hitting_set(self.conflicts, self.budget)
             if hitting is None:
                 break
             if self.best is None or len(self.best.units) > len(hitting):
@@ -52,7 +52,9 @@ class _Search:
                 elif len(self.conflicts) == known and self.best is best:
                     break
             if self.best is not None and len(self.best.units) <= len(hitting):
-                return Drop(self.best.units, self.best.witness, is_fewest=True)
+                again = _least_hitting_set(self.conflicts[:hit], self.budget, confirming=True)
+                is_fewest = again is not None and len(again) == len(hitting) == len(self.best.units)
+                return Drop(self.best.units, self.best.witness, is_fewest)
         return self.best
 
     def _without(self, dropped: Ints, quickly: bool = False) -> Drop | Ints | None:
@@ -108,9 +110,12 @@ class _Search:
                 drop = found
 
 
-def _least_hitting_set(sets: list[Ints], budget: Budget) -> Ints | None:
-    """The fewest members that include one of each set. None if time runs out."""
-    if budget.expired():
+def _least_hitting_set(sets: list[Ints], budget: Budget, confirming: bool = False) -> Ints | None:
+    """The fewest members that include one of each set. None if time runs out.
+
+    HiGHS gives no certificate that they are the fewest, so that is confirmed by a run without its presolve.
+    """
+    if budget.expired() and not (confirming and len(sets) <= _BRANCHED_SETS):
         return None
     if not sets:
         return no_ints()
@@ -123,6 +128,7 @@ def _least_hitting_set(sets: list[Ints], budget: Budget) -> Ints | None:
         starts, ones = offsets(np.array([len(one) for one in sets])), np.ones(len(members))
         hits = LinearConstraint(csr_array((np.ones(starts[-1]), np.concatenate(places), starts)), lb=1)
         options = {"time_limit": min(0.5, budget.remaining()), "mip_rel_gap": 0}  # It cannot be interrupted.
+        options["presolve"] = not confirming
         found = milp(ones, constraints=hits, integrality=ones, bounds=Bounds(0, 1), options=options)
         return members[found.x > 0.5] if found.status == 0 else None
     masks = np.zeros(len(members), np.int64)

@@ -34,7 +34,8 @@ class Figure:
 
     def rows_of(self, statements: Ints) -> list[Ints]:
         """For each statement, the rows that matter."""
-        origins, rows = _named_rows(self.form)
+        is_local = self.kind in ("counting", "reach") and len(self.refutation.rows)
+        origins, rows = _named_rows(self.form, self.refutation.rows if is_local else None)
         limits = [rule.origin for rule in self.form.count_rules]
         unnamed = np.setdiff1d(np.setdiff1d(statements, origins), limits)
         proof = self.refutation.rows if len(unnamed) else no_ints()
@@ -172,8 +173,11 @@ def _edges(form: NormalForm) -> list[Edge]:
     return list(zip(*(column[:_MOST_EDGES].tolist() for column in columns), strict=True))
 
 
-def _named_rows(form: NormalForm) -> tuple[Ints, Ints]:
-    """Origins, and beside each a row that one of its rules names. A rule about all rows names none."""
+def _named_rows(form: NormalForm, among: Ints | None = None) -> tuple[Ints, Ints]:
+    """Origins, and beside each a row that one of its rules names. A rule about all rows names none.
+
+    Of the rows that a sum counts, only those `among` the given ones are named.
+    """
     links, pairs, rules = Links.join([form.must, form.cannot]), form.clauses.pairs, form.cluster_rules
     origins, rows = [links.origin, links.origin], [links.a, links.b]
     formulas = form.clauses.formulas
@@ -184,12 +188,13 @@ def _named_rows(form: NormalForm) -> tuple[Ints, Ints]:
     terms = rules.atoms.terms.take(rules.formulas.node[leaves])
     partial = rules.tallies.sizes[terms.members] < form.n
     counted = rules.tallies.take(terms.members[partial])
+    named = slice(None) if among is None else np.isin(counted.members, among)
     origins.append(
-        rules.formulas.origin[rules.formulas.owners[leaves]][terms.owners[partial]][counted.owners]
+        rules.formulas.origin[rules.formulas.owners[leaves]][terms.owners[partial]][counted.owners[named]]
     )
     origins.append(form.spreads.origin[form.spreads.rows.owners])
     every_origin, every_row = (
         np.concatenate(origins),
-        np.concatenate([*rows, counted.members, form.spreads.rows.members]),
+        np.concatenate([*rows, counted.members[named], form.spreads.rows.members]),
     )
     return every_origin[every_origin != DERIVED], every_row[every_origin != DERIVED]

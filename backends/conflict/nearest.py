@@ -79,6 +79,12 @@ class Dial:
             or re.match(r"[\s)]*=", text[self.number.end :])
         )
 
+    @property
+    def must_be_whole(self) -> bool:
+        """Whether a fraction is refused here, or one under 1 is, as in a bound on a number of rows."""
+        is_whole = self.number.value % 1 == 0
+        return self.turned(1) is None or (is_whole and self._alone(self._with("0.5")) is None)
+
     def is_leap(self, step: int) -> bool:
         """Whether this is a whole unit from a small number, as from 1 to 2, which tends to leave room to spare."""
         return step == self.whole_step >= self.stride
@@ -86,14 +92,25 @@ class Dial:
     def text(self, step: int) -> str:
         value = f"{(self._start + self.direction * step) / 10**self.places:.{self.places}f}"
         value = value.rstrip("0").rstrip(".") if "." in value else value
+        return self._with(value)
+
+    def _with(self, value: str) -> str:
         old = self.program.statements[self.origin].text
         return old[: self.number.start] + value + old[self.number.end :]
 
     def turned(self, step: int) -> Program | None:
-        """The statement alone with the new value, or None if that is no valid statement."""
+        """The statement alone with the new value, or None if that is invalid or is about other clusters."""
+        turned = self._alone(self.text(step))
+        return turned if _cluster_numbers(turned) == self._numbers else None
+
+    @cached_property
+    def _numbers(self) -> set[int]:
+        return _cluster_numbers(self._alone(self.program.statements[self.origin].text))
+
+    def _alone(self, text: str) -> Program | None:
         alone = replace(self.program.inputs, statements=self._kept, must_link=None, cannot_link=None)
         try:
-            return replace(self.program, inputs=alone).rewritten(self.origin, self.text(step))
+            return replace(self.program, inputs=alone).rewritten(self.origin, text)
         except Error:
             return None
 
@@ -101,6 +118,11 @@ class Dial:
     def _kept(self) -> list[Statement]:
         others = {id(s.syntax) for origin, s in enumerate(self.program.statements) if origin != self.origin}
         return [statement for statement in self.program.inputs.statements if id(statement) not in others]
+
+
+def _cluster_numbers(program: Program | None) -> set[int]:
+    numbers = (rule.cluster_numbers for rule in (program.rules if program else ()))
+    return {number for some in numbers if some is not None for number in some.tolist()}
 
 
 def dials(program: Program, origin: int) -> Iterator[Dial]:
@@ -112,6 +134,7 @@ def dials(program: Program, origin: int) -> Iterator[Dial]:
         picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)
         if (not number.value or _TINIEST < abs(number.value) < math.inf) and not picks_rows:
             places = max(0, _FIGURES - 1 - math.floor(math.log10(abs(number.value) or 1)))
-            if places and Dial(program, origin, number, 1, places).turned(1) is None:
-                places = 0  # It must be whole, as a cluster's number must.
-            yield from (Dial(program, origin, number, direction, places) for direction in (1, -1))
+            if places and Dial(program, origin, number, 1, places).must_be_whole:
+                places = 0
+            both = (Dial(program, origin, number, direction, places) for direction in (1, -1))
+            yield from (dial for dial in both if places or dial.turned(1) is not None)

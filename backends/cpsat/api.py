@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.cpsat.size import check_size, count_terms
 from knowclust.backends.optima import branch
 from knowclust.backends.optima.means import BlockMeans, centres
@@ -102,8 +102,9 @@ def better(form: NormalForm, best: Answer, other: Answer) -> Answer:
     """The cheaper labels of two answers, the first of which has some, with the stronger bound."""
     found = [(total_cost(form, a.labels), a.labels) for a in (best, other) if a.labels is not None]
     cost, labels = min(found, key=lambda pair: pair[0])
-    bound = max(best.bound or 0.0, other.bound or 0.0)
-    if other.status == "optimal" or bound >= cost * (1 - TOLERANCE):
+    standing = [answer for answer in (best, other) if not is_overruled(answer, cost)]
+    bound = max((answer.bound or 0.0 for answer in standing), default=0.0)
+    if any(answer.status == "optimal" for answer in standing) or bound >= cost * (1 - TOLERANCE):
         return Answer("optimal", "cpsat", labels, cost)
     return Answer("feasible", "cpsat", labels, bound)
 
@@ -177,7 +178,7 @@ def export(form: NormalForm) -> tuple[str, dict[str, Any]]:
         means = BlockMeans.of(form)
         costs += squares.sum_of_squares(cells, means, math.inf)
         parts, offset = ["sum of squares", *parts], means.floor
-    scale = model.set_objective(costs) if costs else 1.0
+    scale = model.set_objective(costs, for_export=True) if costs else 1.0
     return str(cells.model.proto), {
         "format": "knowclust-cpsat",
         "version": MAP_VERSION,

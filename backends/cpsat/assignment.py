@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from ortools.sat.python import cp_model
 
+from knowclust.backends.cpsat.linear import Terms
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 from knowclust.support.budget import Budget
@@ -89,10 +90,12 @@ class Assignment:
                     self.clause(~same, ~holds, self.at(other, cluster))
         return self._same[key]
 
-    def weighted_sum(self, cluster: int, blocks: Iterable[int], weights: Iterable[int]) -> Any:
-        terms = [term for term in zip(blocks, weights, strict=True) if cluster in self.holds[term[0]]]
-        variables = [self.holds[block][cluster] for block, _ in terms]
-        return cp_model.LinearExpr.weighted_sum(variables, [weight for _, weight in terms])
+    def terms(self, cluster: int, blocks: Iterable[int], weights: Iterable[int]) -> Terms:
+        """The sum of the weights of those blocks that the cluster holds."""
+        pairs = zip(blocks, weights, strict=True)
+        return [
+            (weight, self.holds[block][cluster]) for block, weight in pairs if cluster in self.holds[block]
+        ]
 
     def priced(self, prices: Floats) -> list[tuple[float, Var]]:
         """The cost of each block's cluster (blocks by clusters), less that of the block's cheapest."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from knowclust.backends.cpsat.assignment import Assignment, Var
+from knowclust.backends.cpsat.linear import weighted_sum
 from knowclust.backends.cpsat.size import check_size
 from knowclust.compiler import views
 from knowclust.compiler.misses import crowded_rows
@@ -92,7 +93,7 @@ class Distances:
         """A literal under which the cluster has one row."""
         if cluster not in self._single:
             cells = self._cells
-            size = cells.weighted_sum(cluster, range(cells.blocks.count), cells.blocks.sizes.tolist())
+            size = weighted_sum(cells.terms(cluster, range(cells.blocks.count), cells.blocks.sizes.tolist()))
             self._single[cluster] = cells.flag()
             cells.model.add(size <= 1).only_enforce_if(self._single[cluster])
         return self._single[cluster]

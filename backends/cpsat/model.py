@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from ortools.sat.python.cp_model import Domain, LinearExpr
 
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.cpsat.assignment import Assignment, Var
+from knowclust.backends.cpsat.linear import add_at_most, are_small, weighted_sum
 from knowclust.backends.cpsat.rules import Rules
-from knowclust.backends.cpsat.runner import Outcome, run
+from knowclust.backends.cpsat.runner import Outcome, cap_objective, run
 from knowclust.backends.cpsat.size import TooLarge
 from knowclust.compiler.misses import TOLERANCE
 from knowclust.compiler.normal import NormalForm
@@ -79,7 +80,7 @@ class Model:
         plainly = not costs  # Soft rules alone are nearer to MaxSAT than to a linear program.
         while labels is None or bound < best * (1 - TOLERANCE):
             scale = self.set_objective(priced, best * (1 - TOLERANCE) - floor)
-            outcome = self._run(plainly)
+            outcome = self._run(plainly, prove_bound=True)
             bound = max(bound, min(best, floor + outcome.bound / scale))
             if plainly and outcome.status in ("feasible", "unknown"):
                 plainly = False
@@ -94,12 +95,14 @@ class Model:
             found = cells.labels(outcome.solution)
             if (cost := cost_of(found)) < best:
                 best, labels = cost, found
+            if is_overruled(Answer("feasible", "cpsat", bound=bound), best):
+                return Answer("feasible", "cpsat", labels)
             if not self._cut_off(outcome.solution, found):
                 self._exclude(priced, outcome.solution, found, best * (1 - TOLERANCE) - floor)
             cells.hint(found)
         return Answer("optimal", "cpsat", labels, best)
 
-    def set_objective(self, costs: Costs, ceiling: float = math.inf) -> float:
+    def set_objective(self, costs: Costs, ceiling: float = math.inf, for_export: bool = False) -> float:
         """Minimise these costs, among solutions that cost at most `ceiling`. Returns how they were scaled."""
         model, kept, tops = self.cells.model, [], []
         for price, variable in costs:
@@ -111,19 +114,25 @@ class Model:
                 kept.append((price, variable))
                 tops.append(top)
         weights, scale = _rounded_down(np.array([price for price, _ in kept]), np.array(tops, float), ceiling)
-        total = LinearExpr.weighted_sum([variable for _, variable in kept], weights.tolist())
-        model.minimize(total)
+        terms = [(weight, variable) for weight, (_, variable) in zip(weights.tolist(), kept, strict=True)]
+        if for_export and not are_small(terms):  # Nobody will confirm that run.
+            total = model.new_int_var(0, int(weights @ np.array(tops)), "")
+            add_at_most(model, [*terms, (-1, total)], 0)
+            terms = [(1, total)]
+        model.minimize(weighted_sum(terms))
         if ceiling * scale < _MAX_OBJECTIVE:
-            model.add(total <= math.floor(ceiling * scale))
+            cap_objective(model, math.floor(ceiling * scale))
         return scale
 
-    def _run(self, plainly: bool) -> Outcome:
+    def _run(self, plainly: bool, prove_bound: bool = False) -> Outcome:
         """`plainly` is a short try with no linear relaxation, which mostly finds answers and cores far sooner."""
         model, variables = self.cells.model, sum(map(len, self.cells.members))
         work = min(self.work / 2, _PLAIN_WORK * (1 + variables / _BRISK_CELLS)) if plainly else self.work
         settings: dict[str, int] = {"linearization_level": 0 if plainly else 2}
         settings |= _BRISK if variables > _BRISK_CELLS else {}
-        outcome = run(model, self.cells.budget, work, optimize_with_core=plainly, **settings)
+        outcome = run(
+            model, self.cells.budget, work, prove_bound=prove_bound, optimize_with_core=plainly, **settings
+        )
         self.work -= outcome.work
         return outcome
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from ortools.sat.python.cp_model import LinearExpr
 
 from knowclust.backends.cpsat.assignment import Assignment, Var
 from knowclust.backends.cpsat.distances import Distances
+from knowclust.backends.cpsat.linear import Terms, add_at_most
 from knowclust.compiler.formulas import ANY, HARD, Formulas
 from knowclust.compiler.whole import WholeSum, block_values, in_whole_numbers
 from knowclust.support.arrays import Ints, Sets
@@ -84,7 +84,7 @@ class Rules:
             for flag, literals in zip(present, holders.values(), strict=True):
                 cells.model.add_bool_and([~x for x in literals]).only_enforce_if(~flag)
             first = most + 1 - spreads.target[index]
-            self._at_most(LinearExpr.sum(present), most, len(present), cells.true, weight, first, 1.0)
+            self._at_most([(1, flag) for flag in present], most, len(present), cells.true, weight, first, 1.0)
 
     def _state(self, formulas: Formulas, scopes: Callable[[int], list[tuple[Var, Callable]]]) -> None:
         """`scopes` gives, for each copy of a formula, when it applies and how its leaves are stated."""
@@ -126,15 +126,13 @@ class Rules:
             row = self._values[atom], self._values.values_of(atom)
             self._sums[atom] = in_whole_numbers(*row, atoms.low[atom], atoms.high[atom], cells.blocks.count)
         whole = self._sums[atom]
-        total = cells.weighted_sum(cluster, whole.blocks.tolist(), whole.weights.tolist())
         target, unit, step = atoms.target[atom], atoms.unit[atom], atoms.step[atom]
         excuses = []
         for sign, limit, most in ((1, whole.high, whole.most), (-1, -whole.low, -whole.least)):
             if limit < most:
                 first = step + unit * max(0.0, (limit + 1) / whole.scale - sign * target)
-                excuses.append(
-                    self._at_most(sign * total, limit, most, picked, weight, first, unit / whole.scale)
-                )
+                total = cells.terms(cluster, whole.blocks.tolist(), (sign * whole.weights).tolist())
+                excuses.append(self._at_most(total, limit, most, picked, weight, first, unit / whole.scale))
         if not whole.exact:
             holds = cells.flag()
             # A sum that only rounding lets through is just past its bound, and misses by the step.
@@ -143,7 +141,7 @@ class Rules:
 
     def _at_most(
         self,
-        total: LinearExpr,
+        total: Terms,
         limit: int,
         most: int,
         picked: Var,
@@ -156,14 +154,12 @@ class Rules:
         Returns the literal that admits to being over.
         """
         cells = self.cells
-        over, slack = cells.false, 0
+        over = cells.false
         if weight != HARD:
             over, beyond = cells.flag(), cells.model.new_int_var(0, most - limit - 1, "")
             cells.model.add(beyond == 0).only_enforce_if(~over)
             cells.charge(weight * first, over)
             cells.charge(weight * further, beyond)
-            slack = over + beyond
-        constraint = cells.model.add(total - slack <= limit)
-        if picked is not cells.true:
-            constraint.only_enforce_if(picked)
+            total = [*total, (-1, over), (-1, beyond)]
+        add_at_most(cells.model, total, limit, [] if picked is cells.true else [picked])
         return over

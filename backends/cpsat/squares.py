@@ -7,9 +7,9 @@ are rounded down and denominators up, so the model never overstates it.
 import itertools
 
 import numpy as np
-from ortools.sat.python.cp_model import LinearExpr
 
 from knowclust.backends.cpsat.assignment import Assignment
+from knowclust.backends.cpsat.linear import add_at_most, weighted_sum
 from knowclust.backends.cpsat.model import Costs
 from knowclust.backends.optima.means import BlockMeans
 from knowclust.compiler.whole import whole_weights
@@ -40,8 +40,9 @@ def sum_of_squares(cells: Assignment, means: BlockMeans, ceiling: float) -> Cost
             cells.clause(~cells.at(a, cluster), ~cells.at(b, cluster), flag)
         mass, cost = model.new_int_var(0, total, ""), model.new_int_var(0, _COST_STEPS, "")
         product = model.new_int_var(0, total * _COST_STEPS, "")
-        model.add(mass == cells.weighted_sum(cluster, blocks, weights[blocks].tolist()))
+        model.add(mass == weighted_sum(cells.terms(cluster, blocks, weights[blocks].tolist())))
         model.add_multiplication_equality(product, [mass, cost])
-        model.add(LinearExpr.weighted_sum(both, [int(whole[pair]) for pair in pairs]) <= product + mass)
+        numerator = [(int(whole[pair]), flag) for pair, flag in zip(pairs, both, strict=True)]
+        add_at_most(model, [*numerator, (-1, product), (-1, mass)], 0)
         costs.append((price, cost))
     return costs

@@ -3,6 +3,14 @@
 from knowclust.backends.exact.counts import Counts, feasible_counts
 from knowclust.backends.exact.packing import refute_by_geometry
 from knowclust.backends.exact.quick import refute_quickly
-from knowclust.backends.exact.strategy import decide, decide_lightly
+from knowclust.backends.exact.strategy import decide, decide_cheaply, decide_lightly
 
-__all__ = ["Counts", "decide", "decide_lightly", "feasible_counts", "refute_by_geometry", "refute_quickly"]
+__all__ = [
+    "Counts",
+    "decide",
+    "decide_cheaply",
+    "decide_lightly",
+    "feasible_counts",
+    "refute_by_geometry",
+    "refute_quickly",
+]

@@ -143,7 +143,7 @@ def _search(
             return everything
         return Colouring(values(truth, member).argmax(axis=1))
 
-    with Solver(formula) as solver:
+    with Solver(formula, budget) as solver:
         if member is not None and (truth := solver.solve_briefly()) is not None:
             return settled(truth)
         if adjacent is not None:
@@ -160,7 +160,7 @@ def _search(
             if colours is not None:
                 return Colouring(colours)
             if solver.has_refuted():
-                return everything
+                return settled(solver.finish())
             poll(budget.expired)
             if adjacent is not None and turn == 1:
                 classes = covers.useful_classes(adjacent, k, budget)

@@ -4,7 +4,7 @@ If no independent set has more than `alpha` vertices, every class of a k-colouri
 The linear relaxation of that covering problem sees what is a pigeonhole argument to a SAT solver.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def cover(classes: Bools, k: int, budget: Budget, work: float) -> Ints | Literal
     model.add(cp_model.LinearExpr.sum(chosen) <= k)
     model.minimize(cp_model.LinearExpr.sum(chosen))
     # On so plain a model, presolve and cuts cost more than they save.
-    plain = {"linearization_level": 2, "cp_model_presolve": False, "cut_level": 0}
+    plain: dict[str, Any] = {"linearization_level": 2, "cp_model_presolve": False, "cut_level": 0}
     outcome = run(model, budget, work, stop_after_first_solution=True, **plain)
     if outcome.solution is not None:
         return classes[outcome.solution[: len(classes)] > 0].argmax(axis=0)

@@ -83,6 +83,8 @@ def state_rules(
     model: Any, rules: ClusterRules, values: list[Floats], blocks: Sets, taken: np.ndarray
 ) -> None:
     """`taken` is clusters by kinds. It is to share out all the `blocks` of each kind, within the rules."""
+    from knowclust.backends.cpsat.linear import add_at_most
+
     for column, size in zip(taken.T, blocks.sizes.tolist(), strict=True):
         model.add(sum(column) == size)
     for counts in taken:
@@ -111,8 +113,6 @@ def state_rules(
                     conditions
                 )
             elif node >= 0:
-                total = sum(
-                    int(weight) * number for weight, number in zip(weights, taken[cluster], strict=True)
-                )
-                model.add(total >= whole.low).only_enforce_if(conditions)
-                model.add(total <= whole.high).only_enforce_if(conditions)
+                for sign, limit in ((1, whole.high), (-1, -whole.low)):
+                    terms = list(zip((sign * weights).tolist(), taken[cluster], strict=True))
+                    add_at_most(model, terms, limit, conditions)

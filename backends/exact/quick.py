@@ -1,21 +1,24 @@
 """The proofs that are cheap enough to try before every solve."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from knowclust.backends.answer import Answer
+from knowclust.backends.argument import ONE_ROW
 from knowclust.backends.exact.cliques import greedy_clique
 from knowclust.backends.exact.counting import amount, refute_by_counting, shown_bound
 from knowclust.backends.exact.graphs import refuted_on
-from knowclust.backends.exact.limits import Limits
+from knowclust.backends.exact.limits import Limits, per_set
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, counted, must_origins, refuted
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.graph import cannot_graph
 from knowclust.compiler.normal import NormalForm
-from knowclust.support.arrays import Ints
+from knowclust.compiler.whole import block_values
+from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.queries import Stopped
 
@@ -36,6 +39,7 @@ def refute_quickly(form: NormalForm, budget: Budget) -> Answer | None:
         return (
             _inside_a_block(form, budget)
             or (_too_heavy(limits) if limits else None)
+            or (_fits_nowhere(limits) if limits else None)
             or refute_by_counting(form, limits)
             or _clique(form)
             or (refute_by_distance(form, limits) if limits else None)
@@ -77,6 +81,31 @@ def _too_heavy(limits: Limits) -> Answer | None:
         joining = must_origins(form, rows) if len(rows) > 1 else []
         return refuted("counting", [limits.origin[limit], *joining], rows, words)
     return None
+
+
+def _fits_nowhere(limits: Limits) -> Answer | None:
+    """A must-link component that violates a bound of every numbered cluster, whichever rows join it."""
+    form, k = limits.form, int(limits.form.counts[-1])
+    numbered = np.flatnonzero((limits.cluster >= 0) & (limits.cluster < k))
+    if len(distinct(limits.cluster[numbered])) < k:
+        return None
+    values = block_values(form.cluster_rules, limits.atom[numbered], form.blocks)
+    limit, is_barred = numbered[values.owners], np.zeros(len(values.values), np.bool_)
+    for sign, bound in ((1, limits.high), (-1, -limits.low)):
+        signed = sign * values.values
+        relief = per_set(np.add, replace(values, values=np.minimum(signed, 0)))[values.owners]
+        is_barred |= (signed > 0) & (signed + relief - limits.slack[limit] > bound[limit])
+    block, limit = values.members[is_barred], limit[is_barred]
+    _, first = np.unique(block * k + limits.cluster[limit], return_index=True)
+    block, limit = block[first], limit[first]  # One bound for each component and cluster.
+    homeless = np.flatnonzero(np.bincount(block) == k)
+    if not len(homeless):
+        return None
+    chosen = homeless[form.blocks.sizes[homeless].argmin()]
+    rows = form.blocks.rows[chosen]
+    who = f"{ONE_ROW} fits" if len(rows) == 1 else f"{len(rows):,} rows that must stay together fit"
+    origins = [*limits.origin[limit[block == chosen]], *must_origins(form, rows), *count_origins(form)]
+    return refuted("reach", origins, rows, f"{who} in no cluster: each has a rule against it")
 
 
 def _clique(form: NormalForm) -> Answer | None:

@@ -33,6 +33,7 @@ _SOLVER_CELLS = 500_000
 _FEW_BLOCKS = 200  # With more, SAT is slow to add up sums.
 _COUNTED_BLOCKS = 20_000  # Up to here, sorting blocks into kinds is quicker than a try of the engine.
 _LIGHT_EFFORT = 0.05
+_CHEAP_ROUNDS = 0
 _LIGHT_ROUNDS = 2
 _LIGHT_COUNTS = 6
 
@@ -51,6 +52,35 @@ def decide_lightly(form: NormalForm, budget: Budget) -> Answer | None:
     """For a hard form with k fixed: the answer, if the methods that do a bounded amount of work find it."""
     with suppress(Stopped, ChildProcessError):
         return _decide(form, budget, None, thorough=False)
+    return None
+
+
+def decide_cheaply(form: NormalForm, budget: Budget, with_witnesses: bool = True) -> Answer | None:
+    """The answer, with k open or fixed, if one of the methods that come before the engine finds it."""
+    form = form.at(form.k).hard() if len(form.counts) == 1 else form.hard()
+    with suppress(Stopped, ChildProcessError):
+        if answer := refute_quickly(form, budget):
+            return answer
+        if with_witnesses and (answer := _decided(poly.decide(form.model, budget))):
+            return answer
+        if with_witnesses and len(form.counts) == 1:
+            return _before_engine(form, budget, None, _CHEAP_ROUNDS)
+        if form.diameters and (answer := refute_by_geometry(form, budget)):
+            return answer
+        return _cheaply_at_some_count(form, budget) if with_witnesses else None
+    return None
+
+
+def _cheaply_at_some_count(form: NormalForm, budget: Budget) -> Answer | None:
+    allowed, (upwards, downwards) = form.counts[form.counts <= form.blocks.count], directions(form, budget)
+    if upwards or downwards:
+        answer = decide_cheaply(form.at(int(allowed[-1 if upwards else 0])), budget)
+        # `decide` tries the same k, and says what a refutation there rests on.
+        return decide(form, budget) if answer and answer.labels is None else answer
+    for k in _likely_counts(form, counts_left(form), None):
+        poll(budget.expired)
+        if (answer := decide_cheaply(form.at(k), budget)) and answer.labels is not None:
+            return answer
     return None
 
 
@@ -81,17 +111,25 @@ def _decide(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool)
     return _fixed_count(form, budget, hint, thorough)
 
 
-def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
-    cells, plain = form.blocks.count * form.k, is_colouring(form)
-    rounds = None if thorough and (cells <= _BRIEF_CELLS or not form.diameters) else _LIGHT_ROUNDS
-    colours_first = plain and (not form.diameters or cells <= _GROWN_CELLS)
-    if colours_first and (answer := decide_colouring(form, budget, hint, rounds)):
+def _colours_first(form: NormalForm) -> bool:
+    return is_colouring(form) and (not form.diameters or form.blocks.count * form.k <= _GROWN_CELLS)
+
+
+def _before_engine(form: NormalForm, budget: Budget, hint: Ints | None, rounds: int | None) -> Answer | None:
+    cells = form.blocks.count * form.k
+    if _colours_first(form) and (answer := decide_colouring(form, budget, hint, rounds)):
         return answer
     if (cells > _BRIEF_CELLS or form.blocks.count > _FEW_BLOCKS) and (answer := _by_shares(form, budget)):
         return answer
     if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
         return answer
-    if form.diameters and (answer := refute_by_geometry(form, budget)):
+    return refute_by_geometry(form, budget) if form.diameters else None
+
+
+def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
+    cells, plain = form.blocks.count * form.k, is_colouring(form)
+    rounds = None if thorough and (cells <= _BRIEF_CELLS or not form.diameters) else _LIGHT_ROUNDS
+    if answer := _before_engine(form, budget, hint, rounds):
         return answer
     if hint is None and cells > _BRIEF_CELLS:
         hint, found = _run_engine(form, budget, _LIGHT_EFFORT, 0)
@@ -100,7 +138,7 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
     if not thorough:
         return None
     budget.progress("looking for a proof", None)
-    if separates(form) and not colours_first:
+    if separates(form) and not _colours_first(form):
         answer = decide_colouring(form, budget, hint, _LIGHT_ROUNDS)
         if answer and (plain or answer.labels is None or not find_misses(form, answer.labels).broken):
             return answer

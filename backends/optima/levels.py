@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
@@ -77,17 +77,21 @@ class Levels:
         self.ranges = [_Range(low, high, form.fixed_miss * form.objective.penalty, probe_at=first)]
         self.best, self.backend, self.n = math.inf, "poly", form.n
         self.labels: Ints | None = None
+        self.least_value = math.inf  # Of any clustering seen, whatever its soft cost.
+        self.is_sound = True  # Until a clustering disproves what a probe claimed.
 
     def offer(self, labels: Ints, backend: str) -> float:
         """Take note of a clustering that meets the hard rules, and return its value."""
         value, soft = self.scale.measure(labels)
+        self.least_value = min(self.least_value, value)
+        self.is_sound &= not is_overruled(Answer("feasible", backend, bound=self._bound()), value + soft)
         if value + soft < self.best:
             self.best, self.labels, self.backend = value + soft, labels, backend
         return value
 
     def search(self, budget: Budget, seconds: float, report: Callable[[float, float], None]) -> Answer:
         """Probe for `seconds` each at first, until all is settled. `report` is given the bound and the best."""
-        while self._trim() and not budget.expired():
+        while self._trim() and self.is_sound and not budget.expired():
             part = min(self.ranges, key=lambda part: (part.round, part.low + part.floor))
             may_persist = not self._is_large()
             if part.round >= (_ROUNDS if may_persist else 1):
@@ -107,6 +111,8 @@ class Levels:
             return Answer("unknown", self.backend, bound=self._bound(), note=note)
         if self.labels is None:
             return Answer("infeasible", self.backend, refutation=Refutation())
+        if not self.is_sound:
+            return Answer("feasible", self.backend, self.labels)
         return Answer("feasible" if self.ranges else "optimal", self.backend, self.labels, self._bound())
 
     def _is_large(self) -> bool:
@@ -147,6 +153,7 @@ class Levels:
             later = int(is_open and part.high - limit < _CLOSE * limit)
             upper.insert(0, _Range(scale.above(limit), part.high, part.floor, part.round + later, top))
         if answer.status == "infeasible":
+            self.is_sound &= limit < self.least_value
             self.ranges, self.low = upper, scale.above(limit)
             self.backend = answer.backend if self.labels is None else self.backend
             return

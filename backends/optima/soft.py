@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from knowclust.backends.answer import Answer
+from knowclust.backends.answer import Answer, is_overruled
 from knowclust.backends.optima import branch
 from knowclust.backends.ranges import by_count
 from knowclust.compiler.misses import TOLERANCE, soft_cost
@@ -45,7 +45,9 @@ def least_soft_cost(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
         start = labels if labels.max() + 1 in part.counts else None
         search = branch.least_cost if is_tiny else api.minimise
         answer = search(part, budget, start, math.inf)
-        if answer.status != "infeasible":
+        if start is not None and is_overruled(answer, cost):
+            bound = floor
+        elif answer.status != "infeasible":
             bound = min(bound, answer.bound or floor)
         if answer.labels is not None and (found := soft_cost(form, answer.labels)) < cost:
             labels, cost = answer.labels, found

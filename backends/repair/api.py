@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends import exact
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, noting_unconfirmed
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.steps import Repair
 from knowclust.compiler.misses import total_cost
@@ -62,7 +62,8 @@ def repair(form: NormalForm, labels: Ints, budget: Budget) -> Answer:
             return exact.refute_quickly(form, budget) or Answer("infeasible", NAME, refutation=Refutation())
         results.append(_repair_at(form.at(int(witness.labels.max()) + 1), labels, budget))
     best = min(results, key=lambda result: result.moved)  # The first of them is the nearest.
-    return _answer(best, min(at_least[untried].min(initial=form.n), *(result.bound for result in results)))
+    answer = _answer(best, min(at_least[untried].min(initial=form.n), *(result.bound for result in results)))
+    return answer if answer.details.get("least") else noting_unconfirmed(answer, budget)
 
 
 def _answer(best: _Result, bound: float) -> Answer:

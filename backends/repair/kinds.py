@@ -45,8 +45,8 @@ def mend_counts(origin: Origin, labels: Ints, budget: Budget) -> Finding:
             model.add(count + gift >= before)
     state_rules(model, rules, values, blocks, taken)
     model.minimize(moves := cp_model.LinearExpr.sum(given.ravel().tolist()))
-    fewest = run(model, budget, _WORK * budget.effort, linearization_level=2)
-    bound = math.inf if fewest.status == "infeasible" else origin.forced + max(0.0, fewest.bound)
+    fewest = run(model, budget, _WORK * budget.effort, prove_bound=True, linearization_level=2)
+    bound = math.inf if fewest.status == "infeasible" else origin.forced + fewest.bound
     bound = bound if origin.loose.all() else 0
     if fewest.solution is None:
         return Finding(None, bound)

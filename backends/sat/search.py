@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
     budget = budget.for_exact_search()
     try:
         for part in _parts(form):
-            answer = _search(part, Builder(budget.expired), hint, brief=False)
+            answer = _search(part, Builder(budget.expired), budget, hint, brief=False)
             if answer.status != "infeasible":
                 return answer
         return Answer("infeasible", "sat", refutation=Refutation())
@@ -40,7 +41,7 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
 def decide_briefly(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer | None:
     """The answer, if the formula is small and a short search in this process finds it."""
     with suppress(TooLarge):
-        answer = _search(form, Builder(budget.expired, limit=_BRIEF_CLAUSES), hint, brief=True)
+        answer = _search(form, Builder(budget.expired, limit=_BRIEF_CLAUSES), budget, hint, brief=True)
         return None if answer.status == "unknown" else answer
     return None
 
@@ -49,7 +50,7 @@ def solve(form: NormalForm, budget: Budget) -> Answer:
     """With k fixed: labels that meet the hard rules at the least soft cost. Distances are not minimised."""
     budget = budget.for_exact_search()
     try:
-        answer = _search(form, Builder(budget.expired), None, brief=False)
+        answer = _search(form, Builder(budget.expired), budget, None, brief=False)
     except (Stopped, ChildProcessError) as reason:
         return gave_up("sat", budget, reason)
     if answer.labels is None:
@@ -80,9 +81,9 @@ def _parts(form: NormalForm) -> Iterable[NormalForm]:
     return by_count(form.hard())
 
 
-def _search(form: NormalForm, formula: Builder, hint: Ints | None, brief: bool) -> Answer:
+def _search(form: NormalForm, formula: Builder, budget: Budget, hint: Ints | None, brief: bool) -> Answer:
     encoder = Encoder(form, formula, lazy=True)
-    with Solver(formula, None if hint is None else encoder.start_near(hint)) as solver:
+    with Solver(formula, budget, None if hint is None else encoder.start_near(hint)) as solver:
         while True:
             truth = solver.solve_briefly() if brief else solver.solve()
             if truth is None:
@@ -105,7 +106,7 @@ def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, f
         def holds(truth: Outcome) -> Bools | None:
             return truth if isinstance(truth, np.ndarray) and not encoder.refine(truth) else None
 
-        with Solver(formula, wishes.tolist()) as solver:
+        with Solver(formula, budget, wishes.tolist()) as solver:
             if (truth := holds(solver.optimise_briefly(wishes, weights))) is None:
                 # MaxSAT has no model until its last step, so first find a fair one to fall back on.
                 heaviest, least = wishes[np.argsort(-weights, kind="stable")], soft_cost(form, labels)
@@ -116,7 +117,12 @@ def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, f
                         labels, least = granted, cost
                 truth = truth if truth is not None and values(truth, wishes).all() else None
             while truth is None:
-                truth = holds(solver.optimise(wishes, weights))
+                if (truth := holds(solver.optimise(wishes, weights))) is not None:
+                    labels, other = encoder.labels(truth), solver.optimise_again(wishes, weights)
+                    assert isinstance(other, np.ndarray)
+                    if weights @ values(other, wishes) != weights @ values(truth, wishes):
+                        found = [labels] if holds(other) is None else [labels, encoder.labels(other)]
+                        return min(found, key=partial(soft_cost, form)), None
             labels, miss = encoder.labels(truth), float(weights[~values(truth, wishes)].sum()) / scale
             return labels, miss if lost <= TOLERANCE * miss or not soft_cost(form, labels) else None
     return labels, None

@@ -1,4 +1,7 @@
-"""A SAT solver that follows a growing formula: in this process while that is brief, then in a child."""
+"""A SAT solver that follows a growing formula: in this process while that is brief, then in a child.
+
+"No model" is claimed only once a second solver agrees: Glucose confirms MiniSat, and CaDiCaL 1.5 confirms 1.9.
+"""
 
 import heapq
 from collections import Counter
@@ -9,6 +12,8 @@ import numpy as np
 from knowclust.backends.sat.child import Child
 from knowclust.compiler.cnf.builder import Builder, as_lists
 from knowclust.support.arrays import Bools, Ints
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 # What is tried in this process, where it cannot be stopped: under a tenth of a second.
 _BRIEF_LITERALS = 200_000
@@ -17,6 +22,7 @@ _BRIEF_PROPAGATIONS = 1_000_000
 _TINY_LITERALS = 20_000
 _TINY_TRIES = 500
 _GUIDED_CONFLICTS = 20_000  # How long given phases are kept to.
+_CONFIRMING_WORK = 4  # How many times the first solver's allowance the second gets.
 FOREVER = 2**60
 
 # Each variable's value by its number; False if there is no model; None if the search ran out first.
@@ -26,9 +32,11 @@ Outcome = Bools | Literal[False] | None
 class Solver:
     """Raises `Stopped` once the formula's `expired` says so. Use it in a `with` block."""
 
-    def __init__(self, formula: Builder, phases: list[int] | None = None) -> None:
-        self._formula, self._phases = formula, phases or []
+    def __init__(self, formula: Builder, budget: Budget, phases: list[int] | None = None) -> None:
+        self._formula, self._budget, self._phases = formula, budget, phases or []
         self._local: Any = None
+        self._checker: Any = None  # The second solver in this process.
+        self._checked = 0  # How many of the formula's pieces it has.
         self._child: Child | None = None
         self._loaded = 0  # How many of the formula's pieces the solver in use has.
         self._brief = True
@@ -37,8 +45,9 @@ class Solver:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._local is not None:
-            self._local.delete()
+        for local in (self._local, self._checker):
+            if local is not None:
+                local.delete()
         if self._child is not None:
             self._child.close()
 
@@ -71,7 +80,7 @@ class Solver:
         return None
 
     def _try(self, assumed: list[int], propagations: int) -> Outcome:
-        from pysat.solvers import Minisat22
+        from pysat.solvers import Glucose4, Minisat22
 
         self._formula.expect(0)
         fresh = self._local is None
@@ -80,8 +89,19 @@ class Solver:
             local.append_formula(as_lists(np.concatenate(pieces)))
         if fresh and self._phases:
             local.set_phases(self._phases)
-        local.conf_budget(_BRIEF_CONFLICTS)
-        local.prop_budget(propagations)
+        if (found := self._solve_here(local, assumed, propagations, 1)) is not False:
+            return found
+        self._checker = checker = self._checker or Glucose4()
+        if pieces := self._formula.pieces[self._checked :]:
+            checker.append_formula(as_lists(np.concatenate(pieces)))
+        self._checked += len(pieces)
+        core = (local.get_core() or []) if assumed else []
+        found = self._solve_here(checker, core, propagations, _CONFIRMING_WORK)
+        return None if assumed and found is not False else found
+
+    def _solve_here(self, local: Any, assumed: list[int], propagations: int, times: int) -> Outcome:
+        local.conf_budget(times * _BRIEF_CONFLICTS)
+        local.prop_budget(times * propagations)
         # So it frees the GIL and leaves SIGINT alone.
         found = local.solve_limited(assumed, expect_interrupt=True)
         return self._truth(np.array(local.get_model())) if found else found
@@ -106,6 +126,18 @@ class Solver:
         return self._child is not None and self._child.peek() is False
 
     def finish(self) -> Outcome:
+        found = self._receive()
+        return self._confirming(("confirm",)) if found is False else found
+
+    def _confirming(self, call: tuple[Any, ...]) -> Outcome:
+        self._send(call)
+        try:
+            return self._receive()
+        except Stopped:
+            self._budget.unconfirmed.set()
+            raise
+
+    def _receive(self) -> Outcome:
         assert self._child is not None
         reply = self._child.receive(self._formula.expired)
         return self._truth(np.frombuffer(reply, np.int32)) if isinstance(reply, bytes) else reply
@@ -117,8 +149,12 @@ class Solver:
         return self._call(("grant", wishes.tolist()))
 
     def optimise(self, wishes: Ints, weights: Ints) -> Outcome:
-        """A model in which the false literals weigh least. The formula must have one."""
-        return self._call(("optimise", wishes.tolist(), weights.tolist()))
+        """A model in which the false literals weigh least, by one solver's word. The formula must have one."""
+        return self._call(("optimise", wishes.tolist(), weights.tolist(), "glucose4"))
+
+    def optimise_again(self, wishes: Ints, weights: Ints) -> Outcome:
+        """The same by another solver, to confirm the weight."""
+        return self._confirming(("optimise", wishes.tolist(), weights.tolist(), "cadical195"))
 
     def _call(self, call: tuple[Any, ...]) -> Outcome:
         self._send(call)

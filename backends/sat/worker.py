@@ -57,6 +57,15 @@ class Server:
                 return found and array("i", self.solver.get_model()).tobytes()
         return None
 
+    def confirm(self) -> bytes | bool | None:
+        """Solve from the start with another solver, which then takes the place of the first."""
+        from pysat.solvers import Cadical153
+
+        self.solver = Cadical153()
+        for packed in self.loaded:
+            self.solver.append_formula(_clauses(packed))
+        return self.solve(2**60)
+
     def grant(self, wishes: list[int]) -> bytes:
         """A model of a formula just solved, after making each of these literals hold for good if it easily can."""
         model = self.solver.get_model()
@@ -69,7 +78,7 @@ class Server:
             self.solver.add_clause([wish])
         return array("i", model).tobytes()
 
-    def optimise(self, wishes: list[int], weights: list[int]) -> bytes:
+    def optimise(self, wishes: list[int], weights: list[int], solver: str) -> bytes:
         """A model, of a formula that has one, in which the false wishes weigh least."""
         from pysat.examples.rc2 import RC2, RC2Stratified
         from pysat.formula import WCNF
@@ -79,7 +88,7 @@ class Server:
             formula.extend(_clauses(packed))
         formula.extend([[wish] for wish in wishes], weights)
         search = RC2Stratified if len(set(weights)) > 1 else RC2
-        return array("i", search(formula, solver="g4", exhaust=True, minz=True).compute()).tobytes()
+        return array("i", search(formula, solver=solver, exhaust=True, minz=True).compute()).tobytes()
 
     def serve(self) -> None:
         with os.fdopen(os.dup(1), "wb") as replies:

@@ -43,6 +43,8 @@ class Budget:
     threads: _Threads = _Threads()  # 0 is one for each core.
     deadline: float = math.inf  # On `clock.now`.
     stop: threading.Event = field(default_factory=threading.Event)
+    # Set when a solver's proof is withheld, because the run that was to confirm it did not finish.
+    unconfirmed: threading.Event = field(default_factory=threading.Event, kw_only=True)
     # Called with what is being done, and the fraction of it that is done where that is known.
     progress: Callable[[str, float | None], None] = lambda stage, done: None
     options: Mapping[str, Any] = field(default_factory=dict)  # A named method's own parameters.
