@@ -8,7 +8,7 @@ import pytest
 import knowclust as kc
 from knowclust.backends import exact
 from knowclust.backends.kmeans import search
-from knowclust.backends.kmeans.contract import Attempt
+from knowclust.backends.kmeans.search import Attempt
 from knowclust.support.budget import Budget
 
 RNG = np.random.default_rng(5)
