@@ -35,10 +35,11 @@ class Chooser:
         self.statuses: dict[int, str] = {}
         self.scores: dict[int, float] = {}
         self.best: Answer | None = None
+        self.prefers_more = False  # Whether a tie goes to the greater k instead.
 
     @property
     def best_k(self) -> int:
-        return min(self.scores, key=lambda k: (-self.scores[k], k))
+        return min(self.scores, key=lambda k: (-self.scores[k], -k if self.prefers_more else k))
 
     def attempt(self, k: int) -> bool:
         if k not in self.statuses and not (self.budget.expired() and self.statuses):
@@ -80,6 +81,11 @@ class Chooser:
             below = tried[tried < self.best_k].max(initial=0)
             above = tried[tried > self.best_k].min(initial=counts[-1] + 1)
             counts = counts[(below < counts) & (counts < above)]
+
+    def try_for_least_cost(self, useful: Ints) -> None:
+        """The score is a negated cost. Of few values the greatest wins a tie, since then no split is free."""
+        self.prefers_more = len(self.form.counts) <= _MOST_TRIED_AT_ONCE
+        self.try_range(self.form.counts[::-1] if self.prefers_more else useful, good_enough=0.0)
 
     def is_settled(self) -> bool:
         """Whether every allowed k has been solved to the end."""

@@ -50,9 +50,10 @@ def plan(form: NormalForm, backend: str = "auto") -> Plan:
     no_algorithm = {} if is_easy else {"poly": "no polynomial algorithm is known for these rules"}
     if goal in ("diameter", "separation") or not has_cost(form):
         how = "a polynomial algorithm" if is_easy else "counting, colouring and SAT (or CP-SAT, for sums)"
-        what = {"sse": "there is nothing to minimise", "clusters": "the least k takes a proof"}.get(
-            goal, f"the best {goal} is found by tightening a bound"
-        )
+        what = {
+            "sse": "there is nothing to minimise, so a valid clustering is drawn at random, by the seed",
+            "clusters": "the least k takes a proof",
+        }.get(goal, f"the best {goal} is found by tightening a bound")
         others = {"kmeans": "it minimises the sum of squares and soft costs, and proves nothing"}
         return Plan(
             complexity, decider, f"{what}; each question goes to {how}", no_algorithm | others, contents

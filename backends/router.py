@@ -9,9 +9,12 @@ from typing import Any
 from knowclust.backends import exact, poly
 from knowclust.backends.answer import Answer, Refutation, is_overruled, noting_unconfirmed
 from knowclust.backends.choose import Chooser
+from knowclust.backends.draw import draw
 from knowclust.backends.fallback import as_last_resort, decide_first, leaving_time, reconciled
 from knowclust.backends.plan import BACKENDS, CLASSICAL_BACKENDS, EXACT_BACKENDS, has_cost
+from knowclust.backends.refine import loosest, refine, useful_counts
 from knowclust.compiler.complexity import classify
+from knowclust.compiler.model.model import Model
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule
 from knowclust.compiler.program import Program
@@ -82,11 +85,44 @@ def _solve(program: Program, backend: str, budget: Budget, known: Answer | None 
         answer := _module("classical").solve_open(backend, program, budget)
     ):
         return answer
-    if not has_cost(form) and backend in ("auto", *EXACT_BACKENDS):
-        return decide(form, budget.for_exact_search())
+    if not has_cost(form) and backend not in CLASSICAL_BACKENDS:
+        return _draw(program, backend, budget)
     if len(form.counts) == 1:
         return _solve_at(program, form.k, backend, budget, known=known)
+    if form.objective.space is None and backend not in CLASSICAL_BACKENDS:
+        return _by_soft_costs(program, backend, budget, known=known)
     return choose_k(program, backend, budget, known=known)
+
+
+def _draw(program: Program, backend: str, budget: Budget) -> Answer:
+    decide = _decide(program, backend)
+
+    def witness(model: Model, budget: Budget) -> Answer:
+        form = NormalForm.of(model)
+        is_searched = backend == "kmeans" and len(form.counts) == 1
+        return _by_engine(form, budget, None)[0] if is_searched else decide(form, budget)
+
+    def at_one_k(form: NormalForm, budget: Budget) -> Answer:
+        if backend != "poly":
+            return decide(form, budget)
+        # It may decide a range of k, and yet have no algorithm for one value in it.
+        return poly.decide(form.model, budget) or Answer("unknown", backend)
+
+    def least_k(model: Model, budget: Budget) -> Answer:
+        return _least_k(NormalForm.of(model), budget, at_one_k)
+
+    answer = draw(program.model, budget, witness, least_k)
+    return answer if backend == "auto" else replace(answer, backend=backend)
+
+
+def _by_soft_costs(program: Program, backend: str, budget: Budget, known: Answer | None) -> Answer:
+    """With k open and no features. The answer joins no parts that it could leave apart at no cost."""
+    model = program.model
+    if (labels := loosest(model)) is None:
+        answer = choose_k(program, backend, budget, known=known)
+    else:
+        answer = Answer("optimal", "exact" if backend == "auto" else backend, labels)
+    return answer if answer.labels is None else replace(answer, labels=refine(model, answer.labels, budget))
 
 
 def _decide(program: Program, backend: str) -> Decide:
@@ -285,7 +321,7 @@ def choose_k(
     at_first = leaving_time(budget) if can_decide else budget
     if space is None:
         chooser = Chooser(form, at_first, budget, solve_at, lambda labels: -soft_cost(labels))
-        chooser.try_range(form.counts, good_enough=0.0)
+        chooser.try_for_least_cost(useful_counts(form.model))
     else:
         from knowclust.backends.silhouette import Silhouette
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.formulas import Evaluator, Formulas
-from knowclust.compiler.model.term import Closure, ClusterTerm, counted
-from knowclust.compiler.terms.linear import DENSE_CELLS, Linear
+from knowclust.compiler.model.term import EACH, Closure, ClusterTerm, counted
+from knowclust.compiler.terms.linear import DENSE_CELLS, SIZE, Linear
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_ints, offsets
 from knowclust.support.graphs import biclique_edges
 
@@ -94,11 +94,30 @@ class Disjunctions(ClusterTerm):
     def violation_by_cluster(self, clustering: Clustering) -> Sparse:
         if not len(self):
             return Sparse()
+        has_many_cells = len(self) * clustering.k > len(clustering.labels)
+        if has_many_cells and (local := self._local_violations(clustering)) is not None:
+            return local
         if len(self) > 1 and len(self.formulas.node) * clustering.k > DENSE_CELLS:
             halves = np.array_split(np.arange(len(self)), 2)
             return Sparse.stack([self.take(half).violation_by_cluster(clustering) for half in halves])
         leaves = Sparse.stack([condition.violation_by_cluster(clustering) for condition in self.conditions])
         return Sparse.of_dense(Evaluator(self.formulas)(leaves.dense(clustering.k)))
+
+    def _local_violations(self, clustering: Clustering) -> Sparse | None:
+        """For formulas over lone sums that hold at 0: only a cluster with one of their rows can break them."""
+        linear, *others = self.conditions
+        if others or not isinstance(linear, Linear) or (linear.lone_sum <= SIZE).any():
+            return None
+        at_zero = Evaluator(self.formulas)(
+            linear.bounds.violation(np.arange(len(linear)), np.zeros(len(linear)))
+        )
+        if at_zero.any() or (self.cluster != EACH).any() or (scope := self.scope) is None:
+            return None
+        touched, sums = clustering.touched(scope), clustering.sparse_sums(linear.counted_rows())
+        formulas, entries = self.formulas.take(touched.owners)
+        values = sums.at(entries, touched.members[formulas.leaves[0]])
+        violations = Evaluator(formulas)(linear.bounds.violation(entries, values))
+        return Sparse(touched.starts, touched.members, violations).without_zeros()
 
     @property
     def closed_under(self) -> Closure:

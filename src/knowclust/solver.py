@@ -158,18 +158,12 @@ class Solver(Solvable):
 
     def _solve(self, backend: str, budget: Budget) -> Answer:
         dataset = self.program.dataset
-        if (
-            dataset.table.load is not None
-            and self.form.objective.goal == "sse"
-            and not self._has_preferences()
-        ):
+        is_blank = not (self.program.rules or has_cost(self.form)) and self.form.objective.goal == "sse"
+        if is_blank and dataset.table.load is not None:
             raise Error(
                 "there is nothing to minimise: the program names no features", help=dataset.features_hint()
             )
         return router.solve(self.program, backend, budget)
-
-    def _has_preferences(self) -> bool:
-        return has_cost(self.form) or any(rule.weight is not None for rule in self.program.rules)
 
     def check(
         self,

@@ -190,6 +190,13 @@ class Sparse(Sets):
         table[self.owners, self.members] = self.values
         return table
 
+    def at(self, owners: Ints, members: Ints) -> Floats:
+        """The values in these cells, or 0. Each set must be in order."""
+        width = int(max(self.members.max(initial=0), members.max(initial=0))) + 1
+        keys, wanted = np.r_[self.owners * width + self.members, len(self) * width], owners * width + members
+        places = np.searchsorted(keys, wanted)
+        return np.where(keys[places] == wanted, np.r_[self.values, 0.0][places], 0.0)
+
     def values_of(self, index: int) -> Floats:
         return self.values[self.starts[index] : self.starts[index + 1]]
 

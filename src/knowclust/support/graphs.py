@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.support.arrays import Bools, Ints, Sets, offsets, runs
+from knowclust.support.arrays import Bools, Ints, Sets, components, offsets, runs
 from knowclust.support.jit import kernel
 
 
@@ -30,6 +30,14 @@ def clique_edges(cliques: Sets) -> tuple[Ints, Ints]:
 def biclique_edges(left: Sets, right: Sets) -> tuple[Ints, Ints]:
     """Each member of `left[i]` with each member of `right[i]`."""
     return np.repeat(left.members, right.sizes[left.owners]), right.members[right.entries(left.owners)]
+
+
+def components_within(labels: Ints, sets: Sets) -> tuple[int, Ints]:
+    """Connected components, where two vertices are joined if they share both a set and a label."""
+    keys = sets.owners * (int(labels.max()) + 1) + labels[sets.members]
+    order = np.argsort(keys, kind="stable")
+    members, is_joined = sets.members[order], np.diff(keys[order]) == 0
+    return components(len(labels), members[:-1][is_joined], members[1:][is_joined])
 
 
 def subgraph(graph: Sets, vertices: Ints) -> Sets:
