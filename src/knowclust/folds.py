@@ -1,13 +1,13 @@
 """Links under scikit-learn's model selection, which fits on some of the rows and so changes their positions."""
 
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from knowclust.compiler.links import positions_of
+from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar.errors import Error
 
 
@@ -34,11 +34,12 @@ def pairs_among(n: int, links: Any, name: str) -> Any:
         if links.shape[0] != n:
             raise Error(f"`{name}` was made for {links.shape[0]:,} rows, but X has {n:,}")
         return np.column_stack((links.maximum(0) @ links.minimum(0).T).nonzero())
-    pairs = () if links is None else list(links) if isinstance(links, Iterator) else links
-    if in_model_selection() and len(pairs):
+    splits = in_model_selection()
+    pairs = positions_of(links, name, MAX_ROWS if splits else n)
+    if splits and len(pairs):
         message = f"`{name}` gives positions, which mean other rows in each fold"
         raise Error(message, help=f"give `kc.links_by_row(X, pairs)` as `{name}`")
-    return positions_of(pairs, name, n)
+    return pairs
 
 
 def in_model_selection() -> bool:

@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from oracle import random_case
 
 import knowclust as kc
 from knowclust import measures
@@ -138,3 +139,24 @@ def test_joblib_passes_them_between_processes():
     refuted, met = joblib.Parallel(2)(joblib.delayed(problem.check)() for problem in problems)
     assert [statement.text for statement in refuted.conflict][:2] == ["clusters 2", "CL(a, b)"]
     assert met.labels.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_generated_program_means_the_same_once_pickled(seed):
+    case = random_case(seed)
+    problem = kc.compile(case.source, data=case.data)
+    result = problem.check()
+    other_problem, other_result = pickle.loads(pickle.dumps((problem, result)))
+    assert other_problem.check().status == ("feasible" if case.feasible else "infeasible")
+    assert other_result.to_dict() == result.to_dict()
+
+
+def test_distributed_rows_refuse_an_index(monkeypatch):
+    frames = pytest.importorskip("dask.dataframe")
+    monkeypatch.setattr("knowclust.distributed.problem.GATHERED_ROWS", 0)
+    problem = kc.compile(
+        "features x; clusters 2; Span(x, 4)", frames.from_pandas(FRAME.reset_index(drop=True), 2)
+    )
+    assert problem.verify(pd.Series(LABELS))
+    with pytest.raises(kc.Error, match="by their index"):
+        problem.verify(pd.Series(LABELS).iloc[SHUFFLE])
