@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bind.scope import Context
-from knowclust.compiler.bound import Link, OnPairs, Rule, at_turns
+from knowclust.compiler.bound import Link, OnPairs, Rule, at_iterations
 from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.keys import Keys
@@ -34,7 +34,7 @@ def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> li
                         OnPairs(link),
                         len(which),
                         np.array([origin]),
-                        None if hard else at_turns(weight, which),
+                        None if hard else at_iterations(weight, which),
                     )
                 )
     return rules

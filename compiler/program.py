@@ -18,7 +18,12 @@ from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, 
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
 from knowclust.compiler.bound import Rule
-from knowclust.compiler.dataset import (
+from knowclust.compiler.lower import lower
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.parts import CountRule
+from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.settings.dataset import (
     Dataset,
     empty_cells,
     open_table,
@@ -27,12 +32,7 @@ from knowclust.compiler.dataset import (
     whole_number,
     without_outliers,
 )
-from knowclust.compiler.lower import lower
-from knowclust.compiler.model.model import Model
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.outline import Outline, parameters, path_of
-from knowclust.compiler.parts import CountRule
-from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.settings.outline import Outline, parameters, path_of
 from knowclust.compiler.space import Goal, Objective
 from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
@@ -43,7 +43,7 @@ from knowclust.grammar.source import Source
 from knowclust.support.arrays import no_ints
 
 
-class Bound(NamedTuple):
+class WrittenNumber(NamedTuple):
     """A number in a statement: where it stands in the statement's text, and its value."""
 
     start: int
@@ -136,7 +136,7 @@ class Program:
     def row_name(self, row: int) -> str:
         return self.table.row_name(row)
 
-    def numbers(self, origin: int) -> list[Bound]:
+    def numbers(self, origin: int) -> list[WrittenNumber]:
         """What a rule statement reads as numbers."""
         syntax = self.statements[origin].syntax
         if syntax is None or isinstance(syntax, t.Setting):
@@ -144,7 +144,9 @@ class Program:
         top = _Builder(replace(self.inputs, extent=Extent())).top_scope(self.table, self.dataset)
         bind(syntax, top.inner({}), np.array([origin]))
         start, found = syntax.span.start, top.context.numbers
-        return sorted(Bound(s.start - start, s.end - start, found[s]) for s in found if s in syntax.span)
+        return sorted(
+            WrittenNumber(s.start - start, s.end - start, found[s]) for s in found if s in syntax.span
+        )
 
     def rewritten(self, origin: int, text: str) -> Program:
         """The program with another text for one statement, over the same rows."""
@@ -178,12 +180,12 @@ class _Builder:
         self.inputs, self.outline = inputs, Outline.of(inputs.statements)
         self.overrides = parameters(inputs.params, self.outline.lets)
 
-    def top_scope(self, table: Table, dataset: Dataset | None = None, rehearsal: bool = False) -> Scope:
+    def top_scope(self, table: Table, dataset: Dataset | None = None, dry_run: bool = False) -> Scope:
         dataset = dataset or Dataset(table)
         context = Context(
             table,
             dataset.space_for,
-            mentioned={} if rehearsal else None,
+            mentioned={} if dry_run else None,
             extent=self.inputs.extent,
             data_line=self.outline.settings.get("data"),
             key_cache=dataset.keys,
@@ -221,7 +223,7 @@ class _Builder:
         )
 
     def mentioned_rows(self) -> Table:
-        scope = self.top_scope(Table(0, point_names=[]), rehearsal=True)
+        scope = self.top_scope(Table(0, point_names=[]), dry_run=True)
         self.bind_all(scope)
         names = list(scope.context.mentioned or ())
         _refuse_lookalikes(names, self.outline)

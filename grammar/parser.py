@@ -43,11 +43,6 @@ USAGE = {
 }
 # These are keywords only before a space and a value, so a rule or a `let` may take their names.
 SOFT_KEYWORDS = ("empty",)
-BUILT_IN_WORDS = ("rows", "size", "k", "diameter", "separation", "nearest")
-BUILT_IN_FUNCTIONS = (
-    *("count", "sum", "mean", "share", "diameter", "span", "spread", "total", "length", "values", "filled"),
-    *("any", "all", "geo", "text", "exact", "loose", "abs", "floor", "ceil", "min", "max"),
-)
 _SEMICOLON = re.compile(r"[^\S\n]*;")
 _KINDS = {"NAME": "name", "NUMBER": "value", "TEXT": "value", "COLUMN": "value"}
 

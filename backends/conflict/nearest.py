@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from knowclust.compiler.program import Bound, Program
+from knowclust.compiler.program import Program, WrittenNumber
 from knowclust.grammar.errors import Error
 from knowclust.grammar.tree import Statement
 from knowclust.support.budget import Budget
@@ -48,7 +48,7 @@ class Dial:
 
     program: Program
     origin: int
-    number: Bound
+    number: WrittenNumber
     direction: int
     places: int  # Decimal places.
 

@@ -15,7 +15,7 @@ from knowclust.compiler.space import Space
 from knowclust.support.arrays import Ints, components, distinct
 
 _MOST_STEPS = 12
-_MOST_LOOP_TURNS = 200_000
+_MOST_LOOP_ITERATIONS = 200_000
 
 
 def tell(program: Program, statements: Ints, figure: Figure) -> list[str]:
@@ -128,7 +128,8 @@ def _space_of(program: Program, origin: int) -> Space | None:
             return space
         case [bound.OnClusters(formula=formula)]:
             first, *more = bound.leaves(formula)
-            return first.space if isinstance(first, bound.Within) and not more else None
+            if isinstance(first, bound.Bounded) and first.quantity == "diameter" and not more:
+                return first.data
     return None
 
 
@@ -167,15 +168,15 @@ def _counted(program: Program, figure: Figure) -> str | None:
     return quoted(found[0]) if len(found) == 1 else None
 
 
-def _label(measure: bound.Measure, rows: Ints, n: int) -> str | None:
-    """The measure's name in a turn in which it is over these rows."""
+def _label(measure: bound.Aggregate, rows: Ints, n: int) -> str | None:
+    """The measure's name in an iteration in which it is over these rows."""
     if measure.rows is None:
         return measure.label(0) if measure.cells is not None or len(rows) == n else None
     family = measure.rows
     if family.is_shared and measure.cells is not None:
         return measure.label(0)
-    for turn in np.flatnonzero(family.sizes == len(rows))[:_MOST_LOOP_TURNS].tolist():
-        members = family.sets[family.of_turn[turn]]
+    for iteration in np.flatnonzero(family.sizes == len(rows))[:_MOST_LOOP_ITERATIONS].tolist():
+        members = family.sets[family.of_iteration[iteration]]
         if np.array_equal(members, rows):
-            return measure.label(turn)
+            return measure.label(iteration)
     return None

@@ -18,6 +18,14 @@ def call_of(expression: t.Expression, *names: str) -> t.Call | None:
     return expression if isinstance(expression, t.Call) and expression.name.text.lower() in names else None
 
 
+def built_in_name(expression: t.Expression, scope: Scope) -> str | None:
+    """In lower case: the function that is called, or a bare word that no name of the user's hides."""
+    written, home = scope.follow(expression)
+    if isinstance(written, t.Word) and home.find(written) is None:
+        return written.text.lower()
+    return written.name.text.lower() if isinstance(written, t.Call) else None
+
+
 def arguments_of(call: t.Call, usage: str, least: int, most: int | None = None) -> tuple[t.Expression, ...]:
     if not least <= len(call.arguments) <= (most or least):
         raise Error(
@@ -69,7 +77,7 @@ def filled_numbers(expression: t.Expression, scope: Scope, rows: Family | None =
     numbers = scope.table.numbers(column, span)
     gaps = np.flatnonzero(np.isnan(numbers))
     if len(gaps) and rows is not None:
-        gaps = np.intersect1d(gaps, rows.sets.take(distinct(rows.of_turn)).members)
+        gaps = np.intersect1d(gaps, rows.sets.take(distinct(rows.of_iteration)).members)
     if len(gaps):
         raise Error(
             f"empty cell: {scope.table.place(int(gaps[0]), column)}", span, "this rule needs a number there"
@@ -78,13 +86,13 @@ def filled_numbers(expression: t.Expression, scope: Scope, rows: Family | None =
 
 
 def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
-    """The cell for each turn, if the expression is `p.COLUMN` or the variable of a loop over values."""
+    """The cell for each iteration, if the expression is `p.COLUMN` or the variable of a loop over values."""
     inner, home, matching = unwrapped(expression, scope)
     written, home = home.follow(inner)
     if isinstance(written, t.Cell):
-        keys, rows = as_keys(written.column, home), scope.bring(as_rows(written.row, home), home)
+        keys, rows = as_keys(written.column, home), scope.broadcast(as_rows(written.row, home), home)
     elif (found := home.find(written)) and isinstance(found[0], Cells):
-        keys, rows = found[0].keys, scope.bring(found[0].rows, found[1])
+        keys, rows = found[0].keys, scope.broadcast(found[0].rows, found[1])
     else:
         return None
     return Cells(keys if matching == "default" else scope.context.keys(keys.column, matching), rows)
@@ -121,17 +129,17 @@ def refuse_let_that_is_an_id(expression: t.Expression, scope: Scope) -> None:
 
 
 def as_rows(expression: t.Expression, scope: Scope) -> Ints:
-    """The row for each turn; UNKNOWN where an empty cell names none."""
+    """The row for each iteration; UNKNOWN where an empty cell names none."""
     refuse_let_that_is_an_id(expression, scope)
     written, home = scope.follow(expression)
     if (cells := as_cells(expression, scope)) is not None:
         return _rows_named_by(cells, scope, written.span)
     if found := home.find(written):
         if isinstance(found[0], Rows):
-            return scope.bring(found[0].rows, found[1])
-    elif slot := scope.context.slots.get(written):
-        rows = scope.context.find_rows(slot.texts, lambda _: Error("some row is unknown"))
-        return scope.bring(rows, slot.scope)
+            return scope.broadcast(found[0].rows, found[1])
+    elif placeholder := scope.context.placeholders.get(written):
+        rows = scope.context.find_rows(placeholder.texts, lambda _: Error("some row is unknown"))
+        return scope.broadcast(rows, placeholder.scope)
     elif is_row(written, home) and isinstance(written, t.Literal):
         return scope.context.find_rows(
             [written.text], lambda _: scope.table.unknown_row(written.text, written.span)

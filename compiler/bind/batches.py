@@ -1,7 +1,7 @@
-"""Binds thousands of statements of one shape, such as `CL(a, b)` and `CL(c, d)`, as the turns of one loop.
+"""Binds thousands of statements of one shape, such as `CL(a, b)` and `CL(c, d)`, as the iterations of one loop.
 
-Each word that differs between them becomes a slot. A slot's own text is no name, id, column or value, so whatever
-does not know about slots fails on one, and then the statements are bound one by one.
+Each word that differs between them becomes a placeholder. A placeholder's own text is no name, id, column or value, so whatever
+does not know about placeholders fails on one, and then the statements are bound one by one.
 """
 
 from collections import Counter
@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.bind.scope import Deferred, Scope, Slot
+from knowclust.compiler.bind.scope import Deferred, Placeholder, Scope
 from knowclust.compiler.bind.statements import bind
+from knowclust.compiler.bind.vocabulary import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
 from knowclust.compiler.bound import OnClusters, OnPairs, Rule, Spread
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
-from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Ints
 
@@ -41,8 +41,8 @@ def bind_batches(
         except Error:  # Halving leaves only the few around a mistake to be bound one by one.
             pending += np.array_split(origins, 2)[::-1]
             continue
-        if batch.odd.any():
-            pending.append(origins[~batch.odd])
+        if batch.unbatched.any():
+            pending.append(origins[~batch.unbatched])
         elif all(isinstance(r.body, OnPairs | OnClusters | Spread) and not r.uses_k for r in bound):
             rules += bound
             done.update(origins.tolist())
@@ -59,7 +59,7 @@ def _groups(statements: Sequence[t.Statement], lets: Mapping[str, t.Let], top: S
         if word in top.names or (word[0] > "9" and word.lower() in _BUILT_IN) or table.has_column(word)
     }
     meanings = dict(fixed)
-    for let in named:  # `let` names of one shape that are used only here and there can share a slot.
+    for let in named:  # `let` names of one shape that are used only here and there can share a placeholder.
         name = let.name.text
         is_ambiguous = (
             name.lower() in _BUILT_IN or table.has_column(name) or (table.has_ids and name in table.ids)
@@ -81,22 +81,26 @@ class _Batch:
     def __init__(self, lets: Mapping[str, t.Let], top: Scope, count: int) -> None:
         self.lets = lets
         self.scope = top.inner({}, np.zeros(count, np.int64))
-        self.odd = self.scope.odd = np.zeros(count, np.bool_)
+        self.unbatched = self.scope.unbatched = np.zeros(count, np.bool_)
         self.examples: list[Span] = []
 
     def rules(self, statements: Sequence[t.Statement], origins: Ints) -> list[Rule]:
         context = self.scope.context
         context.steps, context.statement, known = 0, statements[0].span, len(context.warnings)
         try:
-            rules = bind(self.with_slots(statements), self.scope, origins)
+            rules = bind(self.with_placeholders(statements), self.scope, origins)
         finally:
             warnings = context.warnings[known:]
             context.warnings[known:] = [w for w in warnings if not any(w.span in s for s in self.examples)]
-        if len(context.warnings) < known + len(warnings) and not self.odd.any() and context.extent.is_whole:
+        if (
+            len(context.warnings) < known + len(warnings)
+            and not self.unbatched.any()
+            and context.extent.is_whole
+        ):
             raise Error("a warning belongs on the line that it is about")
         return rules
 
-    def with_slots(self, statements: Sequence[t.Statement]) -> Any:
+    def with_placeholders(self, statements: Sequence[t.Statement]) -> Any:
         example = statements[0]
         self.examples.append(example.span)
         columns = zip(*(statement.words for statement in statements), strict=True)
@@ -108,7 +112,7 @@ class _Batch:
 
         def changed(node: Any) -> Any:
             if isinstance(node, t.Literal):
-                return self.slot(node, words) if (words := differing.get(node.span.start)) else node
+                return self.placeholder(node, words) if (words := differing.get(node.span.start)) else node
             if isinstance(node, tuple):
                 return tuple(map(changed, node))
             if isinstance(node, t.Expression | t.Statement | t.Loop):
@@ -119,11 +123,11 @@ class _Batch:
 
         return changed(example.value if isinstance(example, t.Let) else example)
 
-    def slot(self, example: t.Literal, words: Sequence[str]) -> t.Literal:
-        slots = self.scope.context.slots
-        node = replace(example, text=f"\0slot {len(slots)}")
-        slots[node] = Slot(node, words, self.scope)
+    def placeholder(self, example: t.Literal, words: Sequence[str]) -> t.Literal:
+        placeholders = self.scope.context.placeholders
+        node = replace(example, text=f"\0slot {len(placeholders)}")
+        placeholders[node] = Placeholder(node, words, self.scope)
         if isinstance(node, t.Word) and example.text in self.lets:
-            value = self.with_slots([self.lets[word] for word in words])
+            value = self.with_placeholders([self.lets[word] for word in words])
             self.scope.names[node.text] = Deferred(value, self.scope, is_top_level=True)
         return node

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bind import rowsets
-from knowclust.compiler.bind.arithmetic import FUNCTIONS, MIRRORED, OPERATORS, compare_numbers
+from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS, compare_numbers
 from knowclust.compiler.bind.atoms import (
     arguments_of,
     as_cells,
@@ -22,7 +22,7 @@ from knowclust.compiler.bind.atoms import (
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Cells, Scope
-from knowclust.compiler.bound import at_turns, compare
+from knowclust.compiler.bound import MIRRORED, at_iterations, compare
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Names
@@ -31,13 +31,13 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
 
-Constant = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
+ConstantBinder = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 CODE = re.compile(r"0\d|\d{16}")  # A number such as 007 is compared as it is written.
 
 
 def comparison(
-    left: t.Expression, operator: str, right: t.Expression, scope: Scope, constant: Constant
+    left: t.Expression, operator: str, right: t.Expression, scope: Scope, constant: ConstantBinder
 ) -> RowSet:
     if not _mentions_column(left, scope) and _mentions_column(right, scope) and not _is_word(left, scope):
         left, operator, right = right, MIRRORED[operator], left
@@ -59,7 +59,7 @@ def comparison(
         _per_row(side, scope, constant) for side in (left, right)
     )
     return rowsets.where(
-        lambda turns, rows: compare_numbers(first(turns, rows), operator, second(turns, rows)),
+        lambda iterations, rows: compare_numbers(first(iterations, rows), operator, second(iterations, rows)),
         first_varies or second_varies,
         scope.table.n,
     )
@@ -95,16 +95,16 @@ def _mentions_column(expression: t.Expression, scope: Scope) -> bool:
 
 
 def _per_row(
-    expression: t.Expression, scope: Scope, constant: Constant
+    expression: t.Expression, scope: Scope, constant: ConstantBinder
 ) -> tuple[Callable[[Ints, Ints], Any], bool]:
-    """Arithmetic over columns as a function of (turn, row), and whether it depends on the turn."""
+    """Arithmetic over columns as a function of (iteration, row), and whether it depends on the iteration."""
     if not _mentions_column(expression, scope):
         values = constant(expression, scope)
-        return (lambda turns, rows: at_turns(values, turns)), len(values) != 1
+        return (lambda iterations, rows: at_iterations(values, iterations)), len(values) != 1
     written, home = scope.follow(expression)
     if column_name(written, home) is not None:
         numbers = scope.table.numbers(as_column(written, home), written.span)
-        return (lambda turns, rows: numbers[rows]), False
+        return (lambda iterations, rows: numbers[rows]), False
     steps: list[Callable[..., Any]]
     parts: tuple[t.Expression, ...]
     match written:
@@ -116,11 +116,11 @@ def _per_row(
             function, arity = FUNCTIONS[name.text.lower()]
             parts, steps = arguments_of(written, f"{name.text}({', '.join('xy'[:arity])})", arity), [function]
     bound = [_per_row(part, home, constant) for part in parts]
-    home_turns = scope.turns_of(home)
+    home_iterations = scope.iterations_of(home)
 
-    def evaluate(turns: Ints, rows: Ints) -> Any:
+    def evaluate(iterations: Ints, rows: Ints) -> Any:
         value, *others = (
-            part(turns if home_turns is None or not varies else home_turns[turns], rows)
+            part(iterations if home_iterations is None or not varies else home_iterations[iterations], rows)
             for part, varies in bound
         )
         with np.errstate(all="ignore"):
@@ -132,13 +132,15 @@ def _per_row(
 
 
 def _against_value(
-    keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: Constant
+    keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: ConstantBinder
 ) -> RowSet:
     n = scope.table.n
     if operator not in ("=", "!="):
         numbers, bounds = ordered(keys.column, value, scope, constant)
         return rowsets.where(
-            lambda turns, rows: compare_numbers(numbers[rows], operator, at_turns(bounds, turns)),
+            lambda iterations, rows: compare_numbers(
+                numbers[rows], operator, at_iterations(bounds, iterations)
+            ),
             len(bounds) != 1,
             n,
         )
@@ -147,13 +149,15 @@ def _against_value(
     if operator == "=" and len(wanted) != 1:
         return rowsets.chosen_groups(keys.groups, wanted)
     if operator == "=":
-        return rowsets.where(lambda turns, rows: (codes == wanted[0]) & (wanted[0] != UNKNOWN), False, n)
+        return rowsets.where(lambda iterations, rows: (codes == wanted[0]) & (wanted[0] != UNKNOWN), False, n)
     # An empty cell meets no comparison, on either side.
     cells = as_cells(value, scope)
     given = np.ones(1, np.bool_) if cells is None else cells.codes != UNKNOWN
     return rowsets.where(
-        lambda turns, rows: (
-            (codes[rows] != at_turns(wanted, turns)) & (codes[rows] >= 0) & at_turns(given, turns)
+        lambda iterations, rows: (
+            (codes[rows] != at_iterations(wanted, iterations))
+            & (codes[rows] >= 0)
+            & at_iterations(given, iterations)
         ),
         len(wanted) != 1,
         n,
@@ -175,11 +179,13 @@ def _between_columns(keys: Keys, operator: str, other: Keys, span: Span, scope: 
     others = codes_in(keys, Cells(other, np.arange(scope.table.n)))
     filled = (keys.codes >= 0) & ~other.column.empty
     return rowsets.where(
-        lambda turns, rows: compare(keys.codes, operator, others, 0) & filled, False, scope.table.n
+        lambda iterations, rows: compare(keys.codes, operator, others, 0) & filled, False, scope.table.n
     )
 
 
-def ordered(column: Column, value: t.Expression, scope: Scope, constant: Constant) -> tuple[Floats, Floats]:
+def ordered(
+    column: Column, value: t.Expression, scope: Scope, constant: ConstantBinder
+) -> tuple[Floats, Floats]:
     """A column and the value that it is compared with by `<` or `>`, both as numbers. Dates count as times."""
     written, cells = scope.follow(value)[0], as_cells(value, scope)
     if isinstance(written, t.Quoted) and _ISO_DATE.fullmatch(written.text.strip()):
@@ -245,8 +251,8 @@ def _codes_of_numbers(keys: Keys, numbers: Floats) -> Ints:
     return codes
 
 
-def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Constant) -> Ints:
-    """For each turn, the code of a value; UNKNOWN where no cell holds it."""
+def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: ConstantBinder) -> Ints:
+    """For each iteration, the code of a value; UNKNOWN where no cell holds it."""
     if not keys.column.is_numeric:
         _refuse_let_that_is_a_value(keys, value, scope)
     written = scope.follow(value)[0]
@@ -259,14 +265,14 @@ def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Constan
         if scope.context.misleading_ids and keys.column is not scope.table.column("id"):
             scope.context.refuse_ids_as_positions(keys.texts)
         return np.array([_code_of_text(keys, name) for name in names], np.int64)
-    if slot := scope.context.slots.get(written):
+    if placeholder := scope.context.placeholders.get(written):
         if isinstance(written, t.Number) and keys.takes_numbers:
-            slot.scope.sets_aside([bool(CODE.match(word)) for word in slot.words])
+            placeholder.scope.unbatch([bool(CODE.match(word)) for word in placeholder.words])
             return _codes_of_numbers(keys, constant(value, scope))
-        codes = np.array([_code_of_text(keys, text) for text in slot.texts])
-        slot.scope.sets_aside(codes == UNKNOWN)
+        codes = np.array([_code_of_text(keys, text) for text in placeholder.texts])
+        placeholder.scope.unbatch(codes == UNKNOWN)
         scope.context.warn_of_twins(keys, written.span)
-        return scope.bring(codes, slot.scope)
+        return scope.broadcast(codes, placeholder.scope)
     if isinstance(written, t.Word | t.Quoted) or (
         isinstance(written, t.Number) and (not keys.takes_numbers or CODE.match(written.text))
     ):
@@ -278,8 +284,8 @@ def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Constan
 
 def _refuse_let_that_is_a_value(keys: Keys, value: t.Expression, scope: Scope) -> None:
     for word in scope.top_level_names(value):
-        if slot := scope.context.slots.get(word):
-            slot.scope.sets_aside([keys.code_of(name) != UNKNOWN for name in slot.words])
+        if placeholder := scope.context.placeholders.get(word):
+            placeholder.scope.unbatch([keys.code_of(name) != UNKNOWN for name in placeholder.words])
         if keys.code_of(word.text) != UNKNOWN:
             message = f"`{word.text}` could be the `let` name or a value of `{keys.column.name}`"
             raise Error(message, word.span, f'rename the `let`, or write "{word.text}" for the value')

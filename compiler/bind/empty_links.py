@@ -4,26 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.bound import Fact, Formula, Junction, Link, Over, each_turn, leaves
+from knowclust.compiler.bound import Fact, Formula, Junction, Link, Quantifier, each_iteration, leaves
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools
 
 
 @dataclass(frozen=True, eq=False)
-class PartialLink(Over):
-    """A link in only the turns where both its ends name a row."""
+class PartialLink(Quantifier):
+    """A link in only the iterations where both its ends name a row."""
 
     span: Span
 
 
 def refuse_deciding_empty_links(formula: Formula, is_open: Bools, is_alternative: bool = False) -> None:
-    """`is_open` has the turns in which no fact about the table settles the formula already."""
+    """`is_open` has the iterations in which no fact about the table settles the formula already."""
     match formula:
         case PartialLink(every=holds, owners=owners, span=span):
             if (is_alternative or not holds) and np.delete(is_open, owners).any():
                 raise _refusal(holds, span)
-        case Over(every=every, owners=owners, body=body):
+        case Quantifier(every=every, owners=owners, body=body):
             refuse_deciding_empty_links(body, is_open[owners], is_alternative or not every)
         case Junction(every=every, parts=parts):
             linking = [part for part in parts if any(isinstance(leaf, Link) for leaf in leaves(part))]
@@ -35,7 +35,7 @@ def refuse_deciding_empty_links(formula: Formula, is_open: Bools, is_alternative
 
 def _is_known_to_be(truth: bool, formula: Formula, count: int) -> Bools:
     if isinstance(formula, Fact) and not formula.truth.uses_k:
-        return each_turn((formula.truth.at(None) != 0) == truth, count)
+        return each_iteration((formula.truth.at(None) != 0) == truth, count)
     if isinstance(formula, Junction) and formula.parts:
         known = [_is_known_to_be(truth, part, count) for part in formula.parts]
         return np.all(known, axis=0) if formula.every == truth else np.any(known, axis=0)

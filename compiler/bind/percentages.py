@@ -24,9 +24,9 @@ def percentage_bound(
     written = scope.follow(bound)[0]
     if not isinstance(written, t.Number):
         return None
-    if slot := scope.context.slots.get(written):
-        values = scope.bring(np.array(list(map(number_value, slot.words))), slot.scope)
-        is_percentage = scope.bring(np.char.endswith(np.array(slot.words), "%"), slot.scope)
+    if placeholder := scope.context.placeholders.get(written):
+        values = scope.broadcast(np.array(list(map(number_value, placeholder.words))), placeholder.scope)
+        is_percentage = scope.broadcast(np.char.endswith(np.array(placeholder.words), "%"), placeholder.scope)
     else:
         values, is_percentage = np.array([written.value]), np.array([written.text.endswith("%")])
     if counts_rows and (is_fraction := (values > 0) & (values < 1) & ~is_percentage).any():
@@ -36,7 +36,7 @@ def percentage_bound(
     if not np.isfinite(values).all():
         raise Error("this is too large a number", written.span)
     bounds = np.where(is_percentage, nearly_whole(values * total()), values)
-    if not slot:
+    if not placeholder:
         _note_numbers(bound, written, scope, bounds)
     return Amount.of(bounds)
 

@@ -1,4 +1,4 @@
-"""Set algebra on a set of rows for each turn, without listing more than it must."""
+"""Set algebra on a set of rows for each iteration, without listing more than it must."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler.bind.scope import Scope, check_expansion
-from knowclust.compiler.bound import Family, at_turns, each_turn
+from knowclust.compiler.bound import Family, at_iterations, each_iteration
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Ints, Sets, no_ints
 
 
 @dataclass(frozen=True, eq=False)
-class Test:
-    """A set known by a test on (turn, row). Listing it costs turns times rows, so it filters others if it can."""
+class Predicate:
+    """A set known by a test on (iteration, row). Listing it costs iterations times rows, so it filters others if it can."""
 
     holds: Callable[[Ints, Ints], Bools]
 
-    def take(self, turns: Ints) -> "Test":
-        return Test(lambda inner, rows: self.holds(turns[inner], rows))
+    def take(self, iterations: Ints) -> "Predicate":
+        return Predicate(lambda inner, rows: self.holds(iterations[inner], rows))
 
 
-RowSet = Family | Test
+RowSet = Family | Predicate
 
 
 def singletons(rows: Ints) -> Family:
@@ -31,7 +31,7 @@ def singletons(rows: Ints) -> Family:
 
 
 def chosen_groups(groups: Sets, choice: Ints) -> Family:
-    """For each turn the chosen group, or no rows where the choice is UNKNOWN."""
+    """For each iteration the chosen group, or no rows where the choice is UNKNOWN."""
     if len(choice) == 1:
         return Family.one(no_ints() if choice[0] == UNKNOWN else groups[choice[0]])
     with_empty = Sets(np.r_[groups.starts, groups.starts[-1]], groups.members)
@@ -39,35 +39,37 @@ def chosen_groups(groups: Sets, choice: Ints) -> Family:
 
 
 def where(holds: Callable[[Ints, Ints], Bools], varies: bool, n: int) -> RowSet:
-    return Test(holds) if varies else Family.one(np.flatnonzero(holds(np.zeros(n, np.int64), np.arange(n))))
+    return (
+        Predicate(holds) if varies else Family.one(np.flatnonzero(holds(np.zeros(n, np.int64), np.arange(n))))
+    )
 
 
-def members(family: Family, turns: int, span: Span) -> tuple[Ints, Ints]:
-    """Every (turn, row) of a family, in order."""
-    of_turn = each_turn(family.of_turn, turns)
-    check_expansion(int(family.sets.sizes[of_turn].sum()) if turns > 1 else 0, span)
-    listed = family.sets.take(of_turn)
+def members(family: Family, iterations: int, span: Span) -> tuple[Ints, Ints]:
+    """Every (iteration, row) of a family, in order."""
+    of_iteration = each_iteration(family.of_iteration, iterations)
+    check_expansion(int(family.sets.sizes[of_iteration].sum()) if iterations > 1 else 0, span)
+    listed = family.sets.take(of_iteration)
     return listed.owners, listed.members
 
 
-def contains(rowset: RowSet, turns: Ints, rows: Ints, n: int) -> Bools:
-    if isinstance(rowset, Test):
-        return rowset.holds(turns, rows)
+def contains(rowset: RowSet, iterations: Ints, rows: Ints, n: int) -> Bools:
+    if isinstance(rowset, Predicate):
+        return rowset.holds(iterations, rows)
     if rowset.is_shared:
         inside = np.zeros(n, np.bool_)
-        inside[rowset.sets[rowset.of_turn[0]]] = True
+        inside[rowset.sets[rowset.of_iteration[0]]] = True
         return inside[rows]
     keys = np.r_[rowset.sets.owners * n + rowset.sets.members, np.iinfo(np.int64).max]
-    asked = at_turns(rowset.of_turn, turns) * n + rows
+    asked = at_iterations(rowset.of_iteration, iterations) * n + rows
     return keys[np.searchsorted(keys, asked)] == asked
 
 
 def _varies(rowset: RowSet) -> bool:
-    return isinstance(rowset, Test) or not rowset.is_shared
+    return isinstance(rowset, Predicate) or not rowset.is_shared
 
 
 def complement(rowset: RowSet, n: int) -> RowSet:
-    return where(lambda turns, rows: ~contains(rowset, turns, rows, n), _varies(rowset), n)
+    return where(lambda iterations, rows: ~contains(rowset, iterations, rows, n), _varies(rowset), n)
 
 
 def listed(rowset: RowSet, scope: Scope, span: Span) -> Family:
@@ -77,20 +79,22 @@ def listed(rowset: RowSet, scope: Scope, span: Span) -> Family:
 
 
 def _filtered(family: Family, tests: Sequence[RowSet], scope: Scope, span: Span) -> Family:
-    count = scope.turns if _varies(family) or any(map(_varies, tests)) else 1
-    turns, rows = members(family, count, span)
+    count = scope.iterations if _varies(family) or any(map(_varies, tests)) else 1
+    iterations, rows = members(family, count, span)
     for test in tests:
-        kept = contains(test, turns, rows, scope.table.n)
-        turns, rows = turns[kept], rows[kept]
-    return Family(Sets(np.searchsorted(turns, np.arange(count + 1)), rows), np.arange(count))
+        kept = contains(test, iterations, rows, scope.table.n)
+        iterations, rows = iterations[kept], rows[kept]
+    return Family(Sets(np.searchsorted(iterations, np.arange(count + 1)), rows), np.arange(count))
 
 
 def intersection(parts: Sequence[RowSet], scope: Scope, span: Span) -> RowSet:
     families = [part for part in parts if isinstance(part, Family)]
     if not families:
         n = scope.table.n
-        return Test(lambda turns, rows: np.logical_and.reduce([contains(p, turns, rows, n) for p in parts]))
-    smallest = min(families, key=lambda family: int(each_turn(family.sizes, scope.turns).sum()))
+        return Predicate(
+            lambda iterations, rows: np.logical_and.reduce([contains(p, iterations, rows, n) for p in parts])
+        )
+    smallest = min(families, key=lambda family: int(each_iteration(family.sizes, scope.iterations).sum()))
     return _filtered(smallest, [part for part in parts if part is not smallest], scope, span)
 
 
@@ -100,8 +104,10 @@ def union(parts: Sequence[RowSet], scope: Scope, span: Span) -> RowSet:
         return parts[0]
     if len(families) < len(parts):
         n = scope.table.n
-        return Test(lambda turns, rows: np.logical_or.reduce([contains(p, turns, rows, n) for p in parts]))
-    count = scope.turns if any(map(_varies, parts)) else 1
+        return Predicate(
+            lambda iterations, rows: np.logical_or.reduce([contains(p, iterations, rows, n) for p in parts])
+        )
+    count = scope.iterations if any(map(_varies, parts)) else 1
     pairs = [(no_ints(), no_ints()), *(members(family, count, span) for family in families)]
-    turns, rows = (np.concatenate(side) for side in zip(*pairs, strict=True))
-    return Family(Sets.from_pairs(count, turns, rows), np.arange(count))
+    iterations, rows = (np.concatenate(side) for side in zip(*pairs, strict=True))
+    return Family(Sets.from_pairs(count, iterations, rows), np.arange(count))

@@ -1,4 +1,4 @@
-"""What names stand for, in which loop turns, and what the whole binding shares."""
+"""What names stand for, in which loop iterations, and what the whole binding shares."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from knowclust.compiler.bound import Family
-from knowclust.compiler.space import Space
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.empty import EmptyCells
 from knowclust.compiler.tables.keys import Keys, Matching
@@ -22,7 +22,7 @@ from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints
 
-MAX_EXPANSION = 30_000_000  # Loop turns, or rows listed for them, in one statement.
+MAX_EXPANSION = 30_000_000  # Loop iterations, or rows listed for them, in one statement.
 MAX_STEPS = 20_000  # Rule calls and list items that one statement unfolds into.
 MAX_PROGRAM_STEPS = 50_000  # The same in all statements together, beyond one for each character.
 MAX_LIST = 200_000  # Items in one list.
@@ -55,7 +55,7 @@ class Extent:
         return float(cells.sum())
 
     def looped(self, rows: Ints, statement: Span | None) -> Ints | slice:
-        """Which of the rows that a loop runs over get a turn."""
+        """Which of the rows that a loop runs over get an iteration."""
         return slice(None)
 
     def need(self, rows: Ints, statement: Span | None) -> None:
@@ -65,9 +65,9 @@ class Extent:
 @dataclass(eq=False)
 class Context:
     table: Table
-    features: Callable[[Span], Space]  # The features in the table's own units.
+    features: Callable[[Span], Metric]  # The features in the table's own units.
     rules: dict[str, tuple[t.Definition, Scope]] = field(default_factory=dict)
-    # Binding may be rehearsed to learn which rows the rules name. Then ids go here, and stand for no row.
+    # A dry run of binding learns which rows the rules name. It collects their ids here, and they stand for no row.
     mentioned: dict[str, None] | None = None
     named_rows: list[Ints] = field(default_factory=list)
     named_columns: set[str] = field(default_factory=set)
@@ -75,10 +75,10 @@ class Context:
     calling: list[t.Definition] = field(default_factory=list)
     numbers: dict[Span, float] = field(default_factory=dict)  # What was read as a number, and where.
     steps: int = 0
-    spaces: dict[Any, Space] = field(default_factory=dict)
+    metrics: dict[Any, Metric] = field(default_factory=dict)  # Over columns that rules name, by those names.
     extent: Extent = field(default_factory=Extent)
     statement: Span | None = None  # The top-level one that is being bound.
-    slots: dict[t.Expression, Slot] = field(default_factory=dict)
+    placeholders: dict[t.Expression, Placeholder] = field(default_factory=dict)
     empty_cells: EmptyCells = field(default_factory=dict)
     data_line: t.Setting | None = None
     key_cache: KeyCache = field(default_factory=dict)
@@ -120,8 +120,13 @@ class Context:
         self.named_rows.append(rows)
         return rows
 
+    def count_step(self, span: Span) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise Error(f"rule calls and lists expand to more than {MAX_STEPS:,} statements", span)
+
     def warn(self, message: str, span: Span, help: str | None = None) -> None:
-        if self.mentioned is None:  # In a rehearsal every set is empty.
+        if self.mentioned is None:  # In a dry run every set is empty.
             self.warnings.append(Diagnostic(message, span, help))
 
     def warn_of_twins(self, keys: Keys, span: Span) -> None:
@@ -173,14 +178,14 @@ class Rest:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A row for each turn, or UNKNOWN where an empty cell named none."""
+    """A row for each iteration, or UNKNOWN where an empty cell named none."""
 
     rows: Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """A cell for each turn: a loop's value, or `p.COLUMN`. A row of UNKNOWN has an empty cell."""
+    """A cell for each iteration: a loop's value, or `p.COLUMN`. A row of UNKNOWN has an empty cell."""
 
     keys: Keys
     rows: Ints
@@ -195,8 +200,8 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
-    """A literal that differs between the statements of a batch, which are the turns of `scope`."""
+class Placeholder:
+    """A literal that differs between the statements of a batch, which are the iterations of `scope`."""
 
     node: t.Literal
     words: Sequence[str]  # As they are written.
@@ -216,15 +221,17 @@ Binding = Deferred | Rest | Rows | Cells
 
 @dataclass(eq=False)
 class Scope:
-    """Names are looked up through `enclosing`. Turns nest through `outer`, which also runs through rule calls."""
+    """Names are looked up through `enclosing`. Iterations nest through `outer`, which also runs through rule calls."""
 
     context: Context
     names: dict[str, Binding] = field(default_factory=dict)
     enclosing: Scope | None = None
-    turns: int = 1
+    iterations: int = 1
     outer: Scope | None = None
-    outer_turn: Ints | None = None  # For each turn, the turn of `outer`; None where they are the same.
-    odd: Bools | None = None  # Where the turns are a batch of statements: those that must be bound alone.
+    # For each iteration, the iteration of `outer`; None where they are the same.
+    outer_iteration: Ints | None = None
+    # Where the iterations are a batch of statements: those that must be bound alone.
+    unbatched: Bools | None = None
 
     @property
     def table(self) -> Table:
@@ -232,23 +239,25 @@ class Scope:
 
     @property
     def in_loop(self) -> bool:
-        return any(scope.outer_turn is not None and scope.odd is None for scope in self._outwards())
+        return any(
+            scope.outer_iteration is not None and scope.unbatched is None for scope in self._outwards()
+        )
 
-    def sets_aside(self, which: Any) -> bool:
-        """Whether this is inside a batch. If so, the statements of these turns will be bound alone."""
+    def unbatch(self, which: Any) -> bool:
+        """Whether this is inside a batch. If so, the statements of these iterations will be bound alone."""
         for scope in self._outwards():
-            if scope.odd is not None:
-                statements = self.bring(np.arange(scope.turns), scope)
-                scope.odd[statements[np.broadcast_to(which, len(statements))]] = True
+            if scope.unbatched is not None:
+                statements = self.broadcast(np.arange(scope.iterations), scope)
+                scope.unbatched[statements[np.broadcast_to(which, len(statements))]] = True
                 return True
         return False
 
-    def inner(self, names: dict[str, Binding], outer_turn: Ints | None = None) -> Scope:
-        turns = self.turns if outer_turn is None else len(outer_turn)
-        return Scope(self.context, names, self, turns, self, outer_turn)
+    def inner(self, names: dict[str, Binding], outer_iteration: Ints | None = None) -> Scope:
+        iterations = self.iterations if outer_iteration is None else len(outer_iteration)
+        return Scope(self.context, names, self, iterations, self, outer_iteration)
 
     def find(self, expression: t.Expression) -> tuple[Binding, Scope] | None:
-        """What a bare word stands for, and the scope in whose turns that is given."""
+        """What a bare word stands for, and the scope in whose iterations that is given."""
         scope: Scope | None = self
         while scope is not None and isinstance(expression, t.Word):
             if (binding := scope.names.get(expression.text)) is not None:
@@ -268,22 +277,24 @@ class Scope:
             yield scope
             scope = scope.outer
 
-    def turns_of(self, home: Scope) -> Ints | None:
-        """For each turn here, the turn of an outer scope; None where no loop lies between."""
-        turns = None
+    def iterations_of(self, home: Scope) -> Ints | None:
+        """For each iteration here, the iteration of an outer scope; None where no loop lies between."""
+        iterations = None
         for scope in self._outwards():
             if scope is home:
                 break
-            if scope.outer_turn is not None:
-                turns = scope.outer_turn if turns is None else scope.outer_turn[turns]
-        return turns
+            if scope.outer_iteration is not None:
+                iterations = (
+                    scope.outer_iteration if iterations is None else scope.outer_iteration[iterations]
+                )
+        return iterations
 
-    def bring(self, value: Any, home: Scope) -> Any:
-        """A value given for the turns of `home`, for the turns here."""
-        turns = self.turns_of(home)
-        if turns is None or (isinstance(value, np.ndarray) and len(value) == 1 and len(turns)):
+    def broadcast(self, value: Any, home: Scope) -> Any:
+        """A value given for the iterations of `home`, for the iterations here."""
+        iterations = self.iterations_of(home)
+        if iterations is None or (isinstance(value, np.ndarray) and len(value) == 1 and len(iterations)):
             return value
-        return value.take(turns)
+        return value.take(iterations)
 
     def follow(self, expression: t.Expression) -> tuple[t.Expression, Scope]:
         """Through parameters and `let` names, to the expression as the user wrote it and its scope."""
@@ -308,7 +319,7 @@ class Scope:
             seen.add(deferred)
             expression, scope = deferred.expression, deferred.scope
 
-    def spread_out(self, arguments: Sequence[t.Expression]) -> list[Deferred]:
+    def flattened(self, arguments: Sequence[t.Expression]) -> list[Deferred]:
         """Arguments, with each `rest` list replaced by its items."""
         items: list[Deferred] = []
         for argument in arguments:
@@ -319,11 +330,15 @@ class Scope:
                 raise Error(f"this list has more than {MAX_LIST:,} items", argument.span)
         return items
 
-    def wording(self, expression: t.Expression, turn: int | None = None) -> str:
-        """An argument as the user wrote it, for labels and messages; given a turn, with that turn's values."""
+    def wording(self, expression: t.Expression, iteration: int | None = None) -> str:
+        """An argument as the user wrote it, for labels and messages; given an iteration, with that iteration's values."""
 
         def there(home: Scope) -> int | None:
-            return turn if turn is None or (turns := self.turns_of(home)) is None else int(turns[turn])
+            return (
+                iteration
+                if iteration is None or (iterations := self.iterations_of(home)) is None
+                else int(iterations[iteration])
+            )
 
         binding, home = self.find(expression) or (None, self)
         at = there(home)
@@ -337,13 +352,13 @@ class Scope:
             case Rows(rows=rows), _ if at is not None:
                 return self.table.row_name(int(rows[at]))
             case _, t.Comparison(operands=(left, right), operators=(operator,)):
-                return f"{self.wording(left, turn)} {operator} {self.wording(right, turn)}"
+                return f"{self.wording(left, iteration)} {operator} {self.wording(right, iteration)}"
             case _, t.Call(name=name, arguments=arguments):
-                inside = ", ".join(self.wording(argument, turn) for argument in arguments)
+                inside = ", ".join(self.wording(argument, iteration) for argument in arguments)
                 return f"{name.text}({inside})" if inside else name.text
         span = expression.span
         text, literals = span.text, list(t.literals_in(expression))
-        for slot in filter(None, map(self.context.slots.get, reversed(literals))):
-            start, end = slot.node.span.start - span.start, slot.node.span.end - span.start
-            text = text[:start] + slot.words[there(slot.scope) or 0] + text[end:]
+        for placeholder in filter(None, map(self.context.placeholders.get, reversed(literals))):
+            start, end = placeholder.node.span.start - span.start, placeholder.node.span.end - span.start
+            text = text[:start] + placeholder.words[there(placeholder.scope) or 0] + text[end:]
         return " ".join(text.split())

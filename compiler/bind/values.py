@@ -21,9 +21,11 @@ from knowclust.compiler.bind.atoms import (
     is_row,
     refuse_let_that_is_an_id,
 )
+from knowclust.compiler.bind.quantities import quantity_of
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Deferred, Rest, Scope
-from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Family, Linear, Measure, UndefinedError
+from knowclust.compiler.bind.vocabulary import AGGREGATES, BOUNDED_ALONE
+from knowclust.compiler.bound import CLUSTER_SIZE, Aggregate, Amount, Family, LinearExpression, UndefinedError
 from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
@@ -31,8 +33,6 @@ from knowclust.grammar.layout import MAX_NESTING
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats
 
-_MEASURES = ("count", "sum", "mean", "share")
-_BOUNDED_ALONE = ("diameter", "span", "separation", "nearest", "spread")
 ZERO, ONE = Amount.of(0), Amount.of(1)
 
 
@@ -49,12 +49,12 @@ def as_set(expression: t.Expression, scope: Scope) -> RowSet:
         binding, home = found
         assert isinstance(binding, Deferred | Rest)
         if isinstance(binding, Deferred):
-            return scope.bring(binding.bound_by(as_set), home)
+            return scope.broadcast(binding.bound_by(as_set), home)
         if binding.union is None:
             binding.union = rowsets.union(
-                [home.bring(i.bound_by(as_set), i.scope) for i in binding.items], home, span
+                [home.broadcast(i.bound_by(as_set), i.scope) for i in binding.items], home, span
             )
-        return scope.bring(binding.union, home)
+        return scope.broadcast(binding.union, home)
     match expression:
         case t.Word():
             return Family.one(np.arange(n))
@@ -94,7 +94,7 @@ def _filled(column: t.Expression, scope: Scope) -> Family:
 def listed_values(among: t.Expression, scope: Scope) -> list[Deferred]:
     """The items of `{a, b}`, or of a `rest` list."""
     written, home = scope.follow(among)
-    return home.spread_out(written.items if isinstance(written, t.SetOf) else [written])
+    return home.flattened(written.items if isinstance(written, t.SetOf) else [written])
 
 
 def _each_value(column: t.Expression, among: t.Expression, scope: Scope) -> list[RowSet]:
@@ -106,7 +106,7 @@ def _each_value(column: t.Expression, among: t.Expression, scope: Scope) -> list
 
 
 def as_constant(expression: t.Expression, scope: Scope) -> Floats:
-    """A number for each turn that is known before k is."""
+    """A number for each iteration that is known before k is."""
     amount = as_amount(expression, scope)
     if amount.uses_k:
         raise Error("`k` cannot be used here", scope.follow(expression)[0].span)
@@ -139,7 +139,7 @@ def combine(function: Callable[..., Any], span: Span, *amounts: Amount) -> Amoun
     return Amount(at, True, depth)
 
 
-def as_linear(expression: t.Expression, scope: Scope) -> Linear:
+def as_linear(expression: t.Expression, scope: Scope) -> LinearExpression:
     """A number that may depend on the cluster."""
     span = expression.span
     if (cells := as_cells(expression, scope)) is not None:
@@ -149,41 +149,46 @@ def as_linear(expression: t.Expression, scope: Scope) -> Linear:
             raise Error(
                 f"empty cell: {scope.table.place(int(cells.rows[np.isnan(numbers)][0]), cells.column)}", span
             )
-        return Linear((), Amount.of(numbers))
+        return LinearExpression((), Amount.of(numbers))
     if (found := scope.find(expression)) and isinstance(found[0], Deferred):
         linear = found[0].bound_by(as_linear)
         if found[0].is_top_level and not linear.terms and not linear.uses_k:
             scope.context.numbers[span] = float(linear.constant.at(None)[0])
-        terms = tuple((scope.bring(factor, found[1]), scope.bring(m, found[1])) for factor, m in linear.terms)
-        return Linear(terms, scope.bring(linear.constant, found[1]))
+        terms = tuple(
+            (scope.broadcast(factor, found[1]), scope.broadcast(m, found[1])) for factor, m in linear.terms
+        )
+        return LinearExpression(terms, scope.broadcast(linear.constant, found[1]))
     match expression:
-        case t.Number() if slot := scope.context.slots.get(expression):
-            return Linear((), combine(np.positive, span, Amount.of(scope.bring(slot.values, slot.scope))))
+        case t.Number() if placeholder := scope.context.placeholders.get(expression):
+            return LinearExpression(
+                (),
+                combine(np.positive, span, Amount.of(scope.broadcast(placeholder.values, placeholder.scope))),
+            )
         case t.Number(value=value):
             scope.context.numbers[span] = value
-            return Linear((), combine(np.positive, span, Amount.of(value)))
+            return LinearExpression((), combine(np.positive, span, Amount.of(value)))
         case t.Word(text=text) if not found:
             return _built_in_word(text, span, scope)
         case t.Minus(operand=operand):
-            return _apply(Linear((), ZERO), ("-", as_linear(operand, scope)), span)
+            return _apply(LinearExpression((), ZERO), ("-", as_linear(operand, scope)), span)
         case t.Arithmetic(operands=operands, operators=operators):
             first, *others = (as_linear(operand, scope) for operand in operands)
             return reduce(lambda a, step: _apply(a, step, span), zip(operators, others, strict=True), first)
-        case t.Call() if call_of(expression, *_MEASURES):
-            return Linear(((ONE, _measure(expression, scope)),), ZERO)
+        case t.Call() if call_of(expression, *AGGREGATES):
+            return LinearExpression(((ONE, _aggregate(expression, scope)),), ZERO)
         case t.Call():
-            return Linear((), _function(expression, scope))
+            return LinearExpression((), _function(expression, scope))
     raise Error(f"expected a number, not `{span.text}`", span)
 
 
-def _built_in_word(text: str, span: Span, scope: Scope) -> Linear:
+def _built_in_word(text: str, span: Span, scope: Scope) -> LinearExpression:
     if text.lower() == "k":
-        return Linear((), Amount(lambda k: np.atleast_1d(np.asarray(k, np.float64)), True))
+        return LinearExpression((), Amount(lambda k: np.atleast_1d(np.asarray(k, np.float64)), True))
     if text.lower() == "size":
-        return Linear(((ONE, CLUSTER_SIZE),), ZERO)
-    if text.lower() in _BOUNDED_ALONE:
+        return LinearExpression(((ONE, CLUSTER_SIZE),), ZERO)
+    if text.lower() in BOUNDED_ALONE:
         raise _stands_alone(text, span)
-    help = did_you_mean(text, [*scope.known_names(), "size", *_BOUNDED_ALONE])
+    help = did_you_mean(text, [*scope.known_names(), "size", *BOUNDED_ALONE])
     if scope.table.has_column(text):
         help = f"`{text}` is a column: a cluster has `sum({text})`, `mean({text})` and `span({text})`"
     raise Error(f"expected a number, but nothing is called `{text}`", span, help)
@@ -193,33 +198,33 @@ def _stands_alone(name: str, span: Span) -> Error:
     return Error(f"`{name}` must stand alone on one side of a comparison with a constant", span)
 
 
-def _apply(left: Linear, step: tuple[str, Linear], span: Span) -> Linear:
+def _apply(left: LinearExpression, step: tuple[str, LinearExpression], span: Span) -> LinearExpression:
     operator, right = step
     function = OPERATORS[operator]
     if operator in "+-":
-        terms = tuple((combine(function, span, ZERO, factor), measure) for factor, measure in right.terms)
-        return Linear(left.terms + terms, combine(function, span, left.constant, right.constant))
+        terms = tuple((combine(function, span, ZERO, factor), aggregate) for factor, aggregate in right.terms)
+        return LinearExpression(left.terms + terms, combine(function, span, left.constant, right.constant))
     if operator == "*" and not left.terms:
         left, right = right, left
     if right.terms:
         help = "for a ratio, use `share(SET)` or `mean(COLUMN)`, or multiply both sides out"
         raise Error("a cluster's quantities can be multiplied and divided only by constants", span, help)
     terms = tuple(
-        (combine(function, span, factor, right.constant), measure) for factor, measure in left.terms
+        (combine(function, span, factor, right.constant), aggregate) for factor, aggregate in left.terms
     )
-    return Linear(terms, combine(function, span, left.constant, right.constant))
+    return LinearExpression(terms, combine(function, span, left.constant, right.constant))
 
 
-def _measure(call: t.Call, scope: Scope) -> Measure:
+def _aggregate(call: t.Call, scope: Scope) -> Aggregate:
     kind, label = call.name.text.lower(), partial(scope.wording, call)
     if kind == "mean":
-        return Measure("mean", None, filled_numbers(arguments_of(call, "mean(COLUMN)", 1)[0], scope), label)
+        return Aggregate("mean", None, filled_numbers(arguments_of(call, "mean(COLUMN)", 1)[0], scope), label)
     if kind == "sum":
         column, *among = arguments_of(call, "sum(COLUMN)` or `sum(COLUMN, SET)", 1, 2)
         rows = counted_rows(among[0], scope) if among else None
-        return Measure("sum", rows, filled_numbers(column, scope, rows), label)
+        return Aggregate("sum", rows, filled_numbers(column, scope, rows), label)
     rows = counted_rows(arguments_of(call, f"{kind}(SET)", 1)[0], scope)
-    return Measure("count" if kind == "count" else "share", rows, None, label)
+    return Aggregate("count" if kind == "count" else "share", rows, None, label)
 
 
 def counted_rows(expression: t.Expression, scope: Scope) -> Family:
@@ -227,24 +232,24 @@ def counted_rows(expression: t.Expression, scope: Scope) -> Family:
     family = as_family(expression, scope)
     is_judged = not scope.in_loop and scope.context.mentioned is None
     is_empty = family.sizes == 0
-    if is_judged and is_empty.any() and not scope.sets_aside(is_empty & scope.context.extent.is_whole):
+    if is_judged and is_empty.any() and not scope.unbatch(is_empty & scope.context.extent.is_whole):
         scope.context.warn(f"no row is in `{scope.wording(expression)}`", scope.follow(expression)[0].span)
     return family
 
 
 def _function(call: t.Call, scope: Scope) -> Amount:
     name = call.name.text.lower()
-    if name in FUNCTIONS:
+    if name in FUNCTIONS and not quantity_of(call, scope):
         function, arity = FUNCTIONS[name]
         arguments = arguments_of(call, f"{name}({', '.join('xy'[:arity])})", arity)
         return combine(function, call.span, *(as_amount(argument, scope) for argument in arguments))
     if name == "length":
-        return Amount.of(len(scope.spread_out(call.arguments)))
+        return Amount.of(len(scope.flattened(call.arguments)))
     if name == "total":
         return _total(arguments_of(call, "total(SET)` or `total(COLUMN)", 1)[0], scope)
-    if name in _BOUNDED_ALONE:
+    if name in BOUNDED_ALONE:
         raise _stands_alone(name, call.span)
-    known = [*FUNCTIONS, *_MEASURES, *_BOUNDED_ALONE, "total", "length"]
+    known = [*FUNCTIONS, *AGGREGATES, *BOUNDED_ALONE, "total", "length"]
     raise Error(
         f"`{call.name.text}` is not a function that gives a number", call.name.span, did_you_mean(name, known)
     )
@@ -262,5 +267,5 @@ def _total(argument: t.Expression, scope: Scope) -> Amount:
                 total = 0.0
             return combine(np.positive, written.span, Amount.of(total))
     counts = scope.context.extent.count(as_family(argument, scope))
-    # A rehearsal has no rows to count, and must not stop at a division by zero.
+    # A dry run has no rows to count, and must not stop at a division by zero.
     return Amount.of(counts if scope.context.mentioned is None else counts + MAX_ROWS)

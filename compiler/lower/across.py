@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Rule, each_turn
+from knowclust.compiler.bound import Rule, each_iteration
 from knowclust.compiler.lower.entries import (
     check_listing,
     first_of_each,
@@ -49,8 +49,8 @@ def _neighbourhoods(kind: type[N], rule: Rule, metric: Metric, radii: Floats, st
     if rule.weight is None:
         radii, weights = np.array([strictest]), np.array([HARD])
     else:
-        radii, which = np.unique(each_turn(radii, rule.turns), return_inverse=True)
-        weights = np.bincount(which, each_turn(rule.weight, rule.turns)).astype(np.float64)
+        radii, which = np.unique(each_iteration(radii, rule.iterations), return_inverse=True)
+        weights = np.bincount(which, each_iteration(rule.weight, rule.iterations)).astype(np.float64)
     lines = np.array([metric.to_line(radius) for radius in radii.tolist()])
     return kind(np.full(len(lines), metric), lines, weights, np.full(len(lines), rule.origin[0])).take(
         weights > 0
@@ -58,17 +58,26 @@ def _neighbourhoods(kind: type[N], rule: Rule, metric: Metric, radii: Floats, st
 
 
 def lower_spread(rule: Rule, body: bound.Spread, n: int, k: int | None) -> Model:
-    turns = np.arange(rule.turns)
-    limit = each_turn(body.bound.at(k), rule.turns)
+    iterations = np.arange(rule.iterations)
+    limit = each_iteration(body.bound.at(k), rule.iterations)
     most = np.clip(np.floor(greatest_allowed(limit, body.strict)), -1, n).astype(np.int64)
-    weight, sizes = weights_of(rule, turns), each_turn(body.rows.sizes, rule.turns)
-    of_turn, matters = each_turn(body.rows.of_turn, rule.turns), (sizes > most) & (weight > 0)
+    weight, sizes = weights_of(rule, iterations), each_iteration(body.rows.sizes, rule.iterations)
+    of_iteration, matters = (
+        each_iteration(body.rows.of_iteration, rule.iterations),
+        (sizes > most) & (weight > 0),
+    )
     if rule.weight is None:
-        matters = first_of_each(matters, origins_of(rule, turns), of_turn, most)
-    turns = turns[matters]
-    check_listing(sizes[turns], n)
-    rows = body.rows.sets.take(of_turn[turns])
-    spread = Spread(rows, most[turns], limit[turns] - body.strict, weight[turns], origins_of(rule, turns))
+        matters = first_of_each(matters, origins_of(rule, iterations), of_iteration, most)
+    iterations = iterations[matters]
+    check_listing(sizes[iterations], n)
+    rows = body.rows.sets.take(of_iteration[iterations])
+    spread = Spread(
+        rows,
+        most[iterations],
+        limit[iterations] - body.strict,
+        weight[iterations],
+        origins_of(rule, iterations),
+    )
     if rule.weight is not None:
         return Model(n, (spread,))
     undivided = spread.take(spread.most == 1)

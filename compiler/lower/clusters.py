@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Rule, at_turns, each_turn
+from knowclust.compiler.bound import Rule, at_iterations, each_iteration
 from knowclust.compiler.lower import recognise
 from knowclust.compiler.lower.entries import never, origins_of, weights_of
 from knowclust.compiler.lower.forest import FALSE, TRUE, grow, truth_of
@@ -21,15 +21,17 @@ from knowclust.support.arrays import Ints, no_bools
 def lower(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> Model:
     leaves = _Leaves(n, k, is_hard=rule.weight is None)
     forest = grow(rule, body.formula, leaves.add, leaves.add_false)
-    formulas, turns, falsehoods = forest.formulas, forest.turn, forest.false_turns
+    formulas, iterations, falsehoods = forest.formulas, forest.iteration, forest.false_iterations
     if rule.weight is not None and len(
         falsehoods
     ):  # Each cluster pays for these, so their cost depends on k.
         extra = Formulas.of_leaves(weights_of(rule, falsehoods), origins_of(rule, falsehoods))
         extra = replace(extra, node=np.full(len(extra), leaves.add_false()))
         formulas = Formulas.join([formulas, extra], [0, 0])
-        turns, falsehoods = np.r_[turns, falsehoods], falsehoods[:0]
-    cluster = each_turn(np.array([EACH]) if body.number is None else at_turns(body.number, turns), len(turns))
+        iterations, falsehoods = np.r_[iterations, falsehoods], falsehoods[:0]
+    cluster = each_iteration(
+        np.array([EACH]) if body.number is None else at_iterations(body.number, iterations), len(iterations)
+    )
     every, is_lone = leaves.under(formulas, cluster), formulas.sizes == 1
     terms = *every.take(is_lone).conditions, every.take(~is_lone)
     return recognise.links_in_counts(Model(n, terms, never(origins_of(rule, falsehoods))))
@@ -44,16 +46,16 @@ class _Leaves:
         self._others: list[ClusterTerm] = []
         self._is_linear = no_bools()
 
-    def add(self, leaf: bound.Formula, turns: Ints) -> Ints:
+    def add(self, leaf: bound.Formula, iterations: Ints) -> Ints:
         if isinstance(leaf, bound.Fact):
-            return truth_of(leaf, turns, self._k)
+            return truth_of(leaf, iterations, self._k)
         if isinstance(leaf, bound.Compare):
-            is_true, is_false = self._linear.add(leaf, turns)
+            is_true, is_false = self._linear.add(leaf, iterations)
             is_false &= self._is_hard  # A soft leaf that never holds still has a violation to measure.
         else:
-            term, is_true, is_false = lower_quantity(leaf, turns, self._k)
+            term, is_true, is_false = lower_quantity(leaf, iterations, self._k)
             self._others.append(term)
-        numbers = self._numbered(len(turns), isinstance(leaf, bound.Compare))
+        numbers = self._numbered(len(iterations), isinstance(leaf, bound.Compare))
         return np.where(is_true, TRUE, np.where(is_false, FALSE, numbers))
 
     def add_false(self) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knowclust.compiler.bind.scope import MAX_EXPANSION
-from knowclust.compiler.bound import TOLERANCE, Amount, Rule, at_turns, each_turn
+from knowclust.compiler.bound import TOLERANCE, Amount, Rule, at_iterations, each_iteration
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.model import CountRule
 from knowclust.compiler.terms.links import MustLinks
@@ -11,18 +11,18 @@ from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct
 
 
-def weights_of(rule: Rule, turns: Ints) -> Floats:
+def weights_of(rule: Rule, iterations: Ints) -> Floats:
     if rule.weight is None:
-        return np.full(len(turns), HARD)
-    return each_turn(at_turns(rule.weight, turns), len(turns)).copy()
+        return np.full(len(iterations), HARD)
+    return each_iteration(at_iterations(rule.weight, iterations), len(iterations)).copy()
 
 
-def origins_of(rule: Rule, turns: Ints) -> Ints:
-    return each_turn(at_turns(rule.origin, turns), len(turns)).copy()
+def origins_of(rule: Rule, iterations: Ints) -> Ints:
+    return each_iteration(at_iterations(rule.origin, iterations), len(iterations)).copy()
 
 
-def values_of(amount: Amount, turns: Ints, k: int | None) -> Floats:
-    return each_turn(at_turns(amount.at(k), turns), len(turns))
+def values_of(amount: Amount, iterations: Ints, k: int | None) -> Floats:
+    return each_iteration(at_iterations(amount.at(k), iterations), len(iterations))
 
 
 def greatest_allowed(bounds: Floats, strict: bool) -> Floats:

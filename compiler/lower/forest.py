@@ -1,4 +1,4 @@
-"""Unrolls a bound formula over its turns into flat trees, and simplifies them a level at a time."""
+"""Unrolls a bound formula over its iterations into flat trees, and simplifies them a level at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,51 +6,51 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Rule, each_turn
+from knowclust.compiler.bound import Rule, each_iteration
 from knowclust.compiler.lower.entries import origins_of, values_of, weights_of
 from knowclust.compiler.model.formulas import ALL, ANY, Formulas
 from knowclust.support.arrays import Bools, Ints, no_bools, no_ints, offsets
 
 TRUE, FALSE = -3, -4
 
-# Adds a leaf's instances for these turns, and gives the index of each, or TRUE or FALSE where that is plain.
+# Adds a leaf's instances for these iterations, and gives the index of each, or TRUE or FALSE where that is plain.
 AddLeaves = Callable[[bound.Formula, Ints], Ints]
 
 
 @dataclass
 class _Level:
     node: Ints
-    parent: Ints  # A position in the level above; for the top level, a turn of the rule.
+    parent: Ints  # A position in the level above; for the top level, an iteration of the rule.
 
 
 @dataclass(frozen=True)
 class Forest:
     formulas: Formulas
-    turn: Ints  # For each formula.
-    false_turns: Ints  # One entry for each top-level part that can never hold.
+    iteration: Ints  # For each formula.
+    false_iterations: Ints  # One entry for each top-level part that can never hold.
 
 
-def truth_of(fact: bound.Fact, turns: Ints, k: int | None) -> Ints:
-    return np.where(values_of(fact.truth, turns, k) != 0, TRUE, FALSE)
+def truth_of(fact: bound.Fact, iterations: Ints, k: int | None) -> Ints:
+    return np.where(values_of(fact.truth, iterations, k) != 0, TRUE, FALSE)
 
 
 def grow(rule: Rule, formula: bound.Formula, add_leaves: AddLeaves, false_leaf: Callable[[], int]) -> Forest:
     """In a soft rule a false part still counts, so it becomes the leaf `false_leaf()`, whose violation is 1."""
-    turns = (
-        np.arange(rule.turns)
+    iterations = (
+        np.arange(rule.iterations)
         if rule.weight is None
-        else np.flatnonzero(each_turn(rule.weight, rule.turns) > 0)
+        else np.flatnonzero(each_iteration(rule.weight, rule.iterations) > 0)
     )
     pieces: list[list[_Level]] = []
-    _unroll(formula, turns, turns, 0, add_leaves, pieces)
+    _unroll(formula, iterations, iterations, 0, add_leaves, pieces)
     levels = [
         _Level(*(np.concatenate(side) for side in zip(*((p.node, p.parent) for p in level), strict=True)))
         for level in pieces
     ]
     _fold(levels, None if rule.weight is None else false_leaf)
-    node, parent, root, turn = _flatten(levels)
+    node, parent, root, iteration = _flatten(levels)
     is_false = node[root] == FALSE
-    false_turns = turn[is_false]
+    false_iterations = iteration[is_false]
     kept = np.flatnonzero(~is_false)
     kept = kept[np.argsort(root[kept], kind="stable")]
     position = np.full(len(node) + 1, -1)
@@ -61,37 +61,37 @@ def grow(rule: Rule, formula: bound.Formula, add_leaves: AddLeaves, false_leaf: 
         starts,
         node[kept],
         position[parent[kept]],
-        weights_of(rule, turn[roots]),
-        origins_of(rule, turn[roots]),
+        weights_of(rule, iteration[roots]),
+        origins_of(rule, iteration[roots]),
     )
-    return Forest(formulas, turn[roots], false_turns)
+    return Forest(formulas, iteration[roots], false_iterations)
 
 
 def _unroll(
     formula: bound.Formula,
-    turns: Ints,
+    iterations: Ints,
     parent: Ints,
     depth: int,
     add_leaves: AddLeaves,
     pieces: list[list[_Level]],
 ) -> None:
     if isinstance(formula, bound.Junction) and len(formula.parts) == 1:
-        return _unroll(formula.parts[0], turns, parent, depth, add_leaves, pieces)
+        return _unroll(formula.parts[0], iterations, parent, depth, add_leaves, pieces)
     if depth == len(pieces):
         pieces.append([])
-    if not isinstance(formula, bound.Junction | bound.Over):
-        return pieces[depth].append(_Level(add_leaves(formula, turns), parent))
-    here = sum(len(piece.node) for piece in pieces[depth]) + np.arange(len(turns))
-    pieces[depth].append(_Level(np.full(len(turns), ALL if formula.every else ANY), parent))
+    if not isinstance(formula, bound.Junction | bound.Quantifier):
+        return pieces[depth].append(_Level(add_leaves(formula, iterations), parent))
+    here = sum(len(piece.node) for piece in pieces[depth]) + np.arange(len(iterations))
+    pieces[depth].append(_Level(np.full(len(iterations), ALL if formula.every else ANY), parent))
     if isinstance(formula, bound.Junction):
         for part in formula.parts:
-            _unroll(part, turns, here, depth + 1, add_leaves, pieces)
+            _unroll(part, iterations, here, depth + 1, add_leaves, pieces)
     else:
-        inner = np.flatnonzero(np.isin(formula.owners, turns))
+        inner = np.flatnonzero(np.isin(formula.owners, iterations))
         _unroll(
             formula.body,
             inner,
-            here[np.searchsorted(turns, formula.owners[inner])],
+            here[np.searchsorted(iterations, formula.owners[inner])],
             depth + 1,
             add_leaves,
             pieces,
@@ -130,25 +130,25 @@ def _fold(levels: list[_Level], false_leaf: Callable[[], int] | None) -> None:
 def _flatten(levels: list[_Level]) -> tuple[Ints, Ints, Ints, Ints]:
     """Drop what is settled, and splice out gates with one child or under a gate of their own kind.
 
-    Gives each remaining node with its parent, its root and its turn. Parents come first.
+    Gives each remaining node with its parent, its root and its iteration. Parents come first.
     """
     firsts = offsets(np.array([len(level.node) for level in levels]))
     # The last entry stands above every root.
     node = np.concatenate([*(level.node for level in levels), [ALL]])
-    parent, root, turn = (np.full(len(node), -1) for _ in range(3))
+    parent, root, iteration = (np.full(len(node), -1) for _ in range(3))
     alive, kept = np.zeros(len(node), np.bool_), np.zeros(len(node), np.bool_)
     for depth, level in enumerate(levels):
         here = np.arange(firsts[depth], firsts[depth + 1])
         if depth:
             above = firsts[depth - 1] + level.parent
             alive[here] = alive[above] & (node[above] > TRUE) & (level.node != TRUE)
-            parent[here], turn[here] = np.where(kept[above], above, parent[above]), turn[above]
+            parent[here], iteration[here] = np.where(kept[above], above, parent[above]), iteration[above]
         else:
-            alive[here], turn[here] = level.node != TRUE, level.parent
+            alive[here], iteration[here] = level.node != TRUE, level.parent
         below = levels[depth + 1] if depth + 1 < len(levels) else _Level(no_ints(), no_ints())
         children = np.bincount(below.parent[below.node != TRUE], minlength=len(here))
         is_gate = (level.node == ALL) | (level.node == ANY)
         kept[here] = alive[here] & ~(is_gate & ((children == 1) | (level.node == node[parent[here]])))
         root[here] = np.where(parent[here] < 0, here, root[parent[here]])
     position = np.r_[np.cumsum(kept[:-1]) - 1, -1]
-    return node[kept], position[parent[kept]], position[root[kept]], turn[kept]
+    return node[kept], position[parent[kept]], position[root[kept]], iteration[kept]

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import TOLERANCE, Measure, at_turns, each_turn
+from knowclust.compiler.bound import TOLERANCE, Aggregate, at_iterations, each_iteration
 from knowclust.compiler.lower.entries import values_of
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import Term, unplaced
@@ -41,19 +41,19 @@ class LinearLeaves:
         self._bounds.append(Bounds(one, one, np.zeros(1), one, one))
         self._factors.append(Sparse(np.zeros(2, np.int64)))
 
-    def _sums_of(self, measure: Measure, turns: Ints) -> Ints:
+    def _sums_of(self, measure: Aggregate, iterations: Ints) -> Ints:
         family, cells = measure.rows, measure.cells
         if family is None and cells is None:
-            return np.full(len(turns), SIZE)
+            return np.full(len(iterations), SIZE)
         sets = None if family is None else family.sets
-        of_turn = (
-            np.zeros(len(turns), np.int64)
+        of_iteration = (
+            np.zeros(len(iterations), np.int64)
             if family is None
-            else each_turn(at_turns(family.of_turn, turns), len(turns))
+            else each_iteration(at_iterations(family.of_iteration, iterations), len(iterations))
         )
         for known_sets, known_cells, numbers in self._known:
             if known_cells is cells and _same_sets(known_sets, sets):
-                return numbers[of_turn]
+                return numbers[of_iteration]
         rows = Sets.one(np.arange(self.n)) if sets is None else sets
         values = np.ones(len(rows.members)) if cells is None else np.nan_to_num(cells[rows.members])
         coefficients = Sparse(rows.starts, rows.members, values).without_zeros()
@@ -67,15 +67,15 @@ class LinearLeaves:
             self.whole, coefficients.totals(coefficients.values != np.round(coefficients.values)) == 0
         ]
         self._known.append((sets, cells, numbers))
-        return numbers[of_turn]
+        return numbers[of_iteration]
 
-    def add(self, leaf: bound.Compare, turns: Ints) -> tuple[Bools, Bools]:
+    def add(self, leaf: bound.Compare, iterations: Ints) -> tuple[Bools, Bools]:
         """Add an entry for each iteration. Says which always hold, and which never do."""
-        count, strict = len(turns), leaf.operator in ("<", ">")
-        left, right = (values_of(side.constant, turns, self.k) for side in (leaf.left, leaf.right))
+        count, strict = len(iterations), leaf.operator in ("<", ">")
+        left, right = (values_of(side.constant, iterations, self.k) for side in (leaf.left, leaf.right))
         target = right - left
         products = [
-            (sign * values_of(factor, turns, self.k), measure)
+            (sign * values_of(factor, iterations, self.k), measure)
             for sign, side in ((1, leaf.left), (-1, leaf.right))
             for factor, measure in side.terms
         ]
@@ -90,7 +90,7 @@ class LinearLeaves:
         factors = Sparse.summing(
             count,
             np.tile(np.arange(count), len(products)),
-            np.concatenate([self._sums_of(measure, turns) for _, measure in products]),
+            np.concatenate([self._sums_of(measure, iterations) for _, measure in products]),
             np.concatenate([factor for factor, _ in products]),
         )
         is_used = (self.least[factors.members] != 0) | (self.most[factors.members] != 0)

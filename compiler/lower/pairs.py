@@ -15,28 +15,28 @@ from knowclust.support.arrays import Bools, Floats, Ints
 
 def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> Model:
     if isinstance(formula, bound.Link):  # Links in bulk need no trees.
-        turns = np.arange(rule.turns)
-        links = Pairs(formula.a, formula.b, np.full(rule.turns, formula.same))
-        return _of_links(links, weights_of(rule, turns), origins_of(rule, turns), n)
+        iterations = np.arange(rule.iterations)
+        links = Pairs(formula.a, formula.b, np.full(rule.iterations, formula.same))
+        return _of_links(links, weights_of(rule, iterations), origins_of(rule, iterations), n)
     # CL(0, 0) is false.
     leaves = [Pairs(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.bool_))]
 
-    def add_leaves(leaf: bound.Formula, turns: Ints) -> Ints:
+    def add_leaves(leaf: bound.Formula, iterations: Ints) -> Ints:
         if isinstance(leaf, bound.Fact):
-            return truth_of(leaf, turns, k)
+            return truth_of(leaf, iterations, k)
         assert isinstance(leaf, bound.Link)
-        first, a, b = sum(map(len, leaves)), leaf.a[turns], leaf.b[turns]
-        leaves.append(Pairs(a, b, np.full(len(turns), leaf.same)))
-        return np.where(a == b, TRUE if leaf.same else FALSE, first + np.arange(len(turns)))
+        first, a, b = sum(map(len, leaves)), leaf.a[iterations], leaf.b[iterations]
+        leaves.append(Pairs(a, b, np.full(len(iterations), leaf.same)))
+        return np.where(a == b, TRUE if leaf.same else FALSE, first + np.arange(len(iterations)))
 
     forest = grow(rule, formula, add_leaves, lambda: 0)
     clauses = _without_needless_falsehoods(Clauses(forest.formulas, Pairs.join(leaves)))
     single = clauses.take(clauses.formulas.sizes == 1)
-    false_weights = weights_of(rule, forest.false_turns)
+    false_weights = weights_of(rule, forest.false_iterations)
     others = Model(
         n,
         (clauses.take(clauses.formulas.sizes > 1),),
-        never(origins_of(rule, forest.false_turns)) if rule.weight is None else (),
+        never(origins_of(rule, forest.false_iterations)) if rule.weight is None else (),
         fixed_violation=0.0 if rule.weight is None else float(false_weights.sum()),
     )
     return others.plus(_of_links(single.pairs, single.weight, single.origin, n))
@@ -71,7 +71,7 @@ def _of_links(pairs: Pairs, weight: Floats, origin: Ints, n: int) -> Model:
 
 def is_about_k(rule: Rule) -> bool:
     """A hard rule such as `k <= 5`, which only narrows the allowed counts."""
-    if not isinstance(rule.body, bound.OnPairs) or rule.weight is not None or rule.turns > 1:
+    if not isinstance(rule.body, bound.OnPairs) or rule.weight is not None or rule.iterations > 1:
         return False
 
     def only_facts(formula: bound.Formula) -> bool:

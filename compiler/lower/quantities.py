@@ -17,16 +17,19 @@ class Lowered(NamedTuple):
     is_false: Bools  # Which have a violation of 1 in every cluster.
 
 
-def lower_quantity(leaf: bound.Formula, turns: Ints, k: int | None) -> Lowered:
-    assert isinstance(leaf, bound.Within)
-    return _diameter(leaf, turns, k)
+def lower_quantity(leaf: bound.Formula, iterations: Ints, k: int | None) -> Lowered:
+    assert isinstance(leaf, bound.Bounded)
+    return _LOWERINGS[leaf.quantity](leaf, iterations, k)
 
 
-def _diameter(leaf: bound.Within, turns: Ints, k: int | None) -> Lowered:
-    metric = leaf.space
+def _diameter(leaf: bound.Bounded, iterations: Ints, k: int | None) -> Lowered:
+    metric = leaf.data
     limits, which = np.unique(
-        greatest_allowed(values_of(leaf.bound, turns, k), leaf.strict), return_inverse=True
+        greatest_allowed(values_of(leaf.bound, iterations, k), leaf.strict), return_inverse=True
     )
     lines = np.array([metric.to_line(limit) for limit in limits.tolist()])[which]
-    term = Diameter(np.full(len(turns), metric), lines, **unplaced(len(turns)))
+    term = Diameter(np.full(len(iterations), metric), lines, **unplaced(len(iterations)))
     return Lowered(term, lines >= metric.extent, lines < 0)
+
+
+_LOWERINGS = {"diameter": _diameter}

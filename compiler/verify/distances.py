@@ -1,4 +1,8 @@
-"""The verifier's own distances between rows. Each is exact; bounds only skip pairs that cannot matter."""
+"""The verifier's own distances between rows. Each is exact; bounds only skip pairs that cannot matter.
+
+Diameters prune by the triangle inequality and the convex hull. Nearest neighbours use k-d trees (Bentley), or matrix
+products where there are many columns; across clusters, a grid filters the rows and the clusters are halved recursively.
+"""
 
 import itertools
 
@@ -9,8 +13,9 @@ from knowclust.support.arrays import Bools, Floats, Ints, Sets
 _FEW_ROWS = 300  # Up to here, measuring every pair is quicker than any cleverness.
 _NEAREST = 12
 _TREE_COLUMNS = 16  # With more, a tree rules out few pairs, and matrix products measure them sooner.
+_ROWS_WORTH_THREADS = 5000
 _GRID_SIDE = 2**20
-_BLOCK_CELLS = 2_000_000
+_CHUNK_CELLS = 2_000_000
 
 
 def _lengths(offsets: Floats) -> Floats:
@@ -25,30 +30,32 @@ def _all_distances(points: Floats) -> Floats:
     )
 
 
-def _nearest_place(points: Floats, places: Floats, reach: float, own: Ints | None = None) -> Floats:
-    """Each point's distance to the nearest of these distinct places but its `own`; beyond `reach`, perhaps infinity."""
+def _nearest_site(
+    points: Floats, sites: Floats, radius: float, workers: int, own: Ints | None = None
+) -> Floats:
+    """Each point's distance to the nearest of these distinct sites but its `own`; beyond `radius`, perhaps infinity."""
     if points.shape[1] <= _TREE_COLUMNS:
         from scipy.spatial import KDTree
 
-        tree, workers = KDTree(places, balanced_tree=False), -1 if len(points) > 5000 else 1
-        rank = 1 if own is None else 2
-        return tree.query(points, [rank], distance_upper_bound=reach, workers=workers)[0][:, 0]
-    # Products only pick the places to measure. `play` is more than their rounding can come to.
-    middle, play = np.median(places[:: 1 + len(places) // 100], axis=0), 1e-15 * (points.shape[1] + 8)
-    centred, found = places - middle, np.full(len(points), np.inf)
+        tree, rank = KDTree(sites, balanced_tree=False), 1 if own is None else 2
+        workers = workers if len(points) > _ROWS_WORTH_THREADS else 1
+        return tree.query(points, [rank], distance_upper_bound=radius, workers=workers)[0][:, 0]
+    # Products only pick the sites to measure. `rounding` bounds their relative error.
+    middle, rounding = np.median(sites[:: 1 + len(sites) // 100], axis=0), 1e-15 * (points.shape[1] + 8)
+    centred, found = sites - middle, np.full(len(points), np.inf)
     theirs = np.square(_lengths(centred))
-    for at in np.array_split(np.arange(len(points)), 1 + len(points) // max(64, _BLOCK_CELLS // len(places))):
+    for at in np.array_split(np.arange(len(points)), 1 + len(points) // max(64, _CHUNK_CELLS // len(sites))):
         mine = np.square(_lengths(these := points[at] - middle))
         least = (-2 * these) @ centred.T
-        least += (1 - play) * theirs
-        least += (1 - play) * mine[:, None]
+        least += (1 - rounding) * theirs
+        least += (1 - rounding) * mine[:, None]
         if own is not None:
             least[np.arange(len(at)), own[at]] = np.inf
         guess = least.argmin(axis=1)
-        best = np.where(np.isinf(least.min(axis=1)), np.inf, _lengths(points[at] - places[guess]))
-        rows, rivals = np.nonzero(least < np.square(np.minimum(best, reach))[:, None])
-        for some in np.array_split(np.arange(len(rows)), 1 + len(rows) * points.shape[1] // _BLOCK_CELLS):
-            np.minimum.at(best, rows[some], _lengths(points[at[rows[some]]] - places[rivals[some]]))
+        best = np.where(np.isinf(least.min(axis=1)), np.inf, _lengths(points[at] - sites[guess]))
+        rows, rivals = np.nonzero(least < np.square(np.minimum(best, radius))[:, None])
+        for some in np.array_split(np.arange(len(rows)), 1 + len(rows) * points.shape[1] // _CHUNK_CELLS):
+            np.minimum.at(best, rows[some], _lengths(points[at[rows[some]]] - sites[rivals[some]]))
         found[at] = best
     return found
 
@@ -60,21 +67,25 @@ def farthest_pair(points: Floats, at_least: float = 0.0) -> tuple[float, int, in
     best = float(_lengths(points[a] - points[b]))
     # Two rows are no farther apart than the sum of their distances from any centre.
     centred = points - (points.mean(axis=0) if points.shape[1] > 3 else (points[a] + points[b]) / 2)
-    radius = _lengths(centred)
-    outer = np.flatnonzero((radius + radius.max()) * (1 + 1e-12) >= max(best, at_least))
-    outer = outer[np.argsort(-radius[outer])]
+    from_centre = _lengths(centred)
+    outer = np.flatnonzero((from_centre + from_centre.max()) * (1 + 1e-12) >= max(best, at_least))
+    outer = outer[np.argsort(-from_centre[outer])]
     if points.shape[1] in (2, 3) and len(outer) > 2000:
         outer = _on_hull(centred, outer)
-    centred, radius, at = centred[outer], radius[outer], 0
-    while at < len(outer) and 2 * radius[at] * (1 + 1e-12) > max(best, at_least * (1 - 1e-12)):
-        reach = at + int(np.count_nonzero((radius[at:] + radius[at]) * (1 + 1e-12) >= max(best, at_least)))
-        block = slice(at, at + max(1, _BLOCK_CELLS // max(1, reach - at)))
-        squares = radius[block, None] ** 2 + radius[at:reach] ** 2 - 2 * centred[block] @ centred[at:reach].T
+    centred, from_centre, at = centred[outer], from_centre[outer], 0
+    while at < len(outer) and 2 * from_centre[at] * (1 + 1e-12) > max(best, at_least * (1 - 1e-12)):
+        end = at + int(
+            np.count_nonzero((from_centre[at:] + from_centre[at]) * (1 + 1e-12) >= max(best, at_least))
+        )
+        chunk = slice(at, at + max(1, _CHUNK_CELLS // max(1, end - at)))
+        squares = (
+            from_centre[chunk, None] ** 2 + from_centre[at:end] ** 2 - 2 * centred[chunk] @ centred[at:end].T
+        )
         if squares.size:
             i, j = (outer[at + index] for index in np.unravel_index(squares.argmax(), squares.shape))
             if (length := float(_lengths(points[i] - points[j]))) > best:
                 best, a, b = length, int(i), int(j)
-        at = block.stop
+        at = chunk.stop
     return best, a, b
 
 
@@ -100,8 +111,10 @@ def diameters(points: Floats, clusters: Sets, low: float, high: float) -> Floats
     return found
 
 
-def nearest_inside(points: Floats, labels: Ints, reach: float, enough: float = -1.0) -> Floats:
-    """Each row's distance to the nearest other of its cluster; beyond `reach`, perhaps infinity.
+def nearest_inside(
+    points: Floats, labels: Ints, radius: float, enough: float = -1.0, workers: int = 1
+) -> Floats:
+    """Each row's distance to the nearest other of its cluster; beyond `radius`, perhaps infinity.
 
     A distance below `enough` may be to some other row of the cluster that is not the nearest.
     """
@@ -111,20 +124,20 @@ def nearest_inside(points: Floats, labels: Ints, reach: float, enough: float = -
         return distances.min(axis=1)
     found, order = np.full(len(points), np.inf), np.lexsort((points[:, 0], labels))
     # With many columns a tree is no quicker than trying every pair, so first try the rows that are next in line.
-    open_places = np.arange(len(points))
+    unsettled = np.arange(len(points))
     for step in (1, -1, 2, -2, 3, -3, 4, -4) if enough > 0 and points.shape[1] > 4 else ():
-        rows, others = order[open_places], order[(open_places + step) % len(points)]
-        for at in np.array_split(np.arange(len(rows)), 1 + points.size // _BLOCK_CELLS):
+        rows, others = order[unsettled], order[(unsettled + step) % len(points)]
+        for at in np.array_split(np.arange(len(rows)), 1 + points.size // _CHUNK_CELLS):
             apart = _lengths(points[rows[at]] - points[others[at]])
             found[rows[at]] = np.where(labels[rows[at]] == labels[others[at]], apart, np.inf)
-        open_places = open_places[~(found[rows] < enough)]
-    if not len(rows := order[open_places]):
+        unsettled = unsettled[~(found[rows] < enough)]
+    if not len(rows := order[unsettled]):
         return found
-    reach = min(reach, 2 * float(_lengths(np.ptp(points, axis=0)))) * 1.001 + 1e-150
-    # One more axis sets the clusters out of each other's reach. Copies of a point would slow the tree.
-    unique, which, copies = _unique_rows(np.column_stack([points, labels * 2 * reach]))
-    nearest = _nearest_place(unique[asked := which[rows]], unique, reach, asked)
-    found[rows] = np.where(copies[asked] > 1, 0.0, np.where(nearest <= reach, nearest, np.inf))
+    radius = min(radius, 2 * float(_lengths(np.ptp(points, axis=0)))) * 1.001 + 1e-150
+    # One more axis sets the clusters further apart than the radius. Copies of a point would slow the tree.
+    unique, which, copies = _unique_rows(np.column_stack([points, labels * 2 * radius]))
+    nearest = _nearest_site(unique[asked := which[rows]], unique, radius, workers, asked)
+    found[rows] = np.where(copies[asked] > 1, 0.0, np.where(nearest <= radius, nearest, np.inf))
     return found
 
 
@@ -137,12 +150,12 @@ def _unique_rows(points: Floats) -> tuple[Floats, Ints, Ints]:
     return ordered[is_new], which, np.bincount(which)
 
 
-def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
-    """Each row's distance to the nearest row of another cluster; beyond `reach`, perhaps infinity."""
-    found, reach = np.full(len(points), np.inf), reach * 1.001 + 1e-150
-    pending, is_open = [_near_other_clusters(points, labels, reach)], np.ones(len(points), np.bool_)
+def nearest_outside(points: Floats, labels: Ints, radius: float, workers: int = 1) -> Floats:
+    """Each row's distance to the nearest row of another cluster; beyond `radius`, perhaps infinity."""
+    found, radius = np.full(len(points), np.inf), radius * 1.001 + 1e-150
+    pending, is_open = [_near_other_clusters(points, labels, radius)], np.ones(len(points), np.bool_)
     if len(rows := pending[0]) > _FEW_ROWS and labels.max() > _FEW_ROWS and points.shape[1] <= 4:
-        found[rows], is_open[rows] = _among_nearest(points[rows], labels[rows], reach)
+        found[rows], is_open[rows] = _among_nearest(points[rows], labels[rows], radius, workers)
     while pending:  # Halve the clusters, measure between the halves, and go on inside each.
         rows = pending.pop()
         if not is_open[rows].any():
@@ -159,38 +172,38 @@ def nearest_outside(points: Floats, labels: Ints, reach: float) -> Floats:
         in_first_half = (rank < len(first) // 2)[which]
         halves = [rows[in_first_half], rows[~in_first_half]]
         pending += halves
-        near = [_near_box(points, mine, points[theirs], reach) for mine, theirs in (halves, halves[::-1])]
+        near = [_near_box(points, mine, points[theirs], radius) for mine, theirs in (halves, halves[::-1])]
         for mine, theirs in (near, near[::-1]) if all(map(len, near)) else ():
-            lengths = _nearest_place(points[mine], _unique_rows(points[theirs])[0], reach)
+            lengths = _nearest_site(points[mine], _unique_rows(points[theirs])[0], radius, workers)
             found[mine] = np.minimum(found[mine], lengths)
     return found
 
 
-def _among_nearest(points: Floats, labels: Ints, reach: float) -> tuple[Floats, Bools]:
-    """The distance to another cluster where a row's few nearest places show it, and the rows where they do not."""
+def _among_nearest(points: Floats, labels: Ints, radius: float, workers: int) -> tuple[Floats, Bools]:
+    """The distance to another cluster where a row's few nearest sites show it, and the rows where they do not."""
     from scipy.spatial import KDTree
 
-    places, which, _ = _unique_rows(points)
-    label = np.full(len(places) + 1, -1)  # -1 stands for several clusters, and for the tree's "no more".
+    sites, which, _ = _unique_rows(points)
+    label = np.full(len(sites) + 1, -1)  # -1 stands for several clusters, and for the tree's "no more".
     label[which] = labels
     label[which[label[which] != labels]] = -1
-    found, is_open = np.zeros(len(places)), np.zeros(len(places), np.bool_)
-    tree, single = KDTree(places, balanced_tree=False), np.flatnonzero(label[:-1] >= 0)
-    for asked in np.array_split(single, 1 + len(single) * _NEAREST // _BLOCK_CELLS):
-        lengths, near = tree.query(places[asked], _NEAREST, distance_upper_bound=reach, workers=-1)
+    found, is_open = np.zeros(len(sites)), np.zeros(len(sites), np.bool_)
+    tree, single = KDTree(sites, balanced_tree=False), np.flatnonzero(label[:-1] >= 0)
+    for asked in np.array_split(single, 1 + len(single) * _NEAREST // _CHUNK_CELLS):
+        lengths, near = tree.query(sites[asked], _NEAREST, distance_upper_bound=radius, workers=workers)
         differs = label[near] != label[asked, None]
         found[asked], is_open[asked] = np.where(differs, lengths, np.inf).min(axis=1), ~differs.any(axis=1)
     return found[which], is_open[which]
 
 
-def _near_other_clusters(points: Floats, labels: Ints, reach: float) -> Ints:
-    """Only a row with another cluster in its own or a touching cell of a grid can have one within reach."""
-    if len(points) <= _FEW_ROWS or np.isinf(reach):
+def _near_other_clusters(points: Floats, labels: Ints, radius: float) -> Ints:
+    """Only a row with another cluster in its own or a touching cell of a grid can have one within the radius."""
+    if len(points) <= _FEW_ROWS or np.isinf(radius):
         return np.arange(len(points))
     keys, axes = np.zeros(len(points), np.int64), np.argsort(-np.ptp(points[::97], axis=0))[:3]
     for axis in axes:
         along = points[:, axis] - points[:, axis].min()
-        keys = keys * _GRID_SIDE + 1 + (along / max(reach, along.max() / (_GRID_SIDE - 4))).astype(np.int64)
+        keys = keys * _GRID_SIDE + 1 + (along / max(radius, along.max() / (_GRID_SIDE - 4))).astype(np.int64)
     order = np.argsort(keys)
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     cells = keys[order[starts]]
@@ -206,14 +219,16 @@ def _near_other_clusters(points: Floats, labels: Ints, reach: float) -> Ints:
     return order[np.repeat(is_mixed, np.diff(starts, append=len(points)))]
 
 
-def _near_box(points: Floats, rows: Ints, others: Floats, reach: float) -> Ints:
+def _near_box(points: Floats, rows: Ints, others: Floats, radius: float) -> Ints:
     for axis in range(min(points.shape[1], 8)):
         values = points[rows, axis]
-        rows = rows[(values >= others[:, axis].min() - reach) & (values <= others[:, axis].max() + reach)]
+        rows = rows[(values >= others[:, axis].min() - radius) & (values <= others[:, axis].max() + radius)]
     return rows
 
 
-def narrowest_gap(points: Floats, labels: Ints) -> float:
+def least_separation(points: Floats, labels: Ints, workers: int = 1) -> float:
     sample = np.r_[np.arange(0, len(points), max(1, len(points) // 2000)), labels.argmin(), labels.argmax()]
     rough = float(nearest_outside(points[sample], labels[sample], np.inf).min())
-    return rough if len(sample) > len(points) else float(nearest_outside(points, labels, rough).min())
+    return (
+        rough if len(sample) > len(points) else float(nearest_outside(points, labels, rough, workers).min())
+    )

@@ -11,8 +11,8 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from knowclust.compiler.outline import FEATURE_SETTINGS, Outline, with_imports
 from knowclust.compiler.program import Inputs, build
+from knowclust.compiler.settings.outline import FEATURE_SETTINGS, Outline, with_imports
 from knowclust.compiler.tables.alignment import by_index, index_of
 from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table

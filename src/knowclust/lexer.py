@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, SOFT_KEYWORDS, USAGE
+from knowclust.compiler.bind.vocabulary import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
+from knowclust.grammar.parser import SOFT_KEYWORDS, USAGE
 
 _OPENING_WORDS = [word + r"(?=[ \t]+[^\s(=<>!*/])" * (word in SOFT_KEYWORDS) for word in USAGE]
 

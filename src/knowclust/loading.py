@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from knowclust.compiler.outline import read_source, with_imports
 from knowclust.compiler.program import Inputs, build
+from knowclust.compiler.settings.outline import read_source, with_imports
 from knowclust.compiler.tables.text import plain_text
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Source

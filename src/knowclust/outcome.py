@@ -12,14 +12,14 @@ import numpy as np
 
 from knowclust.backends.answer import Status
 from knowclust.compiler.program import Program
-from knowclust.compiler.verify import Breach, Verdict
+from knowclust.compiler.verify import StatementViolation, Verdict
 from knowclust.grammar.errors import Diagnostic
 from knowclust.support.arrays import Ints, no_ints
 
 if TYPE_CHECKING:
     from knowclust.backends.conflict import Conflict
     from knowclust.compiler import complexity
-    from knowclust.compiler.verify.quantities import Quantity
+    from knowclust.compiler.verify.summary import SummaryColumn
 
 MAX_ROWS_LISTED = 1000
 _MOST_WARNINGS_SHOWN = 10
@@ -83,12 +83,12 @@ class Violation(CitedStatement):
     miss: float
 
     @staticmethod
-    def described(program: Program, found: Breach, numbers: Ints | None) -> Violation:
+    def described(program: Program, found: StatementViolation, numbers: Ints | None) -> Violation:
         clusters = (found.clusters if numbers is None else numbers[found.clusters])[:MAX_ROWS_LISTED].tolist()
         message = f"in cluster {clusters[0]}, {found.words}" if clusters and found.words else found.words
         statement = CitedStatement.of(program, found.origin, found.rows)
         return Violation(
-            **vars(statement), message=message, clusters=clusters, places=found.places, miss=found.miss
+            **vars(statement), message=message, clusters=clusters, places=found.places, miss=found.amount
         )
 
 
@@ -183,15 +183,15 @@ class Outcome:
     def soft_violations(self) -> list[Violation]:
         return self._described(self.verdict.soft if self.verdict else [])
 
-    def _described(self, failures: list[Breach]) -> list[Violation]:
+    def _described(self, failures: list[StatementViolation]) -> list[Violation]:
         return [Violation.described(self.program, found, self.numbers) for found in failures]
 
     @cached_property
-    def quantities(self) -> list[Quantity]:
+    def quantities(self) -> list[SummaryColumn]:
         """Each cluster's size and whatever else the rules bound."""
-        from knowclust.compiler.verify.quantities import quantities
+        from knowclust.compiler.verify.summary import summary_columns
 
-        return [] if self.verdict is None else quantities(self.program, self.verdict.clustering)
+        return [] if self.verdict is None else summary_columns(self.program, self.verdict.clustering)
 
     @property
     def summary(self) -> dict[str, np.ndarray]:

@@ -74,7 +74,7 @@ class Solvable(ABC):
         labels = verdict = explain = None
         if answer.labels is not None:
             budget.progress("verifying", None)
-            labels, verdict = self._verified(answer, keep_numbers)
+            labels, verdict = self._verified(answer, keep_numbers, budget.asked_threads)
             if verdict.violations:
                 violated = program.statements[verdict.violations[0].origin]
                 note = f"`{answer.backend}` offered a clustering that breaks `{violated.text}`, and the verifier refused it"
@@ -103,7 +103,7 @@ class Solvable(ABC):
     def _solve(self, backend: str, budget: Budget) -> Answer: ...
 
     @abstractmethod
-    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
+    def _verified(self, answer: Answer, keep_numbers: bool, threads: int | None) -> tuple[Any, Verdict]:
         """The answer's labels as users get them, and the verifier's word on them."""
 
     def _conflict(self, refutation: Refutation, budget: Budget, with_ways_out: bool) -> Conflict:
@@ -195,11 +195,11 @@ class Solver(Solvable):
         with budgeted(time_limit=time_limit, progress=progress) as budget:
             return feasible_counts(form.hard(), budget.for_exact_search())
 
-    def verify(self, labels: Any) -> Result:
+    def verify(self, labels: Any, *, threads: int | None = None) -> Result:
         """List what any tool's clustering breaks."""
         start, program = time.perf_counter(), self.program
         given = GivenLabels.of(program.table, labels)
-        verdict = verify(program, given.labels)
+        verdict = verify(program, given.labels, threads)
         gaps: tuple[Violation, ...] = ()
         if (gap := given.first_gap(self.program.rules)) is not None:
             numbered = self._numbered_statements()
@@ -259,10 +259,10 @@ class Solver(Solvable):
             moved_rows=table.given_rows(moved),
         )
 
-    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Ints, Verdict]:
+    def _verified(self, answer: Answer, keep_numbers: bool, threads: int | None) -> tuple[Ints, Verdict]:
         labels, noise = answer.labels, answer.details.get("noise")
         assert labels is not None
         if not (keep_numbers or noise is not None or self._numbered_statements()):
             labels = in_order_of_first_row(labels)
         shown = labels if noise is None else np.where(noise, UNCLUSTERED, labels)
-        return for_whole_table(self.program.table, shown), verify(self.program, labels)
+        return for_whole_table(self.program.table, shown), verify(self.program, labels, threads)

@@ -6,7 +6,7 @@ A rule is forced (entailed) where the program with its negation is infeasible.
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from knowclust.compiler.negation import NoNegation, failures
+from knowclust.compiler.bound.negation import NoNegation, failures
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
 from knowclust.grammar import tree as t

@@ -4,8 +4,8 @@ import numpy as np
 
 import knowclust as kc
 from knowclust import stdlib
+from knowclust.compiler.bind.vocabulary import BUILT_IN_FUNCTIONS
 from knowclust.grammar.formatter import format_program
-from knowclust.grammar.parser import BUILT_IN_FUNCTIONS
 from knowclust.grammar.source import Source
 
 TABLE = {

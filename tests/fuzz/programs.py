@@ -23,8 +23,9 @@ with HookManager({"knowclust"}, set(), enable_loader_override=True, trace_datafl
     import knowclust.problem  # noqa: F401  (The package imports it lazily, which would be too late to instrument.)
     from knowclust import stdlib
     from knowclust.compiler.bind import batches
+    from knowclust.compiler.bind.vocabulary import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
     from knowclust.compiler.tables.frames import as_table
-    from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
+    from knowclust.grammar.parser import USAGE
 
 batches.LEAST_BATCH = 2  # So that short inputs reach it.
 READ_ONCE = (_table := as_table(TABLE)).with_ids(_table.column("name"))

@@ -22,7 +22,7 @@ def compiled(rules, **keywords):
 
 def members(rows, lets=""):
     (rule,) = compiled(f"{lets}\nspread({rows}) <= 1").program.rules
-    return [TABLE["name"][row] for row in rule.body.rows.sets[rule.body.rows.of_turn[0]]]
+    return [TABLE["name"][row] for row in rule.body.rows.sets[rule.body.rows.of_iteration[0]]]
 
 
 @pytest.mark.parametrize(

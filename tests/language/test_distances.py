@@ -41,7 +41,7 @@ def test_against_all_pairs(seed, d):
         assert np.minimum(measure(points, labels, reach), reach) == pytest.approx(np.minimum(expected, reach))
     reach = np.quantile(inside[np.isfinite(inside)], 0.95) * (1 + 1e-9)
     assert ((distances.nearest_inside(points, labels, reach, reach) <= reach) == (inside <= reach)).all()
-    assert distances.narrowest_gap(points, labels) == pytest.approx(outside.min())
+    assert distances.least_separation(points, labels) == pytest.approx(outside.min())
 
 
 @pytest.mark.parametrize("reach", [0.5, 3, np.inf])

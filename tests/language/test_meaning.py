@@ -8,9 +8,9 @@ from nested import nested_program
 from oracle import KINDS, PENALTY, clusters_of, random_case
 
 from knowclust.compiler.formulas import ALL
-from knowclust.compiler.outline import with_imports
 from knowclust.compiler.program import Inputs, build
-from knowclust.compiler.verify import misses, verify
+from knowclust.compiler.settings.outline import with_imports
+from knowclust.compiler.verify import rules, verify
 from knowclust.grammar.source import Source
 
 
@@ -116,7 +116,7 @@ def test_mixed_programs(batch):
 
 
 def test_many_sets_over_many_clusters_are_judged_without_a_full_grid(monkeypatch):
-    monkeypatch.setattr(misses, "DENSE_CELLS", 1)
+    monkeypatch.setattr(rules, "DENSE_CELLS", 1)
     for seed in range(60):
         check_case(random_case(seed, kinds=["together_by", "apart_by", "labels", "fair", "loop"]))
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from knowclust import files
 from knowclust.cli.shared import Call, check_outputs
-from knowclust.compiler.outline import Outline, path_of, read_source, with_imports
+from knowclust.compiler.settings.outline import Outline, path_of, read_source, with_imports
 from knowclust.distributed.cluster import connected
 from knowclust.distributed.folders import FORMATS, check_folder, read_folder
 from knowclust.distributed.problem import DaskResult

@@ -9,8 +9,8 @@ import polars as pl
 
 from knowclust.compiler.bind.scope import Extent
 from knowclust.compiler.bound import Family
-from knowclust.compiler.dataset import Dataset
 from knowclust.compiler.program import Inputs, Program, build
+from knowclust.compiler.settings.dataset import Dataset
 from knowclust.distributed.measured import Measured, Tally
 from knowclust.distributed.parts import POSITION, Part, Reading, together
 from knowclust.grammar.errors import Error
@@ -46,7 +46,7 @@ class Share(Extent):
 
     def count(self, family: Family) -> Floats:
         counted = np.r_[0, np.cumsum(family.sets.members >= self.first)][family.sets.starts]
-        return self._total(np.diff(counted)[family.of_turn], family.sizes)
+        return self._total(np.diff(counted)[family.of_iteration], family.sizes)
 
     def sum(self, cells: Floats) -> float:
         return float(self._total(cells[self.first :].sum(keepdims=True), cells.sum(keepdims=True))[0])
@@ -200,7 +200,7 @@ def census(frame: Any, first: int, stamp: int | None, setup: Setup, n: int) -> C
     else:
         measured = Measured(program)
         for tally, origin in zip(measured.tallies, measured.origins, strict=True):
-            if tally.rows is not None and len(tally.rows.of_turn) > MOST_SETS:
+            if tally.rows is not None and len(tally.rows.of_iteration) > MOST_SETS:
                 share.need(tally.sets.members, span_of(program, origin))
         found["amounts"] = [Amounts.of(tally, table.anchors, table.n) for tally in measured.tallies]
         found["warnings"] = frozenset(warning.message for warning in program.warnings)

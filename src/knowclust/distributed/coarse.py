@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import CLUSTER_SIZE, Amount, Compare, Family, Linear, Measure, Rule
+from knowclust.compiler.bound import CLUSTER_SIZE, Aggregate, Amount, Compare, Family, LinearExpression, Rule
 from knowclust.compiler.lower import lower
 from knowclust.compiler.normal import DERIVED, NormalForm
 from knowclust.compiler.parts import CountRule, Links
@@ -99,21 +99,21 @@ class Coarse:
         match formula:
             case bound.Junction(parts=parts):
                 return replace(formula, parts=tuple(self._formula(part, scale) for part in parts))
-            case bound.Over(body=body):
+            case bound.Quantifier(body=body):
                 return replace(formula, body=self._formula(body, scale))
-            case bound.Within(space=space):
-                return replace(formula, space=self._space(self.measured.rulers.index(space)))
+            case bound.Bounded(data=space):
+                return replace(formula, data=self._space(self.measured.rulers.index(space)))
             case Compare(left=left, operator=operator, right=right):
                 if left.terms[0][1].kind in ("mean", "share"):  # A ratio is c where sum - c * size is 0.
                     ratio = right.constant
                     less = Amount(lambda k: -ratio.at(k), ratio.uses_k)
                     left, right = (
-                        Linear((*left.terms, (less, CLUSTER_SIZE)), left.constant),
-                        Linear((), left.constant),
+                        LinearExpression((*left.terms, (less, CLUSTER_SIZE)), left.constant),
+                        LinearExpression((), left.constant),
                     )
                 typical = scale / formula.unit
                 sides = [
-                    Linear(
+                    LinearExpression(
                         tuple((factor, self._measure(m, typical)) for factor, m in side.terms), side.constant
                     )
                     for side in (left, right)
@@ -121,10 +121,10 @@ class Coarse:
                 return Compare(sides[0], operator, sides[1])
         return formula
 
-    def _measure(self, measure: Measure, typical: float) -> Measure:
+    def _measure(self, measure: Aggregate, typical: float) -> Aggregate:
         at = self.measured.place(measure.rows, measure.cells)
         rows, cells = None if measure.rows is None else self._family(at), self._cells(at)
-        made = Measure("count" if cells is None else "sum", rows, cells, measure.label)
+        made = Aggregate("count" if cells is None else "sum", rows, cells, measure.label)
         vars(made).update(typical=typical, least=measure.least)  # Where `cached_property` keeps them.
         return made
 

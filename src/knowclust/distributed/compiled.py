@@ -11,12 +11,12 @@ from dask.delayed import Delayed
 
 from knowclust.compiler import bound, links
 from knowclust.compiler.bind.scope import Context
-from knowclust.compiler.dataset import Dataset, named_features, prepare, with_declared_ids
 from knowclust.compiler.lower import lower
 from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.outline import Outline, parameters, path_of
 from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Inputs, Program, top_scope
+from knowclust.compiler.settings.dataset import Dataset, named_features, prepare, with_declared_ids
+from knowclust.compiler.settings.outline import Outline, parameters, path_of
 from knowclust.compiler.space import Objective, Space
 from knowclust.compiler.tables.columns import fold
 from knowclust.compiler.tables.frames import as_table
@@ -298,8 +298,10 @@ def _refuse_rules(program: Program, are_totals_known: bool) -> None:
         if isinstance(rule.body, bound.Separation | bound.Nearest):
             raise refusal(span_of(program, int(rule.origin[0])), "it needs each row's nearest neighbours")
     for rule, leaf in leaves_of(program):
-        if isinstance(leaf, bound.Within):
-            space, span = leaf.space, span_of(program, int(rule.origin[0]))
+        if isinstance(leaf, bound.Bounded):
+            space, span = leaf.data, span_of(program, int(rule.origin[0]))
+            if leaf.quantity != "diameter":
+                raise refusal(span, f"`{leaf.label}` cannot be put together from partitions")
             if space.metric == "cosine" or space.points.shape[1] > MOST_WIDTH_COLUMNS:
                 raise refusal(
                     span, f"a diameter must be over `geo` or at most {MOST_WIDTH_COLUMNS} plain columns"

@@ -4,14 +4,14 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Family, Measure
+from knowclust.compiler.bound import Aggregate, Family
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Space
 from knowclust.support.arrays import Floats, Sets
 
 
 class Tally(NamedTuple):
-    """A count or a sum: over one set for each turn of its rule, or with no `rows`, over every row."""
+    """A count or a sum: over one set for each iteration of its rule, or with no `rows`, over every row."""
 
     rows: Family | None
     cells: Floats | None
@@ -19,7 +19,7 @@ class Tally(NamedTuple):
     @property
     def sets(self) -> Sets:
         assert self.rows is not None
-        return self.rows.sets.take(self.rows.of_turn)
+        return self.rows.sets.take(self.rows.of_iteration)
 
 
 def leaves_of(program: Program) -> Iterator[tuple[bound.Rule, bound.Formula]]:
@@ -32,13 +32,13 @@ class Measured:
     def __init__(self, program: Program) -> None:
         self.tallies: list[Tally] = []
         self.origins: list[int] = []  # For each tally, the first statement that uses it.
-        self.measures: list[Measure] = []
+        self.measures: list[Aggregate] = []
         self.rulers: list[Space] = []  # The spaces that widths are taken in.
         self._places: dict[Hashable, int] = {}
         self._add(Tally(None, None), 0)  # The size.
         for rule, leaf in leaves_of(program):
-            if isinstance(leaf, bound.Within) and leaf.space not in self.rulers:
-                self.rulers.append(leaf.space)
+            if isinstance(leaf, bound.Bounded) and leaf.data not in self.rulers:
+                self.rulers.append(leaf.data)
             for _, measure in leaf.terms if isinstance(leaf, bound.Compare) else ():
                 self.measures.append(measure)
                 self._add(Tally(measure.rows, measure.cells), int(rule.origin[0]))
@@ -56,4 +56,4 @@ class Measured:
 
 
 def _key(rows: Family | None, cells: Floats | None) -> Hashable:
-    return rows and (id(rows.sets), rows.of_turn.tobytes()), id(cells)
+    return rows and (id(rows.sets), rows.of_iteration.tobytes()), id(cells)

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from dask.delayed import Delayed
 
-from knowclust.compiler.features import Features
+from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_column

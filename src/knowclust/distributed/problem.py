@@ -28,7 +28,7 @@ from knowclust.distributed.compiled import MOST_CLUSTERS, Compiled, compile_on, 
 from knowclust.distributed.folders import write_labels
 from knowclust.distributed.proofs import as_cited, refute_at_once, refute_links
 from knowclust.distributed.search import Search
-from knowclust.distributed.verify import WholeClustering, verify
+from knowclust.distributed.verify import MergedMeasurements, verify
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import ComplexityClass
@@ -128,7 +128,7 @@ class DaskProblem(Solvable):
         span = None if line is None else span_of(self.program, line.origin)
         raise refusal(span, why, f"give one number up to {MOST_CLUSTERS:,}, as in `clusters 100`")
 
-    def _verified(self, answer: Answer, keep_numbers: bool) -> tuple[Any, Verdict]:
+    def _verified(self, answer: Answer, keep_numbers: bool, threads: int | None) -> tuple[Any, Verdict]:
         parts = _by_partition(answer.labels, self.compiled)
         return answer.labels, verify(self.compiled, parts, self.compiled.links.k)
 
@@ -229,7 +229,7 @@ class DaskResult(Result):
     @cached_property
     def centres(self) -> Any:
         clustering = self.verdict and self.verdict.clustering
-        return clustering.measures.scatter.means if isinstance(clustering, WholeClustering) else None
+        return clustering.measures.scatter.means if isinstance(clustering, MergedMeasurements) else None
 
     @cached_property
     def complexity(self) -> ComplexityClass:

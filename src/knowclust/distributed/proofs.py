@@ -7,8 +7,8 @@ from knowclust.backends.conflict import Conflict
 from knowclust.backends.exact import decide, refute_quickly
 from knowclust.backends.exact.proofs import counted, figure
 from knowclust.compiler import bound
-from knowclust.compiler.bound import each_turn
-from knowclust.compiler.verify.quantities import required_leaves
+from knowclust.compiler.bound import each_iteration
+from knowclust.compiler.verify.formulas import required_leaves
 from knowclust.distributed.compiled import Compiled
 from knowclust.support.arrays import no_ints
 from knowclust.support.budget import Budget
@@ -43,20 +43,20 @@ def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
                 continue
             amounts = compiled.whole[compiled.measured.place(measure.rows, measure.cells)]
             totals, limits = (
-                each_turn(each, rule.turns) for each in (amounts.sums, leaf.right.constant.at(k))
+                each_iteration(each, rule.iterations) for each in (amounts.sums, leaf.right.constant.at(k))
             )
             slack = _CLEAR * np.maximum(k * np.abs(limits), 0 if measure.cells is None else amounts.magnitude)
             over = (totals > k * limits + slack) & (operator != ">")
             under = (totals < k * limits - slack) & (operator != "<")
-            for turn in np.flatnonzero(over | under)[:1].tolist():
+            for iteration in np.flatnonzero(over | under)[:1].tolist():
                 have = (
-                    counted(totals[turn], "row")
+                    counted(totals[iteration], "row")
                     if measure.cells is None
-                    else f"a total of {figure(totals[turn])}"
+                    else f"a total of {figure(totals[iteration])}"
                 )
-                need = f"at {'most' if over[turn] else 'least'} {figure(limits[turn])} each"
+                need = f"at {'most' if over[iteration] else 'least'} {figure(limits[iteration])} each"
                 origins = {
-                    int(each_turn(rule.origin, rule.turns)[turn]),
+                    int(each_iteration(rule.origin, rule.iterations)[iteration]),
                     *(r.origin for r in compiled.links.count_rules),
                 }
                 return Refutation(

@@ -109,9 +109,9 @@ class Search:
         rulers = self.compiled.measured.rulers
         limits = np.full(len(rulers), np.inf)
         for _, leaf in leaves_of(self.compiled.program):
-            if isinstance(leaf, bound.Within):
-                at, least = rulers.index(leaf.space), float(leaf.bound.at(self.k).min(initial=np.inf))
-                limits[at] = min(limits[at], leaf.space.to_line(max(least, 0.0)))
+            if isinstance(leaf, bound.Bounded):
+                at, least = rulers.index(leaf.data), float(leaf.bound.at(self.k).min(initial=np.inf))
+                limits[at] = min(limits[at], leaf.data.to_line(max(least, 0.0)))
         return limits
 
     def _kinds(self) -> Kinds:

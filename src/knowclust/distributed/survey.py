@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from knowclust.compiler.features import Features
+from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.tables.columns import BadCell, Column, TextColumn
 from knowclust.compiler.tables.keys import Keys
 from knowclust.distributed.cluster import Runner, merged, shared, task

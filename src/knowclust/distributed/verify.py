@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.compiler.bound import Family, Measure
+from knowclust.compiler.bound import Aggregate, Family
 from knowclust.compiler.space import Space
 from knowclust.compiler.verify import Verdict, distances, judge
-from knowclust.compiler.verify.clustering import Clustering, in_units
+from knowclust.compiler.verify.measurements import Measurements, in_units
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
 from knowclust.distributed.binding import Setup
 from knowclust.distributed.cluster import Runner, merged
@@ -131,13 +131,15 @@ def _measure(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np
     if (given < 0).any():
         raise Error(f"{program.table.place(int(rows[given.argmin()]))} is in no cluster")
     # The coordinator adds the anchors to the tallies. Here they are set aside, in one more cluster.
-    clustering, sums = Clustering(np.r_[np.full(start, k), given[len(places) :]]), list[Floats | None]()
+    clustering, sums = Measurements(np.r_[np.full(start, k), given[len(places) :]]), list[Floats | None]()
     for family, cells in measured.tallies:
         if family is not None and family.sets.members.max(initial=0) < start:
             sums.append(None)
             continue
-        turns, clusters = np.divmod(np.arange((1 if family is None else len(family.of_turn)) * k), k)
-        table = clustering.value(Measure("sum", family, cells, str), turns, clusters).reshape(-1, k)
+        iterations, clusters = np.divmod(
+            np.arange((1 if family is None else len(family.of_iteration)) * k), k
+        )
+        table = clustering.value(Aggregate("sum", family, cells, str), iterations, clusters).reshape(-1, k)
         sums.append(table if table.any() else None)
     weights = None if objective.weights is None else objective.weights[rows]
     return Measures(
@@ -148,7 +150,7 @@ def _measure(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np
     )
 
 
-class WholeClustering(Clustering):
+class MergedMeasurements(Measurements):
     """`labels` are the anchors'. Every measure is of all the rows."""
 
     def __init__(self, compiled: Compiled, measures: Measures, k: int) -> None:
@@ -157,23 +159,23 @@ class WholeClustering(Clustering):
         others = np.zeros(k) if measures.sums[0] is None else measures.sums[0][0]
         self.sizes = np.bincount(self.labels, minlength=k) + others.astype(np.int64)
 
-    def value(self, measure: Measure, turns: Ints, clusters: Ints, blank: bool = False) -> Floats:
-        values, family = super().value(measure, turns, clusters, blank), measure.rows
+    def value(self, measure: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        values, family = super().value(measure, iterations, clusters, blank), measure.rows
         at = self.measured.place(family, measure.cells)
         table, varies = self.measures.sums[at], family is not None and not family.is_shared
         if table is None or at == 0:  # The size is whole already.
             return values
         assert not (blank and varies), "sets that reach beyond the anchors are too few to be judged by kind"
-        more = table[turns if varies else 0, clusters]
+        more = table[iterations if varies else 0, clusters]
         return values + (more / self.sizes[clusters] if measure.kind in ("mean", "share") else more)
 
-    def largest(self, measure: Measure) -> int:
+    def largest(self, measure: Aggregate) -> int:
         return int(self.whole[self.measured.place(measure.rows, measure.cells)].rows.max())
 
     def spreads(self, family: Family) -> Ints:
         if (table := self.measures.sums[self.measured.place(family)]) is None:
             return super().spreads(family)
-        sets, held = family.sets.take(family.of_turn), table > 0
+        sets, held = family.sets.take(family.of_iteration), table > 0
         held[sets.owners, self.labels[sets.members]] = True
         return held.sum(axis=1)
 
@@ -184,16 +186,17 @@ class WholeClustering(Clustering):
             space, distances.diameters(outlines.points, clusters, space.to_line(low), space.to_line(high))
         )
 
-    def widest(self, space: Space, cluster: int) -> tuple[float, Ints]:
+    def farthest_pair(self, space: Space, cluster: int) -> tuple[float, Ints]:
         outlines = self.measures.outlines[self.measured.rulers.index(space)]
-        return distances.farthest_pair(outlines.points[outlines.labels == cluster])[0], no_ints()
+        length = distances.farthest_pair(outlines.points[outlines.labels == cluster])[0]
+        return space.from_line(length), no_ints()
 
 
 def verify(compiled: Compiled, labels: list[Delayed], k: int) -> Verdict:
     """`labels` has an array for each partition, and must use every number from 0 to k - 1."""
     parts = compiled.on_partitions(_measure, k, each=labels)
     measures: Measures = Runner(compiled.runner).result(merged(Measures.merge, parts))
-    clustering = WholeClustering(compiled, measures, k)
+    clustering = MergedMeasurements(compiled, measures, k)
     if not clustering.sizes.all() or clustering.sizes.sum() != compiled.n:
         raise AssertionError("a cluster is empty, or a row was not counted")
     return judge(compiled.program, clustering, measures.scatter.squares)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knowclust.compiler.outline import path_of
 from knowclust.compiler.program import Program, build
+from knowclust.compiler.settings.outline import path_of
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.features import Features
+from knowclust.compiler.features.pipeline import Features
 from knowclust.grammar.errors import Error
 
 FORMAT, VERSION = "knowclust model", 2

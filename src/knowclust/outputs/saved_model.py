@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.compiler.features import Features, times_row_by_row
+from knowclust.compiler.features.pipeline import Features, times_row_by_row
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.files import write_text
@@ -40,7 +40,7 @@ class Model:
 
     @classmethod
     def of(cls, result: Outcome) -> Model:
-        from knowclust.compiler.outline import Outline
+        from knowclust.compiler.settings.outline import Outline
         from knowclust.compiler.verify.sse import cluster_means
 
         program, details = result.program, result.details

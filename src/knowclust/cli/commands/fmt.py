@@ -11,7 +11,7 @@ from knowclust.cli.shared import PATH, print_data
 @click.option("--check", is_flag=True, help="Change nothing, and exit 1 if a file would change.")
 def command(files: tuple[Path, ...], check: bool) -> None:
     """Lay programs out in the standard way. With -, read standard input and print."""
-    from knowclust.compiler.outline import read_source
+    from knowclust.compiler.settings.outline import read_source
     from knowclust.compiler.tables.text import decoded
     from knowclust.files import write_text
     from knowclust.grammar.formatter import format_program

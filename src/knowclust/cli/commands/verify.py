@@ -16,4 +16,4 @@ def command(call: Call, file: Path, labels: Path) -> None:
     from knowclust.files import read_labels
 
     problem = call.load(file)
-    call.finish(problem.verify(read_labels(labels, problem.program.table)))
+    call.finish(problem.verify(read_labels(labels, problem.program.table), threads=call.threads))

@@ -17,7 +17,7 @@ from knowclust.cli.repl.arguments import number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
 from knowclust.cli.repl.session import Session, Snapshot, Unsettled
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
-from knowclust.compiler.outline import FEATURE_SETTINGS
+from knowclust.compiler.settings.outline import FEATURE_SETTINGS
 from knowclust.files import read_labels
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE

@@ -10,10 +10,11 @@ from prompt_toolkit.document import Document
 from knowclust import stdlib
 from knowclust.backends.plan import BACKENDS
 from knowclust.cli.repl.commands import Repl
+from knowclust.compiler.bind.vocabulary import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
 from knowclust.compiler.tables.keys import Keys
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, printable
-from knowclust.grammar.parser import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS, USAGE
+from knowclust.grammar.parser import USAGE
 from knowclust.grammar.quoting import as_word
 
 _MOST_OFFERED = 40

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from knowclust import stdlib
-from knowclust.compiler.outline import key_of, parameters, with_imports
+from knowclust.compiler.settings.outline import key_of, parameters, with_imports
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse

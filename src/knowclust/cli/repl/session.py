@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from knowclust.cli.repl.document import Document
-from knowclust.compiler.dataset import Dataset
-from knowclust.compiler.outline import FEATURE_SETTINGS
 from knowclust.compiler.program import Inputs, build
+from knowclust.compiler.settings.dataset import Dataset
+from knowclust.compiler.settings.outline import FEATURE_SETTINGS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.labels import numbered_clusters

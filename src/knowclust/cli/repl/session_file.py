@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from knowclust.cli.repl.document import Document
-from knowclust.compiler.outline import read_source
+from knowclust.compiler.settings.outline import read_source
 from knowclust.files import accompanying, write_labels
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse

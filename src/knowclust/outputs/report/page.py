@@ -10,7 +10,7 @@ import numpy as np
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
-from knowclust.compiler.verify.slack import slacks
+from knowclust.compiler.verify.summary import slacks
 from knowclust.grammar.errors import printable
 from knowclust.lexer import KcLexer
 from knowclust.outcome import CitedStatement, Outcome
@@ -115,7 +115,7 @@ def _rules(result: Outcome) -> Markup:
     for origin in sorted(origins[:_MOST_TABLE_ROWS]):
         statement, state = program.statements[origin], "broken" if origin in hard_violations else "met"
         if origin in soft_violations:
-            cost = summary.number(soft_violations[origin].miss * program.objective.penalty)
+            cost = summary.number(soft_violations[origin].amount * program.objective.penalty)
             state = f"soft: missed in {summary.counted(soft_violations[origin].places, 'place')}, at a cost of {cost}"
         elif origin in soft and origin not in hard_violations:
             state = "soft: met"

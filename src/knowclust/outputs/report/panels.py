@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from knowclust.compiler.verify.quantities import Quantity
+from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.grammar.errors import printable
 from knowclust.outcome import Outcome
 from knowclust.outputs.report.projection import Projection
@@ -120,7 +120,7 @@ def _map(axes: Axes, result: Outcome, projection: Projection) -> None:
         axes.set_xlabel(f"{axes.get_xlabel()}   ({len(rows):,} of {len(labels):,} rows drawn)")
 
 
-def _against_bounds(axes: Axes, quantity: Quantity, k: int) -> None:
+def _against_bounds(axes: Axes, quantity: SummaryColumn, k: int) -> None:
     clusters, edges = np.arange(k), np.arange(k + 1) - 0.5
     axes.scatter(
         clusters,

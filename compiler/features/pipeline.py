@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from knowclust.compiler.space import Metric, Space, on_sphere
+from knowclust.compiler.model.metric import Metric, MetricKind, on_sphere
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -33,7 +33,7 @@ class Features:
     empty: EmptyCells = field(default_factory=dict)  # What the `empty` lines say of these columns.
 
     @property
-    def metric(self) -> Metric:
+    def metric_kind(self) -> MetricKind:
         return "geo" if self.kind == "geo" else "cosine" if self.cosine else "euclidean"
 
     def read(self, table: Table, span: Span | None = None) -> tuple[Any, Bools | None]:
@@ -56,7 +56,7 @@ class Features:
         return cells, np.isin(np.arange(table.n), _where(cells, np.isnan)[0])
 
     def _term_weights(self, table: Table, span: Span | None) -> tuple[Any, Bools | None]:
-        from knowclust.compiler.words import term_weights
+        from knowclust.compiler.features.tfidf import term_weights
 
         assert self.rarity is not None
         weights = term_weights(table.column(self.columns[0], span).texts(), self.terms, self.rarity)
@@ -81,11 +81,11 @@ class Features:
         cells.data = np.where(np.isnan(cells.data), self.fill[cells.indices], cells.data)
         return cells
 
-    def in_own_units(self, cells: Any, table: Table, span: Span | None = None) -> Space:
+    def in_own_units(self, cells: Any, table: Table, span: Span | None = None) -> Metric:
         if self.kind == "geo":
             latitude, longitude = cells.astype(np.float64).T
-            return Space(on_sphere(latitude, longitude, table.place, span), "geo")
-        return Space(_unit_rows(cells, table, span) if self.cosine else cells, self.metric)
+            return Metric(on_sphere(latitude, longitude, table.place, span), "geo")
+        return Metric(_unit_rows(cells, table, span) if self.cosine else cells, self.metric_kind)
 
     @property
     def reshapes(self) -> bool:
@@ -103,7 +103,7 @@ class Features:
 
     def objective_space(
         self, cells: Any, table: Table, span: Span | None = None, row_by_row: bool = False
-    ) -> Space:
+    ) -> Metric:
         if not self.reshapes:
             return self.in_own_units(cells, table, span)
         points = self.scaled(cells, table, span)
@@ -113,7 +113,7 @@ class Features:
                 points = times(points - self.centre, self.axes.T)
             else:
                 points = np.ascontiguousarray(points @ self.axes.T - self.centre @ self.axes.T)
-        return Space(_unit_rows(points, table, span), "cosine") if self.cosine else Space(points)
+        return Metric(_unit_rows(points, table, span), "cosine") if self.cosine else Metric(points)
 
     def points_of(self, table: Table) -> Any:
         """Where new rows lie, each by itself."""
@@ -125,7 +125,7 @@ class Features:
     # ---- Learning the steps
 
     def with_vocabulary(self, table: Table, span: Span) -> "Features":
-        from knowclust.compiler.words import vocabulary
+        from knowclust.compiler.features.tfidf import vocabulary
 
         terms, rarity = vocabulary(table.column(self.columns[0], span).texts())
         if not terms:

@@ -1,7 +1,7 @@
 """Bound rules: the program with every name resolved against the table. Lowering and the verifier each start here.
 
-A rule inside a loop is bound once for all the loop's turns. So each array below has one entry for each turn, or a
-single entry that stands for every turn.
+A rule inside a loop is bound once for all the loop's iterations. So each array below has one entry for each iteration, or a
+single entry that stands for every iteration.
 """
 
 from __future__ import annotations
@@ -14,23 +14,26 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.space import Space
+from knowclust.compiler.model.metric import Metric
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
 TOLERANCE = 1e-9  # A value this near its bound, relatively, equals it.
+
+MIRRORED = {"<": ">", "<=": ">=", "=": "=", "!=": "!=", ">=": "<=", ">": "<"}
+NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">=": "<", ">": "<="}
 
 
 class UndefinedError(Error):
     """An `Amount` has no value, as where it divides by zero."""
 
 
-def at_turns(values: NDArray[Any], turns: Ints) -> NDArray[Any]:
-    """The entries for these turns, or the one entry that stands for all."""
-    return values if len(values) == 1 else values[turns]
+def at_iterations(values: NDArray[Any], iterations: Ints) -> NDArray[Any]:
+    """The entries for these iterations, or the one entry that stands for all."""
+    return values if len(values) == 1 else values[iterations]
 
 
-def each_turn(values: NDArray[Any], count: int) -> NDArray[Any]:
+def each_iteration(values: NDArray[Any], count: int) -> NDArray[Any]:
     return np.broadcast_to(values, count)
 
 
@@ -49,7 +52,7 @@ def compare(left: Any, operator: str, right: Any, slack: Any) -> Bools:
 
 @dataclass(frozen=True, eq=False)
 class Amount:
-    """A number for each turn, which may depend on k. Given a column of ks, `at` gives a row for each."""
+    """A number for each iteration, which may depend on k. Given a column of ks, `at` gives a row for each."""
 
     at: Callable[[Any], Floats]
     uses_k: bool = False
@@ -60,11 +63,11 @@ class Amount:
         fixed = np.atleast_1d(np.asarray(values, np.float64))
         return cls(lambda k: fixed)
 
-    def take(self, turns: Ints) -> Amount:
+    def take(self, iterations: Ints) -> Amount:
         if not self.uses_k:
-            return Amount.of(at_turns(self.at(None), turns))
+            return Amount.of(at_iterations(self.at(None), iterations))
         return Amount(
-            lambda k: values if (values := self.at(k)).shape[-1] == 1 else values[..., turns],
+            lambda k: values if (values := self.at(k)).shape[-1] == 1 else values[..., iterations],
             True,
             self.depth,
         )
@@ -72,10 +75,10 @@ class Amount:
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """A set of rows for each turn: `sets[of_turn[turn]]`, in order of row. Turns share sets where they can."""
+    """Iteration i has the sorted rows `sets[of_iteration[i]]`. Iterations share sets where they can."""
 
     sets: Sets
-    of_turn: Ints
+    of_iteration: Ints
 
     @classmethod
     def one(cls, rows: Ints) -> Family:
@@ -83,24 +86,29 @@ class Family:
 
     @property
     def is_shared(self) -> bool:
-        return len(self.of_turn) == 1
+        return len(self.of_iteration) == 1
 
     @property
     def sizes(self) -> Ints:
-        return self.sets.sizes[self.of_turn]
+        return self.sets.sizes[self.of_iteration]
 
-    def take(self, turns: Ints) -> Family:
-        return self if self.is_shared else Family(self.sets, self.of_turn[turns])
+    def take(self, iterations: Ints) -> Family:
+        return self if self.is_shared else Family(self.sets, self.of_iteration[iterations])
 
 
 @dataclass(frozen=True, eq=False)
-class Measure:
-    """Something about one cluster. `rows` is None for every row; `cells` is a column, for `sum` and `mean`."""
+class Aggregate:
+    """A count or sum over one cluster, or its ratio to the size."""
 
     kind: Literal["count", "sum", "mean", "share"]
-    rows: Family | None
-    cells: Floats | None
-    label: Callable[[int], str]  # As the user would write it, in a turn.
+    rows: Family | None  # None is every row.
+    cells: Floats | None  # A column, for `sum` and `mean`.
+    label: Callable[[int], str]  # As the user would write it, in an iteration.
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether it is divided by the cluster's size."""
+        return self.kind in ("mean", "share")
 
     @cached_property
     def typical(self) -> float:
@@ -116,18 +124,23 @@ class Measure:
             else float(np.abs(self.cells).min(where=np.abs(self.cells) > 0, initial=self.typical))
         )
 
-    def take(self, turns: Ints) -> Measure:
+    def take(self, iterations: Ints) -> Aggregate:
         if self.rows is None or self.rows.is_shared:
             return self
-        return Measure(self.kind, self.rows.take(turns), self.cells, lambda turn: self.label(turns[turn]))
+        return Aggregate(
+            self.kind,
+            self.rows.take(iterations),
+            self.cells,
+            lambda iteration: self.label(iterations[iteration]),
+        )
 
 
-CLUSTER_SIZE = Measure("count", None, None, lambda turn: "size")
+CLUSTER_SIZE = Aggregate("count", None, None, lambda iteration: "size")
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
-    terms: tuple[tuple[Amount, Measure], ...]
+class LinearExpression:
+    terms: tuple[tuple[Amount, Aggregate], ...]
     constant: Amount
 
     @property
@@ -147,8 +160,8 @@ class Junction:
 
 
 @dataclass(frozen=True, eq=False)
-class Over:
-    """`all` where `every`, else `any`. The body has its own turns, and `owners` (sorted) gives each one's outer turn."""
+class Quantifier:
+    """`all` where `every`, else `any`. `owners` (sorted) has the outer iteration of each of the body's own."""
 
     every: bool
     owners: Ints
@@ -164,7 +177,7 @@ class Link:
 
 @dataclass(frozen=True, eq=False)
 class Fact:
-    """Depends on nothing but the table and k. It holds where `truth` is not 0, and otherwise misses by 1."""
+    """Depends on nothing but the table and k. It holds where `truth` is not 0, and otherwise its violation is 1."""
 
     truth: Amount
 
@@ -173,17 +186,17 @@ class Fact:
 class Compare:
     """About one cluster. A `mean` or `share` is the only term, with factor 1, on the left."""
 
-    left: Linear
+    left: LinearExpression
     operator: str
-    right: Linear
+    right: LinearExpression
 
     @property
-    def terms(self) -> tuple[tuple[Amount, Measure], ...]:
+    def terms(self) -> tuple[tuple[Amount, Aggregate], ...]:
         return self.left.terms + self.right.terms
 
     @property
     def is_plain(self) -> bool:
-        """Whether this is one bare measure on the left, and a constant on the right."""
+        """Whether this is one bare aggregate on the left, and a constant on the right."""
         if len(self.terms) != 1 or not self.left.terms or self.left.uses_k:
             return False
         return bool((self.left.terms[0][0].at(None) == 1).all() and not self.left.constant.at(None).any())
@@ -192,28 +205,34 @@ class Compare:
     def unit(self) -> float:
         """How many rows a difference of 1 stands for."""
         return 1 / max(
-            (measure.typical for _, measure in self.terms if measure.cells is not None), default=1.0
+            (aggregate.typical for _, aggregate in self.terms if aggregate.cells is not None), default=1.0
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Within:
-    """The cluster's diameter is at most `bound`, or below it where `strict`."""
+class Bounded:
+    """A quantity of one cluster that is no sum over its rows, compared with a constant by `<`, `<=`, `>=` or `>`."""
 
-    space: Space
+    quantity: str  # Its name in the verifier's and the lowering's tables, such as `diameter`.
+    data: Any  # What it is taken over: for a diameter, the metric.
+    operator: str
     bound: Amount
-    strict: bool
-    label: str
+    label: str  # As the user wrote it.
+    is_two_sided: bool  # Whether the quantity takes lower bounds too, so that this can be negated.
+
+    @property
+    def strict(self) -> bool:
+        return self.operator in ("<", ">")
 
 
-Formula = Junction | Over | Link | Fact | Compare | Within
+Formula = Junction | Quantifier | Link | Fact | Compare | Bounded
 
 
 def leaves(formula: Formula) -> list[Formula]:
     match formula:
         case Junction(parts=parts):
             return [leaf for part in parts for leaf in leaves(part)]
-        case Over(body=body):
+        case Quantifier(body=body):
             return leaves(body)
     return [formula]
 
@@ -223,14 +242,14 @@ def leaves(formula: Formula) -> list[Formula]:
 
 @dataclass(frozen=True, eq=False)
 class OnPairs:
-    """Over Link and Fact."""
+    """Its leaves are Link and Fact."""
 
     formula: Formula
 
 
 @dataclass(frozen=True, eq=False)
 class OnClusters:
-    """Over Compare, Within and Fact: for each cluster, or for the one numbered, which must exist."""
+    """For each cluster, or for the one numbered, which must exist. Its leaves are Compare, Bounded and Fact."""
 
     formula: Formula
     number: Ints | None
@@ -238,14 +257,14 @@ class OnClusters:
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    space: Space
+    space: Metric
     bound: Amount
     strict: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Nearest:
-    space: Space
+    space: Metric
     bound: Amount
     strict: bool
 
@@ -263,7 +282,7 @@ Body = OnPairs | OnClusters | Separation | Nearest | Spread
 @dataclass(frozen=True, eq=False)
 class Rule:
     body: Body
-    turns: int
+    iterations: int
     origin: Ints
     weight: Floats | None  # None for a hard rule.
 
@@ -281,7 +300,7 @@ class Rule:
 
 def _uses_k(leaf: Formula) -> bool:
     match leaf:
-        case Fact(truth=amount) | Within(bound=amount):
+        case Fact(truth=amount) | Bounded(bound=amount):
             return amount.uses_k
         case Compare(left=left, right=right):
             return left.uses_k or right.uses_k

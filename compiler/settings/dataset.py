@@ -14,9 +14,9 @@ from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, colu
 from knowclust.compiler.bind.conditions import CODE
 from knowclust.compiler.bind.scope import KeyCache, Scope
 from knowclust.compiler.bind.values import as_constant, listed_values
-from knowclust.compiler.features import Features
-from knowclust.compiler.outline import FEATURE_SETTINGS, Outline, path_of
-from knowclust.compiler.space import Space
+from knowclust.compiler.features.pipeline import Features
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.settings.outline import FEATURE_SETTINGS, Outline, path_of
 from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_table
@@ -153,13 +153,13 @@ class Dataset:
     keys: KeyCache = field(default_factory=dict, init=False)  # Kept from one binding to the next.
 
     @cached_property
-    def own_space(self) -> Space:
+    def own_space(self) -> Metric:
         """The features in the table's own units, in which rules speak."""
         assert self.features is not None
         return self.features.in_own_units(self.cells, self.table, self.span)
 
     @cached_property
-    def objective_space(self) -> Space | None:
+    def objective_space(self) -> Metric | None:
         if self.features is None:
             return None
         return (
@@ -168,7 +168,7 @@ class Dataset:
             else self.own_space
         )
 
-    def space_for(self, span: Span) -> Space:
+    def space_for(self, span: Span) -> Metric:
         if self.features is None:
             raise Error("this needs distances, but the program names no features", span, self.features_hint())
         return self.own_space

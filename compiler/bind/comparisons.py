@@ -1,0 +1,174 @@
+"""One comparison as a leaf of a formula: a fact about the table, a linear comparison, or a bound on a quantity."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.compiler.bind import conditions
+from knowclust.compiler.bind.arithmetic import compare_numbers
+from knowclust.compiler.bind.atoms import as_cells, as_rows, built_in_name, is_row_variable
+from knowclust.compiler.bind.percentages import percentage_bound
+from knowclust.compiler.bind.quantities import Quantity, quantity_of
+from knowclust.compiler.bind.scope import Cells, Scope
+from knowclust.compiler.bind.values import as_amount, as_constant, as_linear, combine
+from knowclust.compiler.bind.vocabulary import BUILT_IN_WORDS
+from knowclust.compiler.bound import (
+    MIRRORED,
+    NEGATED,
+    Amount,
+    Bounded,
+    Compare,
+    Fact,
+    Family,
+    Formula,
+    Junction,
+    LinearExpression,
+)
+from knowclust.compiler.tables.table import UNKNOWN
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
+from knowclust.support.arrays import Bools
+
+
+class Sides(NamedTuple):
+    left: t.Expression
+    operator: str
+    right: t.Expression
+    span: Span
+
+    @classmethod
+    def of(cls, left: t.Expression, operator: str, right: t.Expression) -> "Sides":
+        return cls(left, operator, right, left.span.to(right.span))
+
+    @property
+    def mirrored(self) -> "Sides":
+        return Sides(self.right, MIRRORED[self.operator], self.left, self.span)
+
+    def led_by(self, test: Callable[[t.Expression], object]) -> "Sides | None":
+        """With a side that passes the test on the left, if either does."""
+        return next((sides for sides in (self, self.mirrored) if test(sides.left)), None)
+
+    def only_bound(self, scope: Scope, is_upper: bool = True) -> tuple[Amount, bool]:
+        """The bound on a quantity that takes only one kind, and whether it is strict."""
+        if self.operator not in (("<", "<=") if is_upper else (">", ">=")):
+            side = "an upper" if is_upper else "a lower"
+            raise Error(f"`{built_in_name(self.left, scope)}` takes only {side} bound", self.span)
+        return as_amount(self.right, scope), self.operator in ("<", ">")
+
+
+def as_comparison(sides: Sides, scope: Scope, in_cluster: bool, holds: bool) -> Formula:
+    """Where `holds` is false, its negation."""
+    left, _, right, span = sides
+    if isinstance(left, t.Word) and left.text == right.span.text and left.text.lower() in BUILT_IN_WORDS:
+        help = f"a `let` or parameter called `{left.text}` hides the built-in one: rename it"
+        raise Error(f"this compares `{left.text}` with itself", span, help)
+    if (truth := _truth_in_table(sides, scope)) is not None:
+        return Fact(Amount.of(truth == holds))
+    sides = sides if holds else sides._replace(operator=NEGATED[sides.operator])
+    for each in (sides, sides.mirrored):
+        if quantity := quantity_of(each.left, scope):
+            _need_cluster(in_cluster, span)
+            return _bounded(quantity, each, scope)
+    return _linear(sides, scope, in_cluster)
+
+
+def _need_cluster(in_cluster: bool, span: Span) -> None:
+    if not in_cluster:
+        raise Error(
+            "this is about one cluster, but does not say which", span, "put `each cluster:` before it"
+        )
+
+
+def _bounded(quantity: Quantity, sides: Sides, scope: Scope) -> Formula:
+    bound = as_amount(sides.right, scope) if quantity.is_two_sided else sides.only_bound(scope)[0]
+    written, home = scope.follow(sides.left)
+    data, label = quantity.data(written, home), home.wording(written)
+    operators = {"=": ("<=", ">="), "!=": ("<", ">")}.get(sides.operator, (sides.operator,))
+    leaves = tuple(
+        Bounded(quantity.measured_as, data, each, bound, label, quantity.is_two_sided) for each in operators
+    )
+    return leaves[0] if len(leaves) == 1 else Junction(sides.operator == "=", leaves)
+
+
+def _linear(sides: Sides, scope: Scope, in_cluster: bool) -> Formula:
+    first, operator, second = _with_percentage(sides, scope) or (
+        as_linear(sides.left, scope),
+        sides.operator,
+        as_linear(sides.right, scope),
+    )
+    if not first.terms and not second.terms:
+        for word in (sides.left.span.text, sides.right.span.text):
+            if in_cluster and word.lower() in ("size", "diameter"):
+                raise Error(
+                    f"`{word}` is a constant here, not the cluster's",
+                    sides.span,
+                    "rename the `let` or parameter",
+                )
+        return Fact(
+            combine(lambda a, b: compare_numbers(a, operator, b), sides.span, first.constant, second.constant)
+        )
+    _need_cluster(in_cluster, sides.span)
+    leaf = Compare(first, operator, second) if first.terms else Compare(second, MIRRORED[operator], first)
+    if any(aggregate.is_ratio for _, aggregate in leaf.terms) and not leaf.is_plain:
+        raise Error(
+            "`mean` and `share` must stand alone on one side of a comparison with a constant", sides.span
+        )
+    if operator == "!=":
+        return Junction(False, (Compare(leaf.left, "<", leaf.right), Compare(leaf.left, ">", leaf.right)))
+    return leaf
+
+
+def _with_percentage(sides: Sides, scope: Scope) -> tuple[LinearExpression, str, LinearExpression] | None:
+    """`size` or `count(SET)` against a bare number, which may be a percentage."""
+
+    def counts_rows(side: t.Expression) -> bool:
+        return built_in_name(side, scope) == (
+            "count" if isinstance(scope.follow(side)[0], t.Call) else "size"
+        )
+
+    if (found := sides.led_by(counts_rows)) is None or not isinstance(scope.follow(found.right)[0], t.Number):
+        return None
+    count, extent = as_linear(found.left, scope), scope.context.extent
+    rows = count.terms[0][1].rows
+    share = percentage_bound(
+        found.right, scope, lambda: extent.count(rows or Family.one(np.arange(scope.table.n)))
+    )
+    return (
+        count,
+        found.operator,
+        as_linear(found.right, scope) if share is None else LinearExpression((), share),
+    )
+
+
+def _truth_in_table(sides: Sides, scope: Scope) -> Bools | None:
+    """`p != q`, `p.Kind = School` or `p.age > 30`, unless the other side is about a cluster or k."""
+    if is_row_variable(sides.left, scope) or is_row_variable(sides.right, scope):
+        a, b = as_rows(sides.left, scope), as_rows(sides.right, scope)
+        return compare_numbers(a, sides.operator, b) & (a != UNKNOWN) & (b != UNKNOWN)
+    for cell, operator, value, _ in (sides, sides.mirrored):
+        if (cells := as_cells(cell, scope)) is not None:
+            return _cell_truth(cells, operator, value, scope) if _is_value(value, cells, scope) else None
+    return None
+
+
+def _is_value(value: t.Expression, cells: Cells, scope: Scope) -> bool:
+    written = scope.follow(value)[0]
+    is_text = isinstance(written, t.Quoted) or (isinstance(written, t.Word) and not cells.column.is_numeric)
+    if is_text or as_cells(value, scope) is not None:
+        return True
+    if isinstance(written, t.Number) or quantity_of(value, scope):
+        return isinstance(written, t.Number)
+    linear = as_linear(value, scope)
+    return not (linear.terms or linear.uses_k)
+
+
+def _cell_truth(cells: Cells, operator: str, value: t.Expression, scope: Scope) -> Bools:
+    if operator not in ("=", "!="):
+        numbers, bounds = conditions.ordered(cells.column, value, scope, as_constant)
+        return compare_numbers(np.where(cells.rows == UNKNOWN, np.nan, numbers[cells.rows]), operator, bounds)
+    keys, other = conditions.matched_with(cells.keys, value, scope), as_cells(value, scope)
+    codes, wanted = Cells(keys, cells.rows).codes, conditions.value_codes(keys, value, scope, as_constant)
+    given = True if other is None else other.codes != UNKNOWN
+    return ((codes == wanted) == (operator == "=")) & (codes != UNKNOWN) & given

@@ -1,0 +1,74 @@
+"""The scopes that loops open. A loop is bound once, with an entry in each array for each of its iterations."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from knowclust.compiler.bind import rowsets
+from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_keys, call_of, is_row
+from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
+from knowclust.compiler.bind.scope import Binding, Cells, Deferred, Rest, Rows, Scope, check_expansion
+from knowclust.compiler.bind.values import counted_rows
+from knowclust.compiler.bound import each_iteration
+from knowclust.grammar import tree as t
+from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Ints
+
+
+def iterations_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
+    """One scope with all the loop's iterations; or, for a list, one for each item."""
+    context, (written, home) = scope.context, scope.follow(loop.over)
+    found = home.find(written)
+    rest = found[0] if found and isinstance(found[0], Rest) else None
+    if rest is not None and (loop.index or all(is_single(item) for item in rest.items)):
+        for position, item in enumerate(rest.items):
+            names: dict[str, Binding] = {loop.item: item}
+            if loop.index:
+                names[loop.index] = Deferred(t.Number(loop.span, str(position), position), scope)
+            context.count_step(loop.span)
+            yield scope.inner(names, None if loop.index else _iterations_with(item, scope))
+    elif loop.index:
+        raise Error("only a `rest...` list is numbered", loop.span, f"write `for {loop.item} in ...`")
+    elif call := call_of(written, "values"):
+        (column,) = arguments_of(call, "values(COLUMN)", 1)
+        keys = as_keys(column, home)
+        examples = keys.examples[context.extent.looped(keys.examples, context.statement)]
+        refuse_ambiguous_groups(keys, scope, home.follow(column)[0].span)
+        count = len(examples)
+        check_expansion(scope.iterations * count, loop.span)
+        if not count and not scope.in_loop:
+            scope.context.warn(f"column `{keys.column.name}` is empty", loop.span)
+        cells = Cells(keys, np.tile(examples, scope.iterations))
+        yield scope.inner({loop.item: cells}, np.repeat(np.arange(scope.iterations), count))
+    else:
+        iterations, rows = rowsets.members(counted_rows(loop.over, scope), scope.iterations, loop.span)
+        kept = context.extent.looped(rows, context.statement)
+        yield scope.inner({loop.item: Rows(rows[kept])}, iterations[kept])
+
+
+def _iterations_with(item: Deferred, scope: Scope) -> Ints | None:
+    """An empty cell is the empty set, so a loop has no iteration for it. None where no iteration is left out."""
+    if (cells := as_cells(item.expression, item.scope)) is None:
+        return None
+    rows = each_iteration(scope.broadcast(cells.rows, item.scope), scope.iterations)
+    is_empty = np.r_[cells.column.empty, True][rows]
+    return np.flatnonzero(~is_empty) if is_empty.any() else None
+
+
+def is_single(item: Deferred) -> bool:
+    """A list that holds a set is looped over as the union of its items."""
+    written = item.scope.follow(item.expression)[0]
+    is_value = isinstance(written, t.Backticked | t.Arithmetic | t.Minus) or call_of(
+        written, "exact", "loose"
+    )
+    return is_row(item.expression, item.scope) or bool(is_value)
+
+
+def iterations_of_loops(loops: Sequence[t.Loop], scope: Scope) -> Iterator[tuple[Scope, Ints | None]]:
+    """The innermost scopes of nested loops, each with the iteration of `scope` that each of its own lies in."""
+
+    def innermost(remaining: Sequence[t.Loop], current: Scope) -> Iterator[Scope]:
+        for inner in iterations_of_loop(remaining[0], current):
+            yield from innermost(remaining[1:], inner) if remaining[1:] else [inner]
+
+    return ((inner, inner.iterations_of(scope)) for inner in innermost(loops, scope))

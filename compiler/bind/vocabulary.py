@@ -1,0 +1,18 @@
+"""The built-in names. They are not keywords: a name of the user's hides one."""
+
+from knowclust.compiler.bind.arithmetic import FUNCTIONS
+from knowclust.compiler.bind.quantities import QUANTITIES
+
+AGGREGATES = ("count", "sum", "mean", "share")
+BOUNDED_ALONE = (*QUANTITIES, "separation", "nearest", "spread")
+
+BUILT_IN_WORDS = (
+    *("rows", "size", "k", "separation", "nearest"),
+    *(name for name, quantity in QUANTITIES.items() if not quantity.columns),
+)
+BUILT_IN_FUNCTIONS = (
+    *AGGREGATES,
+    *(name for name, quantity in QUANTITIES.items() if quantity.columns != 0 and name not in FUNCTIONS),
+    *("spread", "total", "length", "values", "filled", "exact", "loose", "any", "all", "geo", "text"),
+    *FUNCTIONS,
+)

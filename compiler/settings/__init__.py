@@ -1,0 +1,1 @@
+"""A program's settings: sorted out of its statements, and applied to its table."""

@@ -1,0 +1,217 @@
+"""One check for each kind of leaf in a bound formula. A violation is 0 exactly where the leaf holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.bound import TOLERANCE, Aggregate, Amount, at_iterations, compare, each_iteration
+from knowclust.compiler.verify.measurements import Measurements
+from knowclust.compiler.verify.quantities import QUANTITIES, ClusterQuantity
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints
+
+Leaf = TypeVar("Leaf")
+Check = TypeVar("Check")
+TINY = 1e-300  # The least violation, so that rounding never makes a broken rule look met.
+
+
+class Margin(NamedTuple):
+    room: float  # In the bound's own units.
+    label: str  # The quantity that is bounded.
+
+
+def meets(values: Floats, operator: str, bounds: Floats) -> Bools:
+    bounds = np.broadcast_to(bounds, values.shape)
+    met = compare(values, operator, bounds, TOLERANCE * np.abs(bounds))
+    return np.where(np.isinf(values), operator in (">", ">="), met)
+
+
+def look_up(checks: Mapping[Any, Check], kind: Any) -> Check:
+    """A kind with no check must never pass for another, or for one that holds."""
+    if kind not in checks:
+        raise AssertionError(f"the verifier has no check for {getattr(kind, '__name__', kind)}")
+    return checks[kind]
+
+
+@dataclass(frozen=True, eq=False)
+class LeafCheck(ABC, Generic[Leaf]):
+    """Arrays of iterations and clusters list the places to judge, pair by pair."""
+
+    leaf: Leaf
+    measured: Measurements
+
+    @abstractmethod
+    def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        """Where `blank`, as if no set that changes with the iteration had a row in the cluster."""
+
+    @abstractmethod
+    def inputs(self) -> tuple[list[Floats], list[Sets]]:
+        """All that it reads of a cluster: numbers that are the same in every iteration, and sets that are not."""
+
+    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
+        """Where it is broken: the values by label, and the rows at fault."""
+        return {}, no_ints()
+
+    def margin(self, iterations: Ints, clusters: Ints) -> Margin | None:
+        """The least room that it leaves. None for a leaf that just holds or fails."""
+        return None
+
+    def summary(self, iteration: int) -> dict[str, Floats]:
+        """By label, each cluster's value of the quantities that are worth showing."""
+        return {}
+
+    def limit(self, iteration: int) -> tuple[str, float] | None:
+        """The operator and the constant, where it bounds one bare quantity."""
+        return None
+
+    def _constant(self, amount: Amount, iterations: Ints) -> Floats:
+        return at_iterations(amount.at(self.measured.k), iterations)
+
+
+class LinkCheck(LeafCheck[bound.Link]):
+    def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        leaf, labels = self.leaf, self.measured.labels
+        return ((labels[leaf.a[iterations]] == labels[leaf.b[iterations]]) != leaf.same).astype(np.float64)
+
+    def inputs(self) -> tuple[list[Floats], list[Sets]]:
+        return [], []
+
+
+class FactCheck(LeafCheck[bound.Fact]):
+    def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        return each_iteration(self._constant(self.leaf.truth, iterations) == 0, len(iterations)).astype(
+            np.float64
+        )
+
+    def inputs(self) -> tuple[list[Floats], list[Sets]]:
+        return [], []
+
+
+class CompareCheck(LeafCheck[bound.Compare]):
+    def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        leaf = self.leaf
+        left, right = (self._side(side, iterations, clusters, blank) for side in (leaf.left, leaf.right))
+        rows = self.measured.sizes[clusters] if leaf.terms[0][1].is_ratio else 1
+        scale = np.maximum(np.maximum(np.abs(left), np.abs(right)), self._scale_at_zero(iterations) / rows)
+        excess = np.abs(left - right) * rows * leaf.unit + (leaf.operator in ("<", ">"))
+        return np.where(compare(left, leaf.operator, right, TOLERANCE * scale), 0.0, np.maximum(excess, TINY))
+
+    def _side(
+        self, side: bound.LinearExpression, iterations: Ints, clusters: Ints, blank: bool = False
+    ) -> Floats:
+        total = self._constant(side.constant, iterations) + np.zeros(len(iterations))
+        for factor, aggregate in side.terms:
+            total += self._constant(factor, iterations) * self.measured.value(
+                aggregate, iterations, clusters, blank
+            )
+        return total
+
+    def _scale_at_zero(self, iterations: Ints) -> Floats:
+        """Nothing is relatively near zero. There, rounding is judged against the least that one row adds."""
+        leaf, least = self.leaf, np.full(len(iterations), np.inf)
+        for factor, aggregate in leaf.terms:
+            step = np.abs(self._constant(factor, iterations)) * aggregate.least
+            least = np.minimum(least, np.where(step > 0, step, np.inf))
+        left, right = (self._constant(side.constant, iterations) for side in (leaf.left, leaf.right))
+        return np.where((left == 0) & (right == 0) & np.isfinite(least), least, 0)
+
+    @property
+    def _aggregates(self) -> list[Aggregate]:
+        return [aggregate for _, aggregate in self.leaf.terms]
+
+    def _on_each_cluster(self, aggregate: Aggregate, iteration: int) -> Floats:
+        k = self.measured.k
+        return self.measured.value(aggregate, np.full(k, iteration), np.arange(k))
+
+    def inputs(self) -> tuple[list[Floats], list[Sets]]:
+        numbers, sets = [], []
+        for aggregate in self._aggregates:
+            if aggregate.rows is None or aggregate.rows.is_shared:
+                numbers.append(self._on_each_cluster(aggregate, 0))
+            else:
+                sets.append(aggregate.rows.sets.take(aggregate.rows.of_iteration))
+            if aggregate.is_ratio:
+                numbers.append(self.measured.sizes.astype(np.float64))
+        return numbers, sets
+
+    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
+        values, rows, here = {}, [no_ints()], np.array([iteration])
+        for aggregate in self._aggregates:
+            values[aggregate.label(iteration)] = self.measured.value(aggregate, here, np.array([cluster]))[0]
+            if (family := aggregate.rows) is not None:
+                counted = family.sets[at_iterations(family.of_iteration, here)[0]]
+                rows.append(counted[self.measured.labels[counted] == cluster])
+        return values, np.concatenate(rows)
+
+    def margin(self, iterations: Ints, clusters: Ints) -> Margin:
+        left, right = (self._side(side, iterations, clusters) for side in (self.leaf.left, self.leaf.right))
+        room = _room(left, self.leaf.operator, right)
+        return Margin(float(room.min()) + 0.0, self._aggregates[0].label(int(iterations[room.argmin()])))
+
+    def summary(self, iteration: int) -> dict[str, Floats]:
+        if any(map(self._names_rows, self._aggregates)):
+            return {}
+        return {each.label(iteration): self._on_each_cluster(each, iteration) for each in self._aggregates}
+
+    def _names_rows(self, aggregate: Aggregate) -> bool:
+        """A count of a row or two, as in `Pin` and `Apart`, says where rows are and not what a cluster is like."""
+        return (
+            aggregate.kind == "count" and aggregate.rows is not None and self.measured.largest(aggregate) <= 2
+        )
+
+    def limit(self, iteration: int) -> tuple[str, float] | None:
+        if not self.leaf.is_plain:
+            return None
+        return self.leaf.operator, float(self._constant(self.leaf.right.constant, np.array([iteration]))[0])
+
+
+class BoundedCheck(LeafCheck[bound.Bounded]):
+    @cached_property
+    def _quantity(self) -> ClusterQuantity:
+        return look_up(QUANTITIES, self.leaf.quantity)(self.measured, self.leaf.data)
+
+    @cached_property
+    def _values_near_bounds(self) -> Floats:
+        bounds = self.leaf.bound.at(self.measured.k)
+        return self._quantity.values_between(bounds.min(initial=np.inf), bounds.max(initial=-np.inf))
+
+    def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        values, bounds = self._values_near_bounds[clusters], self._constant(self.leaf.bound, iterations)
+        amounts = self._quantity.violation(np.abs(values - bounds), clusters, self.leaf.strict)
+        return np.where(meets(values, self.leaf.operator, bounds), 0.0, np.maximum(amounts, TINY))
+
+    def inputs(self) -> tuple[list[Floats], list[Sets]]:
+        # Two clusters with one value may differ in their violation, as where it grows with the size.
+        clusters, values = np.arange(self.measured.k), self._values_near_bounds
+        return [values, self._quantity.violation(np.ones(len(values)), clusters, self.leaf.strict)], []
+
+    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
+        value, rows = self._quantity.evidence(cluster)
+        return {self.leaf.label: value}, rows
+
+    def margin(self, iterations: Ints, clusters: Ints) -> Margin:
+        values, bounds = self._quantity.values()[clusters], self._constant(self.leaf.bound, iterations)
+        return Margin(float(_room(values, self.leaf.operator, bounds).min()) + 0.0, self.leaf.label)
+
+    def summary(self, iteration: int) -> dict[str, Floats]:
+        return {self.leaf.label: self._quantity.values()}
+
+    def limit(self, iteration: int) -> tuple[str, float]:
+        return self.leaf.operator, float(self._constant(self.leaf.bound, np.array([iteration]))[0])
+
+
+def _room(left: Floats, operator: str, right: Floats) -> Floats:
+    excess = left - right
+    return {"<": -excess, ">": excess, "=": -np.abs(excess)}[operator[0]]
+
+
+LEAF_CHECKS: dict[type, type[LeafCheck[Any]]] = {
+    bound.Link: LinkCheck,
+    bound.Fact: FactCheck,
+    bound.Compare: CompareCheck,
+    bound.Bounded: BoundedCheck,
+}

@@ -1,0 +1,131 @@
+"""What can be measured on one clustering."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+
+from knowclust.compiler.bound import Aggregate, Family, at_iterations
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.verify import distances
+from knowclust.support.arrays import Floats, Ints, Sets, distinct
+from knowclust.support.budget import usable_cores
+
+DENSE_CELLS = 2_000_000
+_CELLS_WORTH_THREADS = 10_000
+
+
+class Measurements:
+    """`labels` use every number from 0 to k - 1."""
+
+    def __init__(self, labels: Ints, threads: int | None = 1) -> None:
+        self.labels, self.threads = labels, threads
+        self.sizes = np.bincount(labels)
+        self.k = len(self.sizes)
+        self._diameters: dict[tuple[Metric, float, float], Floats] = {}
+        self._sums: dict[tuple[int, int], tuple[Ints | None, Floats]] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_diameters": {}, "_sums": {}}  # Their keys mean nothing in another process.
+
+    @cached_property
+    def rows(self) -> Sets:
+        return Sets.grouping(self.labels, self.k)
+
+    def value(self, aggregate: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        """At each (iteration, cluster). Where `blank`, as if no set that changes with the iteration had a row there."""
+        family = aggregate.rows
+        if blank and family is not None and not family.is_shared:
+            return np.zeros(len(clusters))
+        keys, sums = self._sums_of(None if family is None else family.sets, aggregate.cells)
+        asked = (
+            clusters if family is None else at_iterations(family.of_iteration, iterations) * self.k + clusters
+        )
+        if keys is None:
+            values = sums[asked]
+        else:
+            at = np.searchsorted(keys, asked)
+            values = np.where(keys[at] == asked, sums[at], 0.0)
+        return values / self.sizes[clusters] if aggregate.kind in ("mean", "share") else values
+
+    def _sums_of(self, sets: Sets | None, cells: Floats | None) -> tuple[Ints | None, Floats]:
+        """By set * k + cluster: a full table, or the sorted keys that occur and their sums."""
+        if sets is None and cells is None:
+            return None, self.sizes.astype(np.float64)
+        key = id(sets), id(cells)  # Both belong to the program, which outlives this object.
+        if key not in self._sums:
+            if sets is None:
+                self._sums[key] = None, np.bincount(self.labels, cells, self.k).astype(np.float64)
+                return self._sums[key]
+            cell = sets.owners * self.k + self.labels[sets.members]
+            values = np.ones(len(cell)) if cells is None else cells[sets.members]
+            if len(sets) * self.k <= max(DENSE_CELLS, len(cell)):
+                self._sums[key] = None, np.bincount(cell, values, len(sets) * self.k).astype(np.float64)
+            else:
+                keys, which = np.unique(cell, return_inverse=True)
+                self._sums[key] = np.r_[keys, np.iinfo(np.int64).max], np.r_[np.bincount(which, values), 0.0]
+        return self._sums[key]
+
+    def largest(self, aggregate: Aggregate) -> int:
+        """How many rows the largest of an aggregate's sets has."""
+        return len(self.labels) if aggregate.rows is None else int(aggregate.rows.sizes.max())
+
+    def spreads(self, family: Family) -> Ints:
+        """How many clusters hold rows of each iteration's set."""
+        sets = family.sets
+        held = distinct(sets.owners * self.k + self.labels[sets.members]) // self.k
+        return np.bincount(held, minlength=len(sets))[family.of_iteration]
+
+    def diameters(self, metric: Metric, low: float = 0.0, high: float = np.inf) -> Floats:
+        """In the user's units; exact from `low` to `high`."""
+        if (key := (metric, low, high)) not in self._diameters:
+            with self._workers(metric):
+                lines = distances.diameters(
+                    metric.coordinates, self.rows, metric.to_line(low), metric.to_line(high)
+                )
+            self._diameters[key] = in_units(metric, lines)
+        return self._diameters[key]
+
+    def farthest_pair(self, metric: Metric, cluster: int) -> tuple[float, Ints]:
+        """A cluster's diameter, and the rows at its ends."""
+        members = self.rows[cluster]
+        with self._workers(metric):
+            length, a, b = distances.farthest_pair(metric.coordinates[members])
+        return metric.from_line(length), members[[a, b]]
+
+    def separation(self, metric: Metric) -> float:
+        """The least distance between rows of different clusters."""
+        with self._workers(metric) as workers:
+            return metric.from_line(distances.least_separation(metric.coordinates, self.labels, workers))
+
+    def to_other_clusters(self, metric: Metric, radius: float) -> Floats:
+        """Each row's distance to the nearest row of another cluster; beyond `radius`, perhaps infinity."""
+        line = max(metric.to_line(radius), 0.0)
+        with self._workers(metric) as workers:
+            return in_units(metric, distances.nearest_outside(metric.coordinates, self.labels, line, workers))
+
+    def to_own_cluster(self, metric: Metric, radius: float, enough: float = 0.0) -> Floats:
+        """Likewise to another row of its own cluster. Below `enough`, that need not be the nearest."""
+        line, least = max(metric.to_line(radius), 0.0), max(metric.to_line(enough), 0.0) * (1 - 1e-6)
+        with self._workers(metric) as workers:
+            return in_units(
+                metric, distances.nearest_inside(metric.coordinates, self.labels, line, least, workers)
+            )
+
+    @contextmanager
+    def _workers(self, metric: Metric) -> Iterator[int]:
+        """How many threads a k-d tree may use. Meanwhile matrix products are held to as many."""
+        if metric.coordinates.size <= _CELLS_WORTH_THREADS:
+            yield 1
+            return
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(self.threads, "blas"):
+            yield self.threads or usable_cores()
+
+
+def in_units(metric: Metric, lines: Floats) -> Floats:
+    return (
+        lines if metric.kind == "euclidean" else np.array([metric.from_line(line) for line in lines.tolist()])
+    )

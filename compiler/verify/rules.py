@@ -1,0 +1,216 @@
+"""One check for each kind of bound rule. A violation is 0 exactly where the rule holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.bound import at_iterations, each_iteration
+from knowclust.compiler.verify.formulas import Evaluator, has_loop, required_leaves
+from knowclust.compiler.verify.leaves import TINY, Margin, look_up, meets
+from knowclust.compiler.verify.measurements import DENSE_CELLS
+from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
+
+Body = TypeVar("Body")
+RowBody = TypeVar("RowBody", bound.Separation, bound.Nearest)
+
+
+class Evidence(NamedTuple):
+    """How a rule is broken, and the rows and clusters at fault."""
+
+    words: str = ""
+    rows: Ints = no_ints()
+    clusters: Ints = no_ints()
+
+
+class RuleCheck(ABC, Generic[Body]):
+    def __init__(self, body: Body, count: int, evaluator: Evaluator) -> None:
+        self.body: Body = body
+        self.iterations = np.arange(count)
+        self.evaluator, self.measured, self.k = evaluator, evaluator.measured, evaluator.measured.k
+
+    @abstractmethod
+    def violations(self) -> Floats:
+        """One for each iteration."""
+
+    @abstractmethod
+    def evidence(self, iteration: int) -> Evidence:
+        """For an iteration that is broken."""
+
+    @abstractmethod
+    def margins(self) -> Iterator[Margin]:
+        """The room that each of its bounds leaves. Links and either-or formulas just hold or fail, so have none."""
+
+    def _for_each(self, values: np.ndarray) -> np.ndarray:
+        return each_iteration(values, len(self.iterations))
+
+
+class PairsCheck(RuleCheck[bound.OnPairs]):
+    def violations(self) -> Floats:
+        return self.evaluator.violation(self.body.formula, self.iterations, self.iterations)
+
+    def evidence(self, iteration: int) -> Evidence:
+        return Evidence(rows=self.evaluator.rows_of_broken_links(self.body.formula, np.array([iteration])))
+
+    def margins(self) -> Iterator[Margin]:
+        return iter(())
+
+
+class ClustersCheck(RuleCheck[bound.OnClusters]):
+    def violations(self) -> Floats:
+        if self.body.number is not None:
+            numbers = self._for_each(self.body.number)
+            return np.where(numbers < self.k, self._at(self.iterations, np.minimum(numbers, self.k - 1)), 1.0)
+        if len(self.iterations) * self.k <= DENSE_CELLS or has_loop(self.body.formula):
+            return self._over_grid(np.arange(self.k), np.ones(self.k), False)[0]
+        return self._over_touched_clusters()
+
+    def _at(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        return self.evaluator.violation(self.body.formula, iterations, clusters, blank)
+
+    def _over_grid(self, clusters: Ints, copies: np.ndarray, blank: bool) -> tuple[Floats, Floats]:
+        """For each iteration, the total violation and how many clusters have any, each counted `copies` times."""
+        totals, broken = [], []
+        for chunk in np.array_split(self.iterations, 1 + len(self.iterations) * len(clusters) // DENSE_CELLS):
+            grid = self._at(np.repeat(chunk, len(clusters)), np.tile(clusters, len(chunk)), blank)
+            grid = grid.reshape(len(chunk), len(clusters))
+            totals.append((grid * copies).sum(axis=1))
+            broken.append(((grid > 0) * copies).sum(axis=1))
+        return np.concatenate(totals), np.concatenate(broken)
+
+    def _over_touched_clusters(self) -> Floats:
+        """Many small sets over many clusters. Those that an iteration's sets do not touch fall into a few classes."""
+        shared, touched, count = [np.zeros(self.k)], [no_ints()], len(self.iterations)
+        for leaf in bound.leaves(self.body.formula):
+            numbers, sets = self.evaluator.check(leaf).inputs()
+            shared += numbers
+            touched += [rows.owners * self.k + self.measured.labels[rows.members] for rows in sets]
+        _, examples, copies = np.unique(
+            np.column_stack(shared), axis=0, return_index=True, return_counts=True
+        )
+        totals, broken = self._over_grid(examples, copies, True)
+        iteration, cluster = np.divmod(distinct(np.concatenate(touched)), self.k)
+        assumed, real = self._at(iteration, cluster, True), self._at(iteration, cluster)
+        is_still_broken = broken - np.bincount(iteration, assumed > 0, count) > 0
+        untouched = np.where(
+            is_still_broken, np.maximum(totals - np.bincount(iteration, assumed, count), TINY), 0
+        )
+        return untouched + np.bincount(iteration, real, count)
+
+    def evidence(self, iteration: int) -> Evidence:
+        formula, here = self.body.formula, np.array([iteration])
+        clusters = np.arange(self.k) if self.body.number is None else at_iterations(self.body.number, here)
+        if clusters[0] >= self.k:
+            return Evidence(f"there is no cluster {clusters[0]}")
+        clusters = clusters[self._at(np.full(len(clusters), iteration), clusters) > 0]
+        values, rows = dict[str, float](), [no_ints()]
+        for check in map(self.evaluator.check, [] if has_loop(formula) else bound.leaves(formula)):
+            if check.violation(here, clusters[:1])[0] > 0:
+                own_values, own_rows = check.evidence(iteration, int(clusters[0]))
+                values |= own_values
+                rows.append(own_rows)
+        words = " and ".join(f"{label} is {value:,.10g}" for label, value in values.items())
+        return Evidence(words, np.concatenate(rows), clusters)
+
+    def margins(self) -> Iterator[Margin]:
+        if len(self.iterations) * self.k > DENSE_CELLS:
+            return
+        iterations, clusters = np.divmod(np.arange(len(self.iterations) * self.k), self.k)
+        if self.body.number is not None:
+            kept = clusters == self._for_each(self.body.number)[iterations]
+            iterations, clusters = iterations[kept], clusters[kept]
+        for leaf, is_required in required_leaves(self.body.formula, len(iterations) > 0):
+            if is_required and (margin := self.evaluator.check(leaf).margin(iterations, clusters)):
+                yield margin
+
+
+class SpreadCheck(RuleCheck[bound.Spread]):
+    @cached_property
+    def _spreads(self) -> Floats:
+        return self._for_each(self.measured.spreads(self.body.rows)).astype(np.float64)
+
+    def violations(self) -> Floats:
+        limits, strict = self.body.bound.at(self.k), self.body.strict
+        holds = meets(self._spreads, "<" if strict else "<=", limits)
+        return np.where(holds, 0.0, np.abs(self._spreads - limits) + strict)
+
+    def evidence(self, iteration: int) -> Evidence:
+        rows = self.body.rows.sets[self._for_each(self.body.rows.of_iteration)[iteration]]
+        return Evidence(f"they are in {self._spreads[iteration]:.0f} clusters", rows)
+
+    def margins(self) -> Iterator[Margin]:
+        yield Margin(float((self.body.bound.at(self.k) - self._spreads).min()), "spread")
+
+
+class _RowsCheck(RuleCheck[RowBody]):
+    """Each row meets the bound or breaks it, and the violation is how many break it."""
+
+    words: str
+
+    @cached_property
+    def _limits(self) -> Floats:
+        return self._for_each(self.body.bound.at(self.k))
+
+    @abstractmethod
+    def _rows_meeting(self, limit: float) -> Bools: ...
+
+    def violations(self) -> Floats:
+        limits, which = np.unique(self._limits, return_inverse=True)
+        return np.array([np.count_nonzero(~self._rows_meeting(limit)) for limit in limits], np.float64)[which]
+
+    def evidence(self, iteration: int) -> Evidence:
+        return Evidence(self.words, np.flatnonzero(~self._rows_meeting(self._limits[iteration])))
+
+
+class SeparationCheck(_RowsCheck[bound.Separation]):
+    words = "too near another cluster"
+
+    @cached_property
+    def _distances(self) -> Floats:
+        return self.measured.to_other_clusters(self.body.space, float(self._limits.max()))
+
+    def _rows_meeting(self, limit: float) -> Bools:
+        return meets(self._distances, ">" if self.body.strict else ">=", np.array([limit]))
+
+    def margins(self) -> Iterator[Margin]:
+        yield Margin(self.measured.separation(self.body.space) - float(self._limits.max()), "separation")
+
+
+class NearestCheck(_RowsCheck[bound.Nearest]):
+    words = "no other member is near enough"
+
+    @cached_property
+    def _distances(self) -> Floats:
+        return self.measured.to_own_cluster(
+            self.body.space, float(self._limits.max()), float(self._limits.min())
+        )
+
+    @property
+    def _is_singleton(self) -> Bools:
+        return self.measured.sizes[self.measured.labels] == 1
+
+    def _rows_meeting(self, limit: float) -> Bools:
+        return (
+            meets(self._distances, "<" if self.body.strict else "<=", np.array([limit])) | self._is_singleton
+        )
+
+    def margins(self) -> Iterator[Margin]:
+        limit = float(self._limits.min())
+        distances = self.measured.to_own_cluster(self.body.space, limit)[~self._is_singleton]
+        yield Margin(limit - float(distances.max(initial=0)), "nearest")
+
+
+RULE_CHECKS: dict[type, type[RuleCheck[Any]]] = {
+    bound.OnPairs: PairsCheck,
+    bound.OnClusters: ClustersCheck,
+    bound.Spread: SpreadCheck,
+    bound.Separation: SeparationCheck,
+    bound.Nearest: NearestCheck,
+}
+
+
+def check_of(rule: bound.Rule, evaluator: Evaluator) -> RuleCheck[Any]:
+    return look_up(RULE_CHECKS, type(rule.body))(rule.body, rule.iterations, evaluator)

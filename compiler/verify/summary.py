@@ -1,0 +1,71 @@
+"""What summaries and reports show of the rules: each bounded quantity by cluster, and each statement's slack."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.bound import each_iteration
+from knowclust.compiler.program import Program
+from knowclust.compiler.verify.formulas import Evaluator, required_leaves
+from knowclust.compiler.verify.leaves import Margin
+from knowclust.compiler.verify.measurements import Measurements
+from knowclust.compiler.verify.rules import check_of
+from knowclust.support.arrays import Bools, Floats
+
+_MOST_ITERATIONS = 6  # A loop with more has too many quantities to show.
+_MOST_QUANTITIES = 24
+
+
+@dataclass(eq=False)
+class SummaryColumn:
+    """One number for each cluster, with the bounds that hard rules put on it there (infinite where none do)."""
+
+    label: str
+    values: Floats
+    low: Floats
+    high: Floats
+    origins: list[int]
+
+    @classmethod
+    def unbounded(cls, label: str, values: Floats) -> "SummaryColumn":
+        return cls(label, values, np.full(len(values), -np.inf), np.full(len(values), np.inf), [])
+
+    def tighten(self, where: Bools | slice, operator: str, limit: float) -> None:
+        if operator in ("<", "<=", "="):
+            self.high[where] = np.minimum(self.high[where], limit)
+        if operator in (">", ">=", "="):
+            self.low[where] = np.maximum(self.low[where], limit)
+
+
+def summary_columns(program: Program, measured: Measurements) -> list[SummaryColumn]:
+    evaluator = Evaluator(measured)
+    found = {"size": SummaryColumn.unbounded("size", measured.sizes.astype(np.float64))}
+    for rule in program.rules:
+        if not isinstance(body := rule.body, bound.OnClusters) or rule.iterations > _MOST_ITERATIONS:
+            continue
+        numbers = None if body.number is None else each_iteration(body.number, rule.iterations)
+        origin, leaves = int(rule.origin[0]), required_leaves(body.formula, rule.weight is None)
+        for iteration in range(rule.iterations):
+            where = slice(None) if numbers is None else np.arange(measured.k) == numbers[iteration]
+            for leaf, is_required in leaves:
+                if len(found) >= _MOST_QUANTITIES:
+                    return list(found.values())
+                check = evaluator.check(leaf)
+                for label, values in check.summary(iteration).items():
+                    column = found.setdefault(label, SummaryColumn.unbounded(label, values))
+                    column.origins += [origin] * (origin not in column.origins)
+                    if is_required and (limit := check.limit(iteration)):
+                        column.tighten(where, *limit)
+    return list(found.values())
+
+
+def slacks(program: Program, measured: Measurements) -> dict[int, Margin]:
+    """By origin, the least margin of any bound of a hard statement."""
+    evaluator = Evaluator(measured)
+    least: dict[int, Margin] = {}
+    for rule in program.rules:
+        if rule.weight is None and len(rule.origin) == 1:
+            for margin in check_of(rule, evaluator).margins():
+                least[int(rule.origin[0])] = min(margin, least.get(int(rule.origin[0]), margin))
+    return least
