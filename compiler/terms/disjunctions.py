@@ -165,6 +165,13 @@ class Bicliques(Disjunctions):
     def _side(self, place: int) -> Sparse:
         return self.condition(Linear)[0].counted_rows(self.formulas.node[self.formulas.starts[:-1] + place])
 
+    def restrict(self, region: Region) -> Self:
+        """Without those that have lost a side, since methods rely on both."""
+        inside = super().restrict(region)
+        assert inside is not None
+        has_both = (inside.left.sizes > 0) & (inside.right.sizes > 0)
+        return inside if has_both.all() else inside.take(has_both)
+
     @property
     def pair_count(self) -> int:
         return int(self.left.sizes @ self.right.sizes)

@@ -77,3 +77,9 @@ def test_a_large_cluster_is_split_within_its_bounds():
 def test_rows_without_features():
     result = split(kc.compile("points a, b, c; ML(a, c)"), [0, 0, 0], 0)
     assert result.labels.tolist() == [0, 1, 0]
+
+
+def test_a_split_weighs_soft_formulas_and_passes_over_a_soft_separation():
+    rules = "clusters 1; penalty 100; soft: ML(1, 2) or ML(0, 3); soft: Separation(0.1)"
+    result = split(kc.compile(rules, data=np.array([[0.0], [1], [5], [7]])), [0, 0, 0, 0], 0)
+    assert result.labels.tolist() == [0, 0, 0, 1]

@@ -12,8 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import knowclust as kc
 from knowclust import Stop
+from knowclust.feedback.active.ensemble import Ensemble
 from knowclust.feedback.ask import STRATEGIES
-from knowclust.feedback.committee import Committee
 
 
 def truthful(classes):
@@ -269,14 +269,14 @@ def test_a_slip_is_kept_but_does_not_spread():
 
 def test_an_interrupt_between_questions_loses_nothing(monkeypatch):
     points, classes = datasets.load_iris(return_X_y=True)
-    learn, calls = Committee.learn, itertools.count()
+    learn, calls = Ensemble.learn, itertools.count()
 
     def interrupted(*arguments):
         if next(calls) == 30:
             raise KeyboardInterrupt
         learn(*arguments)
 
-    monkeypatch.setattr(Committee, "learn", interrupted)
+    monkeypatch.setattr(Ensemble, "learn", interrupted)
     result = kc.compile("clusters 3", data=points).ask(truthful(classes), 100)
     assert 30 <= len(result.details["answers"]) < 100 and keeps_answers(result)
     assert adjusted_rand_score(classes, result.labels) > 0.95

@@ -12,13 +12,15 @@ import numpy as np
 from knowclust.backends import router
 from knowclust.backends.answer import Answer
 from knowclust.compiler.program import Program
+from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.feedback.active.entailment import Contradiction, Entailment
+from knowclust.feedback.active.groups import Groups
+from knowclust.feedback.active.labelling import label_all_rows
+from knowclust.feedback.active.presumed_groups import PresumedGroups, should_presume
+from knowclust.feedback.active.sample import Sample
+from knowclust.feedback.active.selection import Selection
+from knowclust.feedback.active.tuning import DEFAULT, QuestionTuning
 from knowclust.feedback.answers import PairsFile, Reply, Stop, with_answers
-from knowclust.feedback.carry import carry_over
-from knowclust.feedback.interview import Interview
-from knowclust.feedback.knowledge import Contradiction, Knowledge
-from knowclust.feedback.presuming import Presuming, should_presume
-from knowclust.feedback.sample import Sample
-from knowclust.feedback.strategies import Strategies
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.limits import Progress, budgeted, is_whole
 from knowclust.result import Result
@@ -29,7 +31,6 @@ from knowclust.support.budget import Budget
 Oracle = Callable[[int, int], bool | None]
 
 STRATEGIES = ("auto", "explore", "minmax", "random")
-_MOST_IDLE_TURNS = 500  # In a row without a question: the rules then leave next to nothing open.
 
 
 def ask(
@@ -45,6 +46,7 @@ def ask(
     time_limit: float | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    tuning: QuestionTuning = DEFAULT,
     **options: Any,
 ) -> Result:
     """Ask at most `budget` questions. `backend`, its `options` and the limits are for the clustering at the end."""
@@ -57,17 +59,17 @@ def ask(
     program = problem.program if file is None else file.continuing(problem.program)
     asker = _Asker(program, oracle, budget, file)
     try:
-        carry = _interview(program, asker, strategy, unlimited)
+        learned = _put_questions(program, asker, strategy, unlimited, tuning)
     except KeyboardInterrupt:
         # Between questions it may leave a step half done, so start again from the answers.
         asker.budget = len(asker.replies)
-        carry = _interview(with_answers(program, asker.replies), asker, strategy, unlimited)
+        learned = _put_questions(with_answers(program, asker.replies), asker, strategy, unlimited, tuning)
     program = with_answers(program, asker.replies)
 
     def find(limits: Budget) -> Answer:
-        if carry is None or backend != "auto":
+        if learned is None or backend != "auto":
             return router.solve(program, backend, limits)
-        return carry_over(program, *carry, limits)
+        return label_all_rows(program, *learned, limits)
 
     with budgeted(seed, effort, time_limit, threads, progress, options) as limits:
         result = Solver(program).answered(find, limits)
@@ -82,7 +84,7 @@ def _check(program: Program, oracle: Oracle, budget: int, strategy: str) -> None
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         help = did_you_mean(str(strategy), STRATEGIES) or f"the strategies are {', '.join(STRATEGIES)}"
         raise Error(f"there is no strategy `{strategy}`", help=help)
-    if program.objective.space is None:
+    if program.model.metric is None:
         help = program.dataset.features_hint()
         raise Error("questions are chosen by distance, but the program names no features", help=help)
 
@@ -116,33 +118,33 @@ class _Asker:
         return reply.same
 
 
-def _interview(
-    program: Program, asker: _Asker, strategy: str, limits: Budget
-) -> tuple[Interview, Strategies] | None:
-    """None where there is nothing to carry over, or a conflict, which is left to the exact side to prove."""
-    form, space, rng = program.form, program.objective.space, np.random.default_rng(limits.seed)
-    assert space is not None
-    knowledge = Knowledge(form, limits)
-    if not len(knowledge.form.counts):
+def _put_questions(
+    program: Program, asker: _Asker, strategy: str, limits: Budget, tuning: QuestionTuning
+) -> tuple[Groups, Selection] | None:
+    """None where there is nothing to learn from, or a conflict, which is left to the exact side to prove."""
+    model, rng = program.model, np.random.default_rng(limits.seed)
+    assert model.metric is not None
+    entailment = Entailment(model, limits, tuning)
+    if not len(entailment.model.counts):
         return None
-    linked = distinct(np.r_[form.cannot.a, form.cannot.b, form.must.a, form.must.b])
-    interview = Interview(Sample(space.points, linked, rng), knowledge, asker)
+    linked = distinct(np.r_[model[CannotLinks].scope.members, model[MustLinks].scope.members])
+    groups = Groups(Sample(model.metric.points, linked, rng, tuning), entailment, asker, tuning)
     try:
-        interview.deduce()
-        if presumes := strategy == "auto" and should_presume(interview, linked, asker.budget):
-            interview = Presuming(interview.sample, knowledge, asker)
-        strategies = Strategies(interview, rng)
+        groups.deduce()
+        if presumes := strategy == "auto" and should_presume(groups, linked, asker.budget):
+            groups = PresumedGroups(groups.sample, entailment, asker, tuning)
+        selection = Selection(groups, rng)
         with suppress(Stop):
             asked = idle = 0
-            for _ in getattr(strategies, strategy)():
+            for _ in getattr(selection, strategy)():
                 if strategy != "random":
-                    interview.deduce()
+                    groups.deduce()
                 asked, idle = len(asker.replies), idle + 1 if len(asker.replies) == asked else 0
-                if idle > _MOST_IDLE_TURNS:
+                if idle > tuning.most_idle_iterations:
                     break
         if presumes and not len(linked) and all(reply.same is None for reply in asker.replies):
             return None
-        strategies.conclude()
+        selection.conclude()
     except Contradiction:
         return None
-    return interview, strategies
+    return groups, selection

@@ -7,10 +7,12 @@ import numpy as np
 
 from knowclust.backends import exact, router
 from knowclust.backends.answer import Answer, Refutation
+from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import verify
-from knowclust.feedback.inside import Inside
 from knowclust.grammar.errors import Error
 from knowclust.labels import GivenLabels
 from knowclust.limits import budgeted, is_whole
@@ -34,15 +36,14 @@ def split(problem: Solver, labels: Any, cluster: int, **limits: Any) -> Result:
         raise Error(f"{edit.refusal}: it has only one row")
     program = edit.program_at(edit.total + 1)
     with budgeted(**limits) as budget:
-        if not len((form := program.form.at(edit.total + 1)).counts):
-            rules = (
-                r
-                for r in form.count_rules
-                if not r.low <= edit.total + 1 <= r.high or edit.total + 1 in r.banned
-            )
+        model = program.model.at(k := edit.total + 1)
+        if not len(model.counts):
+            rules = (rule for rule in model.count_rules if not rule.low <= k <= rule.high or k in rule.banned)
             raise edit.forbidden(program, [rule.origin for rule in rules])
-        inside = Inside(form, labels, old, new)
-        halves = _halves(part := inside.form(), budget)
+        region = Region.of(Clustering(labels, k), np.array([old, new]))
+        if (part := _subproblem(model, region)) is None:
+            raise Error(f"{edit.refusal}: one of the rules cannot be applied to one cluster alone")
+        halves = _halves(part, budget)
         if halves.status == "infeasible":
             raise edit.forbidden(program, _culprits(part, budget))
         if halves.labels is None:
@@ -52,7 +53,7 @@ def split(problem: Solver, labels: Any, cluster: int, **limits: Any) -> Result:
         leaving = halves.labels == 1
         if not part.is_numbered and 2 * leaving.sum() > len(leaving):
             leaving = ~leaving
-        labels[inside.rows[leaving]] = new
+        labels[region.rows[leaving]] = new
         return edit.result(program, labels, budget)
 
 
@@ -108,22 +109,34 @@ class _Edit:
         )
         result = Solver(program).answered(lambda _: answer, budget, keep_numbers=True)
         if result.labels is None:
-            breach = verify(program, labels).violations[0]
-            rows = ", ".join(program.table.row_names(breach.rows[:4]))
-            raise self.forbidden(program, [breach.origin], breach.words or (rows and f"see rows {rows}"))
+            violation = verify(program, labels).violations[0]
+            rows = ", ".join(program.table.row_names(violation.rows[:4]))
+            raise self.forbidden(
+                program, [violation.origin], violation.words or (rows and f"see rows {rows}")
+            )
         return result
 
 
-def _halves(form: NormalForm, budget: Budget) -> Answer:
-    if form.objective.space is None:
-        return exact.decide(form.hard(), budget.for_exact_search())
-    answer = router.by_engine_and_proof(form, budget, None)
-    return answer if answer.labels is None else Answer("feasible", BACKEND, answer.labels)
+def _subproblem(model: Model, region: Region) -> Model | None:
+    """Least squares on the region. A soft rule that has no restriction plays no part."""
+    has_weight = model.weights is not None and model.weights[region.rows].any()
+    model = model.optimising(SumOfSquares(model.metric, model.weights if has_weight else None))
+    if (part := model.restrict(region)) is not None:
+        return part
+    kept = (term.take(term.is_hard) if term.restrict(region) is None else term for term in model.terms)
+    return model.with_terms(kept).restrict(region)
 
 
-def _culprits(form: NormalForm, budget: Budget) -> list[int]:
+def _halves(model: Model, budget: Budget) -> Answer:
+    if not model.has_cost:
+        return exact.decide(NormalForm.of(model), budget.for_exact_search())
+    return router.by_engine_and_proof(NormalForm.of(model), budget, None)
+
+
+def _culprits(model: Model, budget: Budget) -> list[int]:
     """Statements that forbid every split, with those left out that are not needed for it."""
     from knowclust.backends.conflict.shrink import Core, shrink
 
-    origins = form.hard().origins()
-    return shrink(form, Core(origins[origins >= 0], Refutation()), budget.for_exact_search()).units.tolist()
+    origins = model.hard().origins()
+    core = Core(origins[origins >= 0], Refutation())
+    return shrink(NormalForm.of(model), core, budget.for_exact_search()).units.tolist()

@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler.tables.table import Table
 from knowclust.feedback.answers import Stop
-from knowclust.feedback.learners.lesson import Merge, Split, Teacher
+from knowclust.feedback.learners.protocol import Merge, Split, Teacher
 from knowclust.grammar.errors import printable
 from knowclust.solver import Solver
 from knowclust.support.arrays import Ints, Sets

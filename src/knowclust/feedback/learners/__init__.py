@@ -2,7 +2,7 @@
 
 from knowclust.feedback.learners.grids import Boxes, Margin
 from knowclust.feedback.learners.intervals import DynamicIntervals, Intervals
-from knowclust.feedback.learners.lesson import Learner, Lesson, Merge, Split, Teacher, teach
+from knowclust.feedback.learners.protocol import Learner, Lesson, Merge, Split, Teacher, teach
 from knowclust.feedback.learners.trees import LocalEdits, StrictSeparation, ThresholdSeparation
 from knowclust.feedback.learners.version_space import VersionSpace
 

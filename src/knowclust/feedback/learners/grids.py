@@ -1,4 +1,4 @@
-"""Learners that propose the occupied cells of a grid."""
+"""Learners that propose the occupied cells of a grid, for boxes and for a margin (Awasthi and Zadeh)."""
 
 import math
 import numbers
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.feedback.learners.lesson import as_points, ruled_out
+from knowclust.feedback.learners.protocol import as_points, ruled_out
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Ints, offsets
 

@@ -1,10 +1,13 @@
-"""Learners for clusters that are intervals of a line. With m points, L stands for ceil(log2 m)."""
+"""Learners for intervals of a line: bisection (Balcan and Blum), and its noisy and dynamic forms (Awasthi and Zadeh).
+
+With m points, L stands for ceil(log2 m).
+"""
 
 from typing import Any
 
 import numpy as np
 
-from knowclust.feedback.learners.lesson import as_points, checked_overlap, ruled_out, share_of
+from knowclust.feedback.learners.protocol import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Ints, offsets
 

@@ -1,11 +1,14 @@
-"""Learners for separated clusters, which are nodes of a linkage tree."""
+"""Learners for separated clusters, which are nodes of a linkage tree.
+
+The two on the single-linkage tree are Awasthi and Zadeh's, and the local edits are Awasthi, Balcan and Voevodski's.
+"""
 
 from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
 
-from knowclust.feedback.learners.lesson import as_points, checked_overlap, ruled_out, share_of
+from knowclust.feedback.learners.protocol import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, offsets
 from knowclust.support.geometry.spanning import shortest_tree
@@ -48,7 +51,7 @@ class ThresholdSeparation:
 
     def __init__(self, points: Any) -> None:
         self._place, heights = _single_linkage(_at_most(points, MOST_SINGLE_LINKAGE_ROWS))
-        self._turn = np.argsort(np.argsort(-heights, kind="stable"))  # When each gap opens, from the top.
+        self._gap_rank = np.argsort(np.argsort(-heights, kind="stable"))  # When each gap opens, from the top.
         self._fewest, self._most = 0, len(heights)  # Cuts.
 
     @property
@@ -56,7 +59,7 @@ class ThresholdSeparation:
         return (self._fewest + self._most) // 2
 
     def propose(self) -> Ints:
-        return offsets(self._turn < self._cuts)[self._place]
+        return offsets(self._gap_rank < self._cuts)[self._place]
 
     def split(self, rows: Bools) -> None:
         self._narrow(self._cuts + 1, self._most)

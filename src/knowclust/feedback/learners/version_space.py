@@ -1,10 +1,10 @@
-"""The learner for any list of candidate clusterings."""
+"""The halving algorithm, over any list of candidate clusterings (Awasthi and Zadeh)."""
 
 from typing import Any
 
 import numpy as np
 
-from knowclust.feedback.learners.lesson import as_points, ruled_out
+from knowclust.feedback.learners.protocol import as_points, ruled_out
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Ints
 

@@ -1,4 +1,4 @@
-"""The exchange between a learner and a teacher."""
+"""Clustering with interactive feedback (Balcan and Blum): a learner proposes, and a teacher asks to split or merge."""
 
 import numbers
 from collections.abc import Callable

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowclust.feedback.active.tuning import QuestionTuning
 from knowclust.support.arrays import Floats, Ints, distinct
-
-MOST_ROWS = 2000
-MOST_AXES = 64
+from knowclust.support.geometry.seeds import kmeans_plus_plus
 
 
 def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -20,15 +19,15 @@ def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def principal_axes(points: Any, mean: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Nearly the `count` directions of most variance, widest first. `points` may be sparse."""
+    """The leading principal axes, by randomised subspace iteration (Halko et al.). `points` may be sparse."""
     axes = rng.standard_normal((points.shape[1], count))
     for _ in range(2):
         along = points @ axes - mean @ axes
         axes = points.T @ along - np.outer(mean, along.sum(axis=0))
         axes /= np.abs(axes).max() or 1.0  # Their products would overflow or vanish at extreme scales.
         # Orthonormal by way of the small Gram matrix, which is much quicker than QR on a tall one.
-        squares, turn = np.linalg.eigh(axes.T @ axes)
-        axes = axes @ (turn / np.sqrt(np.maximum(squares, 1e-14 * squares[-1] + 1e-300)))
+        squares, rotation = np.linalg.eigh(axes.T @ axes)
+        axes = axes @ (rotation / np.sqrt(np.maximum(squares, 1e-14 * squares[-1] + 1e-300)))
     along = points @ axes - mean @ axes
     return axes @ np.linalg.eigh(along.T @ along)[1][:, ::-1]
 
@@ -36,16 +35,17 @@ def principal_axes(points: Any, mean: Floats, count: int, rng: np.random.Generat
 class Sample:
     """Some rows of a space, `wanted` first among them, as centred points of unit spread on few axes."""
 
-    def __init__(self, space: Any, wanted: Ints, rng: np.random.Generator) -> None:
+    def __init__(self, space: Any, wanted: Ints, rng: np.random.Generator, tuning: QuestionTuning) -> None:
         self._space, n = space, space.shape[0]
-        if n <= MOST_ROWS:
+        most_rows, most_axes = tuning.sample_rows, tuning.sample_axes
+        if n <= most_rows:
             self.rows = np.arange(n)
         else:
-            kept = rng.choice(wanted, min(len(wanted), MOST_ROWS // 4), replace=False)
-            self.rows = distinct(np.r_[kept, rng.choice(n, MOST_ROWS - len(kept), replace=False)])
+            kept = rng.choice(wanted, min(len(wanted), most_rows // 4), replace=False)
+            self.rows = distinct(np.r_[kept, rng.choice(n, most_rows - len(kept), replace=False)])
         given = space[self.rows].astype(np.float64)
         self._mean = np.asarray(given.mean(axis=0)).ravel()
-        self._axes = principal_axes(given, self._mean, MOST_AXES, rng) if given.shape[1] > MOST_AXES else None
+        self._axes = principal_axes(given, self._mean, most_axes, rng) if given.shape[1] > most_axes else None
         self._unit = 1.0
         points = self.points_of(self.rows)
         self._unit = float(np.sqrt((points**2).sum(axis=1).mean())) or 1.0
@@ -77,27 +77,24 @@ class Sample:
         return np.einsum("ij,ij->i", offsets, offsets)
 
 
-class Regions(NamedTuple):
-    """A rough k-means of the sample. The engine's is better, but takes longer to load than a question may."""
+class Cells(NamedTuple):
+    """A rough k-means of the sample. The search's is better, but its kernels take longer to load than a question may."""
 
     of_member: Ints
-    offsets: Floats  # Each member's squared distance to its region's centre.
+    offsets: Floats  # Each member's squared distance to its cell's centre.
 
     @classmethod
-    def of(cls, points: Floats, count: int, rng: np.random.Generator) -> "Regions":
-        centres = _refined(points, _merged(points, _scattered(points, 3 * count, rng), count), 6)
+    def of(cls, points: Floats, count: int, rng: np.random.Generator) -> "Cells":
+        centres = _lloyd(points, _ward(points, _seeds(points, 3 * count, rng), count), 6)
         squares = squared_distances(points, centres)
         return cls(squares.argmin(axis=1), squares.min(axis=1))
 
 
-def _scattered(points: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """k-means++."""
-    lengths, gaps = np.einsum("ij,ij->i", points, points), np.full(len(points), 1e6)
-    drawn: list[int] = []
-    while len(drawn) < count and (running := gaps.cumsum())[-1] > 1e-9:
-        drawn.append(row := running.searchsorted((1 - rng.random()) * running[-1]))
-        gaps = np.minimum(gaps, lengths - 2 * (points @ points[row]) + lengths[row]).clip(0)
-    return points[drawn]
+def _seeds(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    def squares_to(chosen: Ints) -> Floats:
+        return squared_distances(points, points[chosen]).min(axis=1)
+
+    return points[kmeans_plus_plus(squares_to, np.ones(len(points)), count, rng)]
 
 
 def _means(points: Floats, centres: Floats) -> tuple[Floats, Floats]:
@@ -108,15 +105,15 @@ def _means(points: Floats, centres: Floats) -> tuple[Floats, Floats]:
     return inside @ points / sizes[:, None], sizes
 
 
-def _refined(points: Floats, centres: Floats, rounds: int) -> Floats:
-    for _ in range(rounds):
+def _lloyd(points: Floats, centres: Floats, iterations: int) -> Floats:
+    for _ in range(iterations):
         centres = _means(points, centres)[0]
     return centres
 
 
-def _merged(points: Floats, centres: Floats, count: int) -> Floats:
+def _ward(points: Floats, centres: Floats, count: int) -> Floats:
     """Too many centres, brought down to `count` by Ward's method: they seldom miss a group."""
-    centres, sizes = _means(points, _refined(points, centres, 2))
+    centres, sizes = _means(points, _lloyd(points, centres, 2))
     while len(centres) > count:
         costs = squared_distances(centres, centres) / np.add.outer(1 / sizes, 1 / sizes)
         np.fill_diagonal(costs, np.inf)

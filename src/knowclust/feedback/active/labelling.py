@@ -1,0 +1,87 @@
+"""From the answers to a clustering of every row: each takes its most probable group, as far as the hard rules allow."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from knowclust.backends import router
+from knowclust.backends.answer import Answer
+from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.program import Program
+from knowclust.compiler.space import Goal, Objective, Space
+from knowclust.compiler.verify import verify
+from knowclust.feedback.active.groups import Groups
+from knowclust.feedback.active.selection import Selection
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+
+BACKEND = "questions"
+
+
+def label_all_rows(program: Program, groups: Groups, selection: Selection, budget: Budget) -> Answer:
+    """`program` holds the answers."""
+    if not _has_seen_enough(groups, selection):
+        return router.solve(program, "auto", budget)
+    ensemble = selection.fitted_ensemble()
+    posterior = ensemble.posterior_of_all(program.n, budget.expired)
+    posterior[groups.sample.rows] *= ~groups.excluded
+    labels = _most_probable(posterior, groups)
+    missing = _add_missing_clusters(labels, groups, ensemble.coverage)
+    found = (
+        f"the answers showed {groups.count} groups, so each other cluster is one unusual row"
+        if missing
+        else ""
+    )
+    if np.bincount(labels).all() and not program.model.has_soft and not verify(program, labels).violations:
+        return Answer("feasible", BACKEND, labels, note=found)
+    answer = router.solve(_on_posteriors(posterior, program, groups), "auto", budget)
+    # What was proved best there, or scored there, says nothing of the program's own objective.
+    return answer if answer.labels is None else Answer("feasible", BACKEND, answer.labels)
+
+
+def _has_seen_enough(groups: Groups, selection: Selection) -> bool:
+    """With groups still to find and much of the data unvisited, the features know more than the answers do."""
+    if groups.count < 2:
+        return False
+    if groups.count == groups.most:
+        return True
+    if groups.count < groups.fewest and len(groups.placed) < 2 * groups.fewest:
+        return False
+    return bool(selection.unvisited().mean() < 0.1 and len(groups.placed) > groups.count)
+
+
+def _most_probable(posterior: Floats, groups: Groups) -> Ints:
+    component = groups.entailment.component
+    labels = posterior.argmax(axis=1)
+    if len(tied := np.flatnonzero(np.bincount(component)[component] > 1)):
+        _, which = np.unique(component[tied], return_inverse=True)
+        log_likelihoods = np.array(
+            [np.bincount(which, np.log(probabilities + 1e-6)) for probabilities in posterior[tied].T]
+        )
+        labels[tied] = log_likelihoods.argmax(axis=0)[which]
+    for group, representative in enumerate(groups.representatives):
+        labels[component == component[representative]] = group
+    return labels
+
+
+def _add_missing_clusters(labels: Ints, groups: Groups, coverage: Floats) -> int:
+    """Make up the least number of clusters from the rows that the answers cover least."""
+    component, missing = groups.entailment.component, max(0, groups.fewest - groups.count)
+    members = np.flatnonzero(groups.group_of < 0)
+    least_covered = component[groups.sample.rows[members[np.argsort(coverage[members], kind="stable")]]]
+    for number, which in enumerate(list(dict.fromkeys(least_covered.tolist()))[:missing], groups.count):
+        labels[component == which] = number
+    return missing
+
+
+def _on_posteriors(posterior: Floats, program: Program, groups: Groups) -> Program:
+    """The same rules, with least squares on the rows' probabilities as the objective."""
+    sample, old = groups.sample, program.objective
+    axes = np.linalg.eigh(sample.points.T @ sample.points)[1][:, -groups.tuning.position_axes :]
+    steps = np.array_split(np.arange(program.n), 1 + program.n // 10_000)
+    positions = np.vstack([sample.points_of(rows) @ axes for rows in steps])
+    space = Space(np.ascontiguousarray(np.hstack([posterior, groups.tuning.position_weight * positions])))
+    strictness = old.penalty / default_penalty(old.goal, old.space, old.weights)
+    penalty = strictness * default_penalty("sse", space, old.weights)
+    goal: Goal = "clusters" if old.goal == "clusters" else "sse"
+    return replace(program, objective=Objective(goal, space, old.weights, penalty))
