@@ -13,9 +13,11 @@ import knowclust as kc
 from knowclust.backends import cpsat
 from knowclust.backends.plan import CLASSICAL_BACKENDS
 
-_PROVING = ("cpsat", "auto", "check", "cpsat", "export", "auto", "sat", "cpsat", "repair")
+_PROVING = (*["cpsat"] * 8, *["export"] * 3, *["repair"] * 2, "auto", "auto", "check", "sat")
 _OTHERS = ("poly", "kmeans", *CLASSICAL_BACKENDS)
 BACKENDS = tuple(dict.fromkeys((*_PROVING, *_OTHERS)))
+# Multiples of the time limit. The first two try other methods before a solver, and the rest run no solver.
+_TIME = {"auto": 5, "check": 5} | dict.fromkeys(_OTHERS, 0.25)
 PENALTY = 2.5
 GOALS = {"sse": 0.4, "soft": 0.15, "clusters": 0.3, "diameter": 0.15}
 
@@ -56,7 +58,7 @@ class Planted:
 
     def judge(self, backend, seconds):
         """The backend's status. Raises AssertionError if a clustering seen so far disproves any claim so far."""
-        status, value, bound = claims(self, self.problem, backend, seconds)
+        status, value, bound = claims(self, self.problem, backend, seconds * _TIME.get(backend, 1))
         self.best, self.bound = min(self.best, self.objective, value), max(self.bound, bound)
         assert status not in ("infeasible", "model_invalid"), status
         assert self.bound <= self.best + 1e-7 * self.best, f"{self.best} is under the bound {self.bound}"
@@ -138,20 +140,23 @@ def plant(seed):
     return case
 
 
-def exported_status(problem, seconds):
+def exported_claims(problem, seconds):
     """What CP-SAT says of the exported model under its own default parameters, but for one worker."""
     from ortools.sat.python import cp_model
 
     model, solver = cp_model.CpModel(), cp_model.CpSolver()
-    assert model.proto.parse_text_format(cpsat.export(problem.form)[0])
+    text, names = cpsat.export(problem.form)
+    assert model.proto.parse_text_format(text)
     solver.parameters.num_workers, solver.parameters.max_time_in_seconds = 1, seconds
-    return solver.status_name(solver.solve(model)).lower()
+    status, objective = solver.status_name(solver.solve(model)).lower(), names["objective"]
+    bound = objective["offset"] + solver.best_objective_bound / objective["scale"]
+    return status, np.inf, bound if status == "optimal" else -np.inf
 
 
 def claims(case, problem, backend, seconds):
     """A backend's status, the objective of its clustering, and the value that it says nothing beats."""
     if backend == "export":
-        return exported_status(problem, seconds), np.inf, -np.inf
+        return exported_claims(problem, seconds)
     limits = {"time_limit": seconds, "effort": 0.05, "threads": 1}
     if backend == "check":
         result = problem.check(**limits)

@@ -1,6 +1,6 @@
 """Random programs on every backend that accepts them, for as long as you like.
 
-    python tests/soak.py planted FIRST_SEED COUNT [--seconds 0.05] [--every-backend]
+    python tests/soak.py planted FIRST_SEED COUNT [--seconds 0.03] [--every-backend]
     python tests/soak.py enumerated FIRST_SEED COUNT
 
 `planted` programs have 12 to 300 rows and tight sums, and no backend may claim what a known clustering disproves.
@@ -86,6 +86,6 @@ if __name__ == "__main__":
     parser.add_argument("family", choices=FAMILIES)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--seconds", type=float, default=0.05, help="the time limit of each planted run")
+    parser.add_argument("--seconds", type=float, default=0.03, help="the usual time limit of a planted run")
     parser.add_argument("--every-backend", action="store_true")
     sys.exit(main(parser.parse_args()) > 0)

@@ -30,7 +30,7 @@ def test_large_coefficients_lose_no_solution(seed, backend):
 def test_a_slice_of_the_planted_soak():
     statuses = [
         planted_sums.plant(seed).judge(backend, 0.1)
-        for seed in range(100, 127)
+        for seed in range(100, 134)
         for backend in planted_sums.in_turn(seed)
     ]
     assert "optimal" in statuses
