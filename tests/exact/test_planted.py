@@ -95,9 +95,8 @@ def check(source, data, labels):
     assert problem.verify(labels).status == "feasible"
     form, fixed = problem.form, problem.form.at(k)
     assert k in counts_left(form) and k in counts_left(fixed)
-    answers = [
-        method(part, budget) for method in (exact.refute_quickly, poly.decide) for part in (form, fixed)
-    ]
+    answers = [exact.refute_quickly(part, budget) for part in (form, fixed)]
+    answers += [poly.decide(part.model, budget) for part in (form, fixed)]
     answers += [decide_colouring(fixed, budget, None, 0), decide_by_kinds(fixed, budget)]
     answers += [refute_by_packing(fixed, budget)] if fixed.diameters else []
     if form.n <= 30:
