@@ -1,20 +1,17 @@
-"""A form with k open, taken a few numbers of clusters at a time."""
+"""A model with k open, taken a few numbers of clusters at a time."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from knowclust.compiler.normal import DERIVED, NormalForm
-from knowclust.compiler.parts import CountRule
+from knowclust.compiler.model.model import CountRule, Model
 
 
-def by_count(form: NormalForm, one_at_a_time: bool = False) -> Iterator[NormalForm]:
-    """The form over growing ranges of k, as a model grows with the largest; one k at a time if rules use it."""
-    counts = form.counts[form.counts <= form.blocks.count]
+def by_count(model: Model, one_at_a_time: bool = False) -> Iterator[Model]:
+    """The model over growing ranges of k, as a formula grows with the largest; one k at a time if rules use it."""
+    counts = model.counts[model.counts <= model.components.count]
     while len(counts):
         low = int(counts[0])
-        high = low if form.pending or one_at_a_time else int(counts[counts <= 2 * low + 2][-1])
+        high = low if model.pending or one_at_a_time else int(counts[counts <= 2 * low + 2][-1])
         counts = counts[counts > high]
-        limits = (*form.count_rules, CountRule(low, high, DERIVED))
-        part = form.at(low) if form.pending else replace(form, count_rules=limits)
-        if len(part.counts) and part.blocks.count >= low:
+        part = model.at(low) if model.pending else model.plus(CountRule(low, high))
+        if len(part.counts) and part.components.count >= low:
             yield part

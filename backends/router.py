@@ -143,7 +143,7 @@ def _decide(program: Program, backend: str) -> Decide:
             origins = frozenset(rule.origin for rule in form.count_rules if rule.origin >= 0)
             return Answer("infeasible", "poly", refutation=Refutation(origins, kind="counting"))
         if backend in ("sat", "cpsat"):
-            return _counted_out(form, backend, budget) or _module(backend).decide(form, budget, hint)
+            return _counted_out(form, backend, budget) or _module(backend).decide(form.model, budget, hint)
         return (by_poly if backend == "poly" else exact.decide)(form, budget, hint)
 
     return decide
@@ -241,7 +241,9 @@ def _by_backend(
         return _by_engine(form, budget, witness)[0]
     if backend in CLASSICAL_BACKENDS:
         return _module("classical").solve(backend, program, form, budget)
-    return _counted_out(form, backend, budget) or _module(backend).solve(form, budget.for_exact_search())
+    return _counted_out(form, backend, budget) or _module(backend).solve(
+        form.model, budget.for_exact_search()
+    )
 
 
 def _by_engine(form: NormalForm, budget: Budget, witness: Ints | None) -> tuple[Answer, Ints | None]:

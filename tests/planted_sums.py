@@ -145,7 +145,7 @@ def exported_claims(problem, seconds):
     from ortools.sat.python import cp_model
 
     model, solver = cp_model.CpModel(), cp_model.CpSolver()
-    text, names = cpsat.export(problem.form)
+    text, names = cpsat.export(problem.program.model)
     assert model.proto.parse_text_format(text)
     solver.parameters.num_workers, solver.parameters.max_time_in_seconds = 1, seconds
     status, objective = solver.status_name(solver.solve(model)).lower(), names["objective"]

@@ -1,106 +1,113 @@
-"""Deciding, solving and exporting with CP-SAT."""
+"""Deciding and solving with CP-SAT."""
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from knowclust.backends.answer import Answer, Refutation, is_overruled
-from knowclust.backends.cpsat.size import check_size, count_terms
+from knowclust.backends.answer import Answer, is_overruled
+from knowclust.backends.cpsat import squares
+from knowclust.backends.cpsat.formula import MAX_TERMS
+from knowclust.backends.cpsat.search import INFEASIBLE, NO_COSTS, STOPPED, CpSatSearch, CpSatTuning
 from knowclust.backends.optima import branch
 from knowclust.backends.optima.means import BlockMeans, centres
 from knowclust.backends.ranges import by_count
-from knowclust.compiler.misses import TOLERANCE, total_cost
+from knowclust.compiler.boolean.formula import TooLarge
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.compiler.normal import NormalForm
-from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.queries import Stopped
 
-if TYPE_CHECKING:
-    from knowclust.backends.cpsat.model import Model
 
-MAP_VERSION = 1
-_STOPPED = Answer("unknown", "cpsat", note="the search was stopped before CP-SAT had decided")
-_INFEASIBLE = Answer("infeasible", "cpsat", refutation=Refutation())
-_BRANCH_WORK = 10e9
-_DESCENT_WORK = 3.0  # In CP-SAT's units.
-_PROOF_WORK = 3.0
-_DESCENTS = 5
-
-
-def build(form: NormalForm, budget: Budget, **options: Any) -> "Model | None":
-    """The form's model, or None if the budget ran out first. Raises an Error if it would be too large."""
-    check_size(count_terms(form, int(form.counts[-1])))
-    from knowclust.backends.cpsat.model import Model
-
+def build(model: Model, budget: Budget, **options: Any) -> CpSatSearch | None:
+    """None if the budget ran out first. Raises `TooLarge` before much is built."""
     try:
-        return Model(form, budget, **options)
+        return CpSatSearch(model, budget, **options)
     except Stopped:
         return None
 
 
-def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
+def fits(model: Model, terms: float = MAX_TERMS) -> bool:
+    """Whether the formula has at most so many terms, before its lazy constraints."""
+    try:
+        return build(model, Budget(), limit=terms) is not None
+    except TooLarge:
+        return False
+
+
+def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
     """A clustering that meets the hard rules, with any allowed k, or a proof that none does."""
     budget = budget.for_exact_search()
-    for part in by_count(form.hard()):
-        model = build(part, budget)
-        answer = _STOPPED if model is None else model.satisfy(hint)
+    for part in by_count(model.hard()):
+        search = build(part, budget)
+        answer = STOPPED if search is None else search.satisfy(hint)
         if answer.status != "infeasible":
             return answer
-    return _INFEASIBLE
+    return INFEASIBLE
 
 
-def solve(form: NormalForm, budget: Budget, start: Ints | None = None) -> Answer:
-    """The least sum of squares plus soft cost, with k fixed: proved if the form is small, else with a bound.
+def _cost(model: Model, labels: Ints) -> float:
+    return model.cost(Clustering.of(labels))
 
-    CP-SAT finds a clustering, and improves it by assigning blocks exactly to fixed centres. Its own bounds on a
+
+def solve(model: Model, budget: Budget, start: Ints | None = None) -> Answer:
+    """The least sum of squares plus soft cost, with k fixed: proved if the model is small, else with a bound.
+
+    CP-SAT finds a clustering, and improves it by assigning components exactly to fixed centres. Its own bounds on a
     sum of squares are weak, so branch and bound tries for the proof first.
     """
     budget = budget.for_exact_search()
-    if not len(form.counts) or form.k > form.blocks.count:
-        return _INFEASIBLE
-    form = form.at(form.k)
-    check_size(count_terms(form, form.k))
-    if start is None or total_cost(form, start) == math.inf:
-        answer = decide(form, budget, start)
+    if not len(model.counts) or model.k > model.components.count:
+        return INFEASIBLE
+    model = model.at(model.k)
+    tuning = budget.tuned(CpSatTuning)
+    build(model, budget)  # A model that is too large is refused, whatever else might solve it.
+    if start is None or _cost(model, start) == math.inf:
+        answer = decide(model, budget, start)
         if answer.labels is None:
             return answer
         start = answer.labels
-    means = BlockMeans.of(form)
-    best = Answer("feasible", "cpsat", start, means.bound(form.k))
-    if branch.fits(form):
-        best = better(form, best, branch.least_cost(form, budget, start, _BRANCH_WORK / 50))
+    means = BlockMeans.of(NormalForm.of(model))
+    best = Answer("feasible", "cpsat", start, means.bound(model.k))
+    if branch.fits(NormalForm.of(model)):
+        best = better(
+            model, best, branch.least_cost(NormalForm.of(model), budget, start, tuning.branch_steps / 50)
+        )
     if best.status != "optimal" and means.has_squares:
-        best = better(form, best, _descend(form, budget, means, best.labels))
-        if branch.fits(form):
+        best = better(model, best, _descend(model, budget, means, best.labels))
+        if branch.fits(NormalForm.of(model)):
             best = better(
-                form, best, branch.least_cost(form, budget, best.labels, _BRANCH_WORK * budget.effort)
+                model,
+                best,
+                branch.least_cost(
+                    NormalForm.of(model), budget, best.labels, tuning.branch_steps * budget.effort
+                ),
             )
     if best.status != "optimal":
-        work = _PROOF_WORK * budget.effort if means.has_squares else math.inf
-        best = better(form, best, minimise(form, budget, best.labels, work))
+        work = tuning.proof_work * budget.effort if means.has_squares else math.inf
+        best = better(model, best, minimise(model, budget, best.labels, work))
     return best
 
 
-def minimise(form: NormalForm, budget: Budget, start: Ints | None, work: float) -> Answer:
-    """The whole objective as one model, with k open or fixed. `unknown` if it has squares and over 64 blocks."""
-    from knowclust.backends.cpsat import squares
-
-    means = BlockMeans.of(form)
-    if means.has_squares and form.blocks.count > squares.MAX_BLOCKS:
-        return _STOPPED
-    if (model := build(form, budget, work=work)) is None:
-        return _STOPPED
-    ceiling = math.inf if start is None else total_cost(form, start) - means.floor
-    costs = squares.sum_of_squares(model.cells, means, ceiling) if means.has_squares else []
-    return model.minimise(costs, partial(total_cost, form), start, means.floor)
+def minimise(model: Model, budget: Budget, start: Ints | None, work: float) -> Answer:
+    """The whole objective as one model, with k open or fixed. `unknown` if it has squares and over 64 components."""
+    means = BlockMeans.of(NormalForm.of(model))
+    if means.has_squares and model.components.count > squares.MAX_COMPONENTS:
+        return STOPPED
+    if (search := build(model, budget, work=work)) is None:
+        return STOPPED
+    ceiling = math.inf if start is None else _cost(model, start) - means.floor
+    costs = squares.sum_of_squares(search, means, ceiling) if means.has_squares else NO_COSTS
+    return search.minimise(costs, partial(_cost, model), start, means.floor)
 
 
-def better(form: NormalForm, best: Answer, other: Answer) -> Answer:
+def better(model: Model, best: Answer, other: Answer) -> Answer:
     """The cheaper labels of two answers, the first of which has some, with the stronger bound."""
-    found = [(total_cost(form, a.labels), a.labels) for a in (best, other) if a.labels is not None]
+    found = [(_cost(model, a.labels), a.labels) for a in (best, other) if a.labels is not None]
     cost, labels = min(found, key=lambda pair: pair[0])
     standing = [answer for answer in (best, other) if not is_overruled(answer, cost)]
     bound = max((answer.bound or 0.0 for answer in standing), default=0.0)
@@ -109,30 +116,31 @@ def better(form: NormalForm, best: Answer, other: Answer) -> Answer:
     return Answer("feasible", "cpsat", labels, bound)
 
 
-def _descend(form: NormalForm, budget: Budget, means: BlockMeans, start: Any) -> Answer:
+def _descend(model: Model, budget: Budget, means: BlockMeans, start: Any) -> Answer:
     """Lloyd's iteration with an exact assignment step: from `start`, and then from fresh centres."""
-    allowed = np.ones((form.blocks.count, form.k), np.bool_)
-    if (model := build(form, budget, allowed=allowed, work=_DESCENT_WORK * budget.effort)) is None:
-        return _STOPPED
-    firsts = form.blocks.first_rows
-    rng, best, least = np.random.default_rng(budget.seed), start, total_cost(form, start)
-    for attempt in range(math.ceil(_DESCENTS * budget.effort)):
+    tuning = budget.tuned(CpSatTuning)
+    allowed = np.ones((model.components.count, model.k), np.bool_)
+    if (search := build(model, budget, allowed=allowed, work=tuning.assignment_work * budget.effort)) is None:
+        return STOPPED
+    firsts = model.components.first_rows
+    rng, best, least = np.random.default_rng(budget.seed), start, _cost(model, start)
+    for attempt in range(math.ceil(tuning.restarts * budget.effort)):
         budget.progress("assigning with CP-SAT", None)
         labels, last = best, math.inf
-        middles = _fresh_centres(means, form.k, rng)
+        middles = _fresh_centres(means, model.k, rng)
         if attempt == 1:
-            middles = centres(means.points, means.weights, start[firsts], form.k)[0]
+            middles = centres(means.points, means.weights, start[firsts], model.k)[0]
         while True:
             prices = means.squared_distances(middles) * means.weights[:, None]
-            hint = prices.argmin(axis=1)[form.blocks.of_row] if last == math.inf else labels
-            labels = model.lower(model.cells.priced(prices), hint).labels
+            hint = prices.argmin(axis=1)[model.components.of_row] if last == math.inf else labels
+            labels = search.improve(search.assignment_costs(prices), hint).labels
             if labels is None:
                 return Answer("feasible", "cpsat", best)
-            if (cost := total_cost(form, labels)) < least:
+            if (cost := _cost(model, labels)) < least:
                 best, least = labels, cost
             if cost >= last * (1 - 1e-6):
                 break
-            last, middles = cost, centres(means.points, means.weights, labels[firsts], form.k)[0]
+            last, middles = cost, centres(means.points, means.weights, labels[firsts], model.k)[0]
     return Answer("feasible", "cpsat", best)
 
 
@@ -149,41 +157,3 @@ def _fresh_centres(means: BlockMeans, k: int, rng: np.random.Generator) -> Float
         moved, mass = centres(means.points, means.weights, means.squared_distances(middles).argmin(axis=1), k)
         middles[mass > 0] = moved[mass > 0]
     return middles
-
-
-def export(form: NormalForm) -> tuple[str, dict[str, Any]]:
-    """The model as the text of a CpModelProto, and a map from its variables to rows and clusters.
-
-    Row i is in cluster c when variable `variables[block_of_row[i]][c]` is 1. The program's cost is about
-    `offset + objective / scale`, over the parts that `objective` lists.
-    """
-    if form.pending and len(form.counts) > 1:
-        raise Error(
-            "a rule's bound depends on k, so each number of clusters has its own model",
-            help="fix the number with a line such as `clusters 3`",
-        )
-    form = form.at(form.k) if len(form.counts) == 1 else form
-    possible = len(form.counts) > 0
-    model = build(form if possible else NormalForm(1), Budget(), every_distance=True)
-    assert model is not None  # This budget never runs out.
-    from knowclust.backends.cpsat import squares
-
-    cells, costs, parts = model.cells, list(model.cells.costs), ["soft cost"] if model.cells.costs else []
-    offset = form.fixed_miss * form.objective.penalty
-    if not possible:
-        cells.clause()
-    elif form.objective.goal == "clusters":
-        costs, parts, offset = [(1.0, used) for used in cells.used], ["clusters"], 0.0
-    elif form.objective.goal == "sse" and form.objective.space and form.blocks.count <= squares.MAX_BLOCKS:
-        means = BlockMeans.of(form)
-        costs += squares.sum_of_squares(cells, means, math.inf)
-        parts, offset = ["sum of squares", *parts], means.floor
-    scale = model.set_objective(costs, for_export=True) if costs else 1.0
-    return str(cells.model.proto), {
-        "format": "knowclust-cpsat",
-        "version": MAP_VERSION,
-        "block_of_row": form.blocks.of_row.tolist() if possible else [],
-        "variables": [[holds.index for holds in choices.values()] for choices in cells.holds if possible],
-        "objective": {"parts": parts, "scale": scale, "offset": offset},
-        "exact": model.rules.is_exact,
-    }

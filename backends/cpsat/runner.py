@@ -10,74 +10,76 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from ortools.sat.python import cp_model
 
 from knowclust.backends.answer import Status
+from knowclust.backends.cpsat.formula import CpSatFormula
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 
 _POLL_SECONDS = 0.05
 _FIRST_SHARE = 0.7  # Of the time, for a run that may be cut short with a bound that still needs confirming.
 _CONFIRMING_WORK = 4  # How many times the first run's allowance the confirmation of a proof may take.
-_STATUS: dict[Any, Status] = {
-    cp_model.OPTIMAL: "optimal",
-    cp_model.FEASIBLE: "feasible",
-    cp_model.INFEASIBLE: "infeasible",
-    cp_model.UNKNOWN: "unknown",
+_STATUS: dict[str, Status] = {
+    "OPTIMAL": "optimal",
+    "FEASIBLE": "feasible",
+    "INFEASIBLE": "infeasible",
+    "UNKNOWN": "unknown",
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Run:
     status: Status
-    solution: Ints | None = None  # Each variable's value, by its `index`.
+    values: Ints | None = None  # Of a solution: each variable's, by its number.
     bound: int = 0  # On the objective, which must be a sum with no constant that is never negative.
     work: float = 0.0  # Of the first run, in CP-SAT's deterministic units, each a second or a few.
 
 
 def run(
-    model: cp_model.CpModel,
+    formula: CpSatFormula,
     budget: Budget,
     work: float = math.inf,
     *,
     prove_bound: bool = False,
     **parameters: Any,
-) -> Outcome:
+) -> Run:
     """Search for at most `work` deterministic units. Only with `prove_bound` is there a bound, or `optimal`."""
+    try:
+        model = formula.solver_model()
+    except Stopped:
+        return Run("unknown")
     share = budget.within(_FIRST_SHARE * budget.remaining()) if prove_bound else budget
     first = _run_once(model, share, work, parameters)
     is_proof = first.status == "infeasible" or (prove_bound and first.status == "optimal")
     if first.status != "infeasible":
         if not prove_bound:
-            return Outcome("unknown" if first.solution is None else "feasible", first.solution, 0, first.work)
+            return Run("unknown" if first.values is None else "feasible", first.values, 0, first.work)
         if first.bound <= 0:
             return first
         model = model.clone()  # A bound holds if nothing under it is feasible.
-        cap_objective(model, first.bound - 1)
+        model.proto.objective.domain.clear()
+        model.proto.objective.domain.extend([0, first.bound - 1])
     other = {"cp_model_presolve": not parameters.get("cp_model_presolve", True)}
     allowance = _CONFIRMING_WORK * work if is_proof else work
     second = _run_once(model, replace(budget, seed=budget.seed + 1), allowance, parameters | other)
     if second.status == "infeasible":
         return first
-    if second.solution is not None:
-        return Outcome("feasible", second.solution, 0, first.work)
+    if second.values is not None:
+        return Run("feasible", second.values, 0, first.work)
     if is_proof:
         budget.unconfirmed.set()
-    status: Status = "unknown" if first.solution is None else "feasible"
-    return Outcome(status, first.solution, min(first.bound, second.bound), first.work)
+    status: Status = "unknown" if first.values is None else "feasible"
+    return Run(status, first.values, min(first.bound, second.bound), first.work)
 
 
-def cap_objective(model: cp_model.CpModel, most: int) -> None:
-    """Allow only solutions whose objective is at most this, until the model is given another objective."""
-    model.proto.objective.domain.clear()
-    model.proto.objective.domain.extend([min(0, most), most])
-
-
-def _run_once(model: cp_model.CpModel, budget: Budget, work: float, parameters: dict[str, Any]) -> Outcome:
+def _run_once(model: Any, budget: Budget, work: float, parameters: dict[str, Any]) -> Run:
     """What one run says. It has one worker, since more do not repeat."""
     if budget.expired() or work <= 0:
-        return Outcome("unknown")
-    solver = cp_model.CpSolver()
+        return Run("unknown")
+    from ortools.sat.python.cp_model import CpSolver
+
+    solver = CpSolver()
     settings = {
         "num_workers": 1,
         "random_seed": budget.seed % 2**31,
@@ -99,12 +101,10 @@ def _run_once(model: cp_model.CpModel, budget: Budget, work: float, parameters: 
             while not search.done():
                 solver.stop_search()
                 wait([search], _POLL_SECONDS)
-    if search.result() not in _STATUS:
+    if search.result().name not in _STATUS:
         raise RuntimeError(f"CP-SAT refused a model: {model.validate() or solver.solution_info()}")
-    status, response = _STATUS[search.result()], solver.response_proto
+    status, response = _STATUS[search.result().name], solver.response_proto
     if status == "infeasible":
-        return Outcome(status, work=response.deterministic_time)
-    solution = None if status == "unknown" else np.array(response.solution, np.int64)
-    return Outcome(
-        status, solution, max(0, response.inner_objective_lower_bound), response.deterministic_time
-    )
+        return Run(status, work=response.deterministic_time)
+    solution = None if status == "unknown" else np.array([0, *response.solution], np.int64)
+    return Run(status, solution, max(0, response.inner_objective_lower_bound), response.deterministic_time)

@@ -9,8 +9,8 @@ from knowclust.backends.exact import covers
 from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_base
 from knowclust.backends.exact.local import LocalSearch, dsatur, is_proper, mend
 from knowclust.backends.sat.solver import Outcome, Solver
-from knowclust.compiler.cnf.builder import FALSE, MAX_CLAUSES, TRUE, Builder, values
-from knowclust.compiler.cnf.sums import in_order_of_first_use
+from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula
+from knowclust.compiler.boolean.formula import FALSE, TRUE, values
 from knowclust.compiler.graph import colour_greedily, peel, subgraph
 from knowclust.compiler.normal import DERIVED
 from knowclust.support.arrays import Bools, Ints, Sets, components
@@ -129,7 +129,7 @@ def _search(
     graph: Sets, adjacent: Bools | None, k: int, budget: Budget, clique: Ints, start: Ints, rounds: int | None
 ) -> Colouring:
     """SAT in a child beside local search here. Rounds are counted work, so speed never picks the winner."""
-    formula, everything = Builder(budget.expired), Colouring(culprits=np.arange(len(graph)))
+    formula, everything = CnfFormula(budget.expired), Colouring(culprits=np.arange(len(graph)))
     heuristics, clauses = LocalSearch(graph, k, start, budget.seed), len(graph.members) // 2 * k
     # A large formula takes long just to load, and local search may be done by then.
     if clauses > _BRIEF_CLAUSES and rounds != 0:
@@ -176,7 +176,7 @@ def _search(
     return Colouring()
 
 
-def _encode(out: Builder, graph: Sets, k: int, clique: Ints) -> Ints:
+def _encode(out: CnfFormula, graph: Sets, k: int, clique: Ints) -> Ints:
     """Vertices by colours. The clique takes the first colours; a vertex may take several, of which any will do."""
     member = out.new(len(graph), k)
     member[clique] = FALSE
@@ -188,5 +188,5 @@ def _encode(out: Builder, graph: Sets, k: int, clique: Ints) -> Ints:
     out.add(DERIVED, -member[graph.owners[once]], -member[graph.members[once]])
     options = (member != FALSE).sum(axis=1)
     order = np.lexsort((-graph.sizes, options))[len(clique) :][:_ORDERED_VERTICES]
-    in_order_of_first_use(out, DERIVED, member[order, len(clique) :])
+    out.add_value_precedence(member[order, len(clique) :])
     return member

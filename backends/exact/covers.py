@@ -4,11 +4,15 @@ If no independent set has more than `alpha` vertices, every class of a k-colouri
 The linear relaxation of that covering problem sees what is a pigeonhole argument to a SAT solver.
 """
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
+from knowclust.backends.cpsat.formula import CpSatFormula
+from knowclust.backends.cpsat.runner import run
 from knowclust.backends.exact.cliques import improve_clique
+from knowclust.compiler.boolean.formula import TRUE
 from knowclust.support.arrays import Bools, Ints, no_ints
 from knowclust.support.budget import Budget
 from knowclust.support.jit import kernel
@@ -36,23 +40,18 @@ def cover(classes: Bools, k: int, budget: Budget, work: float) -> Ints | Literal
     """A colouring from k of the classes, False if there is none, or None if the work ran out."""
     if not classes.any(axis=0).all():
         return False
-    from ortools.sat.python import cp_model
-
-    from knowclust.backends.cpsat.runner import run
-
-    model = cp_model.CpModel()
-    chosen = [model.new_bool_var("") for _ in classes]
-    sizes = classes.sum(axis=1)
-    tight = k * sizes.max() == classes.shape[1]  # Then no vertex can be covered twice.
+    formula, ones = CpSatFormula(budget.expired, math.inf), np.ones(len(classes), np.int64)
+    chosen = formula.new(len(classes))
+    is_tight = k * classes.sum(axis=1).max() == classes.shape[1]  # Then no vertex can be covered twice.
     for holders in classes.T:
-        (model.add_exactly_one if tight else model.add_bool_or)([chosen[i] for i in np.flatnonzero(holders)])
-    model.add(cp_model.LinearExpr.sum(chosen) <= k)
-    model.minimize(cp_model.LinearExpr.sum(chosen))
+        formula.linear(TRUE, chosen[holders, None], ones[holders], 1, 1 if is_tight else len(classes))
+    formula.linear(TRUE, chosen[:, None], ones, None, k)
+    formula.minimise(chosen, ones)
     # On so plain a model, presolve and cuts cost more than they save.
     plain: dict[str, Any] = {"linearization_level": 2, "cp_model_presolve": False, "cut_level": 0}
-    outcome = run(model, budget, work, stop_after_first_solution=True, **plain)
-    if outcome.solution is not None:
-        return classes[outcome.solution[: len(classes)] > 0].argmax(axis=0)
+    outcome = run(formula, budget, work, stop_after_first_solution=True, **plain)
+    if outcome.values is not None:
+        return classes[outcome.values[chosen] > 0].argmax(axis=0)
     return False if outcome.status == "infeasible" else None
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from knowclust.backends import poly
 from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.exact.aggregation import decide_by_aggregation
 from knowclust.backends.exact.apart import separates
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.dealing import dealt
 from knowclust.backends.exact.graphs import decide_colouring, is_colouring
-from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.packing import refute_by_geometry
 from knowclust.backends.exact.proofs import BACKEND
 from knowclust.backends.exact.quick import refute_quickly
@@ -121,7 +121,7 @@ def _before_engine(form: NormalForm, budget: Budget, hint: Ints | None, rounds: 
         return answer
     if (cells > _BRIEF_CELLS or form.blocks.count > _FEW_BLOCKS) and (answer := _by_shares(form, budget)):
         return answer
-    if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
+    if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form.model, budget, hint)):
         return answer
     return refute_by_geometry(form, budget) if form.diameters else None
 
@@ -142,7 +142,7 @@ def _fixed_count(form: NormalForm, budget: Budget, hint: Ints | None, thorough: 
         answer = decide_colouring(form, budget, hint, _LIGHT_ROUNDS)
         if answer and (plain or answer.labels is None or not find_misses(form, answer.labels).broken):
             return answer
-    if _has_sums(form) and (answer := decide_by_kinds(form, budget)):
+    if _has_sums(form) and (answer := decide_by_aggregation(form.model, budget)):
         return answer
     for turn in count(1) if cells > _BRIEF_CELLS else ():
         hint, found = _run_engine(form, budget, 2.0 ** min(turn - 1, 10), turn)
@@ -160,7 +160,11 @@ def _by_shares(form: NormalForm, budget: Budget) -> Answer | None:
         return None
     if (labels := dealt(form)) is not None:
         return Answer("feasible", BACKEND, labels)
-    return decide_by_kinds(form, budget, only_tiny=True) if form.blocks.count <= _COUNTED_BLOCKS else None
+    return (
+        decide_by_aggregation(form.model, budget, only_tiny=True)
+        if form.blocks.count <= _COUNTED_BLOCKS
+        else None
+    )
 
 
 def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
@@ -173,7 +177,7 @@ def _open_count(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer |
             return replace(answer, refutation=Refutation())
         return answer
     counts, cells = _worth_trying(form, counts_left(form), budget), form.blocks.count * int(allowed[-1])
-    if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form, budget, hint)):
+    if cells <= _BRIEF_CELLS and (answer := sat.decide_briefly(form.model, budget, hint)):
         return answer
     if form.diameters and (answer := refute_by_geometry(form, budget)):
         return answer
@@ -235,14 +239,13 @@ def _run_engine(form: NormalForm, budget: Budget, effort: float, turn: int) -> t
 def _run_solver(form: NormalForm, budget: Budget, hint: Ints | None) -> Answer | None:
     """CP-SAT has a linear relaxation, which sums need; on clauses alone CaDiCaL is the quicker."""
     from knowclust.backends import cpsat
-    from knowclust.backends.cpsat.size import MAX_TERMS, count_terms
 
     poll(budget.expired)
     if form.diameters and is_colouring(form) and (answer := decide_colouring(form, budget, hint, None)):
         return answer
-    if _has_sums(form) and count_terms(form, int(form.counts[-1])) <= MAX_TERMS:
-        return _decided(cpsat.decide(form, budget, hint))
-    answer = sat.decide(form, budget, hint)
+    if _has_sums(form) and cpsat.fits(form.model):
+        return _decided(cpsat.decide(form.model, budget, hint))
+    answer = sat.decide(form.model, budget, hint)
     return answer if form.blocks.count * int(form.counts[-1]) <= _BRIEF_CELLS else _decided(answer)
 
 

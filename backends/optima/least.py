@@ -44,12 +44,14 @@ def _search(form: NormalForm, budget: Budget, start: Ints | None) -> Answer | No
         answer = branch.least_cost(form, budget, start, work * budget.effort)
     if space is not None or start is None or (answer is not None and answer.status != "feasible"):
         return answer
-    from knowclust.backends.cpsat import api, size
+    from knowclust.backends.cpsat import api
 
-    if size.count_terms(form, form.k) > _CPSAT_TERMS * budget.effort or form.n > _CPSAT_TERMS:
+    if form.n > _CPSAT_TERMS or not api.fits(form.model, _CPSAT_TERMS * budget.effort):
         return answer
     answer = answer or Answer("feasible", "kmeans", start)
-    return api.better(form, answer, api.minimise(form, budget, answer.labels, _CPSAT_WORK * budget.effort))
+    return api.better(
+        form.model, answer, api.minimise(form.model, budget, answer.labels, _CPSAT_WORK * budget.effort)
+    )
 
 
 def _is_plainly_best(form: NormalForm, labels: Ints) -> bool:

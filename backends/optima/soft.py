@@ -30,7 +30,7 @@ def least_soft_cost(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
     witness = decided(decide, form, budget)
     if witness.labels is None or not form.has_soft:
         return witness
-    from knowclust.backends.cpsat import api, size
+    from knowclust.backends.cpsat import api
 
     labels, floor = witness.labels, form.fixed_miss * form.objective.penalty
     is_tiny = form.blocks.count <= _BRANCH_BLOCKS and branch.fits(form)
@@ -38,13 +38,15 @@ def least_soft_cost(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
         labels = _improved(form, budget, labels)
     cost, bound = soft_cost(form, labels), math.inf
     bare = replace(form, objective=Objective(penalty=form.objective.penalty))
-    for part in by_count(bare, one_at_a_time=is_tiny):
-        if cost <= floor or budget.expired() or size.count_terms(part, part.counts[-1]) > _MODEL_TERMS:
+    for part in by_count(bare.model, one_at_a_time=is_tiny):
+        if cost <= floor or budget.expired() or not api.fits(part, _MODEL_TERMS):
             bound = floor
             break
         start = labels if labels.max() + 1 in part.counts else None
-        search = branch.least_cost if is_tiny else api.minimise
-        answer = search(part, budget, start, math.inf)
+        if is_tiny:
+            answer = branch.least_cost(NormalForm.of(part), budget, start, math.inf)
+        else:
+            answer = api.minimise(part, budget, start, math.inf)
         if start is not None and is_overruled(answer, cost):
             bound = floor
         elif answer.status != "infeasible":

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.exact.kinds import few_kinds, state_rules
+from knowclust.backends.cpsat.formula import CpSatFormula
+from knowclust.backends.cpsat.runner import run
+from knowclust.backends.exact.aggregation import Aggregation
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.sizes import hand_over
 from knowclust.backends.repair.tree import Finding
+from knowclust.compiler.boolean.formula import TRUE
 from knowclust.support.arrays import Ints, Sets
 from knowclust.support.budget import Budget
 
@@ -27,37 +30,31 @@ def mend_counts(origin: Origin, labels: Ints, budget: Budget) -> Finding:
 
     If every block is loose, `labels` must be `Origin.gathered`, and the bound holds for the whole form.
     """
-    rules, kind, values = few_kinds(origin.form.hard(), budget)
-    if not len(rules):
+    aggregation = Aggregation.of(origin.form.hard().model, budget)
+    if not aggregation.terms:
         return Finding(None, 0)
-    from ortools.sat.python import cp_model
-
-    from knowclust.backends.cpsat.runner import run
-
-    k, model, blocks = origin.k, cp_model.CpModel(), Sets.grouping(kind, int(kind.max()) + 1)
+    k, formula, blocks = origin.k, CpSatFormula(), aggregation.types
+    kind = np.empty(len(blocks.members), np.int64)
+    kind[blocks.members] = blocks.owners
     groups = [origin.loose_groups(labels, kind == index) for index in range(len(blocks))]
     loose = np.array([group.sizes for group in groups]).T  # Clusters, and last no cluster, by kinds.
     held = np.bincount((labels * len(blocks) + kind)[~origin.loose], minlength=k * len(blocks)).reshape(k, -1)
-    taken = _integers(model, held, held + loose.sum(axis=0))
-    given = _integers(model, 0 * held, loose[:k])
-    for cluster, gifts, had in zip(taken, given, (held + loose[:k]).tolist(), strict=True):
-        for count, gift, before in zip(cluster, gifts, had, strict=True):
-            model.add(count + gift >= before)
-    state_rules(model, rules, values, blocks, taken)
-    model.minimize(moves := cp_model.LinearExpr.sum(given.ravel().tolist()))
-    fewest = run(model, budget, _WORK * budget.effort, prove_bound=True, linearization_level=2)
+    taken, given = aggregation.encode(formula).T, formula.integers(loose[:k])
+    for place in np.ndindex(taken.shape):
+        _bound(formula, [taken[place]], [], held[place], held[place] + loose[:, place[1]].sum())
+        _bound(formula, [], [taken[place], given[place]], None, -(held + loose[:k])[place])
+    formula.minimise(given.ravel(), np.ones(given.size, np.int64))
+    fewest = run(formula, budget, _WORK * budget.effort, prove_bound=True, linearization_level=2)
     bound = math.inf if fewest.status == "infeasible" else origin.forced + fewest.bound
     bound = bound if origin.loose.all() else 0
-    if fewest.solution is None:
+    if fewest.values is None:
         return Finding(None, bound)
 
-    model.add(moves <= int(fewest.solution[taken.size : 2 * taken.size].sum()))
-    for index, value in enumerate(fewest.solution.tolist()):
-        model.add_hint(model.get_int_var_from_proto_index(index), value)
-    _price_routes(model, origin, groups, taken - held - loose[:k] + given, given)
-    nearest = run(model, budget, _WORK * budget.effort / 4, linearization_level=2, relative_gap_limit=0.01)
-    solution = fewest.solution if nearest.solution is None else nearest.solution
-    gains = solution[: taken.size].reshape(taken.shape) - held - loose[:k]
+    _bound(formula, given.ravel().tolist(), [], None, fewest.values[given].sum())
+    formula.hint(np.arange(1, len(fewest.values)), fewest.values[1:])
+    _price_routes(formula, origin, groups, taken, given, held + loose[:k])
+    nearest = run(formula, budget, _WORK * budget.effort / 4, linearization_level=2, relative_gap_limit=0.01)
+    gains = (fewest.values if nearest.values is None else nearest.values)[taken] - held - loose[:k]
     for group, gain in zip(groups, gains.T, strict=True):
         give, take = np.r_[np.maximum(-gain, 0), group.sizes[k]], np.maximum(gain, 0)
         if take.any():
@@ -65,13 +62,15 @@ def mend_counts(origin: Origin, labels: Ints, budget: Budget) -> Finding:
     return Finding(labels, bound)
 
 
-def _integers(model: Any, least: Ints, most: Ints) -> np.ndarray:
-    bounds = zip(least.ravel().tolist(), most.ravel().tolist(), strict=True)
-    return np.array([model.new_int_var(low, high, "") for low, high in bounds]).reshape(least.shape)
+def _bound(formula: CpSatFormula, added: list[Any], subtracted: list[Any], low: Any, high: Any) -> None:
+    weights = np.repeat([1, -1], [len(added), len(subtracted)])
+    formula.linear(
+        TRUE, np.array([*added, *subtracted])[:, None], weights, None if low is None else int(low), int(high)
+    )
 
 
 def _price_routes(
-    model: Any, origin: Origin, groups: list[Sets], gained: np.ndarray, given: np.ndarray
+    formula: CpSatFormula, origin: Origin, groups: list[Sets], taken: Ints, given: Ints, had: Ints
 ) -> None:
     """Minimise about what the moves add to the sum of squares. Only routes to near clusters have their own price."""
     k, terms = origin.k, []
@@ -85,12 +84,17 @@ def _price_routes(
             usual, flows = prices[1, targets[near:]].mean() if targets[near:] else prices.max(), []
             for target in targets[:near]:
                 for share, price in zip(_SHARES, prices[:, target], strict=True):
-                    flows.append(flow := model.new_int_var(0, math.ceil(share * group.sizes[home]), ""))
+                    flows.append(
+                        flow := formula.integers(np.array([math.ceil(share * group.sizes[home])]))[0]
+                    )
                     arrivals[target].append(flow)
                     terms.append((price - usual, flow))
-            model.add(sum(flows) <= given[home, index])
+            _bound(formula, flows, [given[home, index]], None, 0)
             terms.append((usual, given[home, index]))
         for target, flows in enumerate(arrivals):
-            model.add(sum(flows) <= gained[target, index])
+            _bound(formula, flows, [taken[target, index], given[target, index]], None, -had[target, index])
     largest = max((abs(price) for price, _ in terms), default=0.0) or 1.0
-    model.minimize(sum(round(1e4 * price / largest) * variable for price, variable in terms))
+    formula.minimise(
+        np.array([v for _, v in terms], np.int64),
+        np.array([round(1e4 * p / largest) for p, _ in terms], np.int64),
+    )

@@ -3,14 +3,15 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from knowclust.backends.cpsat import api, size
+from knowclust.backends.cpsat import api
+from knowclust.backends.cpsat.search import CpSatSearch
 from knowclust.backends.optima.means import BlockMeans
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.tree import Finding
+from knowclust.compiler.boolean.formula import TRUE, TooLarge
 from knowclust.compiler.graph import from_edges
 from knowclust.compiler.misses import find_misses, total_cost
 from knowclust.compiler.normal import DERIVED, NormalForm
@@ -18,16 +19,13 @@ from knowclust.compiler.parts import Links
 from knowclust.support.arrays import Bools, Ints, distinct
 from knowclust.support.budget import Budget
 
-if TYPE_CHECKING:
-    from knowclust.backends.cpsat.model import Model
-
 MAX_TERMS = 150_000
 _NEAR_CLUSTERS = 6
 EXACT_BLOCKS = 24  # Up to here, ties are broken by the true sum of squares, and not by the old centres.
 
 
 def is_small(form: NormalForm) -> bool:
-    return size.count_terms(form, form.k) <= MAX_TERMS
+    return api.fits(form.model, MAX_TERMS)
 
 
 def around(origin: Origin, labels: Ints, seeds: Ints, count: int) -> Bools:
@@ -77,7 +75,7 @@ class Neighbourhood:
         if (model := self._model(self.form.hard(), bound, math.inf)) is None:
             return Finding(None, bound)
         answer = model.minimise(
-            model.cells.priced(self.extra), moved, start[origin.blocks.of_row], self.floor
+            model.assignment_costs(self.extra), moved, start[origin.blocks.of_row], self.floor
         )
         if self.is_whole:
             proved = math.inf if answer.status == "infeasible" else math.ceil((answer.bound or 0) - 1e-6)
@@ -92,23 +90,25 @@ class Neighbourhood:
         if (model := self._model(self.form, 0, origin.moved(rows))) is None:
             return start
         cost_of = partial(total_cost, origin.form)
-        found = model.lower(model.cells.priced(self.squares), rows).labels
+        found = model.improve(model.assignment_costs(self.squares), rows).labels
         rows = found if found is not None and cost_of(found) < cost_of(rows) else rows
         if self.is_whole and origin.blocks.count <= EXACT_BLOCKS and not self.budget.expired():
             means = BlockMeans.of(self.form)
-            costs = sum_of_squares(model.cells, means, cost_of(rows) - means.floor)
+            costs = sum_of_squares(model, means, cost_of(rows) - means.floor)
             found = model.minimise(costs, cost_of, rows, means.floor).labels
             rows = rows if found is None else found
         return rows[origin.first_row]
 
-    def _model(self, form: NormalForm, least: float, most: float) -> "Model | None":
+    def _model(self, form: NormalForm, least: float, most: float) -> CpSatSearch | None:
         """With from `least` to `most` rows moved."""
-        if size.count_terms(form, form.k) > 10 * MAX_TERMS:
+        try:
+            model = api.build(form.model, self.budget, allowed=self.allowed, work=self.work)
+        except TooLarge:
             return None
-        model = api.build(form, self.budget, allowed=self.allowed, work=self.work)
         if model is not None:
-            moves = sum(int(price) * holds for price, holds in model.cells.priced(self.extra) if price)
-            model.cells.model.add_linear_constraint(moves + self.floor, int(least), int(min(most, form.n)))
+            variables, moves = model.assignment_costs(self.extra)
+            low, high = int(least) - self.floor, int(min(most, form.n)) - self.floor
+            model.formula.linear(TRUE, variables[:, None], moves.astype(np.int64), low, high)
         return model
 
 

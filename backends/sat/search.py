@@ -1,34 +1,31 @@
-"""Deciding and solving a normal form by SAT."""
+"""Deciding a model by SAT with lazy clauses, and finding its least soft cost by core-guided MaxSAT."""
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.ranges import by_count
-from knowclust.backends.sat.solver import Outcome, Solver
-from knowclust.compiler.cnf.builder import Builder, TooLarge, values
-from knowclust.compiler.cnf.encoder import Encoder
-from knowclust.compiler.cnf.export import soft_clauses
-from knowclust.compiler.misses import TOLERANCE, soft_cost
-from knowclust.compiler.normal import NormalForm
+from knowclust.backends.sat.solver import Outcome, SatTuning, Solver
+from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula, CnfTuning
+from knowclust.compiler.boolean.formula import TooLarge, values
+from knowclust.compiler.dimacs import soft_clauses
+from knowclust.compiler.encoding import Encoding, EncodingTuning
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares
 from knowclust.support.arrays import Bools, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.queries import Stopped
 
-_BRIEF_CLAUSES = 60_000
-_OPEN_CELLS = 100_000  # Blocks times clusters.
-_WISHES_A_CALL = 200
 
-
-def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
+def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
     """Whether the hard rules can be met, with k open or fixed. The search starts near `hint`."""
     budget = budget.for_exact_search()
     try:
-        for part in _parts(form):
-            answer = _search(part, Builder(budget.expired), budget, hint, brief=False)
+        for part in _parts(model, budget):
+            answer = _search(part, budget, hint, brief=False)
             if answer.status != "infeasible":
                 return answer
         return Answer("infeasible", "sat", refutation=Refutation())
@@ -38,30 +35,32 @@ def decide(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer
         return gave_up("sat", budget, reason)
 
 
-def decide_briefly(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer | None:
+def decide_briefly(model: Model, budget: Budget, hint: Ints | None = None) -> Answer | None:
     """The answer, if the formula is small and a short search in this process finds it."""
     with suppress(TooLarge):
-        answer = _search(form, Builder(budget.expired, limit=_BRIEF_CLAUSES), budget, hint, brief=True)
+        answer = _search(model, budget, hint, brief=True)
         return None if answer.status == "unknown" else answer
     return None
 
 
-def solve(form: NormalForm, budget: Budget) -> Answer:
+def solve(model: Model, budget: Budget) -> Answer:
     """With k fixed: labels that meet the hard rules at the least soft cost. Distances are not minimised."""
     budget = budget.for_exact_search()
     try:
-        answer = _search(form, Builder(budget.expired), budget, None, brief=False)
+        answer = _search(model, budget, None, brief=False)
     except (Stopped, ChildProcessError) as reason:
         return gave_up("sat", budget, reason)
     if answer.labels is None:
         return answer
-    form = form.at(form.k)
-    labels, miss = (
-        _least_miss(form, budget, answer.labels) if form.has_soft else (answer.labels, form.fixed_miss)
+    model = model.at(model.k)
+    labels, violation = (
+        _least_violation(model, budget, answer.labels)
+        if model.has_soft
+        else (answer.labels, model.fixed_violation)
     )
-    if miss is None or form.objective.space is not None:
+    if violation is None or model.metric is not None:
         return Answer("feasible", "sat", labels)
-    bound = form.objective.penalty * miss if form.objective.goal == "sse" else None
+    bound = model.penalty * violation if isinstance(model.objectives[0], SumOfSquares) else None
     return Answer("optimal", "sat", labels, bound)
 
 
@@ -73,56 +72,79 @@ def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> An
     )
 
 
-def _parts(form: NormalForm) -> Iterable[NormalForm]:
-    """The form whole, or over growing ranges of k if a formula for them all would be large."""
-    copies = len(form.counts) if form.pending else 1
-    if len(form.counts) <= 1 or form.blocks.count * int(form.counts[-1]) * copies <= _OPEN_CELLS:
-        return [form]
-    return by_count(form.hard())
+def _parts(model: Model, budget: Budget) -> Iterable[Model]:
+    """The model whole, or over growing ranges of k if a formula for them all would be large."""
+    copies = len(model.counts) if model.pending else 1
+    if (
+        len(model.counts) <= 1
+        or model.components.count * int(model.counts[-1]) * copies <= budget.tuned(SatTuning).open_cells
+    ):
+        return [model]
+    return by_count(model.hard())
 
 
-def _search(form: NormalForm, formula: Builder, budget: Budget, hint: Ints | None, brief: bool) -> Answer:
-    encoder = Encoder(form, formula, lazy=True)
-    with Solver(formula, budget, None if hint is None else encoder.start_near(hint)) as solver:
+def _encoding(model: Model, budget: Budget, lazy: bool, limit: int = MAX_CLAUSES) -> Encoding:
+    formula = CnfFormula(budget.expired, limit=limit, tuning=budget.tuned(CnfTuning))
+    return Encoding(model, formula, lazy, tuning=budget.tuned(EncodingTuning))
+
+
+def _search(model: Model, budget: Budget, hint: Ints | None, brief: bool) -> Answer:
+    limit = budget.tuned(SatTuning).brief_clauses if brief else MAX_CLAUSES
+    encoding = _encoding(model.hard(), budget, lazy=True, limit=limit)
+    if hint is not None:
+        encoding.refine_near(hint)
+    with Solver(encoding.formula, budget, None if hint is None else encoding.phases(hint).tolist()) as solver:
         while True:
             truth = solver.solve_briefly() if brief else solver.solve()
             if truth is None:
                 return Answer("unknown", "sat")
             if truth is False:
                 return Answer("infeasible", "sat", refutation=Refutation())
-            if not encoder.refine(truth):
-                return Answer("feasible", "sat", encoder.labels(truth))
+            if not encoding.refine(truth):
+                return Answer("feasible", "sat", encoding.clustering(truth).labels)
 
 
-def _least_miss(form: NormalForm, budget: Budget, labels: Ints) -> tuple[Ints, float | None]:
-    """The best labels found, and their weighted miss if that is proved least."""
+def _least_violation(model: Model, budget: Budget, labels: Ints) -> tuple[Ints, float | None]:
+    """The best labels found, and their weighted violation if that is proved least."""
+
+    def soft_cost(labels: Ints) -> float:
+        return model.soft_cost(Clustering.of(labels))
+
     with suppress(Stopped, ChildProcessError, TooLarge):
-        formula = Builder(budget.expired)
-        encoder = Encoder(form, formula, soft=True)
-        wishes, weights, _, scale, lost = soft_clauses(formula)
-        if not len(wishes):
+        encoding, step = _encoding(model, budget, lazy=False), budget.tuned(SatTuning).literals_a_call
+        formula = encoding.formula
+        preferred, weights, _, scale, lost = soft_clauses(formula)
+        if not len(preferred):
             return labels, 0.0
 
         def holds(truth: Outcome) -> Bools | None:
-            return truth if isinstance(truth, np.ndarray) and not encoder.refine(truth) else None
+            return truth if isinstance(truth, np.ndarray) and not encoding.refine(truth) else None
 
-        with Solver(formula, budget, wishes.tolist()) as solver:
-            if (truth := holds(solver.optimise_briefly(wishes, weights))) is None:
+        with Solver(formula, budget, preferred.tolist()) as solver:
+            if (truth := holds(solver.optimise_briefly(preferred, weights))) is None:
                 # MaxSAT has no model until its last step, so first find a fair one to fall back on.
-                heaviest, least = wishes[np.argsort(-weights, kind="stable")], soft_cost(form, labels)
-                for first in range(0, len(wishes), _WISHES_A_CALL):
-                    if (truth := holds(solver.grant(heaviest[first : first + _WISHES_A_CALL]))) is None:
+                heaviest, least = preferred[np.argsort(-weights, kind="stable")], soft_cost(labels)
+                for first in range(0, len(preferred), step):
+                    if (truth := holds(solver.grant(heaviest[first : first + step]))) is None:
                         break
-                    if (cost := soft_cost(form, granted := encoder.labels(truth))) < least:
+                    if (cost := soft_cost(granted := encoding.clustering(truth).labels)) < least:
                         labels, least = granted, cost
-                truth = truth if truth is not None and values(truth, wishes).all() else None
+                truth = truth if truth is not None and values(truth, preferred).all() else None
             while truth is None:
-                if (truth := holds(solver.optimise(wishes, weights))) is not None:
-                    labels, other = encoder.labels(truth), solver.optimise_again(wishes, weights)
+                if (truth := holds(solver.optimise(preferred, weights))) is not None:
+                    labels, other = (
+                        encoding.clustering(truth).labels,
+                        solver.optimise_again(preferred, weights),
+                    )
                     assert isinstance(other, np.ndarray)
-                    if weights @ values(other, wishes) != weights @ values(truth, wishes):
-                        found = [labels] if holds(other) is None else [labels, encoder.labels(other)]
-                        return min(found, key=partial(soft_cost, form)), None
-            labels, miss = encoder.labels(truth), float(weights[~values(truth, wishes)].sum()) / scale
-            return labels, miss if lost <= TOLERANCE * miss or not soft_cost(form, labels) else None
+                    if weights @ values(other, preferred) != weights @ values(truth, preferred):
+                        found = (
+                            [labels] if holds(other) is None else [labels, encoding.clustering(other).labels]
+                        )
+                        return min(found, key=soft_cost), None
+            labels, violation = (
+                encoding.clustering(truth).labels,
+                float(weights[~values(truth, preferred)].sum()) / scale,
+            )
+            return labels, violation if lost <= TOLERANCE * violation or not soft_cost(labels) else None
     return labels, None

@@ -5,35 +5,44 @@
 
 import heapq
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from knowclust.backends.sat.child import Child
-from knowclust.compiler.cnf.builder import Builder, as_lists
+from knowclust.compiler.boolean.formula import Formula, as_lists
 from knowclust.support.arrays import Bools, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.queries import Stopped
 
-# What is tried in this process, where it cannot be stopped: under a tenth of a second.
-_BRIEF_LITERALS = 200_000
-_BRIEF_CONFLICTS = 2_000
-_BRIEF_PROPAGATIONS = 1_000_000
-_TINY_LITERALS = 20_000
-_TINY_TRIES = 500
-_GUIDED_CONFLICTS = 20_000  # How long given phases are kept to.
-_CONFIRMING_WORK = 4  # How many times the first solver's allowance the second gets.
 FOREVER = 2**60
 
 # Each variable's value by its number; False if there is no model; None if the search ran out first.
 Outcome = Bools | Literal[False] | None
 
 
+@dataclass(frozen=True)
+class SatTuning:
+    # What is tried in this process, where it cannot be stopped: under a tenth of a second.
+    brief_clauses: int = 60_000
+    brief_literals: int = 200_000
+    brief_conflicts: int = 2_000
+    brief_propagations: int = 1_000_000
+    tiny_literals: int = 20_000  # Up to here MaxSAT is tried in this process too.
+    tiny_tries: int = 500
+    guided_conflicts: int = 20_000  # How long given phases are kept to.
+    confirming_work: int = 4  # How many times the first solver's allowance the second gets.
+    open_cells: int = 100_000  # Up to this many components times clusters, one formula covers every k.
+    literals_a_call: int = 200  # Of the soft ones, in the greedy pass before MaxSAT.
+
+
 class Solver:
     """Raises `Stopped` once the formula's `expired` says so. Use it in a `with` block."""
 
-    def __init__(self, formula: Builder, budget: Budget, phases: list[int] | None = None) -> None:
+    def __init__(self, formula: Formula, budget: Budget, phases: list[int] | None = None) -> None:
         self._formula, self._budget, self._phases = formula, budget, phases or []
+        self._tuning = budget.tuned(SatTuning)
         self._local: Any = None
         self._checker: Any = None  # The second solver in this process.
         self._checked = 0  # How many of the formula's pieces it has.
@@ -53,30 +62,34 @@ class Solver:
 
     def solve_briefly(self) -> Outcome:
         """A short try that starts no process. Once one has run out, so do all later ones."""
-        if not self._brief or self._formula.literals > _BRIEF_LITERALS:
+        if not self._brief or self._formula.literals > self._tuning.brief_literals:
             self._formula.expect(0)
             return None
-        found = self._try([], _BRIEF_PROPAGATIONS)
+        found = self._try([], self._tuning.brief_propagations)
         self._brief = found is not None
         return found
 
-    def optimise_briefly(self, wishes: Ints, weights: Ints) -> Outcome:
-        """`optimise` with no process, for a tiny formula. Of wishes that conflict each is given up in turn."""
+    def optimise_briefly(self, preferred: Ints, weights: Ints) -> Outcome:
+        """`optimise` with no process, for a tiny formula. Of preferred that conflict each is given up in turn."""
         weight_of = Counter[int]()
-        for wish, weight in zip(wishes.tolist(), weights.tolist(), strict=True):
-            weight_of[wish] += weight
+        for literal, weight in zip(preferred.tolist(), weights.tolist(), strict=True):
+            weight_of[literal] += weight
         waiting, seen = [(0, tuple[int, ...]())], set[tuple[int, ...]]()
-        for _ in range(_TINY_TRIES if self._brief and self._formula.literals <= _TINY_LITERALS else 0):
+        for _ in range(
+            self._tuning.tiny_tries
+            if self._brief and self._formula.literals <= self._tuning.tiny_literals
+            else 0
+        ):
             if not waiting:
                 return False
             lost, dropped = heapq.heappop(waiting)
-            kept = [wish for wish in weight_of if wish not in dropped]
-            if (found := self._try(kept, _TINY_LITERALS)) is not False:
+            kept = [literal for literal in weight_of if literal not in dropped]
+            if (found := self._try(kept, self._tuning.tiny_literals)) is not False:
                 return found
-            for wish in self._local.get_core() or ():
-                if (more := tuple(sorted((*dropped, wish)))) not in seen:
+            for literal in self._local.get_core() or ():
+                if (more := tuple(sorted((*dropped, literal)))) not in seen:
                     seen.add(more)
-                    heapq.heappush(waiting, (lost + weight_of[wish], more))
+                    heapq.heappush(waiting, (lost + weight_of[literal], more))
         return None
 
     def _try(self, assumed: list[int], propagations: int) -> Outcome:
@@ -96,11 +109,11 @@ class Solver:
             checker.append_formula(as_lists(np.concatenate(pieces)))
         self._checked += len(pieces)
         core = (local.get_core() or []) if assumed else []
-        found = self._solve_here(checker, core, propagations, _CONFIRMING_WORK)
+        found = self._solve_here(checker, core, propagations, self._tuning.confirming_work)
         return None if assumed and found is not False else found
 
     def _solve_here(self, local: Any, assumed: list[int], propagations: int, times: int) -> Outcome:
-        local.conf_budget(times * _BRIEF_CONFLICTS)
+        local.conf_budget(times * self._tuning.brief_conflicts)
         local.prop_budget(times * propagations)
         # So it frees the GIL and leaves SIGINT alone.
         found = local.solve_limited(assumed, expect_interrupt=True)
@@ -110,8 +123,8 @@ class Solver:
         if (found := self.solve_briefly()) is not None:
             return found
         if self._phases:
-            self.start(min(conflicts, _GUIDED_CONFLICTS))
-            if (found := self.finish()) is not None or conflicts <= _GUIDED_CONFLICTS:
+            self.start(min(conflicts, self._tuning.guided_conflicts))
+            if (found := self.finish()) is not None or conflicts <= self._tuning.guided_conflicts:
                 return found
             self._phases = []
             self._call(("restart", []))
@@ -142,19 +155,19 @@ class Solver:
         reply = self._child.receive(self._formula.expired)
         return self._truth(np.frombuffer(reply, np.int32)) if isinstance(reply, bytes) else reply
 
-    def grant(self, wishes: Ints) -> Outcome:
+    def grant(self, preferred: Ints) -> Outcome:
         """A model with as many of the literals true as come easily, earlier ones first. They then stay true."""
         if (found := self._call(("solve", FOREVER))) is False:
             return found
-        return self._call(("grant", wishes.tolist()))
+        return self._call(("grant", preferred.tolist()))
 
-    def optimise(self, wishes: Ints, weights: Ints) -> Outcome:
+    def optimise(self, preferred: Ints, weights: Ints) -> Outcome:
         """A model in which the false literals weigh least, by one solver's word. The formula must have one."""
-        return self._call(("optimise", wishes.tolist(), weights.tolist(), "glucose4"))
+        return self._call(("optimise", preferred.tolist(), weights.tolist(), "glucose4"))
 
-    def optimise_again(self, wishes: Ints, weights: Ints) -> Outcome:
+    def optimise_again(self, preferred: Ints, weights: Ints) -> Outcome:
         """The same by another solver, to confirm the weight."""
-        return self._confirming(("optimise", wishes.tolist(), weights.tolist(), "cadical195"))
+        return self._confirming(("optimise", preferred.tolist(), weights.tolist(), "cadical195"))
 
     def _call(self, call: tuple[Any, ...]) -> Outcome:
         self._send(call)

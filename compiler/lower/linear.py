@@ -6,13 +6,13 @@ from fractions import Fraction
 import numpy as np
 
 from knowclust.compiler import bound
+from knowclust.compiler.boolean.scaling import scales
 from knowclust.compiler.bound import TOLERANCE, Aggregate, at_iterations, each_iteration
 from knowclust.compiler.lower.entries import values_of
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import Term, unplaced
 from knowclust.compiler.terms.disjunctions import Disjunctions
 from knowclust.compiler.terms.linear import SIZE, Bounds, Linear, size_coefficients
-from knowclust.compiler.whole import scales
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse
 
 

@@ -1,4 +1,4 @@
-"""A clustering as a value: its labels, and how many clusters there are."""
+"""Partitions of the rows as values: a clustering, the must-link components, and a region of a clustering."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,6 +75,26 @@ class Clustering:
         """For each set of rows, the clusters that hold any of them."""
         labels = self.labels[sets.members]
         return Sets.from_pairs(len(sets), sets.owners[labels >= 0], labels[labels >= 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """The connected components of the must-links, numbered in order of their first row."""
+
+    count: int
+    of_row: Ints
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.bincount(self.of_row, minlength=self.count)
+
+    @cached_property
+    def rows(self) -> Sets:
+        return Sets.grouping(self.of_row, self.count)
+
+    @cached_property
+    def first_rows(self) -> Ints:
+        return self.rows.members[self.rows.starts[:-1]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Distances between rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -94,6 +94,28 @@ class Metric:
     def far_pairs(self, limit: float, expired: Expired = never) -> tuple[Ints, Ints]:
         """All pairs a < b that are more than `limit` apart."""
         return pairs.far_pairs(self.coordinates, limit, expired)
+
+    def far_pairs_between(
+        self, these: Ints, those: Ints, limit: float, expired: Expired = never
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """The pairs of one of these rows and one of those that are more than `limit` apart, in chunks."""
+        for first, lengths in pairs.distance_chunks(
+            self.coordinates[these], self.coordinates[those], expired
+        ):
+            a, b = np.nonzero(lengths > limit)
+            yield these[first + a], those[b]
+
+    def farthest_pairs(
+        self, rows: Ints, limit: float, most: int, expired: Expired = never
+    ) -> tuple[Ints, Ints]:
+        """Up to `most` pairs of these rows that are more than `limit` apart; none only if there is none."""
+        return pairs.farthest_pairs(self.coordinates, limit, rows, most, expired)
+
+    def estimate_far_pairs(self, limit: float) -> int:
+        return pairs.estimate_far_pairs(self.coordinates, limit)
+
+    def estimate_within(self, rows: Ints, radius: float) -> int:
+        return pairs.estimate_near_pairs(self.coordinates, radius, rows)
 
     def largest_diameter(self, clustering: Clustering) -> float:
         labels, points = clustering.labels[clustering.assigned], self.coordinates[clustering.assigned]

@@ -10,33 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.objectives import Objective, SumOfSquares
 from knowclust.compiler.model.term import DERIVED, Closure, Term
-from knowclust.support.arrays import Floats, Ints, Sets, components, distinct, no_ints
+from knowclust.support.arrays import Floats, Ints, components, distinct, no_ints
 
 T = TypeVar("T", bound=Term)
-
-
-@dataclass(frozen=True, eq=False)
-class Components:
-    """The connected components of the must-links, numbered in order of their first row."""
-
-    count: int
-    of_row: Ints
-
-    @cached_property
-    def sizes(self) -> Ints:
-        return np.bincount(self.of_row, minlength=self.count)
-
-    @cached_property
-    def rows(self) -> Sets:
-        return Sets.grouping(self.of_row, self.count)
-
-    @cached_property
-    def first_rows(self) -> Ints:
-        return self.rows.members[self.rows.starts[:-1]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Encoder
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, no_ints
 
 DERIVED = -1  # The origin of a rule that a method added, and no statement made.
@@ -62,6 +63,10 @@ class Term(ABC):
     @abstractmethod
     def violation(self, clustering: Clustering) -> Floats:
         """For each entry, how far the clustering is from meeting it: 0 exactly where it holds."""
+
+    @abstractmethod
+    def encode(self, out: Encoder) -> None:
+        """State the hard entries and charge for the soft ones, for SAT and CP-SAT alike."""
 
     @property
     def closed_under(self) -> Closure:
@@ -116,12 +121,25 @@ class ClusterTerm(Term):
     def violation_by_cluster(self, clustering: Clustering) -> Sparse:
         """Entries by clusters, with only the violations that are not 0."""
 
+    @abstractmethod
+    def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
+        """Put entry e in force on cluster `clusters[e, i]` when the literal `active[e, i]` is true."""
+
     def over_rows(self, region: Region) -> Self | None:
         """The same entries, for clusters that hold only rows of the region."""
         return None
 
     def violation(self, clustering: Clustering) -> Floats:
         return self.violation_by_cluster(clustering).totals()
+
+    def encode(self, out: Encoder) -> None:
+        k, is_each = len(out.used), self.cluster == EACH
+        if is_each.any():
+            clusters = np.broadcast_to(np.arange(k), (int(is_each.sum()), k))
+            self.for_each_cluster.encode_where(out, clusters, out.used[clusters])
+        if (is_numbered := ~is_each & (self.cluster < k)).any():
+            clusters = self.cluster[is_numbered, None]
+            self.take(is_numbered).encode_where(out, clusters, out.used[clusters])
 
     def restrict(self, region: Region) -> Self | None:
         number = region.cluster_numbers(self.cluster)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.formulas import Evaluator, Formulas
 from knowclust.compiler.model.term import Closure, Term
 from knowclust.compiler.terms.links import closure_of_pairs
@@ -56,6 +57,12 @@ class Clauses(Term):
         return Evaluator(self.formulas)(
             (clustering.together(pairs.a, pairs.b) != pairs.same).astype(np.float64)
         )
+
+    def encode(self, out: Encoder) -> None:
+        active = out.branches(self.formulas, np.full((len(self), 1), out.guard))
+        owners, leaves = self.formulas.leaves
+        pairs = self.pairs.take(leaves)
+        out.pairs(pairs.a, pairs.b, pairs.same, self.origin[owners], active[:, 0], self.weight[owners])
 
     @property
     def closed_under(self) -> Closure:

@@ -7,11 +7,26 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from knowclust.compiler.boolean.formula import values
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.metric import Metric, restricted
 from knowclust.compiler.model.term import DERIVED, EACH, Closure, ClusterTerm
-from knowclust.support.arrays import Columns, Floats, Ints, Sparse, no_floats, no_ints, no_objects
+from knowclust.support.arrays import (
+    Bools,
+    Columns,
+    Floats,
+    Ints,
+    Sparse,
+    alike,
+    distinct,
+    no_floats,
+    no_ints,
+    no_objects,
+)
+
+_PAIRS_A_ROUND = 16  # From each cluster that a solution makes too wide.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +49,20 @@ class Diameter(Columns, ClusterTerm):
 
     def distinct_bounds(self) -> Iterator[tuple[Metric, float, Ints]]:
         """Each different bound once, with the entries that have it."""
-        entries: dict[tuple[Metric, float], list[int]] = {}
-        for entry, bound in enumerate(zip(self.metric, self.limit.tolist(), strict=True)):
-            entries.setdefault(bound, []).append(entry)
-        return ((metric, limit, np.array(which)) for (metric, limit), which in entries.items())
+        return ((metric, limit, entries) for (metric, limit), entries in alike(self.metric, self.limit))
 
     def violation_by_cluster(self, clustering: Clustering) -> Sparse:
         violations = np.zeros((len(self), clustering.k))
         for metric, limit, entries in self.distinct_bounds():
             violations[entries] = metric.wider_than(clustering, limit)
         return self.in_scope(violations, clustering)
+
+    def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
+        for metric, limit, entries in self.distinct_bounds():
+            repeated = np.repeat(entries, clusters.shape[1])
+            origin, weight = self.origin[repeated], self.weight[repeated]
+            in_force = out.unless_paid(origin, active[entries].ravel(), weight)
+            out.lazily(_FarPairs(out, metric, limit, origin, clusters[entries].ravel(), in_force))
 
     @property
     def closed_under(self) -> Closure:
@@ -54,3 +73,43 @@ class Diameter(Columns, ClusterTerm):
 
     def describe(self) -> str:
         return f"{super().describe()}: cannot-links between rows too far apart, never listed"
+
+
+@dataclass(eq=False)
+class _FarPairs:
+    """A clause against each far pair in cluster `clusters[i]`, in force when `active[i]` is true."""
+
+    out: Encoder
+    metric: Metric
+    limit: float
+    origin: Ints
+    clusters: Ints
+    active: Ints
+    stated: Ints = field(default_factory=no_ints)  # Every far pair of these rows has its clauses.
+
+    def add_all(self) -> None:
+        pairs = min(self.metric.estimate_far_pairs(self.limit), len(self.out.member) ** 2 // 2)
+        self.out.formula.expect(pairs * len(self.clusters))
+        self._add(*self.metric.far_pairs(self.limit, self.out.formula.expired))
+
+    def add_violated(self, clustering: Clustering, truth: Bools | None) -> bool:
+        ends, expired = [no_ints()], self.out.formula.expired
+        for cluster in distinct(
+            self.clusters if truth is None else self.clusters[values(truth, self.active)]
+        ):
+            ends += self.metric.farthest_pairs(
+                clustering.clusters[cluster], self.limit, _PAIRS_A_ROUND, expired
+            )
+        fresh = np.setdiff1d(np.concatenate(ends), self.stated)
+        self.stated = np.r_[self.stated, fresh]
+        for a, b in self.metric.far_pairs_between(fresh, self.stated, self.limit, expired):
+            self._add(a, b)
+        return len(fresh) > 0
+
+    def _add(self, a: Ints, b: Ints) -> None:
+        out, count = self.out, len(self.out.member)
+        a, b = out.component[a], out.component[b]
+        a, b = np.divmod(distinct(np.minimum(a, b) * count + np.maximum(a, b)), count)
+        out.formula.expect(len(a) * len(self.clusters))
+        member = out.member[:, self.clusters]
+        out.formula.add(self.origin, -self.active, -member[a], -member[b])

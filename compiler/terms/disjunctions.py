@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.formulas import Evaluator, Formulas
 from knowclust.compiler.model.term import EACH, Closure, ClusterTerm, counted
 from knowclust.compiler.terms.linear import DENSE_CELLS, SIZE, Linear
@@ -118,6 +119,14 @@ class Disjunctions(ClusterTerm):
         values = sums.at(entries, touched.members[formulas.leaves[0]])
         violations = Evaluator(formulas)(linear.bounds.violation(entries, values))
         return Sparse(touched.starts, touched.members, violations).without_zeros()
+
+    def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
+        owners, leaves = self.formulas.leaves
+        order, first = np.argsort(leaves), 0
+        clusters, active = clusters[owners[order]], out.branches(self.formulas, active)[order]
+        for condition in self.conditions:
+            entries = slice(first, first := first + len(condition))
+            condition.encode_where(out, clusters[entries], active[entries])
 
     @property
     def closed_under(self) -> Closure:

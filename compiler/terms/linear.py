@@ -9,9 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Bound, Encoder
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.term import DERIVED, EACH, LEAST_VIOLATION, Closure, ClusterTerm, counted
-from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, Sparse, distinct, no_floats, no_ints
+from knowclust.support.arrays import (
+    Bools,
+    Columns,
+    Floats,
+    Ints,
+    Sets,
+    Sparse,
+    alike,
+    distinct,
+    no_floats,
+    no_ints,
+)
 from knowclust.support.graphs import clique_edge_count, clique_edges
 
 SIZE = 0  # The sum that counts every row.
@@ -216,6 +228,23 @@ class Linear(ClusterTerm):
         ):
             parts.append(self.take(chunk).violation_by_cluster(clustering))
         return Sparse.stack(parts).take(np.argsort(np.r_[local, others]))
+
+    def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
+        count, bounds = len(out.member), self.bounds
+        lengths = self.factors.totals(self.coefficients.sizes[self.factors.members])
+        out.formula.expect(np.minimum(lengths, count).sum() * clusters.shape[1] / 2)
+        table = self.contract(out.component).row_values()
+        shapes = (table.values_of(entry).tobytes() for entry in range(len(self)))
+        # Entries that differ only in their rows, such as those of a loop, are encoded together.
+        numbers = bounds.low, bounds.high, bounds.target, bounds.unit, bounds.step, self.weight
+        for (_, *bound), entries in alike(shapes, *numbers):
+            values = table.values_of(entries[0])
+            held = table.members[table.entries(entries)].reshape(len(entries), len(values))
+            literals = out.member[held.T[:, :, None], clusters[entries]].reshape(
+                len(values), clusters[entries].size
+            )
+            origin = np.repeat(self.origin[entries], clusters.shape[1])
+            out.bound(origin, active[entries].ravel(), literals, values, Bound(*bound), len(values) == count)
 
     def over_rows(self, region: Region) -> Self:
         return self.contract(region.position)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.term import DERIVED, Closure, Term
 from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_bools, no_floats, no_ints
@@ -36,6 +37,9 @@ class Links(Columns, Term):
 
     def violation(self, clustering: Clustering) -> Floats:
         return (clustering.together(self.a, self.b) != self.same).astype(np.float64)
+
+    def encode(self, out: Encoder) -> None:
+        out.pairs(self.a, self.b, self.same, self.origin, np.full(len(self), out.guard), self.weight)
 
     @property
     def closed_under(self) -> Closure:

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.encoder import Bound, Encoder
 from knowclust.compiler.model.term import LEAST_VIOLATION, Closure, Term
-from knowclust.support.arrays import Columns, Floats, Ints, Sets, no_floats, no_ints
+from knowclust.support.arrays import Columns, Floats, Ints, Sets, alike, no_floats, no_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,15 @@ class Spread(Columns, Term):
     def violation(self, clustering: Clustering) -> Floats:
         spread = clustering.touched(self.rows).sizes
         return np.where(spread > self.most, np.maximum(spread - self.target, LEAST_VIOLATION), 0.0)
+
+    def encode(self, out: Encoder) -> None:
+        formula, owners, k = out.formula, self.rows.owners, len(out.used)
+        formula.expect(len(owners) * k)
+        is_present = formula.new(len(self), k)
+        formula.add(self.origin[owners, None], -out.of_rows(self.rows.members), is_present[owners])
+        for (most, target, weight), entries in alike(self.most, self.target, self.weight):
+            bound, active = Bound(-np.inf, most, target, weight=weight), np.full(len(entries), out.guard)
+            out.bound(self.origin[entries], active, is_present[entries].T, np.ones(k), bound)
 
     @property
     def closed_under(self) -> Closure:

@@ -16,7 +16,7 @@ from knowclust.solver import Solver
 from knowclust.support.arrays import Ints
 
 if TYPE_CHECKING:
-    from knowclust.compiler.cnf import Cnf
+    from knowclust.compiler.dimacs import Cnf
     from knowclust.whatif import Possibility
 
 
@@ -59,10 +59,10 @@ class Problem(Solver):
 
     def to_cnf(self, soft: bool = False) -> Cnf:
         """The hard rules as CNF; with `soft`, the soft ones too, as weighted clauses."""
-        from knowclust.compiler.cnf import encode
+        from knowclust.compiler.dimacs import encode
 
         self._need_rows()
-        return encode(self.form, soft=soft)
+        return encode(self.program.model, soft=soft)
 
     def ask(
         self,

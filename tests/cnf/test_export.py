@@ -9,7 +9,7 @@ from pysat.formula import CNF, WCNF
 from pysat.solvers import Solver
 
 import knowclust as kc
-from knowclust.compiler.cnf import encode
+from knowclust.compiler.dimacs import encode
 
 
 def labels_by_hand(mapping, model):
@@ -20,7 +20,7 @@ def labels_by_hand(mapping, model):
 
 
 def exported(problem, soft=False):
-    cnf, program = encode(problem.form, soft), problem.program
+    cnf, program = encode(problem.program.model, soft), problem.program
     names = [program.row_name(i) for i in range(program.n)]
     return cnf, json.loads(json.dumps(cnf.map(names, program.statements)))
 
@@ -81,7 +81,7 @@ def test_map_gives_each_statement_its_clauses():
 
 def test_decode_refuses_what_is_no_model():
     with pytest.raises(kc.Error, match="not a model"):
-        encode(kc.compile("points 3\nclusters 2").form).decode([1])
+        encode(kc.compile("points 3\nclusters 2").program.model).decode([1])
 
 
 @pytest.mark.parametrize(
@@ -90,4 +90,4 @@ def test_decode_refuses_what_is_no_model():
 def test_large_formulas_are_refused(rules):
     points = np.random.default_rng(0).random((50_000, 2))
     with pytest.raises(kc.Error, match="the limit is 20,000,000"):
-        encode(kc.compile(rules, data=points).form)
+        encode(kc.compile(rules, data=points).program.model)

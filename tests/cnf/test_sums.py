@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from pysat.solvers import Solver
 
-from knowclust.compiler.cnf.builder import Builder, as_lists
-from knowclust.compiler.cnf.sums import at_most
-from knowclust.compiler.whole import in_whole_numbers, whole_weights
+from knowclust.compiler.boolean.cnf import CnfFormula
+from knowclust.compiler.boolean.formula import as_lists
+from knowclust.compiler.boolean.scaling import integer_sum, integer_weights
 
 
 @pytest.mark.parametrize("largest", [1, 3, 12, 1000, 2**38])
@@ -17,9 +17,9 @@ def test_at_most_holds_for_exactly_the_light_assignments(largest):
         count = int(rng.integers(0, 9))
         weights = rng.integers(1, largest + 1, count) * rng.choice([1, 1, -1], count)
         bound = int(weights[rng.random(count) < 0.5].sum() + rng.integers(-1, 2))
-        out = Builder()
+        out = CnfFormula()
         guard, literals = out.new(2), out.new(count, 2)
-        at_most(out, -1, guard, literals, weights, bound)
+        out.at_most(-1, guard, literals, weights, bound)
         with Solver(name="minisat22", bootstrap_with=as_lists(np.concatenate(out.pieces))) as solver:
             for signs in itertools.product([1, -1], repeat=count):
                 chosen = (literals * np.array(signs, int)[:, None]).ravel().tolist()
@@ -39,14 +39,14 @@ def test_whole_bounds_enclose_the_real_ones(kind):
         low, high = (
             edge + sign * 1e-9 * np.abs(values).max() for edge, sign in zip(edges, (-1, 1), strict=True)
         )
-        whole = in_whole_numbers(np.arange(6), values, low, high, 6)
-        assert whole.exact or kind not in ("cents", "thirds")
+        whole = integer_sum(values, low, high, is_never_empty=True)
+        assert whole.is_exact or kind not in ("cents", "thirds")
         for mask in list(itertools.product([False, True], repeat=6))[1:]:
             holds = low <= sum(map(Fraction, values[list(mask)])) <= high
-            total = whole.weights[np.array(mask)[whole.blocks]].sum()
+            total = whole.weights[np.array(mask)[whole.positions]].sum()
             assert (whole.sure_low <= total <= whole.sure_high) <= holds <= (whole.low <= total <= whole.high)
 
 
 def test_whole_weights_keep_proportions():
-    weights, scale, exact = whole_weights(np.array([0.5, 1.25, 3.0]))
+    weights, scale, exact = integer_weights(np.array([0.5, 1.25, 3.0]))
     assert (weights.tolist(), scale, exact) == ([2, 5, 12], 4.0, True)

@@ -11,26 +11,26 @@ from ortools.sat.python import cp_model
 
 import knowclust as kc
 from knowclust.backends import cpsat
-from knowclust.backends.cpsat import api, distances
-from knowclust.backends.cpsat.size import check_size
-from knowclust.compiler.misses import find_misses
+from knowclust.backends.cpsat import api
+from knowclust.compiler.encoding import EncodingTuning
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.budget import Budget
 
 
-def form_of(case):
-    return kc.compile(case.source, data=case.data).form
+def model_of(case):
+    return kc.compile(case.source, data=case.data).program.model
 
 
-def fixed_forms(seeds, **options):
+def fixed_models(seeds, **options):
     for seed in seeds:
         case = random_case(seed, k="fixed", **options)
-        form = form_of(case)
-        if len(form.counts) and len(form.at(form.k).counts):
-            yield case, form.at(form.k)
+        model = model_of(case)
+        if len(model.counts) and len(model.at(model.k).counts):
+            yield case, model.at(model.k)
 
 
-def assert_least(case, form, answer):
-    least = case.least_cost(form.k)
+def assert_least(case, model, answer):
+    least = case.least_cost(model.k)
     assert answer.status == ("optimal" if least < math.inf else "infeasible"), case.source
     if least < math.inf:
         assert case.holds(answer.labels), case.source
@@ -41,23 +41,25 @@ def assert_least(case, form, answer):
 def test_verdicts_match_enumeration():
     for seed in range(160):
         case = random_case(seed)
-        answer = cpsat.decide(form_of(case), Budget(), hint=np.arange(case.n) % 3 if seed % 2 else None)
+        answer = cpsat.decide(model_of(case), Budget(), hint=np.arange(case.n) % 3 if seed % 2 else None)
         assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
         assert answer.labels is None or case.holds(answer.labels), case.source
 
 
-def test_misses_match_the_meanings():
-    for case, form in fixed_forms(range(1000, 1100), n=5):
-        for labels in [y for y in case.candidates if max(y) + 1 == form.k][::5][:6]:
-            misses = find_misses(form, np.array(labels))
-            assert (not misses.broken) == case.holds(labels), case.source
-            if not misses.broken:
-                assert misses.soft_cost == pytest.approx(PENALTY * case.soft_miss(labels)), case.source
+def test_violations_match_the_meanings():
+    for case, model in fixed_models(range(1000, 1100), n=5):
+        for labels in [y for y in case.candidates if max(y) + 1 == model.k][::5][:6]:
+            clustering = Clustering.of(np.array(labels))
+            assert model.is_met_by(clustering) == case.holds(labels), case.source
+            if case.holds(labels):
+                assert model.soft_cost(clustering) == pytest.approx(PENALTY * case.soft_miss(labels)), (
+                    case.source
+                )
 
 
 def test_solve_proves_the_least_cost():
-    for case, form in fixed_forms(range(300, 400)):
-        assert_least(case, form, cpsat.solve(form, Budget()))
+    for case, model in fixed_models(range(300, 400)):
+        assert_least(case, model, cpsat.solve(model, Budget()))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -65,16 +67,16 @@ def test_the_model_alone_prices_each_soft_rule_exactly(kind):
     for seed in range(4):
         case = random_case(seed, kinds=[kind], k=2 + seed % 2, n=5, rules=2)
         case.rules[1].weight = 2
-        form = form_of(case)
-        if len(form.counts) and len((form := form.at(form.k)).counts):
-            assert_least(case, form, api.minimise(form, Budget(), None, math.inf))
+        model = model_of(case)
+        if len(model.counts) and len((model := model.at(model.k)).counts):
+            assert_least(case, model, api.minimise(model, Budget(), None, math.inf))
 
 
-def test_distances_added_lazily_give_the_same_optima(monkeypatch):
-    monkeypatch.setattr(distances, "_EAGER_CELLS", 0)
+def test_distances_added_lazily_give_the_same_optima():
+    lazy = Budget(tunings=(EncodingTuning(eager_cells=0),))
     kinds = ["diameter", "separation", "neighbour", "width_formula", "numbered", "ml"]
-    for case, form in fixed_forms(range(80), kinds=kinds):
-        assert_least(case, form, api.minimise(form, Budget(), None, math.inf))
+    for case, model in fixed_models(range(80), kinds=kinds):
+        assert_least(case, model, api.minimise(model, lazy, None, math.inf))
 
 
 @pytest.mark.parametrize("spread", [1e-7, 1.0, 1e9])
@@ -86,14 +88,14 @@ def test_optimal_survives_scaling(spread):
         source = f"features x\nweight w\nclusters 3\npenalty {spread**2 / 7}\nsoft: Capacity(v, 0.9)"
         problem = kc.compile(source, data={"x": x, "w": w, "v": v})
         least = min(problem.verify(y).objective for y in partitions(6) if max(y) == 2)
-        answer = api.minimise(problem.form, Budget(), None, math.inf)
+        answer = api.minimise(problem.program.model, Budget(), None, math.inf)
         assert answer.status == "optimal"
         assert problem.verify(answer.labels).objective == pytest.approx(least, rel=2e-9, abs=0)
 
 
 def test_tiny_prices_are_not_lost_beside_large_ones():
     source = "points 3\nclusters 2\nsoft 3e-7: CL(0, 1)\nsoft 1e-7: CL(1, 2)\nsoft 2e-7: CL(0, 2)\nsoft 1e12: CL(0, 1)"
-    answer = api.minimise(kc.compile(source).form, Budget(), None, math.inf)
+    answer = api.minimise(kc.compile(source).program.model, Budget(), None, math.inf)
     assert answer.status == "optimal" and answer.labels[1] == answer.labels[2]
 
 
@@ -103,9 +105,9 @@ def test_soft_rules_alone_get_the_least_cost():
         case = random_case(seed, kinds, k=2 + seed % 2, n=5)
         for rule in case.rules[1:]:
             rule.weight = rule.weight or 1 + seed % 3
-        form = kc.compile(case.source.removeprefix("features x, y\n"), data=case.data).form
+        model = kc.compile(case.source.removeprefix("features x, y\n"), data=case.data).program.model
         if case.feasible:
-            answer = api.minimise(form.at(form.k), Budget(), np.array(case.feasible[0]), math.inf)
+            answer = api.minimise(model.at(model.k), Budget(), np.array(case.feasible[0]), math.inf)
             least = PENALTY * min(map(case.soft_miss, case.feasible))
             assert answer.status == "optimal" and answer.bound == pytest.approx(least), case.source
             assert PENALTY * case.soft_miss(answer.labels) == pytest.approx(least), case.source
@@ -123,24 +125,26 @@ def test_a_few_dozen_rows_are_proved_and_more_get_a_bound():
 
 
 def test_exported_models_give_the_least_cost():
-    for case, form in fixed_forms(range(500, 540)):
-        text, names = cpsat.export(form)
-        names, model, solver = json.loads(json.dumps(names)), cp_model.CpModel(), cp_model.CpSolver()
-        assert model.proto.parse_text_format(text)
+    for case, model in fixed_models(range(500, 540)):
+        text, names = cpsat.export(model)
+        names, exported, solver = json.loads(json.dumps(names)), cp_model.CpModel(), cp_model.CpSolver()
+        assert exported.proto.parse_text_format(text)
         solver.parameters.num_workers = 1
-        status = solver.solve(model)
+        status = solver.solve(exported)
         assert status == (cp_model.OPTIMAL if case.feasible else cp_model.INFEASIBLE), case.source
         if case.feasible:
             values = np.array(solver.response_proto.solution)
             labels = values[names["variables"]].argmax(axis=1)[names["block_of_row"]]
-            assert case.holds(labels) and case.cost(labels) == pytest.approx(case.least_cost(form.k))
+            assert case.holds(labels) and case.cost(labels) == pytest.approx(case.least_cost(model.k))
             cost = names["objective"]["offset"] + solver.objective_value / names["objective"]["scale"]
             assert cost == pytest.approx(case.cost(labels), abs=1e-4)
 
 
 def test_a_pigeonhole_is_refuted_by_the_linear_relaxation():
-    form = kc.compile("clusters 20\nNotMoreThanCTogether(2, x < 41)", data={"x": np.arange(60)}).form
-    assert cpsat.decide(form, Budget()).status == "infeasible"
+    model = kc.compile(
+        "clusters 20\nNotMoreThanCTogether(2, x < 41)", data={"x": np.arange(60)}
+    ).program.model
+    assert cpsat.decide(model, Budget()).status == "infeasible"
 
 
 def test_one_seed_gives_one_answer():
@@ -150,24 +154,23 @@ def test_one_seed_gives_one_answer():
 
 def test_a_stopped_search_is_unknown_and_leaves_no_thread():
     pairs = np.argwhere(np.triu(np.random.default_rng(0).random((150, 150)) < 0.5, 1))
-    form, budget = kc.compile("points 150\nclusters 17", cannot_link=pairs).form, Budget()
+    model, budget = kc.compile("points 150\nclusters 17", cannot_link=pairs).program.model, Budget()
     before = threading.active_count()
     timer = threading.Timer(0.7, budget.stop.set)
     timer.start()
-    assert cpsat.decide(form, budget).status == "unknown"
+    assert cpsat.decide(model, budget).status == "unknown"
     timer.join()
     assert threading.active_count() == before
-    assert cpsat.decide(form, Budget().within(0)).status == "unknown"
+    assert cpsat.decide(model, Budget().within(0)).status == "unknown"
 
 
 def test_a_model_past_the_limit_is_refused():
     with pytest.raises(kc.Error, match="limit is 3,000,000"):
-        cpsat.decide(kc.compile("points 200000\nclusters 50\nCL(0, 1)").form, Budget())
+        cpsat.decide(kc.compile("points 200000\nclusters 50\nCL(0, 1)").program.model, Budget())
 
 
-def test_a_model_that_outgrows_its_limit_ends_undecided(monkeypatch):
-    monkeypatch.setattr(
-        "knowclust.backends.cpsat.distances.check_size", lambda terms: check_size(10**6 * terms)
-    )
+def test_a_model_that_outgrows_its_limit_ends_undecided():
     problem = kc.compile("clusters 3\nDiameter(0.9)", data=np.random.default_rng(0).random((400, 2)))
-    assert cpsat.decide(problem.form, Budget()).status == "unknown"
+    search = api.build(problem.program.model, Budget())
+    search.formula.limit = search.formula.literals
+    assert search.satisfy().status == "unknown"

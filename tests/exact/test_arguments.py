@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist, pdist
 import knowclust as kc
 from knowclust.backends import exact
 from knowclust.backends.exact import refute_quickly
-from knowclust.backends.exact.kinds import decide_by_kinds
+from knowclust.backends.exact.aggregation import decide_by_aggregation
 from knowclust.support.budget import Budget
 
 DATA = {
@@ -85,7 +85,7 @@ def test_a_packing_far_tighter_than_a_random_one():
 def test_sums_over_many_rows_of_few_kinds(sizes, status):
     source = "clusters 6\nShare(g = A, 0.4, 0.6)\neach cluster: size = {} or size = {}".format(*sizes)
     problem = kc.compile(source, data={"g": ["A", "B"] * 2500})
-    answer = decide_by_kinds(problem.form, Budget())
+    answer = decide_by_aggregation(problem.program.model, Budget())
     assert answer.status == status
     assert answer.labels is None or problem.verify(answer.labels).status == "feasible"
 

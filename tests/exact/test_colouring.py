@@ -53,15 +53,14 @@ def assert_proper(adjacent, colours, k):
 
 
 @pytest.mark.parametrize("brief", [True, False])
-def test_random_graphs_at_and_below_their_chromatic_number(brief, monkeypatch):
-    if not brief:
-        monkeypatch.setattr(solver, "_BRIEF_LITERALS", 0)
+def test_random_graphs_at_and_below_their_chromatic_number(brief):
+    tunings = () if brief else (solver.SatTuning(brief_literals=0),)
     rng = np.random.default_rng(brief)
     for turn in range(60 if brief else 12):
         adjacent = random_graph(rng, int(rng.integers(15, 36)), rng.uniform(0.1, 0.5))
         k = chromatic_number(adjacent)
-        assert_proper(adjacent, coloured(adjacent, k, threads=1 + turn % 2).colours, k)
-        culprits = coloured(adjacent, k - 1, threads=1 + turn % 2).culprits
+        assert_proper(adjacent, coloured(adjacent, k, threads=1 + turn % 2, tunings=tunings).colours, k)
+        culprits = coloured(adjacent, k - 1, threads=1 + turn % 2, tunings=tunings).culprits
         assert not is_colourable(adjacent[np.ix_(culprits, culprits)], k - 1)
 
 

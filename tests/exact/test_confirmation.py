@@ -11,9 +11,10 @@ import knowclust as kc
 from knowclust.backends import cpsat, exact, optima
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.cpsat import runner
-from knowclust.backends.cpsat.linear import MAX_COEFFICIENTS, add_at_most
+from knowclust.backends.cpsat.formula import MAX_COEFFICIENTS, CpSatFormula
 from knowclust.backends.optima import branch
 from knowclust.backends.sat import child, solver
+from knowclust.compiler.boolean.formula import TRUE, UNTRACED
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.queries import Stopped
 
@@ -39,7 +40,7 @@ def test_a_slice_of_the_planted_soak():
 def test_exported_coefficients_are_small():
     for seed in range(20):
         model = cp_model.CpModel()
-        assert model.proto.parse_text_format(cpsat.export(planted_sums.plant(seed).problem.form)[0])
+        assert model.proto.parse_text_format(cpsat.export(planted_sums.plant(seed).problem.program.model)[0])
         sums = [rule.linear for rule in model.proto.constraints if rule.has_linear()]
         assert sums and all(
             sum(map(abs, s.coeffs)) <= MAX_COEFFICIENTS for s in [*sums, model.proto.objective]
@@ -48,14 +49,13 @@ def test_exported_coefficients_are_small():
 
 @pytest.mark.parametrize("bits", [31, 40, 56])
 def test_splitting_into_digits_changes_no_solution(bits):
-    weights = np.random.default_rng(bits).integers(-(2**bits), 2**bits, 4).tolist()
+    weights = np.random.default_rng(bits).integers(-(2**bits), 2**bits, 4)
     for chosen, spare in itertools.product(itertools.product((0, 1), repeat=4), (-1, 0)):
-        model = cp_model.CpModel()
-        variables = [model.new_bool_var("") for _ in weights]
-        for variable, value in zip(variables, chosen, strict=True):
-            model.add(variable == value)
-        add_at_most(model, list(zip(weights, variables, strict=True)), int(np.dot(weights, chosen)) + spare)
-        assert runner.run(model, Budget()).status == ("infeasible" if spare else "feasible")
+        formula = CpSatFormula()
+        variables = formula.new(4, 1)
+        formula.add(UNTRACED, np.where(chosen, variables[:, 0], -variables[:, 0]))
+        formula.at_most(UNTRACED, TRUE, variables, weights, int(weights @ chosen) + spare)
+        assert runner.run(formula, Budget()).status == ("infeasible" if spare else "feasible")
 
 
 def with_runs_changed(monkeypatch, presolved, change):
@@ -70,16 +70,18 @@ def with_runs_changed(monkeypatch, presolved, change):
 
 
 def test_a_false_infeasible_is_caught(monkeypatch):
-    with_runs_changed(monkeypatch, True, lambda _: runner.Outcome("infeasible"))
+    with_runs_changed(monkeypatch, True, lambda _: runner.Run("infeasible"))
     assert planted_sums.plant(41).problem.check(backend="cpsat").status == "feasible"
 
 
 def test_a_false_optimum_is_caught(monkeypatch):
-    model = cp_model.CpModel()
-    model.minimize(model.new_int_var(3, 9, ""))
-    with_runs_changed(monkeypatch, True, lambda _: runner.Outcome("optimal", np.array([5]), 5))
-    outcome = runner.run(model, Budget(), prove_bound=True)
-    assert (outcome.status, outcome.solution.tolist(), outcome.bound) == ("feasible", [3], 0)
+    formula, one = CpSatFormula(), np.ones(1, np.int64)
+    variable = formula.integers(9 * one)
+    formula.linear(TRUE, variable[:, None], one, 3, 9)
+    formula.minimise(variable, one)
+    with_runs_changed(monkeypatch, True, lambda _: runner.Run("optimal", np.array([0, 1, 5]), 5))
+    outcome = runner.run(formula, Budget(), prove_bound=True)
+    assert (outcome.status, outcome.values[variable].tolist(), outcome.bound) == ("feasible", [3], 0)
 
 
 def test_an_unconfirmed_proof_is_not_claimed_and_the_result_says_so(monkeypatch):
@@ -89,7 +91,7 @@ def test_an_unconfirmed_proof_is_not_claimed_and_the_result_says_so(monkeypatch)
     assert (
         odd_ring.check(backend="cpsat").status == "infeasible" and costly.solve("cpsat").status == "optimal"
     )
-    with_runs_changed(monkeypatch, False, lambda _: runner.Outcome("unknown"))
+    with_runs_changed(monkeypatch, False, lambda _: runner.Run("unknown"))
     result = odd_ring.check(backend="cpsat")
     assert result.status == "unknown" and "confirm" in result.note and "confirm" in str(result)
     result = costly.solve("cpsat", time_limit=20)

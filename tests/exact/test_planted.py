@@ -5,9 +5,9 @@ import pytest
 
 import knowclust as kc
 from knowclust.backends import cpsat, exact, poly
+from knowclust.backends.exact.aggregation import decide_by_aggregation
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.exact.graphs import decide_colouring
-from knowclust.backends.exact.kinds import decide_by_kinds
 from knowclust.backends.exact.packing import refute_by_packing
 from knowclust.backends.sat.search import decide_briefly
 from knowclust.support.budget import Budget
@@ -97,11 +97,11 @@ def check(source, data, labels):
     assert k in counts_left(form) and k in counts_left(fixed)
     answers = [exact.refute_quickly(part, budget) for part in (form, fixed)]
     answers += [poly.decide(part.model, budget) for part in (form, fixed)]
-    answers += [decide_colouring(fixed, budget, None, 0), decide_by_kinds(fixed, budget)]
+    answers += [decide_colouring(fixed, budget, None, 0), decide_by_aggregation(fixed.model, budget)]
     answers += [refute_by_packing(fixed, budget)] if fixed.diameters else []
     if form.n <= 30:
-        answers += [decide_briefly(part, budget) for part in (form, fixed)]
-        answers.append(cpsat.decide(fixed, budget.within(0.3), labels))
+        answers += [decide_briefly(part.model, budget) for part in (form, fixed)]
+        answers.append(cpsat.decide(fixed.model, budget.within(0.3), labels))
     assert all(answer is None or answer.status != "infeasible" for answer in answers)
 
 

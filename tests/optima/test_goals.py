@@ -38,7 +38,9 @@ def test_optima_match_enumeration(goal):
     for seed in range(90):
         case = random_case(seed)
         form = kc.compile(case.source + LINES[goal], data=case.data).form
-        answer = optimise(form, Budget(), cpsat.decide if seed % 5 == 0 else None)
+        answer = optimise(
+            form, Budget(), (lambda form, *more: cpsat.decide(form.model, *more)) if seed % 5 == 0 else None
+        )
         assert answer.status == ("optimal" if case.feasible else "infeasible"), case.source
         if case.feasible:
             best = min(value(goal, case, labels) for labels in case.feasible)

@@ -45,7 +45,10 @@ def problem_of(rules, n):
 )
 def test_optima(rules):
     problem = problem_of(rules, 13)
-    search, sign = (optimise if "imize" in rules else cpsat.solve), (-1 if "maximize" in rules else 1)
+    search, sign = (
+        (optimise if "imize" in rules else lambda form, budget: cpsat.solve(form.model, budget)),
+        (-1 if "maximize" in rules else 1),
+    )
     best = sign * search(problem.form, Budget()).bound
     for budget in stopped_budgets():
         answer = search(problem.form, budget)

@@ -37,7 +37,7 @@ def in_python(code, **options):
 
 def test_a_time_limit_leaves_nothing_running():
     threads = threading.active_count()
-    answer = sat.decide(kc.compile(HARD).form, Budget().within(0.5))
+    answer = sat.decide(kc.compile(HARD).program.model, Budget().within(0.5))
     assert (answer.status, answer.labels, answer.note) == ("unknown", None, "the time limit ran out")
     assert not workers(psutil.Process())
     assert threading.active_count() <= threads
@@ -45,24 +45,24 @@ def test_a_time_limit_leaves_nothing_running():
 
 def test_a_killed_solver_is_no_verdict():
     with ThreadPoolExecutor(1) as pool:
-        answer = pool.submit(sat.decide, kc.compile(HARD).form, Budget())
+        answer = pool.submit(sat.decide, kc.compile(HARD).program.model, Budget())
         wait_for(lambda: workers(psutil.Process()))[0].kill()
         assert answer.result().status == "unknown"
         assert "ended early" in answer.result().note
 
 
-def test_threads_get_the_same_answer(monkeypatch):
-    monkeypatch.setattr(solver, "_BRIEF_LITERALS", 0)
-    form = kc.compile(EASY).form
+def test_threads_get_the_same_answer():
+    budget = Budget(tunings=(solver.SatTuning(brief_literals=0),))
+    form = kc.compile(EASY).program.model
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda _: tuple(sat.decide(form, Budget()).labels), range(4)))) == 1
+        assert len(set(pool.map(lambda _: tuple(sat.decide(form, budget).labels), range(4)))) == 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups and fork")
 def test_after_ctrl_c_the_next_answers_are_right_in_a_fork_too():
     code = f"""
 import os, knowclust as kc, knowclust.backends.sat.solver as solver
-solver._TINY_TRIES = 0
+solver.Solver.optimise_briefly = lambda *_: None
 stopped = kc.compile({HARD!r}).check(backend="sat")
 wish = kc.compile({EASY + chr(10) + "soft: ML(0, 1)"!r})
 if not os.fork():

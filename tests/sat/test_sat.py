@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,16 +6,20 @@ from oracle import PENALTY, random_case
 
 import knowclust as kc
 from knowclust.backends import sat
-from knowclust.backends.sat import search, solver
-from knowclust.compiler.cnf import encoder
+from knowclust.backends.sat.solver import SatTuning
+from knowclust.compiler.encoding import EncodingTuning
+from knowclust.compiler.model.objectives import SumOfSquares
+from knowclust.compiler.terms.linear import Linear
 from knowclust.support.budget import Budget
 
 
-def agrees_with_enumeration(seeds, hinted=False, **options):
+def agrees_with_enumeration(seeds, *tunings, hinted=False, **options):
     for seed in seeds:
         case = random_case(seed, **options)
         hint = np.random.default_rng(seed).integers(0, 3, case.n) if hinted else None
-        answer = sat.decide(kc.compile(case.source, data=case.data).form, Budget(), hint)
+        answer = sat.decide(
+            kc.compile(case.source, data=case.data).program.model, Budget(tunings=tunings), hint
+        )
         assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
         assert answer.labels is None or case.holds(answer.labels), case.source
 
@@ -25,36 +28,34 @@ def test_verdicts():
     agrees_with_enumeration(range(2000, 2200))
 
 
-def test_verdicts_with_lazy_geometry_and_hints(monkeypatch):
-    monkeypatch.setattr(encoder, "_EAGER_CLAUSES", 0)
-    agrees_with_enumeration(range(2200, 2400), hinted=True, soft=False)
+def test_verdicts_with_lazy_geometry_and_hints():
+    agrees_with_enumeration(range(2200, 2400), EncodingTuning(eager_cells=0), hinted=True, soft=False)
 
 
-def test_verdicts_over_growing_ranges_of_k(monkeypatch):
-    monkeypatch.setattr(search, "_OPEN_CELLS", 0)
-    agrees_with_enumeration(range(2500, 2560), k="open")
+def test_verdicts_over_growing_ranges_of_k():
+    agrees_with_enumeration(range(2500, 2560), SatTuning(open_cells=0), k="open")
 
 
-def test_verdicts_in_the_child(monkeypatch):
-    monkeypatch.setattr(encoder, "_EAGER_CLAUSES", 0)
-    monkeypatch.setattr(solver, "_BRIEF_LITERALS", 0)
-    monkeypatch.setattr(solver, "_GUIDED_CONFLICTS", 1)
-    agrees_with_enumeration(range(2400, 2425), hinted=True)
+def test_verdicts_in_the_child():
+    tunings = EncodingTuning(eager_cells=0), SatTuning(brief_literals=0, guided_conflicts=1)
+    agrees_with_enumeration(range(2400, 2425), *tunings, hinted=True)
 
 
 @pytest.mark.parametrize("tries", [0, 500])
-def test_least_soft_cost_is_optimal_only_without_features(monkeypatch, tries):
-    monkeypatch.setattr("knowclust.backends.sat.solver._TINY_TRIES", tries)
+def test_least_soft_cost_is_optimal_only_without_features(tries):
     for seed in range(3000, 3030):
         case = random_case(seed, k="fixed", n=5, rules=4)
         for rule in case.rules[2:]:
             rule.weight = 1 + seed % 3
         if not case.feasible:
             continue
-        form, least = kc.compile(case.source, data=case.data).form, min(map(case.soft_miss, case.feasible))
+        model, least = (
+            kc.compile(case.source, data=case.data).program.model,
+            min(map(case.soft_miss, case.feasible)),
+        )
         if seed % 3:
-            form = replace(form, objective=replace(form.objective, space=None))
-        answer = sat.solve(form, Budget())
+            model = model.optimising(SumOfSquares())
+        answer = sat.solve(model, Budget(tunings=(SatTuning(tiny_tries=tries),)))
         assert case.holds(answer.labels)
         assert case.soft_miss(answer.labels) == pytest.approx(least, abs=1e-6), case.source
         assert answer.status == ("optimal" if seed % 3 else "feasible")
@@ -63,10 +64,10 @@ def test_least_soft_cost_is_optimal_only_without_features(monkeypatch, tries):
 
 def test_a_sum_a_hair_over_its_bound_is_never_accepted():
     values = np.random.default_rng(0).random(3) + 1
-    form = kc.compile("clusters 1\nCapacity(w, 3)", data={"w": values}).form
+    model = kc.compile("clusters 1\nCapacity(w, 3)", data={"w": values}).program.model
     for high, status in ((values.sum() - 2e-13, "infeasible"), (values.sum() + 2e-13, "feasible")):
-        form.cluster_rules.atoms.high[:] = high
-        assert sat.decide(form, Budget()).status == status
+        model[Linear].bounds.high[:] = high
+        assert sat.decide(model, Budget()).status == status
 
 
 def test_weights_that_rounding_blurs_prove_nothing():

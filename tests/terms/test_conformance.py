@@ -4,12 +4,21 @@ import itertools
 
 import numpy as np
 import pytest
+from pysat.examples.rc2 import RC2
+from pysat.formula import WCNF
 from term_cases import KINDS, cases, clusterings
 
+from knowclust.backends.cpsat.runner import run
+from knowclust.backends.cpsat.search import CpSatSearch
+from knowclust.compiler.boolean.cnf import CnfFormula
+from knowclust.compiler.boolean.formula import UNTRACED, as_lists
+from knowclust.compiler.dimacs import soft_clauses
+from knowclust.compiler.encoding import Encoding, EncodingTuning
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.term import Closure, ClusterTerm
 from knowclust.compiler.terms import disjunctions, linear
 from knowclust.compiler.verify import verify
+from knowclust.support.budget import Budget
 
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 
@@ -81,9 +90,9 @@ def test_claimed_closure_holds(kind):
     for case in cases(kind):
         term, closure = case.term, case.term.closed_under
         for coarse in some(case, 8) if closure else ():
-            for chosen in itertools.islice(itertools.product([False, True], repeat=case.model.n), 1, None, 3):
+            for part in itertools.islice(itertools.product([False, True], repeat=case.model.n), 1, None, 3):
                 fine = Clustering(
-                    np.where((coarse.labels == 0) & chosen, coarse.k, coarse.labels), coarse.k + 1
+                    np.where((coarse.labels == 0) & part, coarse.k, coarse.labels), coarse.k + 1
                 )
                 if fine.sizes.all():
                     holds_coarse, holds_fine = term.violation(coarse) == 0, term.violation(fine) == 0
@@ -121,6 +130,55 @@ def test_contraction_is_exact(kind):
         for clustering in clusterings(4, case.model.k)[::2]:
             fine = Clustering(clustering.labels[group], clustering.k)
             assert coarse.violation(clustering) == pytest.approx(case.term.violation(fine)), case
+
+
+def cheapest_by_sat(case, clustering, lazy):
+    """The least weighted violation that the clauses allow with these labels, or None if they forbid them."""
+    encoding = Encoding(case.alone, CnfFormula(), lazy, allowed(case), EncodingTuning(eager_cells=0))
+    while True:
+        wcnf = WCNF()
+        wcnf.extend(
+            [
+                *as_lists(np.concatenate(encoding.formula.pieces)),
+                *chosen(encoding, clustering)[:, None].tolist(),
+            ]
+        )
+        literals, weights, _, scale, _ = soft_clauses(encoding.formula)
+        wcnf.extend(literals[:, None].tolist(), weights.tolist())
+        with RC2(wcnf) as solver:
+            if (found := solver.compute()) is None:
+                return None
+            if not encoding.refine(np.isin(np.arange(encoding.formula.variables + 1), found)):
+                return solver.cost / scale
+
+
+def cheapest_by_cpsat(case, clustering, lazy):
+    budget = Budget(tunings=(EncodingTuning(eager_cells=0),))
+    search = CpSatSearch(case.alone, budget, allowed=allowed(case), lazy=lazy)
+    search.formula.add(UNTRACED, chosen(search.encoding, clustering))
+    scale = search.set_objective(search.soft_costs)
+    while (result := run(search.formula, budget, prove_bound=True)).values is not None:
+        if not search.encoding.refine(result.values > 0):
+            return result.bound / scale / case.model.penalty + case.model.fixed_violation
+    return None
+
+
+def allowed(case):
+    return np.ones((case.alone.components.count, case.model.k), bool)
+
+
+def chosen(encoding, clustering):
+    return encoding.member[encoding.component, clustering.labels]
+
+
+@every_kind
+@pytest.mark.parametrize("cheapest", [cheapest_by_sat, cheapest_by_cpsat])
+def test_the_encoding_allows_and_prices_what_the_term_does(kind, cheapest):
+    for case in cases(kind, 12):
+        for index, clustering in enumerate(some(case, 6)):
+            expected = case.alone.soft_cost(clustering) / case.model.penalty
+            found = cheapest(case, clustering, lazy=index % 2 == 1)
+            assert found == (pytest.approx(expected) if case.alone.is_met_by(clustering) else None), case
 
 
 @every_kind

@@ -1,6 +1,6 @@
 """Plain NumPy containers shared by every stage. They pass straight into Numba kernels field by field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
@@ -46,6 +46,15 @@ def distinct(values: Ints) -> Ints:
     """Sorted, without repeats. Sorting is several times quicker than the hashing in `np.unique`."""
     ordered = np.sort(values)
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+
+
+def alike(*columns: Iterable[Any]) -> Iterator[tuple[tuple[Any, ...], Ints]]:
+    """Each different line of these columns, in order of first appearance, with the positions at which it stands."""
+    positions: dict[tuple[Any, ...], list[int]] = {}
+    lists = (column.tolist() if isinstance(column, np.ndarray) else column for column in columns)
+    for position, line in enumerate(zip(*lists, strict=True)):
+        positions.setdefault(line, []).append(position)
+    return ((line, np.array(found)) for line, found in positions.items())
 
 
 def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from knowclust.support import clock
+
+T = TypeVar("T")
 
 EXACT_SECONDS = 60.0  # How long an exact search goes on when no limit is given.
 
@@ -48,6 +50,10 @@ class Budget:
     # Called with what is being done, and the fraction of it that is done where that is known.
     progress: Callable[[str, float | None], None] = lambda stage, done: None
     options: Mapping[str, Any] = field(default_factory=dict)  # A named method's own parameters.
+    tunings: tuple[object, ...] = ()  # Methods' tuning constants, where they are not to be the defaults.
+
+    def tuned(self, kind: type[T]) -> T:
+        return next((tuning for tuning in self.tunings if isinstance(tuning, kind)), None) or kind()
 
     @property
     def asked_threads(self) -> int | None:

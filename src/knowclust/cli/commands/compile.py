@@ -81,7 +81,7 @@ def _statements(program: Program) -> list[Plain]:
 def _cpsat(program: Program) -> tuple[str, Plain]:
     from knowclust.backends.cpsat import export
 
-    text, mapping = export(program.form)
+    text, mapping = export(program.model)
     return text, mapping | {"rows": program.table.row_names(), "statements": _statements(program)}
 
 

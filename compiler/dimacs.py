@@ -7,12 +7,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from knowclust.compiler.cnf.builder import Builder, Flat, as_lists
-from knowclust.compiler.cnf.encoder import Encoder
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.whole import whole_weights
+from knowclust.compiler.boolean.cnf import CnfFormula
+from knowclust.compiler.boolean.formula import Flat, Formula, as_lists
+from knowclust.compiler.boolean.scaling import integer_weights
+from knowclust.compiler.encoding import Encoding
+from knowclust.compiler.model.model import Model
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Ints, Sets, no_floats, no_ints
+from knowclust.support.arrays import Ints, Sets
 
 MAP_VERSION = 1
 _PIECE = 1 << 18  # Clauses that are handled at a time, to bound memory.
@@ -35,13 +36,13 @@ class Cnf:
     flat: Flat
     origins: Ints  # For each hard clause.
     first_variable: Ints  # Row r is in cluster c when variable `first_variable[r] + c` is true.
-    slots: int
+    clusters: int
     exact: bool  # If not, a model's sum may pass its bound by about 1e-12 of the column's total for each row.
     weighted: bool
     soft: Ints
     weights: Ints
     soft_origins: Ints
-    scale: float  # The weights of the false soft clauses add up to this many times the weighted miss.
+    scale: float  # The weights of the false soft clauses add up to this many times the weighted violation.
 
     @cached_property
     def clauses(self) -> list[list[int]]:
@@ -71,11 +72,11 @@ class Cnf:
         true = np.fromiter(model, np.int64)
         truth = np.zeros(self.variables + 1, np.bool_)
         truth[true[(true > 0) & (true <= self.variables)]] = True
-        firsts, block = np.unique(self.first_variable, return_inverse=True)
-        member = truth[firsts[:, None] + np.arange(self.slots)]
+        firsts, component = np.unique(self.first_variable, return_inverse=True)
+        member = truth[firsts[:, None] + np.arange(self.clusters)]
         if (member.sum(axis=1) != 1).any():
             raise Error("this is not a model of the formula: it does not put each row in exactly one cluster")
-        return member.argmax(axis=1)[block]
+        return member.argmax(axis=1)[component]
 
     def map(self, row_names: Sequence[str], statements: Sequence[Statement]) -> dict[str, Any]:
         """What the variables and clauses stand for, as plain data for JSON."""
@@ -87,7 +88,7 @@ class Cnf:
             "version": MAP_VERSION,
             "decode": "a row is in cluster c, from 0 to clusters - 1, when its first_variable + c is true",
             "variables": self.variables,
-            "clusters": self.slots,
+            "clusters": self.clusters,
             "exact": self.exact,
             **({"weight_scale": self.scale} if self.weighted else {}),
             "rows": [
@@ -106,10 +107,10 @@ class Cnf:
         }
 
 
-def encode(form: NormalForm, soft: bool = False) -> Cnf:
-    """The hard rules as clauses and, with `soft`, the soft rules' misses as weights."""
-    out = Builder(traced=True)
-    encoder = Encoder(form, out, soft)
+def encode(model: Model, soft: bool = False) -> Cnf:
+    """The hard rules as clauses and, with `soft`, the soft rules' violations as weights."""
+    out = CnfFormula(traced=True)
+    encoding = Encoding(model if soft else model.hard(), out)
     flat, origins = np.concatenate(out.pieces), np.concatenate(out.origins)
     del out.pieces[:], out.origins[:]
     order = np.argsort(origins, kind="stable")
@@ -117,18 +118,17 @@ def encode(form: NormalForm, soft: bool = False) -> Cnf:
     flat = np.concatenate(
         [flat[clauses.entries(some)] for some in np.split(order, range(_PIECE, len(order), _PIECE))]
     )
-    wishes, weights, soft_origins, scale, _ = soft_clauses(out)
-    first_variable, slots = encoder.member[encoder.blocks.of_row, 0], encoder.member.shape[1]
-    hard = (out.variables, flat, origins[order], first_variable, slots, not encoder.rounded)
-    return Cnf(*hard, soft, wishes, weights, soft_origins, scale)
+    literals, weights, soft_origins, scale, _ = soft_clauses(out)
+    first_variable, clusters = encoding.member[encoding.component, 0], encoding.member.shape[1]
+    hard = (out.variables, flat, origins[order], first_variable, clusters, encoding.is_exact)
+    return Cnf(*hard, soft, literals, weights, soft_origins, scale)
 
 
-def soft_clauses(out: Builder) -> tuple[Ints, Ints, Ints, float, float]:
+def soft_clauses(out: Formula) -> tuple[Ints, Ints, Ints, float, float]:
     """The literals that should hold, their whole weights and origins, the scale, and the cost that rounding lost."""
-    parts = zip((no_ints(), no_floats(), no_ints()), *out.costs, strict=True)
-    literals, costs, origins = map(np.concatenate, parts)
-    weights, scale, _ = whole_weights(costs)
+    literals, costs, origins = out.costs()
+    weights, scale, _ = integer_weights(costs)
     order = np.argsort(origins, kind="stable")
     order = order[weights[order] > 0]
-    lost = out.blur + float(np.abs(weights / scale - costs).sum())
+    lost = out.cost_error + float(np.abs(weights / scale - costs).sum())
     return -literals[order], weights[order], origins[order], scale, lost

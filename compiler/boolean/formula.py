@@ -1,19 +1,18 @@
-"""Clauses gathered an array at a time. Literals are DIMACS numbers, and every argument is broadcast."""
+"""A formula that grows an array at a time. Literals are DIMACS numbers, and every argument is broadcast."""
 
 import math
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.normal import DERIVED
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Bools, Floats, Ints, offsets, runs
-from knowclust.support.geometry.queries import Expired, never, poll
+from knowclust.support.arrays import Bools, Floats, Ints, no_floats, no_ints, offsets, runs
+from knowclust.support.geometry.queries import Expired, never
 
-MAX_CLAUSES = 20_000_000
-MAX_LITERALS = 4 * MAX_CLAUSES
 TRUE, FALSE = 1, -1  # Variable 1 always holds, so that constants can stand wherever literals do.
+UNTRACED = -1  # The origin of a clause that no statement made.
 _PIECE = 1 << 20  # Clauses made between two looks at the clock.
 
 Literals = NDArray[np.integer[Any]] | int
@@ -24,27 +23,54 @@ class TooLarge(Error):
     """The formula would pass the limit on its size."""
 
 
-class Builder:
-    """A growing formula. With `traced`, it also keeps the statement that each clause came from."""
+class Excess(NamedTuple):
+    """What a sum pays for passing its bound: `first` for the first unit, and `further` for each one after."""
 
-    def __init__(self, expired: Expired = never, traced: bool = False, limit: int = MAX_CLAUSES) -> None:
-        self.expired, self.traced, self.limit = expired, traced, limit
+    first: float
+    further: float
+    most: int  # How many units it can be over.
+
+
+class Formula(ABC):
+    """Clauses, bounds on sums, and costs. A subclass states the sums in the way that suits its solver.
+
+    A sum comes in columns, each a constraint of its own that is in force when the column's guard is true. With
+    `traced`, the formula also keeps the statement that each clause came from.
+    """
+
+    def __init__(self, expired: Expired = never, traced: bool = False) -> None:
+        self.expired, self.traced = expired, traced
         self.variables = self.clauses = self.literals = 1
         self.pieces: list[Flat] = [np.array([TRUE, 0], np.int32)]
-        self.origins: list[Ints] = [np.array([DERIVED])]
-        self.costs: list[tuple[Ints, Floats, Ints]] = []  # Literals, what each costs when true, and origins.
-        self.blur = 0.0  # How far the costs may be off, because soft sums were rounded to whole numbers.
+        self.origins: list[Ints] = [np.array([UNTRACED])]
+        self._costs: list[tuple[Ints, Floats, Ints]] = [(no_ints(), no_floats(), no_ints())]
+        self.cost_error = 0.0  # How far the costs may be off, because soft sums were rounded to integers.
 
+    @abstractmethod
     def expect(self, clauses: float, literals: float = 0) -> None:
-        """Refuse before this much more is made."""
-        poll(self.expired)
-        size = max(self.clauses + clauses, (self.literals + literals) * MAX_CLAUSES / MAX_LITERALS)
-        if size > self.limit:
-            raise TooLarge(
-                f"as a SAT formula these rules come to {int(size):,} clauses or more, "
-                f"and the limit is {self.limit:,}",
-                help="fix the number of clusters or use fewer rows; the `auto` backend has no such limit",
-            )
+        """Raise `TooLarge` before this much more is made, or `Stopped` if time has run out."""
+
+    @abstractmethod
+    def at_most_one(self, origin: Literals, guard: Literals, literals: Ints) -> None: ...
+
+    @abstractmethod
+    def at_most(self, origin: Literals, guard: Literals, literals: Ints, weights: Ints, bound: int) -> None:
+        """The weights of the true literals add up to `bound` or less."""
+
+    @abstractmethod
+    def at_most_or_pay(
+        self, origin: Ints, guard: Ints, literals: Ints, weights: Ints, bound: int, excess: Excess
+    ) -> Ints:
+        """As `at_most`, or the excess is charged. Gives each column's literal that admits to an excess."""
+
+    def tops(self, literals: Ints) -> Ints | int:
+        """The greatest value in each line of a sum. Only some solvers have variables that pass 1."""
+        return 1
+
+    def costs(self) -> tuple[Ints, Floats, Ints]:
+        """The variables that cost something, what a unit of each costs, and their origins."""
+        variables, weights, origins = map(np.concatenate, zip(*self._costs, strict=True))
+        return variables, weights, origins
 
     def new(self, *shape: int) -> Ints:
         """Fresh variables."""
@@ -87,11 +113,21 @@ class Builder:
         """One clause for each column: its head, or any literal in it."""
         self.add_runs(origin, [head], np.array([len(literals)]), literals)
 
+    def add_value_precedence(self, member: Ints) -> None:
+        """Break the symmetry of the columns (Law and Lee): a row takes one only after an earlier row took the one before."""
+        rows, columns = member.shape
+        if columns > 1 and rows:
+            taken = np.vstack(
+                [np.full(columns - 1, FALSE), self.new(rows - 1, columns - 1)]
+            )  # By an earlier row.
+            self.add(UNTRACED, -taken[1:], taken[:-1], member[:-1, :-1])
+            self.add(UNTRACED, -member[:, 1:], taken)
+
     def charge(self, origin: Literals, literals: Literals, weights: Floats | float) -> None:
         """Each of these literals costs its weight when it is true."""
         literal, weight, source = (part.ravel() for part in np.broadcast_arrays(literals, weights, origin))
         kept = (weight > 0) & (literal != FALSE)
-        self.costs.append((literal[kept], weight[kept], source[kept]))
+        self._costs.append((literal[kept], weight[kept], source[kept]))
 
     def _keep(self, flat: Flat, origin: Literals, shape: tuple[int, ...]) -> None:
         """Store clauses, less their constants."""

@@ -1,0 +1,1 @@
+"""Pseudo-Boolean formulas, which know nothing of clusterings, and their translation to clauses."""
