@@ -274,3 +274,41 @@ def test_the_new_lines_are_laid_out_and_coloured():
     for mistake in ("empty - in a", 'empty "NA"', "empty NA"):
         with pytest.raises(kc.Error, match='it is written `empty "NA", -1 in'):
             kc.compile(mistake)
+
+
+def test_a_percentage_from_the_command_line_and_cells_written_back(command, folder):
+    (folder / "d.csv").write_text("x,g\n0,-\n1,u\n2,u\n3,v\n4,v\n50,-\n")
+    (folder / "p.kc").write_text(
+        'data "d.csv"; features x; clusters 2; let n = 1; MinSize(n); empty "-" in g'
+    )
+    assert command("run", "p.kc", "--set", "n=50%", "--table", "out.csv").exit_code == 0
+    assert (folder / "out.csv").read_text().split()[1:] == [
+        "0,-,0",
+        "1,u,0",
+        "2,u,0",
+        "3,v,1",
+        "4,v,1",
+        "50,-,1",
+    ]
+
+
+def test_empty_lines_in_the_repl(command, folder):
+    from prompt_toolkit.completion import CompleteEvent
+    from prompt_toolkit.document import Document
+
+    from knowclust.cli.repl.commands import Repl
+    from knowclust.cli.repl.completion import Completions
+    from knowclust.cli.shared import Call
+
+    (folder / "d.csv").write_text("g,h\n-,?\n-,?\nu,v\nu,v\n")
+    repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
+    for line in ('data "d.csv"', 'empty "-" in g', 'empty "?" in h', "TogetherBy(h); Together(filled(g))"):
+        repl.enter(line)
+    assert repl.problem.must_link.tolist() == [[2, 3]]
+    repl.enter(":drop 2")
+    assert repl.problem.verify([0, 1, 2, 2]).status == "infeasible"
+    offers = {"emp": "empty", 'data "d.csv" sh': "sheet", "ApartBy(lo": "loose(", "Apart(exact(g) = u": "u"}
+    for typed, offer in offers.items():
+        assert [c.text for c in Completions(repl).get_completions(Document(typed), CompleteEvent())] == [
+            offer
+        ]
