@@ -136,6 +136,11 @@ class Program:
     def row_name(self, row: int) -> str:
         return self.table.row_name(row)
 
+    def refuse_ambiguous_names(self) -> None:
+        """For callers that write rows' names into a file which the program will read."""
+        context = top_scope(self.inputs, self.table).context
+        context.refuse_ids_as_positions(self.table.row_names() if context.misleading_ids else ())
+
     def numbers(self, origin: int) -> list[WrittenNumber]:
         """What a rule statement reads as numbers."""
         syntax = self.statements[origin].syntax

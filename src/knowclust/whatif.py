@@ -35,18 +35,11 @@ def _extended(program: Program, text: str) -> tuple[Program, int]:
     """The program with one more hard rule, and that rule's origin."""
     match parse(Source(_ASKED, text)) if isinstance(text, str) else None:
         case [t.Holds() | t.For() | t.OnClusters() | t.OnRows() as statement]:
-            statements = [
-                *program.inputs.statements,
-                t.For(statement.span, _once(statement, program), (statement,)),
-            ]
+            alone = replace(statement, shape=None)  # With no shape, it is not bound in a batch with its like.
+            statements = [*program.inputs.statements, alone]
             extended = build(replace(program.inputs, statements=statements), program.dataset)
             return extended, next(at for at, s in enumerate(extended.statements) if s.file == _ASKED)
     raise Error("this takes one hard rule, such as `ML(a, b)` or `MaxSize(30)`")
-
-
-def _once(statement: t.Statement, program: Program) -> t.Loop:
-    """Inside a loop over one row, a statement is bound by itself and not in a batch with its like."""
-    return t.Loop(statement.span, None, " once", t.Quoted(statement.span, program.row_name(0)))
 
 
 def _reasons(result: Result) -> tuple[CitedStatement, ...]:

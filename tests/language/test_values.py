@@ -312,3 +312,11 @@ def test_empty_lines_in_the_repl(command, folder):
         assert [c.text for c in Completions(repl).get_completions(Document(typed), CompleteEvent())] == [
             offer
         ]
+
+
+def test_answers_are_not_kept_under_positions_that_look_like_ids(folder):
+    problem = kc.compile("features x; clusters 2", {"id": [5, 4, 3, 2, 1, 0], "x": X})
+    assert problem.can("MaxSize(3)").answer == "possible"
+    with pytest.raises(kc.Error, match="id none"):
+        problem.ask(lambda a, b: True, 1, pairs="answers.csv")
+    assert not (folder / "answers.csv").exists()

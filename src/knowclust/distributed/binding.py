@@ -1,4 +1,4 @@
-"""Binding the program on one partition, and the census by which the partitions settle what is global."""
+"""Binding the program on one partition, and the aggregates by which the partitions settle what is global."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ def too_many_anchors(span: Span | None) -> Error:
 
 
 @dataclass(eq=False)
-class Share(Extent):
+class PartitionExtent(Extent):
     """Gives the binder the totals of all the data, as far as they are known, and notes this table's share of each."""
 
     known: Sequence[Floats]
@@ -91,11 +91,13 @@ class Setup:
         rows = self.anchors if own is None else pl.concat([self.anchors, own], how="vertical_relaxed")
         return self.reading.table(rows, len(self.anchors))
 
-    def bind(self, table: Part, share: Share | None = None) -> Program:
+    def bind(self, table: Part, share: PartitionExtent | None = None) -> Program:
         features, span = self.reading.features, self.reading.span
         cells, gaps = features.read(table, span)
         dataset = Dataset(table, features, cells if gaps is None else features.filled(cells), span)
-        return build(replace(self.inputs, extent=share or Share(self.totals, table.anchors, 0)), dataset)
+        return build(
+            replace(self.inputs, extent=share or PartitionExtent(self.totals, table.anchors, 0)), dataset
+        )
 
     def on_partition(self, frame: Any, first: int, stamp: int | None) -> tuple[Program, Bools]:
         rows = self.reading.rows(frame, first, stamp)
@@ -104,7 +106,7 @@ class Setup:
 
 
 @dataclass(frozen=True, eq=False)
-class Amounts:
+class SetTotals:
     """One tally over some rows. `rows` and `sums` have an entry for each of its sets."""
 
     rows: Floats
@@ -114,7 +116,7 @@ class Amounts:
     least: float  # The least of them that is not 0.
 
     @classmethod
-    def of(cls, tally: Tally, first: int, end: int) -> "Amounts":
+    def of(cls, tally: Tally, first: int, end: int) -> "SetTotals":
         cells = np.ones(end) if tally.cells is None else tally.cells
         if tally.rows is None:
             rows, sums = np.array([end - first], np.float64), cells[first:].sum(keepdims=True)
@@ -130,8 +132,8 @@ class Amounts:
         least = float(sizes.min(where=sizes > 0, initial=np.inf))
         return cls(rows, sums, float(np.nansum(sizes)), int((sizes >= 0).sum()), least)
 
-    def __add__(self, other: "Amounts") -> "Amounts":
-        return Amounts(
+    def __add__(self, other: "SetTotals") -> "SetTotals":
+        return SetTotals(
             self.rows + other.rows,
             self.sums + other.sums,
             self.magnitude + other.magnitude,
@@ -141,7 +143,7 @@ class Amounts:
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class Aggregates:
     """What binding showed of some partitions' own rows."""
 
     totals: list[Floats]
@@ -149,12 +151,12 @@ class Census:
     asker: tuple[int, Span | None]
     # While totals and anchors are unsettled, a mistake may be none. With one, what follows is empty.
     mistake: Error | None = None
-    amounts: list[Amounts] = field(default_factory=list)
+    amounts: list[SetTotals] = field(default_factory=list)
     warnings: frozenset[str] = frozenset()  # Those that every partition gave.
     sample: Floats | None = None  # Of the points, and then the weights, for the default penalty.
 
     @classmethod
-    def merge(cls, parts: Sequence["Census"]) -> "Census":
+    def merge(cls, parts: Sequence["Aggregates"]) -> "Aggregates":
         wanted = together(part.wanted for part in parts)
         asker = max((part.asker for part in parts), key=lambda asker: asker[0])
         if len(wanted) > MOST_ANCHORS:
@@ -187,11 +189,11 @@ def sampled(first: int, count: int, rate: float) -> Ints:
     return np.sort(rng.choice(count, rng.binomial(count, min(rate, 1.0)), replace=False))
 
 
-def census(frame: Any, first: int, stamp: int | None, setup: Setup, n: int) -> Census:
+def aggregates_of(frame: Any, first: int, stamp: int | None, setup: Setup, n: int) -> Aggregates:
     rows = setup.reading.rows(frame, first, stamp)
     rows = rows.filter(setup.own_rows(rows))
     table = setup.table(rows)
-    share = Share(setup.totals, table.anchors, table.anchors)
+    share = PartitionExtent(setup.totals, table.anchors, table.anchors)
     found: dict[str, Any] = {}
     try:
         program = setup.bind(table, share)
@@ -202,14 +204,14 @@ def census(frame: Any, first: int, stamp: int | None, setup: Setup, n: int) -> C
         for tally, origin in zip(measured.tallies, measured.origins, strict=True):
             if tally.rows is not None and len(tally.rows.of_iteration) > MOST_SETS:
                 share.need(tally.sets.members, span_of(program, origin))
-        found["amounts"] = [Amounts.of(tally, table.anchors, table.n) for tally in measured.tallies]
+        found["amounts"] = [SetTotals.of(tally, table.anchors, table.n) for tally in measured.tallies]
         found["warnings"] = frozenset(warning.message for warning in program.warnings)
         found["sample"] = penalty_sample(program, table.anchors, first, n)
     wanted = np.unique(np.concatenate([no_ints(), *(some for some, _ in share.wanted)]))
     asker = max(((len(some), span) for some, span in share.wanted), key=lambda one: one[0], default=(0, None))
     if len(wanted) > MOST_ANCHORS:
         raise too_many_anchors(asker[1])
-    return Census(share.shares, rows[wanted - table.anchors], asker, **found)
+    return Aggregates(share.shares, rows[wanted - table.anchors], asker, **found)
 
 
 def penalty_sample(program: Program, start: int, seed: int, n: int) -> Floats:

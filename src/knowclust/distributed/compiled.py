@@ -22,7 +22,7 @@ from knowclust.compiler.tables.columns import fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.distributed import binding
-from knowclust.distributed.binding import Amounts, Census, Setup, Share, refusal, span_of
+from knowclust.distributed.binding import Aggregates, PartitionExtent, SetTotals, Setup, refusal, span_of
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.measured import Measured, leaves_of
 from knowclust.distributed.parts import POSITION, Partition, Reading, together
@@ -48,8 +48,8 @@ class Compiled:
     setup: Setup  # For the workers, which need no links.
     partitions: list[Partition]
     n: int  # Rows that are clustered.
-    own: list[Amounts]  # Each tally over the rows that are not anchors,
-    whole: list[Amounts]  # and over all.
+    own: list[SetTotals]  # Each tally over the rows that are not anchors,
+    whole: list[SetTotals]  # and over all.
     links: NormalForm  # Only the hard rules on pairs and on k, over the anchors and enough spare rows.
 
     @property
@@ -137,7 +137,7 @@ class _Settling:
         """A total may hang on another, and a loop may reach rows that name others. Each round settles one more step."""
         for _ in range(_MOST_ROUNDS):
             table = setup.table()
-            share, program, mistake = Share(setup.totals, table.n, 0), None, None
+            share, program, mistake = PartitionExtent(setup.totals, table.n, 0), None, None
             try:
                 program = replace(setup, inputs=self._with_links(table.places)).bind(table, share)
             except Error as error:
@@ -154,19 +154,21 @@ class _Settling:
             elif mistake and not share.is_provisional:
                 raise mistake
             here = shared(setup)
-            tasks = [task(binding.census, p.frame, p.first, p.stamp, here, self.n) for p in self.partitions]
-            census: Census = self.runner.result(merged(Census.merge, tasks))
-            totals = binding.added([share.shares, census.totals])
-            if len(census.wanted):
-                setup = replace(setup, anchors=together([setup.anchors, census.wanted]), totals=())
+            tasks = [
+                task(binding.aggregates_of, p.frame, p.first, p.stamp, here, self.n) for p in self.partitions
+            ]
+            aggregates: Aggregates = self.runner.result(merged(Aggregates.merge, tasks))
+            totals = binding.added([share.shares, aggregates.totals])
+            if len(aggregates.wanted):
+                setup = replace(setup, anchors=together([setup.anchors, aggregates.wanted]), totals=())
             elif len(totals) != len(setup.totals) or not all(map(np.array_equal, totals, setup.totals)):
                 setup = replace(setup, totals=totals)
-            elif mistake := mistake or census.mistake:
+            elif mistake := mistake or aggregates.mistake:
                 raise mistake
             else:
                 assert program is not None
-                return self._finished(program, setup, census)
-        raise mistake or refusal(census.asker[1], "its totals and loops hang on one another too deeply")
+                return self._finished(program, setup, aggregates)
+        raise mistake or refusal(aggregates.asker[1], "its totals and loops hang on one another too deeply")
 
     def _with_links(self, places: Ints) -> Inputs:
         given = {
@@ -176,10 +178,11 @@ class _Settling:
         }
         return replace(self.inputs, **given)  # type: ignore[arg-type]
 
-    def _finished(self, program: Program, setup: Setup, census: Census) -> Compiled:
-        measured, objective, own = Measured(program), program.objective, census.amounts
+    def _finished(self, program: Program, setup: Setup, aggregates: Aggregates) -> Compiled:
+        measured, objective, own = Measured(program), program.objective, aggregates.amounts
         whole = [
-            Amounts.of(tally, 0, program.n) + more for tally, more in zip(measured.tallies, own, strict=True)
+            SetTotals.of(tally, 0, program.n) + more
+            for tally, more in zip(measured.tallies, own, strict=True)
         ]
         for measure in measured.measures:
             if measure.cells is not None:
@@ -195,12 +198,12 @@ class _Settling:
             )
         is_soft = any(rule.weight is not None for rule in program.rules)
         if is_soft and "penalty" not in Outline.of(self.inputs.statements).settings:
-            assert census.sample is not None
-            sample = np.r_[binding.penalty_sample(program, 0, 0, self.n), census.sample]
+            assert aggregates.sample is not None
+            sample = np.r_[binding.penalty_sample(program, 0, 0, self.n), aggregates.sample]
             objective = replace(
                 objective, penalty=default_penalty("sse", Space(sample[:, :-1]), sample[:, -1])
             )
-        warnings = tuple(warning for warning in program.warnings if warning.message in census.warnings)
+        warnings = tuple(warning for warning in program.warnings if warning.message in aggregates.warnings)
         program = replace(program, objective=objective, warnings=warnings)
         form = NormalForm.of(
             lower(min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, Objective())

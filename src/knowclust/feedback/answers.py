@@ -51,6 +51,7 @@ class PairsFile:
             raise Error(f"`pairs` must be the path of a file to keep the answers in, not {path!r}")
         self.path = path = Path(path)
         self._table: Table = program.table.given
+        program.refuse_ambiguous_names()
         if path.suffix.lower() != ".csv":
             raise Error(f"answers are kept as CSV, so the name {path} must end in .csv")
         self._columns, self._has_links, self._opening = _COLUMNS, False, "a,b,kind\n"
