@@ -4,12 +4,15 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from knowclust.compiler.tables.columns import Column, TextColumn, fold
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Matching = Literal["default", "exact", "loose"]
 
@@ -54,6 +57,11 @@ class Keys:
         return Decimal(text) if self.matching == "loose" and _DECIMAL.fullmatch(text) else text
 
     @cached_property
+    def _spellings(self) -> "pl.Series":
+        assert isinstance(self.column, TextColumn)
+        return self.column.cells.drop_nulls().unique()
+
+    @cached_property
     def codes(self) -> Ints:
         """For each row, a number from 0 that equal values share; -1 for an empty cell."""
         column = self.column
@@ -66,7 +74,7 @@ class Keys:
         import polars as pl
 
         assert isinstance(column, TextColumn)
-        spellings = column.cells.drop_nulls().unique()
+        spellings = self._spellings
         if self.matching == "loose":
             spellings, numbered = spellings.sort(), dict[str | Decimal, int]()
             ranks = pl.Series([numbered.setdefault(self.key(text), len(numbered)) for text in spellings])
@@ -140,6 +148,8 @@ class Keys:
         """Two rows, if any, that are one value by default but may hold different codes."""
         column = self.column
         if self.matching != "default" or not isinstance(column, TextColumn):
+            return no_ints()
+        if len(self._spellings) == len(self.examples):
             return no_ints()
         rows = column.cells.arg_unique().to_numpy().astype(np.int64)
         rows = rows[self.codes[rows] >= 0]
