@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -81,10 +82,12 @@ def _solve(program: Program, backend: str, budget: Budget, known: Answer | None 
         return _optimise(form, budget, decide)
     if goal == "clusters":
         return _fewest_clusters(program, backend, budget, known)
-    if backend in CLASSICAL_BACKENDS and (
-        answer := _module("classical").solve_open(backend, program, budget)
+    if backend in CLASSICAL_BACKENDS and (classical := _module("classical.methods")).settles_k(
+        backend, form.model
     ):
-        return answer
+        return classical.solve(
+            backend, program, form.model, budget, partial(choose_k, program, backend, budget)
+        )
     if not has_cost(form) and backend not in CLASSICAL_BACKENDS:
         return _draw(program, backend, budget)
     if len(form.counts) == 1:
@@ -240,7 +243,7 @@ def _by_backend(
     if backend == "kmeans":
         return _by_engine(form, budget, witness)[0]
     if backend in CLASSICAL_BACKENDS:
-        return _module("classical").solve(backend, program, form, budget)
+        return _module("classical.methods").solve(backend, program, form.model, budget)
     return _counted_out(form, backend, budget) or _module(backend).solve(
         form.model, budget.for_exact_search()
     )

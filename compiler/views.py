@@ -9,7 +9,8 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Bicliques, Cliques, ClusterRules, Links, Shape, SoftLinks
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, components, distinct, no_ints, runs
-from knowclust.support.geometry.queries import Expired, lonely, never, poll, widest_pairs
+from knowclust.support.geometry.queries import isolated, widest_pairs
+from knowclust.support.interrupt import Expired, never, poll
 
 MAX_PAIRS = 20_000_000  # No view lists more.
 MAX_DISTANCES = 2_000_000_000  # Nor does one measure more coordinates to find its pairs.
@@ -182,7 +183,7 @@ def broken_far_pairs(
 def lonely_rows(points: Floats, reach: float, labels: Ints, expired: Expired = never) -> Ints:
     """The rows in a cluster of two or more that have no other member within reach."""
     has_company = np.bincount(labels)[labels] > 1
-    return np.flatnonzero(has_company & lonely(points, reach, labels, expired))
+    return np.flatnonzero(has_company & isolated(points, reach, labels, expired))
 
 
 def _check_size(count: int, what: str) -> None:

@@ -1,129 +1,144 @@
-"""Agglomerative clustering under rules: merge the closest two clusters that the rules allow, again and again."""
+"""Constrained agglomerative clustering (Davidson and Ravi): merge the closest two clusters that the rules allow."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from knowclust.backends.classical import memory, merging
+from knowclust.backends.classical import lance_williams, memory
 from knowclust.backends.classical.call import Call
-from knowclust.backends.classical.forest import Forest
-from knowclust.backends.classical.rules import Caps
-from knowclust.backends.classical.tree import Tree
+from knowclust.backends.classical.constrained_forest import ConstrainedForest
+from knowclust.backends.classical.dendrogram import Dendrogram
+from knowclust.backends.classical.rules import UpperBounds
 from knowclust.backends.memetic import distances
-from knowclust.compiler.space import EARTH_RADIUS_KM
+from knowclust.compiler.model.metric import EARTH_RADIUS_KM
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_floats
 from knowclust.support.geometry.spanning import shortest_tree
 from knowclust.support.threads import Pool
 
 _CHUNK_CELLS = 500_000
 _STEPS_PER_CALL = 5_000_000
-_STAGE_CLUSTERS = 400
-_NO_CAPS = np.zeros((0, 0)), no_floats()
+_NO_BOUNDS = np.zeros((0, 0)), no_floats()
 
 
-def by_spanning_tree(call: Call) -> Tree:
+def by_spanning_tree(call: Call) -> Dendrogram:
     """Single linkage where nothing keeps rows apart: it merges along the rows' minimum spanning tree."""
     call.poll("merging")
-    blocks, (a, b, lines) = call.form.blocks, shortest_tree(call.space.dense, call.budget.expired)
-    a, b = blocks.of_row[a], blocks.of_row[b]
-    made, heights = Forest(blocks.count).join(a, b), _lengths(np.square(lines), call.space.metric)
-    return Tree.of_merges(blocks, np.column_stack([a, b])[made], heights[made], 1)
+    components, (a, b, lines) = (
+        call.model.components,
+        shortest_tree(call.metric.coordinates, call.budget.expired),
+    )
+    a, b = components.of_row[a], components.of_row[b]
+    made, heights = (
+        ConstrainedForest.of(components.count).join(a, b),
+        _lengths(np.square(lines), call.metric.kind),
+    )
+    return Dendrogram.of_merges(components, np.column_stack([a, b])[made], heights[made], 1)
 
 
 class Agglomeration:
     def __init__(self, call: Call) -> None:
-        self.call, self.method, self.count = call, merging.METHODS.index(call.name), call.form.blocks.count
-        # The merges up to a late stage, the clusters left then, and their gaps: where growing again can start.
-        self._stage: tuple[Ints, Floats, Ints, merging.State] | None = None
+        self.call, self.method, self.count = (
+            call,
+            lance_williams.METHODS.index(call.name),
+            call.model.components.count,
+        )
+        # The merges up to a checkpoint, the clusters left then, and their linkages: where growing again can start.
+        self._checkpoint: tuple[Ints, Floats, Ints, lance_williams.MergeState] | None = None
 
-    def grow(self) -> Tree:
-        call, count, (amounts, most) = self.call, self.count, _caps(self.call)
-        kept = min(count, max(_STAGE_CLUSTERS, count // 4))
+    def grow(self) -> Dendrogram:
+        call, count, (coefficients, most) = self.call, self.count, _upper_bounds(self.call)
+        kept = min(count, max(call.tuning.checkpoint_clusters, count // 4))
         memory.require(
             4.0 * (count**2 + kept**2) + 8.0 * count * len(most),
             call.name,
-            f"the distances between {count:,} {'rows' if count == call.form.n else 'must-link blocks'}",
+            f"the distances between {count:,} {'rows' if count == call.model.n else 'must-link components'}",
             "`divisive` gives a hierarchy, and `auto` a clustering, in memory that grows only with the rows",
         )
         with Pool(call.budget.threads) as pool:
-            state = merging.State.of(*_gaps(call, self.method, pool))
-            caps = _bar_by_rules(call, state.gaps, amounts, most, pool), most
-        made = self._merge(state, 0, count - kept, caps)
+            state = lance_williams.MergeState.of(*_linkages(call, self.method, pool))
+            bounds = _forbid_by_rules(call, state.linkages, coefficients, most, pool), most
+        made = self._merge(state, 0, count - kept, bounds)
         if made == count - kept:
-            left, gaps = np.flatnonzero(state.masses), np.empty(kept * (kept - 1) // 2)
-            merging.copy_gaps(state.gaps, count, left, gaps)
-            self._stage = (
+            left, linkages = np.flatnonzero(state.masses), np.empty(kept * (kept - 1) // 2)
+            lance_williams.copy_linkages(state.linkages, count, left, linkages)
+            self._checkpoint = (
                 state.pairs[:made],
                 state.heights[:made],
                 left,
-                merging.State.of(gaps, state.masses[left]),
+                lance_williams.MergeState.of(linkages, state.masses[left]),
             )
-        fewest = self._finish(state, made, caps)
+        fewest = self._finish(state, made, bounds)
         return self._tree(state.pairs, state.heights, fewest)
 
-    def regrow(self, groups: Ints, pieces: int) -> Tree:
-        """The tree in which blocks merge within their own group first. Groups are unions of a cut into `pieces`."""
-        stage, self._stage = self._stage, None
-        if stage is None or pieces > len(stage[2]):
+    def regrow(self, groups: Ints, pieces: int) -> Dendrogram:
+        """The tree in which components merge within their own group first. Groups are unions of a cut into `pieces`."""
+        checkpoint, self._checkpoint = self._checkpoint, None
+        if checkpoint is None or pieces > len(checkpoint[2]):
             with Pool(self.call.budget.threads) as pool:
-                state = merging.State.of(*_gaps(self.call, self.method, pool))
-            stage = state.pairs[:0], no_floats(), np.arange(self.count), state
-        pairs, heights, left, state = stage
-        merging.bar_between_groups(state.gaps, groups[left])
-        fewest = self._finish(state, 0, _NO_CAPS)
+                state = lance_williams.MergeState.of(*_linkages(self.call, self.method, pool))
+            checkpoint = state.pairs[:0], no_floats(), np.arange(self.count), state
+        pairs, heights, left, state = checkpoint
+        lance_williams.forbid_between_groups(state.linkages, groups[left])
+        fewest = self._finish(state, 0, _NO_BOUNDS)
         return self._tree(np.r_[pairs, left[state.pairs]], np.r_[heights, state.heights], fewest)
 
-    def _finish(self, state: merging.State, made: int, caps: tuple[Floats, Floats]) -> int:
+    def _finish(self, state: lance_williams.MergeState, made: int, bounds: tuple[Floats, Floats]) -> int:
         """Make every merge that is allowed, and then the rest. Returns how many clusters there were in between."""
-        made = self._merge(state, made, len(state.pairs), caps)
-        merging.lift_bars(state)
-        self._merge(state, made, len(state.pairs), _NO_CAPS)
+        made = self._merge(state, made, len(state.pairs), bounds)
+        lance_williams.allow_all(state)
+        self._merge(state, made, len(state.pairs), _NO_BOUNDS)
         return len(state.masses) - made
 
-    def _merge(self, state: merging.State, made: int, wanted: int, caps: tuple[Floats, Floats]) -> int:
+    def _merge(
+        self, state: lance_williams.MergeState, made: int, wanted: int, bounds: tuple[Floats, Floats]
+    ) -> int:
         """Merge until so many merges are made or no pair is allowed, and return how many there are."""
         is_stuck = False
         while made < wanted and not is_stuck:
             self.call.poll("merging", made / len(state.masses))
-            made, is_stuck = merging.merge(state, self.method, *caps, made, wanted, _STEPS_PER_CALL)
+            made, is_stuck = lance_williams.merge(state, self.method, *bounds, made, wanted, _STEPS_PER_CALL)
         return made
 
-    def _tree(self, pairs: Ints, gaps: Floats, fewest: int) -> Tree:
-        heights = np.sqrt(gaps) if self.method >= merging.CENTROID else gaps
-        return Tree.of_merges(self.call.form.blocks, pairs, heights, fewest)
+    def _tree(self, pairs: Ints, linkages: Floats, fewest: int) -> Dendrogram:
+        heights = np.sqrt(linkages) if self.method >= lance_williams.CENTROID else linkages
+        return Dendrogram.of_merges(self.call.model.components, pairs, heights, fewest)
 
 
-def _gaps(call: Call, method: int, pool: Pool) -> tuple[Floats, Floats]:
-    """The linkage between each two blocks (squared, for centroid and Ward), and the blocks' weights."""
-    space, blocks, weights = call.space, call.form.blocks, call.row_weights
-    masses = np.bincount(blocks.of_row, weights).astype(np.float64)
-    shares, order = weights / masses[blocks.of_row], blocks.rows.members
-    gaps = np.zeros(blocks.count * (blocks.count - 1) // 2)
-    for first in range(0, len(gaps) if method == merging.SINGLE else 0, _STEPS_PER_CALL):
+def _linkages(call: Call, method: int, pool: Pool) -> tuple[Floats, Floats]:
+    """The linkage between each two components (squared, for centroid and Ward), and the components' weights."""
+    metric, components, weights = call.metric, call.model.components, call.row_weights
+    masses = np.bincount(components.of_row, weights).astype(np.float64)
+    shares, order = weights / masses[components.of_row], components.rows.members
+    linkages = np.zeros(components.count * (components.count - 1) // 2)
+    for first in range(0, len(linkages) if method == lance_williams.SINGLE else 0, _STEPS_PER_CALL):
         call.poll("measuring distances", 0.0)  # Filling gigabytes takes seconds.
-        gaps[first : first + _STEPS_PER_CALL] = np.inf
-    points = space.points.astype(np.float64)
-    if method >= merging.CENTROID:
+        linkages[first : first + _STEPS_PER_CALL] = np.inf
+    points = metric.points.astype(np.float64)
+    if method >= lance_williams.CENTROID:
         from scipy.sparse import csr_array
 
-        averaging = csr_array((shares[order], order, blocks.rows.starts))
-        points = averaging @ (points if space.is_sparse else points - points[0])
-        owners, shares = np.arange(blocks.count), masses
+        averaging = csr_array((shares[order], order, components.rows.starts))
+        points = averaging @ (points if metric.is_sparse else points - points[0])
+        owners, shares = np.arange(components.count), masses
     else:
-        points, owners, shares = points[order], blocks.of_row[order], shares[order]
+        points, owners, shares = points[order], components.of_row[order], shares[order]
     for first, squares in _squares(call, points, pool):
-        if method < merging.CENTROID:
-            squares = _lengths(squares, space.metric)
-        merging.fold(gaps, squares, owners[first:], shares[first:], method, blocks.count)
-    return gaps, masses
+        if method < lance_williams.CENTROID:
+            squares = _lengths(squares, metric.kind)
+        lance_williams.fold(linkages, squares, owners[first:], shares[first:], method, components.count)
+    return linkages, masses
 
 
-def _lengths(squares: Floats, metric: str) -> Floats:
-    if metric == "cosine":
+def _lengths(squares: Floats, kind: str) -> Floats:
+    if kind == "cosine":
         return squares / 2
     lines = np.sqrt(squares, out=squares)
-    if metric == "geo":
+    if kind == "geo":
         return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(lines / (2 * EARTH_RADIUS_KM), 1))
     return lines
 
@@ -143,31 +158,31 @@ def _squares(call: Call, points: Any, pool: Pool) -> Iterator[tuple[int, Floats]
         first += rows.shape[0]
 
 
-def _caps(call: Call) -> tuple[Sparse, Floats]:
-    """The caps that a cluster could break: each one's amounts by block, and its bound."""
-    caps, block = Caps.of(call.form), call.form.blocks.of_row
-    amounts = caps.amounts.take(np.flatnonzero(~caps.is_idle))
-    by_block = Sparse.summing(len(amounts), amounts.owners, block[amounts.members], amounts.values)
-    return by_block, caps.most[~caps.is_idle]
+def _upper_bounds(call: Call) -> tuple[Sparse, Floats]:
+    """The upper bounds that a cluster could break: their coefficients by component, and their values."""
+    bounds = UpperBounds.of(call.model[Linear], call.model.n)
+    binding = np.flatnonzero(~bounds.is_redundant)
+    return bounds.coefficients.take(binding).renamed(call.model.components.of_row), bounds.most[binding]
 
 
-def _bar_by_rules(call: Call, gaps: Floats, amounts: Sparse, most: Floats, pool: Pool) -> Floats:
-    """Bar the pairs of blocks that may not merge. Returns the amounts as a dense array of caps by blocks."""
-    form = call.form
-    block, count = form.blocks.of_row, form.blocks.count
-    each = np.arange(len(form.cannot) + 1)
-    cliques, bicliques = form.cliques.rows, form.bicliques
-    for left, right in (
-        (Sets(each, form.cannot.a), Sets(each, form.cannot.b)),
-        (cliques, cliques),
-        (bicliques.left, bicliques.right),
-    ):
-        merging.bar_across(gaps, left.starts, block[left.members], right.starts, block[right.members], count)
-    order = form.blocks.rows.members
-    for width, _ in form.diameters:
-        for first, squares in _squares(call, width.space.dense[order], pool):
-            merging.bar_far(gaps, squares, block[order[first:]], width.limit * width.limit, count)
-    merging.bar_overloads(gaps, amounts.starts, amounts.members, amounts.values, most, count)
-    loads = np.zeros((len(amounts), count))
-    loads[amounts.owners, amounts.members] = amounts.values
-    return loads
+def _forbid_by_rules(call: Call, linkages: Floats, coefficients: Sparse, most: Floats, pool: Pool) -> Floats:
+    """Forbid the pairs of components that may not merge. Returns the coefficients as a dense array of bounds by components."""
+    model = call.model
+    component, count = model.components.of_row, model.components.count
+    cannot, cliques, bicliques = model[CannotLinks], model[Cliques], model[Bicliques]
+    each = np.arange(len(cannot) + 1)
+    sides = [(Sets(each, cannot.a), Sets(each, cannot.b)), (cliques.rows, cliques.rows)]
+    for left, right in [*sides, (bicliques.left, bicliques.right)] if len(bicliques) else sides:
+        lance_williams.forbid_across(
+            linkages, left.starts, component[left.members], right.starts, component[right.members], count
+        )
+    order = model.components.rows.members
+    for metric, limit, _ in model[Diameter].distinct_bounds():
+        for first, squares in _squares(call, metric.coordinates[order], pool):
+            lance_williams.forbid_far(linkages, squares, component[order[first:]], limit * limit, count)
+    lance_williams.forbid_over_bounds(
+        linkages, coefficients.starts, coefficients.members, coefficients.values, most, count
+    )
+    sums = np.zeros((len(coefficients), count))
+    sums[coefficients.owners, coefficients.members] = coefficients.values
+    return sums

@@ -1,5 +1,6 @@
 """One call of a method: what it was given, and how it answers or refuses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,63 +8,65 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory
-from knowclust.backends.classical.options import read_options
-from knowclust.compiler.normal import NormalForm
+from knowclust.backends.classical.tuning import ClassicalTuning
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.model import Model
 from knowclust.compiler.program import Program
-from knowclust.compiler.space import Space
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.neighbours import TREE_COLUMNS
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 MOST_ROWS_BY_PAIRS = 200_000
 _QUOTED_LETTERS = 80
-_FEATHER = 1e-9  # What a row of weight 0 weighs, beside the mean.
+_LEAST_WEIGHT = 1e-9  # What a row of weight 0 weighs, beside the mean.
+
+ChooseK = Callable[[Callable[[int], Answer]], Answer]  # Given the answer at any k, the best of them.
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
     name: str
     program: Program
-    form: NormalForm
+    model: Model
     budget: Budget
     options: dict[str, Any]
-
-    @classmethod
-    def of(cls, name: str, program: Program, form: NormalForm, budget: Budget) -> "Call":
-        return cls(name, program, form, budget, read_options(name, budget.options))
+    choose_k: ChooseK | None
+    tuning: ClassicalTuning
 
     @property
-    def space(self) -> Space:
-        if (space := self.form.objective.space) is None:
+    def metric(self) -> Metric:
+        if (metric := self.model.metric) is None:
             message = f"`{self.name}` needs distances, but the program names no features"
             raise Error(message, help=self.program.dataset.features_hint())
-        return space
+        return metric
 
     @property
     def row_weights(self) -> Floats:
         """All positive, so that every cluster has a mean."""
-        weights = self.form.objective.weights
-        return np.ones(self.form.n) if weights is None else np.maximum(weights, _FEATHER * weights.mean())
+        weights = self.model.weights
+        return (
+            np.ones(self.model.n) if weights is None else np.maximum(weights, _LEAST_WEIGHT * weights.mean())
+        )
 
     def need_dense_rows(self) -> None:
         """For a method that works on dense copies of the features."""
-        if (space := self.form.objective.space) is not None and space.is_sparse:
-            n, d = space.points.shape
+        if (metric := self.model.metric) is not None and metric.is_sparse:
+            n, d = metric.points.shape
             purpose = f"dense copies of {n:,} rows of {d:,} features"
             memory.require(24.0 * n * d, self.name, purpose, "add a line such as `reduce 100`")
 
     @property
     def has_few_columns(self) -> bool:
-        return not self.space.is_sparse and self.space.points.shape[1] <= TREE_COLUMNS
+        return not self.metric.is_sparse and self.metric.points.shape[1] <= TREE_COLUMNS
 
     def need_neighbours(self) -> None:
         """For a method that looks for each row's neighbours, which in many columns takes measuring every pair."""
-        if self.form.n > MOST_ROWS_BY_PAIRS and not self.has_few_columns:
+        if self.model.n > MOST_ROWS_BY_PAIRS and not self.has_few_columns:
             raise Error(
                 f"`{self.name}` measures every pair of rows where features are sparse or more than {TREE_COLUMNS}, "
-                f"so it takes at most {MOST_ROWS_BY_PAIRS:,} such rows, not {self.form.n:,}",
+                f"so it takes at most {MOST_ROWS_BY_PAIRS:,} such rows, not {self.model.n:,}",
                 help="add a line such as `reduce 8`, or use `auto`",
             )
 
@@ -80,6 +83,10 @@ class Call:
         return Answer("unknown", self.name, note=note)
 
     def refusal(self, origin: int, reason: str, help: str = "the default backend, `auto`, can") -> Error:
+        if origin < 0:
+            return Error(
+                f"`{self.name}` cannot honour a rule that the objective implies: {reason}", help=help
+            )
         statement = self.program.statements[origin]
         text = " ".join(statement.text.split())
         text = text if len(text) <= _QUOTED_LETTERS else text[:_QUOTED_LETTERS] + "..."

@@ -1,4 +1,4 @@
-"""Divisive clustering: split the blocks by 2-means, down to single ones.
+"""Bisecting k-means (Steinbach, Karypis and Kumar): split by 2-means, down to single must-link components.
 
 Clusters that break a rule are split first, and then always the one with the greatest sum of squares.
 """
@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from knowclust.backends.classical.call import Call
-from knowclust.backends.classical.tree import Tree
+from knowclust.backends.classical.dendrogram import Dendrogram
 from knowclust.backends.memetic import distances
-from knowclust.compiler.misses import find_misses
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.term import ClusterTerm
+from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 from knowclust.support.jit import REORDER, inline, kernel
 
@@ -38,31 +40,33 @@ class Splits(NamedTuple):
 class Division:
     def __init__(self, call: Call) -> None:
         call.need_dense_rows()
-        rows = call.space.points.toarray() if call.space.is_sparse else call.space.points
+        rows = call.metric.points.toarray() if call.metric.is_sparse else call.metric.points
         rows = np.subtract(rows, rows[0], dtype=np.float64)
-        self.call, self._blocks = call, _pooled(rows, call.row_weights, call.form.blocks.of_row)
+        self.call, self._components = call, _means(rows, call.row_weights, call.model.components.of_row)
 
-    def grow(self) -> Tree:
-        splits = _split(self.call, *self._blocks, np.zeros(self.call.form.blocks.count, np.int64))
-        return self._tree(splits.pairs, splits.cost, _broken(self.call, splits))
+    def grow(self) -> Dendrogram:
+        splits = _split(self.call, *self._components, np.zeros(self.call.model.components.count, np.int64))
+        return self._tree(splits.pairs, splits.cost, _violating(self.call, splits))
 
-    def regrow(self, groups: Ints, pieces: int) -> Tree:
-        """The tree whose first splits go between whole groups of blocks."""
+    def regrow(self, groups: Ints, pieces: int) -> Dendrogram:
+        """The tree whose first splits go between whole groups of components."""
         member = np.empty(groups.max() + 1, np.int64)
         member[groups] = np.arange(len(groups))
-        top = _split(self.call, *_pooled(*self._blocks, groups), np.zeros_like(member))
-        rest = _split(self.call, *self._blocks, groups)
+        top = _split(self.call, *_means(*self._components, groups), np.zeros_like(member))
+        rest = _split(self.call, *self._components, groups)
         pairs, costs = np.r_[member[top.pairs], rest.pairs], np.r_[top.cost, rest.cost]
         return self._tree(pairs, costs, np.arange(len(costs)) < len(top.cost))
 
-    def _tree(self, pairs: Ints, costs: Floats, is_first: Bools) -> Tree:
+    def _tree(self, pairs: Ints, costs: Floats, is_first: Bools) -> Dendrogram:
         # Stable, so on a tie a split comes before those below it.
         order = np.lexsort((-costs, ~is_first))[::-1]
         heights = np.sqrt(2 * costs[order])
-        return Tree.of_merges(self.call.form.blocks, pairs[order], heights, 1 + int(is_first.sum()))
+        return Dendrogram.of_merges(
+            self.call.model.components, pairs[order], heights, 1 + int(is_first.sum())
+        )
 
 
-def _pooled(points: Floats, weights: Floats, labels: Ints) -> tuple[Floats, Floats]:
+def _means(points: Floats, weights: Floats, labels: Ints) -> tuple[Floats, Floats]:
     totals, masses = distances.sums(points, weights, labels, int(labels.max()) + 1)
     return totals / masses[:, None], masses
 
@@ -76,28 +80,33 @@ def _split(call: Call, points: Floats, weights: Floats, roots: Ints) -> Splits:
     several = np.flatnonzero(sets.sizes > 1)
     done, known = 0, len(several)
     splits.first[:known], splits.end[:known] = sets.starts[several], sets.starts[several + 1]
-    work = points[order], weights[order], np.zeros(len(points), np.bool_), np.zeros((4, points.shape[1]))
+    work = points[order], weights[order], np.zeros(len(points), np.bool_)
     while done < known:
         call.poll("splitting", done / total)
-        done, known = _split_some(splits, *work, done, known, _STEPS_PER_CALL)
+        done, known = _split_some(splits, *work, done, known)
     return splits
 
 
-def _broken(call: Call, splits: Splits) -> Bools:
-    """Which splits divide a cluster that breaks a rule. Then so do all above them, so the look goes downwards."""
-    form, is_broken = call.form, np.zeros(len(splits.cost), np.bool_)
-    position = np.argsort(splits.order)[form.blocks.of_row]
+def _violating(call: Call, splits: Splits) -> Bools:
+    """Which splits divide a cluster that breaks a rule. Then so do all above them, so they are checked from the top."""
+    model, is_violating = call.model, np.zeros(len(splits.cost), np.bool_)
+    position = np.argsort(splits.order)[model.components.of_row]
     starts_cluster = np.zeros(len(splits.order), np.int64)
     level = np.flatnonzero(splits.parent < 0)
-    while len(level) and (len(form.cannot) or len(form.cluster_rules)):
+    while len(level) and not model.only(MustLinks):
         call.poll("checking the rules")
         cluster = np.cumsum(starts_cluster)
-        misses = find_misses(form, labels := cluster[position])
-        failing = np.r_[labels[form.cannot.a[misses.cannot]], misses.rules.members]
-        level = level[np.isin(cluster[splits.first[level]], failing)]
-        is_broken[level], starts_cluster[splits.middle[level]] = True, 1
+        clustering, cannot = Clustering(cluster[position], int(cluster[-1]) + 1), model[CannotLinks]
+        failing = [clustering.labels[cannot.a[cannot.violation(clustering) > 0]]]
+        failing += [
+            term.violation_by_cluster(clustering).members
+            for term in model.terms
+            if isinstance(term, ClusterTerm)
+        ]
+        level = level[np.isin(cluster[splits.first[level]], np.concatenate(failing))]
+        is_violating[level], starts_cluster[splits.middle[level]] = True, 1
         level = np.flatnonzero(np.isin(splits.parent, level))
-    return is_broken
+    return is_violating
 
 
 @inline
@@ -109,9 +118,9 @@ def _along(points: Floats, i: int, origin: Floats, axis: Floats) -> float:
 
 
 @kernel(fastmath=REORDER)
-def _principal_axis(points: Floats, weights: Floats, mean: Floats, axis: Floats, pull: Floats) -> float:
+def _principal_axis(points: Floats, weights: Floats, mean: Floats, axis: Floats, image: Floats) -> float:
     """Set the mean, and roughly the direction of greatest spread. Returns the sum of squares."""
-    (n, d), mass, cost, farthest, reach = points.shape, 0.0, 0.0, 0, 0.0
+    (n, d), mass, cost, farthest, greatest = points.shape, 0.0, 0.0, 0, 0.0
     mean[:] = 0.0
     for i in range(n):
         mass += weights[i]
@@ -124,41 +133,41 @@ def _principal_axis(points: Floats, weights: Floats, mean: Floats, axis: Floats,
         for j in range(d):
             square += (points[i, j] - mean[j]) * (points[i, j] - mean[j])
         cost += weights[i] * square
-        if weights[i] * square > reach:
-            farthest, reach = i, weights[i] * square
+        if weights[i] * square > greatest:
+            farthest, greatest = i, weights[i] * square
     for j in range(d):
-        pull[j] = points[farthest, j] - mean[j]
-    for turn in range(_POWER_PASSES + 1):
+        image[j] = points[farthest, j] - mean[j]
+    for iteration in range(_POWER_PASSES + 1):
         size = 1e-300
         for j in range(d):
-            size = max(size, abs(pull[j]))
+            size = max(size, abs(image[j]))
         for j in range(d):
-            axis[j], pull[j] = pull[j] / size, 0.0
-        for i in range(n if turn < _POWER_PASSES else 0):
+            axis[j], image[j] = image[j] / size, 0.0
+        for i in range(n if iteration < _POWER_PASSES else 0):
             along = weights[i] / mass * _along(points, i, mean, axis)
             for j in range(d):
-                pull[j] += along * (points[i, j] - mean[j])
+                image[j] += along * (points[i, j] - mean[j])
     return cost
 
 
 @kernel(fastmath=REORDER)
-def _two_means(points: Floats, weights: Floats, sides: Bools, room: Floats) -> int:
-    """From the plane through `room[0]` across `room[1]`, set each point's side. Returns how many are True."""
-    (n, d), between, axis, count = points.shape, room[0], room[1], 0
-    for turn in range(_MOST_PASSES):
-        room[2:] = 0.0
+def _two_means(points: Floats, weights: Floats, sides: Bools, scratch: Floats) -> int:
+    """From the plane through `scratch[0]` across `scratch[1]`, set each point's side. Returns how many are True."""
+    (n, d), between, axis, count = points.shape, scratch[0], scratch[1], 0
+    for iteration in range(_MOST_PASSES):
+        scratch[2:] = 0.0
         count, moved, near_mass, far_mass = 0, 0, 0.0, 0.0
         for i in range(n):
             side = _along(points, i, between, axis) > 0
             moved += side != sides[i]
-            sides[i], count, total = side, count + side, room[2 + side]
+            sides[i], count, total = side, count + side, scratch[2 + side]
             near_mass, far_mass = near_mass + weights[i] * (not side), far_mass + weights[i] * side
             for j in range(d):
                 total[j] += weights[i] * (points[i, j] - between[j])
-        if count == 0 or count == n or (turn > 0 and moved == 0):
+        if count == 0 or count == n or (iteration > 0 and moved == 0):
             break
         for j in range(d):
-            near, far = room[2, j] / near_mass, room[3, j] / far_mass
+            near, far = scratch[2, j] / near_mass, scratch[3, j] / far_mass
             between[j], axis[j] = between[j] + (near + far) / 2, far - near
     if count == 0 or count == n:  # The points coincide, so any halves will do.
         count = n // 2
@@ -169,22 +178,18 @@ def _two_means(points: Floats, weights: Floats, sides: Bools, room: Floats) -> i
 
 @kernel
 def _split_some(
-    splits: Splits,
-    points: Floats,
-    weights: Floats,
-    sides: Bools,
-    room: Floats,
-    done: int,
-    known: int,
-    steps: int,
+    splits: Splits, points: Floats, weights: Floats, sides: Bools, done: int, known: int
 ) -> tuple[int, int]:
-    """Make the next splits, for about so many steps, and list those below them. Points move with `order`."""
+    """Make the next splits, for a short while, and list those below them. Points move with `order`."""
     order, first, middle, end, parent, cost = splits
+    scratch, steps = np.empty((4, points.shape[1])), _STEPS_PER_CALL
     while done < known and steps > 0:
         low, high = first[done], end[done]
-        own = _principal_axis(points[low:high], weights[low:high], room[0], room[1], room[2])
+        own = _principal_axis(points[low:high], weights[low:high], scratch[0], scratch[1], scratch[2])
         cost[done] = own if parent[done] < 0 else min(own, cost[parent[done]])
-        middle[done] = other = high - _two_means(points[low:high], weights[low:high], sides[low:high], room)
+        middle[done] = other = high - _two_means(
+            points[low:high], weights[low:high], sides[low:high], scratch
+        )
         for i in range(low, middle[done]):
             if sides[i]:
                 while sides[other]:

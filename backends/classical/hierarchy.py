@@ -1,4 +1,6 @@
-"""The hierarchical backends: grow a tree, cut it at k, and back out of a dead end if the rules stop it above k."""
+"""The hierarchical backends: grow a dendrogram and cut it at k. Rules can stop it above k although k is feasible,
+which Davidson and Ravi call a dead end; then its clusters are regrouped by an exact method.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,81 +9,82 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from knowclust.backends.answer import Answer
+from knowclust.backends.classical import fallback
 from knowclust.backends.classical.call import Call
-from knowclust.backends.classical.rules import refuse_beyond
-from knowclust.backends.classical.tree import Tree
-from knowclust.backends.router import choose_k
-from knowclust.compiler.misses import find_misses
-from knowclust.compiler.normal import DERIVED, NormalForm
-from knowclust.compiler.parts import Links
+from knowclust.backends.classical.dendrogram import Dendrogram
+from knowclust.backends.classical.rules import accept_only_links
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 if TYPE_CHECKING:
     from knowclust.backends.classical.agglomerative import Agglomeration
     from knowclust.backends.classical.divisive import Division
 
-_SECONDS_FOR_A_LEVEL = 5.0  # A level that takes longer to decide is passed over for a finer one.
 _SCIPY_SECONDS_FOR_A_PAIR = 1e-7, 2e-9  # At its slowest: for each pair of rows, and more for each feature.
-_SCIPY_SECONDS = 2.0
-_SPANNED_COLUMNS = 8  # In more, a spanning tree takes as long as all the distances do.
 
 
 def solve(call: Call) -> Answer:
-    refuse_beyond(call, caps=True)
-    form, hierarchy = call.form, Hierarchy(call)
-    if len(form.counts) == 1:
-        return hierarchy.with_linkage(hierarchy.at(form.k))
-    return hierarchy.with_linkage(choose_k(call.program, call.name, call.budget, hierarchy.at))
+    accept_only_links(call, upper_bounds=True)
+    model, hierarchy = call.model, Hierarchy(call)
+    if len(model.counts) == 1 or call.choose_k is None:
+        return hierarchy.with_linkage(hierarchy.at(model.k))
+    return hierarchy.with_linkage(call.choose_k(hierarchy.at))
 
 
 class Hierarchy:
     def __init__(self, call: Call) -> None:
-        self.call, self.space = call, call.space
+        self.call, self.metric = call, call.metric
         self._linkage: Floats | None = None  # SciPy's own, if it grew the tree.
 
     @property
     def _keeps_apart(self) -> bool:
-        return bool(len(self.call.form.cannot) or len(self.call.form.cluster_rules))
+        return not self.call.model.only(MustLinks)
 
     @cached_property
     def _can_start(self) -> bool:
-        """Whether the blocks by themselves meet the rules. If they do not, nothing does."""
-        form = self.call.form
-        return not (self._keeps_apart and find_misses(form, form.blocks.of_row).broken)
+        """Whether the components by themselves meet the rules. If they do not, nothing does."""
+        model = self.call.model
+        finest = Clustering(model.components.of_row, model.components.count)
+        return not any(term.violation(finest).any() for term in model.without(MustLinks).terms)
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> Dendrogram:
         if self._suits_scipy():
             return self._by_scipy()
-        is_narrow = not self.space.is_sparse and self.space.points.shape[1] <= _SPANNED_COLUMNS
+        is_narrow = (
+            not self.metric.is_sparse
+            and self.metric.points.shape[1] <= self.call.tuning.spanning_tree_columns
+        )
         if self.call.name == "single" and is_narrow and not self._keeps_apart:
             from knowclust.backends.classical.agglomerative import by_spanning_tree
 
             return by_spanning_tree(self.call)
         return self._method.grow()
 
-    def _by_scipy(self) -> Tree:
+    def _by_scipy(self) -> Dendrogram:
         from scipy.cluster.hierarchy import linkage
         from scipy.spatial.distance import pdist
 
         self.call.poll("merging")
-        is_cosine = self.space.metric == "cosine" and self.call.name not in ("centroid", "ward")
-        gaps = pdist(self.space.dense, "cosine" if is_cosine else "euclidean")
-        self._linkage = matrix = linkage(gaps, self.call.name)
-        return Tree(self.call.form.blocks, matrix[:, :2].astype(np.int64), matrix[:, 2], 1)
+        is_cosine = self.metric.kind == "cosine" and self.call.name not in ("centroid", "ward")
+        lengths = pdist(self.metric.coordinates, "cosine" if is_cosine else "euclidean")
+        self._linkage = matrix = linkage(lengths, self.call.name)
+        return Dendrogram(self.call.model.components, matrix[:, :2].astype(np.int64), matrix[:, 2], 1)
 
     def _suits_scipy(self) -> bool:
         """SciPy knows no rules or weights, and cannot be stopped, so it gets only jobs that are soon over."""
-        form, space = self.call.form, self.space
-        pairs, (fixed, each) = form.n * (form.n - 1) / 2, _SCIPY_SECONDS_FOR_A_PAIR
+        model, metric = self.call.model, self.metric
+        pairs, (fixed, each) = model.n * (model.n - 1) / 2, _SCIPY_SECONDS_FOR_A_PAIR
         return (
             self.call.name != "divisive"
-            and 1 < form.n == form.blocks.count
-            and not (self._keeps_apart or space.is_sparse or space.metric == "geo")
-            and form.objective.weights is None
-            and pairs * (fixed + each * space.points.shape[1])
-            < min(_SCIPY_SECONDS, self.call.budget.remaining())
+            and 1 < model.n == model.components.count
+            and not (self._keeps_apart or metric.is_sparse or metric.kind == "geo")
+            and model.weights is None
+            and pairs * (fixed + each * metric.points.shape[1])
+            < min(self.call.tuning.scipy_seconds, self.call.budget.remaining())
         )
 
     @cached_property
@@ -96,28 +99,28 @@ class Hierarchy:
 
     def at(self, k: int) -> Answer:
         call = self.call
-        if not self._can_start or k > call.form.blocks.count:
-            from knowclust.backends import exact
-
-            return exact.decide(call.form.at(k), call.budget.for_exact_search())
+        if not self._can_start or k > call.model.components.count:
+            return fallback.decided(call.model.at(k), call.budget)
         if k >= self.tree.fewest:
             return call.found(self.tree.cut(k))
         return self._out_of_dead_end(k)
 
     def _out_of_dead_end(self, k: int) -> Answer:
-        """Regroup the clusters of the coarsest cut that allows it: twice as many each time, down to the blocks."""
-        from knowclust.backends.classical.rescue import within_rules
-
-        call, form, count = self.call, self.call.form.at(k), self.tree.fewest
+        """Regroup the clusters of the coarsest cut that allows it: twice as many each time, down to the components."""
+        call, model, count = self.call, self.call.model.at(k), self.tree.fewest
         while True:
             call.budget.progress(f"leaving a dead end: regrouping {count:,} clusters", None)
-            if count == form.blocks.count or call.budget.expired():
-                answer = within_rules(form, call.budget)
+            if count == model.components.count or call.budget.expired():
+                answer = fallback.within_rules(call, model, call.budget)
                 break
-            answer = within_rules(_tied(form, self.tree.cut(count)), call.budget.within(_SECONDS_FOR_A_LEVEL))
+            answer = fallback.within_rules(
+                call,
+                _with_whole_clusters(model, self.tree.cut(count)),
+                call.budget.within(call.tuning.regroup_seconds),
+            )
             if answer.labels is not None:
                 break
-            count = min(2 * count, form.blocks.count)
+            count = min(2 * count, model.components.count)
         if answer.labels is None:
             return answer
         note = f"the rules allowed no cut into fewer than {self.tree.fewest:,} clusters, so {count:,} were regrouped"
@@ -127,12 +130,12 @@ class Hierarchy:
         """The answer with a matrix of which its labels are a cut."""
         if answer.labels is None or answer.backend != self.call.name:
             return answer
-        details, blocks = dict(answer.details), self.call.form.blocks
+        details, components = dict(answer.details), self.call.model.components
         if "regrouped" not in details:
             details["linkage"] = self.tree.linkage() if self._linkage is None else self._linkage
             return replace(answer, details=details)
-        groups = np.empty(blocks.count, np.int64)
-        groups[blocks.of_row] = answer.labels
+        groups = np.empty(components.count, np.int64)
+        groups[components.of_row] = answer.labels
         try:
             details["linkage"] = self._method.regrow(groups, details["regrouped"]).linkage()
         except Stopped:
@@ -140,11 +143,9 @@ class Hierarchy:
         return replace(answer, details=details)
 
 
-def _tied(form: NormalForm, labels: Ints) -> NormalForm:
-    """The form in which each of these clusters must stay whole."""
-    rows, member = np.arange(form.n), np.empty(labels.max() + 1, np.int64)
+def _with_whole_clusters(model: Model, labels: Ints) -> Model:
+    """The model in which each of these clusters must stay whole."""
+    rows, member = np.arange(model.n), np.empty(model.n, np.int64)
     member[labels] = rows
     rows = rows[member[labels] != rows]
-    return form.plus(
-        [NormalForm(form.n, must=Links(rows, member[labels[rows]], np.full(len(rows), DERIVED)))]
-    )
+    return model.plus(MustLinks.derived(rows, member[labels[rows]]))

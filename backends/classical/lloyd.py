@@ -1,4 +1,4 @@
-"""What the k-means family shares: several starts, each of which assigns and averages until it repeats itself."""
+"""Lloyd's algorithm with links and several starts, which the k-means family shares."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,56 +6,57 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends.answer import Answer
-from knowclust.backends.classical import memory, starts
+from knowclust.backends.classical import fallback, initial_centres, memory
 from knowclust.backends.classical.call import Call
-from knowclust.backends.classical.links import BlockLinks
+from knowclust.backends.classical.link_graph import LinkGraph
 from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.seeding import oversampled
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.threads import Pool
 
-MOST_STARTS = 10
-_ITEMS_IN_ALL_STARTS = 10_000
-
 
 @dataclass(frozen=True, eq=False)
 class Run:
     labels: Ints  # Of the items.
-    clashes: int  # Cannot-links that are broken.
+    violations: int  # Of cannot-links.
     cost: float
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def rank(self) -> tuple[int, float]:
-        return self.clashes, self.cost
+        return self.violations, self.cost
 
 
 class Lloyd:
-    """As it stands, PCKMeans with a hard link priced above all else. Subclasses change one step or another."""
+    """As it stands, PCKMeans with a hard link weighted above all else. Subclasses change one step or another."""
 
     fewest_starts = 1
     far_apart = False  # See `Neighbourhoods.centres`.
 
     def __init__(self, call: Call, pool: Pool) -> None:
         call.need_dense_rows()
-        self.call, self.pool, self.k = call, pool, call.form.k
+        self.call, self.pool, self.k = call, pool, call.model.k
         self.rng = np.random.default_rng(call.budget.seed)
-        self.links = BlockLinks(call)
+        self.links = LinkGraph(call)
         purpose = f"the distances from {len(self.links.linked):,} linked rows to {self.k:,} centres"
         memory.require(16.0 * len(self.links.linked) * self.k, call.name, purpose, "use `auto`")
-        self.use(Items.of(call.form.model, pool))
-        groups = starts.Neighbourhoods(call.form) if call.options.get("init") == "neighbourhoods" else None
+        self.use(Items.of(call.model, pool))
+        groups = (
+            initial_centres.Neighbourhoods(call.model)
+            if call.options.get("init") == "neighbourhoods"
+            else None
+        )
         self.neighbourhoods = groups if groups is not None and len(groups.largest) else None
 
     def use(self, items: Items) -> None:
         """Work on these points and weights from now on."""
         self.items, linked = items, self.links.linked
         self._linked_points, self._linked_weights = items.points[linked], items.weights[linked]
-        self.links.charge(self.links.soft.weight * items.penalty)
+        self.links.set_costs(self.links.soft.weight * items.penalty)
 
     @property
-    def is_hopeless(self) -> bool:
+    def is_infeasible(self) -> bool:
         return self.links.is_contradictory or len(self.items) < self.k
 
     @property
@@ -69,15 +70,16 @@ class Lloyd:
             return int(asked)
         if self.is_seeded:
             return 1  # Another start might cost less, but by ignoring what the links show.
-        share = min(MOST_STARTS, max(self.fewest_starts, _ITEMS_IN_ALL_STARTS / len(self.items)))
+        tuning = self.call.tuning
+        share = min(tuning.most_starts, max(self.fewest_starts, tuning.items_in_all_starts / len(self.items)))
         return max(1, round(share * self.call.budget.effort))
 
     def best_run(self) -> Run:
         """Unless their number is given, starts go on for a while as long as all of them break a link."""
         budget, asked, wanted = self.call.budget, self.call.options["restarts"], self.wanted_starts
         best = self.descend(self.first_centres(0))
-        for start in range(1, asked or max(wanted, round(MOST_STARTS * budget.effort))):
-            if budget.expired() or (start >= wanted and not best.clashes):
+        for start in range(1, asked or max(wanted, round(self.call.tuning.most_starts * budget.effort))):
+            if budget.expired() or (start >= wanted and not best.violations):
                 break
             budget.progress(self.call.name, min(1.0, start / wanted))
             best = min(best, self.descend(self.first_centres(start)), key=lambda run: run.rank)
@@ -87,7 +89,7 @@ class Lloyd:
         """Neighbourhoods always give the same centres, so only the first start uses them."""
         items = self.items
         if self.call.options["init"] == "random":
-            return starts.random_items(items, self.k, self.rng)
+            return initial_centres.random_items(items, self.k, self.rng)
         if self.neighbourhoods is not None and start == 0:
             return self.neighbourhoods.centres(items, self.rng, self.far_apart)
         return oversampled(items.points, items.weights, self.k, self.rng)
@@ -101,7 +103,7 @@ class Lloyd:
                 break
             seen.add(hash(centres.tobytes()))
         assert labels is not None
-        return self.judge(labels, centres)
+        return self.evaluate(labels, centres)
 
     def assign(self, centres: Floats, previous: Ints | None) -> Ints:
         labels, squares = distances.nearest(self.items.points, centres, self.pool)
@@ -123,7 +125,7 @@ class Lloyd:
 
         def rank(labels: Ints) -> tuple[int, bool, float]:
             cost = costs[everyone, labels].sum() + links.soft_cost(labels)
-            return links.clashes(labels), not sizes(labels).all(), cost
+            return links.violations(labels), not sizes(labels).all(), cost
 
         # Single moves cannot swap the ends of a link or shift a linked group, so placing afresh is tried as well.
         tries = [] if labels is None else [labels]
@@ -140,20 +142,18 @@ class Lloyd:
     def update(self, labels: Ints) -> Floats:
         return distances.means(self.items.points, self.items.weights, labels, self.k, self.pool)
 
-    def judge(self, labels: Ints, centres: Floats) -> Run:
+    def evaluate(self, labels: Ints, centres: Floats) -> Run:
         items, linked = self.items, labels[self.links.linked]
         squares = distances.sum_of_squares(items.points, items.weights, labels, centres, self.pool)
-        return Run(labels, self.links.clashes(linked), squares + self.links.soft_cost(linked))
+        return Run(labels, self.links.violations(linked), squares + self.links.soft_cost(linked))
 
     def answer(self) -> Answer:
         """The best start. If none keeps the hard links, one more goes from a clustering by the exact side."""
         call, note = self.call, ""
-        best = None if self.is_hopeless else self.best_run()
-        if best is None or best.clashes:
-            from knowclust.backends import exact
-
+        best = None if self.is_infeasible else self.best_run()
+        if best is None or best.violations:
             hint = None if best is None else self.items.row_labels(best.labels)
-            decided = exact.decide(call.form.hard(), call.budget.for_exact_search(), hint)
+            decided = fallback.decided(call.model, call.budget, hint)
             if decided.labels is None:
                 return decided
             labels = self.items.item_labels(decided.labels)

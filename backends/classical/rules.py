@@ -1,79 +1,82 @@
-"""The rules that classical methods can keep: those that go on holding when a cluster is split between blocks."""
+"""The kinds of rule that classical methods accept. All go on holding when a cluster is split between components."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from knowclust.backends.classical.call import Call
-from knowclust.compiler import views
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Links, Shape
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import EACH, Term
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.implied import all_cannot_links
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Bools, Floats, Ints, Sparse
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse, no_ints
 
-_LINK_SHAPES = (Shape.CLIQUE, Shape.BICLIQUE, Shape.DIAMETER)
+_IMPLYING_LINKS = Cliques, Bicliques, Diameter
 
 
 @dataclass(frozen=True, eq=False)
-class Caps:
-    """The form's hard bounds on every cluster's tallies, each as: a sum of `amounts` is at most `most`."""
+class UpperBounds:
+    """Linear entries, each read as: the sum of `coefficients` over a cluster is at most `most`."""
 
-    rules: Ints  # Which of the form's cluster rules.
-    amounts: Sparse  # Caps by rows.
+    coefficients: Sparse  # Entries by rows, never negative.
     most: Floats
-    is_cap: Bools  # False for a bound that a part of a cluster could break while the whole keeps it.
-    is_idle: Bools  # True for one that no cluster can break.
+    is_upper: Bools  # False for an entry that a part of a cluster could break while the whole keeps it.
+    is_redundant: Bools  # True for one that no cluster can break.
 
     @classmethod
-    def of(cls, form: NormalForm) -> "Caps":
-        rules = form.cluster_rules
-        which = np.flatnonzero((rules.shape == Shape.LIMIT) & rules.formulas.hard & (rules.cluster < 0))
-        atoms = rules.atoms.take(rules.formulas.roots[which])
-        parts = rules.tallies.take(atoms.terms.members)
-        values = parts.values * atoms.terms.values[parts.owners]
-        signed = Sparse.summing(len(which), atoms.terms.owners[parts.owners], parts.members, values)
+    def of(cls, linear: Linear, n: int) -> "UpperBounds":
+        signed, bounds = linear.row_values().without_zeros(), linear.bounds
         falls, rises = signed.totals(signed.values < 0) > 0, signed.totals(signed.values > 0) > 0
-        low, most = np.where(falls, -atoms.high, atoms.low), np.where(falls, -atoms.low, atoms.high)
-        amounts = Sparse(signed.starts, signed.members, np.abs(signed.values))
-        least = np.where(amounts.sizes == form.n, np.inf, 0.0)  # That any cluster holds.
-        np.minimum.at(least, amounts.owners, amounts.values)
-        is_cap = ~(falls & rises) & (low <= least)
-        return cls(which, amounts, most, is_cap, is_cap & (amounts.totals() <= most))
+        low, most = np.where(falls, -bounds.high, bounds.low), np.where(falls, -bounds.low, bounds.high)
+        coefficients = Sparse(signed.starts, signed.members, np.abs(signed.values))
+        least = np.where(coefficients.sizes == n, np.inf, 0.0)  # That any cluster holds.
+        np.minimum.at(least, coefficients.owners, coefficients.values)
+        is_upper = ~(falls & rises) & (low <= least) & linear.is_hard & (linear.cluster == EACH)
+        return cls(coefficients, most, is_upper, is_upper & (coefficients.totals() <= most))
 
 
-def beyond(form: NormalForm, soft_links: bool = False, caps: bool = False) -> Ints:
-    """The statements that are more than hard links (listed or implied), and the kinds that are allowed here."""
-    rules, bounds = form.cluster_rules, Caps.of(form) if len(form.cluster_rules) else None
-    kept = np.isin(rules.shape, _LINK_SHAPES)
-    if bounds is not None:
-        kept[bounds.rules] = bounds.is_cap if caps else bounds.is_idle
-    singles = [rule.origin for kind in (form.neighbours, form.separations, form.pending) for rule in kind]
-    others = (form.clauses.formulas.origin, form.spreads.origin, np.array(singles, np.int64))
-    soft = () if soft_links else (form.soft_links.origin,)
-    return np.concatenate([rules.formulas.origin[~kept], *others, *soft])
+def _refused(model: Model, soft_links: bool, upper_bounds: bool) -> Ints:
+    """The statements that are more than hard links (listed or implied) and the other kinds allowed here."""
+
+    def accepted(term: Term) -> Bools:
+        if type(term) is Linear:
+            bounds = UpperBounds.of(term, model.n)
+            return bounds.is_upper if upper_bounds else bounds.is_redundant
+        if type(term) is Diameter:
+            return term.is_hard & (term.cluster == EACH)
+        kinds = MustLinks, CannotLinks, Cliques, Bicliques, *[SoftLinks] * soft_links
+        return np.full(len(term), type(term) in kinds)
+
+    pending = np.array([rule.origin for rule in model.pending], np.int64)
+    return np.concatenate([pending, *(term.origin[~accepted(term)] for term in model.terms)])
 
 
-def refuse_beyond(call: Call, soft_links: bool = False, caps: bool = False) -> None:
-    if len(origins := beyond(call.form, soft_links, caps)):
+def accept_only_links(call: Call, soft_links: bool = False, upper_bounds: bool = False) -> None:
+    if len(origins := _refused(call.model, soft_links, upper_bounds)):
         kinds = f"{'hard and soft' if soft_links else 'hard'} links, diameter"
         kinds += (
-            ", separation and upper bounds on every cluster's counts and sums" if caps else " and separation"
+            ", separation and upper bounds on every cluster's counts and sums"
+            if upper_bounds
+            else " and separation"
         )
-        origin = int(origins.min())
-        if origin in call.form.soft_links.origin and not len(beyond(call.form, soft_links=True)):
-            raise call.refusal(origin, f"it keeps only {kinds}", "`pck-means` and `auto` take soft links")
-        raise call.refusal(origin, f"it keeps only {kinds}")
+        if not len(_refused(call.model, soft_links=True, upper_bounds=False)):
+            raise call.refusal(
+                int(origins.min()), f"it keeps only {kinds}", "`pck-means` and `auto` take soft links"
+            )
+        raise call.refusal(int(origins.min()), f"it keeps only {kinds}")
 
 
 def cannot_pairs(call: Call) -> tuple[Ints, Ints]:
-    """Every pair of rows that a hard rule keeps apart, for the methods that go by pairs."""
-    form = call.form
-    rules = form.cluster_rules
-    if not len(implying := rules.formulas.origin[np.isin(rules.shape, _LINK_SHAPES)]):
-        return form.cannot.a, form.cannot.b
-    try:
-        links: Links = views.cannot_links(form)
-    except Error as error:
-        reason = f"it goes by listed pairs, but {error.diagnostics[0].message}"
-        raise call.refusal(int(implying.min()), reason, "`auto` and `divisive` never list them") from None
-    return links.a, links.b
+    """Every pair of must-link components that a hard rule keeps apart, for the methods that go by pairs."""
+    model, links = call.model, call.model[CannotLinks]
+    if len(implying := np.concatenate([no_ints(), *(model[kind].origin for kind in _IMPLYING_LINKS)])):
+        try:
+            links = all_cannot_links(model)
+        except Error as error:
+            reason = f"it goes by listed pairs, but {error.diagnostics[0].message}"
+            raise call.refusal(int(implying.min()), reason, "`auto` and `divisive` never list them") from None
+    return model.components.of_row[links.a], model.components.of_row[links.b]

@@ -16,7 +16,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.support.arrays import Ints, no_ints
 from knowclust.support.budget import EXACT_SECONDS, Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 # What follows the irreducible statements is a courtesy, and gets only so long at the default effort.
 _NARROWING_SECONDS = 4.0

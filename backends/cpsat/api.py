@@ -20,7 +20,8 @@ from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.geometry.seeds import kmeans_plus_plus
+from knowclust.support.interrupt import Stopped
 
 
 def build(model: Model, budget: Budget, **options: Any) -> CpSatSearch | None:
@@ -146,13 +147,11 @@ def _descend(model: Model, budget: Budget, means: BlockMeans, start: Any) -> Ans
 
 def _fresh_centres(means: BlockMeans, k: int, rng: np.random.Generator) -> Floats:
     """k-means++ and a few of Lloyd's steps, with no regard to the rules."""
-    chosen, nearest = [], np.ones(len(means.points))
-    for turn in range(k):
-        chances = nearest * means.weights + 1e-300
-        chosen.append(means.points[rng.choice(len(chances), p=chances / chances.sum())])
-        gaps = means.squared_distances(chosen[-1][None])[:, 0]
-        nearest = np.minimum(nearest, gaps) if turn else gaps
-    middles = np.array(chosen)
+
+    def squares_to(chosen: Ints) -> Floats:
+        return means.squared_distances(means.points[chosen])[:, 0]
+
+    middles = means.points[kmeans_plus_plus(squares_to, means.weights, k, rng)]
     for _ in range(10):
         moved, mass = centres(means.points, means.weights, means.squared_distances(middles).argmin(axis=1), k)
         middles[mass > 0] = moved[mass > 0]

@@ -20,7 +20,7 @@ from knowclust.compiler.boolean.formula import (
     as_lists,
 )
 from knowclust.support.arrays import Ints
-from knowclust.support.geometry.queries import Expired, never, poll
+from knowclust.support.interrupt import Expired, never, poll
 
 MAX_TERMS = 3_000_000
 MAX_COEFFICIENTS = 2**30  # What the absolute values in one constraint may add up to.

@@ -15,7 +15,7 @@ from knowclust.backends.answer import Status
 from knowclust.backends.cpsat.formula import CpSatFormula
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 _POLL_SECONDS = 0.05
 _FIRST_SHARE = 0.7  # Of the time, for a run that may be cut short with a bound that still needs confirming.

@@ -18,7 +18,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.support.arrays import Bools, Floats, Ints, no_floats, no_ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 INFEASIBLE = Answer("infeasible", "cpsat", refutation=Refutation())
 STOPPED = Answer("unknown", "cpsat", note="the search was stopped before CP-SAT had decided")

@@ -22,7 +22,7 @@ from knowclust.compiler.terms.disjunctions import Disjunctions
 from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Ints, Sets
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import poll
+from knowclust.support.interrupt import poll
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from knowclust.compiler.graph import from_edges
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import distance_chunks, distances
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_ints, offsets
-from knowclust.support.geometry.queries import Expired, never, widest_pairs
+from knowclust.support.geometry.queries import widest_pairs
+from knowclust.support.interrupt import Expired, never
 
 
 def separates(form: NormalForm) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knowclust.support.arrays import Bools, Ints, Sets, no_ints
-from knowclust.support.geometry.queries import Expired, Stopped
+from knowclust.support.interrupt import Expired, Stopped
 
 _TENURE = 7
 _STALL = 1000  # Swaps without a gain, after which the search is shaken.

@@ -15,7 +15,7 @@ from knowclust.compiler.graph import colour_greedily, peel, subgraph
 from knowclust.compiler.normal import DERIVED
 from knowclust.support.arrays import Bools, Ints, Sets, components
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import poll
+from knowclust.support.interrupt import poll
 
 _DENSE_VERTICES = 4000  # Up to here a graph is also kept as a matrix,
 _MATRIX_PRODUCT_VERTICES = 1000  # and up to here such matrices are multiplied.

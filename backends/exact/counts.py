@@ -11,7 +11,7 @@ from knowclust.backends.exact.strategy import decide, decide_lightly, directions
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Bools
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 Ranges = tuple[tuple[int, int], ...]  # Inclusive, in order.
 

@@ -13,7 +13,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.views import listed_cannot_links, listed_pair_count, stand_for_pairs
 from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import poll
+from knowclust.support.interrupt import poll
 
 _LISTED_PAIRS = 5_000_000
 _GROWN_CELLS = 5_000_000  # Blocks times clusters, in a search on growing subsets.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.support.arrays import Ints, Sets, distinct
-from knowclust.support.geometry.queries import Expired, Stopped, poll
+from knowclust.support.interrupt import Expired, Stopped, poll
 from knowclust.support.jit import kernel
 
 _STEPS_A_CALL = 5_000_000

@@ -17,7 +17,7 @@ from knowclust.compiler.parts import SIZE, Width
 from knowclust.compiler.views import distance_chunks, distances
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 _QUICK_COORDINATES = 3_000_000  # How many coordinates one quick argument may compare.
 _PACKED_ROWS = 4000

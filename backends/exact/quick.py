@@ -20,7 +20,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.whole import block_values
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 _CLIQUE_LINKS = 200_000
 

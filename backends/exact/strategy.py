@@ -23,7 +23,7 @@ from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.parts import Shape
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped, poll
+from knowclust.support.interrupt import Stopped, poll
 
 # Sizes, in blocks times clusters.
 _BRIEF_CELLS = 1500  # Up to here SAT gets a short try first, and the engine is not worth loading.

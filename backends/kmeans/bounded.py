@@ -28,12 +28,10 @@ class BoundedDescent(Descent):
     pass_work: float  # Of one pass over all the items.
     has_bounds: bool  # Other than that no cluster is empty.
 
-    def __init__(
-        self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget, tuning: FastPathTuning
-    ) -> None:
+    def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
         super().__init__(items, len(low))
         self.low, self.high = self.size_bounds = low, high
-        self.pool, self.budget, self.tuning = pool, budget, tuning
+        self.pool, self.budget, self.tuning = pool, budget, budget.tuned(FastPathTuning)
         self.loosen_if_large()
 
     @abstractmethod

@@ -7,7 +7,6 @@ from knowclust.backends.kmeans.hartigan import Hartigan
 from knowclust.backends.kmeans.progressive import by_samples
 from knowclust.backends.kmeans.regions import by_regions
 from knowclust.backends.kmeans.size_constrained import SizeConstrained
-from knowclust.backends.kmeans.tuning import DEFAULT, FastPathTuning
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
@@ -21,21 +20,19 @@ from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
 
 
-def fast_path(
-    model: Model, items: Items, pool: Pool, budget: Budget, tuning: FastPathTuning = DEFAULT
-) -> BoundedDescent | None:
+def fast_path(model: Model, items: Items, pool: Pool, budget: Budget) -> BoundedDescent | None:
     """The descent for a model with k fixed and at least k items, or None if it needs the general search."""
     if [type(objective) for objective in model.objectives] != [SumOfSquares]:
         return None
     if model.only(MustLinks):
-        return Hartigan(items, model.k, pool, budget, tuning)
+        return Hartigan(items, model.k, pool, budget)
     n, limits = model.n, model[Linear]
     if not model.only(MustLinks, Linear) or len(items) < n or not (limits.is_size & limits.is_hard).all():
         return None
     least, most = limits.size_bounds(n, model.k)
     low, high = np.ceil(least.clip(1, n + 1)).astype(np.int64), most.clip(0, n).astype(np.int64)
     can_hold = (low <= high).all() and low.sum() <= n <= high.sum()
-    return SizeConstrained(items, low, high, pool, budget, tuning) if can_hold else None
+    return SizeConstrained(items, low, high, pool, budget) if can_hold else None
 
 
 def solve(descent: BoundedDescent, start: Ints | None = None, *, first_feasible: bool = False) -> Candidate:

@@ -10,7 +10,6 @@ from knowclust.backends.kmeans.bounded import BoundedDescent
 from knowclust.backends.kmeans.hartigan_kernels import Assignment, assign, converge, sweep
 from knowclust.backends.kmeans.momentum import Centres, extrapolate, may_stop
 from knowclust.backends.kmeans.regions import by_regions
-from knowclust.backends.kmeans.tuning import DEFAULT, FastPathTuning
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate
 from knowclust.backends.memetic.items import Items
@@ -29,10 +28,8 @@ class _WithDistances(Candidate):
 class Hartigan(BoundedDescent):
     has_bounds = False
 
-    def __init__(
-        self, items: Items, k: int, pool: Pool, budget: Budget, tuning: FastPathTuning = DEFAULT
-    ) -> None:
-        super().__init__(items, np.ones(k, np.int64), np.full(k, len(items)), pool, budget, tuning)
+    def __init__(self, items: Items, k: int, pool: Pool, budget: Budget) -> None:
+        super().__init__(items, np.ones(k, np.int64), np.full(k, len(items)), pool, budget)
         n, d = self.points.shape
         self.visit_work = distances.pass_work(d, k, 2)
         self.pass_work = n * self.visit_work
@@ -53,7 +50,7 @@ class Hartigan(BoundedDescent):
         return [*(sample.samples(smaller, rng, best) if smaller else []), sample]
 
     def subproblem(self, items: Items, clusters: Ints) -> "Hartigan":
-        return Hartigan(items, len(clusters), self.pool, self.budget, self.tuning)
+        return Hartigan(items, len(clusters), self.pool, self.budget)
 
     def polish(self, given: Candidate) -> Candidate:
         return self.from_centres(given.centres, given, 0)

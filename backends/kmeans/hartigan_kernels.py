@@ -33,7 +33,8 @@ class Assignment(NamedTuple):
     safe_drift: np.ndarray  # and how far the two centres may drift, in all, before the point is active again.
 
     def part(self, a: int, b: int) -> "Assignment":
-        return self._make(field[a:b] for field in self)
+        points, weights, labels, second, safe_drift = self
+        return Assignment(points[a:b], weights[a:b], labels[a:b], second[a:b], safe_drift[a:b])
 
 
 @kernel(fastmath=REORDER)

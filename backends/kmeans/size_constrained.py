@@ -16,7 +16,6 @@ from knowclust.backends.kmeans.lagrangian import Lagrangian, lagrangian_pass
 from knowclust.backends.kmeans.momentum import Centres, extrapolate, may_stop
 from knowclust.backends.kmeans.progressive import by_samples
 from knowclust.backends.kmeans.reassignment import OVERHEAD, Reassignment
-from knowclust.backends.kmeans.tuning import DEFAULT, FastPathTuning
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate
 from knowclust.backends.memetic.items import Items
@@ -36,16 +35,8 @@ class SizeConstrained(BoundedDescent):
     has_bounds = True
     is_sample = False  # A sample's candidates are only compared, so their sizes need not be exact.
 
-    def __init__(
-        self,
-        items: Items,
-        low: Ints,
-        high: Ints,
-        pool: Pool,
-        budget: Budget,
-        tuning: FastPathTuning = DEFAULT,
-    ) -> None:
-        super().__init__(items, low, np.minimum(high, len(items) - low.sum() + low), pool, budget, tuning)
+    def __init__(self, items: Items, low: Ints, high: Ints, pool: Pool, budget: Budget) -> None:
+        super().__init__(items, low, np.minimum(high, len(items) - low.sum() + low), pool, budget)
         (n, d), k = self.points.shape, self.k
         self.numbered = bool(np.ptp(low) or np.ptp(high))
         self.pass_work = n * (distances.pass_work(d, k) - 1) + 5e3
@@ -82,20 +73,18 @@ class SizeConstrained(BoundedDescent):
         n, k, size = len(self.points), self.k, len(rows)
         low, high = 1 + (self.low - 1) * (size - k) // (n - k), 1 - (1 - self.high) * (size - k) // (n - k)
         items = self.items.sample(rows, self.weights[rows])
-        sample = SizeConstrained(items, low, high, self.pool, self.budget, self.tuning)
+        sample = SizeConstrained(items, low, high, self.pool, self.budget)
         sample.is_sample = True
         return sample
 
     def subproblem(self, items: Items, clusters: Ints) -> "SizeConstrained":
-        return SizeConstrained(
-            items, self.low[clusters], self.high[clusters], self.pool, self.budget, self.tuning
-        )
+        return SizeConstrained(items, self.low[clusters], self.high[clusters], self.pool, self.budget)
 
     def warm_start(self) -> Candidate | None:
         """Loose bounds may allow small, far clusters, which only the search under no rules is sure to sample."""
         if 4 * self.low.min() * self.k > len(self.points):
             return None
-        free = Hartigan(self.items, self.k, self.pool, replace(self.budget, effort=1.0), self.tuning)
+        free = Hartigan(self.items, self.k, self.pool, replace(self.budget, effort=1.0))
         return self.improve(by_samples(free).labels, self.budget.seed)
 
     def refine(self, centres: Floats, parent: Candidate | None, work: float) -> Candidate:

@@ -30,6 +30,3 @@ class FastPathTuning:
     lagrangian_work: float = 2e9  # At most, since it runs on one thread.
     greedy_rounds: int = 12  # Of placing rows in clusters that have too few.
     capped_flows: int = 16
-
-
-DEFAULT = FastPathTuning()

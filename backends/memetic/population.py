@@ -32,9 +32,6 @@ class PopulationTuning:
     overhead: float = 8e4  # The interpreter's work for one child.
 
 
-DEFAULT = PopulationTuning()
-
-
 class Operator(IntEnum):
     RESTART = 0  # The descent's own initial centres.
     RANDOM = 1  # Plain k-means++ or random points, which reach other basins.
@@ -62,25 +59,27 @@ def evolve(
     start: Candidate | None = None,
     *,
     first_feasible: bool = False,
-    tuning: PopulationTuning = DEFAULT,
 ) -> Candidate:
     """The best candidate found. The steps do not depend on the effort, which only says where they stop."""
-    starts, repeats = [start] if start else [], 0.0
+    starts, repeats, tuning = [start] if start else [], 0.0, budget.tuned(PopulationTuning)
     if not first_feasible:
         repeats = (tuning.repeats + tuning.repeats_per_cluster * descent.k) * descent.repeats_factor
         if (
             start and not budget.expired()
         ):  # A start that is merely feasible may be far from any good clustering.
             starts.append(descent.restart(budget.seed))
-    population = Population(descent, pool, budget, tuning)
+    population = Population(descent, pool, budget)
     return population.run(starts, descent.allowance * budget.effort, repeats * budget.effort)[0]
 
 
 class Population:
-    def __init__(
-        self, descent: Descent, pool: Pool, budget: Budget, tuning: PopulationTuning = DEFAULT
-    ) -> None:
-        self.descent, self.pool, self.budget, self.tuning = descent, pool, budget, tuning
+    def __init__(self, descent: Descent, pool: Pool, budget: Budget) -> None:
+        self.descent, self.pool, self.budget, self.tuning = (
+            descent,
+            pool,
+            budget,
+            budget.tuned(PopulationTuning),
+        )
         self.rng = np.random.default_rng([budget.seed, 0])
         self.members: list[Candidate] = []  # Best first.
         self.descents, self.work, self.repeats = 0, 0.0, 0.0

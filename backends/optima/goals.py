@@ -17,6 +17,7 @@ from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry import queries as geometry
 from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.interrupt import Stopped
 
 _FEW_BLOCKS = 100
 
@@ -153,7 +154,7 @@ def _widest_separation(form: NormalForm, budget: Budget, decide: Decide) -> Answ
         return witness
     try:
         scale = _Gaps(form, space, decide, budget)
-    except geometry.Stopped:
+    except Stopped:
         return Answer("feasible", witness.backend, witness.labels, _widest_possible(space))
     low, high = float(scale.values[1]), float(scale.values[-2])
     levels = Levels(scale, form, low, high, first=high if form.has_soft else low)
@@ -201,7 +202,7 @@ class _Diameters:
         if self.cores is not None:
             try:
                 answer = self.cores.colour(width.limit, budget)
-            except geometry.Stopped:
+            except Stopped:
                 return Answer("unknown", "poly")
             if answer.status != "unknown" or budget.expired():
                 return answer

@@ -11,7 +11,7 @@ from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.complexity.recognise import easy_family
 from knowclust.compiler.model.model import Model
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped, poll
+from knowclust.support.interrupt import Stopped, poll
 
 _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.NO_COUNT: links.no_count,

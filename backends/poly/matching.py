@@ -7,9 +7,9 @@ augments along many paths in a pass, which reaches a million vertices.
 import numpy as np
 
 from knowclust.support.arrays import Ints, Sets
-from knowclust.support.geometry.queries import Expired, poll
+from knowclust.support.interrupt import Expired, poll
 from knowclust.support.jit import kernel
-from knowclust.support.kernel_helpers import root_of
+from knowclust.support.union_find import root_of
 
 _EVEN, _ODD = 1, 2
 

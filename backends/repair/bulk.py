@@ -9,6 +9,7 @@ from knowclust.backends.repair.layout import Origin
 from knowclust.support.arrays import Ints, Sets, offsets
 from knowclust.support.budget import Budget
 from knowclust.support.geometry import queries as geometry
+from knowclust.support.interrupt import poll
 
 _CHUNK_CELLS = 1 << 21
 _MOST_SPREADS = 1000
@@ -24,7 +25,7 @@ def part_cliques(origin: Origin, budget: Budget) -> tuple[Ints, int]:
     homes = Sets.from_pairs(len(cliques), cliques.owners, labels[cliques.members])
     broken, bound = np.flatnonzero((homes.sizes < cliques.sizes) & (cliques.sizes <= origin.k)), origin.forced
     for which in np.array_split(broken, 1 + int(cliques.sizes[broken].sum()) * origin.k // _CHUNK_CELLS):
-        geometry.poll(budget.expired)
+        poll(budget.expired)
         bound += _part(origin, cliques.take(which), labels) if len(which) else 0
     return labels, bound
 
@@ -59,7 +60,7 @@ def gather_spreads(origin: Origin, labels: Ints, budget: Budget) -> tuple[Ints, 
         kept = np.argsort(-np.bincount(labels[blocks], sizes, origin.k), kind="stable")[:most]
         strays = blocks[~np.isin(labels[blocks], kept)]
         for part in np.array_split(strays, 1 + len(strays) * origin.k // _CHUNK_CELLS) if len(strays) else ():
-            geometry.poll(budget.expired)
+            poll(budget.expired)
             labels[part] = kept[origin.prices(part)[:, kept].argmin(axis=1)]
     return labels, origin.forced + needed
 

@@ -19,7 +19,7 @@ from knowclust.backends.repair.tree import Finding, Tree
 from knowclust.compiler.misses import find_misses
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 _FEW_BREACHES = 8
 _SOME_MOVES = 25

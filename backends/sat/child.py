@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from knowclust.support.geometry.queries import Expired, poll
+from knowclust.support.interrupt import Expired, poll
 
 _POLL_SECONDS = 0.02
 

@@ -17,7 +17,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares
 from knowclust.support.arrays import Bools, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 
 def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:

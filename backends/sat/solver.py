@@ -14,7 +14,7 @@ from knowclust.backends.sat.child import Child
 from knowclust.compiler.boolean.formula import Formula, as_lists
 from knowclust.support.arrays import Bools, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 FOREVER = 2**60
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from knowclust.compiler.boolean.formula import FALSE, TRUE, Excess, Formula, Literals, TooLarge
 from knowclust.support.arrays import Ints
-from knowclust.support.geometry.queries import Expired, never, poll
+from knowclust.support.interrupt import Expired, never, poll
 
 MAX_CLAUSES = 20_000_000
 _LITERALS_A_CLAUSE = 4  # Longer clauses count for more towards the limit.

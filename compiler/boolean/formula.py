@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, no_floats, no_ints, offsets, runs
-from knowclust.support.geometry.queries import Expired, never
+from knowclust.support.interrupt import Expired, never
 
 TRUE, FALSE = 1, -1  # Variable 1 always holds, so that constants can stand wherever literals do.
 UNTRACED = -1  # The origin of a clause that no statement made.

@@ -12,7 +12,7 @@ from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.support.arrays import Bools, Ints, distinct, no_ints
 from knowclust.support.geometry import queries
-from knowclust.support.geometry.queries import Expired
+from knowclust.support.interrupt import Expired
 
 _MAX_PINNED_CLUSTERS = 1000  # Each two of them get a cannot-link.
 

@@ -16,7 +16,7 @@ from knowclust.compiler.terms.neighbourhoods import Nearest
 from knowclust.support import graphs
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_floats
 from knowclust.support.geometry import queries
-from knowclust.support.geometry.queries import Expired, never
+from knowclust.support.interrupt import Expired, never, poll
 
 APART = (CannotLinks, Cliques, Bicliques, Diameter)  # The kinds that only keep pairs of rows apart.
 
@@ -40,7 +40,7 @@ class Profile:
         return without_redundant(self._unpinned, self.expired)
 
     def poll(self) -> None:
-        queries.poll(self.expired)
+        poll(self.expired)
 
     @property
     def least(self) -> int:
@@ -185,4 +185,4 @@ class Profile:
     def isolated(self, labels: Ints | None = None) -> Bools:
         """The rows with no other row within the radius, or none with their label."""
         points, radius = self.neighbourhood or (no_floats(), 0.0)
-        return queries.lonely(points, radius, labels, self.expired)
+        return queries.isolated(points, radius, labels, self.expired)

@@ -14,8 +14,8 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 from knowclust.support.geometry import pairs, queries
-from knowclust.support.geometry.queries import Expired, never
 from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.interrupt import Expired, never
 
 EARTH_RADIUS_KM = 6371.0088
 MAX_DENSE_CELLS = 200_000_000
@@ -135,7 +135,7 @@ class Metric:
     def isolated(self, clustering: Clustering, radius: float, expired: Expired = never) -> Bools:
         """Which assigned rows have no other member of their cluster within `radius`."""
         rows, found = clustering.assigned, np.zeros(len(clustering.labels), np.bool_)
-        found[rows] = queries.lonely(self.coordinates[rows], radius, clustering.labels[rows], expired)
+        found[rows] = queries.isolated(self.coordinates[rows], radius, clustering.labels[rows], expired)
         return found
 
     def near_another_cluster(self, clustering: Clustering, radius: float) -> Bools:

@@ -14,7 +14,7 @@ from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.metric import restricted
 from knowclust.compiler.model.term import Closure, Term
 from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_floats, no_ints, no_objects
-from knowclust.support.geometry.queries import Expired, never
+from knowclust.support.interrupt import Expired, never
 
 _ROWS_A_ROUND = 2000
 

@@ -6,7 +6,7 @@ from oracle import random_case
 from scipy.cluster.hierarchy import is_valid_linkage
 
 import knowclust as kc
-from knowclust.backends.classical import HIERARCHIES, OPTIONS
+from knowclust.backends.classical.options import HIERARCHIES, OPTIONS
 from knowclust.backends.plan import CLASSICAL_BACKENDS
 
 X = np.random.default_rng(0).normal(size=(40, 2))

@@ -5,8 +5,10 @@ from sklearn.cluster import DBSCAN
 from sklearn.datasets import load_digits, load_iris
 
 import knowclust as kc
-from knowclust.backends.classical import dbscan, memory
+from knowclust.backends.classical import memory, methods
+from knowclust.backends.classical.tuning import ClassicalTuning
 from knowclust.measures import adjusted_rand
+from knowclust.support.budget import Budget
 
 RANDOM = np.random.default_rng(0).normal(size=(3000, 2))
 LINE = [0, 1, 2, 3.2, 4, 5, 20, 21, 22, 40, 60]
@@ -34,11 +36,16 @@ def test_without_rules_the_labels_are_scikit_learns(data, eps, min_samples):
     )
 
 
-def test_a_tree_and_measuring_every_pair_agree(monkeypatch):
-    before = labels_of("CL(0, 1); CL(2, 3); ML(4, 5)", RANDOM, 0.2)
-    monkeypatch.setattr(dbscan, "_CHUNK_PAIRS", 500)
+def test_a_tree_and_measuring_every_pair_agree():
+    rules, budget = (
+        "CL(0, 1); CL(2, 3); ML(4, 5)",
+        Budget(options={"eps": 0.2, "min_samples": 3}, tunings=(ClassicalTuning(chunk_pairs=500),)),
+    )
+    before = labels_of(rules, RANDOM, 0.2)
     for padded in (np.c_[RANDOM, np.zeros((3000, 14))], csr_array(RANDOM)):
-        assert adjusted_rand(labels_of("CL(0, 1); CL(2, 3); ML(4, 5)", padded, 0.2), before) == 1
+        program = kc.compile(rules, data=padded).program
+        answer = methods.solve("dbscan", program, program.model, budget)
+        assert adjusted_rand(np.where(answer.details["noise"], -1, answer.labels), before) == 1
 
 
 def test_eps_is_in_the_metrics_units():

@@ -8,8 +8,11 @@ from scipy.cluster.hierarchy import fcluster, is_monotonic, is_valid_linkage, li
 from scipy.spatial.distance import cdist, pdist
 
 import knowclust as kc
-from knowclust.backends.classical import HIERARCHIES, agglomerative, memory
+from knowclust.backends.classical import memory, methods
+from knowclust.backends.classical.options import HIERARCHIES
+from knowclust.backends.classical.tuning import ClassicalTuning
 from knowclust.measures import adjusted_rand
+from knowclust.support.budget import Budget
 
 LINKAGES = HIERARCHIES[:5]
 X = np.random.default_rng(0).normal(size=(300, 3))
@@ -130,13 +133,14 @@ def test_the_labels_are_a_cut_of_the_matrix(method, rules):
 
 
 @pytest.mark.parametrize("stage", [2, 100])
-def test_growing_again_from_a_late_stage_gives_the_same_tree(stage, monkeypatch):
+def test_growing_again_from_a_late_stage_gives_the_same_tree(stage):
     problem = kc.compile(
         "clusters 3", data=X, cannot_link=np.random.default_rng(0).permutation(300)[:120].reshape(-1, 2)
     )
     expected = problem.solve("ward")
-    monkeypatch.setattr(agglomerative, "_STAGE_CLUSTERS", stage)
-    assert "regrouped" in expected.note and np.allclose(problem.solve("ward").linkage, expected.linkage)
+    tuning = ClassicalTuning(checkpoint_clusters=stage)
+    again = methods.solve("ward", problem.program, problem.program.model, Budget(tunings=(tuning,)))
+    assert "regrouped" in expected.note and np.allclose(again.details["linkage"], expected.linkage)
 
 
 @pytest.mark.parametrize("method", ["average", "divisive"])

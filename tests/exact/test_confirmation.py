@@ -16,7 +16,7 @@ from knowclust.backends.optima import branch
 from knowclust.backends.sat import child, solver
 from knowclust.compiler.boolean.formula import TRUE, UNTRACED
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 LOST_BY_PRESOLVE = (41, 52)  # Seeds that CP-SAT 9.15 calls infeasible if it gets 40-bit coefficients.
 SOFT_RING = "points 9\nclusters 2\n" + "\n".join(f"soft: CL({i}, {(i + 1) % 9})" for i in range(9))

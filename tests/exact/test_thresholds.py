@@ -21,7 +21,6 @@ THRESHOLDS = {
     "backends.optima.goals": "_FEW_BLOCKS",
     "compiler.complexity.profile": "_MAX_MEASURED_ROWS _MAX_SIGNATURE_RULES",
     "compiler.complexity.presolve": "_MAX_PINNED_CLUSTERS",
-    "support.geometry.queries": "_TREE_ROWS",
     "compiler.misses": "_FEW_ROWS",
     "compiler.views": "_SMALL",
 }

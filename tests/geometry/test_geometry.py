@@ -10,6 +10,10 @@ from scipy.spatial.distance import cdist
 from knowclust.support.arrays import components
 from knowclust.support.geometry import queries as geometry
 from knowclust.support.geometry import spanning
+from knowclust.support.geometry.tuning import GeometryTuning
+from knowclust.support.interrupt import Stopped
+
+TUNINGS = pytest.mark.parametrize("tuning", [GeometryTuning(), GeometryTuning(index_rows=0)])
 
 
 def clouds():
@@ -31,19 +35,23 @@ def lengths(points):
     return table
 
 
+@TUNINGS
 @pytest.mark.parametrize("far", [False, True])
-def test_links_span_exactly_the_pairs(far):
+def test_links_span_exactly_the_pairs(far, tuning):
     for points in clouds():
         table = lengths(points)
         for bound in [-1, *np.quantile(table, [0, 0.004, 0.02, 0.5, 0.97, 0.999, 1], method="lower")]:
-            a, b = (geometry.spanning_far_links if far else geometry.spanning_links)(points, bound)
+            a, b = (geometry.spanning_far_links if far else geometry.spanning_links)(
+                points, bound, tuning=tuning
+            )
             pairs = (table > bound) == far
             count = connected_components(pairs)[0]
             assert pairs[a, b].all()
             assert components(len(points), a, b)[0] == count == len(points) - len(a)
 
 
-def test_widest_pairs_are_exact():
+@TUNINGS
+def test_widest_pairs_are_exact(tuning):
     rng = np.random.default_rng(1)
     for points in clouds():
         table = lengths(points)
@@ -51,13 +59,13 @@ def test_widest_pairs_are_exact():
             labels = rng.integers(0, k, len(points))
             widths = np.array([table[np.ix_(labels == c, labels == c)].max(initial=0) for c in range(k)])
             for limit in (0, np.sort(widths)[k // 2]):
-                a, b, length = geometry.widest_pairs(points, labels, k, limit)
+                a, b, length = geometry.widest_pairs(points, labels, k, limit, tuning=tuning)
                 assert labels[a].tolist() == labels[b].tolist() == np.flatnonzero(widths > limit).tolist()
                 assert length.tolist() == table[a, b].tolist() == widths[widths > limit].tolist()
 
 
 @pytest.mark.parametrize("k", [None, 3])
-def test_lonely_rows_are_exact(k):
+def test_isolated_rows_are_exact(k):
     rng = np.random.default_rng(2)
     for points in clouds():
         table = lengths(points)
@@ -68,11 +76,11 @@ def test_lonely_rows_are_exact(k):
             table[labels[:, None] != labels] = np.inf
         least = table.min(axis=1)
         for reach in reaches:
-            assert (geometry.lonely(points, reach, labels) == ((least > reach) | np.isinf(least))).all()
+            assert (geometry.isolated(points, reach, labels) == ((least > reach) | np.isinf(least))).all()
 
 
 def test_an_expired_search_stops():
-    with pytest.raises(geometry.Stopped):
+    with pytest.raises(Stopped):
         geometry.spanning_links(np.eye(5), 1.0, expired=lambda: True)
 
 
@@ -85,16 +93,15 @@ points = np.arange(120.0).reshape(60, 2)
 a, b = geometry.spanning_links(points, 3.0)
 assert len(a) == 59 and graph.peel(graph.from_edges(60, a, b)).degeneracy == 1
 assert geometry.widest_pairs(points, np.zeros(60, int), 1)[1] == 59
-assert not geometry.lonely(points, 3.0).any()
+assert not geometry.isolated(points, 3.0).any()
 assert not {"numba", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_the_shortest_tree_is_exact(monkeypatch):
-    monkeypatch.setattr(spanning, "_TREE_ROWS", 50)
-    monkeypatch.setattr(spanning, "_TILE_DIMENSIONS", 32)
+def test_the_shortest_tree_is_exact():
+    tuning = GeometryTuning(boruvka_rows=50, prim_dimensions=(9, 32))
     for points in clouds():
-        a, b, found = spanning.shortest_tree(points)
+        a, b, found = spanning.shortest_tree(points, tuning=tuning)
         assert components(len(points), a, b)[0] == 1 == len(points) - len(a)
         assert len(points) == 1 or np.allclose(found, linkage(points, "single")[:, 2], rtol=1e-12, atol=0)

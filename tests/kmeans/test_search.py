@@ -14,8 +14,12 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 
 import knowclust as kc
+from knowclust.backends.kmeans import fast_paths
 from knowclust.backends.kmeans.search import search
+from knowclust.backends.kmeans.tuning import FastPathTuning
+from knowclust.backends.memetic.items import Items
 from knowclust.support.budget import Budget
+from knowclust.support.threads import INLINE
 
 
 def solve(points, k, rules="", weights=None, **options):
@@ -280,3 +284,20 @@ def test_many_sparse_rows_with_few_columns_find_their_topics():
     columns = 40 * topics[:, None] + rng.integers(40, size=(3000, 12))
     matrix = sparse.csr_array((np.ones(columns.size), (np.repeat(np.arange(3000), 12), columns.ravel())))
     assert same_partition(solve(matrix, 5, effort=0.1).labels, topics)
+
+
+@pytest.mark.parametrize("rules", ["", "Balanced()"])
+@pytest.mark.parametrize(
+    "tuning",
+    [
+        FastPathTuning(most_clusters=10, region_clusters=6),
+        FastPathTuning(passes_without_sampling=10**9, least_sample=100, sample_per_cluster=10),
+        FastPathTuning(parallel_pass=0, flow_batch=20, swap_rows=0),
+    ],
+)
+def test_the_methods_for_large_inputs_find_planted_groups(rules, tuning):
+    groups = np.arange(1600) % 20
+    points = 100.0 * np.c_[groups // 5, groups % 5] + np.random.default_rng(0).normal(size=(1600, 2))
+    model, budget = kc.compile(f"clusters 20\n{rules}", data=points).program.model, Budget(tunings=(tuning,))
+    best = fast_paths.solve(fast_paths.fast_path(model, Items.of(model), INLINE, budget))
+    assert same_partition(best.labels, groups)

@@ -26,6 +26,7 @@ from knowclust.support import graphs
 from knowclust.support.arrays import Sets
 from knowclust.support.budget import Budget
 from knowclust.support.geometry import queries as geometry
+from knowclust.support.interrupt import never
 
 
 @cache
@@ -277,7 +278,7 @@ def test_matching_is_maximum():
         edges, theirs = graphs.from_edges(n, a, b), rustworkx.PyGraph(multigraph=False)
         theirs.add_nodes_from(range(n))
         theirs.add_edges_from_no_data(list(zip(edges.owners.tolist(), edges.members.tolist(), strict=True)))
-        mate = match(edges, n, geometry.never)
+        mate = match(edges, n, never)
         matched = np.flatnonzero(mate >= 0)
         assert (mate[mate[matched]] == matched).all() and all(mate[v] in edges[v] for v in matched)
         if n <= 1000:

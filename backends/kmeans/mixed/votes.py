@@ -20,6 +20,7 @@ from knowclust.support.arrays import (
     offsets,
 )
 from knowclust.support.geometry import queries as geometry
+from knowclust.support.interrupt import Expired
 
 TREE_DIMENSIONS = 8  # Above this, comparing with every row is quicker than a k-d tree.
 _CELLS_A_CALL = 8_000_000
@@ -93,7 +94,7 @@ def stated_poll(form: NormalForm) -> Poll:
 class Nearby:
     """Lists the rows within a rule's reach of others: all of them where that is cheap, else the nearest few."""
 
-    def __init__(self, rule: Reach, expired: geometry.Expired) -> None:
+    def __init__(self, rule: Reach, expired: Expired) -> None:
         self.rule, self.points, self.expired = rule, rule.space.dense, expired
         self._tree: Any = None
 

@@ -13,7 +13,7 @@ import dask
 from dask.delayed import Delayed
 
 from knowclust.grammar.errors import Error
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 _FAN_IN = 8
 _POLL_SECONDS = 0.2

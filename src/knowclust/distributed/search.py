@@ -33,7 +33,7 @@ from knowclust.distributed.parts import POSITION
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.neighbours import nearest_rows
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 _POLISHING_ROUNDS = 2
 _MOST_ROUNDS = 6  # While some rule is still broken.

@@ -57,18 +57,24 @@ def alike(*columns: Iterable[Any]) -> Iterator[tuple[tuple[Any, ...], Ints]]:
     return ((line, np.array(found)) for line, found in positions.items())
 
 
+def roots(parent: Ints) -> Ints:
+    """Each node's root in a forest, by pointer jumping. A root is its own parent."""
+    while not np.array_equal(above := parent[parent], parent):
+        parent = above
+    return above
+
+
 def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
     """Connected components of the graph with edges `a[i]`-`b[i]`, numbered in order of first vertex.
 
-    Hooking and pointer jumping, so that tiny programs need not import SciPy.
+    Hooking and pointer jumping (Shiloach and Vishkin), so that tiny programs need not import SciPy.
     """
     root = np.arange(n)
     if not len(a):
         return n, root
     while len(a):
         np.minimum.at(root, np.maximum(a, b), np.minimum(a, b))
-        while not np.array_equal(above := root[root], root):
-            root = above
+        root = roots(root)
         a, b = root[a], root[b]
         apart = a != b
         a, b = a[apart], b[apart]

@@ -6,7 +6,7 @@ import threading
 from functools import cache
 
 _FIRST_PROCESS = os.getpid()
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 
 
 def need_polars() -> None:
@@ -26,5 +26,5 @@ def _answers(process: int) -> bool:
 
     trial = threading.Thread(target=lambda: pl.Series([" "]).str.strip_chars(), daemon=True)
     trial.start()
-    trial.join(_PATIENCE_SECONDS)
+    trial.join(_TIMEOUT_SECONDS)
     return not trial.is_alive()

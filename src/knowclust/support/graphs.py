@@ -1,4 +1,4 @@
-"""Graphs as adjacency lists: core decomposition (Batagelj and Zaversnik), greedy colouring, breadth-first search and
+"""Graphs as adjacency lists: the smallest-last order (Matula and Beck), greedy colouring, breadth-first search and
 strongly connected components (Tarjan).
 """
 
@@ -117,17 +117,19 @@ def strong_components(graph: Sets) -> Ints:
 
 @kernel
 def _peel(starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints, first: Ints) -> None:
-    """`order` stays sorted by degree, with degree d from `first[d]` on."""
+    """The rest of `order` stays sorted by degree, with degree d from `first[d]` on. Leaves core numbers in `degree`."""
+    core = 0
     for rank in range(len(order)):
         vertex = order[rank]
+        degree[vertex] = core = max(core, degree[vertex])
         for entry in range(starts[vertex], starts[vertex + 1]):
             other = members[entry]
-            if degree[other] > degree[vertex]:
-                front = first[degree[other]]
+            if position[other] > rank:
+                front = max(first[degree[other]], rank + 1)
                 displaced = order[front]
                 order[front], order[position[other]] = other, displaced
                 position[displaced], position[other] = position[other], front
-                first[degree[other]] += 1
+                first[degree[other]] = front + 1
                 degree[other] -= 1
 
 

@@ -40,11 +40,11 @@ class Pool:
         if helpers <= 0 or work < WORTH_A_THREAD or not self._busy.acquire(blocking=False):
             return [task(one) for one in inputs]
         results: list[Any] = [None] * len(inputs)
-        waiting, turn = iter(range(len(inputs))), threading.Lock()
+        waiting, lock = iter(range(len(inputs))), threading.Lock()
 
         def drain() -> None:
             while True:
-                with turn:
+                with lock:
                     index = next(waiting, None)
                 if index is None:
                     return
@@ -56,7 +56,7 @@ class Pool:
             try:
                 drain()
             finally:
-                with turn:  # After an error, nothing more is begun.
+                with lock:  # After an error, nothing more is begun.
                     waiting = iter(())
                 wait(futures)
             for future in futures:

@@ -386,7 +386,7 @@ class Repl:
             )
             summary.show(summary.as_grid(self.commands().values()))
         elif topic.lower() in CLASSICAL_BACKENDS:
-            from knowclust.backends.classical import OPTIONS
+            from knowclust.backends.classical.options import OPTIONS
 
             summary.show(
                 summary.as_grid((name, option.help) for name, option in OPTIONS[topic.lower()].items())

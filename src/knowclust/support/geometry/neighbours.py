@@ -1,11 +1,12 @@
-"""Each row's several nearest rows, and the local outlier factor that rests on them."""
+"""Each row's several nearest rows, and the local outlier factor (Breunig, Kriegel, Ng and Sander)."""
 
 from typing import Any
 
 import numpy as np
 
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.geometry.queries import Expired, never, poll, without_copies
+from knowclust.support.geometry.queries import without_copies
+from knowclust.support.interrupt import Expired, never, poll
 
 TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
 _OUTLIER_NEIGHBOURS = 20
@@ -71,6 +72,6 @@ def local_outlier_factor(
     if n < 3:
         return np.ones(n)
     lengths, near = nearest_rows(points, min(neighbours, n - 1), expired, threads)
-    reach = np.maximum(lengths, lengths[:, -1].copy()[near], out=lengths).mean(axis=1)
-    density = 1 / (reach / (reach.mean() or 1.0) + 1e-10)  # Duplicates have no reach.
+    reachability = np.maximum(lengths, lengths[:, -1].copy()[near], out=lengths).mean(axis=1)
+    density = 1 / (reachability / (reachability.mean() or 1.0) + 1e-10)  # Duplicates are at 0.
     return density[near].mean(axis=1) / density

@@ -6,7 +6,8 @@ import numpy as np
 
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_ints
-from knowclust.support.geometry.queries import Expired, never, poll, widest_pairs
+from knowclust.support.geometry.queries import widest_pairs
+from knowclust.support.interrupt import Expired, never, poll
 
 MAX_PAIRS = 20_000_000  # No list is longer.
 MAX_DISTANCES = 2_000_000_000  # Nor are more coordinates compared to make one.

@@ -1,4 +1,5 @@
-"""COP-k-means: each block in turn takes the nearest centre that none of its cannot-links has taken."""
+"""COP-k-means (Wagstaff, Cardie, Rogers and Schrödl): each must-link component, one after another, takes the
+nearest centre that none of its cannot-links has taken."""
 
 import math
 
@@ -7,12 +8,12 @@ import numpy as np
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
-from knowclust.backends.classical.rules import refuse_beyond
+from knowclust.backends.classical.rules import accept_only_links
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.threads import Pool
 
 
-class Cop(Lloyd):
+class CopKMeans(Lloyd):
     def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
         """A pass may raise the cost or get stuck, so the best one before any dead end is kept."""
         order, count = self.call.options["order"], len(self.links.linked)
@@ -29,7 +30,7 @@ class Cop(Lloyd):
             if hash(centres.tobytes()) in seen:
                 break
             seen.add(hash(centres.tobytes()))
-            run = self.judge(labels, centres)
+            run = self.evaluate(labels, centres)
             best = run if best is None or run.cost <= best.cost else best
             if self.call.budget.expired():
                 break
@@ -43,11 +44,11 @@ class Cop(Lloyd):
 
 
 def solve(call: Call) -> Answer:
-    refuse_beyond(call)
+    accept_only_links(call)
     with Pool(call.budget.threads) as pool:
-        method = Cop(call, pool)
-        best = None if method.is_hopeless else method.best_run()
-    if best is None or best.clashes:
+        method = CopKMeans(call, pool)
+        best = None if method.is_infeasible else method.best_run()
+    if best is None or best.violations:
         return call.unknown(
             "`cop-kmeans` reached a dead end, which does not show that the rules conflict; `auto` decides that"
         )

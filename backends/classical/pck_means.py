@@ -1,29 +1,29 @@
-"""PCKMeans: k-means in which a broken soft link costs its weight, started from the must-link neighbourhoods."""
+"""PCKMeans (Basu, Banerjee and Mooney): k-means in which a violated soft link costs its weight."""
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd
-from knowclust.backends.classical.rules import refuse_beyond
+from knowclust.backends.classical.rules import accept_only_links
 from knowclust.backends.memetic import distances
 from knowclust.support.arrays import Floats
 from knowclust.support.threads import Pool
 
 
-class Pck(Lloyd):
+class PckMeans(Lloyd):
     def first_centres(self, start: int) -> Floats:
         """The k largest of many small neighbourhoods often share a cluster, so a lone start may do without them."""
         centres = super().first_centres(start)
         if start or self.call.options["restarts"] or self.neighbourhoods is None or self.is_seeded:
             return centres
-        return centres if self.wanted_starts > 1 else min(centres, super().first_centres(1), key=self._misfit)
+        return centres if self.wanted_starts > 1 else min(centres, super().first_centres(1), key=self._cost)
 
-    def _misfit(self, centres: Floats) -> float:
+    def _cost(self, centres: Floats) -> float:
         return distances.weighted_sum(
             distances.nearest(self.items.points, centres, self.pool)[1], self.items.weights
         )
 
 
 def solve(call: Call) -> Answer:
-    refuse_beyond(call, soft_links=True)
+    accept_only_links(call, soft_links=True)
     with Pool(call.budget.threads) as pool:
-        return Pck(call, pool).answer()
+        return PckMeans(call, pool).answer()

@@ -1,7 +1,7 @@
-"""Kernels of agglomerative clustering.
+"""Agglomerative clustering by Müllner's generic algorithm, with the updates of Lance and Williams.
 
-`gaps` holds the linkage of each two clusters a < b, in SciPy's condensed order. A set sign bit bars the pair, and a
-merged cluster inherits its parts' bars. Read as unsigned integers, gaps keep their order and barred ones come last.
+`linkages` holds the linkage of each two clusters a < b, in SciPy's condensed order. A set sign bit forbids the pair, and a
+merged cluster inherits its parts' marks. Read as unsigned integers, linkages keep their order and forbidden ones come last.
 """
 
 import math
@@ -15,12 +15,12 @@ from knowclust.support.jit import inline, kernel
 
 METHODS = ("single", "complete", "average", "centroid", "ward")
 SINGLE, COMPLETE, AVERAGE, CENTROID, WARD = range(5)
-_BARRED = np.uint64(1 << 63)
+_FORBIDDEN = np.uint64(1 << 63)
 
 
-class State(NamedTuple):
-    gaps: Floats
-    keys: NDArray[np.uint64]  # The same memory as `gaps`.
+class MergeState(NamedTuple):
+    linkages: Floats
+    keys: NDArray[np.uint64]  # The same memory as `linkages`.
     masses: Floats  # 0 for a cluster that has been merged away.
     least: NDArray[np.uint64]  # No later cluster is closer than this,
     partner: Ints  # and this one was that close when it was last looked at; -1 if it never was.
@@ -28,11 +28,16 @@ class State(NamedTuple):
     heights: Floats
 
     @classmethod
-    def of(cls, gaps: Floats, masses: Floats) -> "State":
+    def of(cls, linkages: Floats, masses: Floats) -> "MergeState":
         n = len(masses)
         unseen = np.zeros(n, np.uint64), np.full(n, -1)
         return cls(
-            gaps, gaps.view(np.uint64), masses, *unseen, np.zeros((n - 1, 2), np.int64), np.zeros(n - 1)
+            linkages,
+            linkages.view(np.uint64),
+            masses,
+            *unseen,
+            np.zeros((n - 1, 2), np.int64),
+            np.zeros(n - 1),
         )
 
 
@@ -48,7 +53,7 @@ def _at(a: int, b: int, n: int) -> int:
 
 
 @kernel
-def fold(gaps: Floats, lengths: Floats, owners: Ints, shares: Floats, method: int, n: int) -> None:
+def fold(linkages: Floats, lengths: Floats, owners: Ints, shares: Floats, method: int, n: int) -> None:
     """Take in the lengths between rows, which are in order of their `owners`."""
     for i in range(len(lengths)):
         row, first = _row(owners[i], n), i
@@ -57,78 +62,82 @@ def fold(gaps: Floats, lengths: Floats, owners: Ints, shares: Floats, method: in
         for j in range(first, len(owners)):
             at, length = row + owners[j], lengths[i, j]
             if method == AVERAGE:
-                gaps[at] += length * shares[i] * shares[j]
+                linkages[at] += length * shares[i] * shares[j]
             elif method == SINGLE:
-                gaps[at] = min(gaps[at], length)
+                linkages[at] = min(linkages[at], length)
             elif method == WARD:
-                gaps[at] = 2 * length * shares[i] * (shares[j] / (shares[i] + shares[j]))
+                linkages[at] = 2 * length * shares[i] * (shares[j] / (shares[i] + shares[j]))
             else:
-                gaps[at] = max(gaps[at], length)
+                linkages[at] = max(linkages[at], length)
 
 
 @kernel
-def bar_across(gaps: Floats, left_starts: Ints, left: Ints, right_starts: Ints, right: Ints, n: int) -> None:
+def forbid_across(
+    linkages: Floats, left_starts: Ints, left: Ints, right_starts: Ints, right: Ints, n: int
+) -> None:
     for rule in range(len(left_starts) - 1):
         for a in left[left_starts[rule] : left_starts[rule + 1]]:
             for b in right[right_starts[rule] : right_starts[rule + 1]]:
                 if a != b:
-                    gaps[_at(a, b, n)] = math.copysign(gaps[_at(a, b, n)], -1.0)
+                    linkages[_at(a, b, n)] = math.copysign(linkages[_at(a, b, n)], -1.0)
 
 
 @kernel
-def bar_far(gaps: Floats, squares: Floats, owners: Ints, limit: float, n: int) -> None:
+def forbid_far(linkages: Floats, squares: Floats, owners: Ints, limit: float, n: int) -> None:
     for i in range(len(squares)):
         row = _row(owners[i], n)
         for j in range(i + 1, len(owners)):
             if squares[i, j] > limit and owners[j] != owners[i]:
-                gaps[row + owners[j]] = math.copysign(gaps[row + owners[j]], -1.0)
+                linkages[row + owners[j]] = math.copysign(linkages[row + owners[j]], -1.0)
 
 
 @kernel
-def bar_overloads(gaps: Floats, starts: Ints, blocks: Ints, amounts: Floats, most: Floats, n: int) -> None:
-    for cap in range(len(most)):
-        for i in range(starts[cap], starts[cap + 1]):
-            if 2 * amounts[i] > most[cap]:  # Of two that are too much together, one is over half.
-                for j in range(starts[cap], starts[cap + 1]):
-                    if j != i and amounts[i] + amounts[j] > most[cap]:
-                        at = _at(blocks[i], blocks[j], n)
-                        gaps[at] = math.copysign(gaps[at], -1.0)
+def forbid_over_bounds(
+    linkages: Floats, starts: Ints, components: Ints, coefficients: Floats, most: Floats, n: int
+) -> None:
+    for bound in range(len(most)):
+        for i in range(starts[bound], starts[bound + 1]):
+            if 2 * coefficients[i] > most[bound]:  # Of two that are too much together, one is over half.
+                for j in range(starts[bound], starts[bound + 1]):
+                    if j != i and coefficients[i] + coefficients[j] > most[bound]:
+                        at = _at(components[i], components[j], n)
+                        linkages[at] = math.copysign(linkages[at], -1.0)
 
 
 @kernel
-def bar_between_groups(gaps: Floats, groups: Ints) -> None:
+def forbid_between_groups(linkages: Floats, groups: Ints) -> None:
     for a in range(len(groups)):
         row = _row(a, len(groups))
         for b in range(a + 1, len(groups)):
-            gaps[row + b] = math.copysign(gaps[row + b], 1.0 if groups[a] == groups[b] else -1.0)
+            linkages[row + b] = math.copysign(linkages[row + b], 1.0 if groups[a] == groups[b] else -1.0)
 
 
 @kernel
-def copy_gaps(gaps: Floats, n: int, clusters: Ints, copy: Floats) -> None:
+def copy_linkages(linkages: Floats, n: int, clusters: Ints, copy: Floats) -> None:
     """Those among these clusters, which are in order."""
     for a in range(len(clusters)):
         for b in range(a + 1, len(clusters)):
-            copy[_row(a, len(clusters)) + b] = gaps[_row(clusters[a], n) + clusters[b]]
+            copy[_row(a, len(clusters)) + b] = linkages[_row(clusters[a], n) + clusters[b]]
 
 
 @kernel
-def lift_bars(state: State) -> None:
-    gaps, masses, n = state.gaps, state.masses, len(state.masses)
+def allow_all(state: MergeState) -> None:
+    linkages, masses, n = state.linkages, state.masses, len(state.masses)
     for a in range(n):
         if masses[a] > 0:
             state.least[a], state.partner[a] = 0, -1
             for b in range(a + 1, n):
                 if masses[b] > 0:
-                    gaps[_row(a, n) + b] = abs(gaps[_row(a, n) + b])
+                    linkages[_row(a, n) + b] = abs(linkages[_row(a, n) + b])
 
 
 @inline
 def _first_least(keys: NDArray[np.uint64]) -> int:
-    """-1 if all are barred. Two passes, because the first then vectorises."""
-    least = _BARRED
+    """-1 if all are forbidden. Two passes, because the first then vectorises."""
+    least = _FORBIDDEN
     for i in range(len(keys)):
         least = min(least, keys[i])
-    if least < _BARRED:
+    if least < _FORBIDDEN:
         for i in range(len(keys)):
             if keys[i] == least:
                 return i
@@ -146,16 +155,16 @@ def _joined(method: int, ac: float, bc: float, ab: float, a: float, b: float, c:
         return (a * ac + b * bc) / (a + b)
     if method == CENTROID:
         return max((a * ac + b * bc - a / (a + b) * b * ab) / (a + b), 0.0)
-    share = 1 / (a + b + c)  # First, since Ward's gaps hold the weights already, and could overflow.
+    share = 1 / (a + b + c)  # First, since Ward's linkages hold the weights already, and could overflow.
     return max((a + c) * share * ac + (b + c) * share * bc - c * share * ab, 0.0)
 
 
 @kernel
 def merge(
-    state: State, method: int, loads: Floats, most: Floats, made: int, wanted: int, steps: int
+    state: MergeState, method: int, sums: Floats, most: Floats, made: int, wanted: int, steps: int
 ) -> tuple[int, bool]:
     """Go on for about so many steps. Returns the merges made by now, and whether no allowed pair is left."""
-    gaps, keys, masses, least, partner, pairs, heights = state
+    linkages, keys, masses, least, partner, pairs, heights = state
     n = len(masses)
     while steps > 0 and made < wanted:
         a = _first_least(least)
@@ -164,30 +173,40 @@ def merge(
         b, row = partner[a], _row(a, n)
         if b < 0 or keys[row + b] != least[a]:
             found = _first_least(keys[row + a + 1 : row + n])
-            partner[a], least[a] = a + 1 + found, _BARRED if found < 0 else keys[row + a + 1 + found]
+            partner[a], least[a] = a + 1 + found, _FORBIDDEN if found < 0 else keys[row + a + 1 + found]
             steps -= n // 8 + 1
             continue
-        height = gaps[row + b]
+        height = linkages[row + b]
         pairs[made, 0], pairs[made, 1], heights[made] = a, b, height
         for c in range(n):  # The union takes the later number, b.
             if masses[c] > 0 and c != a and c != b:
                 from_a, from_b = _at(a, c, n), _at(b, c, n)
-                gap = _joined(
-                    method, abs(gaps[from_a]), abs(gaps[from_b]), height, masses[a], masses[b], masses[c]
+                linkage = _joined(
+                    method,
+                    abs(linkages[from_a]),
+                    abs(linkages[from_b]),
+                    height,
+                    masses[a],
+                    masses[b],
+                    masses[c],
                 )
-                gaps[from_b] = math.copysign(gap, -1.0 if (keys[from_a] | keys[from_b]) >= _BARRED else 1.0)
-                keys[from_a] = _BARRED
+                linkages[from_b] = math.copysign(
+                    linkage, -1.0 if (keys[from_a] | keys[from_b]) >= _FORBIDDEN else 1.0
+                )
+                keys[from_a] = _FORBIDDEN
                 if c < b and keys[from_b] < least[c]:
                     least[c], partner[c] = keys[from_b], b
         masses[a], masses[b] = 0.0, masses[a] + masses[b]
-        least[a], least[b], partner[b] = _BARRED, 0, -1
-        for cap in range(len(most)):
-            both = loads[cap, a] > 0 and loads[cap, b] > 0  # Otherwise the inherited bars are all there is.
-            loads[cap, b] += loads[cap, a]
+        least[a], least[b], partner[b] = _FORBIDDEN, 0, -1
+        for bound in range(len(most)):
+            both = (
+                sums[bound, a] > 0 and sums[bound, b] > 0
+            )  # Otherwise the inherited marks are all there is.
+            sums[bound, b] += sums[bound, a]
             if both:
                 for c in range(n):
-                    if loads[cap, b] + loads[cap, c] > most[cap] and masses[c] > 0 and c != b:
-                        keys[_at(b, c, n)] |= _BARRED
+                    if sums[bound, b] + sums[bound, c] > most[bound] and masses[c] > 0 and c != b:
+                        keys[_at(b, c, n)] |= _FORBIDDEN
                 steps -= n // 4
         made, steps = made + 1, steps - n - len(most)
     return made, False

@@ -1,7 +1,7 @@
-"""MPCKMeans: PCKMeans that also learns one metric A for all clusters.
+"""MPCKMeans (Bilenko, Basu and Mooney): PCKMeans that also learns one metric A for all clusters.
 
-A row costs its squared A-distance to its centre, less ln det A. A broken must-link costs its weight times the
-pair's squared A-distance, and a broken cannot-link its weight times what that falls short of the farthest pair's.
+A row costs its squared A-distance to its centre, less ln det A. A violated must-link costs its weight times the
+pair's squared A-distance, and a violated cannot-link its weight times what that falls short of the farthest pair's.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
-from knowclust.backends.classical.rules import refuse_beyond
+from knowclust.backends.classical.rules import accept_only_links
 from knowclust.backends.memetic import distances
 from knowclust.compiler.penalty import default_penalty
 from knowclust.support.arrays import Floats, Ints
@@ -21,7 +21,7 @@ from knowclust.support.threads import Pool
 _FLOOR = 1e-3  # No direction is taken to vary less than this within clusters, beside 1 for a whole feature.
 
 
-class Mpck(Lloyd):
+class MpckMeans(Lloyd):
     """Works on features of unit variance, times `self._root`: a vector or a matrix R with A = R R'."""
 
     far_apart = True
@@ -29,8 +29,8 @@ class Mpck(Lloyd):
 
     def __init__(self, call: Call, pool: Pool) -> None:
         super().__init__(call, pool)
-        objective, points = call.form.objective, call.space.points
-        rows = np.array(points.toarray() if call.space.is_sparse else points, np.float64)
+        model, points = call.model, call.metric.points
+        rows = np.array(points.toarray() if call.metric.is_sparse else points, np.float64)
         rows -= rows[0]
         self._is_full = call.options["matrix"] == "full"
         if self._is_full:
@@ -45,15 +45,15 @@ class Mpck(Lloyd):
         self._plain = replace(self.items, points=totals / masses[:, None], weights=masses)
         soft = self.links.soft
         self._gaps = self._rows[soft.a] - self._rows[soft.b]
-        # The metric gives a link its price, so `penalty` counts by its ratio to the default.
-        self._link_weights = (
-            soft.weight * objective.penalty / default_penalty("sse", call.space, objective.weights)
-        )
+        # The metric gives a link its cost, so `penalty` counts by its ratio to the default.
+        self._link_weights = soft.weight * model.penalty / default_penalty("sse", call.metric, model.weights)
 
     def first_centres(self, start: int) -> Floats:
-        """Starts begin in turn under what the neighbourhoods teach, and under the features' own units."""
+        """Starts alternate: they begin under what the neighbourhoods teach, and under the features' own units."""
         if start % 2 == 0 and (groups := self.neighbourhoods) is not None:
-            means = distances.means(self._plain.points, self._plain.weights, groups.of_block, groups.count)
+            means = distances.means(
+                self._plain.points, self._plain.weights, groups.of_component, groups.count
+            )
             within = self._scatter(self._rows - means[groups.of_row], self._weights)
             # A few rows say little about many features, so the estimate leans towards unit variances.
             prior, known = len(self._spread) / 2, len(self._rows) - groups.count
@@ -76,7 +76,7 @@ class Mpck(Lloyd):
             self._widest = self._widest_gap()
             squares = np.square(self._stretched(self._gaps)).sum(axis=1)
             shortfall = np.maximum(np.square(self._stretched(self._widest)).sum() - squares, 0)
-            self.links.charge(self._link_weights * np.where(self.links.soft.same, squares, shortfall))
+            self.links.set_costs(self._link_weights * np.where(self.links.soft.same, squares, shortfall))
 
     def _widest_gap(self) -> Floats:
         """Between two rows that are far apart: the farthest from the mean, and the farthest from that."""
@@ -96,9 +96,9 @@ class Mpck(Lloyd):
 
     def update(self, labels: Ints) -> Floats:
         scatter = self._scatter(self._offsets(labels), self._weights)
-        if len(self._gaps) and len(broken := self.links.broken_soft(labels[self.links.linked])):
-            same, weights = self.links.soft.same[broken], self._link_weights[broken]
-            scatter += self._scatter(self._gaps[broken], np.where(same, weights, -weights))
+        if len(self._gaps) and len(violated := self.links.violated_soft(labels[self.links.linked])):
+            same, weights = self.links.soft.same[violated], self._link_weights[violated]
+            scatter += self._scatter(self._gaps[violated], np.where(same, weights, -weights))
             scatter += self._scatter(self._widest[None], weights[~same].sum(keepdims=True))
         self._learn(scatter / len(self._rows))
         return super().update(labels)
@@ -114,16 +114,16 @@ class Mpck(Lloyd):
         self._log_volume = float(np.log(variances).sum())
         self._measure_by(axes / np.sqrt(variances))
 
-    def judge(self, labels: Ints, centres: Floats) -> Run:
+    def evaluate(self, labels: Ints, centres: Floats) -> Run:
         linked, offsets = labels[self.links.linked], self._stretched(self._offsets(labels))
         squares = float(np.einsum("i,ij,ij->", self._weights, offsets, offsets))
         cost = squares + len(offsets) * self._log_volume + self.links.soft_cost(linked)
         root = (self._root.T / self._spread).T
         metric = root @ root.T if self._is_full else root**2
-        return Run(labels, self.links.clashes(linked), cost, {"metric": metric, "stretch": root})
+        return Run(labels, self.links.violations(linked), cost, {"metric": metric, "stretch": root})
 
 
 def solve(call: Call) -> Answer:
-    refuse_beyond(call, soft_links=True)
+    accept_only_links(call, soft_links=True)
     with Pool(call.budget.threads) as pool:
-        return Mpck(call, pool).answer()
+        return MpckMeans(call, pool).answer()

@@ -1,0 +1,53 @@
+"""Runs a classical method by name. Only that method's module is loaded."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from knowclust.backends.answer import Answer
+from knowclust.backends.classical.call import Call, ChooseK
+from knowclust.backends.classical.options import HIERARCHIES, read_options
+from knowclust.backends.classical.tuning import ClassicalTuning
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import SumOfSquares
+from knowclust.compiler.program import Program
+from knowclust.grammar.errors import Error
+from knowclust.support.budget import Budget
+from knowclust.support.interrupt import Stopped
+
+_MODULES = {
+    "cop-kmeans": "cop_kmeans",
+    "pck-means": "pck_means",
+    "mpck-means": "mpck_means",
+    "lofiwkm": "lofiwkm",
+    "ilofiwkm": "lofiwkm",
+    "dbscan": "dbscan",
+    **dict.fromkeys(HIERARCHIES, "hierarchy"),
+}
+
+
+def settles_k(name: str, model: Model) -> bool:
+    """Whether the method takes this model with k open."""
+    return name == "dbscan" or (name in HIERARCHIES and not model.pending)
+
+
+def solve(
+    name: str, program: Program, model: Model, budget: Budget, choose_k: ChooseK | None = None
+) -> Answer:
+    """The program is only quoted in refusals. A hierarchy with k open needs `choose_k`."""
+    for objective in model.objectives:
+        if type(objective) is not SumOfSquares:
+            raise Error(f"`{name}` cannot optimise the {objective.name}", help="`auto` can")
+    call = Call(
+        name,
+        program,
+        model,
+        budget,
+        read_options(name, budget.options),
+        choose_k,
+        budget.tuned(ClassicalTuning),
+    )
+    method: Callable[[Call], Answer] = import_module(f"{__package__}.{_MODULES[name]}").solve
+    try:
+        return method(call)
+    except Stopped:
+        return call.unknown(f"`{name}` was stopped before it had a clustering")
