@@ -105,7 +105,7 @@ class Context:
             line = self.data_line.span.text if self.data_line else 'data "FILE"'
             raise Error(
                 f"`{name}` may be a cell of the column `{column}`, or a position counted from 0",
-                self.statement or (self.data_line and self.data_line.span),
+                self.statement or (self.data_line.span if self.data_line else None),
                 f"write `{line} id {column}` if rules name rows by that column, or `{line} id none` if by position",
             )
 
