@@ -29,6 +29,10 @@ class Closure(Flag):
     SPLIT = auto()  # Dividing a cluster in two.
     MERGE = auto()  # Joining two clusters.
 
+    @classmethod
+    def of(cls, split: bool | np.bool_, merge: bool | np.bool_) -> "Closure":
+        return (cls.SPLIT if split else cls.NONE) | (cls.MERGE if merge else cls.NONE)
+
 
 class Term(ABC):
     """One kind of rule, in bulk: any number of entries, hard or soft. `Kind()` has none.

@@ -189,9 +189,7 @@ class Linear(ClusterTerm):
         if len(self.numbered_clusters):
             return Closure.NONE
         losing, gaining = self.monotony
-        return (Closure.SPLIT if losing.all() else Closure.NONE) | (
-            Closure.MERGE if gaining.all() else Closure.NONE
-        )
+        return Closure.of(split=losing.all(), merge=gaining.all())
 
     @property
     def scope(self) -> Sets:

@@ -80,4 +80,4 @@ class SoftLinks(Links):
 
 def closure_of_pairs(same: Bools) -> Closure:
     """Of any formula without negation over such links."""
-    return (Closure.MERGE if same.all() else Closure.NONE) | (Closure.NONE if same.any() else Closure.SPLIT)
+    return Closure.of(split=not same.any(), merge=same.all())

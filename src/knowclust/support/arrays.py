@@ -224,7 +224,7 @@ class Sparse(Sets):
 
 
 class Columns:
-    """Base of dataclasses whose fields are parallel: arrays, `Sets` or `Sparse`, with one entry for each item."""
+    """Base of dataclasses whose fields are parallel: arrays, `Sets`, `Sparse` or `Columns`, with one entry for each item."""
 
     def __len__(self) -> int:
         return len(getattr(self, self._names()[0]))
@@ -249,4 +249,4 @@ class Columns:
 def _join_column(parts: list[Any]) -> Any:
     if isinstance(parts[0], Sparse):
         return Sparse.stack(parts)
-    return Sets.join(parts) if isinstance(parts[0], Sets) else np.concatenate(parts)
+    return type(parts[0]).join(parts) if isinstance(parts[0], Sets | Columns) else np.concatenate(parts)
