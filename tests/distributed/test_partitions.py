@@ -1,5 +1,7 @@
 """Over partitions, a program means what it does in one process, which is the oracle here."""
 
+from dataclasses import replace
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -7,8 +9,11 @@ import pandas as pd
 import pytest
 
 import knowclust as kc
-from knowclust.distributed import binding
-from knowclust.distributed.blocks import Labelling
+from knowclust.compiler import bound
+from knowclust.distributed import accepted, binding
+from knowclust.distributed.nodes import Labelling
+from knowclust.distributed.tuning import DaskTuning
+from knowclust.support.budget import Budget
 
 HEAD = 'data "unused" id id\nclusters 4\n'
 PLANE = HEAD + "features x, y\n"
@@ -187,9 +192,10 @@ def test_more_clusters_than_rows(town, spread):
     assert [statement.line for statement in result.conflict] == [2, 3] and "infeasible" in str(result)
 
 
-def test_blocks_that_fail_prove_nothing(town, spread, monkeypatch):
-    monkeypatch.setattr("knowclust.distributed.search._MOST_ROUNDS", 1)
-    result = kc.compile(PLANE + "Span(x, 20)", spread(town)).solve(effort=0.01)
+def test_coarse_nodes_that_fail_prove_nothing(town, spread):
+    problem = kc.compile(PLANE + "Span(x, 20)", spread(town))
+    budget = Budget(effort=0.01, tunings=(DaskTuning(most_refinements=1),))
+    result = problem.answered(lambda budget: problem._solve("auto", budget), budget)
     assert (result.status, result.labels) == ("unknown", None)
 
 
@@ -201,9 +207,9 @@ def test_no_time(town, spread):
 def test_wrong_labels_never_leave(town, spread, monkeypatch):
     honest = Labelling.labels
 
-    def one_row_astray(self, piece, placing):
-        labels = honest(self, piece, placing)
-        labels[0] = (labels[0] + (piece.first == 0)) % 4
+    def one_row_astray(self, local, membership):
+        labels = honest(self, local, membership)
+        labels[0] = (labels[0] + (local.first == 0)) % 4
         return labels
 
     monkeypatch.setattr(Labelling, "labels", one_row_astray)
@@ -233,10 +239,27 @@ def test_rows_that_change_are_noticed(town, spread):
     ],
 )
 def test_refused_by_name(town, spread, monkeypatch, statement):
-    monkeypatch.setattr(binding, "MOST_ANCHORS", 8000)  # More than any one partition has.
+    monkeypatch.setattr(binding, "MOST_REPLICATED", 8000)  # More than any one partition has.
     with pytest.raises(kc.Error) as raised:
         kc.compile(PLANE + statement, spread(town))
     assert f"`{statement}` cannot be distributed" in str(raised.value)
+
+
+def test_a_new_kind_of_rule_leaf_or_aggregate_is_refused_by_name(town):
+    program = kc.compile(PLANE + "each cluster: sum(people) <= 9", town[:20]).program
+    (rule,) = program.rules
+    leaf = bound.leaves(rule.body.formula)[0]
+    ((factor, total),) = leaf.terms
+    median = replace(leaf, left=replace(leaf.left, terms=((factor, replace(total, kind="median")),)))
+    accepted.check_rules(program, True)
+    for body in (
+        object(),
+        bound.OnClusters(object(), None),
+        bound.OnPairs(leaf),
+        bound.OnClusters(median, None),
+    ):
+        with pytest.raises(kc.Error, match=r"`each cluster: sum\(people\) <= 9` cannot be distributed"):
+            accepted.check_rules(replace(program, rules=(replace(rule, body=body),)), True)
 
 
 def test_calls_that_need_one_process(town, spread):

@@ -1,1 +1,1 @@
-"""The same programs on a Dask frame: workers coarsen, one process solves the blocks, workers refine and verify."""
+"""The same programs on a Dask frame: workers coarsen, one process solves the nodes, workers refine and verify."""

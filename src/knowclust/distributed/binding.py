@@ -11,24 +11,22 @@ from knowclust.compiler.bind.scope import Extent
 from knowclust.compiler.bound import Family
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.compiler.settings.dataset import Dataset
-from knowclust.distributed.measured import Measured, Tally
-from knowclust.distributed.parts import POSITION, Part, Reading, together
+from knowclust.distributed.accepted import refusal, span_of
+from knowclust.distributed.partitions import POSITION, PartitionTable, Reading, together
+from knowclust.distributed.quantities import Quantities, RowSum
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints, no_ints
 
-MOST_ANCHORS = 200_000  # That loops and small sets may ask for. Rows named by links are as many as are given.
-MOST_SETS = 256  # A loop over more sets is taken to be about small groups, whose rows become anchors.
+MOST_REPLICATED = (
+    200_000  # That loops and small sets may ask for. Rows named by links are as many as are given.
+)
+MOST_SETS = 256  # A loop over more sets is taken to be about small groups, whose rows are replicated.
 _PENALTY_CELLS = 200_000  # In the sample that the default penalty is worked out from.
 
 
-def refusal(span: Span | None, why: str, help: str | None = None) -> Error:
-    what = "this program" if span is None else f"`{span.text.splitlines()[0].strip()}`"
-    return Error(f"{what} cannot be distributed: {why}", span, help or "run it in one process, without Dask")
-
-
-def too_many_anchors(span: Span | None) -> Error:
-    return refusal(span, f"it takes rows or values one by one, and there are more than {MOST_ANCHORS:,}")
+def too_many_replicated(span: Span | None) -> Error:
+    return refusal(span, f"it takes rows or values one by one, and there are more than {MOST_REPLICATED:,}")
 
 
 @dataclass(eq=False)
@@ -36,13 +34,12 @@ class PartitionExtent(Extent):
     """Gives the binder the totals of all the data, as far as they are known, and notes this table's share of each."""
 
     known: Sequence[Floats]
-    anchors: int
+    replicated: int
     first: int  # The first row that counts towards the share.
     shares: list[Floats] = field(default_factory=list)
-    wanted: list[tuple[Ints, Span | None]] = field(default_factory=list)  # Rows that should be anchors.
-    is_provisional: bool = (
-        False  # Binding asked about rows that this table may lack, so a mistake may be none.
-    )
+    wanted: list[tuple[Ints, Span | None]] = field(default_factory=list)  # Rows that should be replicated.
+    # Binding asked about rows that this table may lack, so an error may be spurious.
+    is_provisional: bool = False
 
     def count(self, family: Family) -> Floats:
         counted = np.r_[0, np.cumsum(family.sets.members >= self.first)][family.sets.starts]
@@ -58,11 +55,11 @@ class PartitionExtent(Extent):
 
     def looped(self, rows: Ints, statement: Span | None) -> Ints:
         self.need(rows, statement)
-        return np.flatnonzero(rows < self.anchors)
+        return np.flatnonzero(rows < self.replicated)
 
     def need(self, rows: Ints, statement: Span | None) -> None:
         self.is_provisional = True
-        if len(others := rows[rows >= self.anchors]):
+        if len(others := rows[rows >= self.replicated]):
             self.wanted.append((others, statement))
 
 
@@ -72,42 +69,42 @@ class Setup:
 
     inputs: Inputs
     reading: Reading
-    anchors: pl.DataFrame
+    replicated: pl.DataFrame
     totals: Sequence[Floats] = ()  # In the order that binding asks for them.
 
     def own_rows(self, rows: pl.DataFrame) -> Bools:
-        """Which of a partition's rows are clustered, and are not anchors."""
+        """Which of a partition's rows are clustered, and are not replicated."""
         own = self.reading.kept(rows)
-        own[self.anchors_in(int(rows[POSITION][0]), len(rows))[1]] = False
+        own[self.replicated_in(int(rows[POSITION][0]), len(rows))[1]] = False
         return own
 
-    def anchors_in(self, first: int, length: int) -> tuple[slice, Ints]:
-        """Which anchors are in a partition, and where."""
-        places = self.anchors[POSITION].to_numpy()
+    def replicated_in(self, first: int, length: int) -> tuple[slice, Ints]:
+        """Which replicated rows are in a partition, and where."""
+        places = self.replicated[POSITION].to_numpy()
         which = slice(*np.searchsorted(places, [first, first + length]))
         return which, places[which] - first
 
-    def table(self, own: pl.DataFrame | None = None) -> Part:
-        rows = self.anchors if own is None else pl.concat([self.anchors, own], how="vertical_relaxed")
-        return self.reading.table(rows, len(self.anchors))
+    def table(self, own: pl.DataFrame | None = None) -> PartitionTable:
+        rows = self.replicated if own is None else pl.concat([self.replicated, own], how="vertical_relaxed")
+        return self.reading.table(rows, len(self.replicated))
 
-    def bind(self, table: Part, share: PartitionExtent | None = None) -> Program:
+    def bind(self, table: PartitionTable, share: PartitionExtent | None = None) -> Program:
         features, span = self.reading.features, self.reading.span
         cells, gaps = features.read(table, span)
         dataset = Dataset(table, features, cells if gaps is None else features.filled(cells), span)
         return build(
-            replace(self.inputs, extent=share or PartitionExtent(self.totals, table.anchors, 0)), dataset
+            replace(self.inputs, extent=share or PartitionExtent(self.totals, table.replicated, 0)), dataset
         )
 
-    def on_partition(self, frame: Any, first: int, stamp: int | None) -> tuple[Program, Bools]:
-        rows = self.reading.rows(frame, first, stamp)
+    def on_partition(self, frame: Any, first: int, checksum: int | None) -> tuple[Program, Bools]:
+        rows = self.reading.rows(frame, first, checksum)
         own = self.own_rows(rows)
         return self.bind(self.table(rows.filter(own))), own
 
 
 @dataclass(frozen=True, eq=False)
 class SetTotals:
-    """One tally over some rows. `rows` and `sums` have an entry for each of its sets."""
+    """One sum over some rows. `rows` and `sums` have an entry for each of its sets."""
 
     rows: Floats
     sums: Floats
@@ -116,17 +113,17 @@ class SetTotals:
     least: float  # The least of them that is not 0.
 
     @classmethod
-    def of(cls, tally: Tally, first: int, end: int) -> "SetTotals":
-        cells = np.ones(end) if tally.cells is None else tally.cells
-        if tally.rows is None:
+    def of(cls, row_sum: RowSum, first: int, end: int) -> "SetTotals":
+        cells = np.ones(end) if row_sum.cells is None else row_sum.cells
+        if row_sum.rows is None:
             rows, sums = np.array([end - first], np.float64), cells[first:].sum(keepdims=True)
         else:
-            sets = tally.sets
+            sets = row_sum.sets
             counted = sets.members >= first
             owners = sets.owners[counted]
             rows = np.bincount(owners, minlength=len(sets)).astype(np.float64)
             sums = np.bincount(owners, cells[sets.members[counted]], len(sets))
-        if tally.cells is None:
+        if row_sum.cells is None:
             return cls(rows, sums, 1.0, 1, 1.0)
         sizes = np.abs(cells[first:])
         least = float(sizes.min(where=sizes > 0, initial=np.inf))
@@ -143,27 +140,27 @@ class SetTotals:
 
 
 @dataclass(frozen=True, eq=False)
-class Aggregates:
+class GlobalAggregates:
     """What binding showed of some partitions' own rows."""
 
     totals: list[Floats]
-    wanted: pl.DataFrame  # Rows that should be anchors, and the statement that asks for most.
+    wanted: pl.DataFrame  # Rows that should be replicated, and the statement that asks for most.
     asker: tuple[int, Span | None]
-    # While totals and anchors are unsettled, a mistake may be none. With one, what follows is empty.
-    mistake: Error | None = None
+    # While totals and replicated rows are unsettled, an error may be spurious. With one, what follows is empty.
+    error: Error | None = None
     amounts: list[SetTotals] = field(default_factory=list)
     warnings: frozenset[str] = frozenset()  # Those that every partition gave.
     sample: Floats | None = None  # Of the points, and then the weights, for the default penalty.
 
     @classmethod
-    def merge(cls, parts: Sequence["Aggregates"]) -> "Aggregates":
+    def merge(cls, parts: Sequence["GlobalAggregates"]) -> "GlobalAggregates":
         wanted = together(part.wanted for part in parts)
         asker = max((part.asker for part in parts), key=lambda asker: asker[0])
-        if len(wanted) > MOST_ANCHORS:
-            raise too_many_anchors(asker[1])
+        if len(wanted) > MOST_REPLICATED:
+            raise too_many_replicated(asker[1])
         found = cls(added([part.totals for part in parts]), wanted, asker)
-        if mistakes := [part.mistake for part in parts if part.mistake is not None]:
-            return replace(found, mistake=mistakes[0])
+        if errors := [part.error for part in parts if part.error is not None]:
+            return replace(found, error=errors[0])
         samples = [part.sample for part in parts if part.sample is not None]
         return replace(
             found,
@@ -174,7 +171,7 @@ class Aggregates:
 
 
 def added(shares: Sequence[Sequence[Floats]]) -> list[Floats]:
-    """The totals, up to the first that a mistake put out of step."""
+    """The totals, up to the first that an error put out of step."""
     totals = []
     for each in zip(*shares, strict=False):
         if len(set(map(len, each))) > 1:
@@ -189,29 +186,31 @@ def sampled(first: int, count: int, rate: float) -> Ints:
     return np.sort(rng.choice(count, rng.binomial(count, min(rate, 1.0)), replace=False))
 
 
-def aggregates_of(frame: Any, first: int, stamp: int | None, setup: Setup, n: int) -> Aggregates:
-    rows = setup.reading.rows(frame, first, stamp)
+def aggregates_of(frame: Any, first: int, checksum: int | None, setup: Setup, n: int) -> GlobalAggregates:
+    rows = setup.reading.rows(frame, first, checksum)
     rows = rows.filter(setup.own_rows(rows))
     table = setup.table(rows)
-    share = PartitionExtent(setup.totals, table.anchors, table.anchors)
+    share = PartitionExtent(setup.totals, table.replicated, table.replicated)
     found: dict[str, Any] = {}
     try:
         program = setup.bind(table, share)
     except Error as error:
-        found["mistake"] = error
+        found["error"] = error
     else:
-        measured = Measured(program)
-        for tally, origin in zip(measured.tallies, measured.origins, strict=True):
-            if tally.rows is not None and len(tally.rows.of_iteration) > MOST_SETS:
-                share.need(tally.sets.members, span_of(program, origin))
-        found["amounts"] = [SetTotals.of(tally, table.anchors, table.n) for tally in measured.tallies]
+        quantities = Quantities(program)
+        for row_sum, origin in zip(quantities.row_sums, quantities.origins, strict=True):
+            if row_sum.rows is not None and len(row_sum.rows.of_iteration) > MOST_SETS:
+                share.need(row_sum.sets.members, span_of(program, origin))
+        found["amounts"] = [
+            SetTotals.of(row_sum, table.replicated, table.n) for row_sum in quantities.row_sums
+        ]
         found["warnings"] = frozenset(warning.message for warning in program.warnings)
-        found["sample"] = penalty_sample(program, table.anchors, first, n)
+        found["sample"] = penalty_sample(program, table.replicated, first, n)
     wanted = np.unique(np.concatenate([no_ints(), *(some for some, _ in share.wanted)]))
     asker = max(((len(some), span) for some, span in share.wanted), key=lambda one: one[0], default=(0, None))
-    if len(wanted) > MOST_ANCHORS:
-        raise too_many_anchors(asker[1])
-    return Aggregates(share.shares, rows[wanted - table.anchors], asker, **found)
+    if len(wanted) > MOST_REPLICATED:
+        raise too_many_replicated(asker[1])
+    return GlobalAggregates(share.shares, rows[wanted - table.replicated], asker, **found)
 
 
 def penalty_sample(program: Program, start: int, seed: int, n: int) -> Floats:
@@ -220,8 +219,3 @@ def penalty_sample(program: Program, start: int, seed: int, n: int) -> Floats:
     assert space is not None
     rows = start + sampled(seed, program.n - start, _PENALTY_CELLS / max(space.points.shape[1], 10) / n)
     return np.column_stack([space.points[rows], np.ones(len(rows)) if weights is None else weights[rows]])
-
-
-def span_of(program: Program, origin: int) -> Span | None:
-    syntax = program.statements[origin].syntax
-    return None if syntax is None else syntax.span

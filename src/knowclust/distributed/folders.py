@@ -74,7 +74,9 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
     try:
         draft.mkdir()
         runner.result(
-            task(len, [task(_write, p.frame, p.first, p.stamp, setup, part, file) for p, part, file in each])
+            task(
+                len, [task(_write, p.frame, p.first, p.checksum, setup, part, file) for p, part, file in each]
+            )
         )
         if not all(file.exists() for file in files):
             raise Error(f"cannot write {folder}: the workers do not share this file system")
@@ -92,8 +94,10 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _write(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np.ndarray, file: Path) -> None:
-    rows = setup.reading.rows(frame, first, stamp)
+def _write(
+    frame: Any, first: int, checksum: int | None, setup: Setup, labels: np.ndarray, file: Path
+) -> None:
+    rows = setup.reading.rows(frame, first, checksum)
     table = setup.reading.table(rows)
     column = table.id_column
     name = "id" if column is None or column.name.lower() == "cluster" else column.name

@@ -17,17 +17,17 @@ from dask.delayed import Delayed
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.conflict import Conflict, explain
 from knowclust.compiler.complexity import classify
-from knowclust.compiler.normal import DERIVED
+from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.compiler.space import Objective
 from knowclust.compiler.tables.alignment import counts_rows, index_of
 from knowclust.compiler.verify import Verdict
-from knowclust.distributed.binding import refusal, span_of
+from knowclust.distributed.accepted import MOST_CLUSTERS, refusal, span_of
 from knowclust.distributed.cluster import Runner, shared, task
-from knowclust.distributed.compiled import MOST_CLUSTERS, Compiled, compile_on, link_rules
+from knowclust.distributed.compiled import Compiled, compile_on, link_rules
 from knowclust.distributed.folders import write_labels
+from knowclust.distributed.multilevel import DistributedSearch
 from knowclust.distributed.proofs import as_cited, refute_at_once, refute_links
-from knowclust.distributed.search import Search
 from knowclust.distributed.verify import MergedMeasurements, verify
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
@@ -63,13 +63,13 @@ class _NotDistributed(Error, AttributeError):
 
 
 @dataclass(frozen=True, eq=False)
-class _Outward(Program):
-    """A program whose table is the anchors, but which counts more rows than those."""
+class _FullSizeProgram(Program):
+    """A program whose table is the replicated rows, but which counts more rows than those."""
 
     rows: int = 0
 
     @classmethod
-    def of(cls, program: Program, rows: int) -> _Outward:
+    def of(cls, program: Program, rows: int) -> _FullSizeProgram:
         return cls(**{part.name: getattr(program, part.name) for part in fields(Program)}, rows=rows)
 
     @property
@@ -84,7 +84,7 @@ class DaskProblem(Solvable):
     """
 
     def __init__(self, compiled: Compiled) -> None:
-        self.compiled, self.program = compiled, _Outward.of(compiled.program, compiled.n)
+        self.compiled, self.program = compiled, _FullSizeProgram.of(compiled.program, compiled.n)
 
     def __repr__(self) -> str:
         return f"DaskProblem(rows={self.compiled.n}, partitions={len(self.compiled.partitions)})"
@@ -100,7 +100,7 @@ class DaskProblem(Solvable):
             raise Error(f"the backend `{backend}` cannot be distributed", help=f"use `auto` or `{_BACKEND}`")
         self._need_one_k()
         refutation = refute_at_once(compiled, budget)
-        if not refutation and (parts := Search(compiled, budget).labels()):
+        if not refutation and (parts := DistributedSearch(compiled, budget).labels()):
             return Answer("feasible", _BACKEND, _as_array(parts, compiled))
         if refutation := refutation or refute_links(compiled, budget):
             if compiled.links_have_every_k:
@@ -110,9 +110,7 @@ class DaskProblem(Solvable):
                 "unknown", _BACKEND, note=f"no {k:,} clusters meet the rules; add `clusters {k}` to see why"
             )
         tried = (
-            "time ran out before any blocks of rows"
-            if budget.expired()
-            else "no blocks of rows that were tried"
+            "time ran out before any merged rows" if budget.expired() else "no merged rows that were tried"
         )
         note = f"{tried} met every rule, which does not show that the rows cannot"
         return Answer("unknown", _BACKEND, note=note)
@@ -133,11 +131,13 @@ class DaskProblem(Solvable):
         return answer.labels, verify(self.compiled, parts, self.compiled.links.k)
 
     def _conflict(self, refutation: Refutation, budget: Budget, with_ways_out: bool) -> Conflict:
-        """The anchors are all the rows that links speak of, so only a conflict among links can be shrunk."""
+        """The replicated rows are all the rows that links speak of, so only a conflict among links can be shrunk."""
         program, links = self.compiled.program, self.compiled.links
         if refutation.statements is not None and not refutation.statements <= {DERIVED, *links.origins()}:
             return as_cited(refutation)
-        linking = replace(_Outward.of(program, links.n), rules=link_rules(program), objective=Objective())
+        linking = replace(
+            _FullSizeProgram.of(program, links.n), rules=link_rules(program), objective=Objective()
+        )
         return explain(linking, refutation, budget, with_ways_out=False)
 
     def answered(
@@ -236,7 +236,7 @@ class DaskResult(Result):
         program = self.compiled.program
         only_links = len(link_rules(program)) == sum(rule.weight is None for rule in program.rules)
         if only_links and self.compiled.links_have_every_k:
-            return ComplexityClass.of(classify(self.compiled.links.model), program)
+            return ComplexityClass.of(classify(self.compiled.links), program)
         found = ComplexityClass("unclassified")
         found.family = "not worked out for distributed rows"
         found.reason = (

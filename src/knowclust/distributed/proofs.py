@@ -1,4 +1,4 @@
-"""The proofs of infeasibility that hold for all the rows. That blocks cannot meet the rules is never one."""
+"""The proofs of infeasibility that hold for all the rows. That nodes cannot meet the rules is never one."""
 
 import numpy as np
 
@@ -8,22 +8,26 @@ from knowclust.backends.exact import decide, refute_quickly
 from knowclust.backends.exact.proofs import counted, figure
 from knowclust.compiler import bound
 from knowclust.compiler.bound import each_iteration
+from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.verify.formulas import required_leaves
 from knowclust.distributed.compiled import Compiled
 from knowclust.support.arrays import no_ints
 from knowclust.support.budget import Budget
 
-_CLEAR = 1e-8  # A total must be out by this much, relatively, which is more than any rounding allows.
+_MARGIN = 1e-8  # A total must be out by this much, relatively, which is more than any rounding allows.
 
 
 def refute_at_once(compiled: Compiled, budget: Budget) -> Refutation | None:
-    return _of(refute_quickly(compiled.links, budget)) or _by_totals(compiled, compiled.links.k)
+    return _of(refute_quickly(NormalForm.of(compiled.links), budget)) or _by_totals(
+        compiled, compiled.links.k
+    )
 
 
 def refute_links(compiled: Compiled, budget: Budget) -> Refutation | None:
     """By an exact search over the rules on pairs, all of whose rows the coordinator holds."""
-    form = compiled.links
-    return _of(decide(form, budget.for_exact_search())) if len(form.cannot) or len(form.clauses) else None
+    links = compiled.links
+    return None if links.only(MustLinks) else _of(decide(NormalForm.of(links), budget.for_exact_search()))
 
 
 def _of(answer: Answer | None) -> Refutation | None:
@@ -41,11 +45,13 @@ def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
             measure, operator = leaf.terms[0][1], leaf.operator[0]
             if measure.kind not in ("count", "sum"):
                 continue
-            amounts = compiled.whole[compiled.measured.place(measure.rows, measure.cells)]
+            amounts = compiled.whole[compiled.quantities.place(measure.rows, measure.cells)]
             totals, limits = (
                 each_iteration(each, rule.iterations) for each in (amounts.sums, leaf.right.constant.at(k))
             )
-            slack = _CLEAR * np.maximum(k * np.abs(limits), 0 if measure.cells is None else amounts.magnitude)
+            slack = _MARGIN * np.maximum(
+                k * np.abs(limits), 0 if measure.cells is None else amounts.magnitude
+            )
             over = (totals > k * limits + slack) & (operator != ">")
             under = (totals < k * limits - slack) & (operator != "<")
             for iteration in np.flatnonzero(over | under)[:1].tolist():

@@ -1,6 +1,6 @@
-"""Verification across partitions. Like the verifier it extends, it knows nothing of blocks, lowering or the engine.
+"""Verification across partitions. Like the verifier it extends, it knows nothing of nodes, lowering or the search.
 
-Each worker reads its partition afresh, binds the program, and measures its rows under the labels. The measures
+Each worker reads its partition afresh, binds the program, and measures its rows under the labels. The measurements
 merge, and the usual verifier judges them.
 """
 
@@ -12,14 +12,14 @@ import numpy as np
 from dask.delayed import Delayed
 
 from knowclust.compiler.bound import Aggregate, Family
-from knowclust.compiler.space import Space
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.verify import Verdict, distances, judge
 from knowclust.compiler.verify.measurements import Measurements, in_units
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
 from knowclust.distributed.binding import Setup
 from knowclust.distributed.cluster import Runner, merged
 from knowclust.distributed.compiled import Compiled
-from knowclust.distributed.measured import Measured
+from knowclust.distributed.quantities import Quantities
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 
@@ -56,7 +56,7 @@ class Scatter:
 
 
 @dataclass(frozen=True, eq=False)
-class Outlines:
+class Hulls:
     """The corners of each cluster's convex hull, among which are its two farthest rows."""
 
     points: Floats
@@ -64,14 +64,14 @@ class Outlines:
     on_sphere: bool
 
     @classmethod
-    def of(cls, points: Floats, labels: Ints, on_sphere: bool) -> "Outlines":
+    def of(cls, points: Floats, labels: Ints, on_sphere: bool) -> "Hulls":
         members = Sets.grouping(labels, int(labels.max(initial=0)) + 1)
         groups = (members[cluster] for cluster in np.flatnonzero(members.sizes).tolist())
         kept = np.concatenate([no_ints(), *(rows[_corners(points[rows], on_sphere)] for rows in groups)])
         return cls(points[kept], labels[kept], on_sphere)
 
     @classmethod
-    def merge(cls, parts: Sequence["Outlines"]) -> "Outlines":
+    def merge(cls, parts: Sequence["Hulls"]) -> "Hulls":
         points, labels = np.concatenate([p.points for p in parts]), np.concatenate([p.labels for p in parts])
         return cls.of(points, labels, parts[0].on_sphere)
 
@@ -96,43 +96,45 @@ def _corners(points: Floats, on_sphere: bool = False) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Measures:
+class PartialMeasurements:
     """What some partitions show of a clustering."""
 
-    of_anchor: Ints  # The labels of the anchors that are in them, in order.
-    # For each tally, sets by clusters, without the anchors; None if nothing else is in it.
+    of_replicated: Ints  # The labels of the replicated rows that are in them, in order.
+    # For each sum, sets by clusters, without the replicated rows; None if nothing else is in it.
     sums: list[Floats | None]
-    outlines: list[Outlines]
+    hulls: list[Hulls]
     scatter: Scatter
 
     @classmethod
-    def merge(cls, parts: Sequence["Measures"]) -> "Measures":
+    def merge(cls, parts: Sequence["PartialMeasurements"]) -> "PartialMeasurements":
         tables = (
             [table for table in each if table is not None]
             for each in zip(*(p.sums for p in parts), strict=True)
         )
         return cls(
-            np.concatenate([part.of_anchor for part in parts]),
+            np.concatenate([part.of_replicated for part in parts]),
             [np.sum(each, axis=0) if each else None for each in tables],
-            [Outlines.merge(each) for each in zip(*(part.outlines for part in parts), strict=True)],
+            [Hulls.merge(each) for each in zip(*(part.hulls for part in parts), strict=True)],
             Scatter.merge([part.scatter for part in parts]),
         )
 
 
-def _measure(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np.ndarray, k: int) -> Measures:
-    program, own = setup.on_partition(frame, first, stamp)
-    measured, objective, start = Measured(program), program.objective, len(setup.anchors)
+def _measure(
+    frame: Any, first: int, checksum: int | None, setup: Setup, labels: np.ndarray, k: int
+) -> PartialMeasurements:
+    program, own = setup.on_partition(frame, first, checksum)
+    quantities, objective, start = Quantities(program), program.objective, len(setup.replicated)
     assert objective.space is not None
-    which, places = setup.anchors_in(first, len(own))
+    which, places = setup.replicated_in(first, len(own))
     rows = np.r_[np.arange(start)[which], start : program.n]
     given = np.r_[labels[places], labels[own]].astype(np.int64)
     if len(labels) != len(own) or (given >= k).any():
         raise AssertionError("these are not labels for the partition's rows")
     if (given < 0).any():
         raise Error(f"{program.table.place(int(rows[given.argmin()]))} is in no cluster")
-    # The coordinator adds the anchors to the tallies. Here they are set aside, in one more cluster.
+    # The coordinator adds the replicated rows to the sums. Here they are set aside, in one more cluster.
     clustering, sums = Measurements(np.r_[np.full(start, k), given[len(places) :]]), list[Floats | None]()
-    for family, cells in measured.tallies:
+    for family, cells in quantities.row_sums:
         if family is not None and family.sets.members.max(initial=0) < start:
             sums.append(None)
             continue
@@ -142,26 +144,26 @@ def _measure(frame: Any, first: int, stamp: int | None, setup: Setup, labels: np
         table = clustering.value(Aggregate("sum", family, cells, str), iterations, clusters).reshape(-1, k)
         sums.append(table if table.any() else None)
     weights = None if objective.weights is None else objective.weights[rows]
-    return Measures(
+    return PartialMeasurements(
         given[: len(places)],
         sums,
-        [Outlines.of(ruler.dense[rows], given, ruler.metric == "geo") for ruler in measured.rulers],
-        Scatter.of(objective.space.dense[rows], weights, given),
+        [Hulls.of(metric.coordinates[rows], given, metric.kind == "geo") for metric in quantities.metrics],
+        Scatter.of(objective.space.coordinates[rows], weights, given),
     )
 
 
 class MergedMeasurements(Measurements):
-    """`labels` are the anchors'. Every measure is of all the rows."""
+    """`labels` are the replicated rows'. Every measure is of all the rows."""
 
-    def __init__(self, compiled: Compiled, measures: Measures, k: int) -> None:
-        super().__init__(measures.of_anchor)
-        self.measured, self.whole, self.measures, self.k = compiled.measured, compiled.whole, measures, k
+    def __init__(self, compiled: Compiled, measures: PartialMeasurements, k: int) -> None:
+        super().__init__(measures.of_replicated)
+        self.quantities, self.whole, self.measures, self.k = compiled.quantities, compiled.whole, measures, k
         others = np.zeros(k) if measures.sums[0] is None else measures.sums[0][0]
         self.sizes = np.bincount(self.labels, minlength=k) + others.astype(np.int64)
 
     def value(self, measure: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         values, family = super().value(measure, iterations, clusters, blank), measure.rows
-        at = self.measured.place(family, measure.cells)
+        at = self.quantities.place(family, measure.cells)
         table, varies = self.measures.sums[at], family is not None and not family.is_shared
         if table is None or at == 0:  # The size is whole already.
             return values
@@ -170,32 +172,32 @@ class MergedMeasurements(Measurements):
         return values + (more / self.sizes[clusters] if measure.kind in ("mean", "share") else more)
 
     def largest(self, measure: Aggregate) -> int:
-        return int(self.whole[self.measured.place(measure.rows, measure.cells)].rows.max())
+        return int(self.whole[self.quantities.place(measure.rows, measure.cells)].rows.max())
 
     def spreads(self, family: Family) -> Ints:
-        if (table := self.measures.sums[self.measured.place(family)]) is None:
+        if (table := self.measures.sums[self.quantities.place(family)]) is None:
             return super().spreads(family)
         sets, held = family.sets.take(family.of_iteration), table > 0
         held[sets.owners, self.labels[sets.members]] = True
         return held.sum(axis=1)
 
-    def diameters(self, space: Space, low: float = 0.0, high: float = np.inf) -> Floats:
-        outlines = self.measures.outlines[self.measured.rulers.index(space)]
-        clusters = Sets.grouping(outlines.labels, self.k)
+    def diameters(self, space: Metric, low: float = 0.0, high: float = np.inf) -> Floats:
+        hulls = self.measures.hulls[self.quantities.metrics.index(space)]
+        clusters = Sets.grouping(hulls.labels, self.k)
         return in_units(
-            space, distances.diameters(outlines.points, clusters, space.to_line(low), space.to_line(high))
+            space, distances.diameters(hulls.points, clusters, space.to_line(low), space.to_line(high))
         )
 
-    def farthest_pair(self, space: Space, cluster: int) -> tuple[float, Ints]:
-        outlines = self.measures.outlines[self.measured.rulers.index(space)]
-        length = distances.farthest_pair(outlines.points[outlines.labels == cluster])[0]
+    def farthest_pair(self, space: Metric, cluster: int) -> tuple[float, Ints]:
+        hulls = self.measures.hulls[self.quantities.metrics.index(space)]
+        length = distances.farthest_pair(hulls.points[hulls.labels == cluster])[0]
         return space.from_line(length), no_ints()
 
 
 def verify(compiled: Compiled, labels: list[Delayed], k: int) -> Verdict:
     """`labels` has an array for each partition, and must use every number from 0 to k - 1."""
     parts = compiled.on_partitions(_measure, k, each=labels)
-    measures: Measures = Runner(compiled.runner).result(merged(Measures.merge, parts))
+    measures: PartialMeasurements = Runner(compiled.runner).result(merged(PartialMeasurements.merge, parts))
     clustering = MergedMeasurements(compiled, measures, k)
     if not clustering.sizes.all() or clustering.sizes.sum() != compiled.n:
         raise AssertionError("a cluster is empty, or a row was not counted")

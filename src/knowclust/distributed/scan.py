@@ -1,4 +1,4 @@
-"""A first reading of the data: its anchors, its features' means and spreads, and whether an id repeats."""
+"""A first reading of the data: its replicated rows, its features' means and spreads, and whether an id repeats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +11,20 @@ from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.tables.columns import BadCell, Column, TextColumn
 from knowclust.compiler.tables.keys import Keys
 from knowclust.distributed.cluster import Runner, merged, shared, task
-from knowclust.distributed.parts import POSITION, Part, Partition, Reading, stamp_of, together
+from knowclust.distributed.partitions import (
+    POSITION,
+    Partition,
+    PartitionTable,
+    Reading,
+    checksum_of,
+    together,
+)
 from knowclust.support.arrays import Floats, Ints, no_ints
 
 _MOST_VALUES = 256  # A column with no more has an example of each, so that a typo gets its nearest match.
 _IDS_A_TASK = 5_000_000
 
-Reason = tuple[str, str, str]  # Why a row is an anchor: of what kind, in which column, and for what value.
+Reason = tuple[str, str, str]  # Why a row is replicated: of what kind, in which column, and for what value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +59,7 @@ class Moments:
         return cls(count.sum(axis=0), mean, squares.sum(axis=0), low.min(axis=0), high.max(axis=0))
 
     def applied(self, features: Features, scale: str, n: int) -> Features:
-        """Features that were learned from the anchors, with the numbers of all n rows instead."""
+        """Features that were learned from the replicated rows, with the numbers of all n rows instead."""
         if features.fill is not None:
             features = replace(features, fill=self.mean)
         if not scale:
@@ -63,15 +70,15 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    anchors: pl.DataFrame
+class Scan:
+    replicated: pl.DataFrame
     reasons: dict[Reason, int]  # The first position that serves for each.
     kept: int  # Rows that are clustered.
     moments: Moments | None
-    stamps: list[int]
+    checksums: list[int]
 
     @classmethod
-    def merge(cls, parts: Sequence["Survey"]) -> "Survey":
+    def merge(cls, parts: Sequence["Scan"]) -> "Scan":
         reasons: dict[Reason, int] = {}
         examples: dict[str, int] = {}
         for part in parts:
@@ -81,25 +88,25 @@ class Survey:
                     if examples[reason[1]] > _MOST_VALUES:
                         continue
                 reasons.setdefault(reason, position)
-        anchors = together(part.anchors for part in parts)
+        replicated = together(part.replicated for part in parts)
         moments = [part.moments for part in parts if part.moments is not None]
         return cls(
-            anchors.filter(pl.col(POSITION).is_in(list(reasons.values()))),
+            replicated.filter(pl.col(POSITION).is_in(list(reasons.values()))),
             reasons,
             sum(part.kept for part in parts),
             Moments.merge(moments) if moments else None,
-            [stamp for part in parts for stamp in part.stamps],
+            [checksum for part in parts for checksum in part.checksums],
         )
 
 
-def survey(runner: Runner, partitions: list[Partition], reading: Reading, wanted: Wanted) -> Survey:
-    """Ids are checked the first time, when the partitions have no stamps yet."""
+def scan(runner: Runner, partitions: list[Partition], reading: Reading, wanted: Wanted) -> Scan:
+    """Ids are checked the first time, when the partitions have no checksums yet."""
     rows = partitions[-1].first + partitions[-1].length
-    buckets = 1 + rows // _IDS_A_TASK if reading.id_name and partitions[0].stamp is None else 0
+    buckets = 1 + rows // _IDS_A_TASK if reading.id_name and partitions[0].checksum is None else 0
     how, what = shared(reading), shared(wanted)
-    read: list[Any] = [task(_survey, p.frame, p.first, p.stamp, how, what, buckets) for p in partitions]
+    read: list[Any] = [task(_scan, p.frame, p.first, p.checksum, how, what, buckets) for p in partitions]
     repeats = [task(_repeats, [one[1 + bucket] for one in read]) for bucket in range(buckets)]
-    found, *hashes = runner.result(task(list, [merged(Survey.merge, [one[0] for one in read]), *repeats]))
+    found, *hashes = runner.result(task(list, [merged(Scan.merge, [one[0] for one in read]), *repeats]))
     if sum(map(len, hashes)):  # Equal hashes are nearly always equal ids. The texts decide.
         suspects = shared(np.concatenate(hashes))
         twins = [task(_with_hashes, p.frame, p.first, how, suspects) for p in partitions]
@@ -107,7 +114,7 @@ def survey(runner: Runner, partitions: list[Partition], reading: Reading, wanted
     return found
 
 
-def _check_ids(table: Part) -> None:
+def _check_ids(table: PartitionTable) -> None:
     assert table.id_column is not None
     replace(table, id_column=None).with_ids(table.id_column)
 
@@ -118,7 +125,7 @@ def _texts(column: Column) -> pl.Series:
     return pl.Series(column.values).cast(pl.String).str.strip_suffix(".0")  # type: ignore[attr-defined]
 
 
-def _hashes(table: Part) -> np.ndarray:
+def _hashes(table: PartitionTable) -> np.ndarray:
     assert table.id_column is not None
     return _texts(table.id_column).hash().to_numpy()
 
@@ -133,12 +140,12 @@ def _with_hashes(frame: object, first: int, reading: Reading, hashes: np.ndarray
     return rows[np.flatnonzero(np.isin(_hashes(reading.table(rows)), hashes))[:1000]]
 
 
-def _survey(
-    frame: object, first: int, stamp: int | None, reading: Reading, wanted: Wanted, buckets: int
+def _scan(
+    frame: object, first: int, checksum: int | None, reading: Reading, wanted: Wanted, buckets: int
 ) -> tuple[object, ...]:
-    """The partition's survey, and then the hashes of its ids that fall in each bucket."""
-    rows = reading.rows(frame, first, stamp)
-    stamp, table, hashes = stamp or stamp_of(rows), reading.table(rows), []
+    """The partition's scan, and then the hashes of its ids that fall in each bucket."""
+    rows = reading.rows(frame, first, checksum)
+    checksum, table, hashes = checksum or checksum_of(rows), reading.table(rows), []
     if buckets:
         assert table.id_column is not None
         if table.id_column.empty.any():
@@ -158,8 +165,8 @@ def _survey(
             found |= _examples(table.column(name), wanted.words)
     moments = Moments.of(cells) if wanted.moments else None
     reasons = {reason: int(table.places[row]) for reason, row in found.items()}
-    anchors = rows[np.unique(np.array(list(found.values()), np.int64))]
-    return Survey(anchors, reasons, table.n, moments, [stamp]), *hashes
+    replicated = rows[np.unique(np.array(list(found.values()), np.int64))]
+    return Scan(replicated, reasons, table.n, moments, [checksum]), *hashes
 
 
 def _is_word(texts: pl.Series, words: frozenset[str]) -> np.ndarray:
@@ -168,7 +175,7 @@ def _is_word(texts: pl.Series, words: frozenset[str]) -> np.ndarray:
     return texts.str.to_lowercase().is_in(list(words)).fill_null(False).to_numpy()
 
 
-def _named(table: Part, wanted: Wanted) -> Ints:
+def _named(table: PartitionTable, wanted: Wanted) -> Ints:
     positions, named = wanted.positions, no_ints()
     if table.id_column is not None:
         named = np.flatnonzero(_is_word(_texts(table.id_column), wanted.words))

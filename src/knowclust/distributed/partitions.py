@@ -1,7 +1,7 @@
 """A partition as a table that the binder can read.
 
-The few rows that must be known everywhere are the *anchors*: those that rules name or loop over, and an example of
-each value that they mention. The coordinator's table is just the anchors, and each worker's is the anchors and then
+The few rows that must be known everywhere are *replicated*: those that rules name or loop over, and an example of
+each value that they mention. The coordinator's table is just the replicated rows, and each worker's is the replicated rows and then
 its partition's other rows. So a program binds to rules of one shape, with the same links, wherever it is bound.
 """
 
@@ -32,15 +32,15 @@ class Partition:
     frame: Delayed
     first: int
     length: int
-    stamp: int | None = None  # Of its cells in order, as first read.
+    checksum: int | None = None  # Of its cells in order, as first read.
 
 
 @dataclass(frozen=True, eq=False)
-class Part(Table):
-    """Some rows of the data. Only the first `anchors` of them can be found by id."""
+class PartitionTable(Table):
+    """Some rows of the data. Only the first `replicated` of them can be found by id."""
 
     places: Ints = field(default_factory=no_ints)  # Each row's position in the data.
-    anchors: int = 0
+    replicated: int = 0
     missed: set[str] = field(default_factory=set)  # Ids that were asked for in vain.
     may_drop: bool = False
 
@@ -55,7 +55,7 @@ class Part(Table):
 
     @cached_property
     def ids(self) -> Names:
-        return Names(self.row_names(np.arange(self.anchors)))
+        return Names(self.row_names(np.arange(self.replicated)))
 
     def line(self, row: int) -> str:
         return f"position {self.places[row]}"
@@ -84,17 +84,17 @@ class Reading:
     missing: str
     empty: EmptyCells
 
-    def rows(self, frame: Any, first: int, stamp: int | None) -> pl.DataFrame:
+    def rows(self, frame: Any, first: int, checksum: int | None) -> pl.DataFrame:
         """A pandas partition, with each row's position."""
         rows = pl.DataFrame(
             [_series(name, frame.iloc[:, at]) for at, name in enumerate(self.used)]
         ).with_columns(pl.int_range(first, first + len(frame), dtype=pl.Int64).alias(POSITION))
-        if stamp is not None and stamp != stamp_of(rows):
+        if checksum is not None and checksum != checksum_of(rows):
             help = "if the frame is shuffled or sampled at random, write it to Parquet first"
             raise Error(f"the rows from position {first:,} changed between two readings", help=help)
         return rows
 
-    def table(self, rows: pl.DataFrame, anchors: int = 0) -> Part:
+    def table(self, rows: pl.DataFrame, replicated: int = 0) -> PartitionTable:
         texts = [cells for cells in rows.get_columns() if cells.dtype == pl.String]
         mark = cache(lambda: decimal_mark(texts))
 
@@ -107,12 +107,12 @@ class Reading:
             )
 
         places = rows[POSITION].to_numpy()
-        table = Part(
-            len(rows), self.names, load, places=places, anchors=anchors, may_drop=self.missing == "drop"
+        table = PartitionTable(
+            len(rows), self.names, load, places=places, replicated=replicated, may_drop=self.missing == "drop"
         )
         if self.id_name is not None:
             table = replace(table, id_column=table.column(self.id_name))
-        return cast(Part, with_empty_cells(table, self.empty))
+        return cast(PartitionTable, with_empty_cells(table, self.empty))
 
     def kept(self, rows: pl.DataFrame) -> Bools:
         """The rows that are clustered."""
@@ -127,7 +127,7 @@ def _series(name: str, cells: Any) -> pl.Series:
     return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum, pl.Null) else series
 
 
-def stamp_of(rows: pl.DataFrame) -> int:
+def checksum_of(rows: pl.DataFrame) -> int:
     return int(rows.hash_rows().to_numpy().sum(dtype=np.uint64))
 
 

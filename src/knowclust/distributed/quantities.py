@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Aggregate, Family
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.program import Program
-from knowclust.compiler.space import Space
 from knowclust.support.arrays import Floats, Sets
 
 
-class Tally(NamedTuple):
+class RowSum(NamedTuple):
     """A count or a sum: over one set for each iteration of its rule, or with no `rows`, over every row."""
 
     rows: Family | None
@@ -28,27 +28,27 @@ def leaves_of(program: Program) -> Iterator[tuple[bound.Rule, bound.Formula]]:
             yield from ((rule, leaf) for leaf in bound.leaves(rule.body.formula))
 
 
-class Measured:
+class Quantities:
     def __init__(self, program: Program) -> None:
-        self.tallies: list[Tally] = []
-        self.origins: list[int] = []  # For each tally, the first statement that uses it.
-        self.measures: list[Aggregate] = []
-        self.rulers: list[Space] = []  # The spaces that widths are taken in.
+        self.row_sums: list[RowSum] = []
+        self.origins: list[int] = []  # For each sum, the first statement that uses it.
+        self.aggregates: list[Aggregate] = []
+        self.metrics: list[Metric] = []  # Those that diameters are taken in.
         self._places: dict[Hashable, int] = {}
-        self._add(Tally(None, None), 0)  # The size.
+        self._add(RowSum(None, None), 0)  # The size.
         for rule, leaf in leaves_of(program):
-            if isinstance(leaf, bound.Bounded) and leaf.data not in self.rulers:
-                self.rulers.append(leaf.data)
+            if isinstance(leaf, bound.Bounded) and leaf.data not in self.metrics:
+                self.metrics.append(leaf.data)
             for _, measure in leaf.terms if isinstance(leaf, bound.Compare) else ():
-                self.measures.append(measure)
-                self._add(Tally(measure.rows, measure.cells), int(rule.origin[0]))
+                self.aggregates.append(measure)
+                self._add(RowSum(measure.rows, measure.cells), int(rule.origin[0]))
         for rule in program.rules:
             if isinstance(rule.body, bound.Spread):
-                self._add(Tally(rule.body.rows, None), int(rule.origin[0]))
+                self._add(RowSum(rule.body.rows, None), int(rule.origin[0]))
 
-    def _add(self, tally: Tally, origin: int) -> None:
-        if self._places.setdefault(_key(*tally), len(self.tallies)) == len(self.tallies):
-            self.tallies.append(tally)
+    def _add(self, row_sum: RowSum, origin: int) -> None:
+        if self._places.setdefault(_key(*row_sum), len(self.row_sums)) == len(self.row_sums):
+            self.row_sums.append(row_sum)
             self.origins.append(origin)
 
     def place(self, rows: Family | None, cells: Floats | None = None) -> int:

@@ -1,0 +1,327 @@
+"""Coarse nodes on the workers' side: merging rows into them, dividing them, and adding them up.
+
+A node is known by a key that depends only on its rows' own cells, so it gathers rows from every partition.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends.kmeans.mixed.coarsen import Tree, boxes, mixed_in, numbered
+from knowclust.backends.memetic import distances
+from knowclust.compiler.program import Program
+from knowclust.distributed.binding import Setup, sampled
+from knowclust.distributed.quantities import Quantities
+from knowclust.labels import UNCLUSTERED
+from knowclust.support.arrays import Bools, Floats, Ints
+
+LEAST_WEIGHT = 1e-30  # What a row of weight 0 weighs, so that its node still has a mean.
+
+
+@dataclass(frozen=True, eq=False)
+class RowClasses:
+    """What keeps rows out of one node."""
+
+    sets: list[tuple[int, int]]  # A sum and one of its sets. A node is all inside each, or all outside.
+    few: Bools  # For each: whether its rows are few enough to be nodes of their own.
+    # A sum, and a value that its cells in one node are all on one side of.
+    splits: list[tuple[int, float]]
+    alone: bool  # Whether every row is a node.
+
+
+@dataclass(frozen=True, eq=False)
+class LocalRows:
+    """What the search keeps of a partition's own rows."""
+
+    first: int
+    own: Bools  # Which of the partition's rows these are.
+    coordinates: (
+        Floats  # The objective's points, and then those of the other metrics that diameters are taken in.
+    )
+    d: int
+    weights: Floats | None
+    cells: list[np.ndarray]  # For each sum that has any.
+    row_class: np.ndarray
+    # For each class: its key, the sets that it is in, and whether its rows are nodes of their own.
+    keys: Ints
+    member: Bools
+    alone: Bools
+
+    @property
+    def positions(self) -> Ints:
+        return self.first + np.flatnonzero(self.own)
+
+    @property
+    def points(self) -> Floats:
+        return np.ascontiguousarray(self.coordinates[:, : self.d])
+
+    def __sizeof__(self) -> int:  # Dask goes by this in deciding what to keep on disk.
+        return sum(getattr(part, "nbytes", 0) for part in (*vars(self).values(), *self.cells))
+
+
+def columns_of(program: Program, quantities: Quantities) -> tuple[Floats, list[slice]]:
+    """The program's rows as `LocalRows.coordinates`, and the columns of each metric."""
+    assert program.objective.space is not None
+    spaces = list(dict.fromkeys([program.objective.space, *quantities.metrics]))
+    ends = np.cumsum([space.coordinates.shape[1] for space in spaces]).tolist()
+    where = {
+        space: slice(end - space.coordinates.shape[1], end) for space, end in zip(spaces, ends, strict=True)
+    }
+    return np.hstack([space.coordinates for space in spaces]), [
+        where[metric] for metric in quantities.metrics
+    ]
+
+
+def local_rows_of(
+    frame: Any, first: int, checksum: int | None, setup: Setup, classes: RowClasses
+) -> LocalRows:
+    program, own = setup.on_partition(frame, first, checksum)
+    quantities, objective, start = Quantities(program), program.objective, len(setup.replicated)
+    assert objective.space is not None
+    listed = {at: quantities.row_sums[at].sets for at in {at for at, _ in classes.sets}}
+    sets = [listed[at][which] for at, which in classes.sets]
+    cells: Any = [row_sum.cells for row_sum in quantities.row_sums]
+    marks = [*sets, *(cells[at] > value for at, value in classes.splits)]
+    keys = np.zeros(program.n, np.int64)
+    for rows, code in zip(marks, np.random.default_rng(0).integers(2**62, size=len(marks)), strict=True):
+        keys[rows] ^= code
+    count, row_class = numbered(keys[start:])
+    member = np.zeros((count, len(sets)), np.bool_)
+    for at, rows in enumerate(sets):
+        member[row_class[rows[rows >= start] - start], at] = True
+    return LocalRows(
+        first,
+        own,
+        columns_of(program, quantities)[0][start:],
+        objective.space.points.shape[1],
+        None if objective.weights is None else objective.weights[start:],
+        [_compact(np.nan_to_num(column[start:])) for column in cells if column is not None],
+        row_class.astype(np.min_scalar_type(count)),
+        keys[start:][_examples(row_class, count)],
+        member,
+        np.logical_or(member[:, classes.few].any(axis=1), classes.alone),
+    )
+
+
+def _compact(cells: Floats) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        narrow = (cells.astype(dtype) for dtype in (np.uint8, np.float32))
+        return next((each for each in narrow if np.array_equal(each, cells)), cells)
+
+
+def _examples(groups: Ints, count: int) -> Ints:
+    """The first row of each group."""
+    rows = np.full(count, len(groups))
+    np.minimum.at(rows, groups, np.arange(len(groups)))
+    return rows
+
+
+def sample_of(local: LocalRows, rate: float) -> tuple[Floats, Floats, Ints]:
+    """The coordinates, weights and classes of some rows that will share nodes."""
+    rows = sampled(local.first, len(local.row_class), rate)
+    rows = rows[~local.alone[local.row_class[rows]]]
+    weights = np.ones(len(rows)) if local.weights is None else local.weights[rows]
+    return local.coordinates[rows], weights, local.keys[local.row_class[rows]]
+
+
+def joined(parts: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """Which node each row of a partition is in."""
+
+    keys: Ints
+    of_row: np.ndarray
+    parents: Ints  # For each key, the node of the round before.
+
+    @classmethod
+    def of(cls, keys: Ints, parents: Ints) -> "Membership":
+        count, of_row = numbered(keys)
+        rows = _examples(of_row, count)
+        return cls(keys[rows], of_row.astype(np.min_scalar_type(count)), parents[rows])
+
+    def among(self, keys: Ints) -> Ints:
+        """Each row's node, given all the keys in order."""
+        return np.searchsorted(keys, self.keys)[self.of_row]
+
+    def __sizeof__(self) -> int:
+        return self.keys.nbytes + self.of_row.nbytes + self.parents.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class FirstNodes:
+    """The first nodes: by class, by a tree over the objective's points, and by a grid over the other coordinates."""
+
+    tree: Tree | None
+    sides: Floats
+
+    def keys(self, coordinates: Floats, classes: Ints) -> Ints:
+        d = coordinates.shape[1] - len(self.sides)
+        for column, side in zip(coordinates.T[d:], self.sides, strict=True):
+            classes = mixed_in(
+                classes + 1, ((np.floor(column / side) if side else column) + 0.0).view(np.int64)
+            )
+        return classes if self.tree is None else mixed_in(classes + 1, self.tree.place(coordinates[:, :d]))
+
+    def place(self, local: LocalRows) -> Membership:
+        keys, alone = self.keys(local.coordinates, local.keys[local.row_class]), local.alone[local.row_class]
+        keys[alone] = mixed_in(local.positions[alone] + 1, np.ones(1, np.int64))
+        return Membership.of(keys, np.zeros(len(keys), np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Refinement:
+    """How nodes are made finer. Each array has an entry for each node, in order of key."""
+
+    keys: Ints
+    low: Floats
+    high: Floats
+    across: Ints  # Into how many slices along each column of its box.
+    # Nodes that fall into halves, quarters and so on down to single rows, from which any sum can be made up.
+    fragmented: Bools
+    # Rows also part by which of `centres` is nearest, if it is one of their node's `choices`.
+    centres: Floats | None = None
+    choices: Ints | None = None
+
+    def place(self, local: LocalRows, before: Membership) -> Membership:
+        node = before.among(self.keys)
+        parts = np.zeros(len(node), np.int64)
+        for j in np.flatnonzero((self.across > 1).any(axis=0)):
+            rows = np.flatnonzero((self.across[:, j] > 1)[node])
+            own = node[rows]
+            low, slices = self.low[:, j][own], self.across[:, j][own]
+            along = (local.coordinates[rows, j] - low) / (self.high[:, j][own] - low + 1e-300)
+            parts[rows] = parts[rows] * slices + np.minimum((along * slices).astype(np.int64), slices - 1)
+        if self.centres is not None and self.choices is not None and len(node):
+            nearest = distances.nearest(local.points, self.centres)[0]
+            parts *= self.choices.shape[1] + 1
+            for rank, choice in enumerate(self.choices.T):
+                parts += (rank + 1) * (choice[node] == nearest)
+        rows = np.flatnonzero(self.fragmented[node])
+        draws = np.random.default_rng([local.first, len(self.keys)]).geometric(0.4, len(rows))
+        parts[rows] = parts[rows] * 128 + draws
+        return Membership.of(mixed_in(self.keys[node] + 1, parts), node)
+
+
+@dataclass(frozen=True, eq=False)
+class Regrouping:
+    """New nodes for many features, where rows that are close are too few to matter.
+
+    Rows of one class and cluster go together if they have the same second-best cluster, and about the same margin over it.
+    """
+
+    keys: Ints
+    labels: Ints
+    centres: Floats
+    edges: Floats  # Between bands of margin, in squared distances between the two centres.
+
+    def place(self, local: LocalRows, before: Membership) -> Membership:
+        node, points, k = before.among(self.keys), local.points, len(self.centres)
+        own = self.labels[node]
+        ids, squares = distances.shortlists(points, self.centres, 2)
+        other = np.arange(len(own)), (ids[:, 0] == own).astype(np.int64)
+        apart = distances.all_squares(self.centres, self.centres)[own, ids[other]]
+        margin = (squares[other] - distances.own_squares(points, self.centres, own)) / (apart + 1e-200)
+        band = np.searchsorted(self.edges, margin)
+        second = np.where(band < len(self.edges), ids[other], own)
+        keys = mixed_in(local.keys[local.row_class] + 1, (band * k + own) * k + second)
+        return Membership.of(np.where(local.alone[local.row_class], self.keys[node], keys), node)
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Nodes in order of key. Those of two partitions merge into those of both."""
+
+    keys: Ints
+    parents: Ints
+    member: Bools
+    first: Ints  # The position of the first row.
+    low: Floats
+    high: Floats
+    totals: Floats  # The size, the weight, the weighted sum of the points, and the sum of each sum's cells.
+    d: int
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def sizes(self) -> Floats:
+        return self.totals[:, 0]
+
+    @property
+    def masses(self) -> Floats:
+        return self.totals[:, 1]
+
+    @property
+    def means(self) -> Floats:
+        means = self.totals[:, 2 : 2 + self.d] / self.masses[:, None]
+        return np.clip(means, self.low[:, : self.d], self.high[:, : self.d])
+
+    @property
+    def sums(self) -> Floats:
+        return self.totals[:, 2 + self.d :]
+
+    @classmethod
+    def of(cls, local: LocalRows, membership: Membership) -> "Nodes":
+        count, node = len(membership.keys), membership.of_row.astype(np.int64)
+        rows, order = _examples(node, count), np.argsort(membership.keys)
+        weights = np.ones(len(node)) if local.weights is None else np.maximum(local.weights, LEAST_WEIGHT)
+        columns = [
+            None,
+            weights,
+            *(column * weights for column in local.coordinates.T[: local.d]),
+            *local.cells,
+        ]
+        totals = np.column_stack([np.bincount(node, column, count) for column in columns])
+        arrays = (
+            membership.keys,
+            membership.parents,
+            local.member[local.row_class[rows]],
+            local.positions[rows],
+        )
+        found: Any = [array[order] for array in (*arrays, *boxes(local.coordinates, node, count), totals)]
+        return cls(*found, d=local.d)  # type: ignore[misc]
+
+    @classmethod
+    def merge(cls, parts: Sequence["Nodes"]) -> "Nodes":
+        arrays = joined([(p.keys, p.parents, p.member, p.first, p.low, p.high, p.totals) for p in parts])
+        if not len(arrays[0]):
+            return parts[0]
+        order = np.argsort(arrays[0], kind="stable")
+        keys, parents, member, first, low, high, totals = (array[order] for array in arrays)
+        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+        return cls(
+            keys[starts],
+            parents[starts],
+            member[starts],
+            first[starts],  # The parts come in the data's order.
+            np.minimum.reduceat(low, starts),
+            np.maximum.reduceat(high, starts),
+            np.add.reduceat(totals, starts),
+            parts[0].d,
+        )
+
+    def __sizeof__(self) -> int:
+        return sum(getattr(part, "nbytes", 0) for part in vars(self).values())
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """The answer, as the coordinator holds it."""
+
+    keys: Ints
+    of_node: Ints
+    replicated: Ints  # Their positions,
+    of_replicated: Ints  # and their clusters.
+
+    def labels(self, local: LocalRows, membership: Membership) -> np.ndarray:
+        """For every row of a partition."""
+        labels = np.full(len(local.own), UNCLUSTERED, np.int16)
+        labels[local.own] = self.of_node[membership.among(self.keys)]
+        here = (self.replicated >= local.first) & (self.replicated < local.first + len(labels))
+        labels[self.replicated[here] - local.first] = self.of_replicated[here]
+        return labels
