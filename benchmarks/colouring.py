@@ -4,8 +4,8 @@ import numpy as np
 
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
-from knowclust.backends.exact import covers
-from knowclust.backends.exact.local import LocalSearch
+from knowclust.backends.exact.colouring import set_cover
+from knowclust.backends.exact.colouring.heuristics import ColouringSearch
 from knowclust.compiler.graph import colour_greedily, from_edges, peel
 from knowclust.support.budget import Budget
 
@@ -22,9 +22,9 @@ def _warm_up():
     upper = np.triu(np.random.default_rng(0).random((400, 400)) < 0.97, 1)
     graph, budget = from_edges(400, *np.nonzero(upper)), Budget()
     start = colour_greedily(graph, peel(graph).order) % 100
-    LocalSearch(graph, 100, start, 0).run(10**7, budget.expired)
+    ColouringSearch(graph, 100, start, 0).run(10**7, budget.expired)
     small = (upper | upper.T)[:20, :20]
-    covers.cover(covers.useful_classes(small, 19, budget), 19, budget, 1.0)
+    set_cover.cover(set_cover.useful_classes(small, 19, budget), 19, budget, 1.0)
 
 
 def run(settings: Settings) -> None:

@@ -10,18 +10,17 @@ from knowclust.backends.answer import Answer, is_overruled
 from knowclust.backends.cpsat import squares
 from knowclust.backends.cpsat.formula import MAX_TERMS
 from knowclust.backends.cpsat.search import INFEASIBLE, NO_COSTS, STOPPED, CpSatSearch, CpSatTuning
-from knowclust.backends.optima import branch
-from knowclust.backends.optima.means import BlockMeans, centres
+from knowclust.backends.mssc import branch_and_bound
+from knowclust.backends.mssc.means import ComponentMeans, centres
 from knowclust.backends.ranges import by_count
 from knowclust.compiler.boolean.formula import TooLarge
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
-from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped
 from knowclust.support.geometry.seeds import kmeans_plus_plus
-from knowclust.support.interrupt import Stopped
 
 
 def build(model: Model, budget: Budget, **options: Any) -> CpSatSearch | None:
@@ -72,22 +71,18 @@ def solve(model: Model, budget: Budget, start: Ints | None = None) -> Answer:
         if answer.labels is None:
             return answer
         start = answer.labels
-    means = BlockMeans.of(NormalForm.of(model))
+    means = ComponentMeans.of(model)
     best = Answer("feasible", "cpsat", start, means.bound(model.k))
-    if branch.fits(NormalForm.of(model)):
-        best = better(
-            model, best, branch.least_cost(NormalForm.of(model), budget, start, tuning.branch_steps / 50)
-        )
+
+    def by_branching(best: Answer, work: float) -> Answer:
+        if best.status == "optimal" or not branch_and_bound.fits(model):
+            return best
+        return better(model, best, branch_and_bound.least_cost(model, budget, best.labels, work))
+
+    best = by_branching(best, tuning.branch_steps / 50)
     if best.status != "optimal" and means.has_squares:
-        best = better(model, best, _descend(model, budget, means, best.labels))
-        if branch.fits(NormalForm.of(model)):
-            best = better(
-                model,
-                best,
-                branch.least_cost(
-                    NormalForm.of(model), budget, best.labels, tuning.branch_steps * budget.effort
-                ),
-            )
+        best = better(model, best, _lloyd(model, budget, means, best.labels))
+        best = by_branching(best, tuning.branch_steps * budget.effort)
     if best.status != "optimal":
         work = tuning.proof_work * budget.effort if means.has_squares else math.inf
         best = better(model, best, minimise(model, budget, best.labels, work))
@@ -96,7 +91,7 @@ def solve(model: Model, budget: Budget, start: Ints | None = None) -> Answer:
 
 def minimise(model: Model, budget: Budget, start: Ints | None, work: float) -> Answer:
     """The whole objective as one model, with k open or fixed. `unknown` if it has squares and over 64 components."""
-    means = BlockMeans.of(NormalForm.of(model))
+    means = ComponentMeans.of(model)
     if means.has_squares and model.components.count > squares.MAX_COMPONENTS:
         return STOPPED
     if (search := build(model, budget, work=work)) is None:
@@ -117,7 +112,7 @@ def better(model: Model, best: Answer, other: Answer) -> Answer:
     return Answer("feasible", "cpsat", labels, bound)
 
 
-def _descend(model: Model, budget: Budget, means: BlockMeans, start: Any) -> Answer:
+def _lloyd(model: Model, budget: Budget, means: ComponentMeans, start: Any) -> Answer:
     """Lloyd's iteration with an exact assignment step: from `start`, and then from fresh centres."""
     tuning = budget.tuned(CpSatTuning)
     allowed = np.ones((model.components.count, model.k), np.bool_)
@@ -145,11 +140,11 @@ def _descend(model: Model, budget: Budget, means: BlockMeans, start: Any) -> Ans
     return Answer("feasible", "cpsat", best)
 
 
-def _fresh_centres(means: BlockMeans, k: int, rng: np.random.Generator) -> Floats:
+def _fresh_centres(means: ComponentMeans, k: int, rng: np.random.Generator) -> Floats:
     """k-means++ and a few of Lloyd's steps, with no regard to the rules."""
 
     def squares_to(chosen: Ints) -> Floats:
-        return means.squared_distances(means.points[chosen])[:, 0]
+        return means.squared_distances(means.points[chosen]).min(axis=1)
 
     middles = means.points[kmeans_plus_plus(squares_to, means.weights, k, rng)]
     for _ in range(10):

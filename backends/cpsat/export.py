@@ -7,10 +7,9 @@ import numpy as np
 
 from knowclust.backends.cpsat import squares
 from knowclust.backends.cpsat.search import Costs, CpSatSearch
-from knowclust.backends.optima.means import BlockMeans
+from knowclust.backends.mssc.means import ComponentMeans
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import ClusterCount, SumOfSquares
-from knowclust.compiler.normal import NormalForm
 from knowclust.grammar.errors import Error
 from knowclust.support.budget import Budget
 
@@ -37,7 +36,7 @@ def export(model: Model) -> tuple[str, dict[str, Any]]:
         used, times = np.unique(np.abs(search.encoding.used), return_counts=True)
         costs, parts, offset = Costs(used, times.astype(np.float64)), ["clusters"], 0.0
     elif len(model.counts) and isinstance(first, SumOfSquares) and first.metric and is_small:
-        means = BlockMeans.of(NormalForm.of(model))
+        means = ComponentMeans.of(model)
         costs = costs.plus(squares.sum_of_squares(search, means, math.inf))
         parts, offset = ["sum of squares", *parts], means.floor
     scale = search.set_objective(costs, for_export=True) if len(costs.variables) else 1.0

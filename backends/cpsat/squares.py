@@ -7,7 +7,7 @@ are rounded down and denominators up, so the formula never overstates it.
 import numpy as np
 
 from knowclust.backends.cpsat.search import NO_COSTS, Costs, CpSatSearch
-from knowclust.backends.optima.means import BlockMeans
+from knowclust.backends.mssc.means import ComponentMeans
 from knowclust.compiler.boolean.formula import TRUE, UNTRACED
 from knowclust.compiler.boolean.scaling import integer_weights
 
@@ -16,7 +16,7 @@ _COST_STEPS = 2**33
 _WEIGHT_STEPS = 2**15
 
 
-def sum_of_squares(search: CpSatSearch, means: BlockMeans, ceiling: float) -> Costs:
+def sum_of_squares(search: CpSatSearch, means: ComponentMeans, ceiling: float) -> Costs:
     """Each cluster's cost. Clusters that cost over `ceiling` alone may be ruled out."""
     squares, shares = means.pair_costs()
     if not squares.any() or ceiling <= 0:

@@ -17,7 +17,6 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import Term
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.terms.disjunctions import Disjunctions
 from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Ints, Sets
@@ -100,8 +99,8 @@ def decide_by_aggregation(model: Model, budget: Budget, only_tiny: bool = False)
     taken = aggregation.encode(formula)
     result = run(formula, budget, tuning.work * budget.effort, linearization_level=2)
     if result.status == "infeasible":
-        form, origins = NormalForm.of(model), (int(term.origin[0]) for term in aggregation.terms)
-        return refuted("search", [*origins, *must_origins(form), *count_origins(form)])
+        origins = (int(term.origin[0]) for term in aggregation.terms)
+        return refuted("search", [*origins, *must_origins(model), *count_origins(model)])
     if result.values is None:
         return None
     clustering = aggregation.clustering(result.values[taken])

@@ -1,4 +1,7 @@
-"""Counting arguments. They are pigeonhole formulas to a SAT solver, and arithmetic here."""
+"""Counting arguments: pigeonhole bounds on the number of clusters, and the bin-packing bounds of Martello and Toth.
+
+They take a SAT solver exponential time. Each reads a few hard rules, so it holds whatever other rules there are.
+"""
 
 import itertools
 import math
@@ -10,19 +13,25 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.argument import either
-from knowclust.backends.exact.limits import ROUNDING, Limits
 from knowclust.backends.exact.proofs import count_origins, counted, figure, must_origins, refuted
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import SIZE
+from knowclust.backends.exact.sum_bounds import ROUNDING, SumBounds
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import EACH
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Ints, distinct
+from knowclust.support.budget import Budget
 
-_STUDIED = 32  # Only so many limits, and as many bicliques, get the arguments that look at each block.
-_SIDED = 6  # Likewise for the argument that looks at each row for each limit and biclique.
-_SHARES = 8  # Blocks are counted as large down to this fraction of a cluster.
+
+@dataclass(frozen=True)
+class CountingTuning:
+    entries: int = 32  # So many linear entries, and as many bicliques, get the arguments that read each row.
+    crossed_entries: int = 6  # Likewise for the argument that reads each row for each entry and biclique.
+    most_per_cluster: int = 7  # An item counts as large if no more than so many of its size fit in a cluster.
 
 
 @dataclass(frozen=True, eq=False)
-class Bound:
+class _CountBound:
     """A proof that k is from `least` to `most`. It reads "`have`, k clusters, `need`"."""
 
     least: float
@@ -37,127 +46,93 @@ class Bound:
         return ", ".join([self.have, *[counted(k, "cluster")] * self.names_k, self.need])
 
 
-def tightest(form: NormalForm, limits: Limits | None) -> tuple[Bound, Bound]:
-    """The best proofs from below and from above. Of equals, the first is the plainest."""
-    bounds = [Bound(1, form.n, [], counted(form.n, "row"), "at least 1 each")]
-    if len(form.must):
-        have = f"{counted(form.blocks.count, 'group')} of rows that must stay together"
-        bounds.append(Bound(1, form.blocks.count, must_origins(form), have, "at least 1 each"))
-    bounds += _from_confined(form)
-    if limits is not None:
-        bounds += _from_totals(limits)
-        for limit in np.flatnonzero(limits.additive & (limits.cluster < 0))[:_STUDIED].tolist():
-            bounds += _from_blocks(limits, limit)
-            bounds += _from_sides(limits, limit)
-    top, bottom = (int(form.counts[-1]), int(form.counts[0])) if len(form.counts) else (form.n, 1)
-    floor = max(bounds, key=lambda bound: min(bound.least, top + 1))
-    return floor, min(bounds, key=lambda bound: max(bound.most, bottom - 1))
-
-
-def counts_left(form: NormalForm) -> Ints:
+def counts_left(model: Model, budget: Budget) -> Ints:
     """The allowed numbers of clusters that counting does not rule out."""
-    floor, ceiling = tightest(form, Limits.of(form) if len(form.cluster_rules) else None)
-    return form.counts[(form.counts >= floor.least) & (form.counts <= ceiling.most)]
+    lower, upper = _tightest(SumBounds(model.hard()), budget.tuned(CountingTuning))
+    return model.counts[(model.counts >= lower.least) & (model.counts <= upper.most)]
 
 
-def refute_by_counting(form: NormalForm, limits: Limits | None) -> Answer | None:
-    counts, asked = form.counts, count_origins(form)
-    floor, ceiling = tightest(form, limits)
-    if floor.least > counts[-1]:
-        return refuted("counting", floor.origins + asked, floor.rows, floor.words(counts[-1]))
-    if ceiling.most < counts[0]:
-        return refuted("counting", ceiling.origins + asked, ceiling.rows, ceiling.words(counts[0]))
-    if counts[np.searchsorted(counts, floor.least)] > ceiling.most:
+def refute_by_counting(sums: SumBounds, budget: Budget) -> Answer | None:
+    counts, asked, tuning = sums.model.counts, count_origins(sums.model), budget.tuned(CountingTuning)
+    lower, upper = _tightest(sums, tuning)
+    if lower.least > counts[-1]:
+        return refuted("counting", lower.origins + asked, lower.rows, lower.words(counts[-1]))
+    if upper.most < counts[0]:
+        return refuted("counting", upper.origins + asked, upper.rows, upper.words(counts[0]))
+    if counts[np.searchsorted(counts, lower.least)] > upper.most:
         words = (
-            f"{floor.have}, {floor.need}, need {counted(floor.least, 'cluster')} or more, and "
-            f"{ceiling.have}, {ceiling.need}, allow {figure(ceiling.most)} or fewer"
+            f"{lower.have}, {lower.need}, need {counted(lower.least, 'cluster')} or more, and "
+            f"{upper.have}, {upper.need}, allow {figure(upper.most)} or fewer"
         )
-        origins = floor.origins + ceiling.origins + (asked if floor.least <= ceiling.most else [])
+        origins = lower.origins + upper.origins + (asked if lower.least <= upper.most else [])
         return refuted("counting", origins, words=words)
-    if limits is None:
-        return None
-    answer = _from_spreads(limits) or _from_one_side(limits)
-    return answer or (_from_numbered(limits, form.k) if len(counts) == 1 else None)
+    return _overfull_spread(sums, tuning) or _needed_side(sums, tuning) or _numbered_totals(sums)
 
 
-def plain_amount(limits: Limits, limit: int, value: float) -> str:
-    return counted(value, "row") if limits.of_rows[limit] else f"a total of {figure(value)}"
+def _tightest(sums: SumBounds, tuning: CountingTuning) -> tuple[_CountBound, _CountBound]:
+    """The best proofs from below and from above. Of equals, the first is the plainest."""
+    model = sums.model
+    bounds = [_CountBound(1, model.n, [], counted(model.n, "row"), "at least 1 each")]
+    if sums.has_must_links:
+        have = f"{counted(model.components.count, 'group')} of rows that must stay together"
+        bounds.append(_CountBound(1, model.components.count, must_origins(model), have, "at least 1 each"))
+    bounds += [*_from_spreads(model), *_from_totals(sums)]
+    for entry in np.flatnonzero(sums.is_increasing & sums.is_for_each)[: tuning.entries].tolist():
+        bounds += [*_from_bin_packing(sums, entry, tuning), *_from_bicliques(sums, entry, tuning)]
+    top, bottom = (int(model.counts[-1]), int(model.counts[0])) if len(model.counts) else (model.n, 1)
+    lower = max(bounds, key=lambda bound: min(bound.least, top + 1))
+    return lower, min(bounds, key=lambda bound: max(bound.most, bottom - 1))
 
 
-def amount(limits: Limits, limit: int, value: float) -> str:
-    """The same, with a place for the name of what the limit counts."""
-    named = (
-        ""
-        if limits.tally[limit] == SIZE
-        else either("", " of {what}" if limits.of_rows[limit] else " in {what}")
-    )
-    return plain_amount(limits, limit, value) + named
-
-
-def shown_bound(limits: Limits, limit: int, bound: float) -> str:
-    """A bound without the tolerance that was folded into it."""
-    target = limits.form.cluster_rules.atoms.target[limits.atom[limit]]
-    return figure(target if abs(target - bound) <= 1e-6 * abs(target) else bound)
-
-
-def _from_totals(limits: Limits) -> Iterator[Bound]:
+def _from_totals(sums: SumBounds) -> Iterator[_CountBound]:
     """The k clusters' values add up to the total. For rules on each cluster, no linear relaxation says more."""
-    each = limits.cluster < 0
-    for sign, bounds, word in ((1, limits.high, "most"), (-1, limits.low, "least")):
-        total, bound = sign * limits.total - limits.slack, sign * bounds  # total <= k * bound
+    each = sums.is_for_each
+    for sign, bounds, word in ((1, sums.high, "most"), (-1, sums.low, "least")) if len(each) else ():
+        total, bound = sign * sums.total - sums.slack, sign * bounds  # total <= k * bound
         with np.errstate(all="ignore"):
             least = np.where(bound > 0, np.ceil(total / bound), np.where(total > 0, math.inf, 1))
             most = np.where(bound < 0, np.floor(total / bound), math.inf)
         least, most = np.where(each, least, 1), np.where(each, most, math.inf)
-        for limit in {int(least.argmax()), int(most.argmin())} if len(each) else ():
-            names_k = limits.tally[limit] >= 0 or least[limit] <= limits.form.n
-            have = "all the rows together break the bound"
-            need = "so one of those must too" if names_k else "so some cluster must too"
-            if limits.tally[limit] >= 0:
-                have = amount(limits, limit, limits.total[limit])
-                need = f"at {word} {shown_bound(limits, limit, bounds[limit])} each"
-            origins = [int(limits.origin[limit])]
-            yield Bound(
-                least[limit], most[limit], origins, have, need, limits.named_rows(limit), bool(names_k)
-            )
+        for entry in {int(least.argmax()), int(most.argmin())}:
+            if sums.linear.lone_sum[entry] >= 0:
+                have, names_k = sums.amount(entry, sums.total[entry]), True
+                need = f"at {word} {sums.shown(entry, bounds[entry])} each"
+            else:
+                have, names_k = "all the rows together break the bound", bool(least[entry] <= sums.model.n)
+                need = "so one of those must too" if names_k else "so some cluster must too"
+            origins, rows = [int(sums.origin[entry])], sums.named_rows(entry)
+            yield _CountBound(least[entry], most[entry], origins, have, need, rows, names_k)
 
 
-def _from_confined(form: NormalForm) -> Iterator[Bound]:
-    """Sets that may reach only a few clusters leave the other clusters to the other rows."""
-    spreads = form.spreads.take(np.isinf(form.spreads.weight) & (form.spreads.most < form.spreads.rows.sizes))
-    if not len(spreads):
+def _from_spreads(model: Model) -> Iterator[_CountBound]:
+    """Sets that may be in only a few clusters leave the other clusters to the other rows."""
+    spread = model[Spread].take(model[Spread].most < model[Spread].rows.sizes)
+    if not len(spread):
         return
-    tightest_one = spreads.take(np.array([(spreads.most - spreads.rows.sizes).argmin()]))
-    for some in (tightest_one, spreads):
-        is_free = np.ones(form.n, np.bool_)
-        is_free[some.rows.members] = False
-        free, reached = int(is_free.sum()), int(some.most.sum())
-        have = f"{counted(form.n - free, 'row')} in at most {counted(reached, 'cluster')}"
+    for some in (spread.take(np.array([(spread.most - spread.rows.sizes).argmin()])), spread):
+        free, held = model.n - len(distinct(some.rows.members)), int(some.most.sum())
+        have = f"{counted(model.n - free, 'row')} in at most {counted(held, 'cluster')}"
         have += f" and {counted(free, 'other row')}" * (free > 0)
-        yield Bound(1, reached + free, distinct(some.origin).tolist(), have, "at least 1 each")
+        yield _CountBound(1, held + free, distinct(some.origin).tolist(), have, "at least 1 each")
 
 
-def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:
-    """Blocks cannot be cut: few large ones fit together, a surplus is wasted, and sums go in steps."""
-    form, low, high, heaviest = limits.form, limits.low[limit], limits.high[limit], limits.heaviest[limit]
-    if limits.of_rows[limit] and heaviest <= 1:
+def _from_bin_packing(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iterator[_CountBound]:
+    """Components cannot be cut: few large ones fit together, a surplus is wasted, and sums go in steps."""
+    low, high, heaviest, total = sums.low[entry], sums.high[entry], sums.heaviest[entry], sums.total[entry]
+    if sums.linear.is_count[entry] and heaviest <= 1:
         return
-    values, total, noun = (
-        limits.block_values(limit),
-        limits.total[limit],
-        "group" if len(form.must) else "row",
-    )
-    have, origins = amount(limits, limit, total), [int(limits.origin[limit]), *must_origins(form)]
-    above = "of more than" if limits.tally[limit] == SIZE else either("of more than", "with {what} above")
-    for fit in range(1, _SHARES):
+    values, noun = sums.component_values(entry), "group" if sums.has_must_links else "row"
+    have, origins = sums.amount(entry, total), [int(sums.origin[entry]), *must_origins(sums.model)]
+    above = "of more than" if sums.is_size(entry) else either("of more than", "with {what} above")
+    for fit in range(1, tuning.most_per_cluster + 1):
         if heaviest > (large := high / (fit + 1) * (1 + ROUNDING)) > 0:
             count = int((values > large).sum())
             many = f"{counted(count, noun)} {above} {figure(high / (fit + 1))}"
-            yield Bound(math.ceil(count / fit), math.inf, origins, many, f"at most {fit} each")
+            yield _CountBound(math.ceil(count / fit), math.inf, origins, many, f"at most {fit} each")
     if heaviest > low > 0:
         most = math.floor(np.minimum(values, low).sum() / low * (1 + ROUNDING))
-        need = f"at least {shown_bound(limits, limit, low)} each, and enough to go round only {most:,}"
-        yield Bound(1, most, origins, have, need, limits.named_rows(limit))
+        need = f"at least {sums.shown(entry, low)} each, and enough to go round only {most:,}"
+        yield _CountBound(1, most, origins, have, need, sums.named_rows(entry))
     if 1 < heaviest < 2**53 and all(
         (part == np.rint(part)).all() and (step := int(np.gcd.reduce(part.astype(np.int64)))) > 1
         for part in (values[:64], values)
@@ -165,98 +140,76 @@ def _from_blocks(limits: Limits, limit: int) -> Iterator[Bound]:
         have = f"{have} in multiples of {step:,}"
         if step <= high < math.inf:
             top = high // step * step
-            yield Bound(
-                math.ceil(total / top * (1 - ROUNDING)),
-                math.inf,
-                origins,
-                have,
-                f"at most {figure(top)} each",
-            )
+            least = math.ceil(total / top * (1 - ROUNDING))
+            yield _CountBound(least, math.inf, origins, have, f"at most {figure(top)} each")
         if 0 < low < math.inf:
             bottom = -(-low // step) * step
-            yield Bound(
-                1,
-                math.floor(total / bottom * (1 + ROUNDING)),
-                origins,
-                have,
-                f"at least {figure(bottom)} each",
-            )
+            most = math.floor(total / bottom * (1 + ROUNDING))
+            yield _CountBound(1, most, origins, have, f"at least {figure(bottom)} each")
 
 
-def _from_sides(limits: Limits, limit: int) -> Iterator[Bound]:
+def _from_bicliques(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iterator[_CountBound]:
     """The two sides of a biclique fill clusters of their own, and each may leave one part empty."""
-    form, high = limits.form, limits.high[limit]
-    if not (0 < high < math.inf and len(form.counts) and limits.total[limit] / high + 1 > form.counts[-1]):
+    counts, bicliques, high = sums.model.counts, sums.model[Bicliques], sums.high[entry]
+    is_tight = 0 < high < math.inf and len(counts) and sums.total[entry] / high + 1 > counts[-1]
+    if not (is_tight and len(bicliques)):
         return
-    values, sides = np.zeros(form.n), form.bicliques
-    values[limits.rows(limit)] = limits.row_values(limit)
-    for index in range(min(len(sides), _STUDIED)):
-        totals = [float(values[side[index]].sum()) for side in (sides.left, sides.right)]
+    values = sums.row_values(entry)
+    for index in range(min(len(bicliques), tuning.entries)):
+        totals = [float(values[side[index]].sum()) for side in (bicliques.left, bicliques.right)]
         least = sum(max(1, math.ceil(total / high * (1 - ROUNDING))) for total in totals)
-        have = f"{amount(limits, limit, totals[0])} apart from {amount(limits, limit, totals[1])}"
-        origins = [int(limits.origin[limit]), int(sides.origin[index])]
-        yield Bound(least, math.inf, origins, have, f"at most {shown_bound(limits, limit, high)} each")
+        have = f"{sums.amount(entry, totals[0])} apart from {sums.amount(entry, totals[1])}"
+        origins = [int(sums.origin[entry]), int(bicliques.origin[index])]
+        yield _CountBound(least, math.inf, origins, have, f"at most {sums.shown(entry, high)} each")
 
 
-def _from_spreads(limits: Limits) -> Answer | None:
-    """A set that may reach only a few clusters must fit into them."""
-    form, spreads = limits.form, limits.form.spreads
-    capped = limits.additive & (limits.cluster < 0) & (limits.high < math.inf)
-    for limit in np.flatnonzero(capped)[:_STUDIED].tolist() if len(spreads) else ():
-        values, high = np.zeros(form.n), limits.high[limit]
-        values[limits.rows(limit)] = limits.row_values(limit)
-        totals = np.bincount(spreads.rows.owners, values[spreads.rows.members], len(spreads))
-        over = np.isinf(spreads.weight) & (totals - limits.slack[limit] > spreads.most * high)
-        for spread in np.flatnonzero(over & (totals > 0))[:1]:
+def _overfull_spread(sums: SumBounds, tuning: CountingTuning) -> Answer | None:
+    """A set that may be in only a few clusters must fit into them."""
+    spread, is_cap = sums.model[Spread], sums.is_increasing & sums.is_for_each & (sums.high < math.inf)
+    for entry in np.flatnonzero(is_cap)[: tuning.entries].tolist() if len(spread) else ():
+        values, high = sums.row_values(entry), sums.high[entry]
+        totals = np.bincount(spread.rows.owners, values[spread.rows.members], len(spread))
+        for over in np.flatnonzero((totals - sums.slack[entry] > spread.most * high) & (totals > 0))[:1]:
             words = (
-                f"{amount(limits, limit, totals[spread])} to go in {counted(spreads.most[spread], 'cluster')}, "
-                f"at most {shown_bound(limits, limit, high)} each"
+                f"{sums.amount(entry, totals[over])} to go in {counted(spread.most[over], 'cluster')}, "
+                f"at most {sums.shown(entry, high)} each"
             )
-            return refuted(
-                "counting", [limits.origin[limit], spreads.origin[spread]], spreads.rows[spread], words
-            )
+            return refuted("counting", [sums.origin[entry], spread.origin[over]], spread.rows[over], words)
     return None
 
 
-def _from_one_side(limits: Limits) -> Answer | None:
+def _needed_side(sums: SumBounds, tuning: CountingTuning) -> Answer | None:
     """A cluster with a row from one side of a biclique must meet each bound with no row from the other."""
-    form, sides = limits.form, limits.form.bicliques
-    tallies, terms = form.cluster_rules.tallies, form.cluster_rules.atoms.terms
-    needy = (limits.cluster < 0) & (limits.tally != SIZE) & (~limits.additive | (limits.low > 0))
-    for limit in np.flatnonzero(needy)[:_SIDED].tolist() if len(sides) else ():
-        values, atom, slack = np.zeros(form.n), limits.atom[limit], limits.slack[limit]
-        for tally, factor in zip(terms[atom], terms.values_of(atom), strict=True):
-            values[tallies[tally]] += factor * tallies.values_of(tally)
-        for index, side in itertools.product(range(min(len(sides), _SIDED)), (sides.left, sides.right)):
+    bicliques, studied = sums.model[Bicliques], tuning.crossed_entries
+    needs_rows = sums.is_for_each & ~sums.linear.is_size & (~sums.is_increasing | (sums.low > 0))
+    for entry in np.flatnonzero(needs_rows)[:studied].tolist() if len(bicliques) else ():
+        values, slack, sides = sums.row_values(entry), sums.slack[entry], (bicliques.left, bicliques.right)
+        for index, side in itertools.product(range(min(len(bicliques), studied)), sides):
             rest = np.delete(values, side[index])
             most = rest[rest > 0].sum() or rest.max(initial=-math.inf)
             least = rest[rest < 0].sum() or rest.min(initial=math.inf)
-            if most + slack < limits.low[limit] or least - slack > limits.high[limit]:
+            if most + slack < sums.low[entry] or least - slack > sums.high[entry]:
                 words = "every cluster needs rows from a set that some other rows must be apart from"
-                return refuted("counting", [limits.origin[limit], sides.origin[index]], words=words)
+                return refuted("counting", [sums.origin[entry], bicliques.origin[index]], words=words)
     return None
 
 
-def _from_numbered(limits: Limits, k: int) -> Answer | None:
-    """With a bound of its own on each cluster, the bounds must still add up around the total."""
-    form = limits.form
-    if not (limits.cluster >= 0).any():
+def _numbered_totals(sums: SumBounds) -> Answer | None:
+    """With a bound of its own on each of k clusters, the bounds must still add up around the total."""
+    model, cluster = sums.model, sums.linear.cluster
+    if len(model.counts) > 1 or sums.is_for_each.all():
         return None
-    alike = defaultdict(list)
-    for limit in np.flatnonzero(limits.additive & (limits.cluster < k)).tolist():
-        key = (
-            ()
-            if limits.tally[limit] == SIZE
-            else (limits.rows(limit).tobytes(), limits.row_values(limit).tobytes())
-        )
-        alike[key].append(limit)
-    for key, group in alike.items():
-        first, total, slack = group[0], limits.total[group[0]], limits.slack[group[0]]
+    k, of_same_sum = model.k, defaultdict(list)
+    for entry in np.flatnonzero(sums.is_increasing & (cluster < k)).tolist():
+        key = () if sums.is_size(entry) else (sums.rows(entry).tobytes(), sums.coefficients(entry).tobytes())
+        of_same_sum[key].append(entry)
+    for key, entries in of_same_sum.items():
+        first, total, slack = entries[0], sums.total[entries[0]], sums.slack[entries[0]]
         low, high = np.full(k, 0.0 if key else 1.0), np.full(k, total + slack)
-        for limit in group:
-            where = slice(None) if limits.cluster[limit] < 0 else limits.cluster[limit]
-            low[where] = np.maximum(low[where], limits.low[limit])
-            high[where] = np.minimum(high[where], limits.high[limit])
+        for entry in entries:
+            where = slice(None) if cluster[entry] == EACH else cluster[entry]
+            low[where] = np.maximum(low[where], sums.low[entry])
+            high[where] = np.minimum(high[where], sums.high[entry])
         if low.sum() > total + slack:
             need = f"at least {figure(low.sum())} in all"
         elif high.sum() < total - slack:
@@ -265,8 +218,7 @@ def _from_numbered(limits: Limits, k: int) -> Answer | None:
             need = f"at least {figure(low[crossed[0]])} and at most {figure(high[crossed[0]])} in cluster {crossed[0]}"
         else:
             continue
-        words = f"{amount(limits, first, total)}, {counted(k, 'cluster')}, {need}"
-        return refuted(
-            "counting", [*limits.origin[group], *count_origins(form)], limits.named_rows(first), words
-        )
+        words = f"{sums.amount(first, total)}, {counted(k, 'cluster')}, {need}"
+        origins = [*sums.origin[entries], *count_origins(model)]
+        return refuted("counting", origins, sums.named_rows(first), words)
     return None

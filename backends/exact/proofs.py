@@ -1,4 +1,4 @@
-"""Infeasible answers that say what they rest on."""
+"""Infeasible answers that cite the statements and rows on which they rest."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.argument import Argument
-from knowclust.compiler.normal import DERIVED, NormalForm
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import DERIVED
+from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.arrays import Ints, distinct, no_ints
 
 BACKEND = "exact"
@@ -18,17 +20,16 @@ def refuted(kind: str, origins: Iterable[int], rows: Ints | None = None, words: 
     return Answer("infeasible", BACKEND, refutation=Argument.of(statements, rows, kind, words))
 
 
-def count_origins(form: NormalForm) -> list[int]:
-    return [rule.origin for rule in form.count_rules]
+def count_origins(model: Model) -> list[int]:
+    return [rule.origin for rule in model.count_rules]
 
 
-def must_origins(form: NormalForm, rows: Ints | None = None) -> list[int]:
-    """The statements that make the blocks of these rows, or of all."""
-    if rows is None or not len(form.must):
-        return distinct(form.must.origin).tolist()
-    wanted = np.zeros(form.blocks.count, np.bool_)
-    wanted[form.blocks.of_row[rows]] = True
-    return distinct(form.must.origin[wanted[form.blocks.of_row[form.must.a]]]).tolist()
+def must_origins(model: Model, rows: Ints | None = None) -> list[int]:
+    """The statements that make the must-link components of these rows, or of all."""
+    must, component = model[MustLinks], model.components.of_row
+    own = must.origin if rows is None else must.origin[np.isin(component[must.a], component[rows])]
+    others = [term.origin for term in model.terms if term is not must and len(term.must_links[0])]
+    return distinct(np.concatenate([own, *others])).tolist()
 
 
 def counted(count: float, noun: str) -> str:
@@ -39,5 +40,5 @@ def figure(value: float) -> str:
     return f"{int(value):,}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:,.8g}"
 
 
-def apart_words(count: int, k: int) -> str:
+def clique_words(count: int, k: int) -> str:
     return f"{count:,} rows that must all be apart, {counted(k, 'cluster')}"

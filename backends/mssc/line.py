@@ -1,11 +1,11 @@
-"""The least sum of squares in one dimension, where the best clusters are runs of the sorted points.
+"""The least sum of squares in one dimension, by dynamic programming over runs of the sorted points (Fisher).
 
-That holds for weighted points, so under must-links; under a diameter on the same axis; and, with equal weights, under
-bounds on size that all clusters share. Each is a relaxation of the form, so an answer that happens to meet the other
-rules at no soft cost is the form's optimum too.
+The best clusters are such runs for weighted points, so under must-links; under a diameter on the same axis; and, with
+equal weights, under bounds on size that all clusters share. Each is a relaxation of the model, so an answer that
+happens to meet the other rules at no soft cost is the model's optimum too.
 
-The cost of the best k runs is convex in k. So a price for each run takes the place of their number, and each price
-costs one near-linear pass, whatever k is.
+The cost of the best k runs is convex in k. So a Lagrange multiplier, a price for each run, takes the place of their
+number (Aggarwal, Schieber and Tokuyama), and each price costs one near-linear pass, whatever k is.
 """
 
 import math
@@ -15,11 +15,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.answer import Answer
-from knowclust.backends.optima import line_kernels as kernels
-from knowclust.backends.optima.means import BlockMeans, near_zero
-from knowclust.compiler.misses import TOLERANCE, find_misses, sum_of_squares
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Shape
+from knowclust.backends.mssc import line_kernels as kernels
+from knowclust.backends.mssc.means import ComponentMeans, is_mssc, near_zero
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import TOLERANCE
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.linear import Linear
+from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 
@@ -55,35 +59,33 @@ class _Runs:
         return len(self.cuts) - 1
 
 
-def least_on_line(form: NormalForm, budget: Budget, start: Ints | None) -> Answer | None:
-    """The optimum of a form with one feature and k fixed, or None if no relaxation gives it."""
-    for line in _relaxations(form):
-        guess = math.inf if start is None else sum_of_squares(form.objective, start)
-        cuts = _best_cuts(line, form.k, guess, budget)
-        if cuts is None:
+def least_on_line(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
+    """The optimum of a model with k fixed. None unless it has one feature, and some relaxation gives it."""
+    if not is_mssc(model) or model.metric is None or model.metric.points.shape[1] != 1:
+        return None
+    k, squares, floor = model.k, model.objectives[-1].value, model.fixed_violation * model.penalty
+    for line in _relaxations(model, model.metric):
+        guess = math.inf if start is None else squares(Clustering(start, k))
+        if (cuts := _best_cuts(line, k, guess, budget)) is None:
             return None
-        labels = np.repeat(np.arange(form.k), np.diff(cuts))[line.position]
-        floor = form.fixed_miss * form.objective.penalty
-        bound = sum_of_squares(form.objective, labels) + floor
+        best = Clustering(np.repeat(np.arange(k), np.diff(cuts))[line.position], k)
+        bound = squares(best) + floor
         if bound > floor and line.noise > bound * TOLERANCE:
             return None
         if start is not None and guess + floor <= bound * (1 + TOLERANCE / 1000):
-            labels = start
-        misses = find_misses(form, labels)
-        if not misses.broken and misses.soft_cost - floor <= bound * TOLERANCE / 2:
-            return Answer("optimal", NAME, labels, bound)
+            best = Clustering(start, k)
+        if model.is_met_by(best) and model.soft_cost(best) - floor <= bound * TOLERANCE / 2:
+            return Answer("optimal", NAME, best.labels, bound)
     return None
 
 
-def _relaxations(form: NormalForm) -> Iterator[_Line]:
-    space, weights, rules, n = form.objective.space, form.objective.weights, form.cluster_rules, form.n
-    assert space is not None
-    x = space.dense[:, 0]
-    low, high, about_size = form.size_limits()
-    limits = [w.limit for w, _ in form.diameters if np.array_equal(w.space.dense, space.dense)]
-    others = len(form.cannot) + len(form.soft_links) + len(form.clauses) + len(form.spreads)
-    is_covered = (about_size | (rules.shape == Shape.DIAMETER)).all() and len(limits) == len(form.diameters)
-    if n > _HOPEFUL_ROWS and (others or form.neighbours or form.separations or not is_covered):
+def _relaxations(model: Model, metric: Metric) -> Iterator[_Line]:
+    x, weights, n, linear = metric.coordinates[:, 0], model.weights, model.n, model[Linear]
+    low, high = linear.size_bounds(n, model.k)
+    diameter = model.hard()[Diameter].for_each_cluster
+    limits = [limit for m, limit, _ in diameter.distinct_bounds() if np.array_equal(m.coordinates, x[:, None])]
+    is_covered = model.only(MustLinks, Linear, Diameter) and linear.is_size.all() and not model.has_soft
+    if n > _HOPEFUL_ROWS and not (is_covered and len(limits) == len(list(model[Diameter].distinct_bounds()))):
         return
     has_sizes = (low.min() > 1 or high.max() < n) and (weights is None or np.ptp(weights) == 0)
     if has_sizes or limits:
@@ -91,7 +93,7 @@ def _relaxations(form: NormalForm) -> Iterator[_Line]:
         x, position = x[order], np.empty(n, np.int64)
         position[order] = np.arange(n)
         mass = np.ones(n) if weights is None else weights[order]
-    if has_sizes and form.k * low.min() <= n <= form.k * high.max():
+    if has_sizes and model.k * low.min() <= n <= model.k * high.max():
         yield _Line(x, mass, position, np.maximum(np.arange(n + 1) - int(high.max()), 0), int(low.min()))
     if limits:
         first = np.searchsorted(x, x - min(limits))
@@ -100,13 +102,13 @@ def _relaxations(form: NormalForm) -> Iterator[_Line]:
         while (within := (first > 0) & (x - x[first - 1] <= min(limits))).any():
             first[within] = np.searchsorted(x, x[first[within] - 1])
         yield _Line(x, mass, position, np.r_[0, first])
-    if form.k <= form.blocks.count and (form.blocks.count < n or not (has_sizes or limits)):
-        means = BlockMeans.of(form)
+    if model.k <= model.components.count and (model.components.count < n or not (has_sizes or limits)):
+        means = ComponentMeans.of(model)
         order = np.argsort(means.points[:, 0])
         position = np.empty(len(order), np.int64)
         position[order] = np.arange(len(order))
         first = np.zeros(len(order) + 1, np.int64)
-        yield _Line(means.points[order, 0], means.weights[order], position[form.blocks.of_row], first)
+        yield _Line(means.points[order, 0], means.weights[order], position[model.components.of_row], first)
 
 
 def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None:
@@ -120,7 +122,7 @@ def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None
     ample = 2 * float(weights.sum()) * float(x[-1] - x[0]) ** 2 + 1e-300  # More than any cuts cost.
     price = 2 * guess / k if 0 < guess < ample else ample / k**3 / 12
     fewer = more = None
-    for turn in range(1000):
+    for iteration in range(1000):
         runs = _priced_runs(line, sums, price, budget)
         if runs is None or runs.count == k:
             return None if runs is None else runs.cuts
@@ -136,7 +138,7 @@ def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None
             price = (fewer.cost - more.cost) / (more.count - fewer.count)
         elif abs(price) == ample:
             return None
-        elif turn < 4:  # Smooth data has about price ** (-1 / 3) runs. Overshoot a little, to pass k.
+        elif iteration < 4:  # Smooth data has about price ** (-1 / 3) runs. Overshoot a little, to pass k.
             price *= (runs.count / k) ** 3.3
         else:
             price = ample if more else -ample

@@ -1,7 +1,8 @@
-"""Colouring as a choice of k independent sets, for graphs that have few sets large enough to be of use.
+"""Colouring as set covering (Mehrotra and Trick), for graphs with few independent sets large enough to be of use.
 
 If no independent set has more than `alpha` vertices, every class of a k-colouring has `n - (k - 1) * alpha` or more.
-The linear relaxation of that covering problem sees what is a pigeonhole argument to a SAT solver.
+The linear relaxation of that covering problem sees what is a pigeonhole argument to a SAT solver. The sets are listed
+by branch and bound with a colouring bound (Tomita and Seki).
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from knowclust.backends.cpsat.formula import CpSatFormula
 from knowclust.backends.cpsat.runner import run
-from knowclust.backends.exact.cliques import improve_clique
+from knowclust.backends.exact.colouring.cliques import improve_clique
 from knowclust.compiler.boolean.formula import TRUE
 from knowclust.support.arrays import Bools, Ints, no_ints
 from knowclust.support.budget import Budget
@@ -63,7 +64,7 @@ def _list_sets(free: Bools, least: int, alpha: int, found: Bools, steps: int) ->
     """
     n = len(free)
     candidates = np.zeros((alpha + 2, n), np.int64)  # At each depth, in order of a greedy colouring...
-    reach = np.zeros((alpha + 2, n), np.int64)  # ...so that those up to here can add only so many vertices.
+    bound = np.zeros((alpha + 2, n), np.int64)  # ...so that those up to here can add only so many vertices.
     left, chosen, waiting = np.zeros(alpha + 2, np.int64), np.zeros(alpha + 2, np.int64), np.arange(n)
     depth, size, count = 0, n, 0
     while depth >= 0:
@@ -77,13 +78,13 @@ def _list_sets(free: Bools, least: int, alpha: int, found: Bools, steps: int) ->
                 while other < done and not free[vertex, candidates[depth, other]]:
                     other += 1
                 if other == done:
-                    candidates[depth, done], reach[depth, done] = vertex, colour
+                    candidates[depth, done], bound[depth, done] = vertex, colour
                     done += 1
                 else:
                     waiting[later] = vertex
                     later += 1
             size, left[depth] = later, done
-        if not left[depth] or depth + reach[depth, left[depth] - 1] < least:
+        if not left[depth] or depth + bound[depth, left[depth] - 1] < least:
             depth -= 1
             continue
         left[depth] -= 1

@@ -1,35 +1,41 @@
-"""Blocks as weighted points, exactly: a clustering's sum of squares is theirs plus what lies inside blocks."""
+"""Must-link components as weighted points. By Huygens's theorem, the sum of squares is theirs plus what lies inside."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.compiler.normal import NormalForm
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import ClusterCount, SumOfSquares
 from knowclust.support.arrays import Floats, Ints
 
 _CHUNK_CELLS = 1 << 17
 _ONE_THREAD_STEPS = 1 << 17
 
 
+def is_mssc(model: Model) -> bool:
+    """Whether at a fixed k its only objective is the sum of squares."""
+    return [type(goal) for goal in model.objectives if type(goal) is not ClusterCount] == [SumOfSquares]
+
+
 @dataclass(frozen=True, eq=False)
-class BlockMeans:
+class ComponentMeans:
     points: Floats  # Shifted by `near_zero`. With no features, there are no columns.
     weights: Floats
-    floor: float  # What every clustering pays: the squares inside blocks, and soft misses that none escapes.
+    floor: float  # What every clustering pays: the squares inside components, and soft costs that none escapes.
 
     @classmethod
-    def of(cls, form: NormalForm) -> "BlockMeans":
-        objective, blocks = form.objective, form.blocks
-        points = np.zeros((form.n, 0)) if objective.space is None else objective.space.dense
-        weights = np.ones(form.n) if objective.weights is None else objective.weights
-        points, floor = near_zero(points), form.fixed_miss * objective.penalty
-        if blocks.count == form.n:
+    def of(cls, model: Model) -> "ComponentMeans":
+        components = model.components
+        points = np.zeros((model.n, 0)) if model.metric is None else model.metric.coordinates
+        weights = np.ones(model.n) if model.weights is None else model.weights
+        points, floor = near_zero(points), model.fixed_violation * model.penalty
+        if components.count == model.n:
             return cls(points, weights, floor)
-        means, mass = centres(points, weights, blocks.of_row, blocks.count)
-        return cls(means, mass, floor + float(weights @ np.square(points - means[blocks.of_row]).sum(axis=1)))
+        means, mass = centres(points, weights, components.of_row, components.count)
+        return cls(means, mass, floor + float(weights @ np.square(points - means[components.of_row]).sum(axis=1)))
 
     def squared_distances(self, others: Floats) -> Floats:
-        """From each block to each of these points."""
+        """From each component to each of these points."""
         return np.column_stack([np.square(self.points - other).sum(axis=1) for other in others])
 
     @property
@@ -37,7 +43,7 @@ class BlockMeans:
         return bool(self.points.any() and self.weights.any())
 
     def pair_costs(self) -> tuple[Floats, Floats]:
-        """A cost for each two blocks and a share for each: a cluster's squares are its pairs' costs over its shares.
+        """A cost for each two components and a share for each: a cluster's squares are its pairs' costs over its shares.
 
         Shares are the weights over the greatest, since a product of two weights may leave the range of a float.
         """
@@ -45,7 +51,7 @@ class BlockMeans:
         return self.squared_distances(self.points) * np.outer(self.weights, shares), shares
 
     def bound(self, k: int) -> float:
-        """No k clusters cost less: their centres span k - 1 dimensions, and the scatter across those is left."""
+        """The spectral bound (Zha et al.): k centres span k - 1 dimensions, and the scatter across those is left."""
         if min(self.points.shape) < k or not self.weights.any():
             return self.floor
         centred = self.points - self.weights @ self.points / self.weights.sum()

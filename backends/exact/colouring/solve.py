@@ -1,34 +1,46 @@
-"""Colouring a graph with at most k colours, or proving that it cannot be done."""
+"""Colouring a graph with at most k colours, or proving that it cannot be done.
+
+The graph is reduced to its k-core, split into components and rid of dominated vertices. Then heuristics look for a
+colouring or a clique, beside SAT with the clique precoloured (Van Gelder) and, where it suits, set covering.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 
-from knowclust.backends.exact import covers
-from knowclust.backends.exact.cliques import greedy_clique, improve_clique, mycielski_base
-from knowclust.backends.exact.local import LocalSearch, dsatur, is_proper, mend
+from knowclust.backends.exact.colouring import set_cover
+from knowclust.backends.exact.colouring.cliques import greedy_clique, improve_clique, mycielski_base
+from knowclust.backends.exact.colouring.heuristics import ColouringSearch, dsatur, is_proper, repair_colouring
 from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula
-from knowclust.compiler.boolean.formula import FALSE, TRUE, values
-from knowclust.compiler.graph import colour_greedily, peel, subgraph
-from knowclust.compiler.normal import DERIVED
+from knowclust.compiler.boolean.formula import FALSE, TRUE, UNTRACED, values
 from knowclust.support.arrays import Bools, Ints, Sets, components
 from knowclust.support.budget import Budget
-from knowclust.support.interrupt import poll
+from knowclust.support.geometry.queries import poll
+from knowclust.support.graphs import colour_greedily, peel, subgraph
 
-_DENSE_VERTICES = 4000  # Up to here a graph is also kept as a matrix,
-_MATRIX_PRODUCT_VERTICES = 1000  # and up to here such matrices are multiplied.
-_DSATUR_VERTICES = 20_000
-_MOST_CELLS = 100_000_000  # Vertices times colours.
-_ORDERED_VERTICES = 200
-# The first round of search. Each later one is twice as long.
-_LOCAL_STEPS = 50_000_000
-_SAT_WORK = 10_000_000  # Conflicts times variables, of which there count as being at least this many:
-_SAT_VARIABLES = 2000
-_COVER_WORK = 2.5
-_BRIEF_CLAUSES = 100_000
-_STEPS_A_CLAUSE = 200
+
+@dataclass(frozen=True)
+class ColouringTuning:
+    listed_edges: int = 5_000_000  # With more, or with a diameter, the graph stays implicit.
+    implicit_rows: int = 200_000  # The largest implicit graph, in rows and in vertices times colours.
+    implicit_cells: int = 5_000_000
+    subgraph_vertices: int = 4000  # The largest subgraph of one that is coloured exactly,
+    vertices_a_round: int = 100  # or so many for each round, where rounds are limited.
+    greedy_clique_edges: int = 200_000  # Up to here a clique is sought before every solve.
+    most_cells: int = 100_000_000  # Vertices times colours.
+    dsatur_vertices: int = 20_000
+    dense_vertices: int = 4000  # Up to here a graph is also kept as a matrix,
+    product_vertices: int = 1000  # and up to here such matrices are multiplied.
+    ordered_vertices: int = 200  # Symmetry is broken on so many.
+    brief_clauses: int = 100_000  # With more, local search goes first, for so many steps a clause:
+    steps_a_clause: int = 200
+    # The first round of search. Each later one is twice as long.
+    local_steps: int = 50_000_000
+    sat_work: int = 10_000_000  # Conflicts times variables, of which there count as being at least this many:
+    sat_variables: int = 2000
+    cover_work: float = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +48,7 @@ class Colouring:
     """Colours, or else vertices that cannot be coloured, or else neither."""
 
     colours: Ints | None = None
-    culprits: Ints | None = None
+    uncolourable: Ints | None = None
     kind: str = "search"
 
 
@@ -44,7 +56,7 @@ def colour(
     graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None
 ) -> Colouring:
     """Search for so many rounds, or until the budget raises `Stopped`. The answer keeps near `hint` if it can."""
-    if hint is not None and (colours := mend(graph, k, hint, budget.seed, budget.expired)) is not None:
+    if hint is not None and (colours := repair_colouring(graph, k, hint, budget.seed, budget.expired)) is not None:
         return Colouring(colours)
     peeling = peel(graph)
     poll(budget.expired)
@@ -68,8 +80,8 @@ def colour(
         result = _colour_core(
             subgraph(core, parts[part]) if part_count > 1 else core, k, budget, start, rounds
         )
-        if result.culprits is not None:
-            return replace(result, culprits=inside[result.culprits])
+        if result.uncolourable is not None:
+            return replace(result, uncolourable=inside[result.uncolourable])
         if result.colours is None:
             undecided = True
         else:
@@ -79,64 +91,65 @@ def colour(
 
 def _colour_core(graph: Sets, k: int, budget: Budget, start: Ints, rounds: int | None) -> Colouring:
     """A connected graph in which every vertex has k neighbours or more."""
-    n = len(graph)
+    n, tuning = len(graph), budget.tuned(ColouringTuning)
     if is_proper(graph, start):
         return Colouring(start)
     clique = greedy_clique(graph, k + 1)
     poll(budget.expired)
     if len(clique) > k:
-        return Colouring(culprits=clique, kind="clique")
-    if n * k > _MOST_CELLS:
+        return Colouring(uncolourable=clique, kind="clique")
+    if n * k > tuning.most_cells:
         return Colouring()
-    if n <= _DSATUR_VERTICES and is_proper(graph, first := dsatur(graph, k, budget.expired)):
+    if n <= tuning.dsatur_vertices and is_proper(graph, first := dsatur(graph, k, budget.expired)):
         return Colouring(first)
     adjacent = None
-    if n <= _DENSE_VERTICES:
+    if n <= tuning.dense_vertices:
         adjacent = np.zeros((n, n), np.bool_)
         adjacent[graph.owners, graph.members] = True
         clique = improve_clique(adjacent, clique, k + 1, min(10 * n, 5000), budget.seed, budget.expired)
         if len(clique) > k:
-            return Colouring(culprits=clique, kind="clique")
-    if adjacent is None or n > _MATRIX_PRODUCT_VERTICES:
+            return Colouring(uncolourable=clique, kind="clique")
+    if adjacent is None or n > tuning.product_vertices:
         return _search(graph, None, k, budget, clique, start, rounds)
-    leader = _leaders(adjacent)
-    kept = np.flatnonzero(leader == np.arange(n))
+    dominator = _dominators(adjacent)
+    kept = np.flatnonzero(dominator == np.arange(n))
     if len(kept) == n:
         return _search(graph, adjacent, k, budget, clique, start, rounds)
     result = colour(subgraph(graph, kept), k, budget, start[kept], rounds)
     if result.colours is not None:
-        return Colouring(result.colours[np.searchsorted(kept, leader)])
-    return result if result.culprits is None else replace(result, culprits=kept[result.culprits])
+        return Colouring(result.colours[np.searchsorted(kept, dominator)])
+    return result if result.uncolourable is None else replace(result, uncolourable=kept[result.uncolourable])
 
 
-def _leaders(adjacent: Bools) -> Ints:
-    """For each vertex the busiest one, perhaps itself, that has all its neighbours and so can lend its colour."""
-    n, leader = len(adjacent), np.arange(len(adjacent))
+def _dominators(adjacent: Bools) -> Ints:
+    """For each vertex the one of highest degree, perhaps itself, that has all its neighbours and can lend its colour."""
+    n, dominator = len(adjacent), np.arange(len(adjacent))
     edges = adjacent.astype(np.float32)
     for _ in range(50):  # Taking vertices away lets more go.
-        kept = np.flatnonzero(leader == np.arange(n))
+        kept = np.flatnonzero(dominator == np.arange(n))
         inner = edges[np.ix_(kept, kept)]
         better = np.where(inner @ (1 - inner) == 0, inner.sum(axis=1), -1).argmax(axis=1)
         if (better == np.arange(len(kept))).all():
             break
-        leader = kept[better[np.searchsorted(kept, leader)]]
+        dominator = kept[better[np.searchsorted(kept, dominator)]]
         if (better != np.arange(len(kept))).sum() * 50 < len(kept):
             break
-    return leader
+    return dominator
 
 
 def _search(
     graph: Sets, adjacent: Bools | None, k: int, budget: Budget, clique: Ints, start: Ints, rounds: int | None
 ) -> Colouring:
     """SAT in a child beside local search here. Rounds are counted work, so speed never picks the winner."""
-    formula, everything = CnfFormula(budget.expired), Colouring(culprits=np.arange(len(graph)))
-    heuristics, clauses = LocalSearch(graph, k, start, budget.seed), len(graph.members) // 2 * k
+    formula, everything = CnfFormula(budget.expired), Colouring(uncolourable=np.arange(len(graph)))
+    tuning = budget.tuned(ColouringTuning)
+    heuristics, clauses = ColouringSearch(graph, k, start, budget.seed), len(graph.members) // 2 * k
     # A large formula takes long just to load, and local search may be done by then.
-    if clauses > _BRIEF_CLAUSES and rounds != 0:
-        steps = _STEPS_A_CLAUSE * min(clauses, MAX_CLAUSES)
+    if clauses > tuning.brief_clauses and rounds != 0:
+        steps = tuning.steps_a_clause * min(clauses, MAX_CLAUSES)
         if (colours := heuristics.run(steps, budget.expired)) is not None:
             return Colouring(colours)
-    member = _encode(formula, graph, k, clique) if clauses < MAX_CLAUSES // 2 else None
+    member = _encode(formula, graph, k, clique, tuning.ordered_vertices) if clauses < MAX_CLAUSES // 2 else None
 
     def settled(truth: Outcome) -> Colouring:
         if member is None or not isinstance(truth, np.ndarray):
@@ -147,25 +160,25 @@ def _search(
         if member is not None and (truth := solver.solve_briefly()) is not None:
             return settled(truth)
         if adjacent is not None:
-            base, stand_ins, hub = mycielski_base(adjacent)
-            if (inner := colour(subgraph(graph, base), k - 1, budget, rounds=0).culprits) is not None:
-                return Colouring(culprits=np.unique(np.r_[base[inner], stand_ins[inner], hub]))
+            base, shadows, apex = mycielski_base(adjacent)
+            if (inner := colour(subgraph(graph, base), k - 1, budget, rounds=0).uncolourable) is not None:
+                return Colouring(uncolourable=np.unique(np.r_[base[inner], shadows[inner], apex]))
         classes, beside = None, member is not None and budget.threads > 1
-        for turn in count() if rounds is None else range(rounds):
-            length = 1 << min(turn, 16)
-            conflicts = length * max(100, _SAT_WORK // max(_SAT_VARIABLES, formula.variables))
+        for iteration in count() if rounds is None else range(rounds):
+            length = 1 << min(iteration, 16)
+            conflicts = length * max(100, tuning.sat_work // max(tuning.sat_variables, formula.variables))
             if beside:
                 solver.start(conflicts)
-            colours = heuristics.run(length * _LOCAL_STEPS, lambda: budget.expired() or solver.has_refuted())
+            colours = heuristics.run(length * tuning.local_steps, lambda: budget.expired() or solver.has_refuted())
             if colours is not None:
                 return Colouring(colours)
             if solver.has_refuted():
                 return settled(solver.finish())
             poll(budget.expired)
-            if adjacent is not None and turn == 1:
-                classes = covers.useful_classes(adjacent, k, budget)
-            if classes is not None and turn % 2:
-                found = covers.cover(classes, k, budget, length * _COVER_WORK)
+            if adjacent is not None and iteration == 1:
+                classes = set_cover.useful_classes(adjacent, k, budget)
+            if classes is not None and iteration % 2:
+                found = set_cover.cover(classes, k, budget, length * tuning.cover_work)
                 if found is not None:
                     return everything if found is False else Colouring(found)
             if member is not None:
@@ -176,17 +189,17 @@ def _search(
     return Colouring()
 
 
-def _encode(out: CnfFormula, graph: Sets, k: int, clique: Ints) -> Ints:
+def _encode(out: CnfFormula, graph: Sets, k: int, clique: Ints, ordered: int) -> Ints:
     """Vertices by colours. The clique takes the first colours; a vertex may take several, of which any will do."""
     member = out.new(len(graph), k)
     member[clique] = FALSE
     for place, vertex in enumerate(clique):
         member[graph[vertex], place] = FALSE
         member[vertex, place] = TRUE
-    out.add_columns(DERIVED, FALSE, member.T)
+    out.add_columns(UNTRACED, FALSE, member.T)
     once = graph.owners < graph.members
-    out.add(DERIVED, -member[graph.owners[once]], -member[graph.members[once]])
+    out.add(UNTRACED, -member[graph.owners[once]], -member[graph.members[once]])
     options = (member != FALSE).sum(axis=1)
-    order = np.lexsort((-graph.sizes, options))[len(clique) :][:_ORDERED_VERTICES]
+    order = np.lexsort((-graph.sizes, options))[len(clique) :][:ordered]
     out.add_value_precedence(member[order, len(clique) :])
     return member

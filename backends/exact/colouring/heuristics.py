@@ -1,4 +1,6 @@
-"""Heuristic colouring: DSATUR, then local search."""
+"""Heuristic colouring: DSATUR (Brélaz), TabuCol (Hertz and de Werra), and a search over partial colourings
+(Morgenstern) with vertex weights.
+"""
 
 from typing import Any
 
@@ -12,17 +14,17 @@ _STEPS_A_CALL = 5_000_000
 
 
 def dsatur(graph: Sets, k: int, expired: Expired) -> Ints:
-    """Colour next the vertex that sees the most colours. One that sees all k takes the rarest, and clashes."""
+    """Colour next the vertex that sees the most colours. One that sees all k takes the rarest, and conflicts."""
     n = len(graph)
     seen, colours = np.zeros((n, k), np.int32), np.zeros(n, np.int64)
-    urgency = graph.sizes.astype(np.float64)
-    for turn in range(n):
-        if turn % 256 == 0 and expired():
+    saturation = graph.sizes.astype(np.float64)
+    for iteration in range(n):
+        if iteration % 256 == 0 and expired():
             raise Stopped
-        vertex = int(urgency.argmax())
+        vertex = int(saturation.argmax())
         colours[vertex] = colour = seen[vertex].argmin()
-        urgency[vertex], near = -np.inf, graph[vertex]
-        urgency[near] += n * (seen[near, colour] == 0) - 1
+        saturation[vertex], near = -np.inf, graph[vertex]
+        saturation[near] += n * (seen[near, colour] == 0) - 1
         seen[near, colour] += 1
     return colours
 
@@ -31,7 +33,7 @@ def is_proper(graph: Sets, colours: Ints) -> bool:
     return not (np.repeat(colours, graph.sizes) == colours[graph.members]).any()
 
 
-def mend(graph: Sets, k: int, colours: Ints, seed: int, expired: Expired) -> Ints | None:
+def repair_colouring(graph: Sets, k: int, colours: Ints, seed: int, expired: Expired) -> Ints | None:
     """A proper colouring near this one, if a few evictions lead to one."""
     arguments = _eviction_from(graph, k, colours, seed)
     steps = min(len(graph.members) + 2000, _STEPS_A_CALL)
@@ -49,18 +51,18 @@ def _eviction_from(graph: Sets, k: int, start: Ints, seed: int) -> tuple[Ints, I
     return colours, np.ones(n, np.int64), queue, np.zeros(k + 1, np.int64), state
 
 
-class LocalSearch:
+class ColouringSearch:
     """Two searches in turn, which can be taken up again. Each is a kernel's arguments: colours first, state last."""
 
     def __init__(self, graph: Sets, k: int, start: Ints, seed: int) -> None:
         n, owners, self._graph = len(graph), graph.owners, graph
-        clash = start[owners] == start[graph.members]
+        conflict = start[owners] == start[graph.members]
         self._eviction = _eviction_from(graph, k, start, seed)
         seen = np.bincount(owners * k + start[graph.members], minlength=n * k).astype(np.int32).reshape(n, k)
-        first, clashing, place = distinct(owners[clash]), np.zeros(n, np.int64), np.full(n, -1)
-        clashing[: len(first)], place[first] = first, np.arange(len(first))
+        first, conflicting, place = distinct(owners[conflict]), np.zeros(n, np.int64), np.full(n, -1)
+        conflicting[: len(first)], place[first] = first, np.arange(len(first))
         state = np.array([len(first), 0, seed % 2**31])
-        self._tabu = (start.astype(np.int64), seen, np.zeros_like(seen), clashing, place, state)
+        self._tabu = (start.astype(np.int64), seen, np.zeros_like(seen), conflicting, place, state)
 
     def run(self, steps: int, expired: Expired) -> Ints | None:
         """A proper colouring, if one is found in so many more steps."""
@@ -82,31 +84,31 @@ def _tabu(
     members: Ints,
     colours: Ints,
     seen: np.ndarray,
-    banned_until: np.ndarray,
-    clashing: Ints,
+    tabu_until: np.ndarray,
+    conflicting: Ints,
     place: Ints,
     state: Ints,
     steps: int,
 ) -> None:
-    """Make the recolouring that leaves the fewest clashes, and ban undoing it for a while.
+    """Make the recolouring that leaves the fewest conflicts, and ban undoing it for a while.
 
-    `seen[v, c]` counts v's neighbours of colour c, and `clashing[:count]` lists those that see their own.
+    `seen[v, c]` counts v's neighbours of colour c, and `conflicting[:count]` lists those that see their own.
     """
-    count, turn, random, k = state[0], state[1], state[2], seen.shape[1]
+    count, iteration, random, k = state[0], state[1], state[2], seen.shape[1]
     while count and steps > 0:
-        turn += 1
-        if turn > 2_000_000_000:
-            turn, banned_until[:] = 1, 0
+        iteration += 1
+        if iteration > 2_000_000_000:
+            iteration, tabu_until[:] = 1, 0
         best, ties, vertex, colour = 1 << 30, 0, -1, -1
-        looked = min(count, 200)  # With many clashes, a stretch of them holds a good enough move.
+        looked = min(count, 200)  # With many conflicts, a stretch of them holds a good enough move.
         random = (random * 1103515245 + 12345) & 0x7FFFFFFF
         first = (random * (count - looked + 1)) >> 31
         for index in range(first, first + looked):
-            v = clashing[index]
+            v = conflicting[index]
             own = seen[v, colours[v]]
             for c in range(k):
                 change = seen[v, c] - own
-                if change <= best and c != colours[v] and banned_until[v, c] < turn:
+                if change <= best and c != colours[v] and tabu_until[v, c] < iteration:
                     ties = ties + 1 if change == best else 1
                     random = (random * 1103515245 + 12345) & 0x7FFFFFFF
                     if (random * ties) >> 31 == 0:
@@ -117,8 +119,8 @@ def _tabu(
         old, colours[vertex] = colours[vertex], colour
         random = (random * 1103515245 + 12345) & 0x7FFFFFFF
         # Now and then the tenure is long for a while, which leads out of wide plateaus.
-        spread = 10 << ((turn >> 14) & 3)
-        banned_until[vertex, old] = turn + ((random * spread) >> 31) + (6 * looked) // 10
+        tenure = 10 << ((iteration >> 14) & 3)
+        tabu_until[vertex, old] = iteration + ((random * tenure) >> 31) + (6 * looked) // 10
         steps -= starts[vertex + 1] - starts[vertex]
         for entry in range(starts[vertex], starts[vertex + 1] + 1):
             v = vertex
@@ -129,13 +131,13 @@ def _tabu(
                 if colours[v] != old and colours[v] != colour:
                     continue
             if seen[v, colours[v]] and place[v] < 0:
-                clashing[count], place[v] = v, count
+                conflicting[count], place[v] = v, count
                 count += 1
             elif not seen[v, colours[v]] and place[v] >= 0:
                 count -= 1
-                clashing[place[v]], place[clashing[count]] = clashing[count], place[v]
+                conflicting[place[v]], place[conflicting[count]] = conflicting[count], place[v]
                 place[v] = -1
-    state[0], state[1], state[2] = count, turn, random
+    state[0], state[1], state[2] = count, iteration, random
 
 
 @kernel
@@ -145,27 +147,27 @@ def _evict(
     colours: Ints,
     weights: Ints,
     queue: Ints,
-    prices: Ints,
+    costs: Ints,
     state: Ints,
     steps: int,
 ) -> None:
     """A waiting vertex takes the colour whose holders next to it weigh least, give or take, and evicts them.
 
     Each eviction adds weight, so hard vertices settle first. That suits structured graphs, on which tabu search
-    stalls at its last few clashes. The `count` vertices from `head` in the circular queue wait, with colour k.
+    stalls at its last few conflicts. The `count` vertices from `head` in the circular queue wait, with colour k.
     """
-    count, head, random, k, n = state[0], state[1], state[2], len(prices) - 1, len(queue)
+    count, head, random, k, n = state[0], state[1], state[2], len(costs) - 1, len(queue)
     while count and steps > 0:
         vertex, head, count = queue[head], (head + 1) % n, count - 1
-        prices[:] = 0
+        costs[:] = 0
         for entry in range(starts[vertex], starts[vertex + 1]):
-            prices[colours[members[entry]]] += weights[members[entry]]
+            costs[colours[members[entry]]] += weights[members[entry]]
         best, colour = 1 << 62, 0
         for c in range(k):
             random = (random * 1103515245 + 12345) & 0x7FFFFFFF
-            price = prices[c] * (256 + (random >> 23))
-            if price < best:
-                best, colour = price, c
+            cost = costs[c] * (256 + (random >> 23))
+            if cost < best:
+                best, colour = cost, c
         colours[vertex] = colour
         for entry in range(starts[vertex], starts[vertex + 1]):
             if colours[members[entry]] == colour:

@@ -1,4 +1,4 @@
-"""Which numbers of clusters are feasible."""
+"""Which numbers of clusters are feasible: by bisection where feasibility is monotone in k, else one k at a time."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.exact.counting import counts_left
-from knowclust.backends.exact.quick import refute_quickly
-from knowclust.backends.exact.strategy import decide, decide_lightly, directions
-from knowclust.compiler.normal import NormalForm
+from knowclust.backends.exact.quick_refutations import refute_quickly
+from knowclust.backends.exact.portfolio import decide, decide_lightly, monotony
+from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Bools
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped
@@ -36,20 +36,20 @@ class Counts:
         return "; ".join(f"{name} for k = {listed(ranges)}" for name, ranges in vars(self).items() if ranges)
 
 
-def feasible_counts(form: NormalForm, budget: Budget) -> Counts:
-    """Under all the hard rules. To look past a `clusters` line, leave it out with `form.hard(statements)`."""
-    form, budget = form.hard(), budget.for_exact_search()
-    feasible, unknown = np.zeros((2, form.n + 1), np.bool_)
-    if refute_quickly(form, budget) is None:
-        unknown[counts_left(form)] = True
+def feasible_counts(model: Model, budget: Budget) -> Counts:
+    """Under all the hard rules. To look past a `clusters` line, leave it out with `model.hard(statements)`."""
+    model, budget = model.hard(), budget.for_exact_search()
+    feasible, unknown = np.zeros((2, model.n + 1), np.bool_)
+    if refute_quickly(model, budget) is None:
+        unknown[counts_left(model, budget)] = True
     upwards = downwards = False
     with suppress(Stopped):
-        upwards, downwards = directions(form, budget)
+        upwards, downwards = monotony(model, budget)
     for share in (None, *_SHARES):  # The easy values first, so that the hard ones cannot use up their time.
         untried = unknown.copy()
         while untried.any() and not budget.expired():
             k = _next_count(untried, upwards or downwards)
-            untried[k], fixed = False, form.at(k).hard()
+            untried[k], fixed = False, model.at(k).hard()
             answer = (
                 decide_lightly(fixed, budget)
                 if share is None

@@ -1,6 +1,6 @@
-"""Cheapest runs of sorted points.
+"""Cheapest runs of sorted points: the concave least-weight subsequence algorithm of Hirschberg and Larmore.
 
-A run's cost is a small difference of large running sums, so those are kept in twice the usual precision: each as a
+A run's cost is a small difference of large running sums, so those are kept in double-double arithmetic: each as a
 rounded value and what the rounding lost.
 """
 

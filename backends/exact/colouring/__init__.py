@@ -1,0 +1,1 @@
+"""Graph colouring. These modules know graphs only, and nothing of a model."""

@@ -1,0 +1,264 @@
+"""A sequential portfolio for the feasibility question: cheap methods before dear ones, and complete ones last."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from knowclust.backends import cpsat, poly
+from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.exact.aggregation import decide_by_aggregation
+from knowclust.backends.exact.as_colouring import decide_colouring, is_colouring
+from knowclust.backends.exact.counting import counts_left
+from knowclust.backends.exact.packing import refute_by_geometry
+from knowclust.backends.exact.proofs import BACKEND
+from knowclust.backends.exact.quick_refutations import refute_quickly
+from knowclust.backends.exact.round_robin import assign_round_robin
+from knowclust.backends.sat import search as sat
+from knowclust.compiler.complexity.presolve import without_redundant
+from knowclust.compiler.complexity.profile import APART
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import SumOfSquares
+from knowclust.compiler.model.term import Closure, ClusterTerm
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import MustLinks
+from knowclust.support.arrays import Ints, distinct
+from knowclust.support.budget import Budget
+from knowclust.support.geometry.queries import Stopped, poll
+
+
+@dataclass(frozen=True)
+class PortfolioTuning:
+    """Cells are must-link components times clusters: the variables of the direct encoding."""
+
+    brief_cells: int = 1500  # Up to here SAT gets a short try first, and the local search is not worth loading.
+    open_cells: int = 5000  # Up to here one formula holds every k.
+    subgraph_cells: int = 200_000  # Up to here a diameter is decided by colouring before the local search is tried.
+    solver_cells: int = 500_000
+    summed_components: int = 200  # With more, SAT is slow to add up sums.
+    aggregated_components: int = 20_000  # Up to here, aggregation is quicker than a try of the local search.
+    round_robin_sums: int = 15
+    light_effort: float = 0.05  # Of the local search, when the work is bounded; likewise:
+    light_rounds: int = 2  # Of colouring.
+    light_counts: int = 6  # Values of k.
+
+
+def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
+    """Whether the hard rules can be met, with k open or fixed. `hint` is a clustering that nearly meets them."""
+    budget = budget.for_exact_search()
+    try:
+        answer = _decide(model, budget, hint, thorough=True)
+    except (Stopped, ChildProcessError) as reason:
+        return sat.gave_up(BACKEND, budget, reason)
+    return answer or sat.gave_up(BACKEND, budget)
+
+
+def decide_lightly(model: Model, budget: Budget) -> Answer | None:
+    """With k fixed: the answer, if the methods that do a bounded amount of work find it."""
+    with suppress(Stopped, ChildProcessError):
+        return _decide(model, budget, None, thorough=False)
+    return None
+
+
+def decide_cheaply(model: Model, budget: Budget, with_witnesses: bool = True) -> Answer | None:
+    """The answer, with k open or fixed, if one of the methods that come before the local search finds it."""
+    model = _hard(model)
+    with suppress(Stopped, ChildProcessError):
+        if not with_witnesses:
+            return refute_quickly(model, budget) or refute_by_geometry(model, budget)
+        if answer := _in_polynomial_time(model, budget):
+            return answer
+        if len(model.counts) == 1:
+            return _before_local_search(model, budget, None, rounds=0)
+        return refute_by_geometry(model, budget) or _cheaply_at_some_count(model, budget)
+    return None
+
+
+def monotony(model: Model, budget: Budget) -> tuple[bool, bool]:
+    """Whether a feasible k makes each greater one feasible, up to a cluster for each component, and each smaller one."""
+    if model.pending or model.is_numbered:
+        return False, False
+    model = without_redundant(model, budget.expired)
+    return model.without(MustLinks).closed_under(Closure.SPLIT), model.closed_under(Closure.MERGE)
+
+
+def _hard(model: Model) -> Model:
+    return (model.at(model.k) if len(model.counts) == 1 else model).hard()
+
+
+def _decide(model: Model, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
+    """None where the search ended undecided. Unless `thorough`, it ends after a bounded amount of work."""
+    if answer := _in_polynomial_time(model := _hard(model), budget):
+        return answer
+    poll(budget.expired)
+    if len(model.counts) > 1:
+        return _open_count(model, budget, hint)
+    if hint is not None and not np.array_equal(distinct(hint), np.arange(model.k)):
+        hint = None
+    if hint is not None and model.is_met_by(Clustering(hint, model.k)):
+        return Answer("feasible", BACKEND, hint)
+    return _fixed_count(model, budget, hint, thorough)
+
+
+def _in_polynomial_time(model: Model, budget: Budget) -> Answer | None:
+    if answer := refute_quickly(model, budget):
+        return answer
+    poll(budget.expired)
+    return _decided(poly.decide(model, budget))
+
+
+def _decided(answer: Answer | None) -> Answer | None:
+    return None if answer is None or answer.status == "unknown" else answer
+
+
+def _cells(model: Model) -> int:
+    return model.components.count * min(model.components.count, int(model.counts[-1]))
+
+
+def _has_sums(model: Model) -> bool:
+    """A pending rule is taken for one. This only chooses among complete methods."""
+    return bool(model.pending or len(model[Linear]) or len(model[Disjunctions].condition(Linear)[0]))
+
+
+# ---- With k fixed.
+
+
+def _fixed_count(model: Model, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
+    tuning = budget.tuned(PortfolioTuning)
+    is_small = _cells(model) <= tuning.brief_cells
+    rounds = None if thorough and (is_small or not len(model[Diameter])) else tuning.light_rounds
+    if answer := _before_local_search(model, budget, hint, rounds):
+        return answer
+    is_searched = not is_small
+    if hint is None and is_searched:
+        hint, answer = _by_local_search(model, budget, tuning.light_effort, 0)
+    if answer or not thorough:
+        return answer
+    budget.progress("looking for a proof", None)
+    if any(len(model[kind]) for kind in APART) and not _colours_first(model, tuning):
+        answer = decide_colouring(model, budget, hint, tuning.light_rounds)
+    if answer or (_has_sums(model) and (answer := decide_by_aggregation(model, budget))):
+        return answer
+    for attempt in count(1) if is_searched else ():
+        hint, answer = _by_local_search(model, budget, 2.0 ** min(attempt - 1, 10), attempt)
+        if answer is None and attempt == 1 and _cells(model) <= tuning.solver_cells:
+            answer = _by_solver(model, budget, hint)
+        if answer:
+            return answer
+    return _by_solver(model, budget, hint)
+
+
+def _colours_first(model: Model, tuning: PortfolioTuning) -> bool:
+    return is_colouring(model) and (not len(model[Diameter]) or _cells(model) <= tuning.subgraph_cells)
+
+
+def _before_local_search(model: Model, budget: Budget, hint: Ints | None, rounds: int | None) -> Answer | None:
+    tuning, size = budget.tuned(PortfolioTuning), model.components.count
+    is_small = _cells(model) <= tuning.brief_cells
+    if _colours_first(model, tuning) and (answer := decide_colouring(model, budget, hint, rounds)):
+        return answer
+    only_sums = _has_sums(model) and model.only(MustLinks, Linear, Cliques, Bicliques, Disjunctions)
+    if only_sums and (not is_small or size > tuning.summed_components):
+        if (labels := assign_round_robin(model, tuning.round_robin_sums)) is not None:
+            return Answer("feasible", BACKEND, labels)
+        if size <= tuning.aggregated_components and (answer := decide_by_aggregation(model, budget, True)):
+            return answer
+    if is_small and (answer := sat.decide_briefly(model, budget, hint)):
+        return answer
+    return refute_by_geometry(model, budget)
+
+
+def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) -> tuple[Ints, Answer | None]:
+    """Its labels, which guide the later methods, and an answer if they meet the rules."""
+    from knowclust.backends.kmeans.search import search
+
+    poll(budget.expired)
+    budget = replace(budget, effort=budget.effort * effort, seed=budget.seed + attempt)
+    found = search(model.optimising(SumOfSquares(model.metric, model.weights)), budget, first_feasible=True)
+    return found.labels, Answer("feasible", "kmeans", found.labels) if found.feasible else None
+
+
+def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
+    """CP-SAT has a linear relaxation, which sums need; on clauses alone CaDiCaL is the quicker."""
+    poll(budget.expired)
+    if len(model[Diameter]) and is_colouring(model) and (answer := decide_colouring(model, budget, hint, None)):
+        return answer
+    if _has_sums(model) and cpsat.fits(model):
+        return _decided(cpsat.decide(model, budget, hint))
+    answer = sat.decide(model, budget, hint)
+    return answer if _cells(model) <= budget.tuned(PortfolioTuning).brief_cells else _decided(answer)
+
+
+# ---- With k open.
+
+
+def _deciding_count(model: Model, budget: Budget) -> int | None:
+    """A k that is feasible if any is, where monotony gives one."""
+    allowed, (upwards, downwards) = model.counts[model.counts <= model.components.count], monotony(model, budget)
+    return int(allowed[-1 if upwards else 0]) if upwards or downwards else None
+
+
+def _cheaply_at_some_count(model: Model, budget: Budget) -> Answer | None:
+    if (k := _deciding_count(model, budget)) is not None:
+        answer = decide_cheaply(model.at(k), budget)
+        # `decide` tries the same k, and says what a refutation there rests on.
+        return decide(model, budget) if answer and answer.labels is None else answer
+    for k in _likely_counts(model, budget, counts_left(model, budget), None):
+        poll(budget.expired)
+        if (answer := decide_cheaply(model.at(k), budget)) and answer.labels is not None:
+            return answer
+    return None
+
+
+def _open_count(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
+    if (k := _deciding_count(model, budget)) is not None:
+        answer = _decide(model.at(k), budget, hint, thorough=True)
+        if answer and answer.refutation and model.components.count < model.counts[-1] and monotony(model, budget)[0]:
+            # The must-links that rule the larger counts out are part of the proof, and it does not cite them.
+            return replace(answer, refutation=Refutation())
+        return answer
+    counts, tuning = _worth_trying(model, counts_left(model, budget), budget), budget.tuned(PortfolioTuning)
+    if _cells(model) <= tuning.brief_cells and (answer := sat.decide_briefly(model, budget, hint)):
+        return answer
+    if answer := refute_by_geometry(model, budget):
+        return answer
+    left = dict.fromkeys(counts.tolist())
+    for k in _likely_counts(model, budget, counts, hint):
+        answer = _decide(model.at(k), budget, hint, thorough=False)
+        if answer and answer.status == "feasible":
+            return answer
+        if answer:
+            del left[k]
+    if len(left) > 1 and _cells(model) <= tuning.open_cells and not _has_sums(model):
+        return _by_solver(model, budget, hint)
+    share = 0.125  # Of the time left, so that one hard k cannot hide an easy one.
+    while left:
+        for k in list(left):
+            poll(budget.expired)
+            part = budget.within(share * budget.remaining()) if len(left) > 1 else budget
+            answer = decide(model.at(k), part, hint)
+            if answer.status == "infeasible":
+                del left[k]
+            elif answer.status == "feasible" or budget.expired() or not part.expired():
+                return answer
+        share = min(1.0, 2 * share)
+    return Answer("infeasible", BACKEND, refutation=Refutation())
+
+
+def _worth_trying(model: Model, counts: Ints, budget: Budget) -> Ints:
+    """If only numbered clusters mind a merger, the others may as well be as few as `counts` allow."""
+    others = model.with_terms(t.for_each_cluster if isinstance(t, ClusterTerm) else t for t in model.terms)
+    if not (model.is_numbered and monotony(others, budget)[1]):
+        return counts
+    return counts[: np.searchsorted(counts, model.numbered_clusters[-1] + 2) + 1]
+
+
+def _likely_counts(model: Model, budget: Budget, counts: Ints, hint: Ints | None) -> list[int]:
+    """A few of the counts, spread out: first the hint's and any that leave just one clustering to check."""
+    first = [1, model.components.count, *([] if hint is None else [Clustering.of(hint).k])]
+    places = np.geomspace(1, min(len(counts), 1000), budget.tuned(PortfolioTuning).light_counts).astype(np.int64)
+    return list(dict.fromkeys([*(k for k in first if k in counts), *counts[places - 1].tolist()]))

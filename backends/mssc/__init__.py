@@ -1,0 +1,1 @@
+"""Exact methods for minimum sum-of-squares clustering (MSSC) that need no outside solver."""

@@ -1,0 +1,200 @@
+"""Lower bounds on the terms' violations under a partial assignment, for many such assignments at once.
+
+Must-link components are numbered in order of branching, so a partial assignment is a row of labels for the first few.
+Each bound holds for every completion, and is exact for a complete assignment. A term that has no such bound here
+prunes nothing: its own `violation` judges each complete assignment.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knowclust.backends.mssc.means import product
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.formulas import Evaluator
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import EACH, ClusterTerm, Term
+from knowclust.compiler.terms.clauses import Clauses
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
+from knowclust.compiler.terms.spread import Spread
+from knowclust.support.arrays import Floats, Ints, Sets
+
+
+class _Bound(NamedTuple):
+    """From memberships (assignments by clusters by components so far) to entries by clusters by assignments.
+
+    A term that is not about one cluster at a time has an axis of length 1 for the clusters.
+    """
+
+    least: Callable[[Floats], Floats]
+    cells: int  # About how many numbers it works out for one assignment and cluster.
+
+
+class PartialBounds:
+    """For the terms of a model with k fixed. Row i is in the component that is branched on `of_row[i]`-th."""
+
+    def __init__(self, model: Model, of_row: Ints) -> None:
+        self.model, self.of_row, terms = model, of_row, model.terms
+        self.bounded = [(term, _BOUNDS[type(term)](term, of_row)) for term in terms if has_bound(term)]
+        self.unbounded = [term for term in terms if not has_bound(term)]
+        self.cells = model.k * sum(bound.cells for _, bound in self.bounded)
+
+    def least_cost(self, labels: Ints) -> Floats:
+        """The soft cost of the bounded terms that each assignment cannot escape, or infinity for a hard violation."""
+        clusters, cost = np.arange(self.model.k), np.zeros(len(labels))
+        inside = (labels[:, None, :] == clusters[:, None]).astype(np.float64)
+        for term, bound in self.bounded:
+            scope = term.cluster[:, None] if isinstance(term, ClusterTerm) else np.full((len(term), 1), EACH)
+            least = bound.least(inside)
+            applies = (scope == EACH) | (scope == clusters[: least.shape[1]])
+            cost += self._cost(term, np.einsum("eca,ec->ea", least, applies))
+        return cost
+
+    def other_cost(self, labels: Ints) -> float:
+        """That of the other terms, for one complete assignment."""
+        clustering = Clustering(labels.astype(np.int64)[self.of_row], self.model.k)
+        return sum(self._cost(term, term.violation(clustering)[:, None]).item() for term in self.unbounded)
+
+    def _cost(self, term: Term, violations: Floats) -> Floats:
+        hard = term.is_hard
+        soft = np.einsum("e,ea->a", term.weight[~hard] * self.model.penalty, violations[~hard])
+        return np.where((violations[hard] > 0).any(axis=0), np.inf, soft)
+
+
+def has_bound(term: Term) -> bool:
+    leaves = term.conditions if isinstance(term, Disjunctions) else ()
+    return type(term) in _BOUNDS and all(map(has_bound, leaves))
+
+
+def set_up_cells(term: Term, model: Model) -> int:
+    """About how many numbers its bound starts from. A rule about distance compares every two rows."""
+    if isinstance(term, Disjunctions):
+        return sum(set_up_cells(leaves, model) for leaves in term.conditions)
+    if isinstance(term, Diameter | Neighbourhoods):
+        return model.n**2
+    return len(term.pairs if isinstance(term, Clauses) else term) * model.components.count
+
+
+def far_components(term: Diameter, entry: int, of_row: Ints) -> Floats:
+    """1 for two components, or one with itself, that hold rows which an entry keeps apart."""
+    far = np.zeros((of_row.max() + 1,) * 2)
+    a, b = term.metric[entry].far_pairs(term.limit[entry])
+    far[of_row[a], of_row[b]] = far[of_row[b], of_row[a]] = 1
+    return far
+
+
+def _linear(term: Linear, of_row: Ints, stands_alone: bool = True) -> _Bound:
+    """Interval arithmetic: a sum can still gain the positive coefficients that are left, or lose the negative."""
+    values = np.ascontiguousarray(term.contract(of_row).row_values().dense(of_row.max() + 1).T)
+    gains, losses = (np.cumsum(part[::-1], axis=0)[::-1] for part in (values.clip(min=0), values.clip(max=0)))
+    noise, nothing = 1e-13 * np.abs(values).sum(axis=0), np.zeros(len(term))
+    gains, losses = np.vstack([gains + noise, nothing]), np.vstack([losses - noise, nothing])
+    entries, low = np.arange(len(term))[:, None, None], term.bounds.low
+    shared = np.flatnonzero(term.is_hard & (term.cluster == EACH) & (low > 0) & stands_alone)
+
+    def least(inside: Floats) -> Floats:
+        sums, depth = np.ascontiguousarray(_sums(inside, values).T), inside.shape[2]
+        found = term.bounds.violation(entries, sums + losses[depth][entries], sums + gains[depth][entries])
+        for entry in shared:  # The clusters compete for the components that are left, so their shortfalls add up.
+            found[entry, 0] += np.maximum(low[entry] - sums[entry], 0).sum(axis=0) > gains[depth, entry]
+        return found
+
+    return _Bound(least, len(term))
+
+
+def _diameter(term: Diameter, of_row: Ints) -> _Bound:
+    bounds = [(entries, far_components(term, entries[0], of_row)) for *_, entries in term.distinct_bounds()]
+
+    def least(inside: Floats) -> Floats:
+        found = np.zeros((len(term), inside.shape[1], len(inside)))
+        for entries, far in bounds:
+            found[entries] = (inside * _sums(inside, far[:, : inside.shape[2]])).any(axis=2).T
+        return found
+
+    return _Bound(least, len(term) + len(bounds) * (of_row.max() + 1))
+
+
+def _disjunctions(term: Disjunctions, of_row: Ints) -> _Bound:
+    evaluate = Evaluator(term.formulas)
+    parts = [
+        _linear(leaves, of_row, False) if isinstance(leaves, Linear) else _BOUNDS[type(leaves)](leaves, of_row)
+        for leaves in term.conditions
+    ]
+    cells = len(term) + sum(part.cells for part in parts)
+    return _Bound(lambda inside: evaluate(np.concatenate([part.least(inside) for part in parts])), cells)
+
+
+def _clauses(term: Clauses, of_row: Ints) -> _Bound:
+    """A link with an unassigned end may still hold."""
+    evaluate, pairs = Evaluator(term.formulas), term.contract(of_row).pairs
+
+    def least(inside: Floats) -> Floats:
+        labels, known = inside.argmax(axis=1).T, np.maximum(pairs.a, pairs.b) < inside.shape[2]
+        leaves = np.zeros((len(pairs), len(inside)))
+        leaves[known] = (labels[pairs.a[known]] == labels[pairs.b[known]]) != pairs.same[known, None]
+        return evaluate(leaves)[:, None]
+
+    return _Bound(least, 1 + len(term.formulas.node) // 2)
+
+
+def _spread(term: Spread, of_row: Ints) -> _Bound:
+    """The number of clusters that hold a set only grows."""
+    incidence = _incidence(term.rows, of_row)
+
+    def least(inside: Floats) -> Floats:
+        held = (_sums(inside, incidence) > 0).sum(axis=1)
+        return np.where(held > term.most, held - term.target, 0.0).T[:, None]
+
+    return _Bound(least, len(term))
+
+
+def _neighbourhoods(term: Neighbourhoods, of_row: Ints) -> _Bound:
+    """Counts the rows whose violation is already certain. Rows of one component with the same neighbours count as one."""
+    sizes, entries = np.bincount(of_row).astype(np.float64), []
+    for metric, radius in zip(term.metric, term.radius, strict=True):
+        near = _incidence(metric.within(np.arange(len(of_row)), radius), of_row)
+        kinds, rows = np.unique(np.vstack([of_row, near]), axis=1, return_counts=True)
+        entries.append((kinds[0].astype(np.int64), kinds[1:], rows))
+
+    def violating(inside: Floats, own: Ints, near: Floats, rows: Ints) -> Floats:
+        depth, is_nearest = inside.shape[2], isinstance(term, Nearest)
+        known = (own < depth) & ~(is_nearest & near[depth:].any(axis=0))
+        member = inside[:, :, own[known]]
+        beside = (member * _sums(inside, near[:, known])).sum(axis=1)
+        if not is_nearest:
+            return ((beside < near[:depth, known].sum(axis=0)) * rows[known]).sum(axis=1)
+        is_alone = (member * (inside @ sizes[:depth] <= 1)[:, :, None]).any(axis=1)
+        return (((beside == 0) & ~is_alone) * rows[known]).sum(axis=1)
+
+    cells = sum(len(own) for own, _, _ in entries)
+    return _Bound(lambda inside: np.array([violating(inside, *entry) for entry in entries], float)[:, None], cells)
+
+
+_BOUNDS: dict[type[Term], Callable[[Any, Ints], _Bound]] = {
+    Linear: _linear,
+    Cliques: _linear,
+    Diameter: _diameter,
+    Disjunctions: _disjunctions,
+    Bicliques: _disjunctions,
+    Clauses: _clauses,
+    Spread: _spread,
+    Nearest: _neighbourhoods,
+    SoftSeparation: _neighbourhoods,
+}
+
+
+def _incidence(rows: Sets, of_row: Ints) -> Floats:
+    """Components by sets: 1 where the component holds a row of the set."""
+    matrix = np.zeros((of_row.max() + 1, len(rows)))
+    matrix[of_row[rows.members], rows.owners] = 1
+    return matrix
+
+
+def _sums(inside: Floats, matrix: Floats) -> Floats:
+    """Assignments by clusters by columns: the sums of a matrix over the components assigned so far."""
+    count, k, depth = inside.shape
+    return product(inside.reshape(-1, depth), matrix[:depth]).reshape(count, k, matrix.shape[1])

@@ -1,0 +1,32 @@
+"""Sends a model to the bisection on its first objective."""
+
+from collections.abc import Callable
+from typing import Any
+
+from knowclust.backends import exact
+from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.optima.cluster_count import fewest_clusters
+from knowclust.backends.optima.diameter import least_diameter
+from knowclust.backends.optima.separation import widest_separation
+from knowclust.backends.optima.soft_cost import Decide
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import ClusterCount, LargestDiameter, LeastSeparation, Objective
+from knowclust.support.budget import Budget
+
+METHODS: dict[type[Objective], Callable[[Model, Any, Budget, Decide], Answer]] = {
+    ClusterCount: fewest_clusters,
+    LargestDiameter: least_diameter,
+    LeastSeparation: widest_separation,
+}
+
+
+def optimise(model: Model, budget: Budget, decide: Decide | None = None) -> Answer:
+    """The best clustering by the first objective, which is one in `METHODS`: `optimal`, or `feasible` with a `bound`.
+
+    `decide` answers the feasibility questions, and is `exact.decide` unless given. For the number of clusters the
+    labels are any at the least k: the sum of squares and soft costs there are left to the caller.
+    """
+    model, objective = model.at(model.k) if len(model.counts) == 1 else model, model.objectives[0]
+    if not len(model.counts):
+        return Answer("infeasible", "poly", refutation=Refutation())
+    return METHODS[type(objective)](model, objective, budget.for_exact_search(), decide or exact.decide)

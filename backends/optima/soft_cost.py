@@ -1,0 +1,64 @@
+"""The least soft cost under the hard rules, with k open or fixed: by branch and bound if tiny, else by CP-SAT."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from knowclust.backends import cpsat
+from knowclust.backends.answer import Answer, is_overruled
+from knowclust.backends.mssc import branch_and_bound
+from knowclust.backends.ranges import by_count
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+
+Decide = Callable[[Model, Budget], Answer | None]
+
+
+@dataclass(frozen=True)
+class SoftCostTuning:
+    branched_components: int = 14
+    cpsat_terms: int = 300_000
+
+
+def decided(decide: Decide, model: Model, budget: Budget) -> Answer:
+    """`decide` on the hard rules. One that declines leaves the question open."""
+    return decide(model.hard(), budget) or Answer("unknown", "poly", note="no polynomial algorithm is known")
+
+
+def searched(model: Model, budget: Budget, start: Ints) -> Ints:
+    """With k fixed: labels by local search that meet the hard rules, as `start` does, and are no worse."""
+    from knowclust.backends.kmeans.search import search
+
+    found = search(model, budget, start)
+    return found.labels if found.feasible else start
+
+
+def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
+    """`optimal` or `feasible` with a `bound` on the soft cost alone; or what `decide` says if it has no labels."""
+    witness, tuning = decided(decide, model, budget), budget.tuned(SoftCostTuning)
+    if witness.labels is None or not model.has_soft:
+        return witness
+    model, best = model.optimising(SumOfSquares()), Clustering.of(witness.labels)
+    floor = model.fixed_violation * model.penalty
+    is_tiny = model.components.count <= tuning.branched_components and branch_and_bound.suits(model.at(best.k))
+    if not is_tiny and model.soft_cost(best) > floor:
+        best = Clustering(searched(model.at(best.k), budget.within(budget.remaining() / 2), best.labels), best.k)
+    cost, bound = model.soft_cost(best), math.inf
+    for part in by_count(model, one_at_a_time=is_tiny):
+        if cost <= floor or budget.expired() or not (is_tiny or cpsat.fits(part, tuning.cpsat_terms)):
+            bound = floor
+            break
+        start = best.labels if best.k in part.counts else None
+        answer = (branch_and_bound.least_cost if is_tiny else cpsat.minimise)(part, budget, start, math.inf)
+        if start is not None and is_overruled(answer, cost):
+            bound = floor
+        elif answer.status != "infeasible":
+            bound = min(bound, answer.bound or floor)
+        if answer.labels is not None and (found := model.soft_cost(Clustering.of(answer.labels))) < cost:
+            best, cost = Clustering.of(answer.labels), found
+    if bound >= cost * (1 - TOLERANCE):
+        return Answer("optimal", witness.backend, best.labels, cost)
+    return Answer("feasible", witness.backend, best.labels, bound)
