@@ -21,7 +21,7 @@ def decide_first(form: NormalForm, budget: Budget) -> Answer | None:
     fail, unless the limit is too short to leave time for it then.
     """
     can_wait = _EAGER_ROWS < form.n < _ROWS_A_SECOND * budget.remaining()
-    return exact.decide_cheaply(form, budget, with_witnesses=not can_wait)
+    return exact.decide_cheaply(form.model, budget, with_witnesses=not can_wait)
 
 
 def leaving_time(budget: Budget) -> Budget:

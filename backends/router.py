@@ -147,7 +147,7 @@ def _decide(program: Program, backend: str) -> Decide:
             return Answer("infeasible", "poly", refutation=Refutation(origins, kind="counting"))
         if backend in ("sat", "cpsat"):
             return _counted_out(form, backend, budget) or _module(backend).decide(form.model, budget, hint)
-        return (by_poly if backend == "poly" else exact.decide)(form, budget, hint)
+        return by_poly(form, budget) if backend == "poly" else exact.decide(form.model, budget, hint)
 
     return decide
 
@@ -159,14 +159,14 @@ def _module(backend: str) -> Any:
 
 def _counted_out(form: NormalForm, backend: str, budget: Budget) -> Answer | None:
     """Counting arguments take a solver exponential time, so they are tried first."""
-    refuted = exact.refute_quickly(form.hard(), budget)
+    refuted = exact.refute_quickly(form.hard().model, budget)
     return None if refuted is None else replace(refuted, backend=backend)
 
 
 def _optimise(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
     from knowclust.backends import optima
 
-    return optima.optimise(form, budget, decide)
+    return optima.optimise(form.model, budget, lambda model, budget: decide(NormalForm.of(model), budget))
 
 
 def _least_k(form: NormalForm, budget: Budget, decide: Decide) -> Answer:
@@ -271,12 +271,12 @@ def by_engine_and_proof(
 
     hard = form.hard()
     if witness is None and form.blocks.count <= _TINY_BLOCKS:
-        decided = known or exact.decide(hard, budget.for_exact_search())
+        decided = known or exact.decide(hard.model, budget.for_exact_search())
         if (witness := decided.labels) is None:
             return decided
-        if proved := optima.least_sse(form, budget, witness):
+        if proved := optima.least_sse(form.model, budget, witness):
             return proved
-    if witness is None and known is None and (refuted := exact.refute_quickly(hard, budget)):
+    if witness is None and known is None and (refuted := exact.refute_quickly(hard.model, budget)):
         return refuted
     may_fail = (
         len(hard.cannot) + len(hard.clauses) + len(hard.cluster_rules) + len(hard.spreads) or hard.neighbours
@@ -286,7 +286,7 @@ def by_engine_and_proof(
     if answer.labels is None or share.expired():
         if answer.labels is None:  # A search that was cut short leaves no near miss worth following.
             answer = known or exact.decide(
-                hard, budget.for_exact_search(), None if share.expired() else near_miss
+                hard.model, budget.for_exact_search(), None if share.expired() else near_miss
             )
         if answer.labels is None:
             return answer
@@ -298,7 +298,7 @@ def by_engine_and_proof(
         elif answer.backend != "kmeans":
             answer = as_last_resort(answer)
     assert answer.labels is not None
-    return optima.least_sse(form, budget, answer.labels) or answer
+    return optima.least_sse(form.model, budget, answer.labels) or answer
 
 
 def choose_k(

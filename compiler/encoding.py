@@ -1,5 +1,6 @@
 """A model as a formula over "this must-link component is in that cluster": the direct encoding, for SAT and CP-SAT."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from knowclust.compiler.boolean.formula import FALSE, TRUE, UNTRACED, Formula, values
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.encoder import Encoder, Refinements
-from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support import graphs
@@ -127,6 +128,18 @@ class Encoding:
         self._interchangeable[model.numbered_clusters[model.numbered_clusters < len(used)]] = False
         for term in model.terms:
             term.encode(out)
+
+
+def by_count(model: Model, one_at_a_time: bool = False) -> Iterator[Model]:
+    """The model over growing ranges of k, as a formula grows with the largest; one k at a time if rules use it."""
+    counts = model.counts[model.counts <= model.components.count]
+    while len(counts):
+        low = int(counts[0])
+        high = low if model.pending or one_at_a_time else int(counts[counts <= 2 * low + 2][-1])
+        counts = counts[counts > high]
+        part = model.at(low) if model.pending else model.plus(CountRule(low, high))
+        if len(part.counts) and part.components.count >= low:
+            yield part
 
 
 def _members(formula: Formula, count: int, k: int, allowed: Bools | None) -> Ints:

@@ -19,7 +19,7 @@ def decided(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
     """Some clustering that meets the hard rules, or a proof that there is none."""
     from knowclust.backends import exact
 
-    return exact.decide(NormalForm.of(model.hard()), budget.for_exact_search(), hint)
+    return exact.decide(model.hard(), budget.for_exact_search(), hint)
 
 
 def improved(model: Model, budget: Budget, start: Ints, effort: float) -> Ints:

@@ -64,7 +64,7 @@ class _Search:
         kept = self.units[~np.isin(self.units, dropped)]
         rest, hint = self.form.hard(kept), None if self.best is None else self.best.witness
         if quickly:
-            answer = exact.refute_quickly(rest, self.budget) or poly.decide(rest.model, self.budget)
+            answer = exact.refute_quickly(rest.model, self.budget) or poly.decide(rest.model, self.budget)
         else:
             answer = judge(rest, self.budget, hint)
         if answer is None or answer.status == "unknown":

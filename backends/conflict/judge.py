@@ -68,7 +68,7 @@ def judge(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
         return Answer("unknown", "exact")
     budget = budget.silent()
     if form.n <= _FEW_ROWS or not only_pairs(form) or not len(form.counts):
-        return exact.decide(form, budget, hint)
+        return exact.decide(form.model, budget, hint)
     linked: tuple[Any, ...] = (form.must, form.cannot, form.clauses.pairs)
     kept = np.zeros(form.n, np.bool_)
     for part in linked:
@@ -78,7 +78,7 @@ def judge(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
     kept[np.flatnonzero(~kept)[:enough]] = True
     rows = np.flatnonzero(kept)
     if 2 * len(rows) > form.n:
-        return exact.decide(form, budget, hint)
+        return exact.decide(form.model, budget, hint)
     number = np.cumsum(kept) - 1
     must, cannot, pairs = (replace(part, a=number[part.a], b=number[part.b]) for part in linked)
     small = NormalForm(
@@ -88,7 +88,7 @@ def judge(form: NormalForm, budget: Budget, hint: Ints | None = None) -> Answer:
         cannot=cannot,
         clauses=replace(form.clauses, pairs=pairs),
     )
-    answer = exact.decide(small, budget)
+    answer = exact.decide(small.model, budget)
     if answer.labels is not None:
         return replace(answer, labels=np.where(kept, answer.labels[number], 0))
     if answer.refutation is not None:

@@ -100,7 +100,9 @@ class Ways:
 
     def _hopeless(self, form: NormalForm, budget: Budget) -> bool:
         """Whether a part of the conflict is soon refuted."""
-        answer = exact.refute_quickly(form, budget) if form.n > _LARGE else judge(form, share(budget, 0.3))
+        answer = (
+            exact.refute_quickly(form.model, budget) if form.n > _LARGE else judge(form, share(budget, 0.3))
+        )
         return answer is not None and answer.status == "infeasible"
 
     def _witness(self, form: NormalForm, budget: Budget) -> Ints | Literal[False] | None:

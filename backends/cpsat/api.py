@@ -12,15 +12,15 @@ from knowclust.backends.cpsat.formula import MAX_TERMS
 from knowclust.backends.cpsat.search import INFEASIBLE, NO_COSTS, STOPPED, CpSatSearch, CpSatTuning
 from knowclust.backends.mssc import branch_and_bound
 from knowclust.backends.mssc.means import ComponentMeans, centres
-from knowclust.backends.ranges import by_count
 from knowclust.compiler.boolean.formula import TooLarge
+from knowclust.compiler.encoding import by_count
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
 from knowclust.support.geometry.seeds import kmeans_plus_plus
+from knowclust.support.interrupt import Stopped
 
 
 def build(model: Model, budget: Budget, **options: Any) -> CpSatSearch | None:

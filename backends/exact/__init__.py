@@ -2,8 +2,8 @@
 
 from knowclust.backends.exact.cluster_counts import Counts, feasible_counts
 from knowclust.backends.exact.packing import refute_by_geometry
-from knowclust.backends.exact.quick_refutations import refute_quickly
 from knowclust.backends.exact.portfolio import decide, decide_cheaply, decide_lightly
+from knowclust.backends.exact.quick_refutations import refute_quickly
 
 __all__ = [
     "Counts",

@@ -18,14 +18,13 @@ from knowclust.backends.poly.outcome import split_up
 from knowclust.compiler.complexity.profile import APART, Profile
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.terms.disjunctions import Bicliques
-from knowclust.compiler.terms.linear import Cliques
+from knowclust.compiler.terms.implied import listed_cannot_links, listed_pair_count
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.support.arrays import Floats, Ints, Sets, distinct, no_ints, offsets
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import poll
 from knowclust.support.geometry.seeds import farthest_first
 from knowclust.support.graphs import from_edges
+from knowclust.support.interrupt import poll
 
 
 def is_colouring(model: Model) -> bool:
@@ -37,12 +36,8 @@ def decide_colouring(model: Model, budget: Budget, hint: Ints | None, rounds: in
     """For a hard model with k fixed and no edge inside a component. None if that settles nothing in so many rounds."""
     components, k, tuning = model.components, model.k, budget.tuned(ColouringTuning)
     start = None if hint is None else hint[components.first_rows]
-    links, implied = model[CannotLinks], (model[Cliques], model[Bicliques])
-    edge_count = len(links) + sum(term.pair_count for term in implied)
-    if edge_count <= tuning.listed_edges and not diameter_bounds(model):
-        edges = [(links.a, links.b), *(term.cannot_links()[:2] for term in implied)]
-        a, b = (components.of_row[np.concatenate(ends)] for ends in zip(*edges, strict=True))
-        graph = from_edges(components.count, a, b)
+    if listed_pair_count(model) <= tuning.listed_edges and not diameter_bounds(model):
+        graph = _listed_graph(model, listed_cannot_links(model))
         poll(budget.expired)
         result = colour(graph, k, budget, start, rounds)
     elif model.n <= tuning.implicit_rows and components.count * k <= tuning.implicit_cells:
@@ -62,12 +57,17 @@ def decide_colouring(model: Model, budget: Budget, hint: Ints | None, rounds: in
 
 def refute_by_greedy_clique(model: Model, budget: Budget) -> Answer | None:
     """Among the listed cannot-links of a hard model."""
-    links, components, k = model[CannotLinks], model.components, int(model.counts[-1])
+    links, k = model[CannotLinks], int(model.counts[-1])
     if not k * (k + 1) // 2 <= len(links) <= budget.tuned(ColouringTuning).greedy_clique_edges:
         return None
-    graph = from_edges(components.count, components.of_row[links.a], components.of_row[links.b])
-    clique = greedy_clique(graph, k + 1)
+    clique = greedy_clique(_listed_graph(model, links), k + 1)
     return _refuted_on(model, clique, "clique") if len(clique) > k else None
+
+
+def _listed_graph(model: Model, links: CannotLinks) -> Sets:
+    return from_edges(
+        model.components.count, model.components.of_row[links.a], model.components.of_row[links.b]
+    )
 
 
 def _refuted_on(model: Model, vertices: Ints, kind: str) -> Answer:
@@ -134,7 +134,9 @@ class _GrowingSubgraph:
         Every vertex tries the colour of least excess. Those that then conflict are fixed one by one.
         """
         vertex_of_row = self.rows.owners
-        worst = np.full((self.k, len(self.rows)), -1.0)  # Each vertex's excess over each colour's fixed members.
+        worst = np.full(
+            (self.k, len(self.rows)), -1.0
+        )  # Each vertex's excess over each colour's fixed members.
         colours = np.full(len(self.rows), -1)
         colours[self.chosen] = chosen_colours
         for vertex, own in zip(self.chosen, chosen_colours.tolist(), strict=True):

@@ -8,14 +8,15 @@ import numpy as np
 from knowclust.compiler.complexity.profile import APART
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.implied import pairwise_diameters
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_ints
 from knowclust.support.geometry.pairs import distance_chunks, distance_matrix
-from knowclust.support.geometry.queries import Expired, never, widest_pairs
+from knowclust.support.geometry.queries import widest_pairs
 from knowclust.support.graphs import from_edges
+from knowclust.support.interrupt import Expired, never
 
 
 class DiameterBound(NamedTuple):
@@ -31,8 +32,8 @@ class DiameterBound(NamedTuple):
 
 def diameter_bounds(model: Model) -> list[DiameterBound]:
     """The hard, finite bounds that every cluster must keep."""
-    term = model[Diameter].for_each_cluster
-    entries = np.flatnonzero(term.is_hard & (term.limit < math.inf))
+    term = pairwise_diameters(model)
+    entries = np.flatnonzero(term.limit < math.inf)
     return [DiameterBound(term.metric[i].coordinates, float(term.limit[i]), term.origin[i]) for i in entries]
 
 
@@ -70,10 +71,16 @@ class CannotLinkGraph:
         links, labels, found = self._model[CannotLinks], clustering.labels, [no_ints()]
         if len(links):
             found.append(links.scope.take(np.flatnonzero(links.violation(clustering))).members)
-        for term in filter(len, (self._model[Cliques], self._model[Bicliques])):
-            scope, violations = term.scope, term.violation_by_cluster(clustering)
-            found.append(scope.members[violations.at(scope.owners, labels[scope.members]) > 0])
-        for points, limit, _ in self._diameters:  # A double sweep finds a far pair for less than it takes to rule one out.
+        cliques, sides = self._model[Cliques], self._model[Bicliques]
+        for term, sets in ((cliques, cliques.rows), (sides, sides.left), (sides, sides.right)):
+            if len(term):
+                violations = term.violation_by_cluster(clustering).at(sets.owners, labels[sets.members])
+                found.append(sets.members[violations > 0])
+        for (
+            points,
+            limit,
+            _,
+        ) in self._diameters:  # A double sweep finds a far pair for less than it takes to rule one out.
             for cluster in np.flatnonzero(clustering.sizes > 1).tolist():
                 rows = clustering.clusters[cluster]
                 end = rows[distance_matrix(points[rows[:1]], points[rows]).argmax()]

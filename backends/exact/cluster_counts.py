@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.exact.counting import counts_left
-from knowclust.backends.exact.quick_refutations import refute_quickly
 from knowclust.backends.exact.portfolio import decide, decide_lightly, monotony
+from knowclust.backends.exact.quick_refutations import refute_quickly
 from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Bools
 from knowclust.support.budget import Budget

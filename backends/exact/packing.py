@@ -22,8 +22,8 @@ from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.pairs import distance_chunks, distance_matrix
-from knowclust.support.geometry.queries import Stopped
 from knowclust.support.geometry.seeds import farthest_first
+from knowclust.support.interrupt import Stopped
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ def _by_traversal(model: Model, bounds: list[DiameterBound], rows: Ints, work: i
     return refuted("clique", origins, rows[clique], clique_words(k + 1, k)) if len(clique) > k else None
 
 
-def _too_little_nearby(sums: SumBounds, entry: int, bound: DiameterBound, rows: Ints, work: int) -> Answer | None:
+def _too_little_nearby(
+    sums: SumBounds, entry: int, bound: DiameterBound, rows: Ints, work: int
+) -> Answer | None:
     """A row's cluster lies within the diameter of it. A sample suggests which of these rows to measure in full."""
     (points, limit, origin), members, values = bound, sums.rows(entry), sums.coefficients(entry)
     step = max(1, math.ceil(len(members) * len(rows) * points.shape[1] / work))

@@ -28,16 +28,20 @@ from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped, poll
+from knowclust.support.interrupt import Stopped, poll
 
 
 @dataclass(frozen=True)
 class PortfolioTuning:
     """Cells are must-link components times clusters: the variables of the direct encoding."""
 
-    brief_cells: int = 1500  # Up to here SAT gets a short try first, and the local search is not worth loading.
+    brief_cells: int = (
+        1500  # Up to here SAT gets a short try first, and the local search is not worth loading.
+    )
     open_cells: int = 5000  # Up to here one formula holds every k.
-    subgraph_cells: int = 200_000  # Up to here a diameter is decided by colouring before the local search is tried.
+    subgraph_cells: int = (
+        200_000  # Up to here a diameter is decided by colouring before the local search is tried.
+    )
     solver_cells: int = 500_000
     summed_components: int = 200  # With more, SAT is slow to add up sums.
     aggregated_components: int = 20_000  # Up to here, aggregation is quicker than a try of the local search.
@@ -156,7 +160,9 @@ def _colours_first(model: Model, tuning: PortfolioTuning) -> bool:
     return is_colouring(model) and (not len(model[Diameter]) or _cells(model) <= tuning.subgraph_cells)
 
 
-def _before_local_search(model: Model, budget: Budget, hint: Ints | None, rounds: int | None) -> Answer | None:
+def _before_local_search(
+    model: Model, budget: Budget, hint: Ints | None, rounds: int | None
+) -> Answer | None:
     tuning, size = budget.tuned(PortfolioTuning), model.components.count
     is_small = _cells(model) <= tuning.brief_cells
     if _colours_first(model, tuning) and (answer := decide_colouring(model, budget, hint, rounds)):
@@ -185,7 +191,11 @@ def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) 
 def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
     """CP-SAT has a linear relaxation, which sums need; on clauses alone CaDiCaL is the quicker."""
     poll(budget.expired)
-    if len(model[Diameter]) and is_colouring(model) and (answer := decide_colouring(model, budget, hint, None)):
+    if (
+        len(model[Diameter])
+        and is_colouring(model)
+        and (answer := decide_colouring(model, budget, hint, None))
+    ):
         return answer
     if _has_sums(model) and cpsat.fits(model):
         return _decided(cpsat.decide(model, budget, hint))
@@ -198,7 +208,10 @@ def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None
 
 def _deciding_count(model: Model, budget: Budget) -> int | None:
     """A k that is feasible if any is, where monotony gives one."""
-    allowed, (upwards, downwards) = model.counts[model.counts <= model.components.count], monotony(model, budget)
+    allowed, (upwards, downwards) = (
+        model.counts[model.counts <= model.components.count],
+        monotony(model, budget),
+    )
     return int(allowed[-1 if upwards else 0]) if upwards or downwards else None
 
 
@@ -217,7 +230,12 @@ def _cheaply_at_some_count(model: Model, budget: Budget) -> Answer | None:
 def _open_count(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
     if (k := _deciding_count(model, budget)) is not None:
         answer = _decide(model.at(k), budget, hint, thorough=True)
-        if answer and answer.refutation and model.components.count < model.counts[-1] and monotony(model, budget)[0]:
+        if (
+            answer
+            and answer.refutation
+            and model.components.count < model.counts[-1]
+            and monotony(model, budget)[0]
+        ):
             # The must-links that rule the larger counts out are part of the proof, and it does not cite them.
             return replace(answer, refutation=Refutation())
         return answer
@@ -260,5 +278,7 @@ def _worth_trying(model: Model, counts: Ints, budget: Budget) -> Ints:
 def _likely_counts(model: Model, budget: Budget, counts: Ints, hint: Ints | None) -> list[int]:
     """A few of the counts, spread out: first the hint's and any that leave just one clustering to check."""
     first = [1, model.components.count, *([] if hint is None else [Clustering.of(hint).k])]
-    places = np.geomspace(1, min(len(counts), 1000), budget.tuned(PortfolioTuning).light_counts).astype(np.int64)
+    places = np.geomspace(1, min(len(counts), 1000), budget.tuned(PortfolioTuning).light_counts).astype(
+        np.int64
+    )
     return list(dict.fromkeys([*(k for k in first if k in counts), *counts[places - 1].tolist()]))

@@ -19,7 +19,7 @@ from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import distinct
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 
 def refute_quickly(model: Model, budget: Budget) -> Answer | None:

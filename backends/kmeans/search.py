@@ -11,6 +11,7 @@ from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
 from knowclust.backends.memetic.sparse import OnSparse
 from knowclust.compiler.misses import total_cost
+from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Ints
@@ -26,11 +27,14 @@ class Attempt:
     feasible: bool
 
 
-def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attempt:
+def search(
+    form: NormalForm | Model, budget: Budget, start: Ints | None = None, *, first_feasible: bool = False
+) -> Attempt:
     """The least sum of squares plus soft cost found, for a form with k fixed, whatever its goal.
 
     If `start` labels the rows within the hard rules, the result is feasible and no worse.
     """
+    form = NormalForm.of(form) if isinstance(form, Model) else form
     k, blocks = form.k, form.blocks
     if blocks.count < k:
         return Attempt(np.arange(form.n) % k, False)
@@ -38,7 +42,7 @@ def search(form: NormalForm, budget: Budget, start: Ints | None = None) -> Attem
         return Attempt(blocks.of_row % k, True)
     with Pool(budget.threads) as pool:
         model = form.model.optimising(SumOfSquares(form.objective.space, form.objective.weights))
-        items, any_will_do = Items.of(model, pool, budget), bool(budget.options.get("first_valid"))
+        items, any_will_do = Items.of(model, pool, budget), first_feasible or "first_valid" in budget.options
         given = None if start is None else items.item_labels(start)
         if fast := fast_paths.fast_path(model, items, pool, budget):
             best = fast_paths.solve(fast, given, first_feasible=any_will_do)

@@ -28,7 +28,11 @@ _MAX_COMPONENTS = 160
 _MAX_CELLS = 5_000_000  # Of the tables for the rules, and a tenth of those for the features.
 _BATCH_CELLS = 1 << 17
 _STEP_WORK = 100_000  # Work is counted in about a nanosecond each.
-_LINKS = (MustLinks, CannotLinks, SoftLinks)  # The search has tables of pairs for these, and for hard diameters.
+_LINKS = (
+    MustLinks,
+    CannotLinks,
+    SoftLinks,
+)  # The search has tables of pairs for these, and for hard diameters.
 
 
 def fits(model: Model) -> bool:
@@ -90,7 +94,9 @@ class _Search:
         for entry in np.flatnonzero(is_pairwise).tolist():
             apart += far_components(diameter, entry, of_row)
         for table, which in ((if_same, ~soft.same), (if_not, soft.same)):
-            np.add.at(table, (of_row[soft.a[which]], of_row[soft.b[which]]), soft.weight[which] * model.penalty)
+            np.add.at(
+                table, (of_row[soft.a[which]], of_row[soft.b[which]]), soft.weight[which] * model.penalty
+            )
         self.has_loop = bool(apart.diagonal().any())
         self.floor = means.floor + float(if_same.trace())
         np.fill_diagonal(if_same, 0)
@@ -176,9 +182,13 @@ class _Search:
         before = _ratio(nodes.squares, mass)
         cost = before.sum(axis=1)[:, None] - before + _ratio(squares, mass + self.weights[component]) + links
         empty = sizes == 0
-        spare = empty & ~self.is_numbered if whole else empty  # Of interchangeable empty clusters, try the first.
+        spare = (
+            empty & ~self.is_numbered if whole else empty
+        )  # Of interchangeable empty clusters, try the first.
         open_ = (
-            (apart == 0) & (cost + self.suffixes[component + 1] < cutoff) & ~(spare & (spare.cumsum(axis=1) > 1))
+            (apart == 0)
+            & (cost + self.suffixes[component + 1] < cutoff)
+            & ~(spare & (spare.cumsum(axis=1) > 1))
         )
         if whole:
             open_ &= empty.sum(axis=1)[:, None] - empty < self.count - component

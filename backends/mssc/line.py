@@ -22,6 +22,7 @@ from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.implied import pairwise_diameters
 from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.arrays import Floats, Ints
@@ -82,8 +83,8 @@ def least_on_line(model: Model, budget: Budget, start: Ints | None) -> Answer | 
 def _relaxations(model: Model, metric: Metric) -> Iterator[_Line]:
     x, weights, n, linear = metric.coordinates[:, 0], model.weights, model.n, model[Linear]
     low, high = linear.size_bounds(n, model.k)
-    diameter = model.hard()[Diameter].for_each_cluster
-    limits = [limit for m, limit, _ in diameter.distinct_bounds() if np.array_equal(m.coordinates, x[:, None])]
+    bounds = pairwise_diameters(model).distinct_bounds()
+    limits = [limit for m, limit, _ in bounds if np.array_equal(m.coordinates, x[:, None])]
     is_covered = model.only(MustLinks, Linear, Diameter) and linear.is_size.all() and not model.has_soft
     if n > _HOPEFUL_ROWS and not (is_covered and len(limits) == len(list(model[Diameter].distinct_bounds()))):
         return

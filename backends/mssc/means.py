@@ -21,7 +21,9 @@ def is_mssc(model: Model) -> bool:
 class ComponentMeans:
     points: Floats  # Shifted by `near_zero`. With no features, there are no columns.
     weights: Floats
-    floor: float  # What every clustering pays: the squares inside components, and soft costs that none escapes.
+    floor: (
+        float  # What every clustering pays: the squares inside components, and soft costs that none escapes.
+    )
 
     @classmethod
     def of(cls, model: Model) -> "ComponentMeans":
@@ -32,7 +34,9 @@ class ComponentMeans:
         if components.count == model.n:
             return cls(points, weights, floor)
         means, mass = centres(points, weights, components.of_row, components.count)
-        return cls(means, mass, floor + float(weights @ np.square(points - means[components.of_row]).sum(axis=1)))
+        return cls(
+            means, mass, floor + float(weights @ np.square(points - means[components.of_row]).sum(axis=1))
+        )
 
     def squared_distances(self, others: Floats) -> Floats:
         """From each component to each of these points."""

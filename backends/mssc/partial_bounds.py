@@ -99,7 +99,9 @@ def _linear(term: Linear, of_row: Ints, stands_alone: bool = True) -> _Bound:
     def least(inside: Floats) -> Floats:
         sums, depth = np.ascontiguousarray(_sums(inside, values).T), inside.shape[2]
         found = term.bounds.violation(entries, sums + losses[depth][entries], sums + gains[depth][entries])
-        for entry in shared:  # The clusters compete for the components that are left, so their shortfalls add up.
+        for (
+            entry
+        ) in shared:  # The clusters compete for the components that are left, so their shortfalls add up.
             found[entry, 0] += np.maximum(low[entry] - sums[entry], 0).sum(axis=0) > gains[depth, entry]
         return found
 
@@ -121,7 +123,9 @@ def _diameter(term: Diameter, of_row: Ints) -> _Bound:
 def _disjunctions(term: Disjunctions, of_row: Ints) -> _Bound:
     evaluate = Evaluator(term.formulas)
     parts = [
-        _linear(leaves, of_row, False) if isinstance(leaves, Linear) else _BOUNDS[type(leaves)](leaves, of_row)
+        _linear(leaves, of_row, False)
+        if isinstance(leaves, Linear)
+        else _BOUNDS[type(leaves)](leaves, of_row)
         for leaves in term.conditions
     ]
     cells = len(term) + sum(part.cells for part in parts)
@@ -171,7 +175,9 @@ def _neighbourhoods(term: Neighbourhoods, of_row: Ints) -> _Bound:
         return (((beside == 0) & ~is_alone) * rows[known]).sum(axis=1)
 
     cells = sum(len(own) for own, _, _ in entries)
-    return _Bound(lambda inside: np.array([violating(inside, *entry) for entry in entries], float)[:, None], cells)
+    return _Bound(
+        lambda inside: np.array([violating(inside, *entry) for entry in entries], float)[:, None], cells
+    )
 
 
 _BOUNDS: dict[type[Term], Callable[[Any, Ints], _Bound]] = {

@@ -28,7 +28,9 @@ class BisectionTuning:
     rounds: int = 4
     many_clusters: int = 20  # With more, and more rows times clusters than the next, there is one round.
     many_cells: int = 1_000_000
-    closeness: float = 0.01  # Beside an undecided limit, a continuous scale is halved no more finely, relatively.
+    closeness: float = (
+        0.01  # Beside an undecided limit, a continuous scale is halved no more finely, relatively.
+    )
     few_components: int = 100  # Up to here the exact methods need no help from the local search.
     probe_seconds: float = 3.0
 

@@ -16,7 +16,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, LargestDiameter, SumOfSquares
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
+from knowclust.support.interrupt import Stopped
 
 
 def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, decide: Decide) -> Answer:
@@ -36,7 +36,9 @@ def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, dec
     if model.components.count > tuning.few_components and not budget.expired():
         # A witness may be of any shape, whereas a low sum of squares makes narrow clusters.
         compact = model.at(Clustering.of(witness.labels).k).hard().optimising(SumOfSquares(metric))
-        bisection.offer(searched(compact, replace(budget, effort=budget.effort / 10), witness.labels), "kmeans")
+        bisection.offer(
+            searched(compact, replace(budget, effort=budget.effort / 10), witness.labels), "kmeans"
+        )
     if relaxed.labels is not None and model.is_met_by(Clustering(relaxed.labels, k)):
         bisection.offer(relaxed.labels, relaxed.backend)
     return bisection.search(budget)
@@ -55,7 +57,9 @@ def _unconstrained(model: Model, metric: Metric, budget: Budget, decide: Decide)
 class _Diameters(Scale):
     is_continuous = True
 
-    def __init__(self, model: Model, decide: Decide, metric: Metric, sample: DiameterSample | None = None) -> None:
+    def __init__(
+        self, model: Model, decide: Decide, metric: Metric, sample: DiameterSample | None = None
+    ) -> None:
         super().__init__(model, decide)
         self.metric, self.sample = metric, sample
 

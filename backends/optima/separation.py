@@ -17,8 +17,8 @@ from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import LeastSeparation
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import Stopped
 from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.interrupt import Stopped
 
 
 def widest_separation(model: Model, objective: LeastSeparation, budget: Budget, decide: Decide) -> Answer:
@@ -52,10 +52,15 @@ class _Separations(FiniteScale):
     """Negated, so that less is better."""
 
     def __init__(self, model: Model, decide: Decide, metric: Metric, budget: Budget) -> None:
-        self.metric, (self.a, self.b, self.lengths) = metric, shortest_tree(metric.coordinates, budget.expired)
+        self.metric, (self.a, self.b, self.lengths) = (
+            metric,
+            shortest_tree(metric.coordinates, budget.expired),
+        )
         # To merge more edges than this would leave too few clusters.
         self.steps = np.unique(self.lengths[: model.n - max(2, int(model.counts[0])) + 1])[::-1]
-        gaps = self.steps if metric.kind == "euclidean" else np.array([metric.from_line(s) for s in self.steps])
+        gaps = (
+            self.steps if metric.kind == "euclidean" else np.array([metric.from_line(s) for s in self.steps])
+        )
         super().__init__(model, decide, -gaps)
 
     def value(self, clustering: Clustering) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from knowclust.backends import cpsat
 from knowclust.backends.answer import Answer, is_overruled
 from knowclust.backends.mssc import branch_and_bound
-from knowclust.backends.ranges import by_count
+from knowclust.compiler.encoding import by_count
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares
@@ -43,9 +43,13 @@ def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
         return witness
     model, best = model.optimising(SumOfSquares()), Clustering.of(witness.labels)
     floor = model.fixed_violation * model.penalty
-    is_tiny = model.components.count <= tuning.branched_components and branch_and_bound.suits(model.at(best.k))
+    is_tiny = model.components.count <= tuning.branched_components and branch_and_bound.suits(
+        model.at(best.k)
+    )
     if not is_tiny and model.soft_cost(best) > floor:
-        best = Clustering(searched(model.at(best.k), budget.within(budget.remaining() / 2), best.labels), best.k)
+        best = Clustering(
+            searched(model.at(best.k), budget.within(budget.remaining() / 2), best.labels), best.k
+        )
     cost, bound = model.soft_cost(best), math.inf
     for part in by_count(model, one_at_a_time=is_tiny):
         if cost <= floor or budget.expired() or not (is_tiny or cpsat.fits(part, tuning.cpsat_terms)):

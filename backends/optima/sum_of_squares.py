@@ -50,7 +50,9 @@ def _search(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
     if model.n > tuning.cpsat_terms or not cpsat.fits(model, tuning.cpsat_terms * budget.effort):
         return answer
     answer = answer or Answer("feasible", "kmeans", start)
-    return cpsat.better(model, answer, cpsat.minimise(model, budget, answer.labels, tuning.cpsat_work * budget.effort))
+    return cpsat.better(
+        model, answer, cpsat.minimise(model, budget, answer.labels, tuning.cpsat_work * budget.effort)
+    )
 
 
 def _is_plainly_best(model: Model, labels: Ints) -> bool:
@@ -59,7 +61,9 @@ def _is_plainly_best(model: Model, labels: Ints) -> bool:
         return True
     points = np.zeros((model.n, 0)) if model.metric is None else model.metric.points
     for count in (64 + model.k, model.n):  # The first few rows nearly always show a cluster with two points.
-        rows = np.arange(min(count, model.n)) if model.weights is None else np.flatnonzero(model.weights[:count])
+        rows = (
+            np.arange(min(count, model.n)) if model.weights is None else np.flatnonzero(model.weights[:count])
+        )
         example = np.zeros(model.k, np.int64)
         example[labels[rows]] = rows
         if len(rows) and (points[rows] != points[example[labels[rows]]]).sum():

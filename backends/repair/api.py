@@ -54,12 +54,14 @@ def repair(form: NormalForm, labels: Ints, budget: Budget) -> Answer:
             results.append(_repair_at(form.at(k), labels, budget))
             untried[at] = False
         if not is_open and results[-1].bound == math.inf and witness is None and len(counts) > 1:
-            witness = exact.decide(form.hard(), budget)
+            witness = exact.decide(form.hard().model, budget)
             if witness.labels is None:
                 return witness
     if all(result.bound == math.inf for result in results):
         if witness is None or witness.labels is None:
-            return exact.refute_quickly(form, budget) or Answer("infeasible", NAME, refutation=Refutation())
+            return exact.refute_quickly(form.model, budget) or Answer(
+                "infeasible", NAME, refutation=Refutation()
+            )
         results.append(_repair_at(form.at(int(witness.labels.max()) + 1), labels, budget))
     best = min(results, key=lambda result: result.moved)  # The first of them is the nearest.
     answer = _answer(best, min(at_least[untried].min(initial=form.n), *(result.bound for result in results)))

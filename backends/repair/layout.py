@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.backends.optima.means import centres, product
+from knowclust.backends.mssc.means import centres, product
 from knowclust.compiler import views
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse

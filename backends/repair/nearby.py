@@ -8,7 +8,7 @@ import numpy as np
 
 from knowclust.backends.cpsat import api
 from knowclust.backends.cpsat.search import CpSatSearch
-from knowclust.backends.optima.means import BlockMeans
+from knowclust.backends.mssc.means import ComponentMeans
 from knowclust.backends.repair.layout import Origin
 from knowclust.backends.repair.tree import Finding
 from knowclust.compiler.boolean.formula import TRUE, TooLarge
@@ -93,7 +93,7 @@ class Neighbourhood:
         found = model.improve(model.assignment_costs(self.squares), rows).labels
         rows = found if found is not None and cost_of(found) < cost_of(rows) else rows
         if self.is_whole and origin.blocks.count <= EXACT_BLOCKS and not self.budget.expired():
-            means = BlockMeans.of(self.form)
+            means = ComponentMeans.of(self.form.model)
             costs = sum_of_squares(model, means, cost_of(rows) - means.floor)
             found = model.minimise(costs, cost_of, rows, means.floor).labels
             rows = rows if found is None else found

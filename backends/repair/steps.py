@@ -196,7 +196,7 @@ class Repair:
         self._take(Finding(state.layout.labels.copy(), self.bound))
 
     def _refute(self) -> bool:
-        if exact.refute_quickly(self.hard, self.budget):
+        if exact.refute_quickly(self.hard.model, self.budget):
             self.bound = math.inf
         return self.bound == math.inf
 
@@ -206,7 +206,7 @@ class Repair:
 
     def _find_spare(self) -> None:
         """What follows takes long on a large table, so first meet the rules in any way that comes easily."""
-        if not nearby.is_small(self.form) and (answer := exact.decide_lightly(self.hard, self.budget)):
+        if not nearby.is_small(self.form) and (answer := exact.decide_lightly(self.hard.model, self.budget)):
             if answer.labels is None:
                 self.bound = math.inf
             else:
@@ -242,7 +242,7 @@ class Repair:
     def _any_way(self) -> None:
         """Meet the rules by whatever means, or prove that none will."""
         hint = self.draft if self.spare is None else self.spare
-        answer = exact.decide(self.hard, self.budget, hint[self.origin.blocks.of_row])
+        answer = exact.decide(self.hard.model, self.budget, hint[self.origin.blocks.of_row])
         if answer.labels is not None:
             self._go_on_from(answer.labels)
         elif answer.status == "infeasible":

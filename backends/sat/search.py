@@ -6,12 +6,11 @@ from contextlib import suppress
 import numpy as np
 
 from knowclust.backends.answer import Answer, Refutation
-from knowclust.backends.ranges import by_count
 from knowclust.backends.sat.solver import Outcome, SatTuning, Solver
 from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula, CnfTuning
 from knowclust.compiler.boolean.formula import TooLarge, values
 from knowclust.compiler.dimacs import soft_clauses
-from knowclust.compiler.encoding import Encoding, EncodingTuning
+from knowclust.compiler.encoding import Encoding, EncodingTuning, by_count
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares

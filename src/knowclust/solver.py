@@ -193,7 +193,7 @@ class Solver(Solvable):
             else self.form
         )
         with budgeted(time_limit=time_limit, progress=progress) as budget:
-            return feasible_counts(form.hard(), budget.for_exact_search())
+            return feasible_counts(form.model, budget.for_exact_search())
 
     def verify(self, labels: Any, *, threads: int | None = None) -> Result:
         """List what any tool's clustering breaks."""

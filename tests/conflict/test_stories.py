@@ -176,8 +176,8 @@ def test_a_proof_cites_the_must_links_that_rule_out_larger_counts(few):
     ring = [(i, i % 5 + 1) for i in range(1, 6)] + [(0, i) for i in range(1, 6) if few == 3]
     links = "; ".join(f"CL({a}, {b})" for a, b in ring)
     problem = kc.compile(f"points 8\nML(6, 7)\nk = {few} or k = 8\n{links}")
-    cited = exact.decide(problem.form, Budget()).refutation.statements
-    assert exact.decide(problem.form.hard(cited), Budget()).status == "infeasible"
+    cited = exact.decide(problem.program.model, Budget()).refutation.statements
+    assert exact.decide(problem.program.model.hard(cited), Budget()).status == "infeasible"
 
 
 def test_only_what_a_rule_counts_takes_its_name():

@@ -47,7 +47,9 @@ DATA = {
     ],
 )
 def test_counting_is_told_in_words(source, words):
-    assert exact.refute_quickly(kc.compile(source, data=DATA).form, Budget()).refutation.words == words
+    assert (
+        exact.refute_quickly(kc.compile(source, data=DATA).program.model, Budget()).refutation.words == words
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_counting_is_told_in_words(source, words):
 )
 def test_bounds_met_exactly_are_not_refuted(source):
     problem = kc.compile(source, data={"tenth": [0.1] * 30})
-    assert exact.refute_quickly(problem.form, Budget()) is None
+    assert exact.refute_quickly(problem.program.model, Budget()) is None
     assert problem.check().status == "feasible"
 
 
@@ -68,7 +70,7 @@ def test_a_row_too_far_from_what_every_cluster_needs():
     points = np.random.default_rng(0).random((50_000, 2))
     data = {"x": points[:, 0], "y": points[:, 1], "site": np.arange(50_000) < 150}
     problem = kc.compile("features x, y\nclusters 140\nDiameter(0.11)\nAtLeast(1, site = true)", data=data)
-    proof = exact.refute_quickly(problem.form, Budget()).refutation
+    proof = exact.refute_quickly(problem.program.model, Budget()).refutation
     assert cdist(points[proof.rows], points[:150]).min() > 0.11
     assert {problem.program.statements[origin].line for origin in proof.statements} == {3, 4}
 
@@ -76,7 +78,9 @@ def test_a_row_too_far_from_what_every_cluster_needs():
 def test_a_packing_far_tighter_than_a_random_one():
     """A random maximal packing of the square has about 80 of these rows, and a hexagonal one about 125."""
     points = np.random.default_rng(0).random((50_000, 2))
-    proof = exact.decide(kc.compile("clusters 100\nDiameter(0.1)", data=points).form, Budget()).refutation
+    proof = exact.decide(
+        kc.compile("clusters 100\nDiameter(0.1)", data=points).program.model, Budget()
+    ).refutation
     assert len(proof.rows) == 101
     assert pdist(points[proof.rows]).min() > 0.1
 
@@ -93,7 +97,7 @@ def test_sums_over_many_rows_of_few_kinds(sizes, status):
 @pytest.mark.parametrize("rule", ["Fair(g, 0.1)", "AtLeast(1, g = a)", "Share(g != b, 0, 0.9)"])
 def test_no_cluster_can_need_one_of_two_sets_that_are_apart(rule):
     problem = kc.compile(f"FeaturesApart(g = a, g = b)\n{rule}", data={"g": ["a", "b", "c"] * 1000})
-    assert exact.refute_quickly(problem.form, Budget()).refutation.statements == {0, 1}
+    assert exact.refute_quickly(problem.program.model, Budget()).refutation.statements == {0, 1}
 
 
 @pytest.mark.parametrize(
@@ -106,20 +110,20 @@ def test_no_cluster_can_need_one_of_two_sets_that_are_apart(rule):
 )
 def test_confined_sets_leave_too_few_rows_for_the_other_clusters(rules, most):
     for k, is_refuted in ((most, False), (most + 1, True)):
-        form = kc.compile(f"clusters {k}; {rules}", data=np.arange(1000)).form
-        assert (refute_quickly(form, Budget()) is not None) == is_refuted
+        model = kc.compile(f"clusters {k}; {rules}", data=np.arange(1000)).program.model
+        assert (refute_quickly(model, Budget()) is not None) == is_refuted
 
 
 def test_two_spans_refute_together_what_neither_does_alone():
     grid = 10 * np.random.default_rng(0).integers(0, 3, (9000, 2))
     for k, is_refuted in ((9, False), (8, True)):
-        form = kc.compile(f"clusters {k}; Span(x0, 5); Span(x1, 5)", data=grid).form
-        assert (refute_quickly(form, Budget()) is not None) == is_refuted
+        model = kc.compile(f"clusters {k}; Span(x0, 5); Span(x1, 5)", data=grid).program.model
+        assert (refute_quickly(model, Budget()) is not None) == is_refuted
 
 
 def test_a_search_over_every_k_can_be_stopped(monkeypatch):
-    form, budget, tried = kc.compile("points 3000; MaxSize(2000 / k)").form, Budget(), []
-    at = type(form).at
+    model, budget, tried = kc.compile("points 3000; MaxSize(2000 / k)").program.model, Budget(), []
+    at = type(model).at
 
     def counted_at(self, k):
         tried.append(k)
@@ -127,6 +131,6 @@ def test_a_search_over_every_k_can_be_stopped(monkeypatch):
             budget.stop.set()
         return at(self, k)
 
-    monkeypatch.setattr(type(form), "at", counted_at)
-    monkeypatch.setattr("knowclust.backends.poly.decide", lambda form, budget: None)
-    assert exact.decide(form, budget).status == "unknown" and len(tried) < 110
+    monkeypatch.setattr(type(model), "at", counted_at)
+    monkeypatch.setattr("knowclust.backends.poly.decide", lambda model, budget: None)
+    assert exact.decide(model, budget).status == "unknown" and len(tried) < 110

@@ -7,13 +7,13 @@ from scipy.spatial.distance import pdist, squareform
 
 import knowclust as kc
 from knowclust.backends import exact
-from knowclust.backends.exact import covers
-from knowclust.backends.exact.cliques import mycielski_base
-from knowclust.backends.exact.colouring import colour
-from knowclust.backends.exact.graphs import decide_colouring
+from knowclust.backends.exact.as_colouring import decide_colouring
+from knowclust.backends.exact.colouring import set_cover
+from knowclust.backends.exact.colouring.cliques import mycielski_base
+from knowclust.backends.exact.colouring.solve import colour
 from knowclust.backends.sat import solver
-from knowclust.compiler.graph import from_edges
 from knowclust.support.budget import Budget
+from knowclust.support.graphs import from_edges
 
 
 def is_colourable(adjacent, k):
@@ -60,8 +60,8 @@ def test_random_graphs_at_and_below_their_chromatic_number(brief):
         adjacent = random_graph(rng, int(rng.integers(15, 36)), rng.uniform(0.1, 0.5))
         k = chromatic_number(adjacent)
         assert_proper(adjacent, coloured(adjacent, k, threads=1 + turn % 2, tunings=tunings).colours, k)
-        culprits = coloured(adjacent, k - 1, threads=1 + turn % 2, tunings=tunings).culprits
-        assert not is_colourable(adjacent[np.ix_(culprits, culprits)], k - 1)
+        uncolourable = coloured(adjacent, k - 1, threads=1 + turn % 2, tunings=tunings).uncolourable
+        assert not is_colourable(adjacent[np.ix_(uncolourable, uncolourable)], k - 1)
 
 
 def test_a_planted_colouring_is_the_same_on_any_number_of_threads():
@@ -79,7 +79,7 @@ def test_mycielski_graphs_have_no_triangle_yet_need_many_colours():
         adjacent = mycielskian(adjacent)
     order = np.random.default_rng(0).permutation(len(adjacent))
     adjacent = adjacent[np.ix_(order, order)]
-    assert coloured(adjacent, 6).culprits is not None
+    assert coloured(adjacent, 6).uncolourable is not None
     assert_proper(adjacent, coloured(adjacent, 7).colours, 7)
 
 
@@ -87,9 +87,9 @@ def test_a_mycielski_base_needs_fewer_colours_than_its_graph():
     rng = np.random.default_rng(0)
     for _ in range(60):
         adjacent = random_graph(rng, 11, rng.uniform(0.2, 0.7))
-        base, stand_ins, hub = mycielski_base(adjacent)
+        base, shadows, apex = mycielski_base(adjacent)
         if len(base):
-            whole = np.unique(np.r_[base, stand_ins, hub])
+            whole = np.unique(np.r_[base, shadows, apex])
             assert chromatic_number(adjacent[np.ix_(base, base)]) < chromatic_number(
                 adjacent[np.ix_(whole, whole)]
             )
@@ -101,9 +101,11 @@ def test_covering_agrees_with_colouring():
         adjacent = random_graph(rng, int(rng.integers(6, 13)), rng.uniform(0.3, 0.7))
         k = chromatic_number(adjacent)
         assert_proper(
-            adjacent, covers.cover(covers.useful_classes(adjacent, k, Budget()), k, Budget(), 10), k
+            adjacent, set_cover.cover(set_cover.useful_classes(adjacent, k, Budget()), k, Budget(), 10), k
         )
-        assert covers.cover(covers.useful_classes(adjacent, k - 1, Budget()), k - 1, Budget(), 10) is False
+        assert (
+            set_cover.cover(set_cover.useful_classes(adjacent, k - 1, Budget()), k - 1, Budget(), 10) is False
+        )
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ def test_growing_subsets_agree_with_the_whole_graph(rules):
             adjacent |= adjacent.T
         data = {"x": points[:, 0], "y": points[:, 1], "z": points[:, 2], "g": group}
         problem = kc.compile(f"features x, y, z\nclusters {k}\nDiameter({limit})\n{rules}", data=data)
-        answer = decide_colouring(problem.form, Budget(), None, None)
+        answer = decide_colouring(problem.program.model, Budget(), None, None)
         verdicts.add(answer.status)
         if answer.labels is None:
             rows = answer.refutation.rows
@@ -138,5 +140,5 @@ def test_growing_subsets_agree_with_the_whole_graph(rules):
 def test_a_small_odd_wheel_is_found_inside_a_large_easy_graph():
     path = np.column_stack([np.arange(5, 20_000 - 1), np.arange(6, 20_000)])
     wheel = [(i, (i + 1) % 5) for i in range(5)] + [(i, 5) for i in range(5)]
-    form = kc.compile("points 20000\nclusters 3", cannot_link=np.r_[path, wheel]).form
-    assert sorted(exact.decide(form, Budget()).refutation.rows) == list(range(6))
+    model = kc.compile("points 20000\nclusters 3", cannot_link=np.r_[path, wheel]).program.model
+    assert sorted(exact.decide(model, Budget()).refutation.rows) == list(range(6))

@@ -12,7 +12,7 @@ from knowclust.backends import cpsat, exact, optima
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.cpsat import runner
 from knowclust.backends.cpsat.formula import MAX_COEFFICIENTS, CpSatFormula
-from knowclust.backends.optima import branch
+from knowclust.backends.mssc import branch_and_bound
 from knowclust.backends.sat import child, solver
 from knowclust.compiler.boolean.formula import TRUE, UNTRACED
 from knowclust.support.budget import Budget
@@ -87,7 +87,7 @@ def test_a_false_optimum_is_caught(monkeypatch):
 def test_an_unconfirmed_proof_is_not_claimed_and_the_result_says_so(monkeypatch):
     odd_ring = kc.compile(SOFT_RING.replace("soft: ", ""))
     costly = kc.compile(SOFT_RING)
-    monkeypatch.setattr(branch, "fits", lambda _: False)  # It would prove the optimum by itself.
+    monkeypatch.setattr(branch_and_bound, "fits", lambda _: False)  # It would prove the optimum by itself.
     assert (
         odd_ring.check(backend="cpsat").status == "infeasible" and costly.solve("cpsat").status == "optimal"
     )
@@ -133,7 +133,7 @@ def test_a_witness_overrules_a_proof(monkeypatch, claim):
 
 
 def test_a_later_step_of_a_bisection_overrules_an_earlier_one():
-    form = kc.compile("points 30\nminimize clusters\nMaxSize(30)\nCL(0, 1)").form
+    model = kc.compile("points 30\nminimize clusters\nMaxSize(30)\nCL(0, 1)").program.model
     two = np.arange(30) % 2
 
     def decide(part, budget):
@@ -141,6 +141,6 @@ def test_a_later_step_of_a_bisection_overrules_an_earlier_one():
             return Answer("infeasible", "cpsat", refutation=Refutation())
         return Answer("feasible", "cpsat", two)
 
-    answer = optima.optimise(form, Budget(), decide)
+    answer = optima.optimise(model, Budget(), decide)
     assert (answer.status, answer.bound) == ("feasible", None) and answer.labels is two
-    assert optima.optimise(form, Budget()).status == "optimal"
+    assert optima.optimise(model, Budget()).status == "optimal"

@@ -27,11 +27,11 @@ def failing_engine(monkeypatch):
     """An engine that spends all its time and gets nowhere. Returns the forms that it was given."""
     calls = []
 
-    def fail(form, budget, start=None):
-        calls.append(form)
+    def fail(model, budget, start=None):
+        calls.append(model)
         while budget.remaining() < 10 and not budget.expired():
             time.sleep(0.005)
-        return Attempt(np.arange(form.n) % form.k, False) if start is None else Attempt(start, True)
+        return Attempt(np.arange(model.n) % model.k, False) if start is None else Attempt(start, True)
 
     monkeypatch.setattr(search, "search", fail)
     return calls
@@ -56,7 +56,7 @@ def test_a_search_that_fails_leaves_time_for_check(failing_engine, monkeypatch, 
 def test_what_check_refutes_by_packing_costs_no_search(failing_engine, goal):
     points = np.random.default_rng(1).random((30_000, 2))
     problem = kc.compile(f"{goal}\nDiameter(0.487)\nCapacity(x0, 4000)", data=points)
-    assert exact.refute_quickly(problem.form, Budget()) is None
+    assert exact.refute_quickly(problem.program.model, Budget()) is None
     assert problem.solve().status == "infeasible" and not failing_engine
 
 

@@ -6,8 +6,9 @@ import pytest
 import knowclust as kc
 from knowclust.backends import cpsat, exact, poly
 from knowclust.backends.exact.aggregation import decide_by_aggregation
+from knowclust.backends.exact.as_colouring import decide_colouring
+from knowclust.backends.exact.cannot_link_graph import diameter_bounds
 from knowclust.backends.exact.counting import counts_left
-from knowclust.backends.exact.graphs import decide_colouring
 from knowclust.backends.exact.packing import refute_by_packing
 from knowclust.backends.sat.search import decide_briefly
 from knowclust.support.budget import Budget
@@ -32,10 +33,10 @@ def planted(seed, sizes=(10, 14, 30, 80, 400, 2000)):
     metric = rng.choice(["features x, y", "features geo(x, y)", "features x, y; metric cosine"])
     x = x + 20
     data = {"x": x, "y": y, "w": w, "g": g, "hidden": labels, "part": labels * n + np.arange(n) // (2 * k)}
-    space = kc.compile(str(metric), data=data).form.objective.space
+    space = kc.compile(str(metric), data=data).program.model.metric
     few = rng.choice(n, 6)
     members = [np.flatnonzero(labels == c) for c in range(k)]
-    lengths = np.linalg.norm(space.dense[:, None] - space.dense, axis=2)
+    lengths = np.linalg.norm(space.coordinates[:, None] - space.coordinates, axis=2)
     same = labels[:, None] == labels
     nearest = np.where(same & ~np.eye(n, dtype=bool), lengths, np.inf).min(axis=1)
 
@@ -93,21 +94,21 @@ def test_no_argument_refutes_a_planted_program(seed):
 def check(source, data, labels):
     problem, k, budget = kc.compile(source, data=data), int(labels.max()) + 1, Budget(effort=0.02)
     assert problem.verify(labels).status == "feasible"
-    form, fixed = problem.form, problem.form.at(k)
-    assert k in counts_left(form) and k in counts_left(fixed)
-    answers = [exact.refute_quickly(part, budget) for part in (form, fixed)]
-    answers += [poly.decide(part.model, budget) for part in (form, fixed)]
-    answers += [decide_colouring(fixed, budget, None, 0), decide_by_aggregation(fixed.model, budget)]
-    answers += [refute_by_packing(fixed, budget)] if fixed.diameters else []
-    if form.n <= 30:
-        answers += [decide_briefly(part.model, budget) for part in (form, fixed)]
-        answers.append(cpsat.decide(fixed.model, budget.within(0.3), labels))
+    model, fixed = problem.program.model, problem.program.model.at(k)
+    assert k in counts_left(model, budget) and k in counts_left(fixed, budget)
+    answers = [exact.refute_quickly(part, budget) for part in (model, fixed)]
+    answers += [poly.decide(part, budget) for part in (model, fixed)]
+    answers += [decide_colouring(fixed, budget, None, 0), decide_by_aggregation(fixed, budget)]
+    answers += [refute_by_packing(fixed, budget)] if diameter_bounds(fixed) else []
+    if model.n <= 30:
+        answers += [decide_briefly(part, budget) for part in (model, fixed)]
+        answers.append(cpsat.decide(fixed, budget.within(0.3), labels))
     assert all(answer is None or answer.status != "infeasible" for answer in answers)
 
 
 def test_loose_sums_need_no_search(monkeypatch):
     rng = np.random.default_rng(0)
     data = {"load": rng.integers(1, 50, 5000), "g": rng.choice(["a", "b", "c"], 5000)}
-    monkeypatch.setattr("knowclust.backends.exact.strategy._run_engine", None)
+    monkeypatch.setattr("knowclust.backends.exact.portfolio._by_local_search", None)
     problem = kc.compile("clusters 50\nBalancedBy(load, 0.05)\nFair(g, 0.02)\nBalanced()", data=data)
     assert problem.check().status == "feasible"

@@ -4,7 +4,8 @@ from oracle import random_case
 
 import knowclust as kc
 from knowclust.backends import exact
-from knowclust.backends.exact import strategy
+from knowclust.backends.exact import portfolio
+from knowclust.backends.exact.portfolio import PortfolioTuning
 from knowclust.support.budget import Budget
 
 
@@ -13,17 +14,17 @@ def check(case, answer, program):
     if case.feasible:
         assert case.holds(answer.labels), case.source
     elif answer.refutation.statements is not None:
-        origins = {*answer.refutation.statements, *(rule.origin for rule in program.form.count_rules)}
+        origins = {*answer.refutation.statements, *(rule.origin for rule in program.model.count_rules)}
         lines = {program.statements[origin].line for origin in origins}
         assert not case.only_lines(lines).feasible, (case.source, lines)
 
 
-def agrees_with_enumeration(seeds, **options):
+def agrees_with_enumeration(seeds, *tunings, **options):
     for seed in seeds:
         case = random_case(seed, **options)
         problem = kc.compile(case.source, data=case.data)
         hint = np.random.default_rng(seed).integers(0, 2, case.n) if seed % 4 == 0 else None
-        check(case, exact.decide(problem.form, Budget(), hint), problem.program)
+        check(case, exact.decide(problem.program.model, Budget(tunings=tunings), hint), problem.program)
 
 
 def test_verdicts():
@@ -32,16 +33,15 @@ def test_verdicts():
 
 def test_verdicts_without_the_short_cuts(monkeypatch):
     """Tiny programs then take the ways that larger ones do."""
-    monkeypatch.setattr(strategy.poly, "decide", lambda *_: None)
-    monkeypatch.setattr(strategy.sat, "decide_briefly", lambda *_: None)
-    monkeypatch.setattr(strategy, "_OPEN_CELLS", 0)
-    agrees_with_enumeration(range(5000, 5300), soft=False)
+    monkeypatch.setattr(portfolio.poly, "decide", lambda *_: None)
+    monkeypatch.setattr(portfolio.sat, "decide_briefly", lambda *_: None)
+    agrees_with_enumeration(range(5000, 5300), PortfolioTuning(open_cells=0), soft=False)
 
 
 def test_feasible_counts():
     for seed in range(6000, 6120):
         case = random_case(seed, k="open" if seed % 4 else "range", rules=1 + seed % 2)
-        counts = exact.feasible_counts(kc.compile(case.source, data=case.data).form, Budget())
+        counts = exact.feasible_counts(kc.compile(case.source, data=case.data).program.model, Budget())
         feasible, infeasible = (
             {k for low, high in ranges for k in range(low, high + 1)}
             for ranges in (counts.feasible, counts.infeasible)
@@ -62,4 +62,4 @@ def test_feasible_counts():
     ],
 )
 def test_feasible_counts_in_words(source, text):
-    assert str(exact.feasible_counts(kc.compile(source).form, Budget())) == text
+    assert str(exact.feasible_counts(kc.compile(source).program.model, Budget())) == text

@@ -268,4 +268,4 @@ def test_a_tight_count_is_met_among_heaps_of_equal_rows():
 def test_rows_in_many_columns_that_are_all_far_apart_are_refuted():
     points = np.random.default_rng(0).normal(size=(6500, 400))
     problem = kc.compile("clusters 10; Diameter(5)", data=points)
-    assert refute_quickly(problem.form, Budget()).status == "infeasible"
+    assert refute_quickly(problem.program.model, Budget()).status == "infeasible"

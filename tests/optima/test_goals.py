@@ -37,9 +37,9 @@ def value(goal, case, labels):
 def test_optima_match_enumeration(goal):
     for seed in range(90):
         case = random_case(seed)
-        form = kc.compile(case.source + LINES[goal], data=case.data).form
+        model = kc.compile(case.source + LINES[goal], data=case.data).program.model
         answer = optimise(
-            form, Budget(), (lambda form, *more: cpsat.decide(form.model, *more)) if seed % 5 == 0 else None
+            model, Budget(), (lambda model, *more: cpsat.decide(model, *more)) if seed % 5 == 0 else None
         )
         assert answer.status == ("optimal" if case.feasible else "infeasible"), case.source
         if case.feasible:
@@ -95,12 +95,12 @@ def test_the_tree_is_the_shortest(method):
 
 
 def test_undecided_questions_leave_an_answer_and_a_true_bound():
-    def never_refutes(form, budget):
-        answer = exact.decide(form, budget)
+    def never_refutes(model, budget):
+        answer = exact.decide(model, budget)
         return Answer("unknown", "sat") if answer.labels is None else answer
 
     problem = kc.compile("clusters 5\nminimize diameter", data=np.random.default_rng(0).random((80, 4)))
-    answer, least = optimise(problem.form, Budget(), never_refutes), problem.solve().objective
+    answer, least = optimise(problem.program.model, Budget(), never_refutes), problem.solve().objective
     assert answer.status == "feasible"
     assert 0 < answer.bound <= least <= problem.verify(answer.labels).objective < 1.05 * least
 
@@ -108,7 +108,7 @@ def test_undecided_questions_leave_an_answer_and_a_true_bound():
 @pytest.mark.parametrize("goal", ["diameter", "separation"])
 def test_a_search_with_no_time_still_has_an_answer(goal):
     problem = kc.compile(f"clusters 4\n{LINES[goal]}", data=np.random.default_rng(0).random((300, 2)))
-    answer, best = optimise(problem.form, Budget().within(0)), problem.solve().objective
+    answer, best = optimise(problem.program.model, Budget().within(0)), problem.solve().objective
     assert answer.status == "feasible" and len(set(answer.labels)) == 4
     assert answer.bound <= best if goal == "diameter" else answer.bound >= best
 

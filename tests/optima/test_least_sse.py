@@ -9,9 +9,10 @@ from oracle import PENALTY, random_case
 from sklearn.datasets import load_iris
 
 import knowclust as kc
-from knowclust.backends.optima import branch, least_sse
-from knowclust.backends.optima.line import least_on_line
-from knowclust.compiler.misses import total_cost
+from knowclust.backends.mssc import branch_and_bound
+from knowclust.backends.mssc.line import least_on_line
+from knowclust.backends.optima import least_sse
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.budget import Budget
 
 
@@ -21,11 +22,11 @@ def test_tiny_programs_match_enumeration(features):
     for seed in range(200 if features else 80):
         case = random_case(seed, kinds, k="fixed")
         source = case.source if features else case.source.removeprefix("features x, y\n")
-        form = kc.compile(source, data=case.data).form
-        if not len(form.counts) or not len((form := form.at(form.k)).counts):
+        model = kc.compile(source, data=case.data).program.model
+        if not len(model.counts) or not len((model := model.at(model.k)).counts):
             continue
         start = np.array(case.feasible[-1]) if case.feasible and seed % 2 else None
-        answer = least_sse(form, Budget(), start)
+        answer = least_sse(model, Budget(), start)
         assert answer.status == ("optimal" if case.feasible else "infeasible"), source
         if case.feasible:
             cost = case.cost if features else lambda labels, case=case: PENALTY * case.soft_miss(labels)
@@ -34,24 +35,30 @@ def test_tiny_programs_match_enumeration(features):
 
 
 def test_iris_has_its_published_optimum_for_two_clusters():
-    form = kc.compile("clusters 2", data=load_iris().data).form
-    answer = branch.least_cost(form, Budget(), None, 1e10)
+    model = kc.compile("clusters 2", data=load_iris().data).program.model
+    answer = branch_and_bound.least_cost(model, Budget(), None, 1e10)
     assert answer.status == "optimal" and answer.bound == pytest.approx(152.348, abs=1e-3)
 
 
 def test_a_search_cut_short_keeps_its_start_and_a_true_bound():
-    form = kc.compile("clusters 4", data=np.random.default_rng(0).random((30, 2))).form
+    model = kc.compile("clusters 4", data=np.random.default_rng(0).random((30, 2))).program.model
     start = np.arange(30) % 4
-    short, whole = (branch.least_cost(form, Budget(), start, work) for work in (1e7, 1e10))
+    short, whole = (branch_and_bound.least_cost(model, Budget(), start, work) for work in (1e7, 1e10))
     assert (short.status, whole.status) == ("feasible", "optimal")
-    assert 0 < short.bound <= whole.bound <= total_cost(form, short.labels)
+    assert 0 < short.bound <= whole.bound <= model.cost(Clustering.of(short.labels))
 
 
 def test_large_problems_are_passed_over_unless_the_answer_is_plain():
     points, labels = np.random.default_rng(0).random((500, 2)), np.arange(500) % 3
-    assert least_sse(kc.compile("clusters 3", data=points).form, Budget(), labels) is None
-    assert least_sse(kc.compile("clusters 3", data=points[labels]).form, Budget(), labels).status == "optimal"
-    assert least_sse(kc.compile("clusters 1", data=points).form, Budget(), 0 * labels).status == "optimal"
+    assert least_sse(kc.compile("clusters 3", data=points).program.model, Budget(), labels) is None
+    assert (
+        least_sse(kc.compile("clusters 3", data=points[labels]).program.model, Budget(), labels).status
+        == "optimal"
+    )
+    assert (
+        least_sse(kc.compile("clusters 1", data=points).program.model, Budget(), 0 * labels).status
+        == "optimal"
+    )
 
 
 def test_a_row_of_no_weight_takes_the_nearest_cluster_allowed():
@@ -89,23 +96,23 @@ def test_one_dimension_matches_a_plain_programme():
             rule = "Size({low}, {high})".format(**limits)
         elif turn % 4 == 2:
             limits, rule = {"width": 2.5}, "Diameter(2.5)"
-        form = kc.compile(f"features x\nweight w\nclusters {k}\n{rule}", data={"x": x, "w": w}).form
-        least, answer = plain_programme(x, w, k, **limits), least_on_line(form, Budget(), None)
+        model = kc.compile(f"features x\nweight w\nclusters {k}\n{rule}", data={"x": x, "w": w}).program.model
+        least, answer = plain_programme(x, w, k, **limits), least_on_line(model, Budget(), None)
         assert (answer is None) == math.isinf(least), turn
         if answer is not None:
             assert len(set(answer.labels)) == k
-            assert total_cost(form, answer.labels) == pytest.approx(least, rel=1e-9, abs=1e-12), turn
+            assert model.cost(Clustering.of(answer.labels)) == pytest.approx(least, rel=1e-9, abs=1e-12), turn
 
 
 def test_one_dimension_is_never_wrong_under_other_rules():
     proved = 0
     for seed in range(180):
         case = random_case(seed, ["ml", "cl", "size", "diameter", "separation", "balanced", "pin"], k="fixed")
-        form = kc.compile(case.source.replace("features x, y", "features x"), data=case.data).form
-        if len(form.counts) and (answer := least_on_line(form := form.at(form.k), Budget(), None)):
-            assert answer.bound == pytest.approx(branch.least_cost(form, Budget(), None, 1e9).bound), (
-                case.source
-            )
+        model = kc.compile(case.source.replace("features x, y", "features x"), data=case.data).program.model
+        if len(model.counts) and (answer := least_on_line(model := model.at(model.k), Budget(), None)):
+            assert answer.bound == pytest.approx(
+                branch_and_bound.least_cost(model, Budget(), None, 1e9).bound
+            ), case.source
             proved += 1
     assert proved > 25
 

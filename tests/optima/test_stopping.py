@@ -46,12 +46,12 @@ def problem_of(rules, n):
 def test_optima(rules):
     problem = problem_of(rules, 13)
     search, sign = (
-        (optimise if "imize" in rules else lambda form, budget: cpsat.solve(form.model, budget)),
+        (optimise if "imize" in rules else lambda model, budget: cpsat.solve(model, budget)),
         (-1 if "maximize" in rules else 1),
     )
-    best = sign * search(problem.form, Budget()).bound
+    best = sign * search(problem.program.model, Budget()).bound
     for budget in stopped_budgets():
-        answer = search(problem.form, budget)
+        answer = search(problem.program.model, budget)
         assert answer.status != "infeasible" and (answer.labels is None) == (answer.status == "unknown")
         assert answer.bound is None or sign * answer.bound <= best + 1e-9
         if answer.labels is not None:
@@ -65,7 +65,7 @@ def test_optima(rules):
 )
 def test_repair(rules):
     problem = problem_of(f"clusters 3\n{rules}", 270)
-    old = np.digitize(problem.form.objective.space.dense[:, 0], [0.5, 0.8])
+    old = np.digitize(problem.program.model.metric.coordinates[:, 0], [0.5, 0.8])
     fewest = repair(problem.form, old, Budget()).details["moved"]
     for budget in stopped_budgets():
         answer = repair(problem.form, old, budget)

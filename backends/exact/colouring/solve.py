@@ -17,8 +17,8 @@ from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula
 from knowclust.compiler.boolean.formula import FALSE, TRUE, UNTRACED, values
 from knowclust.support.arrays import Bools, Ints, Sets, components
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.queries import poll
 from knowclust.support.graphs import colour_greedily, peel, subgraph
+from knowclust.support.interrupt import poll
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ def colour(
     graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None
 ) -> Colouring:
     """Search for so many rounds, or until the budget raises `Stopped`. The answer keeps near `hint` if it can."""
-    if hint is not None and (colours := repair_colouring(graph, k, hint, budget.seed, budget.expired)) is not None:
+    if (
+        hint is not None
+        and (colours := repair_colouring(graph, k, hint, budget.seed, budget.expired)) is not None
+    ):
         return Colouring(colours)
     peeling = peel(graph)
     poll(budget.expired)
@@ -149,7 +152,9 @@ def _search(
         steps = tuning.steps_a_clause * min(clauses, MAX_CLAUSES)
         if (colours := heuristics.run(steps, budget.expired)) is not None:
             return Colouring(colours)
-    member = _encode(formula, graph, k, clique, tuning.ordered_vertices) if clauses < MAX_CLAUSES // 2 else None
+    member = (
+        _encode(formula, graph, k, clique, tuning.ordered_vertices) if clauses < MAX_CLAUSES // 2 else None
+    )
 
     def settled(truth: Outcome) -> Colouring:
         if member is None or not isinstance(truth, np.ndarray):
@@ -169,7 +174,9 @@ def _search(
             conflicts = length * max(100, tuning.sat_work // max(tuning.sat_variables, formula.variables))
             if beside:
                 solver.start(conflicts)
-            colours = heuristics.run(length * tuning.local_steps, lambda: budget.expired() or solver.has_refuted())
+            colours = heuristics.run(
+                length * tuning.local_steps, lambda: budget.expired() or solver.has_refuted()
+            )
             if colours is not None:
                 return Colouring(colours)
             if solver.has_refuted():

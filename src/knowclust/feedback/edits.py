@@ -129,7 +129,7 @@ def _subproblem(model: Model, region: Region) -> Model | None:
 
 def _halves(model: Model, budget: Budget) -> Answer:
     if not model.has_cost:
-        return exact.decide(NormalForm.of(model), budget.for_exact_search())
+        return exact.decide(model, budget.for_exact_search())
     return router.by_engine_and_proof(NormalForm.of(model), budget, None)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from knowclust.backends import exact, poly
 from knowclust.backends.answer import Answer
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques, Linear
@@ -98,8 +97,8 @@ class Entailment:
     def _decided(self, model: Model) -> Answer | None:
         budget = self._budget.within(self._tuning.seconds_for_a_pair)
         if model.n <= self._tuning.decided_rows:
-            return exact.decide(NormalForm.of(model), budget)
-        return poly.decide(model, budget) or exact.refute_quickly(NormalForm.of(model), budget)
+            return exact.decide(model, budget)
+        return poly.decide(model, budget) or exact.refute_quickly(model, budget)
 
 
 def _touched(sets: Sets, inside: Bools) -> Ints:
