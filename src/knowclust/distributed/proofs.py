@@ -8,7 +8,6 @@ from knowclust.backends.exact import decide, refute_quickly
 from knowclust.backends.exact.proofs import counted, figure
 from knowclust.compiler import bound
 from knowclust.compiler.bound import each_iteration
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.verify.formulas import required_leaves
 from knowclust.distributed.compiled import Compiled
@@ -19,15 +18,13 @@ _MARGIN = 1e-8  # A total must be out by this much, relatively, which is more th
 
 
 def refute_at_once(compiled: Compiled, budget: Budget) -> Refutation | None:
-    return _of(refute_quickly(NormalForm.of(compiled.links), budget)) or _by_totals(
-        compiled, compiled.links.k
-    )
+    return _of(refute_quickly(compiled.links, budget)) or _by_totals(compiled, compiled.links.k)
 
 
 def refute_links(compiled: Compiled, budget: Budget) -> Refutation | None:
     """By an exact search over the rules on pairs, all of whose rows the coordinator holds."""
     links = compiled.links
-    return None if links.only(MustLinks) else _of(decide(NormalForm.of(links), budget.for_exact_search()))
+    return None if links.only(MustLinks) else _of(decide(links, budget.for_exact_search()))
 
 
 def _of(answer: Answer | None) -> Refutation | None:
