@@ -18,7 +18,7 @@ from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints
 
 MAX_VERTICES = 1_000_000
-_KINDS = {"ml": True, "mustlink": True, "cl": False, "cannotlink": False}
+_KINDS = {"ml": True, "mustlink": True, "1": True, "cl": False, "cannotlink": False, "-1": False}
 
 
 def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> list[Rule]:
@@ -82,17 +82,17 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
     with Error.pointing_at(span):
         if path.suffix.lower() == ".col":
             return _of_graph(path, span, context, origin)
-        pairs = as_table(path, ("a", "b", "kind"))
+        pairs = as_table(path, ("a", "b", "kind"), beside=context.table)
         a, b = (_rows(pairs, pairs.column(side), span, context) for side in "ab")
         kinds = Keys(pairs.column("kind"))
-        meanings = [_KINDS.get(re.sub(r"[\W_]", "", fold(text))) for text in kinds.texts]
+        meanings = [_KINDS.get(_kind(text)) for text in kinds.texts]
         known = np.array([*(meaning is not None for meaning in meanings), False])[kinds.codes]
         if not known.all():
             row = int(known.argmin())
             raise Error(
                 f"the kind `{kinds.column.texts(np.array([row]))[0]}` is neither ML nor CL: {pairs.line(row)}"
             )
-        weight = pairs.numbers(pairs.column("weight")) if pairs.has_column("weight") else np.array([np.nan])
+        weight = _weights(pairs) if pairs.has_column("weight") else np.array([np.nan])
         for name in [] if pairs.has_column("weight") else pairs.names:
             if did_you_mean(name, ["weight"]):
                 help = "call the column `weight` to make links soft, or add an empty `weight` column"
@@ -100,6 +100,18 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
         if (weight < 0).any():
             raise Error(f"a weight is negative: {pairs.line(int((weight < 0).argmax()))}")
         return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, origin)
+
+
+def _kind(text: str) -> str:
+    """Words without their hyphens and spaces, and numbers as whole ones."""
+    text = fold(text).replace("\N{MINUS SIGN}", "-")
+    return re.sub(r"^\+|[.,]0*$" if text[-1].isdigit() else r"[\W_]", "", text)
+
+
+def _weights(pairs: Table) -> Floats:
+    """Only a blank cell makes a link hard, and no word such as `n/a` does."""
+    column = pairs.column("weight")
+    return pairs.numbers(column.blanked(column.empty))
 
 
 def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
@@ -124,7 +136,7 @@ def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
 def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:
     """Vertices count from 1. They are ids where rows have ids, and otherwise the first row is vertex 1."""
     text = read_text(path)
-    header = re.search(r"(?mi)^[ \t]*p\s+\w+\s+(\d{1,18})", text)
+    header = re.search(r"(?mi)^[ \t]*p\s+\w+\s+(\d{1,18})(?:[ \t]+(\d{1,18}))?", text)
     stray = re.search(
         r"(?mi)^(?![ \t]*(?:[cpn]\b.*|e[ \t]+\d{1,18}[ \t]+\d{1,18}(?:[ \t]+\S+)?)?\s*$).*$", text
     )
@@ -135,6 +147,11 @@ def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rul
     edges = np.array(re.findall(r"(?mi)^[ \t]*e\s+(\d+)\s+(\d+)", text), np.int64).reshape(-1, 2) - 1
     if count > MAX_VERTICES or (edges < 0).any() or (edges >= count).any():
         raise Error(f"{path} must number its vertices from 1 to {min(count, MAX_VERTICES)}")
+    if len(edges) < int(header[2] or 0):
+        help = (
+            f"it may have been cut short; if it is whole, its header should be: p edge {count} {len(edges)}"
+        )
+        raise Error(f"{path} announces {header[2]} edges, but has {len(edges)}", help=help)
     if table.has_ids or context.mentioned is not None:
         names = [str(vertex + 1) for vertex in range(count)]
         edges = context.find_rows(

@@ -189,10 +189,12 @@ def ordered(
     """A column and the value that it is compared with by `<` or `>`, both as numbers. Dates count as times."""
     written, cells = scope.follow(value)[0], as_cells(value, scope)
     if isinstance(written, t.Quoted) and _ISO_DATE.fullmatch(written.text.strip()):
-        return _times(column, scope, written), _as_times([written.text.strip()], written)
-    if cells is not None and not column.is_numeric and _holds_dates(column):
-        return _times(column, scope, written), np.r_[_times(cells.column, scope, written), np.nan][cells.rows]
-    if not column.is_numeric and (isinstance(written, t.Arithmetic) or _holds_dates(column)):
+        return scope.table.times(column, written.span), _as_times([written.text.strip()], written)
+    if cells is not None and not column.is_numeric and column.holds_dates:
+        return scope.table.times(column, written.span), np.r_[
+            scope.table.times(cells.column, written.span), np.nan
+        ][cells.rows]
+    if not column.is_numeric and (isinstance(written, t.Arithmetic) or column.holds_dates):
         raise _arithmetic_on_text(column, written)
     numbers = scope.table.numbers(column, written.span)
     return numbers, constant(value, scope) if cells is None else cell_numbers(cells, scope, written.span)
@@ -201,20 +203,6 @@ def ordered(
 def _arithmetic_on_text(column: Column, written: t.Expression) -> Error:
     help = 'text and dates go in quotes, as in "2024-01-05"'
     return Error(f"column `{column.name}` holds text or dates, and this is arithmetic", written.span, help)
-
-
-def _holds_dates(column: Column) -> bool:
-    return any(_ISO_DATE.fullmatch(text) for text in column.texts(np.flatnonzero(~column.empty)[:1]))
-
-
-def _times(column: Column, scope: Scope, written: t.Expression) -> Floats:
-    keys = scope.context.keys(column)
-    for text, row in zip(keys.texts, keys.examples, strict=True):
-        if not _ISO_DATE.fullmatch(text):
-            raise Error(
-                f"`{text}` is not a date like 2024-01-05: {scope.table.place(int(row), column)}", written.span
-            )
-    return np.r_[_as_times(keys.texts, written), np.nan][keys.codes]
 
 
 def _as_times(texts: list[str], written: t.Expression) -> Floats:
@@ -294,13 +282,8 @@ def _refuse_let_that_is_a_value(keys: Keys, value: t.Expression, scope: Scope) -
 def _code_of_literal(keys: Keys, written: t.Literal, scope: Scope) -> int:
     column, text, whole = keys.column, written.text, scope.table.whole
     code = _code_of_text(keys, text)
-    if (
-        code == UNKNOWN
-        and isinstance(written, t.Quoted)
-        and _ISO_DATE.fullmatch(text)
-        and _holds_dates(column)
-    ):
-        same = _times(column, scope, written) == _as_times([text], written)
+    if code == UNKNOWN and isinstance(written, t.Quoted) and _ISO_DATE.fullmatch(text) and column.holds_dates:
+        same = scope.table.times(column, written.span) == _as_times([text], written)
         code = int(keys.codes[same.argmax()]) if same.any() else UNKNOWN
     # A value that only dropped rows hold is no typo.
     if code == UNKNOWN and not (

@@ -51,7 +51,7 @@ def open_table(outline: Outline, data: Any, new_scope: NewScope) -> Table | None
     else:
         with Error.pointing_at(setting.span if setting and data is None else None):
             source = path_of(setting) if setting and data is None else data
-            table = as_table(source, _columns_in_settings(outline, scope), **file_options(setting, source))
+            table = as_table(source, columns_in_settings(outline, scope), **file_options(setting, source))
         table = with_declared_ids(table, setting)
     if not 0 < table.n <= MAX_ROWS:
         problem = "no rows" if not table.n else f"more than {MAX_ROWS:,} rows"
@@ -59,7 +59,7 @@ def open_table(outline: Outline, data: Any, new_scope: NewScope) -> Table | None
     return table
 
 
-def file_options(setting: t.Setting | None, source: Any) -> dict[str, str]:
+def file_options(setting: t.Setting | None, source: Any) -> dict[str, Any]:
     """`sheet` and `encoding`. They also speak of another file that is given in its place, if it is of the same kind."""
     if (
         setting is None
@@ -127,7 +127,7 @@ def _named_by_points(table: Table, points: Table, setting: t.Setting) -> Table:
     return replace(table, point_names=points.point_names)
 
 
-def _columns_in_settings(outline: Outline, scope: Scope) -> list[str]:
+def columns_in_settings(outline: Outline, scope: Scope) -> list[str]:
     words: list[t.Expression] = []
     for name, setting in outline.settings.items():
         if name == "data" and (identity := setting.option("id")) and identity.span.text.lower() != "none":
@@ -178,7 +178,9 @@ class Dataset:
         if table.load is None:
             return 'add `data "FILE"` and a line such as `features x, y`'
         identity = table.given.id_column
-        columns = (table.column(name) for name in table.names[:30] if name and table.names.count(name) == 1)
+        columns = (
+            table.unchecked_column(name) for name in table.names[:30] if name and table.names.count(name) == 1
+        )
         names = [c.name for c in columns if c.is_numeric and (identity is None or c.name != identity.name)]
         return f"add a line such as `features {', '.join(map(column_word, names[:6])) or 'x, y'}`"
 

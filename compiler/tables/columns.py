@@ -1,45 +1,46 @@
-"""One column, read as numbers or as values on demand, so that a column no rule uses can never be an error."""
+"""One column, kept as it was read. It becomes text, numbers or times on demand, so an unused one is never an error."""
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.compiler.tables.cells import PADDING, BadCell, Uncalculated, fold, text_of
+from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.forks import need_polars
 
 if TYPE_CHECKING:
     import polars as pl
 
-_PADDING = " \t\n\r\0\xa0\u2009\u200b\u202f\u3000\ufeff"
-_MOST_VALUES_COMPARED = 10_000
-_LARGEST_EXACT = 2.0**53
+    from knowclust.compiler.tables.numbers import Notation
 
+__all__ = ["BadCell", "Column", "MixedColumn", "NumberColumn", "TextColumn", "fold"]
 
-def fold(text: str) -> str:
-    """What texts share that differ only in case, padding, or how their accents are encoded."""
-    return unicodedata.normalize("NFKC", text).strip().lower()
-
-
-@dataclass(frozen=True)
-class BadCell:
-    """Why a column cannot be read as numbers."""
-
-    row: int
-    problem: str  # Follows the cell's text, as in "`abc` is not a number".
-    help: str | None = None
+_SHEET_ERRORS = r"^#(REF!|DIV/0!|NAME\?|VALUE!|N/A|NUM!|NULL!|SPILL!|CALC!|GETTING_DATA)$"
+_NOT_SINGLE = "is neither a number nor text, and a column must have one cell in each row"
 
 
 class Column:
-    """Cells that are equal but for letter case and surrounding spaces are one value."""
-
     name: str
+
+    @property
+    def stored(self) -> Any:
+        """The cells in their own type, to be written back: a polars Series, or a list if their types differ."""
+        raise NotImplementedError
+
+    @property
+    def cells(self) -> pl.Series:
+        """As text: trimmed, and null where empty."""
+        raise NotImplementedError
+
+    @property
+    def empty(self) -> Bools:
+        raise NotImplementedError
 
     @property
     def numbers(self) -> Floats | BadCell:
@@ -47,9 +48,16 @@ class Column:
         raise NotImplementedError
 
     @property
-    def codes(self) -> Ints:
-        """For each row, a number from 0 that equal values share; -1 for an empty cell."""
-        raise NotImplementedError
+    def times(self) -> Floats | BadCell:
+        """Microseconds since 1970, and NaN for an empty cell."""
+        from knowclust.compiler.tables.dates import read_times
+
+        return read_times(self.cells, self.cells)
+
+    @property
+    def flaw(self) -> BadCell | None:
+        """A cell that has no value, and yet is not empty."""
+        return None
 
     def texts(self, rows: Ints | None = None) -> list[str]:
         """The cells as written, trimmed; an empty one is the empty string."""
@@ -59,10 +67,8 @@ class Column:
         raise NotImplementedError
 
     def blanked(self, rows: Bools) -> Column:
-        """With the cells of these rows empty."""
-        import polars as pl
-
-        return TextColumn(self.name, pl.Series(self.texts(), dtype=pl.String).set(pl.Series(rows), None))
+        """With the cells of these rows empty. No word, such as `NA` among numbers, is empty any more."""
+        raise NotImplementedError
 
     def first_repeat(self) -> tuple[int, int] | None:
         """Two rows with just the same text, if there are any."""
@@ -73,124 +79,109 @@ class Column:
         return None
 
     @property
-    def empty(self) -> Bools:
-        return self.codes < 0
-
-    @property
     def is_numeric(self) -> bool:
         return not isinstance(self.numbers, BadCell)
 
-    @cached_property
-    def groups(self) -> Sets:
-        """The rows of each value."""
-        return Sets.grouping(self.codes, int(self.codes.max(initial=-1)) + 1)
+    @property
+    def holds_dates(self) -> bool:
+        from knowclust.compiler.tables.dates import looks_like_date
 
-    @cached_property
-    def examples(self) -> Ints:
-        """The first row of each value."""
-        return self.groups.members[self.groups.starts[:-1]]
-
-    @cached_property
-    def near_twins(self) -> list[str]:
-        """Values that differ from another only by a final stop or comma, which is most likely a slip."""
-        if len(self.examples) > _MOST_VALUES_COMPARED or self.is_numeric:
-            return []
-        texts = self.texts(self.examples)
-        return [text for text in texts if text[-1] in ".,;" and fold(text[:-1]) in self.code_of]
-
-    @cached_property
-    def code_of(self) -> dict[str, int]:
-        """From a folded value to its code."""
-        return {fold(text): code for code, text in enumerate(self.texts(self.examples))}
+        return any(map(looks_like_date, self.texts(np.flatnonzero(~self.empty)[:1])))
 
 
-def _codes_of(values: NDArray[Any], filled: Bools) -> Ints:
-    codes = np.full(len(values), -1)
-    codes[filled] = np.unique(values[filled], return_inverse=True)[1]
-    return codes
-
-
+@dataclass(frozen=True, eq=False)
 class NumberColumn(Column):
-    """Truth values count as 1 and 0, and are written `true` and `false`."""
+    """Integers, floats or truth values, which count as 1 and 0 and are written `true` and `false`."""
 
-    def __init__(self, name: str, values: NDArray[Any]) -> None:
-        self.name, self.values = name, values
+    name: str
+    values: NDArray[Any]
+    gaps: Bools | None = None  # Empty cells, whatever `values` has there. A NaN is empty too.
+
+    @property
+    def stored(self) -> pl.Series:
+        import polars as pl
+
+        need_polars()
+        series = pl.Series(self.name, self.values)
+        return series if self.gaps is None else series.set(pl.Series(self.gaps), None)
 
     @cached_property
-    def numbers(self) -> Floats | BadCell:
-        numbers = np.ascontiguousarray(self.values, np.float64)
-        endless = np.isinf(numbers)
-        return BadCell(int(endless.argmax()), "is not a finite number") if endless.any() else numbers
-
-    @cached_property
-    def codes(self) -> Ints:
-        return _codes_of(self.values, ~self.empty)
+    def cells(self) -> pl.Series:
+        return self.stored.cast(str).str.strip_suffix(".0").replace("NaN", None)
 
     @property
     def empty(self) -> Bools:
-        return np.isnan(self.values)
+        return np.isnan(self.values) if self.gaps is None else self.gaps | np.isnan(self.values)
+
+    @cached_property
+    def numbers(self) -> Floats | BadCell:
+        values = self.values
+        # A narrow float means the decimal that it prints as: 0.7, and not 0.699999988.
+        if values.dtype == np.float32:
+            values = self.stored.cast(str).cast(float).to_numpy(writable=True)
+        elif values.dtype == np.float16:
+            values = values.astype(str)
+        numbers = np.ascontiguousarray(values, np.float64)
+        if self.gaps is not None:
+            numbers = np.where(self.gaps, np.nan, numbers)
+        endless = np.isinf(numbers)
+        return BadCell(int(endless.argmax()), "is not a finite number") if endless.any() else numbers
 
     def texts(self, rows: Ints | None = None) -> list[str]:
-        values = self.values if rows is None else self.values[rows]
-        if values.dtype.kind == "b":
-            return ["true" if value else "false" for value in values.tolist()]
-        if values.dtype.kind != "f":
-            return list(map(str, values.tolist()))
-        # A frame holds whole numbers as floats once one is missing, and 17.0 is still the id 17.
-        return ["" if np.isnan(value) else str(value).removesuffix(".0") for value in values]
+        column = self if rows is None else self.take(rows)
+        values = column.values
+        is_integer = values.dtype.kind in "iu"
+        texts = list(map(str, values.tolist())) if is_integer else [text_of(v) or "" for v in values]
+        for row in np.flatnonzero(column.empty):
+            texts[row] = ""
+        return texts
 
-    def take(self, rows: Ints) -> Column:
-        return NumberColumn(self.name, self.values[rows])
+    def take(self, rows: Ints) -> NumberColumn:
+        return NumberColumn(self.name, self.values[rows], None if self.gaps is None else self.gaps[rows])
+
+    def blanked(self, rows: Bools) -> Column:
+        return replace(self, gaps=rows | self.empty)
 
 
 class TextColumn(Column):
+    """Text, or another type that is read by its text: dates, decimals, categories, very long integers."""
+
     def __init__(
-        self,
-        name: str,
-        cells: pl.Series,
-        mark_of_file: Callable[[], str | None] = lambda: None,
-        commas_likely: bool = False,
+        self, name: str, stored: Any, notation: Notation | None = None, whole: pl.Series | None = None
     ) -> None:
-        self.name, self.written = name, cells
-        self.mark_of_file, self.commas_likely = mark_of_file, commas_likely
+        """`whole` is the text, or the telling cells, of the column that these rows are a part of."""
+        self.name, self._stored, self._notation, self._whole = name, stored, notation, whole
+        self._words_are_empty = True
+
+    @property
+    def stored(self) -> Any:
+        return self._stored
 
     @property
     def cells(self) -> pl.Series:
-        """Trimmed, and null where empty."""
         need_polars()
         return self._cells
 
     @cached_property
     def _cells(self) -> pl.Series:
         need_polars()
-        trimmed = self.written.str.strip_chars(_PADDING)
+        trimmed = self.untrimmed().str.strip_chars(PADDING)
         return trimmed.set(trimmed == "", None) if (trimmed == "").any() else trimmed
 
-    @cached_property
-    def numbers(self) -> Floats | BadCell:
-        from knowclust.compiler.tables.numbers import read_numbers
-
-        return read_numbers(self.cells, self.mark_of_file, self.commas_likely)
-
-    @cached_property
-    def holds_quantities(self) -> bool:
-        """1 and 1.0 are one quantity, but 007 and 7 are two codes, as are ids too long for a float."""
-        numbers = self.numbers
-        if isinstance(numbers, BadCell):
-            return False
-        return not (self.cells.str.contains(r"^0\d").any() or (np.abs(numbers) >= _LARGEST_EXACT).any())
-
-    @cached_property
-    def codes(self) -> Ints:
+    def untrimmed(self) -> pl.Series:
         import polars as pl
 
-        if self.holds_quantities and isinstance(self.numbers, np.ndarray):
-            return _codes_of(self.numbers, ~np.isnan(self.numbers))
-        spellings = self.cells.drop_nulls().unique()
-        ranks = spellings.str.normalize("NFKC").str.to_lowercase().rank("dense").cast(pl.Int64) - 1
-        return self.cells.replace_strict(spellings, ranks, default=-1, return_dtype=pl.Int64).to_numpy(
-            writable=True
-        )
+        series, dtype = self._stored, self._stored.dtype
+        if dtype == pl.Datetime:  # As `text_of` writes them, and faster.
+            text = series.dt.to_string("%Y-%m-%d %H:%M:%S%.6f" + "%:z" * bool(dtype.time_zone))
+            return text.str.replace(".000000", "", literal=True).str.strip_suffix(" 00:00:00")
+        if dtype.is_nested() or dtype in (pl.Duration, pl.Time, pl.Binary, pl.Object):
+            return pl.Series(map(text_of, series.to_list()), dtype=pl.String)
+        return series.cast(pl.String)
+
+    @property
+    def whole(self) -> pl.Series:
+        return self.cells if self._whole is None else self._whole
 
     @property
     def empty(self) -> Bools:
@@ -200,6 +191,46 @@ class TextColumn(Column):
     def _empty(self) -> Bools:
         return self.cells.is_null().to_numpy()
 
+    @cached_property
+    def numbers(self) -> Floats | BadCell:
+        from knowclust.compiler.tables.numbers import beside_percentages
+
+        numbers = self._read_numbers()
+        if isinstance(numbers, BadCell):
+            return numbers
+        return beside_percentages(numbers, self.cells, self.whole) or numbers
+
+    def _read_numbers(self) -> Floats | BadCell:
+        from knowclust.compiler.tables.numbers import Notation, read_numbers
+
+        notation = self._notation if self._notation and not self._stored.dtype.is_numeric() else Notation()
+        return read_numbers(self.cells, self.whole, notation, self._words_are_empty)
+
+    @cached_property
+    def times(self) -> Floats | BadCell:
+        from knowclust.compiler.tables.dates import read_times
+
+        return read_times(self.cells, self.whole)
+
+    @cached_property
+    def flaw(self) -> BadCell | None:
+        if (row := self._first_compound_cell()) is not None:
+            return BadCell(row, _NOT_SINGLE)
+        if not self.cells.str.starts_with("#").any():
+            return None
+        if not len(rows := self.cells.str.contains(_SHEET_ERRORS).arg_true()):
+            return None
+        line = (
+            f'empty "{self.cells[rows[0]]}" in {self.name if self.name.isidentifier() else f"`{self.name}`"}'
+        )
+        return BadCell(
+            rows[0], "is a spreadsheet's error", f"correct the cell or, if it has no value, add: {line}"
+        )
+
+    def _first_compound_cell(self) -> int | None:
+        dtype = self._stored.dtype
+        return int(self.empty.argmin()) if dtype.is_nested() and not self.empty.all() else None
+
     def texts(self, rows: Ints | None = None) -> list[str]:
         """With no query, which costs far more than a few cells do, and which a forked child cannot run."""
         cells = self._cells
@@ -208,9 +239,68 @@ class TextColumn(Column):
         texts = [text or "" for text in cells.to_list()] if cells.null_count() else cells.to_list()
         return texts if rows is None else [texts[row] for row in rows.tolist()]
 
+    def _with_cells(self, stored: Any, words_are_empty: bool) -> Self:
+        column = copy.copy(self)
+        for cached in ("_cells", "_empty", "numbers", "times", "flaw"):
+            vars(column).pop(cached, None)
+        column._stored, column._whole, column._words_are_empty = stored, self.whole, words_are_empty
+        return column
+
     def take(self, rows: Ints) -> Column:
         need_polars()
-        return TextColumn(self.name, self.written.gather(rows), self.mark_of_file, self.commas_likely)
+        return self._with_cells(self._stored.gather(rows), self._words_are_empty)
+
+    def blanked(self, rows: Bools) -> Column:
+        import polars as pl
+
+        return self._with_cells(pl.select(pl.when(pl.Series(~rows)).then(self._stored)).to_series(), False)
 
     def first_repeat(self) -> tuple[int, int] | None:
         return None if self.cells.n_unique() == len(self.cells) else super().first_repeat()
+
+
+class MixedColumn(TextColumn):
+    """A list of Python values, each of its own type, as a sheet or a pandas column of objects holds."""
+
+    def untrimmed(self) -> pl.Series:
+        import polars as pl
+
+        return pl.Series([text_of(value) for value in self._stored], dtype=pl.String)
+
+    def _read_numbers(self) -> Floats | BadCell:
+        """Only the text has a notation."""
+        import polars as pl
+
+        from knowclust.compiler.tables.numbers import Notation, read_numbers
+
+        is_number = np.array([isinstance(value, int | float | np.number) for value in self._stored], np.bool_)
+        texts = self.cells.set(pl.Series(is_number), None)
+        # A digit keeps `NA` empty where it is the only text.
+        whole = pl.concat([texts, pl.Series(["0"] * int(is_number.any()), dtype=pl.String)])
+        numbers = read_numbers(texts, whole, self._notation or Notation(), self._words_are_empty)
+        if isinstance(numbers, BadCell):
+            return numbers
+        typed = (self._stored[row] for row in np.flatnonzero(is_number))
+        numbers[is_number] = [
+            float(str(value) if isinstance(value, np.floating) else value) for value in typed
+        ]
+        return NumberColumn(self.name, numbers).numbers
+
+    @cached_property
+    def flaw(self) -> BadCell | None:
+        for row, value in enumerate(self._stored):
+            if isinstance(value, Uncalculated):
+                help = "open the workbook in a spreadsheet program, recalculate it and save it"
+                return BadCell(row, "is a formula that was never calculated", help)
+        return super().flaw
+
+    def _first_compound_cell(self) -> int | None:
+        compound = (list, tuple, set, dict, np.ndarray)
+        return next((row for row, value in enumerate(self._stored) if isinstance(value, compound)), None)
+
+    def take(self, rows: Ints) -> Column:
+        return self._with_cells([self._stored[row] for row in rows.tolist()], self._words_are_empty)
+
+    def blanked(self, rows: Bools) -> Column:
+        kept = [None if is_blank else value for value, is_blank in zip(self._stored, rows, strict=True)]
+        return self._with_cells(kept, False)

@@ -14,7 +14,7 @@ EmptyCells = Mapping[str, Sequence[str | float]]
 
 def with_empty_cells(table: Table, declared: EmptyCells) -> Table:
     for name, cells in declared.items():
-        table = table.with_column(_blanked(table.column(name), cells))
+        table = table.with_column(_blanked(table.unchecked_column(name), cells))
     return table
 
 

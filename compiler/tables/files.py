@@ -1,247 +1,171 @@
-"""Tables from CSV, TSV, Parquet and xlsx files, as people save them."""
+"""Tables from files, by the ending of their names."""
 
-import csv
+import gzip
 import io
-import re
+import json
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from knowclust.compiler.tables.columns import Column, TextColumn, fold
-from knowclust.compiler.tables.frames import as_column, as_table
-from knowclust.compiler.tables.numbers import decimal_mark
-from knowclust.compiler.tables.table import MAX_ROWS, Table
-from knowclust.compiler.tables.text import MAX_FILE_BYTES, plain_text, read_bytes, read_text
+from knowclust.compiler.tables.conversion import table_of_array, table_of_columns
+from knowclust.compiler.tables.delimited import Header, find_header, head_lines, read_delimited
+from knowclust.compiler.tables.layout import names_found
+from knowclust.compiler.tables.table import Dialect, Table, check_size
+from knowclust.compiler.tables.text import DEFAULT_CODE_PAGE, MAX_FILE_BYTES, decode, read_bytes
 from knowclust.grammar.errors import Error
 
-MAX_CELLS = 2_000_000_000
-SEPARATORS = ",;\t|"
-_HEAD_LINES = 60  # The header is looked for among so many.
-_QUOTED = re.compile(r'"[^"]*"')
-_SPARE_COLUMNS = 2
-_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
-_CLAIMED_CORNER = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
-_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
-_LARGE_SHEET = 30_000_000  # Cells.
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+PARQUET = (".parquet", ".pq")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON = (".json", ".jsonl", ".ndjson")
+_FORMATS = "CSV, TSV, Parquet, JSON, JSON Lines, .npy, or a workbook"
+_CHUNK_BYTES = 2**24
+UNREADABLE = (
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    OSError,
+    EOFError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
-def read_table(path: Path, wanted: Collection[str], sheet: str | None, encoding: str | None) -> Table:
-    """`wanted` are columns that the header is known to have."""
-    suffix = path.suffix.lower()
-    try:
-        if suffix in (".parquet", ".pq"):
-            scan = pl.scan_parquet(content := read_bytes(path))
-            _check_size(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()), 8)
-            return replace(as_table(pl.read_parquet(content)), label=path.name)
-        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-            return _of_workbook(path, wanted, sheet)
-        return _of_text(path, wanted, encoding)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}") from None
+def format_of(path: Path) -> str:
+    """The ending in lower case, before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _check_size(path: Path, rows: int, columns: int, bytes_each: int) -> None:
-    """A small file can stand for a vast table, and the readers abort the process where memory runs out."""
-    if rows > MAX_ROWS + _HEAD_LINES or rows * columns > MAX_CELLS:
-        limits = f"the limit is {MAX_ROWS:,} rows and {MAX_CELLS:,} cells"
-        raise Error(f"{path} spans {rows:,} rows and {columns:,} columns, and {limits}")
-    np.empty(rows * columns * bytes_each, np.uint8)  # Raises MemoryError, and touches no page.
+def unreadable(path: Path, error: BaseException) -> Error:
+    return Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}")
 
 
-def _header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
-    """The first row with the most of the wanted names; failing that, the first that is about as full as any."""
-    names = {fold(name) for name in wanted}
-    found = [len(names.intersection(fold(cell).strip('"') for cell in row)) for row in rows]
-    if any(found):
-        return found.index(max(found))
-    # A frame's index is saved as a first column with no name.
-    widths = [1 + _filled(row[1:]) if _filled(row) else 0 for row in rows]
-    return next(at for at, width in enumerate(widths) if width >= max(widths) - (max(widths) > 3))
-
-
-def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _rough_cells(lines: Sequence[str]) -> list[list[str]]:
-    """Before the header is known: cut at the separator that most lines hold, outside quotes and numbers like 1,5."""
-    bare = [_QUOTED.sub("_", line) for line in lines]
-    mark = max(reversed(SEPARATORS), key=lambda mark: sum(mark in line for line in bare))
-    cut = r",(?!\d)|(?<!\d)," if mark == "," else re.escape(mark)
-    ends = re.compile(f"{_QUOTED.pattern}|({cut})")
-    return [ends.sub(lambda end: "\n" if end[1] else end[0], line).split("\n") for line in lines]
-
-
-def _of_text(path: Path, wanted: Collection[str], encoding: str | None) -> Table:
-    text = plain_text(read_bytes(path).decode(encoding)) if encoding else read_text(path)
-    head = [line[0] for line in islice(re.finditer(r".*\n?", text), _HEAD_LINES)]
-    if not "".join(head).strip():
-        raise Error(f"{path} is empty")
-    at = _header_position(_rough_cells(head), wanted)
-    separator = _separator(head[at:])
-    text = text[sum(map(len, head[:at])) :]
-    try:
-        names = next(csv.reader(head[at:], delimiter=separator, skipinitialspace=True))
-    except csv.Error as error:
-        raise Error(f"cannot read the header of {path}: {error}") from None
-    _check_size(path, text.count("\n"), len(names), 16)
-    # A first row with spare columns lets rows end in separators.
-    widening = separator * (len(names) + _SPARE_COLUMNS - 1) + "\n"
-    grid = None
-    if '"' not in text or not re.search(f'[^\n"{separator}]"[^\n"{separator}]', text):
-        with suppress(pl.exceptions.ComputeError):
-            grid = pl.read_csv(
-                (widening + text).encode(), has_header=False, infer_schema=False, separator=separator
-            )[2:]
-    if grid is None:
-        grid = _read_leniently(text, separator, len(names) + _SPARE_COLUMNS, path)[1:]
-    for spare in grid.get_columns()[len(names) :]:
-        if spare.null_count() < len(spare) and (beyond := spare.str.strip_chars().str.len_bytes() > 0).any():
-            line = at + 2 + beyond.arg_true()[0]
-            help = f"put a cell that holds `{separator}` in quotes" + ", as a decimal comma does" * (
-                separator == ","
-            )
-            raise Error(f"{path}, line {line}, has more cells than the header's {len(names)}", help=help)
-    return _of_grid(path, names, grid[:, : len(names)], at + 2, wanted, separator)
-
-
-def _separator(lines: Sequence[str]) -> str:
-    """`lines` start with the header, so the separator is one that it holds."""
-    possible = "".join(sorted((s for s in SEPARATORS if s in lines[0]), key=lines[0].count, reverse=True))
-    try:
-        return (
-            csv.Sniffer().sniff("".join(line[:2000] for line in lines[:10]), possible).delimiter
-            if possible[1:]
-            else possible or ","
-        )
-    except csv.Error:
-        return possible[0]
-
-
-def _read_leniently(text: str, separator: str, width: int, path: Path) -> pl.DataFrame:
-    """For a quote inside a cell, as in `5" pipe`, and for rows too long, so that their line can be named."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        rows = [[*row[: width - 1], "".join(row[width - 1 :]), *[""] * width][:width] for row in reader]
-    except csv.Error as error:
-        raise Error(f"cannot read {path}: {error}", help="look for a quote that is never closed") from None
-    return pl.DataFrame(rows, schema={str(at): pl.String for at in range(width)}, orient="row")
-
-
-def _check_sheets(path: Path, content: bytes) -> None:
-    """The reader fills the whole rectangle around a sheet's cells, so one stray cell can ask for terabytes."""
-
-    def corner(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
-        letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
-        columns = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(letters)))
-        return max((int(row) for _, row in cells), default=0), columns
-
-    # An .xls is no archive, and it is for the reader to say what is wrong with a damaged one.
-    with (
-        suppress(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
-        zipfile.ZipFile(io.BytesIO(content)) as book,
-    ):
-        if sum(part.file_size for part in book.infolist()) > MAX_FILE_BYTES:
-            raise Error(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
-        for name in filter(_SHEET.fullmatch, book.namelist()):
-            with book.open(name) as sheet:
-                rows, columns = corner(_CLAIMED_CORNER.findall(sheet.read(10_000)))
-            if rows * columns > _LARGE_SHEET:  # The claim counts cells that are only formatted.
-                _check_size(path, *corner(_FILLED_CELL.findall(book.read(name))), 32)
-
-
-def _of_workbook(path: Path, wanted: Collection[str], named: str | None) -> Table:
-    """The first sheet that has a wanted column, or else the first that has anything."""
-    import fastexcel
-
-    names = {fold(name) for name in wanted}
-    try:
-        _check_sheets(path, content := read_bytes(path))
-        book = fastexcel.read_excel(content)
-        heads = {}
-        for sheet in [named] if named else book.sheet_names:
-            head = book.load_sheet(
-                sheet, header_row=None, skip_rows=0, n_rows=_HEAD_LINES, dtypes="string"
-            ).to_polars()
-            if head.height:
-                heads[sheet] = head.fill_null("").rows()
-        if not heads:
-            raise Error(f"{path} is empty")
-        sheet = max(
-            heads, key=lambda sheet: len(names & {fold(cell) for row in heads[sheet] for cell in row})
-        )
-        at = _header_position(heads[sheet], wanted)
-        # Read again with the cells' own types, since numbers turned to text lose digits.
-        grid = book.load_sheet(sheet, header_row=None, skip_rows=at + 1, schema_sample_rows=None).to_polars()
-    except fastexcel.FastExcelError as error:
-        raise Error(f"cannot read {path} as a workbook: {str(error).partition(chr(10))[0]}") from None
-    return _of_grid(path, heads[sheet][at], grid, at + 2, wanted, ",")
-
-
-def _of_grid(
+def read_table(
     path: Path,
-    header: Sequence[str],
-    grid: pl.DataFrame,
-    first_line: int,
     wanted: Collection[str],
-    separator: str,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    beside: Table | None = None,
 ) -> Table:
-    names = [name.strip() for name in header]
-    _refuse_numbers_as_header(path, names, wanted)
-    blank = np.arange(grid.height)
-    for cells in grid.get_columns():
-        if len(blank):
-            some = cells if len(blank) == grid.height else cells.gather(blank)
-            blank = blank[(some.cast(pl.String).str.strip_chars().fill_null("") == "").to_numpy()]
-    kept = np.delete(np.arange(grid.height), blank)
-    columns = (grid[kept] if len(blank) else grid).get_columns()
-    found: list[str | None] = []  # Not `functools.cache`, which cannot be pickled here.
+    """`wanted` are columns that the header is known to have. A file `beside` a table may share its code page."""
+    suffix = format_of(path)
+    if sheet is not None and suffix not in _WORKBOOKS:
+        raise Error(f"{path} is not a workbook, so it has no sheets", help="remove `sheet`")
+    try:
+        content = read_bytes(path)
+        if path.suffix.lower() == ".gz":
+            content = _unpacked(content, path)
+        if suffix in _WORKBOOKS:
+            from knowclust.compiler.tables.workbooks import read_workbook
 
-    def mark() -> str | None:
-        found[:] = found or [decimal_mark(cells for cells in columns[:200] if cells.dtype == pl.String)]
-        return found[0]
+            return read_workbook(content, path.name, wanted, sheet)
+        if suffix in PARQUET:
+            return replace(_of_parquet(content, path), label=path.name)
+        if suffix == ".npy":
+            return replace(_of_npy(content, path), label=path.name)
+        if suffix not in DELIMITED + _JSON and encoding is None and _is_binary(content):
+            raise _unknown_format(path)
+        text, dialect = decode_table(content, path.name, encoding, beside)
+        if suffix in _JSON:
+            return replace(_of_json(text, path, suffix != ".json"), label=path.name)
+        header = find_header(text, path.name, wanted)
+        _check_delimited(text, path, header, wanted)
+        return read_delimited(text, path.name, wanted, header, dialect)
+    except UNREADABLE as error:
+        raise unreadable(path, error) from None
 
-    def load(at: int) -> Column:
-        if columns[at].dtype != pl.String:
-            return as_column(names[at], columns[at])
-        return TextColumn(names[at], columns[at], mark, commas_likely=separator == ";")
 
-    table = Table(
-        len(kept),
-        names[: len(columns)] if len(kept) else names,
-        load,
-        path.name,
-        kept + first_line,
-        separator=separator,
+def decode_table(
+    content: bytes, name: str, encoding: str | None, beside: Table | None = None
+) -> tuple[str, Dialect]:
+    known = beside.given.dialect if beside else None
+    code_page = (
+        known.encoding if known and not known.encoding.lower().startswith("utf") else DEFAULT_CODE_PAGE
     )
-    if table.n > 2 and any(_TOTAL.fullmatch(fold(str(cells[-1]))) for cells in columns[:5]):
-        for numbers in (load(at).numbers for at in range(len(columns))):
-            if isinstance(numbers, np.ndarray) and np.isclose(
-                np.nansum(numbers[:-1]), numbers[-1], rtol=1e-3
-            ):
-                raise Error(
-                    f"{table.line(table.n - 1)}, is a row of totals",
-                    help="remove it, or it would be clustered too",
-                )
-    return table
+    text, found = decode(content, name, encoding, code_page)
+    return text, Dialect(encoding=found, is_assumed=encoding is None and not found.startswith("utf"))
 
 
-def _refuse_numbers_as_header(path: Path, names: list[str], wanted: Collection[str]) -> None:
-    """Rising whole numbers, such as years, are names. Other numbers are a first row that would be lost."""
-    numbers = pl.Series([name.replace(",", ".") for name in names if name], dtype=pl.String).cast(
-        pl.Float64, strict=False
+def _unknown_format(path: Path) -> Error:
+    return Error(f"{path} is not a format that knowclust reads", help=f"save it as {_FORMATS}")
+
+
+def _is_binary(content: bytes) -> bool:
+    return b"\0" in content[:1000] and not content.startswith((b"\xff\xfe", b"\xfe\xff"))
+
+
+def _check_delimited(text: str, path: Path, header: Header, wanted: Collection[str]) -> None:
+    """Under an unknown ending, the header must be the one that is wanted, or all the first lines like it."""
+    lines = [line for line in head_lines(text) if line.strip()]
+    first = head_lines(text[header.start : header.start + 100_000])[0]
+    if "\0" in first:
+        help = 'if it is text, name its encoding on the `data` line, as in: encoding "utf-16-le"'
+        raise Error(f"{path} does not hold text, and is not a format that knowclust reads", help=help)
+    if format_of(path) in ("", *DELIMITED) or names_found(first.split(header.separator), wanted):
+        return
+    counts = {line.count(header.separator) for line in lines}
+    if len(counts) > 1 or (counts == {0} and " " in first.strip()) or first.lstrip()[0] in "<{[@%":
+        raise _unknown_format(path)
+
+
+def _unpacked(content: bytes, path: Path) -> bytes:
+    unpacked = io.BytesIO()
+    with gzip.open(io.BytesIO(content)) as stream:
+        while unpacked.write(stream.read(_CHUNK_BYTES)):
+            if unpacked.tell() > MAX_FILE_BYTES:
+                raise Error(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+    return unpacked.getvalue()
+
+
+def _of_parquet(content: bytes, path: Path) -> Table:
+    scan = pl.scan_parquet(content)
+    check_size(str(path), scan.select(pl.len()).collect().item(), len(scan.collect_schema()), 8)
+    frame = scan.collect()
+    return table_of_columns(frame.columns, frame.get_columns())
+
+
+def _of_npy(content: bytes, path: Path) -> Table:
+    try:
+        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    except ValueError as error:
+        raise unreadable(path, error) from None
+    return table_of_array(array)
+
+
+def _of_json(text: str, path: Path, has_lines: bool) -> Table:
+    """A list of records or of rows of numbers, or a column under each key."""
+    lines = (
+        [(at, line) for at, line in enumerate(text.split("\n")) if line.strip()] if has_lines else [(0, text)]
     )
-    if len(numbers) and not numbers.null_count() and not set(wanted).intersection(names):
-        values = numbers.to_numpy()
-        if len(values) < 2 or (values % 1).any() or (np.diff(values) != 1).any():
-            raise Error(
-                f"{path} starts with numbers, not with the names of its columns", help="add a header row"
-            )
+    values: list[Any] = []
+    for at, line in lines:
+        try:
+            values.append(json.loads(line))
+        except (ValueError, RecursionError) as error:
+            place = f"{path}, line {at + getattr(error, 'lineno', 1)}"
+            raise Error(f"{place}, is not JSON: {getattr(error, 'msg', error)}") from None
+    data = values if has_lines else values[0]
+    if isinstance(data, dict) and len(data) == 1 and _are_all(records := next(iter(data.values())), dict):
+        data = records
+    if _are_all(data, dict):
+        keys = list(dict.fromkeys(key for record in data for key in record))
+        return table_of_columns(keys, [[record.get(key) for record in data] for key in keys])
+    if _are_all(data, list):
+        return table_of_array(data)
+    columns = list(data.values()) if isinstance(data, dict) else []
+    if _are_all(columns, dict) and all(key.isdecimal() for key in columns[0]):  # As pandas writes a frame.
+        columns = [[column.get(key) for key in columns[0]] for column in columns]
+    if not _are_all(columns, list):
+        raise Error(
+            f"{path} holds no table", help="write a list of records, or a list under each column's name"
+        )
+    return table_of_columns(list(data), columns)
+
+
+def _are_all(values: Any, kind: type) -> bool:
+    return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)

@@ -4,19 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.tables.columns import BadCell, Column, TextColumn, fold
+from knowclust.compiler.tables.cells import BadCell, fold
+from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
 
 MAX_ROWS = 100_000_000
+MAX_CELLS = 2_000_000_000
 _MOST_TO_SUGGEST_FROM = 20_000
 UNKNOWN = -1
+
+
+def check_size(name: str, rows: int, columns: int, bytes_each: int) -> None:
+    """A small file can stand for a vast table, and the readers abort the process where memory runs out."""
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        limits = f"the limit is {MAX_ROWS:,} rows and {MAX_CELLS:,} cells"
+        raise Error(f"{name} spans {rows:,} rows and {columns:,} columns, and {limits}")
+    np.empty(rows * columns * bytes_each, np.uint8)  # Raises MemoryError, and touches no page.
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a table's file was written, so that it can be written in the same way."""
+
+    separator: str = ","
+    encoding: str = "utf_8"
+    is_assumed: bool = False  # Whether the encoding is a code page that nothing states.
 
 
 class Names:
@@ -70,7 +89,8 @@ class Table:
     point_names: Sequence[str] | None = None  # The ids of rows that have no table.
     positions: Ints | None = None  # Where rows have been dropped: each row's position in `whole`.
     whole: Table | None = None
-    separator: str = ","  # Its file's.
+    dialect: Dialect | None = None  # Of the text file that it was read from.
+    column_letters: Sequence[str] = ()  # In the sheet that it was read from.
     index: Any = None  # The pandas index of the frame that it was given as, if it was.
     _loaded: dict[int, Column] = field(default_factory=dict)
 
@@ -82,6 +102,13 @@ class Table:
         return self.headers.find(name) != UNKNOWN
 
     def column(self, name: str, span: Span | None = None) -> Column:
+        column = self.unchecked_column(name, span)
+        if column.flaw is not None:
+            raise self._bad_cell(column, column.flaw, span)
+        return column
+
+    def unchecked_column(self, name: str, span: Span | None = None) -> Column:
+        """It may have a flaw."""
         position = self.headers.find(name)
         if self.load is None:
             raise Error(f"there is no table to hold a column `{name}`", span, 'add `data "FILE"`')
@@ -104,18 +131,29 @@ class Table:
 
     def numbers(self, column: Column, span: Span | None = None) -> Floats:
         """A column's numbers, with NaN for its empty cells."""
-        numbers = column.numbers
-        if isinstance(numbers, BadCell):
-            cell = column.texts(np.array([numbers.row]))[0]
-            raise Error(
-                f"`{cell[:60]}` {numbers.problem}: {self.place(numbers.row, column)}", span, numbers.help
-            )
-        return numbers
+        if isinstance(column.numbers, BadCell):
+            raise self._bad_cell(column, column.numbers, span)
+        return column.numbers
+
+    def times(self, column: Column, span: Span | None = None) -> Floats:
+        """A column's dates in microseconds, with NaN for its empty cells."""
+        if isinstance(column.times, BadCell):
+            raise self._bad_cell(column, column.times, span)
+        return column.times
+
+    def _bad_cell(self, column: Column, bad: BadCell, span: Span | None) -> Error:
+        cell = column.texts(np.array([bad.row]))[0]
+        return Error(f"`{cell[:60]}` {bad.problem}: {self.place(bad.row, column)}", span, bad.help)
 
     def place(self, row: int, column: Column | None = None) -> str:
         """Where a row or cell is, for a message."""
         where = f"row `{self.row_name(row)}`" + ("" if column is None else f", column `{column.name}`")
-        return f"{where} ({self.line(row)})" if self.lines is not None else where
+        if self.lines is None:
+            return where
+        if column is not None and self.column_letters and self.has_column(column.name):
+            letters = self.column_letters[self.headers.find(column.name)]
+            return f"{where} ({self.label}, cell {letters}{self.lines[row]})"
+        return f"{where} ({self.line(row)})"
 
     def line(self, row: int) -> str:
         return f"position {row}" if self.lines is None else f"{self.label}, line {self.lines[row]}"
@@ -141,12 +179,16 @@ class Table:
         return Table(
             len(rows),
             self.names,
-            lambda position: self.column(self.names[position]).take(rows),
+            partial(self._rows_of_column, rows),
             self.label,
             None if self.lines is None else self.lines[rows],
             positions=rows,
             whole=self,
+            column_letters=self.column_letters,
         )
+
+    def _rows_of_column(self, rows: Ints, position: int) -> Column:
+        return self.unchecked_column(self.names[position]).take(rows)
 
     @property
     def given(self) -> Table:

@@ -5,7 +5,7 @@ from pathlib import Path
 from knowclust.grammar.errors import Error, did_you_mean
 
 MAX_FILE_BYTES = 8 * 2**30
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+DEFAULT_CODE_PAGE = "cp1252"
 
 
 def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
@@ -29,14 +29,34 @@ def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
 
 def decoded(content: bytes, name: str) -> str:
     """With every kind of line end as a newline."""
-    from charset_normalizer import from_bytes
+    return plain_text(decode(content, name)[0])
 
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    # On short texts the library's own ranking can put Windows-1252 before valid UTF-8.
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None:
-        raise Error(f"{name} is not text in UTF-8, UTF-16 or Windows-1252")
-    return plain_text(str(match))
+
+def decode(
+    content: bytes, name: str, encoding: str | None = None, code_page: str = DEFAULT_CODE_PAGE
+) -> tuple[str, str]:
+    """The text and its encoding. Unless one is given, that is UTF-8, UTF-16 with its mark, or the code page."""
+    if encoding is None:
+        from charset_normalizer import from_bytes
+
+        # With a sample of one byte, the library goes by what decodes, and not by what looks like a language.
+        candidates = ["utf_8", "utf_16", code_page]
+        match = from_bytes(
+            content, 1, 1, threshold=10, cp_isolation=candidates, preemptive_behaviour=False
+        ).best()
+        if match and (match.encoding.startswith("utf") or content.decode(errors="ignore").isascii()):
+            has_mark = match.bom and match.encoding == "utf_8"
+            return str(match), "utf_8_sig" if has_mark else match.encoding
+    try:  # Part of it may be UTF-8, which a code page would garble.
+        return content.decode(encoding or "utf_8").removeprefix("\ufeff"), encoding or "utf_8"
+    except LookupError:
+        raise Error(f"there is no encoding called `{encoding}`", help='name one such as "cp1250"') from None
+    except UnicodeError as error:
+        line = 1 + content.count(b"\n", 0, getattr(error, "start", 0))
+        raise Error(
+            f"{name}, line {line}, is not text in {encoding or 'UTF-8'}",
+            help='correct it, or name a table\'s encoding on the `data` line, as in: encoding "cp1250"',
+        ) from None
 
 
 def plain_text(text: str) -> str:

@@ -29,7 +29,7 @@ class Result(Outcome):
 
     def write_report(self, path: str | PathLike[str]) -> None:
         """Write one self-contained HTML page about this result."""
-        from knowclust.files import write_text
+        from knowclust.outputs.atomic import write_text
         from knowclust.outputs.report.page import page
 
         write_text(path, page(self))

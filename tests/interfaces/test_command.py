@@ -10,8 +10,8 @@ import fastexcel
 import polars as pl
 import pytest
 
-from knowclust import files
 from knowclust.grammar.errors import Error
+from knowclust.outputs.atomic import atomic
 
 AWKWARD = ["<b>x</b>", "[red]", "=1+1", "$a_{$", "007", "\x1b[31m"]
 
@@ -131,7 +131,7 @@ def test_fmt(command, folder):
 
 def test_a_failed_write_leaves_the_old_file(folder):
     (folder / "out.csv").write_text("old")
-    with pytest.raises(Error, match="No space left"), files.atomic("out.csv") as stream:
+    with pytest.raises(Error, match="No space left"), atomic("out.csv") as stream:
         stream.write(b"half")
         raise OSError(28, os.strerror(28))
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("out.csv", "old")]

@@ -3,7 +3,7 @@
 import pytest
 
 import knowclust as kc
-from knowclust.files import read_labels, write_labels, write_with_clusters
+from knowclust.outputs.label_files import read_labels, write_labels, write_with_clusters
 
 
 def read(folder, text, source="points ana, bo, cy", data=None):

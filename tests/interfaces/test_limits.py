@@ -24,7 +24,7 @@ CASES = {
     "calls": ("check", LADDER + "R60()", "more than 20,000 statements"),
     "arithmetic": ("check", "points 9\nMaxSize(" + " + ".join("k" * 1000) + ")", "100 steps of arithmetic"),
     "graph": ("check", 'pairs "vast.col"', "from 1 to 1000000"),
-    "stray cell": ("check", 'data "stray.xlsx"', "spans 1,048,576 rows and 16,384 columns"),
+    "stray cell": ("check", 'data "stray.xlsx"', "17179869184 cells requested, max 100000000"),
     "ragged": ("check", 'data "ragged.csv"', "not enough memory"),
 }
 CAPPED = """
@@ -66,7 +66,7 @@ def test_a_cell_that_is_only_formatted_does_not_make_a_sheet_large(folder):
 
 def test_parquet_is_measured_before_it_is_read(folder, monkeypatch):
     pl.DataFrame({"x": [0] * 100, "y": [0] * 100}).write_parquet("t.parquet")
-    monkeypatch.setattr("knowclust.compiler.tables.files.MAX_CELLS", 199)
+    monkeypatch.setattr("knowclust.compiler.tables.table.MAX_CELLS", 199)
     with pytest.raises(kc.Error, match="spans 100 rows and 2 columns"):
         kc.compile('data "t.parquet"')
 

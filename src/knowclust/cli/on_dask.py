@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from knowclust import files
 from knowclust.cli.shared import Call, check_outputs
+from knowclust.compiler.settings.dataset import file_options
 from knowclust.compiler.settings.outline import Outline, path_of, read_source, with_imports
 from knowclust.distributed.cluster import connected
-from knowclust.distributed.folders import FORMATS, check_folder, read_folder
+from knowclust.distributed.folders import FORMATS, check_folder
 from knowclust.distributed.problem import DaskResult
+from knowclust.distributed.sources import Folder
 from knowclust.grammar.errors import Error
+from knowclust.outputs.label_files import write_summary
+from knowclust.outputs.table_files import check_ending
 
 
 def run(
@@ -28,20 +31,23 @@ def run(
     if call.data is None and (setting is None or setting.name != "data"):
         raise Error("there is no data to distribute", help='add `data "FOLDER"`, or give --data')
     with Error.pointing_at(None if call.data or not setting else setting.span):
-        frame, format = read_folder(data := call.data or path_of(setting))  # type: ignore[arg-type]
+        data = call.data or path_of(setting)  # type: ignore[arg-type]
+        folder = Folder.of(data, **file_options(setting, data))
     out, summary = asked["out"], asked["summary"]
     for path in filter(None, (out, summary)):
         if path.resolve().is_relative_to(data.resolve()):
             raise Error(f"cannot write {path}: it would become part of the data")
+    if summary is not None:
+        check_ending(summary)
     if out is not None:
         check_folder(out)
         check_outputs([summary], [out])
     with connected(scheduler, workers):
-        problem = call.load(file, [summary], frame)
+        problem = call.load(file, [summary], folder)
         result = call.search(problem.solve)
         assert isinstance(result, DaskResult)
         if result.labels is not None and out is not None:
-            result.write_labels(out, FORMATS.get(out.suffix.lower(), format))
+            result.write_labels(out, FORMATS.get(out.suffix.lower(), folder.format))
     if result.labels is not None and summary is not None:
-        files.write_summary(summary, result)
+        write_summary(summary, result)
     call.finish(result, () if result.labels is None else (out, summary))

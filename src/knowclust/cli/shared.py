@@ -150,14 +150,25 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    taken = {path.resolve(): "an input" for path in inputs}
+    from knowclust.outputs.atomic import same_file
+
+    taken = dict.fromkeys(inputs, "an input")
     for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise Error(f"{path} is {taken[path.resolve()]} of this command, and will not be written over")
+        for other, role in taken.items():
+            if same_file(path, other):
+                raise Error(f"{path} is {role} of this command, and will not be written over")
         if path.is_dir() or not path.parent.is_dir():
             problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
             raise Error(f"cannot write {path}: {problem}")
-        taken[path.resolve()] = "another output"
+        taken[path] = "another output"
+
+
+def check_labels_file(path: Path | None, problem: Problem) -> None:
+    """That the ids can be written in this format, before any search."""
+    if path is not None:
+        from knowclust.outputs.label_files import labels_file
+
+        labels_file(path, problem.program.table.given)
 
 
 def print_json(value: dict[str, Any]) -> None:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
 from dask.delayed import Delayed
 
@@ -16,7 +15,13 @@ from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Inputs, Program, top_scope
-from knowclust.compiler.settings.dataset import Dataset, named_features, prepare, with_declared_ids
+from knowclust.compiler.settings.dataset import (
+    Dataset,
+    columns_in_settings,
+    named_features,
+    prepare,
+    with_declared_ids,
+)
 from knowclust.compiler.settings.outline import Outline, parameters, path_of
 from knowclust.compiler.space import Objective
 from knowclust.compiler.tables.columns import fold
@@ -28,10 +33,11 @@ from knowclust.distributed.binding import GlobalAggregates, PartitionExtent, Set
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.partitions import POSITION, Partition, Reading, together
 from knowclust.distributed.quantities import Quantities
-from knowclust.distributed.scan import Wanted, scan
+from knowclust.distributed.scan import Wanted, partitioned, scan
+from knowclust.distributed.sources import source_of
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Ints, no_ints, offsets
+from knowclust.support.arrays import Ints, no_ints
 
 _MOST_WIDE_SETS = 1000  # Sets that reach beyond the replicated rows.
 _MOST_ROUNDS = 12
@@ -80,26 +86,14 @@ class Compiled:
         ]
 
 
-def _partitions(runner: Runner, frame: Any, reading: Reading) -> list[Partition]:
-    """Those that have rows."""
-    # Left to itself, Dask joins partitions when few of their columns are read, and memory here goes by the row.
-    with dask.config.set({"optimization.tune.active": False}):
-        parts = frame[[frame.columns[reading.names.index(name)] for name in reading.used]].to_delayed()
-    lengths = runner.result(task(list, [task(len, part) for part in parts]))
-    if not sum(lengths):
-        raise Error("the table has no rows")
-    firsts = offsets(np.array(lengths))[:-1].tolist()
-    return [Partition(*each) for each in zip(parts, firsts, lengths, strict=True) if each[2]]
-
-
 def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
     outline = Outline.of(inputs.statements)
     check_settings(inputs, outline)
     words = {
         fold(word) for word in _words([*inputs.statements, *parameters(inputs.params, outline.lets).values()])
     }
-    reading = _reading(inputs, outline, words)
-    partitions = _partitions(runner, inputs.data, reading)
+    source = source_of(inputs.data, columns_in_settings(outline, top_scope(inputs, Table(0))))
+    partitions, reading = partitioned(runner, source, _reading(inputs, source.names, outline, words))
     length = sum(partition.length for partition in partitions)
     arrays = {name: _pairs(inputs, name, length) for name in _LINK_ARRAYS}
     positions = np.unique(np.concatenate([no_ints(), *(pairs.ravel() for pairs in arrays.values())]))
@@ -255,12 +249,10 @@ def _pairs(inputs: Inputs, name: str, length: int) -> Ints:
     return np.column_stack([link.a, link.b]) if rules else no_ints().reshape(0, 2)
 
 
-def _reading(inputs: Inputs, outline: Outline, words: set[str]) -> Reading:
+def _reading(inputs: Inputs, names: tuple[str, ...], outline: Outline, words: set[str]) -> Reading:
     """From the names of the columns alone."""
-    settings, empty = outline.settings, as_table({name: no_ints() for name in inputs.data.columns})
-    names, data = tuple(empty.names), settings.get("data")
-    if len(set(names)) < len(inputs.data.columns):
-        raise Error("the table has two columns of one name", help="rename one")
+    settings, empty = outline.settings, as_table({name: no_ints() for name in names})
+    data = settings.get("data")
     empty = with_declared_ids(empty, data)
     if (features := named_features(outline, scope := top_scope(inputs, empty))) is None:
         raise Error(
@@ -269,7 +261,10 @@ def _reading(inputs: Inputs, outline: Outline, words: set[str]) -> Reading:
         )
     if data is None or data.option("id") is None:
         words = words | {"id"}  # A rule may mistake its cells for positions.
-    used = tuple(name for name in names if fold(name) in words or name in features.columns)
+    used = tuple(name for name in names if (name and fold(name) in words) or name in features.columns)
+    for name in used:
+        if names.count(name) > 1:
+            raise Error(f"the table has two columns called `{name}`", help="rename one")
     missing = outline.choice("missing", ("error", "drop", "mean"), "error")
     return Reading(
         names,

@@ -1,4 +1,4 @@
-"""Folders of Parquet or CSV files: reading one as a Dask frame, and writing labels into one."""
+"""A folder of labels, with a file for each partition, which appears whole or not at all."""
 
 import re
 import secrets
@@ -8,49 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.tables.columns import TextColumn
-from knowclust.compiler.tables.files import SEPARATORS
 from knowclust.distributed.binding import Setup
 from knowclust.distributed.cluster import Runner, shared, task
 from knowclust.distributed.compiled import Compiled
-from knowclust.files import write_table
 from knowclust.grammar.errors import Error
+from knowclust.outputs.label_files import labels_file
 
-FORMATS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".tsv": "csv"}
-_PARTITION_BYTES = "32MB"
+FORMATS = {".parquet": "parquet", ".csv": "csv"}
 _OURS = re.compile(r"labels-\d+\.(parquet|csv)")
-
-
-def read_folder(path: Path) -> tuple[Any, str]:
-    """The files in order of name, with `part-2` before `part-10`, and their format. One file will do too."""
-    import dask.dataframe as dd
-    from dask.utils import natural_sort_key
-
-    if not path.exists():
-        raise Error(f"cannot read {path}: there is no such file or folder")
-    found = [
-        file for file in (path.rglob("*") if path.is_dir() else [path]) if file.suffix.lower() in FORMATS
-    ]
-    files = [
-        str(file.resolve()) for file in found if file.is_file() and (file == path or file.name[0] not in "._")
-    ]
-    files.sort(key=natural_sort_key)
-    formats = {FORMATS[Path(file).suffix.lower()] for file in files}
-    if len(formats) != 1:
-        raise Error(
-            f"{path} must hold either Parquet or CSV files, and it has {'both' if formats else 'neither'}"
-        )
-    try:
-        if formats == {"parquet"}:
-            return dd.read_parquet(files, index=False, blocksize=_PARTITION_BYTES), "parquet"
-        with open(files[0], encoding="utf-8-sig") as stream:
-            separator = max(SEPARATORS, key=stream.readline(1 << 20).count)
-        # As text, so that 007 stays 007, and only the columns that the program uses are read as numbers.
-        return dd.read_csv(
-            files, sep=separator, dtype="string[pyarrow]", na_filter=False, blocksize=_PARTITION_BYTES
-        ), "csv"
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path} as a table: {str(error).partition(chr(10))[0][:200]}") from None
 
 
 def check_folder(folder: Path) -> None:
@@ -97,15 +62,5 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
 def _write(
     frame: Any, first: int, checksum: int | None, setup: Setup, labels: np.ndarray, file: Path
 ) -> None:
-    rows = setup.reading.rows(frame, first, checksum)
-    table = setup.reading.table(rows)
-    column = table.id_column
-    name = "id" if column is None or column.name.lower() == "cluster" else column.name
-    ids = (
-        table.places
-        if column is None
-        else column.cells
-        if isinstance(column, TextColumn)
-        else rows[column.name]
-    )
-    write_table(file, {name: ids, "cluster": labels.astype(np.int64)})
+    table = setup.reading.table(setup.reading.rows(frame, first, checksum))
+    labels_file(file, table, table.places).with_column("cluster", labels.astype(np.int64)).write()

@@ -5,9 +5,9 @@ each value that they mention. The coordinator's table is just the replicated row
 its partition's other rows. So a program binds to rules of one shape, with the same links, wherever it is bound.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -18,8 +18,9 @@ from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_column
-from knowclust.compiler.tables.numbers import decimal_mark
-from knowclust.compiler.tables.table import UNKNOWN, Names, Table
+from knowclust.compiler.tables.numbers import Notation
+from knowclust.compiler.tables.table import UNKNOWN, Dialect, Names, Table
+from knowclust.distributed.sources import frame_of
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Ints, no_ints
@@ -83,32 +84,37 @@ class Reading:
     span: Span | None  # Of the `features` line.
     missing: str
     empty: EmptyCells
+    # What all the rows show of how numbers and dates are written, so that no partition decides by itself.
+    telling_cells: Mapping[str, pl.Series] = field(default_factory=dict)
+    notation: Notation = field(default_factory=Notation)
+    dialect: Dialect | None = None
 
     def rows(self, frame: Any, first: int, checksum: int | None) -> pl.DataFrame:
-        """A pandas partition, with each row's position."""
-        rows = pl.DataFrame(
-            [_series(name, frame.iloc[:, at]) for at, name in enumerate(self.used)]
-        ).with_columns(pl.int_range(first, first + len(frame), dtype=pl.Int64).alias(POSITION))
+        """A partition, with each row's position."""
+        rows = frame_of(frame, self.used).with_columns(
+            pl.int_range(first, first + len(frame), dtype=pl.Int64).alias(POSITION)
+        )
         if checksum is not None and checksum != checksum_of(rows):
             help = "if the frame is shuffled or sampled at random, write it to Parquet first"
             raise Error(f"the rows from position {first:,} changed between two readings", help=help)
         return rows
 
     def table(self, rows: pl.DataFrame, replicated: int = 0) -> PartitionTable:
-        texts = [cells for cells in rows.get_columns() if cells.dtype == pl.String]
-        mark = cache(lambda: decimal_mark(texts))
-
         def load(at: int) -> Column:
-            cells = rows[self.names[at]]
-            return (
-                TextColumn(cells.name, cells, mark)
-                if cells.dtype == pl.String
-                else as_column(cells.name, cells)
-            )
+            name = self.names[at]
+            if name in self.telling_cells:
+                return TextColumn(name, rows[name], self.notation, self.telling_cells[name])
+            return as_column(name, rows[name])
 
         places = rows[POSITION].to_numpy()
         table = PartitionTable(
-            len(rows), self.names, load, places=places, replicated=replicated, may_drop=self.missing == "drop"
+            len(rows),
+            self.names,
+            load,
+            places=places,
+            replicated=replicated,
+            may_drop=self.missing == "drop",
+            dialect=self.dialect,
         )
         if self.id_name is not None:
             table = replace(table, id_column=table.column(self.id_name))
@@ -118,13 +124,6 @@ class Reading:
         """The rows that are clustered."""
         gaps = self.features.read(self.table(rows), self.span)[1] if self.missing == "drop" else None
         return np.ones(len(rows), np.bool_) if gaps is None else ~gaps
-
-
-def _series(name: str, cells: Any) -> pl.Series:
-    if cells.dtype == object:  # Its cells may be of any types.
-        cells = cells.astype("string")
-    series = pl.Series(name, cells)
-    return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum, pl.Null) else series
 
 
 def checksum_of(rows: pl.DataFrame) -> int:

@@ -28,6 +28,7 @@ from knowclust.distributed.compiled import Compiled, compile_on, link_rules
 from knowclust.distributed.folders import write_labels
 from knowclust.distributed.multilevel import DistributedSearch
 from knowclust.distributed.proofs import as_cited, refute_at_once, refute_links
+from knowclust.distributed.sources import Folder
 from knowclust.distributed.verify import MergedMeasurements, verify
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
@@ -44,6 +45,8 @@ _GATHER_IT = "give `data=frame.compute()`, if the rows fit in one process"
 
 
 def over_frame(inputs: Inputs) -> Problem | DaskProblem:
+    if isinstance(inputs.data, Folder):
+        return DaskProblem(compile_on(Runner(), inputs))
     if not hasattr(inputs.data, "columns"):  # A Dask array.
         return Problem(build(inputs))
     runner = Runner()

@@ -9,7 +9,9 @@ import polars as pl
 
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.tables.columns import BadCell, Column, TextColumn
+from knowclust.compiler.tables.dates import telling_dates
 from knowclust.compiler.tables.keys import Keys
+from knowclust.compiler.tables.numbers import Notation, needs_other_columns, telling_numbers
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.partitions import (
     POSITION,
@@ -19,7 +21,9 @@ from knowclust.distributed.partitions import (
     checksum_of,
     together,
 )
-from knowclust.support.arrays import Floats, Ints, no_ints
+from knowclust.distributed.sources import Source, frame_of
+from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints, no_ints, offsets
 
 _MOST_VALUES = 256  # A column with no more has an example of each, so that a typo gets its nearest match.
 _IDS_A_TASK = 5_000_000
@@ -99,6 +103,37 @@ class Scan:
         )
 
 
+def partitioned(runner: Runner, source: Source, reading: Reading) -> tuple[list[Partition], Reading]:
+    """The partitions that have rows, and the reading with the notation that they show between them."""
+    parts = source.partitions(reading.used)
+    lengths, telling = _lengths_and_telling_cells(runner, parts, reading.used)
+    if not sum(lengths):
+        raise Error("the table has no rows")
+    others = [name for name in source.names if name and name not in reading.used]
+    shown = list(telling.values())
+    if others and any(map(needs_other_columns, shown)):
+        shown += _lengths_and_telling_cells(runner, source.partitions(others), others)[1].values()
+    firsts = offsets(np.array(lengths))[:-1].tolist()
+    partitions = [Partition(*each) for each in zip(parts, firsts, lengths, strict=True) if each[2]]
+    notation = Notation(shown, source.dialect.separator if source.dialect else ",")
+    return partitions, replace(reading, telling_cells=telling, notation=notation, dialect=source.dialect)
+
+
+def _lengths_and_telling_cells(
+    runner: Runner, parts: list[Any], names: Sequence[str]
+) -> tuple[list[int], dict[str, pl.Series]]:
+    found = runner.result(task(list, [task(_length_and_telling_cells, part, names) for part in parts]))
+    by_name = {name: [cells[name] for _, cells in found if name in cells] for name in names}
+    return [length for length, _ in found], {name: pl.concat(each) for name, each in by_name.items() if each}
+
+
+def _length_and_telling_cells(frame: Any, names: Sequence[str]) -> tuple[int, dict[str, pl.Series]]:
+    texts = frame_of(frame, names).select(pl.col(pl.String)).get_columns()
+    return len(frame), {
+        cells.name: pl.concat([telling_numbers(cells), telling_dates(cells)]) for cells in texts
+    }
+
+
 def scan(runner: Runner, partitions: list[Partition], reading: Reading, wanted: Wanted) -> Scan:
     """Ids are checked the first time, when the partitions have no checksums yet."""
     rows = partitions[-1].first + partitions[-1].length
@@ -119,15 +154,9 @@ def _check_ids(table: PartitionTable) -> None:
     replace(table, id_column=None).with_ids(table.id_column)
 
 
-def _texts(column: Column) -> pl.Series:
-    if isinstance(column, TextColumn):
-        return column.cells
-    return pl.Series(column.values).cast(pl.String).str.strip_suffix(".0")  # type: ignore[attr-defined]
-
-
 def _hashes(table: PartitionTable) -> np.ndarray:
     assert table.id_column is not None
-    return _texts(table.id_column).hash().to_numpy()
+    return table.id_column.cells.hash().to_numpy()
 
 
 def _repeats(parts: list[np.ndarray]) -> np.ndarray:
@@ -162,7 +191,7 @@ def _scan(
     found = {("row", "", str(table.places[row])): row for row in _named(table, wanted).tolist()}
     for name in reading.used if table.n else ():
         if name != reading.id_name or name in reading.features.columns:
-            found |= _examples(table.column(name), wanted.words)
+            found |= _examples(table.unchecked_column(name), wanted.words)
     moments = Moments.of(cells) if wanted.moments else None
     reasons = {reason: int(table.places[row]) for reason, row in found.items()}
     replicated = rows[np.unique(np.array(list(found.values()), np.int64))]
@@ -178,7 +207,7 @@ def _is_word(texts: pl.Series, words: frozenset[str]) -> np.ndarray:
 def _named(table: PartitionTable, wanted: Wanted) -> Ints:
     positions, named = wanted.positions, no_ints()
     if table.id_column is not None:
-        named = np.flatnonzero(_is_word(_texts(table.id_column), wanted.words))
+        named = np.flatnonzero(_is_word(table.id_column.cells, wanted.words))
     else:
         digits = [int(word) for word in wanted.words if word.isdecimal() and len(word) < 18]
         positions = np.r_[positions, np.array(digits, np.int64)]

@@ -88,7 +88,7 @@ def _side_by_side(table: Table, a: int, b: int) -> str:
     names = [name for name in table.names if identity is None or name != identity.name]
     shown = [name for name in names[:_MOST_COLUMNS] if name and names.count(name) == 1]
     lines = [["row" if identity is None else identity.name, *table.row_names(rows)]]
-    lines += [[name, *table.column(name).texts(rows)] for name in shown]
+    lines += [[name, *table.unchecked_column(name).texts(rows)] for name in shown]
     lines = [[_fitted(cell) for cell in line] for line in lines]
     widths = [max(len(line[side]) for line in lines) for side in range(3)]
     text = ["  " + "   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]

@@ -11,10 +11,10 @@ import numpy as np
 from knowclust.compiler.features.pipeline import Features, times_row_by_row
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
-from knowclust.files import write_text
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
 from knowclust.outputs import model_file
+from knowclust.outputs.atomic import write_text
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.geometry.neighbours import TREE_COLUMNS
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, assignments, out_option, shared_options
+from knowclust.cli.shared import PATH, Call, assignments, check_labels_file, out_option, shared_options
 from knowclust.grammar.errors import Error, printable
 
 
@@ -19,11 +19,13 @@ def command(call: Call, file: Path, budget: int, strategy: str, pairs: Path | No
     """Ask whether pairs of rows belong together, and cluster by the answers."""
     from knowclust.feedback.answers import PairsFile
     from knowclust.feedback.terminal import terminal_oracle
+    from knowclust.outputs.atomic import same_file
     from knowclust.solver import backend_for
 
     problem = call.load(file, [out])
+    check_labels_file(out, problem)
     pairs = pairs or file.with_name(f"{file.stem}.pairs.csv")
-    if out is not None and out.resolve() == pairs.resolve():
+    if out is not None and same_file(out, pairs):
         raise Error(f"{out} keeps the answers, and will not be written over")
     options = assignments(call.options, "--option")
     backend = backend_for(call.backend, options)
@@ -52,7 +54,7 @@ def command(call: Call, file: Path, budget: int, strategy: str, pairs: Path | No
     )
     written = out if result.labels is not None else None
     if written:
-        from knowclust.files import write_labels
+        from knowclust.outputs.label_files import write_labels
 
         write_labels(written, result)
     if pairs.exists():

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_options
+from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, progress_bar, shared_options
 
 
 @click.command("check")
@@ -15,9 +15,10 @@ from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_op
 def command(call: Call, file: Path, out: Path | None, with_range: bool) -> None:
     """Decide whether the hard rules can be met: a witness, or the conflict."""
     problem = call.load(file, [out])
+    check_labels_file(out, problem)
     result, more = call.search(problem.check), {}
     if out and result.labels is not None:
-        from knowclust.files import write_labels
+        from knowclust.outputs.label_files import write_labels
 
         write_labels(out, result)
     if with_range and not result.interrupted:

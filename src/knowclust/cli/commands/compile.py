@@ -28,7 +28,8 @@ Plain = dict[str, Any]
 @shared_options
 def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | None) -> None:
     """Write the rules as pairs, or as a formula for another solver, with a map back to rows and lines."""
-    from knowclust.files import accompanying, write_table, write_text
+    from knowclust.outputs.atomic import accompanying, write_text
+    from knowclust.outputs.table_files import write_table
 
     if out and not map_path and (out.is_file() or not out.exists()):
         map_path = out.with_name(f"{out.name}.map.json")

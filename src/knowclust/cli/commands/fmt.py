@@ -13,9 +13,9 @@ def command(files: tuple[Path, ...], check: bool) -> None:
     """Lay programs out in the standard way. With -, read standard input and print."""
     from knowclust.compiler.settings.outline import read_source
     from knowclust.compiler.tables.text import decoded
-    from knowclust.files import write_text
     from knowclust.grammar.formatter import format_program
     from knowclust.grammar.source import Source
+    from knowclust.outputs.atomic import write_text
 
     sources = [
         Source("<stdin>", decoded(sys.stdin.buffer.read(), "the input"))

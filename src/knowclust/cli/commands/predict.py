@@ -13,7 +13,7 @@ from knowclust.grammar.errors import printable
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> None:
     """Assign new rows, each by itself, with a model from `kc run --save`."""
-    from knowclust.files import id_heading, write_table
+    from knowclust.outputs.label_files import id_heading, labels_file
     from knowclust.outputs.saved_model import load_model
 
     check_outputs([out], [model_file, rows])
@@ -22,7 +22,7 @@ def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> No
     ids, labels = table.row_names(), model.predict(table)
     name = id_heading(table)
     if out:
-        write_table(out, {name: ids, "cluster": labels})
+        labels_file(out, table).with_column("cluster", labels).write()
     if as_json:
         print_json({"clusters": model.clusters, "ids": ids, "labels": labels.tolist()})
     elif out:

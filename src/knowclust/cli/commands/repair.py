@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, out_option, progress_bar, shared_options
+from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, progress_bar, shared_options
 from knowclust.grammar.errors import Error
 
 
@@ -13,10 +13,12 @@ from knowclust.grammar.errors import Error
 @shared_options
 def command(call: Call, file: Path, labels: Path, out: Path | None) -> None:
     """Meet the rules by moving the fewest rows of a clustering."""
-    from knowclust.files import holds_only_labels, read_labels, write_labels
+    from knowclust.outputs.atomic import same_file
+    from knowclust.outputs.label_files import holds_only_labels, read_labels, write_labels
 
     problem = call.load(file, [out])
-    if out and out.resolve() == labels.resolve() and not holds_only_labels(labels, problem.program.table):
+    check_labels_file(out, problem)
+    if out and same_file(out, labels) and not holds_only_labels(labels, problem.program.table):
         raise Error(
             f"{out} holds more than labels, and will not be written over", help="give --out another file"
         )

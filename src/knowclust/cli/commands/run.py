@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, out_option, shared_options
+from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, shared_options
 from knowclust.grammar.errors import Error
 
 
@@ -41,16 +41,24 @@ def command(
         from knowclust.cli.on_dask import run
 
         run(call, file, scheduler, workers, {**paths, "truth": truth})
-    from knowclust import files
+    from knowclust.outputs import label_files
+    from knowclust.outputs.table_files import check_ending
 
     writers = {
-        "out": files.write_labels,
-        "table": files.write_with_clusters,
-        "summary": files.write_summary,
+        "out": label_files.write_labels,
+        "table": label_files.write_with_clusters,
+        "summary": label_files.write_summary,
         "save": lambda path, result: result.save(path),
         "report": lambda path, result: result.write_report(path),
     }
     problem = call.load(file, paths.values())
+    check_labels_file(paths["out"], problem)
+    if paths["table"]:
+        label_files.table_file(
+            paths["table"], problem.program.table.given
+        )  # Refuses what the format cannot hold.
+    if paths["summary"]:
+        check_ending(paths["summary"])
     if truth is not None:
         problem.program.table.column(truth)
     result = call.search(problem.solve)

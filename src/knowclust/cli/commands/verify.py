@@ -13,7 +13,7 @@ from knowclust.cli.shared import PATH, Call, shared_options
 @shared_options
 def command(call: Call, file: Path, labels: Path) -> None:
     """List what any tool's clustering breaks."""
-    from knowclust.files import read_labels
+    from knowclust.outputs.label_files import read_labels
 
     problem = call.load(file)
     call.finish(problem.verify(read_labels(labels, problem.program.table), threads=call.threads))

@@ -18,13 +18,13 @@ from knowclust.cli.repl.document import Document
 from knowclust.cli.repl.session import Session, Snapshot, Unsettled
 from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS
-from knowclust.files import read_labels
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
 from knowclust.grammar.quoting import quoted
 from knowclust.lexer import KcLexer
 from knowclust.outcome import abridged
 from knowclust.outputs import summary
+from knowclust.outputs.label_files import read_labels
 from knowclust.problem import Problem
 from knowclust.result import Result
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from knowclust.cli.repl.document import Document
 from knowclust.compiler.settings.outline import read_source
-from knowclust.files import accompanying, write_labels
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
+from knowclust.outputs.atomic import accompanying
+from knowclust.outputs.label_files import write_labels
 from knowclust.result import Result
 
 FORMAT = (

@@ -7,9 +7,9 @@ from typing import IO
 
 from matplotlib.figure import Figure
 
-from knowclust.files import atomic
 from knowclust.grammar.errors import Error
 from knowclust.outcome import Outcome
+from knowclust.outputs.atomic import atomic
 from knowclust.outputs.report.panels import Panel, literal, panels
 
 _WIDTH, _LARGE_HEIGHT, _SMALL_HEIGHT, _ACROSS = 9.0, 6.2, 2.3, 3

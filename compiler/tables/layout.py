@@ -1,0 +1,174 @@
+"""Where a table lies in a text file or a sheet: its header, and the rows around it that are not data."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from statistics import median
+
+import numpy as np
+
+from knowclust.compiler.tables.cells import fold
+from knowclust.compiler.tables.columns import TextColumn
+from knowclust.compiler.tables.dates import looks_like_date
+from knowclust.compiler.tables.table import Table
+from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Floats, Ints
+
+HEAD_ROWS = 60  # The header is looked for among so many.
+_EDGE_ROWS = 8  # Totals and notes are looked for among so many at each end.
+_SAMPLE_ROWS = 200
+_MOST_COLUMNS = 200
+_MOST_SUBTOTALS = 1000
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?%?", re.IGNORECASE)
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_SUMMARY = (
+    r"(?i)^\s*((grand|sub|overall|all)[ -]?)?"
+    r"(tota(ls?|le|al|lt)|sum(me|a|ma)?|somme|gesamt\w*|insgesamt|razem|average|avg|mean|median|"
+    r"mittelwert|durchschnitt|moyenne|promedio|overall)\b|\stotal:?\s*$"
+)
+_PROSE_MARKS = (r"\d", ":", r"[*#(\[©]")
+
+TextRows = Callable[[Ints], Sequence[Sequence[str]]]  # Rows of a table, as trimmed text.
+
+
+def header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """The first row with the most of the wanted names; failing that, the first that is about as full as any."""
+    found = [names_found(row, wanted) for row in rows]
+    if any(found):
+        return found.index(max(found))
+    # A frame's index is saved as a first column with no name.
+    widths = [1 + _filled(row[1:]) if _filled(row) else 0 for row in rows]
+    return next(at for at, width in enumerate(widths) if width >= max(widths) - (max(widths) > 3))
+
+
+def names_found(row: Sequence[str], wanted: Collection[str]) -> int:
+    return len({fold(name) for name in wanted}.intersection(fold(cell).strip('"') for cell in row))
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def check_layout(table: Table, text_rows: TextRows, wanted: Collection[str], is_whole: bool = True) -> None:
+    """Refuses a first row that is no header, and rows that are not data. A part of a file cannot show a total's sum."""
+    head = text_rows(np.arange(min(table.n, _SAMPLE_ROWS)))
+    if not names_found(table.names, wanted) and _is_data(table.names, head):
+        raise Error(
+            f"{table.label} starts with data, not with the names of its columns", help="add a header row"
+        )
+    if table.n < 3:
+        return
+    first = max(0, table.n - _SAMPLE_ROWS)
+    tail = text_rows(np.arange(first, table.n))
+    if (row := _summary_row(table, text_rows, head, is_whole)) is not None:
+        kind = "totals or averages"
+    elif (row := _note_row(table, tail, first)) is not None:
+        text = " ".join(filter(None, tail[row - first]))
+        help = "remove it, or if it is a row, fill in its other cells"
+        raise Error(f"{table.line(row)}, seems to be a note below the table: `{text[:60]}`", help=help)
+    elif _has_units(head):
+        row, kind = 0, "units or headings"
+    else:
+        return
+    raise Error(f"{table.line(row)}, is a row of {kind}", help="remove it, or it would be clustered too")
+
+
+def _is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def _is_data(names: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """A word above numbers shows a header. Without one, a name that is like the cells below it shows data."""
+    columns = [(name, [row[at] for row in rows if row[at]]) for at, name in enumerate(names) if name]
+    if any(not _is_number(name) and cells and all(map(_is_number, cells)) for name, cells in columns):
+        return False
+    numbers = [(name, cells) for name, cells in columns if _is_number(name)]
+    are_years = all(_YEAR.fullmatch(name) and not all(map(_YEAR.fullmatch, cells)) for name, cells in numbers)
+    steps = set(np.diff([int(name) if name.isdecimal() else np.nan for name, _ in numbers]))
+    if numbers:
+        return not (are_years or steps == {1})
+    return any(
+        name in cells or (looks_like_date(name) and any(map(looks_like_date, cells)))
+        for name, cells in columns
+    )
+
+
+def _has_units(head: Sequence[Sequence[str]]) -> bool:
+    """A first row with no name of its own, and words above the numbers."""
+    over_numbers = [top for top, *cells in zip(*head, strict=True) if top and all(map(_is_number, cells))]
+    is_nameless = not head[0][0] and all(row[0] for row in head[1:])
+    return is_nameless and bool(over_numbers) and not any(map(_is_number, over_numbers))
+
+
+def _summary_row(
+    table: Table, text_rows: TextRows, head: Sequence[Sequence[str]], is_whole: bool
+) -> int | None:
+    """One that is labelled as a total or an average, or has no label, and whose numbers bear that out."""
+    assert table.load is not None
+    rows = np.unique(np.r_[:_EDGE_ROWS, table.n - _EDGE_ROWS : table.n].clip(0, table.n - 1))
+    if isinstance(first_column := table.load(0), TextColumn):
+        subtotals = first_column.cells.str.contains(_SUMMARY).arg_true()[:_MOST_SUBTOTALS]
+        rows = np.union1d(rows, subtotals.to_numpy().astype(np.int64))
+    has_labels = all(row[0] for row in head[1:-1])
+    labelled, unlabelled = [], []
+    for row, cells in zip(rows.tolist(), text_rows(rows), strict=True):
+        words = [cell for cell in cells if cell and not _is_number(cell)]
+        if words and re.search(_SUMMARY, words[0]):
+            labelled.append(row)
+            if not is_whole and row in (0, table.n - 1) and len(words) == 1:
+                return row
+        elif has_labels and not cells[0] and not words and row in (0, table.n - 1):
+            unlabelled.append(row)
+    if not labelled + unlabelled:
+        return None
+    for at in range(min(len(table.names), _MOST_COLUMNS)):
+        if isinstance(numbers := table.load(at).numbers, np.ndarray):
+            data = numbers.copy()
+            data[labelled + unlabelled] = np.nan
+            for before, row in zip([-1, *labelled], labelled, strict=False):
+                if _sums_up(numbers[row], data, True) or _sums_up(
+                    numbers[row], data[before + 1 : row], False
+                ):
+                    return row
+            for row in unlabelled:
+                if _sums_up(numbers[row], data, False):
+                    return row
+    return None
+
+
+def _sums_up(value: float, numbers: Floats, or_averages: bool) -> bool:
+    """Whether the value is the numbers' sum, or perhaps their mean or median, as rounded for print."""
+    numbers = numbers[~np.isnan(numbers)]
+    if len(numbers) < 2 or not value or np.isnan(value):
+        return False
+    if np.isclose(numbers.sum(), value, rtol=1e-3, atol=0):
+        return True
+    half_unit = 0.5 * 10.0 ** -len(np.format_float_positional(value).partition(".")[2])
+    averages = [numbers.mean(), np.median(numbers)] if or_averages else []
+    return bool(np.isclose(averages, value, 1e-9, half_unit).any())
+
+
+def _note_row(table: Table, tail: Sequence[Sequence[str]], first: int) -> int | None:
+    """Last rows that are nearly empty, and either stand apart after a blank row or read like a sentence."""
+    assert table.lines is not None
+    usual = median(map(_filled, tail))
+    start = len(tail)
+    while start > 2 and len(tail) - start < _EDGE_ROWS and 2 * _filled(tail[start - 1]) <= usual:
+        start -= 1
+    # A cell with line breaks takes several lines.
+    heights = [1 + sum(cell.count("\n") for cell in row) for row in tail[:-1]]
+    follows_blank = np.diff(table.lines[first:], prepend=table.lines[first]) > [1, *heights]
+    for row in range(start, len(tail)):
+        at, text = next((at, cell) for at, cell in enumerate(tail[row]) if cell)
+        others = [cells[at] for cells in tail[:start]]
+        is_apart = follows_blank[row] and not follows_blank[start - 1]
+        if is_apart or (_filled(tail[row]) == 1 and _is_prose_among(text, others)):
+            return first + row
+    return None
+
+
+def _is_prose_among(text: str, others: Sequence[str]) -> bool:
+    words, most_words = len(text.split()), max(len(other.split()) for other in others)
+    has_own_mark = any(
+        re.search(mark, text) and not re.search(mark, "".join(others)) for mark in _PROSE_MARKS
+    )
+    return words > most_words + 1 or (words > 1 and has_own_mark) or text.startswith("```")

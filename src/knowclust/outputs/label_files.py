@@ -1,0 +1,137 @@
+"""Files of labels, alone or beside the user's own columns: writing them, and reading them back."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.tables.columns import Column, TextColumn
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import UNKNOWN, Dialect, Table
+from knowclust.grammar.errors import Error
+from knowclust.outcome import Outcome
+from knowclust.outputs.table_files import TableFile, is_typed, write_table
+
+_MOST_ID_CANDIDATES = 5
+_EXACT_DIGITS = 15  # That a float, and so a spreadsheet, keeps.
+
+
+def id_heading(table: Table) -> str:
+    """What the rows' ids are called in a file of labels."""
+    column = table.id_column
+    return "id" if column is None or column.name.lower() == "cluster" else column.name
+
+
+def labels_file(path: str | os.PathLike[str], table: Table, ids: Any = None) -> TableFile:
+    """The rows' ids, waiting for their clusters. `ids` stand in where the table has no id column."""
+    if (column := table.id_column) is not None:
+        is_text = (
+            isinstance(column, TextColumn) and str(getattr(column.stored, "dtype", "String")) == "String"
+        )
+        ids = column.stored if is_typed(path) and not is_text else column.cells
+    elif ids is None:
+        ids = table.row_names() if table.has_ids else np.arange(table.n)
+    # Where the encoding is only assumed, the ids' own bytes are all that is certain.
+    is_assumed = table.dialect is not None and table.dialect.is_assumed
+    dialect = Dialect(",", table.dialect.encoding, True) if table.dialect and is_assumed else Dialect()
+    return TableFile.of(path, [(id_heading(table), ids)], dialect)
+
+
+def table_file(path: str | os.PathLike[str], table: Table) -> TableFile:
+    """The user's own table, waiting for its clusters. A column called `cluster` is kept under a longer name."""
+    if table.load is None:
+        return labels_file(path, table)
+    columns = []
+    for at, name in enumerate(table.names):
+        column = table.load(at)
+        if not name and column.empty.all():  # Left by separators at the ends of the rows.
+            continue
+        if name.lower() == "cluster":
+            while name.lower() == "cluster" or name in table.names:
+                name += "_before"
+        may_be_numbers = table.dialect and is_typed(path) and name != getattr(table.id_column, "name", None)
+        columns.append((name, _as_numbers_if_exact(column) if may_be_numbers else column.stored))
+    return TableFile.of(path, columns, table.dialect or Dialect())
+
+
+def _as_numbers_if_exact(column: Column) -> Any:
+    """A text file has no types. Its column becomes one of numbers only if they print just as the cells are."""
+    import polars as pl
+
+    if not isinstance(column.numbers, np.ndarray) or column.empty.all():
+        return column.stored
+    cells = column.cells.str.replace(",", ".", literal=True)
+    places = min(len(cells.drop_nulls()[0].partition(".")[2]), _EXACT_DIGITS)
+    for dtype in (pl.Int64(), pl.Float64(), pl.Decimal(2 * _EXACT_DIGITS, places)):
+        numbers = cells.cast(dtype, strict=False)
+        printed = numbers.cast(pl.String)
+        is_same = printed.eq_missing(cells) | printed.str.strip_suffix(".0").eq_missing(cells)
+        values = numbers.cast(pl.Float64).to_numpy()
+        if is_same.all() and np.allclose(values, column.numbers, rtol=1e-12, atol=0, equal_nan=True):
+            return numbers
+    return column.stored
+
+
+def write_labels(path: str | os.PathLike[str], result: Outcome) -> None:
+    """Each row's id and cluster, in the table's order."""
+    labels_file(path, result.program.table.given).with_column("cluster", result.labels).write()
+
+
+def write_with_clusters(path: str | os.PathLike[str], result: Outcome) -> None:
+    table_file(path, result.program.table.given).with_column("cluster", result.labels).write()
+
+
+def write_summary(path: str | os.PathLike[str], result: Outcome) -> None:
+    """A row for each cluster: its size, and whatever else the rules bound."""
+    write_table(path, result.summary)
+
+
+def read_labels(path: Path, table: Table) -> Any:
+    """The `cluster` column of a file, in the table's order: by id where the file has ids, else line by line."""
+    table, given = table.given, as_table(path, ["cluster"], beside=table)
+    column = given.column("cluster")
+    clusters = column.numbers if column.is_numeric else np.array(column.texts(), object)
+    if (ids := _id_column(given, table)) is None:
+        return clusters
+    names = given.with_ids(ids).row_names()
+    rows = table.find_rows(names)
+    unknown = np.flatnonzero(rows == UNKNOWN)
+    rows[unknown] = table.find_rows(names[at].removeprefix("'") for at in unknown)
+    if (rows == UNKNOWN).any():
+        at = int((rows == UNKNOWN).argmax())
+        raise table.unknown_row(names[at], None, f", named in {given.line(at)}")
+    if (twice := np.bincount(rows) > 1).any():
+        raise Error(f"{given.label} has two labels for {table.place(int(twice.argmax()))}")
+    ordered = np.full(table.n, np.nan if column.is_numeric else "", np.asarray(clusters).dtype)
+    ordered[rows] = clusters
+    return ordered
+
+
+def holds_only_labels(path: Path, table: Table) -> bool:
+    """Whether writing labels over this file loses nothing else. A workbook may have other sheets."""
+    given = as_table(path, ["cluster"], beside=table)
+    needed = 1 + (_id_column(given, table.given) is not None)
+    return len(given.names) <= needed and not given.column_letters
+
+
+def _id_column(given: Table, table: Table) -> Column | None:
+    """The column of a labels file that says which row each line is about."""
+    own = (
+        [] if table.id_column is None or table.id_column.name.lower() == "cluster" else [table.id_column.name]
+    )
+    is_data = not table.has_ids and table.has_column("id") and len(given.names) > 2
+    for name in own + ["id"] * (not is_data):
+        if given.has_column(name):
+            return given.column(name)
+    for at, name in enumerate(given.names[:_MOST_ID_CANDIDATES]):
+        if name.lower() == "cluster" or table.has_column(name) or given.n != table.n or given.load is None:
+            continue
+        rows = table.find_rows((column := given.load(at)).texts())
+        if (np.sort(rows) == np.arange(table.n)).all() and (np.diff(rows) < 0).any():
+            if table.has_ids and not column.is_numeric:
+                return column
+            if name or not table.has_ids:  # Numbers may name the rows or count the lines, so ask.
+                message = f"column {at + 1} of {given.label} seems to name the rows, in another order"
+                raise Error(message, help="call it `id` to match rows by it, or remove it to go line by line")
+    return None
