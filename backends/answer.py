@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.arrays import Ints, no_ints
 from knowclust.support.budget import Budget
 
@@ -40,6 +41,17 @@ class Answer:
     refutation: Refutation | None = None
     note: str = ""  # Why the search ended, or why it claims less than it might.
     details: Mapping[str, Any] = field(default_factory=dict)  # By-products, such as a linkage matrix.
+
+    @property
+    def k(self) -> int:
+        """The number of clusters, of an answer that has labels."""
+        assert self.labels is not None
+        return Clustering.of(self.labels).k
+
+
+def as_last_resort(witness: Answer) -> Answer:
+    note = "the search ended too soon to improve on a clustering that just meets the rules"
+    return replace(witness, note=note)
 
 
 def is_overruled(claim: Answer, value: float) -> bool:

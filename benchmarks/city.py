@@ -31,7 +31,7 @@ def measure(folder: Path, large_seeds: int) -> list[dict]:
     planted, program = json.loads((folder / "planted.json").read_text()), folder / "districts.kc"
     problem = kc.load(program)
     problem.solve("kmeans", effort=0.01)  # Loads the kernels.
-    rows, points = problem.form.n, problem.form.objective.space.dense
+    rows, points = problem.model.n, problem.model.metric.coordinates
     del problem
     seeds, results = large_seeds if rows >= LARGE_ROWS else 1, []
     for seed in range(seeds):

@@ -68,7 +68,7 @@ def on_the_city(report, program, folder):
     with contextlib.redirect_stdout(io.StringIO()) as said:
         repl.load(program)
         repl.enter(":solve")
-        result, points = repl.session.state.result, repl.problem.form.objective.space.dense
+        result, points = repl.session.state.result, repl.problem.model.metric.coordinates
         for turn in range(21):
             a = rng.integers(len(points))
             near = np.argsort(np.abs(points - points[a]).sum(axis=1))

@@ -24,7 +24,7 @@ def run(settings: Settings) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = city(settings, 1_000_000 // shrink, Path(scratch))
         problem = kc.load(folder / "districts.kc")
-        labels, places = problem.solve(effort=0.1).labels, problem.form.objective.space.dense
+        labels, places = problem.solve(effort=0.1).labels, problem.model.metric.coordinates
         problems = (kc.load(folder / "districts.kc", **link) for link in new_links(rng, labels, places))
         city_seconds = single_links(report, "city", problems, labels)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from knowclust.backends.plan import BACKENDS
+from knowclust.backends.routing.methods import BACKENDS
 
 
 @dataclass(frozen=True)

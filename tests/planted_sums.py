@@ -11,7 +11,7 @@ import numpy as np
 
 import knowclust as kc
 from knowclust.backends import cpsat
-from knowclust.backends.plan import CLASSICAL_BACKENDS
+from knowclust.backends.routing.methods import CLASSICAL_BACKENDS
 
 _PROVING = (*["cpsat"] * 8, *["export"] * 3, *["repair"] * 2, "auto", "auto", "check", "sat")
 _OTHERS = ("poly", "kmeans", *CLASSICAL_BACKENDS)

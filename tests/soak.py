@@ -18,7 +18,7 @@ import planted_sums
 from oracle import random_case
 
 import knowclust as kc
-from knowclust.backends.plan import BACKENDS
+from knowclust.backends.routing.methods import BACKENDS
 
 COMPLETE = ("check", "auto", "poly", "sat", "cpsat")
 

@@ -1,4 +1,6 @@
-"""The cannot-links that other hard rules stand for, listed on request."""
+"""The links that other hard rules stand for, listed on request."""
+
+from typing import TypeVar
 
 import numpy as np
 
@@ -7,14 +9,22 @@ from knowclust.compiler.model.term import EACH
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques
-from knowclust.compiler.terms.links import CannotLinks
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.support.arrays import Bools, Sets, components
 from knowclust.support.geometry.pairs import check_pair_count, estimate_far_pairs
+from knowclust.support.graphs import clique_edge_count, clique_edges
+
+L = TypeVar("L", MustLinks, CannotLinks)
+
+
+def _is_pairwise(bounds: Diameter) -> Bools:
+    return bounds.is_hard & (bounds.cluster == EACH)
 
 
 def pairwise_diameters(model: Model) -> Diameter:
     """The diameter bounds that say no more than cannot-links do: the hard ones on every cluster."""
     bounds = model[Diameter]
-    return bounds.take(bounds.is_hard & (bounds.cluster == EACH))
+    return bounds.take(_is_pairwise(bounds))
 
 
 def _sets(model: Model) -> list[Cliques | Bicliques]:
@@ -42,8 +52,31 @@ def all_cannot_links(model: Model) -> CannotLinks:
     for metric, limit, origin in zip(bounds.metric, bounds.limit, bounds.origin, strict=True):
         a, b = metric.far_pairs(limit)
         parts.append(CannotLinks(a, b, np.full(len(a), origin)))
-    links = CannotLinks.join(parts)
-    keys = np.minimum(links.a, links.b) * model.n + np.maximum(links.a, links.b)
-    order = np.lexsort((links.origin, keys))  # A pair keeps the first statement that gave it.
+    return each_pair_once(CannotLinks.join(parts), model.n)
+
+
+def all_must_links(model: Model) -> MustLinks:
+    """Every pair that some one hard statement puts together, once, with a < b and in order."""
+    must, n = model[MustLinks], model.n
+    # A vertex is a statement and a row, so that the closure stays within each statement.
+    vertices, ends = np.unique(np.tile(must.origin + 1, 2) * n + np.r_[must.a, must.b], return_inverse=True)
+    count, component = components(len(vertices), ends[: len(must)], ends[len(must) :])
+    sets = Sets.grouping(component, count)
+    check_pair_count(clique_edge_count(sets), "must-links")
+    a, b = clique_edges(sets)
+    return each_pair_once(MustLinks(vertices[a] % n, vertices[b] % n, vertices[a] // n - 1), n)
+
+
+def each_pair_once(links: L, n: int) -> L:
+    """With a <= b and in order. A pair keeps the first statement that gave it."""
+    keys = np.minimum(links.a, links.b) * n + np.maximum(links.a, links.b)
+    order = np.lexsort((links.origin, keys))
     order = order[np.diff(keys[order], prepend=-1) != 0]
-    return CannotLinks(keys[order] // model.n, keys[order] % model.n, links.origin[order])
+    return type(links)(keys[order] // n, keys[order] % n, links.origin[order])
+
+
+def beyond_links(model: Model) -> Model:
+    """The rules that say something which no list of links, hard or soft, does."""
+    bounds = model[Diameter]
+    rest = model.without(MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Diameter)
+    return rest.plus(bounds.take(~_is_pairwise(bounds)))

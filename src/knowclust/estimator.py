@@ -131,9 +131,11 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             raise KeyboardInterrupt
         if result.labels is None:
             raise NoClustering(result)
-        space, centres = problem.form.objective.space, result.centres
-        assert space is not None
-        self.cluster_centers_ = (centres.toarray() if space.is_sparse else centres).astype(space.points.dtype)
+        metric, centres = problem.model.metric, result.centres
+        assert metric is not None
+        self.cluster_centers_ = (centres.toarray() if metric.is_sparse else centres).astype(
+            metric.points.dtype
+        )
         self.labels_, self.inertia_, self.status_, self.n_iter_ = result.labels, result.sse, result.status, 1
         self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
         return self

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler import views
+from knowclust.compiler.terms.implied import listed_cannot_links, listed_pair_count
+from knowclust.compiler.terms.links import MustLinks, SoftLinks
 from knowclust.grammar.errors import Error
 from knowclust.limits import need_whole
 from knowclust.outputs.scores import adjusted_rand, nmi, pairwise_f
 from knowclust.problem import Problem
 from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.geometry.pairs import MAX_PAIRS
 
 __all__ = ["adjusted_rand", "coherence", "informativeness", "most_useful", "nmi", "pairwise_f"]
 
@@ -61,16 +63,16 @@ class _LinkSet:
 
     @classmethod
     def of(cls, problem: Problem) -> _LinkSet:
-        form = problem.form
-        if form.objective.space is None:
+        model = problem.model
+        if model.metric is None:
             message = "links are measured against distances, but the program names no features"
             raise Error(message, help=problem.program.dataset.features_hint())
-        if views.listed_pair_count(form) > views.MAX_PAIRS:
-            raise Error(f"the rules stand for more than {views.MAX_PAIRS:,} links, too many to measure")
-        kinds = form.must, views.listed_cannot_links(form), form.soft_links
+        if listed_pair_count(model) > MAX_PAIRS:
+            raise Error(f"the rules stand for more than {MAX_PAIRS:,} links, too many to measure")
+        kinds = model[MustLinks], listed_cannot_links(model), model[SoftLinks]
         a, b = np.concatenate([kind.a for kind in kinds]), np.concatenate([kind.b for kind in kinds])
-        same = np.r_[np.ones(len(kinds[0]), np.bool_), np.zeros(len(kinds[1]), np.bool_), kinds[2].same]
-        keys = 2 * (np.minimum(a, b) * form.n + np.maximum(a, b)) + same
+        same = np.concatenate([kind.same for kind in kinds])
+        keys = 2 * (np.minimum(a, b) * model.n + np.maximum(a, b)) + same
         if not len(firsts := np.sort(np.unique(keys, return_index=True)[1])):
             raise Error("the program has no links to measure")
         return cls(problem, a[firsts], b[firsts], same[firsts])

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.backends.plan import Plan, known_backend, plan
-from knowclust.compiler.parts import Links
+from knowclust.backends.routing.description import PlanDescription, describe
+from knowclust.backends.routing.methods import method_named
+from knowclust.backends.routing.plan import plan_to_solve
+from knowclust.compiler.terms.implied import all_cannot_links, all_must_links
+from knowclust.compiler.terms.links import Links
 from knowclust.outcome import ComplexityClass
 from knowclust.result import Result
 from knowclust.solver import Solver
@@ -35,24 +38,20 @@ class Problem(Solver):
     def complexity(self) -> ComplexityClass:
         return ComplexityClass.of(self.explain().complexity, self.program)
 
-    def explain(self, backend: str = "auto") -> Plan:
+    def explain(self, backend: str = "auto") -> PlanDescription:
         """What the rules reduce to, their class, and which backend will run and why."""
         self._need_rows()
-        return plan(self.form, known_backend(backend))
+        return describe(plan_to_solve(method_named(backend, self.program), self.model))
 
     @cached_property
     def must_link(self) -> Ints:
         """Pairs of positions whose closure is all that the hard rules keep together."""
-        from knowclust.compiler.views import must_links
-
-        return self._as_pairs(must_links(self.form))
+        return self._as_pairs(all_must_links(self.model))
 
     @cached_property
     def cannot_link(self) -> Ints:
         """Every pair of positions that a hard rule keeps apart outright."""
-        from knowclust.compiler.views import cannot_links
-
-        return self._as_pairs(cannot_links(self.form))
+        return self._as_pairs(all_cannot_links(self.model))
 
     def _as_pairs(self, links: Links) -> Ints:
         return self.program.table.given_rows(np.column_stack([links.a, links.b]))
@@ -62,7 +61,7 @@ class Problem(Solver):
         from knowclust.compiler.dimacs import encode
 
         self._need_rows()
-        return encode(self.program.model, soft=soft)
+        return encode(self.model, soft=soft)
 
     def ask(
         self,

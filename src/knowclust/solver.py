@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knowclust.backends import router
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.classical.options import read_options
-from knowclust.backends.plan import has_cost, known_backend
+from knowclust.backends.routing import router
+from knowclust.backends.routing.methods import known_backend
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import Verdict, verify
@@ -150,15 +152,19 @@ class Solver(Solvable):
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        _ = program.form  # A mistake that lowering finds is reported on compiling.
+        _ = program.model  # A mistake that lowering finds is reported on compiling.
+
+    @property
+    def model(self) -> Model:
+        return self.program.model
 
     @property
     def form(self) -> NormalForm:
         return self.program.form
 
     def _solve(self, backend: str, budget: Budget) -> Answer:
-        dataset = self.program.dataset
-        is_blank = not (self.program.rules or has_cost(self.form)) and self.form.objective.goal == "sse"
+        dataset, model = self.program.dataset, self.model
+        is_blank = not (self.program.rules or model.has_cost) and type(model.objectives[0]) is SumOfSquares
         if is_blank and dataset.table.load is not None:
             raise Error(
                 "there is nothing to minimise: the program names no features", help=dataset.features_hint()
@@ -186,14 +192,9 @@ class Solver(Solvable):
         from knowclust.backends.exact import feasible_counts
 
         self._need_rows()
-        rules = tuple(rule for rule in self.form.count_rules if rule is not self.program.clusters)
-        form = (
-            replace(self.program, clusters=None).form
-            if len(rules) < len(self.form.count_rules)
-            else self.form
-        )
+        program = self.program if self.program.clusters is None else replace(self.program, clusters=None)
         with budgeted(time_limit=time_limit, progress=progress) as budget:
-            return feasible_counts(form.model, budget.for_exact_search())
+            return feasible_counts(program.model, budget.for_exact_search())
 
     def verify(self, labels: Any, *, threads: int | None = None) -> Result:
         """List what any tool's clustering breaks."""

@@ -7,7 +7,7 @@ from scipy.cluster.hierarchy import is_valid_linkage
 
 import knowclust as kc
 from knowclust.backends.classical.options import HIERARCHIES, OPTIONS
-from knowclust.backends.plan import CLASSICAL_BACKENDS
+from knowclust.backends.routing.methods import CLASSICAL_BACKENDS
 
 X = np.random.default_rng(0).normal(size=(40, 2))
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import silhouette_score
 
 import knowclust as kc
-from knowclust.backends.silhouette import Silhouette
+from knowclust.backends.routing.silhouette import Silhouette
 
 
 def blobs(k, n=240, seed=0):

@@ -58,8 +58,8 @@ def test_can_agrees_with_enumeration():
 def test_a_backend_that_lies_is_caught(monkeypatch):
     import numpy as np
 
-    from knowclust.backends import router
     from knowclust.backends.answer import Answer
+    from knowclust.backends.routing import router
 
     monkeypatch.setattr(router, "solve", lambda *_: Answer("optimal", "kmeans", np.array([0, 0, 1])))
     result = kc.compile("clusters 2; CL(0, 1)", data=[0, 1, 9]).solve()

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends import router
 from knowclust.backends.answer import Answer
+from knowclust.backends.routing import router
 from knowclust.compiler.program import Program
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.feedback.active.entailment import Contradiction, Entailment

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends import exact, router
+from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.routing.portfolio import search_and_prove
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
@@ -130,7 +131,7 @@ def _subproblem(model: Model, region: Region) -> Model | None:
 def _halves(model: Model, budget: Budget) -> Answer:
     if not model.has_cost:
         return exact.decide(model, budget.for_exact_search())
-    return router.by_engine_and_proof(NormalForm.of(model), budget, None)
+    return search_and_prove(model, budget)
 
 
 def _culprits(model: Model, budget: Budget) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.silhouette import Silhouette
+from knowclust.backends.routing.silhouette import Silhouette
 from knowclust.compiler.tables.alignment import by_index, in_row_order, index_of
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.keys import Keys

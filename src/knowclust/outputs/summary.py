@@ -12,7 +12,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from knowclust.backends.plan import Plan
+from knowclust.backends.routing.description import PlanDescription
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import printable
 from knowclust.outcome import CitedStatement, ComplexityClass, Outcome, Violation, abridged
@@ -280,8 +280,8 @@ def remarks(statement: CitedStatement) -> str:
     return "; ".join(parts)
 
 
-def describe_plan(plan: Plan, program: Program) -> RenderableType:
-    complexity, counts = ComplexityClass.of(plan.complexity, program), program.form.counts
+def describe_plan(plan: PlanDescription, program: Program) -> RenderableType:
+    complexity, counts = ComplexityClass.of(plan.complexity, program), program.model.counts
     allowed = (
         "none is allowed"
         if not len(counts)

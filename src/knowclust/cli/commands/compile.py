@@ -90,15 +90,15 @@ def _pairs(program: Program) -> tuple[Plain, Plain]:
     """The columns that a `pairs` statement reads, and which of the table's rows each statement made."""
     import numpy as np
 
-    from knowclust.compiler.views import beyond_pairs, cannot_links, must_links
+    from knowclust.compiler.terms.implied import all_cannot_links, all_must_links, beyond_links
+    from knowclust.compiler.terms.links import SoftLinks
 
-    form = program.form
-    must, cannot, soft = must_links(form), cannot_links(form), form.soft_links
-    a, b, origin = (
+    model = program.model
+    must, cannot, soft = all_must_links(model), all_cannot_links(model), model[SoftLinks]
+    a, b, same, origin = (
         np.concatenate([getattr(part, name) for part in (must, cannot, soft)])
-        for name in ("a", "b", "origin")
+        for name in ("a", "b", "same", "origin")
     )
-    same = np.r_[np.ones(len(must), np.bool_), np.zeros(len(cannot), np.bool_), soft.same]
     weight = np.r_[np.full(len(must) + len(cannot), np.nan), soft.weight]
     order, names = np.argsort(origin, kind="stable"), _series(program.table.row_names())
     table = {
@@ -107,7 +107,7 @@ def _pairs(program: Program) -> tuple[Plain, Plain]:
         "kind": _series(["CL", "ML"]).gather(same[order].astype(np.int64)),
         **({"weight": weight[order]} if len(soft) else {}),
     }
-    statements, partial = _statements(program), set(beyond_pairs(form).tolist())
+    statements, partial = _statements(program), set(beyond_links(model).origins().tolist())
     firsts = (np.searchsorted(origin[order], np.arange(len(statements) + 1)) + 1).tolist()
     for i, statement in enumerate(statements):
         statement["pairs"] = [[firsts[i], firsts[i + 1] - 1]] if firsts[i] < firsts[i + 1] else []

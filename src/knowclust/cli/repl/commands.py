@@ -378,7 +378,7 @@ class Repl:
 
     def do_help(self, topic: str | None = None) -> None:
         """:help [RULE]: these commands; or one rule, or all `rules`, or a backend's parameters"""
-        from knowclust.backends.plan import CLASSICAL_BACKENDS
+        from knowclust.backends.routing.methods import CLASSICAL_BACKENDS
 
         if topic is None:
             self.say(

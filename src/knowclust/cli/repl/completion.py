@@ -8,7 +8,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from knowclust import stdlib
-from knowclust.backends.plan import BACKENDS
+from knowclust.backends.routing.methods import BACKENDS
 from knowclust.cli.repl.commands import Repl
 from knowclust.compiler.bind.vocabulary import BUILT_IN_FUNCTIONS, BUILT_IN_WORDS
 from knowclust.compiler.tables.keys import Keys

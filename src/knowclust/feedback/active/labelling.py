@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends import router
 from knowclust.backends.answer import Answer
+from knowclust.backends.routing import router
 from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Program
 from knowclust.compiler.space import Goal, Objective, Space

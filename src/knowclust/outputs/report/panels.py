@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from knowclust.compiler.terms.links import SoftLinks
 from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.grammar.errors import printable
 from knowclust.outcome import Outcome
@@ -99,7 +100,7 @@ def _map(axes: Axes, result: Outcome, projection: Projection) -> None:
     _scatter(
         axes, projection, rows, np.where(labels[rows, None] < k, colours(labels[rows]), (0.75, 0.75, 0.75, 1))
     )
-    links = result.program.form.soft_links
+    links = result.program.model[SoftLinks]
     violated = links.take(
         np.flatnonzero((labels[links.a] == labels[links.b]) != links.same)[:_MOST_LINKS_DRAWN]
     )

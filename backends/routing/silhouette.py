@@ -1,4 +1,4 @@
-"""The mean silhouette, on a sample of the rows."""
+"""The mean silhouette coefficient (Rousseeuw), on a sample of the rows."""
 
 from typing import Any
 
@@ -27,8 +27,8 @@ class Silhouette:
 
     def score(self, labels: Ints) -> float:
         """From -1 to 1. A row alone in its cluster scores 0, and so does a single cluster."""
-        own = np.unique(labels[self.rows], return_inverse=True)[1]
-        clusters, everyone = Sets.grouping(own, int(own.max()) + 1), np.arange(len(own))
+        sampled, own = np.unique(labels[self.rows], return_inverse=True)
+        clusters, everyone = Sets.grouping(own, len(sampled)), np.arange(len(own))
         if len(clusters) < 2:
             return 0.0
         totals = np.add.reduceat(self.distances[clusters.members], clusters.starts[:-1]).T

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import silhouette_score
 
-from knowclust.backends.silhouette import Silhouette
+from knowclust.backends.routing.silhouette import Silhouette
 
 
 @pytest.mark.parametrize("wild", [0.0, 1e15])

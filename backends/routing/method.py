@@ -1,0 +1,72 @@
+"""The interface that every backend meets."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from knowclust.backends import exact
+from knowclust.backends.answer import Answer
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import (
+    ClusterCount,
+    LargestDiameter,
+    LeastSeparation,
+    Objective,
+    SumOfSquares,
+)
+from knowclust.compiler.program import Program
+from knowclust.grammar.errors import Error
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+
+
+@dataclass(frozen=True, eq=False)
+class Method(ABC):
+    """What `--backend` names. It imports its heavy libraries only when it runs."""
+
+    name: str
+    program: Program  # For quoting statements. What is solved is always the model that a call is given.
+
+    objectives: ClassVar[tuple[type[Objective], ...]] = (
+        SumOfSquares,
+        ClusterCount,
+        LargestDiameter,
+        LeastSeparation,
+    )
+    is_complete: ClassVar[bool] = True  # Given time, it finds a clustering or proves that there is none.
+    has_own_objective: ClassVar[bool] = False  # It runs even where the program has nothing to minimise.
+    decides_cheaply_first: ClassVar[bool] = False
+    at_one_k: ClassVar[str]  # What `solve` does, as `kc explain` says it.
+
+    def refuses(self, model: Model) -> Error | None:
+        """The error that names an objective or a rule that it does not take, if the model has one."""
+        for objective in model.objectives:
+            if type(objective) not in self.objectives:
+                message = f"`{self.name}` cannot optimise the {objective.name}"
+                return Error(message, help="`auto`, `sat` and `cpsat` can")
+        return None
+
+    def takes_open_k(self, model: Model) -> bool:
+        """Whether `solve` settles k by itself."""
+        return False
+
+    @abstractmethod
+    def solve(
+        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
+    ) -> Answer:
+        """The least sum of squares plus soft cost that it finds at the model's one k.
+
+        `start` and `known` meet the hard rules. The first is to search from, and the second to fall back on.
+        """
+
+    def decide(self, model: Model, budget: Budget) -> Answer:
+        """Whether the hard rules can be met, with k open or fixed. A heuristic leaves this to the exact methods."""
+        return exact.decide(model, budget)
+
+    def try_to_decide(self, model: Model, budget: Budget) -> Answer:
+        """For a question that the caller can do without: `unknown` where `decide` would refuse."""
+        return self.decide(model, budget)
+
+    def witness(self, model: Model, budget: Budget) -> Answer:
+        """Any clustering that meets the hard rules."""
+        return self.decide(model, budget)

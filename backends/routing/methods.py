@@ -1,0 +1,169 @@
+"""The backends, by name. SAT, CP-SAT and `auto` take every term, since every term has an encoding."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+
+from knowclust.backends import exact, poly
+from knowclust.backends.answer import Answer
+from knowclust.backends.classical.options import OPTIONS
+from knowclust.backends.routing import portfolio
+from knowclust.backends.routing.choose_k import by_silhouette
+from knowclust.backends.routing.method import Method
+from knowclust.compiler.complexity import Complexity, classify
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import ClusterCount, SumOfSquares
+from knowclust.compiler.program import Program
+from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+
+
+class Auto(Method):
+    decides_cheaply_first = True
+    at_one_k = (
+        "the local search minimises the cost under any mix of rules; "
+        "if it finds nothing, {decider} decides, and a witness restarts it"
+    )
+
+    def solve(
+        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
+    ) -> Answer:
+        answer = portfolio.search_and_prove(model, budget, start, known)
+        return portfolio.placing_weightless_rows(answer, model, budget)
+
+
+class Poly(Method):
+    at_one_k = "a polynomial algorithm finds a clustering that meets the rules, not a good one"
+
+    def refuses(self, model: Model) -> Error | None:
+        complexity = classify(model)
+        return super().refuses(model) if complexity.name == "P" else self._no_algorithm(complexity)
+
+    def _no_algorithm(self, complexity: Complexity) -> Error:
+        hard = (self.program.statements[origin] for origin in complexity.hard_statements if origin >= 0)
+        culprit = next((statement for statement in hard if statement.kind != "clusters"), None)
+        what = "these rules" if culprit is None else f"`{culprit.text}`"
+        span = culprit.syntax.span if culprit and culprit.syntax else None
+        message = f"`poly` has no polynomial algorithm for {what} here. {complexity.reason}"
+        return Error(message, span, "use `auto`")
+
+    def solve(
+        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
+    ) -> Answer:
+        return self.decide(model.hard(), budget.for_exact_search())
+
+    def decide(self, model: Model, budget: Budget) -> Answer:
+        """A program of class P may still raise a question that is not: at one k, or under a bound on its objective."""
+        if (answer := poly.decide(model, budget)) is None:
+            raise self._no_algorithm(classify(model))
+        return answer
+
+    def try_to_decide(self, model: Model, budget: Budget) -> Answer:
+        return poly.decide(model, budget) or Answer("unknown", self.name)
+
+
+class _Solver(Method):
+    """Counting arguments take a solver exponential time, so the quick refutations go first."""
+
+    @abstractmethod
+    def _solve(self, model: Model, budget: Budget) -> Answer: ...
+
+    @abstractmethod
+    def _decide(self, model: Model, budget: Budget) -> Answer: ...
+
+    def solve(
+        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
+    ) -> Answer:
+        return self._refuted(model, budget) or self._solve(model, budget.for_exact_search())
+
+    def decide(self, model: Model, budget: Budget) -> Answer:
+        return self._refuted(model, budget) or self._decide(model, budget)
+
+    def _refuted(self, model: Model, budget: Budget) -> Answer | None:
+        refuted = exact.refute_quickly(model.hard(), budget)
+        return refuted and replace(refuted, backend=self.name)
+
+
+class Sat(_Solver):
+    at_one_k = "SAT meets the rules at the least soft cost, but does not minimise the sum of squares"
+
+    def _solve(self, model: Model, budget: Budget) -> Answer:
+        from knowclust.backends import sat
+
+        return sat.solve(model, budget)
+
+    def _decide(self, model: Model, budget: Budget) -> Answer:
+        from knowclust.backends import sat
+
+        return sat.decide(model, budget)
+
+
+class CpSat(_Solver):
+    at_one_k = "CP-SAT minimises the cost, but proves optima only for a few dozen must-link components"
+
+    def _solve(self, model: Model, budget: Budget) -> Answer:
+        from knowclust.backends import cpsat
+
+        return portfolio.placing_weightless_rows(cpsat.solve(model, budget), model, budget)
+
+    def _decide(self, model: Model, budget: Budget) -> Answer:
+        from knowclust.backends import cpsat
+
+        return cpsat.decide(model, budget)
+
+
+class LocalSearch(Method):
+    objectives = SumOfSquares, ClusterCount
+    is_complete = False
+    at_one_k = "the local search minimises the sum of squares and soft costs, and proves nothing"
+
+    def solve(
+        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
+    ) -> Answer:
+        return portfolio.search(model, budget, start)[0]
+
+    def witness(self, model: Model, budget: Budget) -> Answer:
+        return self.solve(model, budget) if len(model.counts) == 1 else self.decide(model, budget)
+
+
+class Classical(Method):
+    objectives = SumOfSquares, ClusterCount
+    is_complete = False
+    has_own_objective = True
+    at_one_k = "`{name}` clusters the rows by its own measure"
+
+    def takes_open_k(self, model: Model) -> bool:
+        from knowclust.backends.classical.methods import settles_k
+
+        return settles_k(self.name, model)
+
+    def solve(
+        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
+    ) -> Answer:
+        from knowclust.backends.classical.methods import solve
+
+        return solve(self.name, self.program, model, budget, partial(by_silhouette, self, model, budget))
+
+
+CLASSICAL_BACKENDS = tuple(OPTIONS)
+METHODS: dict[str, type[Method]] = {
+    "auto": Auto,
+    "poly": Poly,
+    "sat": Sat,
+    "cpsat": CpSat,
+    "kmeans": LocalSearch,
+    **dict.fromkeys(CLASSICAL_BACKENDS, Classical),
+}
+BACKENDS = tuple(METHODS)
+
+
+def known_backend(name: str) -> str:
+    if (folded := str(name).strip().lower()) not in METHODS:
+        help = did_you_mean(folded, BACKENDS) or f"choose from {', '.join(BACKENDS)}"
+        raise Error(f"there is no backend `{name}`", help=help)
+    return folded
+
+
+def method_named(name: str, program: Program) -> Method:
+    return METHODS[name := known_backend(name)](name, program)

@@ -1,0 +1,24 @@
+"""The tuning constants of routing."""
+
+from dataclasses import dataclass
+
+from knowclust.support.budget import Budget
+
+
+@dataclass(frozen=True)
+class RoutingTuning:
+    # Of a time limit, for a search that may end with no valid clustering. The rest is for finding any.
+    search_share: float = 0.75
+    # So few must-link components are solved exactly in less time than the local search takes to load.
+    exact_first_components: int = 12
+    # On more rows a witness takes a noticeable time and is seldom needed, so it waits for the search to fail,
+    eager_witness_rows: int = 250_000
+    witness_rows_a_second: int = 50_000  # unless at this rate the limit would leave no time for it then.
+
+    smallest_counts: int = 10  # With no `clusters` line, so many feasible values of k from 2 are tried.
+    failures_before_a_jump: int = 2  # Then the least feasible k is looked for, and not stepped up to.
+    counts_at_once: int = 24  # A longer range of k is sampled, and then narrowed around its best.
+
+
+def leaving_time(budget: Budget) -> Budget:
+    return budget.within(budget.tuned(RoutingTuning).search_share * budget.remaining())
