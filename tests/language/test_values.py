@@ -320,3 +320,16 @@ def test_answers_are_not_kept_under_positions_that_look_like_ids(folder):
     with pytest.raises(kc.Error, match="id none"):
         problem.ask(lambda a, b: True, 1, pairs="answers.csv")
     assert not (folder / "answers.csv").exists()
+
+
+def test_only_blank_cells_can_be_made_the_empty_ones_among_numbers():
+    cells = ["1", "1", "NA", "NA", "9", "9"]
+    assert links('TogetherBy(g); empty "" in g', cells) == "01 23 45"
+    assert links("TogetherBy(g); empty 9 in g", cells) == "01"
+
+
+def test_an_empty_line_keeps_the_decimal_mark_and_settles_an_error_cell(folder):
+    (folder / "d.csv").write_text("x;g\n1.200;u\n0,5;#N/A\n-;#N/A\n-9,0;u\n")
+    rules = 'data "d.csv"; empty "-", -9 in x; empty "#N/A" in g; TogetherBy(g); Apart(x > 1000, x < 1)'
+    problem = kc.compile(rules)
+    assert (problem.must_link.tolist(), problem.cannot_link.tolist()) == ([[0, 3]], [[0, 1]])
