@@ -16,8 +16,8 @@ from sklearn.datasets import load_iris
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
 from benchmarks.refute import city
+from knowclust.cli.invocation import Invocation
 from knowclust.cli.repl.commands import Repl
-from knowclust.cli.shared import Call
 
 KC = [sys.executable, "-m", "knowclust"]
 SCRIPT = "import pandas, sklearn.cluster as c; print(c.KMeans(3).fit(pandas.read_csv('iris.csv')).inertia_)"
@@ -61,7 +61,7 @@ def sparse(report, folder):
 
 def on_the_city(report, program, folder):
     repl, rng, waits = (
-        Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input),
+        Repl(Invocation(None, (), "auto", (), 0, 1, None, None, False), input),
         np.random.default_rng(0),
         {},
     )

@@ -16,8 +16,11 @@ def index_of(values: Any) -> Any:
 
 
 def counts_rows(index: Any) -> bool:
-    """Whether this is the index that pandas gives when it is told none."""
-    return index.name is None and np.array_equal(index, np.arange(len(index)))
+    """Whether this is the index that pandas gives when it is told none, or several of those after `concat`."""
+    if index.name is not None or index.dtype.kind not in "iu":
+        return False
+    numbers = index.to_numpy()
+    return bool(((numbers == 0) | (np.diff(numbers, prepend=-1) == 1)).all())
 
 
 def by_index(index: Any, values: Any, what: str) -> Any:
@@ -25,16 +28,14 @@ def by_index(index: Any, values: Any, what: str) -> Any:
     own = index_of(values)
     if index is None or own is None or own.equals(index):
         return values
-    if not own.is_unique:
-        raise Error(
-            f"the index of {what} repeats itself, so it cannot be matched to the rows", help=_BY_POSITION
-        )
-    places = own.get_indexer(index) if own.nlevels == index.nlevels else np.full(len(index), -1)
+    is_comparable = own.is_unique and own.nlevels == index.nlevels
+    places = own.get_indexer(index) if is_comparable else np.full(len(index), -1)
     if (places >= 0).all():
         return values.iloc[places]
     if counts_rows(own) and len(own) == len(index):
         return values
-    raise Error(f"the index of {what} lacks `{index[int(places.argmin())]}`", help=_BY_POSITION)
+    fault = f"lacks `{index[int(places.argmin())]}`" if own.is_unique else "repeats itself"
+    raise Error(f"the index of {what} {fault}, so it cannot be matched to the rows", help=_BY_POSITION)
 
 
 def in_row_order(table: Table, values: Any, what: str) -> Any:

@@ -9,10 +9,10 @@ import pytest
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document as Typed
 
+from knowclust.cli.invocation import Invocation
 from knowclust.cli.repl.commands import Repl
 from knowclust.cli.repl.completion import Completions
 from knowclust.cli.repl.document import Document
-from knowclust.cli.shared import Call
 from knowclust.limits import budgeted
 
 START = 'data "d.csv" id name\nfeatures x\nclusters 2\n'
@@ -141,7 +141,7 @@ def test_a_later_setting_replaces_an_earlier_one():
      ("ML(ana, b", ["bo"]), (":why e", ["ed"]), (":solve mp", ["mpck-means"]), ('data "d', [".csv"])],
 )  # fmt: skip
 def test_completion(script, typed, offered):
-    repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
+    repl = Repl(Invocation(None, (), "auto", (), 0, 1, None, None, False), input)
     repl.enter(START)
     assert [c.text for c in Completions(repl).get_completions(Typed(typed), CompleteEvent())] == offered
 
@@ -174,7 +174,7 @@ def test_a_session_opens_without_its_labels_and_spares_those_of_others(script, f
 
 
 def test_undo_reaches_every_earlier_state_but_holds_few_compiled_programs(script):
-    repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
+    repl = Repl(Invocation(None, (), "auto", (), 0, 1, None, None, False), input)
     lines = [
         *START.splitlines(),
         ":solve",

@@ -296,12 +296,12 @@ def test_empty_lines_in_the_repl(command, folder):
     from prompt_toolkit.completion import CompleteEvent
     from prompt_toolkit.document import Document
 
+    from knowclust.cli.invocation import Invocation
     from knowclust.cli.repl.commands import Repl
     from knowclust.cli.repl.completion import Completions
-    from knowclust.cli.shared import Call
 
     (folder / "d.csv").write_text("g,h\n-,?\n-,?\nu,v\nu,v\n")
-    repl = Repl(Call(None, (), "auto", (), 0, 1, None, None, False), input)
+    repl = Repl(Invocation(None, (), "auto", (), 0, 1, None, None, False), input)
     for line in ('data "d.csv"', 'empty "-" in g', 'empty "?" in h', "TogetherBy(h); Together(filled(g))"):
         repl.enter(line)
     assert repl.problem.must_link.tolist() == [[2, 3]]

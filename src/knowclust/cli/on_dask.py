@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from knowclust.cli.shared import Call, check_outputs
+from knowclust.cli.invocation import Invocation, check_outputs
 from knowclust.compiler.settings.dataset import file_options
 from knowclust.compiler.settings.outline import Outline, path_of, read_source, with_imports
 from knowclust.distributed.cluster import connected
@@ -17,7 +17,7 @@ from knowclust.outputs.table_files import check_ending
 
 
 def run(
-    call: Call, file: Path, scheduler: str | None, workers: int | None, asked: Mapping[str, Any]
+    call: Invocation, file: Path, scheduler: str | None, workers: int | None, asked: Mapping[str, Any]
 ) -> NoReturn:
     """`asked` has the command's other options, by name."""
     if scheduler is not None and workers is not None:

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, assignments, check_labels_file, out_option, shared_options
+from knowclust.cli.invocation import (
+    PATH,
+    Invocation,
+    assignments,
+    check_labels_file,
+    out_option,
+    shared_options,
+)
 from knowclust.grammar.errors import Error, printable
 
 
@@ -15,7 +22,9 @@ from knowclust.grammar.errors import Error, printable
 @click.option("--pairs", type=PATH, help="Keep the answers here. By default, NAME.pairs.csv beside NAME.kc.")
 @out_option
 @shared_options
-def command(call: Call, file: Path, budget: int, strategy: str, pairs: Path | None, out: Path | None) -> None:
+def command(
+    call: Invocation, file: Path, budget: int, strategy: str, pairs: Path | None, out: Path | None
+) -> None:
     """Ask whether pairs of rows belong together, and cluster by the answers."""
     from knowclust.feedback.answers import PairsFile
     from knowclust.feedback.terminal import terminal_oracle

@@ -2,7 +2,14 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, progress_bar, shared_options
+from knowclust.cli.invocation import (
+    PATH,
+    Invocation,
+    check_labels_file,
+    out_option,
+    progress_bar,
+    shared_options,
+)
 
 
 @click.command("check")
@@ -12,7 +19,7 @@ from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, prog
     "--range", "with_range", is_flag=True, help="Also find the numbers of clusters that are feasible."
 )
 @shared_options
-def command(call: Call, file: Path, out: Path | None, with_range: bool) -> None:
+def command(call: Invocation, file: Path, out: Path | None, with_range: bool) -> None:
     """Decide whether the hard rules can be met: a witness, or the conflict."""
     problem = call.load(file, [out])
     check_labels_file(out, problem)

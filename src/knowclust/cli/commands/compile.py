@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from knowclust.cli.shared import PATH, Call, print_data, print_json, shared_options
+from knowclust.cli.invocation import PATH, Invocation, print_data, print_json, shared_options
 
 if TYPE_CHECKING:
     from knowclust.compiler.program import Program
@@ -26,7 +26,7 @@ Plain = dict[str, Any]
 )
 @click.option("--map", "map_path", type=PATH, help="Write the map back to rows and lines here.")
 @shared_options
-def command(call: Call, file: Path, to: str, out: Path | None, map_path: Path | None) -> None:
+def command(call: Invocation, file: Path, to: str, out: Path | None, map_path: Path | None) -> None:
     """Write the rules as pairs, or as a formula for another solver, with a map back to rows and lines."""
     from knowclust.outputs.atomic import accompanying, write_text
     from knowclust.outputs.table_files import write_table

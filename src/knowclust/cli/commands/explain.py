@@ -3,13 +3,13 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, print_json, shared_options
+from knowclust.cli.invocation import PATH, Invocation, print_json, shared_options
 
 
 @click.command("explain")
 @click.argument("file", type=PATH)
 @shared_options
-def command(call: Call, file: Path) -> None:
+def command(call: Invocation, file: Path) -> None:
     """Say what the rules reduce to, how hard they are, and which backend will run."""
     from knowclust.outcome import ComplexityClass
     from knowclust.outputs.summary import describe_plan, show

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, print_data
+from knowclust.cli.invocation import PATH, print_data
 
 
 @click.command("fmt")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, check_outputs, out_option, print_data, print_json
+from knowclust.cli.invocation import PATH, check_outputs, out_option, print_data, print_json
 from knowclust.grammar.errors import printable
 
 

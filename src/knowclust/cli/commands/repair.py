@@ -2,7 +2,14 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, progress_bar, shared_options
+from knowclust.cli.invocation import (
+    PATH,
+    Invocation,
+    check_labels_file,
+    out_option,
+    progress_bar,
+    shared_options,
+)
 from knowclust.grammar.errors import Error
 
 
@@ -11,7 +18,7 @@ from knowclust.grammar.errors import Error
 @click.option("--labels", type=PATH, required=True, help="The clustering to start from.")
 @out_option
 @shared_options
-def command(call: Call, file: Path, labels: Path, out: Path | None) -> None:
+def command(call: Invocation, file: Path, labels: Path, out: Path | None) -> None:
     """Meet the rules by moving the fewest rows of a clustering."""
     from knowclust.outputs.atomic import same_file
     from knowclust.outputs.label_files import holds_only_labels, read_labels, write_labels

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, shared_options
+from knowclust.cli.invocation import PATH, Invocation, shared_options
 from knowclust.grammar.errors import Error
 
 
 @click.command("repl")
 @click.argument("file", type=PATH, required=False)
 @shared_options
-def command(call: Call, file: Path | None) -> None:
+def command(call: Invocation, file: Path | None) -> None:
     """Explore rules interactively, or run a script of them from standard input."""
     from knowclust.cli.repl.loop import run
 

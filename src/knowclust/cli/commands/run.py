@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, check_labels_file, out_option, shared_options
+from knowclust.cli.invocation import PATH, Invocation, check_labels_file, out_option, shared_options
 from knowclust.grammar.errors import Error
 
 
@@ -21,7 +21,7 @@ from knowclust.grammar.errors import Error
 )
 @shared_options
 def command(
-    call: Call,
+    call: Invocation,
     file: Path,
     truth: str | None,
     scheduler: str | None,

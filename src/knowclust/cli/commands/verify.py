@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.shared import PATH, Call, shared_options
+from knowclust.cli.invocation import PATH, Invocation, shared_options
 
 
 @click.command("verify")
@@ -11,7 +11,7 @@ from knowclust.cli.shared import PATH, Call, shared_options
     "--labels", type=PATH, required=True, help="A table with a `cluster` column, and ids if rows have them."
 )
 @shared_options
-def command(call: Call, file: Path, labels: Path) -> None:
+def command(call: Invocation, file: Path, labels: Path) -> None:
     """List what any tool's clustering breaks."""
     from knowclust.outputs.label_files import read_labels
 

@@ -12,11 +12,11 @@ import numpy as np
 from rich.syntax import Syntax
 
 from knowclust import stdlib, whatif
+from knowclust.cli.invocation import Invocation, assignments, check_outputs, progress_bar
 from knowclust.cli.repl import session_file
 from knowclust.cli.repl.arguments import number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
 from knowclust.cli.repl.session import Session, Snapshot, Unsettled
-from knowclust.cli.shared import Call, assignments, check_outputs, progress_bar
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
@@ -42,7 +42,7 @@ class Quit(Exception):
 class Repl:
     """Each `do_` method is a command. Its docstring is its usage, a colon, and its help."""
 
-    def __init__(self, call: Call, read_line: Callable[[str], str]) -> None:
+    def __init__(self, call: Invocation, read_line: Callable[[str], str]) -> None:
         self.call, self.read_line, self.session = call, read_line, Session()
         self.limits: dict[str, Any] = {name: getattr(call, name) for name in _LIMITS}
 
@@ -316,7 +316,7 @@ class Repl:
         """:load FILE: start from a program, or from a saved session and its labels"""
         self.load(next(filter(Path.is_file, map(Path, (file, f"{file}.kc"))), program_path(file)))
 
-    def load(self, path: Path | None, overrides: Call | None = None) -> None:
+    def load(self, path: Path | None, overrides: Invocation | None = None) -> None:
         found = session_file.SessionFile(Document()) if path is None else session_file.read(path)
         if overrides is not None:
             found = found._replace(document=found.document.overridden(overrides.data, overrides.params))

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from knowclust.cli.invocation import Invocation
 from knowclust.cli.repl.commands import Quit, Repl
-from knowclust.cli.shared import Call
 from knowclust.grammar.errors import Error
 from knowclust.grammar.layout import lay_out
 from knowclust.version import __version__
@@ -19,7 +19,7 @@ def is_unfinished(text: str) -> bool:
     return awaits_block or (not text.lstrip().startswith(":") and lay_out(text).is_open)
 
 
-def run(call: Call, file: Path | None) -> bool:
+def run(call: Invocation, file: Path | None) -> bool:
     """Returns whether all went well: at a terminal it always has, and in a script if there was no mistake."""
     is_terminal = sys.stdin.isatty()
     repl = Repl(call, input if is_terminal else _script_line)

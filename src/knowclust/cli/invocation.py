@@ -69,7 +69,7 @@ def _value_of(name: str, text: str) -> Expression | str:
 
 
 @dataclass
-class Call:
+class Invocation:
     """One run of a command, with the shared options."""
 
     data: Path | None
@@ -140,11 +140,13 @@ class Call:
 
 
 def shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the shared options, as one `Call` before its other arguments."""
+    """Gives a command the shared options, as one `Invocation` before its other arguments."""
 
     @functools.wraps(command)
     def with_call(**given: Any) -> None:
-        command(Call(*(given.pop(option.name) for option in fields(Call) if option.init)), **given)
+        command(
+            Invocation(*(given.pop(option.name) for option in fields(Invocation) if option.init)), **given
+        )
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_call)
 
