@@ -42,7 +42,7 @@ class Encoding:
         tuning: EncodingTuning | None = None,
     ) -> None:
         tuning = tuning or EncodingTuning()
-        model = model.at(model.k) if len(model.counts) == 1 else model
+        model = model.lowered()
         self.formula, self.component = formula, model.components.of_row
         counts = model.counts[model.counts <= model.components.count]
         k = int(counts.max(initial=1))

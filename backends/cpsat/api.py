@@ -11,7 +11,7 @@ from knowclust.backends.cpsat import squares
 from knowclust.backends.cpsat.formula import MAX_TERMS
 from knowclust.backends.cpsat.search import INFEASIBLE, NO_COSTS, STOPPED, CpSatSearch, CpSatTuning
 from knowclust.backends.mssc import branch_and_bound
-from knowclust.backends.mssc.means import ComponentMeans, centres
+from knowclust.backends.mssc.means import ComponentMeans, cluster_means
 from knowclust.compiler.boolean.formula import TooLarge
 from knowclust.compiler.encoding import by_count
 from knowclust.compiler.model.clustering import Clustering
@@ -75,7 +75,7 @@ def solve(model: Model, budget: Budget, start: Ints | None = None) -> Answer:
     best = Answer("feasible", "cpsat", start, means.bound(model.k))
 
     def by_branching(best: Answer, work: float) -> Answer:
-        if best.status == "optimal" or not branch_and_bound.fits(model):
+        if best.status == "optimal" or not branch_and_bound.fits(model, budget):
             return best
         return better(model, best, branch_and_bound.least_cost(model, budget, best.labels, work))
 
@@ -123,20 +123,20 @@ def _lloyd(model: Model, budget: Budget, means: ComponentMeans, start: Any) -> A
     for attempt in range(math.ceil(tuning.restarts * budget.effort)):
         budget.progress("assigning with CP-SAT", None)
         labels, last = best, math.inf
-        middles = _fresh_centres(means, model.k, rng)
+        centres = _fresh_centres(means, model.k, rng)
         if attempt == 1:
-            middles = centres(means.points, means.weights, start[firsts], model.k)[0]
+            centres = cluster_means(means.points, means.weights, start[firsts], model.k)[0]
         while True:
-            prices = means.squared_distances(middles) * means.weights[:, None]
-            hint = prices.argmin(axis=1)[model.components.of_row] if last == math.inf else labels
-            labels = search.improve(search.assignment_costs(prices), hint).labels
+            costs = means.squared_distances(centres) * means.weights[:, None]
+            hint = costs.argmin(axis=1)[model.components.of_row] if last == math.inf else labels
+            labels = search.improve(search.assignment_costs(costs), hint).labels
             if labels is None:
                 return Answer("feasible", "cpsat", best)
             if (cost := _cost(model, labels)) < least:
                 best, least = labels, cost
             if cost >= last * (1 - 1e-6):
                 break
-            last, middles = cost, centres(means.points, means.weights, labels[firsts], model.k)[0]
+            last, centres = cost, cluster_means(means.points, means.weights, labels[firsts], model.k)[0]
     return Answer("feasible", "cpsat", best)
 
 
@@ -146,8 +146,10 @@ def _fresh_centres(means: ComponentMeans, k: int, rng: np.random.Generator) -> F
     def squares_to(chosen: Ints) -> Floats:
         return means.squared_distances(means.points[chosen]).min(axis=1)
 
-    middles = means.points[kmeans_plus_plus(squares_to, means.weights, k, rng)]
+    centres = means.points[kmeans_plus_plus(squares_to, means.weights, k, rng)]
     for _ in range(10):
-        moved, mass = centres(means.points, means.weights, means.squared_distances(middles).argmin(axis=1), k)
-        middles[mass > 0] = moved[mass > 0]
-    return middles
+        moved, mass = cluster_means(
+            means.points, means.weights, means.squared_distances(centres).argmin(axis=1), k
+        )
+        centres[mass > 0] = moved[mass > 0]
+    return centres

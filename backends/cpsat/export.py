@@ -27,9 +27,9 @@ def export(model: Model) -> tuple[str, dict[str, Any]]:
             "a rule's bound depends on k, so each number of clusters has its own model",
             help="fix the number with a line such as `clusters 3`",
         )
-    model = model.at(model.k) if len(model.counts) == 1 else model
+    model = model.lowered()
     search, first = CpSatSearch(model, Budget(), lazy=False), model.objectives[0]
-    costs, offset = search.soft_costs, model.fixed_violation * model.penalty
+    costs, offset = search.soft_costs, model.fixed_cost
     parts = ["soft cost"] if len(costs.variables) else []
     is_small = model.components.count <= squares.MAX_COMPONENTS
     if len(model.counts) and isinstance(first, ClusterCount):

@@ -91,9 +91,8 @@ class CpSatFormula(Formula):
             bound, low_bound = divmod(bound, _BASE)
             ends = low * self.tops(literals)
             least, most = (-((low_bound - int(ends[side].sum())) // _BASE) for side in (ends < 0, ends > 0))
-            literals = np.vstack(
-                [literals, self.integers(np.full(literals.shape[1], most - least))]
-            )  # The carry.
+            # The carry.
+            literals = np.vstack([literals, self.integers(np.full(literals.shape[1], most - least))])
             self.linear(TRUE, literals, np.r_[low, -_BASE], None, low_bound + least * _BASE)
             weights, bound = np.r_[high, 1], bound - least
         self.linear(guard, literals, weights, None, bound)

@@ -31,9 +31,8 @@ class CpSatTuning:
     """Work is in CP-SAT's deterministic units."""
 
     core_work: float = 1.0  # For a first try with no linear relaxation, on a small model.
-    presolve_cells: int = (
-        5000  # With more variables than this, a thorough presolve takes longer than the search.
-    )
+    # With more variables than this, a thorough presolve takes longer than the search.
+    presolve_cells: int = 5000
     ordered_components: int = 128  # Symmetry is broken on so many.
     assignment_work: float = 3.0  # For Lloyd's iteration with exact assignment.
     restarts: int = 5  # Of that iteration.

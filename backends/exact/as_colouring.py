@@ -12,7 +12,8 @@ import numpy as np
 from knowclust.backends.answer import Answer
 from knowclust.backends.exact.cannot_link_graph import CannotLinkGraph, diameter_bounds
 from knowclust.backends.exact.colouring.cliques import greedy_clique
-from knowclust.backends.exact.colouring.solve import Colouring, ColouringTuning, colour
+from knowclust.backends.exact.colouring.solve import Colouring, colour
+from knowclust.backends.exact.colouring.tuning import ColouringTuning
 from knowclust.backends.exact.proofs import BACKEND, clique_words, count_origins, must_origins, refuted
 from knowclust.backends.poly.outcome import split_up
 from knowclust.compiler.complexity.profile import APART, Profile
@@ -134,9 +135,8 @@ class _GrowingSubgraph:
         Every vertex tries the colour of least excess. Those that then conflict are fixed one by one.
         """
         vertex_of_row = self.rows.owners
-        worst = np.full(
-            (self.k, len(self.rows)), -1.0
-        )  # Each vertex's excess over each colour's fixed members.
+        # Each vertex's excess over each colour's fixed members.
+        worst = np.full((self.k, len(self.rows)), -1.0)
         colours = np.full(len(self.rows), -1)
         colours[self.chosen] = chosen_colours
         for vertex, own in zip(self.chosen, chosen_colours.tolist(), strict=True):

@@ -130,21 +130,21 @@ def _even_sample(points: Floats, most: int, looked_at: int) -> Ints:
         return rows
     sample = points[rows]
     sample = sample - sample.min(axis=0)
-    extent, width = float(sample.max()), sample.shape[1]
-    if not (width <= 3 and 0 < extent < math.inf):
+    extent, columns = float(sample.max()), sample.shape[1]
+    if not (columns <= 3 and 0 < extent < math.inf):
         return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
     # Each cell keeps its outermost row, since rows on the rim make the most room.
     outward = np.argsort(np.square(sample - sample.max(axis=0) / 2).sum(axis=1))
     rows, sample = rows[outward], sample[outward]
-    cells, chosen = max(1, int(most ** (1 / width))), rows[:0]
-    while cells**width <= 64 * most:
+    cells, chosen = max(1, int(most ** (1 / columns))), rows[:0]
+    while cells**columns <= 64 * most:
         place = np.minimum(sample * (cells / extent), cells - 1).astype(np.int64)
-        holder = np.full(cells**width, -1)
-        holder[place @ cells ** np.arange(width)] = rows
+        holder = np.full(cells**columns, -1)
+        holder[place @ cells ** np.arange(columns)] = rows
         if (holder >= 0).sum() > most:
             break
         chosen = holder[holder >= 0]
-        cells = max(cells + 1, int(cells * (0.95 * most / len(chosen)) ** (1 / width)))
+        cells = max(cells + 1, int(cells * (0.95 * most / len(chosen)) ** (1 / columns)))
         if len(chosen) > 0.7 * most:
             break
     return np.sort(chosen)

@@ -1,4 +1,4 @@
-"""A sequential portfolio for the feasibility question: cheap methods before dear ones, and complete ones last."""
+"""A sequential portfolio for the feasibility question: cheap methods before costly ones, and complete ones last."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -35,13 +35,11 @@ from knowclust.support.interrupt import Stopped, poll
 class PortfolioTuning:
     """Cells are must-link components times clusters: the variables of the direct encoding."""
 
-    brief_cells: int = (
-        1500  # Up to here SAT gets a short try first, and the local search is not worth loading.
-    )
+    # Up to here SAT gets a short try first, and the local search is not worth loading.
+    brief_cells: int = 1500
     open_cells: int = 5000  # Up to here one formula holds every k.
-    subgraph_cells: int = (
-        200_000  # Up to here a diameter is decided by colouring before the local search is tried.
-    )
+    # Up to here a diameter is decided by colouring before the local search is tried.
+    subgraph_cells: int = 200_000
     solver_cells: int = 500_000
     summed_components: int = 200  # With more, SAT is slow to add up sums.
     aggregated_components: int = 20_000  # Up to here, aggregation is quicker than a try of the local search.
@@ -70,7 +68,7 @@ def decide_lightly(model: Model, budget: Budget) -> Answer | None:
 
 def decide_cheaply(model: Model, budget: Budget, with_witnesses: bool = True) -> Answer | None:
     """The answer, with k open or fixed, if one of the methods that come before the local search finds it."""
-    model = _hard(model)
+    model = model.lowered().hard()
     with suppress(Stopped, ChildProcessError):
         if not with_witnesses:
             return refute_quickly(model, budget) or refute_by_geometry(model, budget)
@@ -90,13 +88,9 @@ def monotony(model: Model, budget: Budget) -> tuple[bool, bool]:
     return model.without(MustLinks).closed_under(Closure.SPLIT), model.closed_under(Closure.MERGE)
 
 
-def _hard(model: Model) -> Model:
-    return (model.at(model.k) if len(model.counts) == 1 else model).hard()
-
-
 def _decide(model: Model, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
     """None where the search ended undecided. Unless `thorough`, it ends after a bounded amount of work."""
-    if answer := _in_polynomial_time(model := _hard(model), budget):
+    if answer := _in_polynomial_time(model := model.lowered().hard(), budget):
         return answer
     poll(budget.expired)
     if len(model.counts) > 1:

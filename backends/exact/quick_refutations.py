@@ -24,7 +24,7 @@ from knowclust.support.interrupt import Stopped
 
 def refute_quickly(model: Model, budget: Budget) -> Answer | None:
     """An `infeasible` answer, or None, which says nothing."""
-    model = (model.at(model.k) if len(model.counts) == 1 else model).hard()
+    model = model.lowered().hard()
     if not len(model.counts):
         return _no_count(model)
     if not model.terms:

@@ -24,28 +24,29 @@ from knowclust.support.budget import Budget
 from knowclust.support.geometry.seeds import farthest_first
 
 NAME = "branch-and-bound"
-_MAX_COMPONENTS = 160
-_MAX_CELLS = 5_000_000  # Of the tables for the rules, and a tenth of those for the features.
-_BATCH_CELLS = 1 << 17
 _STEP_WORK = 100_000  # Work is counted in about a nanosecond each.
-_LINKS = (
-    MustLinks,
-    CannotLinks,
-    SoftLinks,
-)  # The search has tables of pairs for these, and for hard diameters.
+_LINKS = (MustLinks, CannotLinks, SoftLinks)  # These, and hard diameters, become tables of pairs.
 
 
-def fits(model: Model) -> bool:
+@dataclass(frozen=True)
+class BranchingTuning:
+    components: int = 160
+    table_cells: int = 5_000_000  # For one term's bound. The features may have ten times as many.
+    batch_cells: int = 1 << 17  # So many numbers are worked out at a time.
+
+
+def fits(model: Model, budget: Budget) -> bool:
     """Whether it has this objective, and setting the search up is cheap."""
+    tuning = budget.tuned(BranchingTuning)
     count, (n, d) = model.components.count, (0, 0) if model.metric is None else model.metric.points.shape
-    if not is_mssc(model) or count > _MAX_COMPONENTS or (n + count**2) * d > 10 * _MAX_CELLS:
+    if not is_mssc(model) or count > tuning.components or (n + count**2) * d > 10 * tuning.table_cells:
         return False
-    return all(set_up_cells(term, model) <= _MAX_CELLS for term in model.without(*_LINKS).terms)
+    return all(set_up_cells(term, model) <= tuning.table_cells for term in model.without(*_LINKS).terms)
 
 
-def suits(model: Model) -> bool:
+def suits(model: Model, budget: Budget) -> bool:
     """Whether it also prunes by every rule, and so needs no sum of squares to guide it."""
-    return fits(model) and all(map(has_bound, model.without(*_LINKS).terms))
+    return fits(model, budget) and all(map(has_bound, model.without(*_LINKS).terms))
 
 
 def least_cost(model: Model, budget: Budget, start: Ints | None, work: float) -> Answer:
@@ -85,6 +86,7 @@ class _Nodes:
 class _Search:
     def __init__(self, model: Model, budget: Budget, work: float) -> None:
         self.k, self.count, self.budget, self.work = model.k, model.components.count, budget, work
+        self.batch_cells = budget.tuned(BranchingTuning).batch_cells
         means, of_row = ComponentMeans.of(model), model.components.of_row
         gaps = means.squared_distances(means.points)
         apart, if_same, if_not = np.zeros((3, self.count, self.count))
@@ -142,7 +144,7 @@ class _Search:
             depth = nodes.labels.shape[1]
             cells = self.k * (depth + 8) + (self.k * self.rules.cells // 4 if whole else 0)
             # Until there is an answer to prune by, a narrow dive finds one soonest.
-            room = 1 + (_BATCH_CELLS if cutoff < math.inf else _BATCH_CELLS // 16) // cells
+            room = 1 + (self.batch_cells if cutoff < math.inf else self.batch_cells // 16) // cells
             if len(nodes.bound) > room:
                 stack.append(nodes.part(slice(room, None)))
                 nodes = nodes.part(slice(room))
@@ -182,9 +184,8 @@ class _Search:
         before = _ratio(nodes.squares, mass)
         cost = before.sum(axis=1)[:, None] - before + _ratio(squares, mass + self.weights[component]) + links
         empty = sizes == 0
-        spare = (
-            empty & ~self.is_numbered if whole else empty
-        )  # Of interchangeable empty clusters, try the first.
+        # Of interchangeable empty clusters, try the first.
+        spare = empty & ~self.is_numbered if whole else empty
         open_ = (
             (apart == 0)
             & (cost + self.suffixes[component + 1] < cutoff)

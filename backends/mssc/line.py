@@ -4,8 +4,8 @@ The best clusters are such runs for weighted points, so under must-links; under 
 equal weights, under bounds on size that all clusters share. Each is a relaxation of the model, so an answer that
 happens to meet the other rules at no soft cost is the model's optimum too.
 
-The cost of the best k runs is convex in k. So a Lagrange multiplier, a price for each run, takes the place of their
-number (Aggarwal, Schieber and Tokuyama), and each price costs one near-linear pass, whatever k is.
+The cost of the best k runs is convex in k. So a Lagrange multiplier, paid for each run, takes the place of their
+number (Aggarwal, Schieber and Tokuyama), and each value of it costs one near-linear pass, whatever k is.
 """
 
 import math
@@ -29,9 +29,13 @@ from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 
 NAME = "dynamic-programme"
-_HOPEFUL_ROWS = 20_000  # Up to here a relaxation is tried even if it leaves rules out.
 _ROWS_PER_CALL = 250_000
 _SUM_PRECISION = 1e-31
+
+
+@dataclass(frozen=True)
+class LineTuning:
+    relaxed_rows: int = 20_000  # Up to here a relaxation is tried even if it leaves rules out.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +68,8 @@ def least_on_line(model: Model, budget: Budget, start: Ints | None) -> Answer | 
     """The optimum of a model with k fixed. None unless it has one feature, and some relaxation gives it."""
     if not is_mssc(model) or model.metric is None or model.metric.points.shape[1] != 1:
         return None
-    k, squares, floor = model.k, model.objectives[-1].value, model.fixed_violation * model.penalty
-    for line in _relaxations(model, model.metric):
+    k, squares, floor = model.k, model.objectives[-1].value, model.fixed_cost
+    for line in _relaxations(model, model.metric, budget.tuned(LineTuning)):
         guess = math.inf if start is None else squares(Clustering(start, k))
         if (cuts := _best_cuts(line, k, guess, budget)) is None:
             return None
@@ -80,13 +84,15 @@ def least_on_line(model: Model, budget: Budget, start: Ints | None) -> Answer | 
     return None
 
 
-def _relaxations(model: Model, metric: Metric) -> Iterator[_Line]:
+def _relaxations(model: Model, metric: Metric, tuning: LineTuning) -> Iterator[_Line]:
     x, weights, n, linear = metric.coordinates[:, 0], model.weights, model.n, model[Linear]
     low, high = linear.size_bounds(n, model.k)
     bounds = pairwise_diameters(model).distinct_bounds()
     limits = [limit for m, limit, _ in bounds if np.array_equal(m.coordinates, x[:, None])]
     is_covered = model.only(MustLinks, Linear, Diameter) and linear.is_size.all() and not model.has_soft
-    if n > _HOPEFUL_ROWS and not (is_covered and len(limits) == len(list(model[Diameter].distinct_bounds()))):
+    if n > tuning.relaxed_rows and not (
+        is_covered and len(limits) == len(list(model[Diameter].distinct_bounds()))
+    ):
         return
     has_sizes = (low.min() > 1 or high.max() < n) and (weights is None or np.ptp(weights) == 0)
     if has_sizes or limits:
@@ -121,28 +127,29 @@ def _best_cuts(line: _Line, k: int, guess: float, budget: Budget) -> Ints | None
     sums = np.zeros((n + 1, 6))
     kernels.accumulate.sized(1000 * n)(x, weights, sums)
     ample = 2 * float(weights.sum()) * float(x[-1] - x[0]) ** 2 + 1e-300  # More than any cuts cost.
-    price = 2 * guess / k if 0 < guess < ample else ample / k**3 / 12
+    multiplier = 2 * guess / k if 0 < guess < ample else ample / k**3 / 12
     fewer = more = None
     for iteration in range(1000):
-        runs = _priced_runs(line, sums, price, budget)
+        runs = _lagrangian_runs(line, sums, multiplier, budget)
         if runs is None or runs.count == k:
             return None if runs is None else runs.cuts
-        # At the price that makes the two equally good, finding nothing better shows that both are best.
+        # At the multiplier that makes the two equally good, finding nothing better shows that both are best.
         if (
             fewer
             and more
-            and fewer.cost - runs.cost + price * (fewer.count - runs.count) <= 1e-12 * fewer.cost
+            and fewer.cost - runs.cost + multiplier * (fewer.count - runs.count) <= 1e-12 * fewer.cost
         ):
             return _splice(fewer.cuts, more.cuts, k)
         fewer, more = (runs, more) if runs.count < k else (fewer, runs)
         if fewer and more:
-            price = (fewer.cost - more.cost) / (more.count - fewer.count)
-        elif abs(price) == ample:
+            multiplier = (fewer.cost - more.cost) / (more.count - fewer.count)
+        elif abs(multiplier) == ample:
             return None
-        elif iteration < 4:  # Smooth data has about price ** (-1 / 3) runs. Overshoot a little, to pass k.
-            price *= (runs.count / k) ** 3.3
+        # Smooth data has about multiplier ** (-1 / 3) runs. Overshoot a little, to pass k.
+        elif iteration < 4:
+            multiplier *= (runs.count / k) ** 3.3
         else:
-            price = ample if more else -ample
+            multiplier = ample if more else -ample
     return None
 
 
@@ -150,8 +157,8 @@ def _unit_scale(values: Floats) -> float:
     return math.ldexp(1.0, min(1000, -math.frexp(float(np.abs(values).max()))[1]))
 
 
-def _priced_runs(line: _Line, sums: Floats, price: float, budget: Budget) -> _Runs | None:
-    """The runs of least cost plus `price` for each."""
+def _lagrangian_runs(line: _Line, sums: Floats, multiplier: float, budget: Budget) -> _Runs | None:
+    """The runs of least cost plus `multiplier` for each."""
     n = len(line.x)
     best = np.zeros((n + 1, 2))
     before, queue, ends = np.full(n + 1, -1), np.zeros((n + 1, 2), np.int64), np.zeros(2, np.int64)
@@ -161,7 +168,7 @@ def _priced_runs(line: _Line, sums: Floats, price: float, budget: Budget) -> _Ru
             return None
         last = min(n, done + _ROWS_PER_CALL)
         kernels.extend_runs.sized(1000 * n)(
-            sums, line.first, line.least, price, best, before, queue, ends, done, last
+            sums, line.first, line.least, multiplier, best, before, queue, ends, done, last
         )
     if before[n] < 0:
         return None

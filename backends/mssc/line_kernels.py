@@ -40,12 +40,12 @@ def _cost(sums: Floats, i: int, j: int) -> float:
 
 
 @inline
-def _wins(sums: Floats, first: Ints, best: Floats, price: float, new: int, old: int, end: int) -> bool:
+def _wins(sums: Floats, first: Ints, best: Floats, multiplier: float, new: int, old: int, end: int) -> bool:
     """Whether a last run that ends at `end` is better begun at `new` than at the earlier `old`."""
     if old < first[end]:
         return True
     saving = (best[old, 0] + _cost(sums, old, end)) - (best[new, 0] + _cost(sums, new, end))
-    return saving + price * (best[old, 1] - best[new, 1]) > 0
+    return saving + multiplier * (best[old, 1] - best[new, 1]) > 0
 
 
 @kernel
@@ -64,7 +64,7 @@ def extend_runs(
     sums: Floats,
     first: Ints,
     least: int,
-    price: float,
+    multiplier: float,
     best: Floats,
     before: Ints,
     queue: Ints,
@@ -84,13 +84,13 @@ def extend_runs(
             low, high = j, j  # It loses before `low`, and wins from `high` on.
             while tail > head:
                 old, at = queue[tail - 1, 0], max(queue[tail - 1, 1], j)
-                if _wins(sums, first, best, price, new, old, at):
+                if _wins(sums, first, best, multiplier, new, old, at):
                     tail -= 1
                     continue
                 low, high, step = at + 1, n + 1, 1
                 while low < high:  # Gallop, then halve.
                     trial = min(low + step - 1, n) if step else (low + high) // 2
-                    if _wins(sums, first, best, price, new, old, trial):
+                    if _wins(sums, first, best, multiplier, new, old, trial):
                         high, step = trial, 0
                     else:
                         low, step = trial + 1, step * 4

@@ -30,10 +30,10 @@ class ComponentMeans:
         components = model.components
         points = np.zeros((model.n, 0)) if model.metric is None else model.metric.coordinates
         weights = np.ones(model.n) if model.weights is None else model.weights
-        points, floor = near_zero(points), model.fixed_violation * model.penalty
+        points, floor = near_zero(points), model.fixed_cost
         if components.count == model.n:
             return cls(points, weights, floor)
-        means, mass = centres(points, weights, components.of_row, components.count)
+        means, mass = cluster_means(points, weights, components.of_row, components.count)
         return cls(
             means, mass, floor + float(weights @ np.square(points - means[components.of_row]).sum(axis=1))
         )
@@ -84,14 +84,14 @@ def product(left: Floats, right: Floats) -> Floats:
     return result
 
 
-def centres(points: Floats, weights: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
+def cluster_means(points: Floats, weights: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
     """Each cluster's weighted mean and its weight. One of no weight has its plain mean."""
-    mass, width = np.bincount(labels, weights, k).astype(np.float64), points.shape[1]
+    mass, columns = np.bincount(labels, weights, k).astype(np.float64), points.shape[1]
     shares = weights if mass.all() else np.where(mass[labels] > 0, weights, 1.0)
-    sums, step = np.zeros((k, width)), max(k, _CHUNK_CELLS // max(1, width))
+    sums, step = np.zeros((k, columns)), max(k, _CHUNK_CELLS // max(1, columns))
     for first in range(0, len(points), step):  # In chunks that stay in the cache from one axis to the next.
         part = slice(first, first + step)
-        for axis in range(width):
+        for axis in range(columns):
             sums[:, axis] += np.bincount(labels[part], shares[part] * points[part, axis], k)
     totals = mass if mass.all() else np.bincount(labels, shares, k)
     return sums / np.where(totals > 0, totals, 1.0)[:, None], mass

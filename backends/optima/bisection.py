@@ -28,9 +28,8 @@ class BisectionTuning:
     rounds: int = 4
     many_clusters: int = 20  # With more, and more rows times clusters than the next, there is one round.
     many_cells: int = 1_000_000
-    closeness: float = (
-        0.01  # Beside an undecided limit, a continuous scale is halved no more finely, relatively.
-    )
+    # Beside an undecided limit, a continuous scale is halved no more finely, relatively.
+    closeness: float = 0.01
     few_components: int = 100  # Up to here the exact methods need no help from the local search.
     probe_seconds: float = 3.0
 
@@ -101,7 +100,7 @@ class Bisection:
     def __init__(self, scale: Scale, low: float, high: float, first: float | None = None) -> None:
         """Values run from `low` to `high`. The `first` limit to try may be given."""
         self.scale, self.model, self.has_soft, self.low = scale, scale.model, scale.model.has_soft, low
-        self.ranges = [_Range(low, high, self.model.fixed_violation * self.model.penalty, probe_at=first)]
+        self.ranges = [_Range(low, high, self.model.fixed_cost, probe_at=first)]
         self.best, self.backend = math.inf, "poly"
         self.labels: Ints | None = None
         self.least_value = math.inf  # Of any clustering seen, whatever its soft cost.

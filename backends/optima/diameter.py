@@ -46,7 +46,7 @@ def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, dec
 
 def _unconstrained(model: Model, metric: Metric, budget: Budget, decide: Decide) -> Answer:
     if model.k == model.n:
-        return Answer("optimal", "poly", np.arange(model.k), model.fixed_violation * model.penalty)
+        return Answer("optimal", "poly", np.arange(model.k), model.fixed_cost)
     sample = DiameterSample(metric.coordinates, model.k, decide, budget)
     scale = _Diameters(model, decide, metric, sample if metric.coordinates.shape[1] > 1 else None)
     bisection = Bisection(scale, metric.from_line(sample.bound), metric.from_line(metric.extent))

@@ -28,9 +28,8 @@ _CHUNK_CELLS = 1 << 17
 class SampleTuning:
     most_rows: int = 1500
     new_rows: int = 12  # How many enter the sample at a time.
-    pool_rows: int = (
-        10_000  # Rows are tried from a pool of about this many, and only then from the whole table.
-    )
+    # Rows are tried from a pool of about this many, and only then from the whole table.
+    pool_rows: int = 10_000
     outer_rows: int = 2000  # How many of the whole table's outermost rows enter the pool at a time.
     suspects: int = 128  # A pair too far apart is first sought among so many rows for each cluster.
 
@@ -45,9 +44,8 @@ class DiameterSample:
         self.centred = points - np.median(points[:: 1 + len(points) // 1000], axis=0)
         self.pool = np.arange(0, len(points), max(1, len(points) // max(tuning.pool_rows, 4 * k)))
         self.rows = self.pool[_spread_out(points[self.pool], k + 1, budget)]
-        for _ in range(
-            2 if len(self.pool) < len(points) else 0
-        ):  # An even pool lacks the rows that matter most.
+        # An even pool lacks the rows that matter most.
+        for _ in range(2 if len(self.pool) < len(points) else 0):
             radius = _assign(self.centred, self.centred[self.rows], np.arange(k + 1), budget)[1]
             outer = min(tuning.outer_rows, len(points) - 1)
             self.pool = distinct(np.r_[self.pool, np.argpartition(-radius, outer)[:outer]])

@@ -26,7 +26,7 @@ def optimise(model: Model, budget: Budget, decide: Decide | None = None) -> Answ
     `decide` answers the feasibility questions, and is `exact.decide` unless given. For the number of clusters the
     labels are any at the least k: the sum of squares and soft costs there are left to the caller.
     """
-    model, objective = model.at(model.k) if len(model.counts) == 1 else model, model.objectives[0]
+    model, objective = model.lowered(), model.objectives[0]
     if not len(model.counts):
         return Answer("infeasible", "poly", refutation=Refutation())
     return METHODS[type(objective)](model, objective, budget.for_exact_search(), decide or exact.decide)

@@ -42,10 +42,9 @@ def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
     if witness.labels is None or not model.has_soft:
         return witness
     model, best = model.optimising(SumOfSquares()), Clustering.of(witness.labels)
-    floor = model.fixed_violation * model.penalty
-    is_tiny = model.components.count <= tuning.branched_components and branch_and_bound.suits(
-        model.at(best.k)
-    )
+    floor = model.fixed_cost
+    is_tiny = model.components.count <= tuning.branched_components
+    is_tiny = is_tiny and branch_and_bound.suits(model.at(best.k), budget)
     if not is_tiny and model.soft_cost(best) > floor:
         best = Clustering(
             searched(model.at(best.k), budget.within(budget.remaining() / 2), best.labels), best.k

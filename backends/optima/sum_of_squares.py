@@ -43,7 +43,7 @@ def _search(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
     allowances = tuning.work_without if model.metric is None else tuning.work_with_features
     size = model.components.count / max(1.0, budget.effort) ** 0.25
     work = next((work for components, work in allowances if size <= components), 0.0)
-    if work and branch_and_bound.fits(model):
+    if work and (branch_and_bound.suits if model.metric is None else branch_and_bound.fits)(model, budget):
         answer = branch_and_bound.least_cost(model, budget, start, work * budget.effort)
     if model.metric is not None or start is None or (answer is not None and answer.status != "feasible"):
         return answer
@@ -68,4 +68,4 @@ def _is_plainly_best(model: Model, labels: Ints) -> bool:
         example[labels[rows]] = rows
         if len(rows) and (points[rows] != points[example[labels[rows]]]).sum():
             return False
-    return model.soft_cost(Clustering(labels, model.k)) <= model.fixed_violation * model.penalty
+    return model.soft_cost(Clustering(labels, model.k)) <= model.fixed_cost

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from knowclust.backends.answer import Answer, Refutation
-from knowclust.backends.poly import choices, counts, links, neighbour, two
+from knowclust.backends.poly import choice_sets, counts, links, neighbour, one_axis, two_clusters
 from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler.complexity import Family
 from knowclust.compiler.complexity.profile import Profile
@@ -23,20 +23,20 @@ _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.LOW_DEGREE: links.colour,
     Family.INDUCTIVE: links.colour,
     Family.ML_DNF: links.try_alternatives,
-    Family.TWO_CLUSTERS: two.by_parity,
-    Family.TWO_SIZES: two.with_sizes,
-    Family.TWO_COUNTS: two.with_counts,
-    Family.TWO_DNF: two.try_alternatives,
-    Family.TWO_SAT: two.by_implications,
-    Family.TWO_XOR: two.by_elimination,
+    Family.TWO_CLUSTERS: two_clusters.by_parity,
+    Family.TWO_SIZES: two_clusters.with_sizes,
+    Family.TWO_COUNTS: two_clusters.with_counts,
+    Family.TWO_DNF: two_clusters.try_alternatives,
+    Family.TWO_SAT: two_clusters.by_implications,
+    Family.TWO_XOR: two_clusters.by_elimination,
     Family.NESTED_COUNTS: counts.round_robin,
     Family.NUMBERED_SIZES: counts.fill_numbered,
-    Family.ONE_AXIS: counts.sweep,
-    Family.ONE_AXIS_SIZES: counts.cut_into_runs,
+    Family.ONE_AXIS: one_axis.sweep,
+    Family.ONE_AXIS_SIZES: one_axis.cut_into_runs,
     Family.NEIGHBOUR: neighbour.split_forest,
-    Family.ML_CHOICE: choices.gather_round_cycles,
-    Family.CL_CHOICE: choices.colour_one_choice,
-    Family.CL_CHOICE_TWO: choices.alternate,
+    Family.ML_CHOICE: choice_sets.gather_round_cycles,
+    Family.CL_CHOICE: choice_sets.colour_one_choice,
+    Family.CL_CHOICE_TWO: choice_sets.alternate,
 }
 _ROWS_OVER_ALL_COUNTS = 50_000_000  # Rules that use k are lowered anew for each k, up to this much work.
 

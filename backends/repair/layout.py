@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.backends.mssc.means import centres, product
+from knowclust.backends.mssc.means import cluster_means as centres
+from knowclust.backends.mssc.means import product
 from knowclust.compiler import views
 from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse

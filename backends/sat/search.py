@@ -124,10 +124,10 @@ def _least_violation(model: Model, budget: Budget, labels: Ints) -> tuple[Ints, 
                 # MaxSAT has no model until its last step, so first find a fair one to fall back on.
                 heaviest, least = preferred[np.argsort(-weights, kind="stable")], soft_cost(labels)
                 for first in range(0, len(preferred), step):
-                    if (truth := holds(solver.grant(heaviest[first : first + step]))) is None:
+                    if (truth := holds(solver.satisfy_greedily(heaviest[first : first + step]))) is None:
                         break
-                    if (cost := soft_cost(granted := encoding.clustering(truth).labels)) < least:
-                        labels, least = granted, cost
+                    if (cost := soft_cost(greedy := encoding.clustering(truth).labels)) < least:
+                        labels, least = greedy, cost
                 truth = truth if truth is not None and values(truth, preferred).all() else None
             while truth is None:
                 if (truth := holds(solver.optimise(preferred, weights))) is not None:

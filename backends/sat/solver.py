@@ -70,7 +70,7 @@ class Solver:
         return found
 
     def optimise_briefly(self, preferred: Ints, weights: Ints) -> Outcome:
-        """`optimise` with no process, for a tiny formula. Of preferred that conflict each is given up in turn."""
+        """`optimise` with no process, for a tiny formula. Of literals that conflict each is given up in turn."""
         weight_of = Counter[int]()
         for literal, weight in zip(preferred.tolist(), weights.tolist(), strict=True):
             weight_of[literal] += weight
@@ -155,11 +155,11 @@ class Solver:
         reply = self._child.receive(self._formula.expired)
         return self._truth(np.frombuffer(reply, np.int32)) if isinstance(reply, bytes) else reply
 
-    def grant(self, preferred: Ints) -> Outcome:
+    def satisfy_greedily(self, preferred: Ints) -> Outcome:
         """A model with as many of the literals true as come easily, earlier ones first. They then stay true."""
         if (found := self._call(("solve", FOREVER))) is False:
             return found
-        return self._call(("grant", preferred.tolist()))
+        return self._call(("satisfy_greedily", preferred.tolist()))
 
     def optimise(self, preferred: Ints, weights: Ints) -> Outcome:
         """A model in which the false literals weigh least, by one solver's word. The formula must have one."""

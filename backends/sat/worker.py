@@ -16,7 +16,7 @@ from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _CONFLICTS_BETWEEN_CHECKS = 10_000
-_CONFLICTS_FOR_A_WISH = 200
+_CONFLICTS_A_LITERAL = 200
 
 
 def _clauses(packed: bytes) -> Iterator[list[int]]:
@@ -66,27 +66,27 @@ class Server:
             self.solver.append_formula(_clauses(packed))
         return self.solve(2**60)
 
-    def grant(self, wishes: list[int]) -> bytes:
+    def satisfy_greedily(self, preferred: list[int]) -> bytes:
         """A model of a formula just solved, after making each of these literals hold for good if it easily can."""
         model = self.solver.get_model()
-        for wish in wishes:
-            if abs(wish) > len(model) or model[abs(wish) - 1] != wish:
-                self.solver.conf_budget(_CONFLICTS_FOR_A_WISH)
-                if not self.solver.solve_limited([wish]):
+        for literal in preferred:
+            if abs(literal) > len(model) or model[abs(literal) - 1] != literal:
+                self.solver.conf_budget(_CONFLICTS_A_LITERAL)
+                if not self.solver.solve_limited([literal]):
                     continue
                 model = self.solver.get_model()
-            self.solver.add_clause([wish])
+            self.solver.add_clause([literal])
         return array("i", model).tobytes()
 
-    def optimise(self, wishes: list[int], weights: list[int], solver: str) -> bytes:
-        """A model, of a formula that has one, in which the false wishes weigh least."""
+    def optimise(self, preferred: list[int], weights: list[int], solver: str) -> bytes:
+        """A model, of a formula that has one, in which the false soft literals weigh least."""
         from pysat.examples.rc2 import RC2, RC2Stratified
         from pysat.formula import WCNF
 
         formula = WCNF()
         for packed in self.loaded:
             formula.extend(_clauses(packed))
-        formula.extend([[wish] for wish in wishes], weights)
+        formula.extend([[literal] for literal in preferred], weights)
         search = RC2Stratified if len(set(weights)) > 1 else RC2
         return array("i", search(formula, solver=solver, exhaust=True, minz=True).compute()).tobytes()
 

@@ -130,6 +130,11 @@ class Model:
         return getattr(self.objectives[-1], "weights", None)
 
     @property
+    def fixed_cost(self) -> float:
+        """The soft cost that no clustering escapes."""
+        return self.fixed_violation * self.penalty
+
+    @property
     def has_cost(self) -> bool:
         """Whether some clusterings at one k are better than others by the last objective."""
         return self.metric is not None or self.has_soft
@@ -146,6 +151,10 @@ class Model:
         if not self.pending and len(self.counts) == 1 and self.k == k:
             return self
         return self.relaxed().plus(CountRule(k, k), *(rule.lower(k) for rule in self.pending))
+
+    def lowered(self) -> Model:
+        """With nothing pending, if it allows just one k."""
+        return self.at(self.k) if len(self.counts) == 1 else self
 
     def relaxed(self) -> Model:
         """Without the pending rules. What it refutes is refuted, but what meets it may not meet the whole."""

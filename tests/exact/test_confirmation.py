@@ -87,7 +87,7 @@ def test_a_false_optimum_is_caught(monkeypatch):
 def test_an_unconfirmed_proof_is_not_claimed_and_the_result_says_so(monkeypatch):
     odd_ring = kc.compile(SOFT_RING.replace("soft: ", ""))
     costly = kc.compile(SOFT_RING)
-    monkeypatch.setattr(branch_and_bound, "fits", lambda _: False)  # It would prove the optimum by itself.
+    monkeypatch.setattr(branch_and_bound, "fits", lambda *_: False)  # It would prove the optimum by itself.
     assert (
         odd_ring.check(backend="cpsat").status == "infeasible" and costly.solve("cpsat").status == "optimal"
     )

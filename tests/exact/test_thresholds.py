@@ -8,7 +8,7 @@ from oracle import random_case
 
 import knowclust as kc
 from knowclust.backends import exact, sat
-from knowclust.backends.exact.colouring.solve import ColouringTuning
+from knowclust.backends.exact.colouring.tuning import ColouringTuning
 from knowclust.backends.sat.solver import SatTuning
 from knowclust.compiler.boolean.cnf import CnfTuning
 from knowclust.compiler.encoding import EncodingTuning

@@ -28,9 +28,8 @@ def improve_clique(adjacent: Bools, start: Ints, goal: int, moves: int, seed: in
     """Tabu search: add a vertex that fits, or else swap in one that is adjacent to all members but one."""
     n, rng, non_adjacent = len(adjacent), np.random.default_rng(seed), (~adjacent).view(np.int8)
     members, best, gained = set(start.tolist()), start, 0
-    missing = non_adjacent[start].sum(
-        axis=0, dtype=np.int16
-    )  # Members not adjacent to each vertex, itself included.
+    # Members not adjacent to each vertex, itself included.
+    missing = non_adjacent[start].sum(axis=0, dtype=np.int16)
     free_at = np.zeros(n, np.int32)
     free_at[start] = moves
     for move, chance in enumerate(rng.random(moves).tolist()):

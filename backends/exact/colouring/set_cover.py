@@ -13,23 +13,22 @@ import numpy as np
 from knowclust.backends.cpsat.formula import CpSatFormula
 from knowclust.backends.cpsat.runner import run
 from knowclust.backends.exact.colouring.cliques import improve_clique
+from knowclust.backends.exact.colouring.tuning import ColouringTuning
 from knowclust.compiler.boolean.formula import TRUE
 from knowclust.support.arrays import Bools, Ints, no_ints
 from knowclust.support.budget import Budget
 from knowclust.support.jit import kernel
 
-_MOST_SETS = 5000
-_LISTING_STEPS = 100_000_000
-
 
 def useful_classes(adjacent: Bools, k: int, budget: Budget) -> Bools | None:
     """Sets by vertices: every class of every k-colouring lies within one of these. None if they are too many."""
     n, free = len(adjacent), ~adjacent & ~np.eye(len(adjacent), dtype=np.bool_)
+    tuning = budget.tuned(ColouringTuning)
     alpha = len(improve_clique(free, no_ints(), n, 500, budget.seed, budget.expired))
     while True:
-        found = np.zeros((_MOST_SETS, n), np.bool_)
+        found = np.zeros((tuning.cover_sets, n), np.bool_)
         least = min(max(1, n - (k - 1) * alpha), alpha + 1)
-        count = _list_sets.sized(_LISTING_STEPS)(free, least, alpha, found, _LISTING_STEPS)
+        count = _list_sets.sized(tuning.listing_steps)(free, least, alpha, found, tuning.listing_steps)
         if count < 0:
             return None
         if (largest := int(found.sum(axis=1).max())) <= alpha:

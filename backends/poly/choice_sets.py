@@ -3,7 +3,7 @@
 import numpy as np
 
 from knowclust.backends.answer import Refutation
-from knowclust.backends.poly import two
+from knowclust.backends.poly import two_clusters
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.backends.poly.matching import match
 from knowclust.backends.poly.outcome import Outcome, merge_down, split_up
@@ -50,7 +50,7 @@ def alternate(profile: Profile) -> Outcome | None:
 
     Only a longer even cycle can then help, and SAT finds those faster than the polynomial algorithm does.
     """
-    parity, choices = two.solve_links(profile), _choices(profile)
+    parity, choices = two_clusters.solve_links(profile), _choices(profile)
     if isinstance(parity, Refutation):
         return parity
     row = np.empty(profile.component_count, np.int64)
