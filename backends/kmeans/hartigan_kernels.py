@@ -15,10 +15,10 @@ from knowclust.backends.memetic.tiles import (
     FLOAT32_NOISE,
     FLOAT64_NOISE,
     LANES,
+    fill_lanes,
     find_least,
     new_tile,
     score,
-    score_run,
     take_score,
 )
 from knowclust.support.arrays import Floats, Ints
@@ -41,9 +41,11 @@ class Assignment(NamedTuple):
 def assign(assignment: Assignment, centres: Floats, totals: Floats, masses: Floats, counts: Ints) -> float:
     """Put each point with its nearest centre, and add it to that cluster. Returns about the cost."""
     points, weights, labels, second, safe_drift = assignment
-    tile, cost = new_tile(centres, masses[:0]), 0.0
+    nothing = masses[:0]
+    tile, cost = new_tile(centres, nothing), 0.0
     for first in range(0, len(points), LANES):
-        count = score_run(points, weights[:0], tile, first)
+        count = fill_lanes(tile, nothing, first, len(points))
+        score(points, tile, count)
         find_least(tile)
         for lane in range(count):
             i, c = np.uint64(first + lane), np.uint64(tile.best[lane])

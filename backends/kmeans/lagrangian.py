@@ -10,7 +10,7 @@ import numpy as np
 
 from knowclust.backends.kmeans.momentum import Centres, move_point
 from knowclust.backends.memetic.sse import squared_distance
-from knowclust.backends.memetic.tiles import LANES, find_least, new_tile, score_run, take_score
+from knowclust.backends.memetic.tiles import LANES, fill_lanes, find_least, new_tile, score, take_score
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import REORDER, inline, kernel
 
@@ -46,7 +46,8 @@ def lagrangian_pass(
     # For each cluster, how many points come or go, and the sum of their distances from its centre.
     movers, lengths = np.zeros(len(duals)), np.zeros(len(duals))
     for first in range(0, len(points), LANES):
-        count = score_run(points, weights, tile, first)
+        count = fill_lanes(tile, weights, first, len(points))
+        score(points, tile, count)
         for lane in range(count):
             own_scores[lane] = take_score(tile, lane, labels[np.uint64(first + lane)])
         find_least(tile)

@@ -73,19 +73,35 @@ def new_tile(centres: Floats, duals: Floats) -> Tile:
 
 @inline
 def score(points: np.ndarray, tile: Tile, count: int) -> None:
-    """Squared distance plus dual, from the first `count` of `tile.rows` to every centre."""
-    rows, columns, scores, shares, _, _, centres, duals, _ = tile
-    k, d = len(duals), points.shape[1]
+    """Squared distance plus dual, from the first `count` of `tile.rows` to every centre.
+
+    Its steps are separate functions because Numba only removes the reference counting from simple ones.
+    """
     for lane in range(count, LANES):
-        rows[lane] = rows[0]
-    if d >= HALF:
-        for j in range(0, d, HALF):
-            for first in range(0, LANES, WIDTH):
-                transpose(points, rows, first, j if j + HALF < d else d - HALF, columns, LANES)
-    else:
-        for j in range(d):
-            for lane in range(LANES):
-                columns[np.uint64(j * LANES + lane)] = points[np.uint64(rows[lane]), j]
+        tile.rows[lane] = tile.rows[0]
+    _transpose_wide(points, tile.rows, tile.columns)
+    _transpose_narrow(points, tile.rows, tile.columns)
+    _score_columns(tile, points.shape[1])
+
+
+@inline
+def _transpose_wide(points: np.ndarray, rows: Ints, columns: np.ndarray) -> None:
+    d = points.shape[1]
+    for j in range(0, d if d >= HALF else 0, HALF):
+        for first in range(0, LANES, WIDTH):
+            transpose(points, rows, first, j if j + HALF < d else d - HALF, columns, LANES)
+
+
+@inline
+def _transpose_narrow(points: np.ndarray, rows: Ints, columns: np.ndarray) -> None:
+    for j in range(points.shape[1] if points.shape[1] < HALF else 0):
+        for lane in range(LANES):
+            columns[np.uint64(j * LANES + lane)] = points[np.uint64(rows[lane]), j]
+
+
+@inline
+def _score_columns(tile: Tile, d: int) -> None:
+    (_, columns, scores, shares, _, _, centres, duals, _), k = tile, len(tile.duals)
     # Four centres at a time, so that eight sums stay in registers. The last may stand in for missing ones.
     last, share_a, share_b = np.uint64(k - 1), load(shares, 0), load(shares, WIDTH)
     for c in range(0, k, 4):
@@ -131,14 +147,13 @@ def find_least(tile: Tile) -> None:
 
 
 @inline
-def score_run(points: np.ndarray, weights: Floats, tile: Tile, first: int) -> int:
-    """Score a tile of the points from `first` on, and return their number. With no `weights`, all are 1."""
-    count = LANES if first + LANES < len(points) else len(points) - first
+def fill_lanes(tile: Tile, weights: Floats, first: int, n: int) -> int:
+    """With the points from `first` on, of n. Returns their number. With no `weights`, all are 1."""
+    count = LANES if first + LANES < n else n - first
     for lane in range(count):
         tile.rows[lane] = first + lane
-    for lane in range(count if len(weights) else 0):
-        tile.shares[lane] = 1 / weights[np.uint64(first + lane)]
-    score(points, tile, count)
+        if len(weights):
+            tile.shares[lane] = 1 / weights[np.uint64(first + lane)]
     return count
 
 
@@ -157,7 +172,8 @@ def shortlist(
     """Each point's best centres in order, and its squared distances to them."""
     tile, (n, m) = new_tile(centres, duals), ids.shape
     for first in range(0, n, LANES):
-        count = score_run(points, weights, tile, first)
+        count = fill_lanes(tile, weights, first, len(points))
+        score(points, tile, count)
         for place in range(m):
             find_least(tile)
             for lane in range(count):
@@ -180,7 +196,8 @@ def margins(
     """What each point would lose, duals included, in the best cluster other than its own."""
     tile, n = new_tile(centres, duals), len(points)
     for first in range(0, n, LANES):
-        count = score_run(points, weights, tile, first)
+        count = fill_lanes(tile, weights, first, len(points))
+        score(points, tile, count)
         for lane in range(count):
             i = np.uint64(first + lane)
             out[i] = take_score(tile, lane, labels[i])
