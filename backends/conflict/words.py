@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from knowclust.backends.exact.proofs import counted
+from knowclust.compiler.model.term import counted
 from knowclust.compiler.program import Program
 from knowclust.support.arrays import Ints
 

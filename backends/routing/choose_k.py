@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from knowclust.backends.answer import Answer, as_last_resort
+from knowclust.backends.optima import optimise
+from knowclust.backends.optima.soft_cost import Decide
 from knowclust.backends.refine import useful_counts
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.silhouette import Silhouette
@@ -18,14 +20,6 @@ from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import ClusterCount
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
-
-Decide = Callable[[Model, Budget], Answer]
-
-
-def optimise(model: Model, budget: Budget, decide: Decide) -> Answer:
-    from knowclust.backends import optima
-
-    return optima.optimise(model, budget, decide)
 
 
 def least_k(model: Model, budget: Budget, decide: Decide) -> Answer:

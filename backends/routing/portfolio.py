@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from knowclust.backends import exact
+from knowclust.backends import exact, optima
 from knowclust.backends.answer import Answer, as_last_resort
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.compiler.model.clustering import Clustering
@@ -28,8 +28,6 @@ def search_and_prove(
     model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
 ) -> Answer:
     """Search from `start`, if there is one, and then prove the answer optimal where that is cheap."""
-    from knowclust.backends import optima
-
     if start is None and model.components.count <= budget.tuned(RoutingTuning).exact_first_components:
         decided = known or exact.decide(model.hard(), budget.for_exact_search())
         if (start := decided.labels) is None:

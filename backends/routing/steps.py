@@ -8,9 +8,10 @@ from functools import partial
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.draw import draw
+from knowclust.backends.optima import optimise
 from knowclust.backends.refine import loosest, refine
 from knowclust.backends.routing import choose_k
-from knowclust.backends.routing.choose_k import least_k, optimise
+from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.compiler.model.model import CountRule, Model

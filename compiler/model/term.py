@@ -95,6 +95,14 @@ class Term(ABC):
         return None
 
     @property
+    def named_rows(self) -> Sets:
+        """For each entry, the rows that a conflict lists beside its statement. A rule about all rows names none."""
+        return _no_rows(len(self)) if (scope := self.scope) is None else scope
+
+    def with_origin(self, origin: Ints) -> Self:
+        return replace(self, origin=origin)  # type: ignore[type-var]
+
+    @property
     def is_hard(self) -> Bools:
         return np.isinf(self.weight)
 
@@ -152,6 +160,10 @@ class ClusterTerm(Term):
         return None if inside is None else inside.about(number[kept])
 
     @property
+    def named_rows(self) -> Sets:
+        return _no_rows(len(self))
+
+    @property
     def for_each_cluster(self) -> Self:
         """The entries that are not about a numbered cluster."""
         return self.take(self.cluster == EACH) if len(self.numbered_clusters) else self
@@ -178,6 +190,10 @@ def unplaced(count: int) -> dict[str, NDArray[Any]]:
         "weight": np.full(count, np.inf),
         "origin": np.full(count, DERIVED),
     }
+
+
+def _no_rows(count: int) -> Sets:
+    return Sets(np.zeros(count + 1, np.int64))
 
 
 def counted(count: int, noun: str) -> str:

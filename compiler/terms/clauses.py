@@ -40,6 +40,9 @@ class Clauses(Term):
     def weight(self) -> Floats:
         return self.formulas.weight
 
+    def with_origin(self, origin: Ints) -> Self:
+        return replace(self, formulas=replace(self.formulas, origin=origin))
+
     def __len__(self) -> int:
         return len(self.formulas)
 

@@ -62,6 +62,9 @@ class Disjunctions(ClusterTerm):
     def weight(self) -> Floats:
         return self.formulas.weight
 
+    def with_origin(self, origin: Ints) -> Self:
+        return self.of(replace(self.formulas, origin=origin), self.conditions, self.cluster)
+
     def __len__(self) -> int:
         return len(self.formulas)
 
@@ -138,10 +141,15 @@ class Disjunctions(ClusterTerm):
     @property
     def scope(self) -> Sets | None:
         scopes = [scope for condition in self.conditions if (scope := condition.scope) is not None]
-        if len(scopes) < len(self.conditions):
-            return None
+        return self._union_over_leaves(scopes) if len(scopes) == len(self.conditions) else None
+
+    @property
+    def named_rows(self) -> Sets:
+        return self._union_over_leaves([condition.named_rows for condition in self.conditions])
+
+    def _union_over_leaves(self, by_condition: Sequence[Sets]) -> Sets:
         owners, leaves = self.formulas.leaves
-        rows = Sets.join(scopes).take(leaves)
+        rows = Sets.join(by_condition).take(leaves)
         return Sets.from_pairs(len(self), owners[rows.owners], rows.members)
 
     def over_rows(self, region: Region) -> Self | None:

@@ -4,13 +4,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import EACH
+from knowclust.compiler.model.term import EACH, ClusterTerm
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
-from knowclust.support.arrays import Bools, Sets, components
+from knowclust.support.arrays import Bools, Ints, Sets, components, no_ints
 from knowclust.support.geometry.pairs import check_pair_count, estimate_far_pairs
 from knowclust.support.graphs import clique_edge_count, clique_edges
 
@@ -53,6 +54,14 @@ def all_cannot_links(model: Model) -> CannotLinks:
         a, b = metric.far_pairs(limit)
         parts.append(CannotLinks(a, b, np.full(len(a), origin)))
     return each_pair_once(CannotLinks.join(parts), model.n)
+
+
+def implied_among(model: Model, rows: Ints) -> CannotLinks:
+    """The cannot-links between these rows that rules of other kinds stand for."""
+    region = Region(rows, no_ints(), Clustering(np.full(model.n, UNASSIGNED), 0))
+    implying: list[ClusterTerm] = [*_sets(model), pairwise_diameters(model)]
+    inside = tuple(filter(None, (term.over_rows(region) for term in implying)))
+    return all_cannot_links(Model(len(rows), inside)).contract(rows)
 
 
 def all_must_links(model: Model) -> MustLinks:

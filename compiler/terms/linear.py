@@ -195,6 +195,14 @@ class Linear(ClusterTerm):
     def scope(self) -> Sets:
         return self.row_values()
 
+    @property
+    def named_rows(self) -> Sets:
+        """Those of the sums that leave some row out."""
+        sums, sizes = self.factors.members, self.coefficients.sizes
+        is_partial = sizes[sums] < sizes[SIZE]
+        rows = self.coefficients.take(sums[is_partial])
+        return Sets.from_pairs(len(self), self.factors.owners[is_partial][rows.owners], rows.members)
+
     def describe(self) -> str:
         return f"{super().describe()} on a cluster's size, counts or sums"
 

@@ -8,7 +8,7 @@ import pytest
 import knowclust as kc
 from knowclust.backends import exact
 from knowclust.backends.answer import Refutation
-from knowclust.backends.conflict import explain, shrink
+from knowclust.backends.conflict import explain, mus
 from knowclust.backends.conflict.anneal import anneal
 from knowclust.compiler.misses import find_misses
 from knowclust.support.budget import Budget
@@ -52,7 +52,7 @@ def test_schools_are_counted_by_name():
     ]
 
 
-def test_a_loop_is_narrowed_to_its_one_bad_turn():
+def test_a_loop_is_narrowed_to_its_one_bad_iteration():
     data = {"team": ["red"] * 4 + ["blue"] * 12 + ["green"] * 9}
     result = kc.compile("clusters 10\nApartBy(team)", data=data).check()
     assert result.explanation.story[0] == "12 rows of `team = blue`, 10 clusters, at most 1 each"
@@ -103,12 +103,12 @@ def test_a_pairs_file_is_narrowed_to_its_pairs(tmp_path):
 
 @pytest.mark.parametrize("link", ["ML", "CL"])
 def test_a_long_conflict_takes_few_questions(link, monkeypatch):
-    count, asked, judge = 1001, [], shrink.judge
+    count, asked, decide = 1001, [], mus.decide
     ring = [f"{link}({i}, {i + 1})" for i in range(count - 1)] + [f"CL(0, {count - 1})"]
     noise = [f"CL({i}, {count + i})" for i in range(count)]
     lines = np.random.default_rng(0).permutation(ring + noise)
     program = kc.compile("\n".join([f"points {2 * count}", "clusters 2", *lines])).program
-    monkeypatch.setattr(shrink, "judge", lambda *arguments: asked.append(1) or judge(*arguments))
+    monkeypatch.setattr(mus, "decide", lambda *arguments: asked.append(1) or decide(*arguments))
     told = explain(program, Refutation(), Budget())
     texts = {program.statements[origin].text for origin, _ in told.statements}
     assert told.minimal and texts == {*ring, *["clusters 2"] * (link == "CL")}

@@ -16,8 +16,6 @@ from knowclust.support.budget import Budget
 
 TUNINGS = SatTuning(open_cells=0), EncodingTuning(0, 0, 0), CnfTuning(0, 0), ColouringTuning(listed_edges=0)
 THRESHOLDS = {
-    "backends.conflict.judge": "_FEW_ROWS",
-    "backends.conflict.narrow": "_ALL_ROWS",
     "compiler.complexity.profile": "_MAX_MEASURED_ROWS _MAX_SIGNATURE_RULES",
     "compiler.complexity.presolve": "_MAX_PINNED_CLUSTERS",
     "support.geometry.pairs": "_BRUTE_FORCE_POINTS",
@@ -39,12 +37,3 @@ def test_verdicts(decide):
         answer = decide(kc.compile(case.source, data=case.data).program.model, Budget(tunings=TUNINGS), hint)
         assert answer.status == ("feasible" if case.feasible else "infeasible"), case.source
         assert answer.labels is None or case.holds(answer.labels), case.source
-
-
-def test_conflicts():
-    for seed in range(8000, 8080):
-        if not (case := random_case(seed, soft=False, n=5, rules=4)).feasible:
-            result = kc.compile(case.source, data=case.data).check().without_ways_out()
-            lines = {statement.line for statement in result.conflict}
-            assert not case.only_lines(lines).feasible, case.source
-            assert all(case.only_lines(lines - {line}).feasible for line in lines), case.source

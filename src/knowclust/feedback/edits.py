@@ -11,7 +11,6 @@ from knowclust.backends.routing.portfolio import search_and_prove
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import verify
 from knowclust.grammar.errors import Error
@@ -136,8 +135,8 @@ def _halves(model: Model, budget: Budget) -> Answer:
 
 def _culprits(model: Model, budget: Budget) -> list[int]:
     """Statements that forbid every split, with those left out that are not needed for it."""
-    from knowclust.backends.conflict.shrink import Core, shrink
+    from knowclust.backends.conflict.mus import Core, shrink
 
     origins = model.hard().origins()
     core = Core(origins[origins >= 0], Refutation())
-    return shrink(NormalForm.of(model), core, budget.for_exact_search()).units.tolist()
+    return shrink(model, core, budget.for_exact_search()).origins.tolist()

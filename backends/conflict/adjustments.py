@@ -1,4 +1,4 @@
-"""The nearest value of a number in a statement at which a test passes."""
+"""The numbers that a statement could have instead of its own, and galloping (exponential) search for the nearest."""
 
 import math
 import re
@@ -18,7 +18,9 @@ _TINIEST = 1e-300  # A smaller number has more decimal places than a float can s
 Test = Callable[[int], bool | None]  # None where it could not be decided.
 
 
-def first_passing(test: Test, first: int, last: int, stride: int, budget: Budget) -> tuple[int, bool] | None:
+def galloping_search(
+    test: Test, first: int, last: int, stride: int, budget: Budget
+) -> tuple[int, bool] | None:
     """The least step found to pass from `first` to `last`, and whether the one before it is known to fail."""
     bad, good, proved = first - 1, first, True
     while not (passed := test(good)):
@@ -29,10 +31,10 @@ def first_passing(test: Test, first: int, last: int, stride: int, budget: Budget
         if not (passed := test(good - 1)):
             return good, passed is False
         good -= 1
-    return bisected(test, bad, good, proved, budget)
+    return bisection(test, bad, good, proved, budget)
 
 
-def bisected(test: Test, bad: int, good: int, proved: bool, budget: Budget) -> tuple[int, bool]:
+def bisection(test: Test, bad: int, good: int, proved: bool, budget: Budget) -> tuple[int, bool]:
     """The same between a step that passes and one that does not, which is `proved` to fail or undecided."""
     while good - bad > 1 and not budget.expired():
         if passed := test(step := (bad + good) // 2):
@@ -43,8 +45,8 @@ def bisected(test: Test, bad: int, good: int, proved: bool, budget: Budget) -> t
 
 
 @dataclass(frozen=True)
-class Dial:
-    """One number of a statement, turned one way in steps of its third figure, or of 1 if that is finer."""
+class Adjustment:
+    """One number of a statement, moved one way in steps of its third figure, or of 1 if that is finer."""
 
     program: Program
     origin: int
@@ -71,7 +73,7 @@ class Dial:
         return max(1, abs(self._start) // 8)
 
     @property
-    def is_exact_figure(self) -> bool:
+    def is_equality(self) -> bool:
         """Whether the number stands beside `=`, so that a value which fails says nothing of those before it."""
         text = self.program.statements[self.origin].text
         return bool(
@@ -83,9 +85,9 @@ class Dial:
     def must_be_whole(self) -> bool:
         """Whether a fraction is refused here, or one under 1 is, as in a bound on a number of rows."""
         is_whole = self.number.value % 1 == 0
-        return self.turned(1) is None or (is_whole and self._alone(self._with("0.5")) is None)
+        return self.at(1) is None or (is_whole and self._alone(self._with("0.5")) is None)
 
-    def is_leap(self, step: int) -> bool:
+    def is_coarse(self, step: int) -> bool:
         """Whether this is a whole unit from a small number, as from 1 to 2, which tends to leave room to spare."""
         return step == self.whole_step >= self.stride
 
@@ -98,10 +100,10 @@ class Dial:
         old = self.program.statements[self.origin].text
         return old[: self.number.start] + value + old[self.number.end :]
 
-    def turned(self, step: int) -> Program | None:
+    def at(self, step: int) -> Program | None:
         """The statement alone with the new value, or None if that is invalid or is about other clusters."""
-        turned = self._alone(self.text(step))
-        return turned if _cluster_numbers(turned) == self._numbers else None
+        changed = self._alone(self.text(step))
+        return changed if _cluster_numbers(changed) == self._numbers else None
 
     @cached_property
     def _numbers(self) -> set[int]:
@@ -125,7 +127,7 @@ def _cluster_numbers(program: Program | None) -> set[int]:
     return {number for some in numbers if some is not None for number in some.tolist()}
 
 
-def dials(program: Program, origin: int) -> Iterator[Dial]:
+def adjustments(program: Program, origin: int) -> Iterator[Adjustment]:
     """Each number of a statement both ways, but for those that pick rows, as in `age < 18`."""
     statement = program.statements[origin]
     for number in program.numbers(origin):
@@ -134,7 +136,7 @@ def dials(program: Program, origin: int) -> Iterator[Dial]:
         picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)
         if (not number.value or _TINIEST < abs(number.value) < math.inf) and not picks_rows:
             places = max(0, _FIGURES - 1 - math.floor(math.log10(abs(number.value) or 1)))
-            if places and Dial(program, origin, number, 1, places).must_be_whole:
+            if places and Adjustment(program, origin, number, 1, places).must_be_whole:
                 places = 0
-            both = (Dial(program, origin, number, direction, places) for direction in (1, -1))
-            yield from (dial for dial in both if places or dial.turned(1) is not None)
+            both = (Adjustment(program, origin, number, direction, places) for direction in (1, -1))
+            yield from (adjustment for adjustment in both if places or adjustment.at(1) is not None)
