@@ -21,19 +21,12 @@ class CopKMeans(Lloyd):
             self._order = self.links.inductive_order
         else:
             self._order = self.rng.permutation(count) if order == "random" else np.arange(count)
-        self._stuck, seen, best = 0, set(), None
-        for _ in range(self.call.options["max_iter"]):
-            labels = self.assign(centres, None)
+        self._stuck, best = 0, None
+        for assigned, means in self.passes(centres, None):
             if self._stuck:
-                return best or Run(labels, self._stuck, math.inf)
-            centres = self.update(labels)
-            if hash(centres.tobytes()) in seen:
-                break
-            seen.add(hash(centres.tobytes()))
-            run = self.evaluate(labels, centres)
+                return best or Run(assigned, self._stuck, math.inf)
+            run = self.evaluate(assigned, means)
             best = run if best is None or run.cost <= best.cost else best
-            if self.call.budget.expired():
-                break
         assert best is not None
         return best
 

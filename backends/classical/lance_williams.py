@@ -52,6 +52,11 @@ def _at(a: int, b: int, n: int) -> int:
     return _row(a, n) + b if a < b else _row(b, n) + a
 
 
+@inline
+def _forbid(linkages: Floats, at: int) -> None:
+    linkages[at] = math.copysign(linkages[at], -1.0)
+
+
 @kernel
 def fold(linkages: Floats, lengths: Floats, owners: Ints, shares: Floats, method: int, n: int) -> None:
     """Take in the lengths between rows, which are in order of their `owners`."""
@@ -79,7 +84,7 @@ def forbid_across(
         for a in left[left_starts[rule] : left_starts[rule + 1]]:
             for b in right[right_starts[rule] : right_starts[rule + 1]]:
                 if a != b:
-                    linkages[_at(a, b, n)] = math.copysign(linkages[_at(a, b, n)], -1.0)
+                    _forbid(linkages, _at(a, b, n))
 
 
 @kernel
@@ -88,7 +93,7 @@ def forbid_far(linkages: Floats, squares: Floats, owners: Ints, limit: float, n:
         row = _row(owners[i], n)
         for j in range(i + 1, len(owners)):
             if squares[i, j] > limit and owners[j] != owners[i]:
-                linkages[row + owners[j]] = math.copysign(linkages[row + owners[j]], -1.0)
+                _forbid(linkages, row + owners[j])
 
 
 @kernel
@@ -100,8 +105,7 @@ def forbid_over_bounds(
             if 2 * coefficients[i] > most[bound]:  # Of two that are too much together, one is over half.
                 for j in range(starts[bound], starts[bound + 1]):
                     if j != i and coefficients[i] + coefficients[j] > most[bound]:
-                        at = _at(components[i], components[j], n)
-                        linkages[at] = math.copysign(linkages[at], -1.0)
+                        _forbid(linkages, _at(components[i], components[j], n))
 
 
 @kernel

@@ -1,13 +1,16 @@
 """Lloyd's algorithm with links and several starts, which the k-means family shares."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from knowclust.backends.answer import Answer
-from knowclust.backends.classical import fallback, initial_centres, memory
+from knowclust.backends.classical import fallback, memory
 from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.initial_centres import Neighbourhoods, random_items
 from knowclust.backends.classical.link_graph import LinkGraph
 from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.items import Items
@@ -42,12 +45,11 @@ class Lloyd:
         purpose = f"the distances from {len(self.links.linked):,} linked rows to {self.k:,} centres"
         memory.require(16.0 * len(self.links.linked) * self.k, call.name, purpose, "use `auto`")
         self.use(Items.of(call.model, pool))
-        groups = (
-            initial_centres.Neighbourhoods(call.model)
-            if call.options.get("init") == "neighbourhoods"
-            else None
-        )
-        self.neighbourhoods = groups if groups is not None and len(groups.largest) else None
+        self.neighbourhoods: Neighbourhoods | None = None
+        if call.options.get("init") == "neighbourhoods" and len(
+            (groups := Neighbourhoods(call.model)).largest
+        ):
+            self.neighbourhoods = groups
 
     def use(self, items: Items) -> None:
         """Work on these points and weights from now on."""
@@ -89,21 +91,23 @@ class Lloyd:
         """Neighbourhoods always give the same centres, so only the first start uses them."""
         items = self.items
         if self.call.options["init"] == "random":
-            return initial_centres.random_items(items, self.k, self.rng)
+            return random_items(items, self.k, self.rng)
         if self.neighbourhoods is not None and start == 0:
             return self.neighbourhoods.centres(items, self.rng, self.far_apart)
         return oversampled(items.points, items.weights, self.k, self.rng)
 
-    def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
+    def passes(self, centres: Floats, labels: Ints | None) -> Iterator[tuple[Ints, Floats]]:
+        """The labels and their means after each pass, until those repeat."""
         seen: set[int] = set()
         for _ in range(self.call.options["max_iter"]):
             labels = self.assign(centres, labels)
-            centres = self.update(labels)
+            yield labels, (centres := self.update(labels))
             if hash(centres.tobytes()) in seen or self.call.budget.expired():
-                break
+                return
             seen.add(hash(centres.tobytes()))
-        assert labels is not None
-        return self.evaluate(labels, centres)
+
+    def descend(self, centres: Floats, labels: Ints | None = None) -> Run:
+        return self.evaluate(*deque(self.passes(centres, labels), maxlen=1).pop())
 
     def assign(self, centres: Floats, previous: Ints | None) -> Ints:
         labels, squares = distances.nearest(self.items.points, centres, self.pool)

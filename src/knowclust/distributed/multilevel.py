@@ -219,7 +219,7 @@ class DistributedSearch:
         return np.ceil(across).astype(np.int64)
 
     def _finer(self, solved: Solved, iteration: int) -> Refinement:
-        """How to divide the nodes where clusters meet, and for those that make a cluster wide."""
+        """How to divide the nodes where clusters meet, and those that make a cluster wide."""
         nodes, labels = solved.level.nodes, solved.of_node
         means, d = nodes.means, nodes.d
         across = self._narrowing(

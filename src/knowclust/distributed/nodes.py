@@ -42,7 +42,7 @@ class LocalRows:
     )
     d: int
     weights: Floats | None
-    cells: list[np.ndarray]  # For each sum that has any.
+    cells: list[np.ndarray]  # Each column that rules sum.
     row_class: np.ndarray
     # For each class: its key, the sets that it is in, and whether its rows are nodes of their own.
     keys: Ints
@@ -242,7 +242,7 @@ class Nodes:
     first: Ints  # The position of the first row.
     low: Floats
     high: Floats
-    totals: Floats  # The size, the weight, the weighted sum of the points, and the sum of each sum's cells.
+    totals: Floats  # The size, the weight, the weighted sum of the points, and the total of each column that rules sum.
     d: int
 
     def __len__(self) -> int:

@@ -167,7 +167,9 @@ class MergedMeasurements(Measurements):
         table, varies = self.measures.sums[at], family is not None and not family.is_shared
         if table is None or at == 0:  # The size is whole already.
             return values
-        assert not (blank and varies), "sets that reach beyond the anchors are too few to be judged by kind"
+        assert not (blank and varies), (
+            "sets that reach beyond the replicated rows are too few to be judged by kind"
+        )
         more = table[iterations if varies else 0, clusters]
         return values + (more / self.sizes[clusters] if measure.kind in ("mean", "share") else more)
 

@@ -106,7 +106,7 @@ def within_radius(points: Floats, radius: float, rows: Ints | None = None, expir
     elif radius >= 0:
         from scipy.spatial import cKDTree
 
-        check_pair_count(estimate_near_pairs(points, radius, rows) // 2, "pairs within reach")
+        check_pair_count(estimate_near_pairs(points, radius, rows) // 2, "pairs within a radius")
         tree, step = cKDTree(points, balanced_tree=False), max(1, 64 * _CHUNK_CELLS // points.size)
         for first in range(0, len(rows), step):
             poll(expired)
