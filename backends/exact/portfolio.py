@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from itertools import count
 
 import numpy as np
@@ -49,34 +50,36 @@ class PortfolioTuning:
     light_counts: int = 6  # Values of k.
 
 
+class _Depth(IntEnum):
+    """How far down the list of methods to go."""
+
+    CHEAP = 0  # Those that come before the local search.
+    LIGHT = 1  # Those that do a bounded amount of work.
+    FULL = 2
+
+
 def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
     """Whether the hard rules can be met, with k open or fixed. `hint` is a clustering that nearly meets them."""
     budget = budget.for_exact_search()
     try:
-        answer = _decide(model, budget, hint, thorough=True)
+        return _decide(model, budget, hint, _Depth.FULL) or sat.gave_up(BACKEND, budget)
     except (Stopped, ChildProcessError) as reason:
         return sat.gave_up(BACKEND, budget, reason)
-    return answer or sat.gave_up(BACKEND, budget)
 
 
 def decide_lightly(model: Model, budget: Budget) -> Answer | None:
-    """With k fixed: the answer, if the methods that do a bounded amount of work find it."""
+    """The answer, if the methods that do a bounded amount of work find it."""
     with suppress(Stopped, ChildProcessError):
-        return _decide(model, budget, None, thorough=False)
+        return _decide(model, budget, None, _Depth.LIGHT)
     return None
 
 
 def decide_cheaply(model: Model, budget: Budget, with_witnesses: bool = True) -> Answer | None:
-    """The answer, with k open or fixed, if one of the methods that come before the local search finds it."""
-    model = model.lowered().hard()
+    """The answer, if the methods that come before the local search find it."""
+    if not with_witnesses:
+        return refute_quickly(model, budget) or refute_by_geometry(model.lowered(), budget)
     with suppress(Stopped, ChildProcessError):
-        if not with_witnesses:
-            return refute_quickly(model, budget) or refute_by_geometry(model, budget)
-        if answer := _in_polynomial_time(model, budget):
-            return answer
-        if len(model.counts) == 1:
-            return _before_local_search(model, budget, None, rounds=0)
-        return refute_by_geometry(model, budget) or _cheaply_at_some_count(model, budget)
+        return _decide(model, budget, None, _Depth.CHEAP)
     return None
 
 
@@ -88,25 +91,22 @@ def monotony(model: Model, budget: Budget) -> tuple[bool, bool]:
     return model.without(MustLinks).closed_under(Closure.SPLIT), model.closed_under(Closure.MERGE)
 
 
-def _decide(model: Model, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
-    """None where the search ended undecided. Unless `thorough`, it ends after a bounded amount of work."""
-    if answer := _in_polynomial_time(model := model.lowered().hard(), budget):
+def _decide(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
+    """None where the methods down to this depth leave it undecided."""
+    if answer := refute_quickly(model := model.lowered().hard(), budget):
+        return answer
+    poll(budget.expired)
+    if answer := _decided(poly.decide(model, budget)):
         return answer
     poll(budget.expired)
     if len(model.counts) > 1:
-        return _open_count(model, budget, hint)
+        return _open_count(model, budget, hint, depth)
     if hint is not None and not np.array_equal(distinct(hint), np.arange(model.k)):
         hint = None
     if hint is not None and model.is_met_by(Clustering(hint, model.k)):
         return Answer("feasible", BACKEND, hint)
-    return _fixed_count(model, budget, hint, thorough)
-
-
-def _in_polynomial_time(model: Model, budget: Budget) -> Answer | None:
-    if answer := refute_quickly(model, budget):
-        return answer
-    poll(budget.expired)
-    return _decided(poly.decide(model, budget))
+    answer = _before_local_search(model, budget, hint, depth)
+    return answer if answer or depth == _Depth.CHEAP else _from_local_search_on(model, budget, hint, depth)
 
 
 def _decided(answer: Answer | None) -> Answer | None:
@@ -125,16 +125,34 @@ def _has_sums(model: Model) -> bool:
 # ---- With k fixed.
 
 
-def _fixed_count(model: Model, budget: Budget, hint: Ints | None, thorough: bool) -> Answer | None:
-    tuning = budget.tuned(PortfolioTuning)
+def _colours_first(model: Model, tuning: PortfolioTuning) -> bool:
+    return is_colouring(model) and (not len(model[Diameter]) or _cells(model) <= tuning.subgraph_cells)
+
+
+def _before_local_search(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
+    tuning, size = budget.tuned(PortfolioTuning), model.components.count
     is_small = _cells(model) <= tuning.brief_cells
-    rounds = None if thorough and (is_small or not len(model[Diameter])) else tuning.light_rounds
-    if answer := _before_local_search(model, budget, hint, rounds):
+    is_last = depth == _Depth.FULL and (is_small or not len(model[Diameter]))  # No later method is better.
+    rounds = None if is_last else 0 if depth == _Depth.CHEAP else tuning.light_rounds
+    if _colours_first(model, tuning) and (answer := decide_colouring(model, budget, hint, rounds)):
         return answer
-    is_searched = not is_small
+    only_sums = _has_sums(model) and model.only(MustLinks, Linear, Cliques, Bicliques, Disjunctions)
+    if only_sums and (not is_small or size > tuning.summed_components):
+        if (labels := assign_round_robin(model, tuning.round_robin_sums)) is not None:
+            return Answer("feasible", BACKEND, labels)
+        if size <= tuning.aggregated_components and (answer := decide_by_aggregation(model, budget, True)):
+            return answer
+    if is_small and (answer := sat.decide_briefly(model, budget, hint)):
+        return answer
+    return refute_by_geometry(model, budget)
+
+
+def _from_local_search_on(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
+    tuning, answer = budget.tuned(PortfolioTuning), None
+    is_searched = _cells(model) > tuning.brief_cells
     if hint is None and is_searched:
         hint, answer = _by_local_search(model, budget, tuning.light_effort, 0)
-    if answer or not thorough:
+    if answer or depth < _Depth.FULL:
         return answer
     budget.progress("looking for a proof", None)
     if any(len(model[kind]) for kind in APART) and not _colours_first(model, tuning):
@@ -148,28 +166,6 @@ def _fixed_count(model: Model, budget: Budget, hint: Ints | None, thorough: bool
         if answer:
             return answer
     return _by_solver(model, budget, hint)
-
-
-def _colours_first(model: Model, tuning: PortfolioTuning) -> bool:
-    return is_colouring(model) and (not len(model[Diameter]) or _cells(model) <= tuning.subgraph_cells)
-
-
-def _before_local_search(
-    model: Model, budget: Budget, hint: Ints | None, rounds: int | None
-) -> Answer | None:
-    tuning, size = budget.tuned(PortfolioTuning), model.components.count
-    is_small = _cells(model) <= tuning.brief_cells
-    if _colours_first(model, tuning) and (answer := decide_colouring(model, budget, hint, rounds)):
-        return answer
-    only_sums = _has_sums(model) and model.only(MustLinks, Linear, Cliques, Bicliques, Disjunctions)
-    if only_sums and (not is_small or size > tuning.summed_components):
-        if (labels := assign_round_robin(model, tuning.round_robin_sums)) is not None:
-            return Answer("feasible", BACKEND, labels)
-        if size <= tuning.aggregated_components and (answer := decide_by_aggregation(model, budget, True)):
-            return answer
-    if is_small and (answer := sat.decide_briefly(model, budget, hint)):
-        return answer
-    return refute_by_geometry(model, budget)
 
 
 def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) -> tuple[Ints, Answer | None]:
@@ -200,36 +196,14 @@ def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None
 # ---- With k open.
 
 
-def _deciding_count(model: Model, budget: Budget) -> int | None:
-    """A k that is feasible if any is, where monotony gives one."""
+def _open_count(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
     allowed, (upwards, downwards) = (
         model.counts[model.counts <= model.components.count],
         monotony(model, budget),
     )
-    return int(allowed[-1 if upwards else 0]) if upwards or downwards else None
-
-
-def _cheaply_at_some_count(model: Model, budget: Budget) -> Answer | None:
-    if (k := _deciding_count(model, budget)) is not None:
-        answer = decide_cheaply(model.at(k), budget)
-        # `decide` tries the same k, and says what a refutation there rests on.
-        return decide(model, budget) if answer and answer.labels is None else answer
-    for k in _likely_counts(model, budget, counts_left(model, budget), None):
-        poll(budget.expired)
-        if (answer := decide_cheaply(model.at(k), budget)) and answer.labels is not None:
-            return answer
-    return None
-
-
-def _open_count(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
-    if (k := _deciding_count(model, budget)) is not None:
-        answer = _decide(model.at(k), budget, hint, thorough=True)
-        if (
-            answer
-            and answer.refutation
-            and model.components.count < model.counts[-1]
-            and monotony(model, budget)[0]
-        ):
+    if upwards or downwards:  # Then one k is feasible if any is.
+        answer = _decide(model.at(k := int(allowed[-1 if upwards else 0])), budget, hint, depth)
+        if answer and answer.refutation and upwards and k < model.counts[-1]:
             # The must-links that rule the larger counts out are part of the proof, and it does not cite them.
             return replace(answer, refutation=Refutation())
         return answer
@@ -240,11 +214,13 @@ def _open_count(model: Model, budget: Budget, hint: Ints | None) -> Answer | Non
         return answer
     left = dict.fromkeys(counts.tolist())
     for k in _likely_counts(model, budget, counts, hint):
-        answer = _decide(model.at(k), budget, hint, thorough=False)
+        answer = _decide(model.at(k), budget, hint, min(depth, _Depth.LIGHT))
         if answer and answer.status == "feasible":
             return answer
         if answer:
             del left[k]
+    if left and depth < _Depth.FULL:
+        return None
     if len(left) > 1 and _cells(model) <= tuning.open_cells and not _has_sums(model):
         return _by_solver(model, budget, hint)
     share = 0.125  # Of the time left, so that one hard k cannot hide an easy one.

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from knowclust.backends.cpsat import api
+from knowclust.backends import cpsat
 from knowclust.backends.cpsat.search import CpSatSearch
 from knowclust.backends.mssc.means import ComponentMeans
 from knowclust.backends.repair.layout import Origin
@@ -25,7 +25,7 @@ EXACT_BLOCKS = 24  # Up to here, ties are broken by the true sum of squares, and
 
 
 def is_small(form: NormalForm) -> bool:
-    return api.fits(form.model, MAX_TERMS)
+    return cpsat.fits(form.model, MAX_TERMS)
 
 
 def around(origin: Origin, labels: Ints, seeds: Ints, count: int) -> Bools:
@@ -102,7 +102,7 @@ class Neighbourhood:
     def _model(self, form: NormalForm, least: float, most: float) -> CpSatSearch | None:
         """With from `least` to `most` rows moved."""
         try:
-            model = api.build(form.model, self.budget, allowed=self.allowed, work=self.work)
+            model = cpsat.build(form.model, self.budget, allowed=self.allowed, work=self.work)
         except TooLarge:
             return None
         if model is not None:

@@ -52,11 +52,7 @@ def solve(model: Model, budget: Budget) -> Answer:
     if answer.labels is None:
         return answer
     model = model.at(model.k)
-    labels, violation = (
-        _least_violation(model, budget, answer.labels)
-        if model.has_soft
-        else (answer.labels, model.fixed_violation)
-    )
+    labels, violation = _least_violation(model, budget, answer.labels)
     if violation is None or model.metric is not None:
         return Answer("feasible", "sat", labels)
     bound = model.penalty * violation if isinstance(model.objectives[0], SumOfSquares) else None
@@ -74,10 +70,8 @@ def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> An
 def _parts(model: Model, budget: Budget) -> Iterable[Model]:
     """The model whole, or over growing ranges of k if a formula for them all would be large."""
     copies = len(model.counts) if model.pending else 1
-    if (
-        len(model.counts) <= 1
-        or model.components.count * int(model.counts[-1]) * copies <= budget.tuned(SatTuning).open_cells
-    ):
+    cells = model.components.count * int(model.counts.max(initial=0)) * copies
+    if len(model.counts) <= 1 or cells <= budget.tuned(SatTuning).open_cells:
         return [model]
     return by_count(model.hard())
 
@@ -105,6 +99,8 @@ def _search(model: Model, budget: Budget, hint: Ints | None, brief: bool) -> Ans
 
 def _least_violation(model: Model, budget: Budget, labels: Ints) -> tuple[Ints, float | None]:
     """The best labels found, and their weighted violation if that is proved least."""
+    if not model.has_soft:
+        return labels, model.fixed_violation
 
     def soft_cost(labels: Ints) -> float:
         return model.soft_cost(Clustering.of(labels))
@@ -131,19 +127,13 @@ def _least_violation(model: Model, budget: Budget, labels: Ints) -> tuple[Ints, 
                 truth = truth if truth is not None and values(truth, preferred).all() else None
             while truth is None:
                 if (truth := holds(solver.optimise(preferred, weights))) is not None:
-                    labels, other = (
-                        encoding.clustering(truth).labels,
-                        solver.optimise_again(preferred, weights),
-                    )
+                    labels = encoding.clustering(truth).labels  # Kept if the second solver is stopped.
+                    other = solver.optimise_again(preferred, weights)
                     assert isinstance(other, np.ndarray)
                     if weights @ values(other, preferred) != weights @ values(truth, preferred):
-                        found = (
-                            [labels] if holds(other) is None else [labels, encoding.clustering(other).labels]
-                        )
-                        return min(found, key=soft_cost), None
-            labels, violation = (
-                encoding.clustering(truth).labels,
-                float(weights[~values(truth, preferred)].sum()) / scale,
-            )
+                        found = [truth] if holds(other) is None else [truth, other]
+                        return min((encoding.clustering(one).labels for one in found), key=soft_cost), None
+            labels = encoding.clustering(truth).labels
+            violation = float(weights[~values(truth, preferred)].sum()) / scale
             return labels, violation if lost <= TOLERANCE * violation or not soft_cost(labels) else None
     return labels, None

@@ -11,7 +11,6 @@ from ortools.sat.python import cp_model
 
 import knowclust as kc
 from knowclust.backends import cpsat
-from knowclust.backends.cpsat import api
 from knowclust.compiler.encoding import EncodingTuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.budget import Budget
@@ -69,14 +68,14 @@ def test_the_model_alone_prices_each_soft_rule_exactly(kind):
         case.rules[1].weight = 2
         model = model_of(case)
         if len(model.counts) and len((model := model.at(model.k)).counts):
-            assert_least(case, model, api.minimise(model, Budget(), None, math.inf))
+            assert_least(case, model, cpsat.minimise(model, Budget(), None, math.inf))
 
 
 def test_distances_added_lazily_give_the_same_optima():
     lazy = Budget(tunings=(EncodingTuning(eager_cells=0),))
     kinds = ["diameter", "separation", "neighbour", "width_formula", "numbered", "ml"]
     for case, model in fixed_models(range(80), kinds=kinds):
-        assert_least(case, model, api.minimise(model, lazy, None, math.inf))
+        assert_least(case, model, cpsat.minimise(model, lazy, None, math.inf))
 
 
 @pytest.mark.parametrize("spread", [1e-7, 1.0, 1e9])
@@ -88,14 +87,14 @@ def test_optimal_survives_scaling(spread):
         source = f"features x\nweight w\nclusters 3\npenalty {spread**2 / 7}\nsoft: Capacity(v, 0.9)"
         problem = kc.compile(source, data={"x": x, "w": w, "v": v})
         least = min(problem.verify(y).objective for y in partitions(6) if max(y) == 2)
-        answer = api.minimise(problem.program.model, Budget(), None, math.inf)
+        answer = cpsat.minimise(problem.program.model, Budget(), None, math.inf)
         assert answer.status == "optimal"
         assert problem.verify(answer.labels).objective == pytest.approx(least, rel=2e-9, abs=0)
 
 
 def test_tiny_prices_are_not_lost_beside_large_ones():
     source = "points 3\nclusters 2\nsoft 3e-7: CL(0, 1)\nsoft 1e-7: CL(1, 2)\nsoft 2e-7: CL(0, 2)\nsoft 1e12: CL(0, 1)"
-    answer = api.minimise(kc.compile(source).program.model, Budget(), None, math.inf)
+    answer = cpsat.minimise(kc.compile(source).program.model, Budget(), None, math.inf)
     assert answer.status == "optimal" and answer.labels[1] == answer.labels[2]
 
 
@@ -107,7 +106,7 @@ def test_soft_rules_alone_get_the_least_cost():
             rule.weight = rule.weight or 1 + seed % 3
         model = kc.compile(case.source.removeprefix("features x, y\n"), data=case.data).program.model
         if case.feasible:
-            answer = api.minimise(model.at(model.k), Budget(), np.array(case.feasible[0]), math.inf)
+            answer = cpsat.minimise(model.at(model.k), Budget(), np.array(case.feasible[0]), math.inf)
             least = PENALTY * min(map(case.soft_miss, case.feasible))
             assert answer.status == "optimal" and answer.bound == pytest.approx(least), case.source
             assert PENALTY * case.soft_miss(answer.labels) == pytest.approx(least), case.source
@@ -171,6 +170,6 @@ def test_a_model_past_the_limit_is_refused():
 
 def test_a_model_that_outgrows_its_limit_ends_undecided():
     problem = kc.compile("clusters 3\nDiameter(0.9)", data=np.random.default_rng(0).random((400, 2)))
-    search = api.build(problem.program.model, Budget())
+    search = cpsat.build(problem.program.model, Budget())
     search.formula.limit = search.formula.literals
     assert search.satisfy().status == "unknown"

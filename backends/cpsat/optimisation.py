@@ -1,4 +1,4 @@
-"""Deciding and solving with CP-SAT."""
+"""The least sum of squares plus soft cost with CP-SAT: Lloyd's iteration with exact assignment, and then a proof."""
 
 import math
 from functools import partial
@@ -8,46 +8,16 @@ import numpy as np
 
 from knowclust.backends.answer import Answer, is_overruled
 from knowclust.backends.cpsat import squares
-from knowclust.backends.cpsat.formula import MAX_TERMS
-from knowclust.backends.cpsat.search import INFEASIBLE, NO_COSTS, STOPPED, CpSatSearch, CpSatTuning
+from knowclust.backends.cpsat.feasibility import build, decide
+from knowclust.backends.cpsat.search import INFEASIBLE, NO_COSTS, STOPPED, CpSatTuning
 from knowclust.backends.mssc import branch_and_bound
 from knowclust.backends.mssc.means import ComponentMeans, cluster_means
-from knowclust.compiler.boolean.formula import TooLarge
-from knowclust.compiler.encoding import by_count
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.seeds import kmeans_plus_plus
-from knowclust.support.interrupt import Stopped
-
-
-def build(model: Model, budget: Budget, **options: Any) -> CpSatSearch | None:
-    """None if the budget ran out first. Raises `TooLarge` before much is built."""
-    try:
-        return CpSatSearch(model, budget, **options)
-    except Stopped:
-        return None
-
-
-def fits(model: Model, terms: float = MAX_TERMS) -> bool:
-    """Whether the formula has at most so many terms, before its lazy constraints."""
-    try:
-        return build(model, Budget(), limit=terms) is not None
-    except TooLarge:
-        return False
-
-
-def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
-    """A clustering that meets the hard rules, with any allowed k, or a proof that none does."""
-    budget = budget.for_exact_search()
-    for part in by_count(model.hard()):
-        search = build(part, budget)
-        answer = STOPPED if search is None else search.satisfy(hint)
-        if answer.status != "infeasible":
-            return answer
-    return INFEASIBLE
 
 
 def _cost(model: Model, labels: Ints) -> float:
