@@ -6,8 +6,8 @@ import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
 from knowclust.backends.exact.colouring import set_cover
 from knowclust.backends.exact.colouring.heuristics import ColouringSearch
-from knowclust.compiler.graph import colour_greedily, from_edges, peel
 from knowclust.support.budget import Budget
+from knowclust.support.graphs import colour_greedily, from_edges, peel
 
 SECONDS = 5.0
 

@@ -149,7 +149,8 @@ def _before_local_search(model: Model, budget: Budget, hint: Ints | None, depth:
 
 def _from_local_search_on(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
     tuning, answer = budget.tuned(PortfolioTuning), None
-    is_searched = _cells(model) > tuning.brief_cells
+    model = model.optimising(SumOfSquares(model.metric, model.weights))  # It guides the local search.
+    is_searched = _cells(model) > tuning.brief_cells and _can_be_searched(model)
     if hint is None and is_searched:
         hint, answer = _by_local_search(model, budget, tuning.light_effort, 0)
     if answer or depth < _Depth.FULL:
@@ -162,10 +163,16 @@ def _from_local_search_on(model: Model, budget: Budget, hint: Ints | None, depth
     for attempt in count(1) if is_searched else ():
         hint, answer = _by_local_search(model, budget, 2.0 ** min(attempt - 1, 10), attempt)
         if answer is None and attempt == 1 and _cells(model) <= tuning.solver_cells:
-            answer = _by_solver(model, budget, hint)
+            answer = _decided(_by_solver(model, budget, hint))
         if answer:
             return answer
     return _by_solver(model, budget, hint)
+
+
+def _can_be_searched(model: Model) -> bool:
+    from knowclust.backends.kmeans.search import refuses
+
+    return refuses(model) is None
 
 
 def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) -> tuple[Ints, Answer | None]:
@@ -174,23 +181,19 @@ def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) 
 
     poll(budget.expired)
     budget = replace(budget, effort=budget.effort * effort, seed=budget.seed + attempt)
-    found = search(model.optimising(SumOfSquares(model.metric, model.weights)), budget, first_feasible=True)
+    found = search(model, budget, first_feasible=True)
     return found.labels, Answer("feasible", "kmeans", found.labels) if found.feasible else None
 
 
 def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
     """CP-SAT has a linear relaxation, which sums need; on clauses alone CaDiCaL is the quicker."""
     poll(budget.expired)
-    if (
-        len(model[Diameter])
-        and is_colouring(model)
-        and (answer := decide_colouring(model, budget, hint, None))
-    ):
+    is_diameter = len(model[Diameter]) and is_colouring(model)
+    if is_diameter and (answer := decide_colouring(model, budget, hint, None)):
         return answer
     if _has_sums(model) and cpsat.fits(model):
         return _decided(cpsat.decide(model, budget, hint))
-    answer = sat.decide(model, budget, hint)
-    return answer if _cells(model) <= budget.tuned(PortfolioTuning).brief_cells else _decided(answer)
+    return sat.decide(model, budget, hint)
 
 
 # ---- With k open.

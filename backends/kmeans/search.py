@@ -27,6 +27,13 @@ class Attempt:
     feasible: bool
 
 
+def refuses(model: Model) -> str | None:
+    """Why the search cannot take a model, or None if it can."""
+    leaves = [leaf for term in model.terms for leaf in getattr(term, "conditions", ())]
+    others = [term for term in (*model.terms, *leaves) if ".compiler.terms." not in type(term).__module__]
+    return f"the local search takes no {others[0].name}" if others else None
+
+
 def search(
     form: NormalForm | Model, budget: Budget, start: Ints | None = None, *, first_feasible: bool = False
 ) -> Attempt:

@@ -30,10 +30,10 @@ def decided(decide: Decide, model: Model, budget: Budget) -> Answer:
 
 def searched(model: Model, budget: Budget, start: Ints) -> Ints:
     """With k fixed: labels by local search that meet the hard rules, as `start` does, and are no worse."""
-    from knowclust.backends.kmeans.search import search
+    from knowclust.backends.kmeans.search import refuses, search
 
-    found = search(model, budget, start)
-    return found.labels if found.feasible else start
+    found = None if refuses(model) else search(model, budget, start)
+    return found.labels if found and found.feasible else start
 
 
 def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
