@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _LONGEST_SNIFFED_LINE = 2000
+_QUOTE_HELP = 'a cell that starts with a quote goes in quotes, with its own doubled, as in """Big"'
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,18 @@ def find_header(text: str, name: str, wanted: Collection[str]) -> Header:
 
 def _rough_cells(lines: Sequence[str]) -> list[list[str]]:
     """Before the header is known: cut at the separator that most lines hold, outside quotes and numbers like 1,5."""
+    quoted_cell = f"(?<![^{_SEPARATORS}\n]){_QUOTED}(?![^{_SEPARATORS}\n])"
+    without_breaks = re.sub(quoted_cell, _on_first_line, "\n".join(lines))
+    lines = without_breaks.split("\n")
     bare = [re.sub(_QUOTED, "_", line) for line in lines]
     mark = max(reversed(_SEPARATORS), key=lambda mark: sum(mark in line for line in bare))
     cut = r",(?!\d)|(?<!\d)," if mark == "," else re.escape(mark)
     ends = re.compile(f"{_QUOTED}|({cut})")
     return [ends.sub(lambda end: "\n" if end[1] else end[0], line).split("\n") for line in lines]
+
+
+def _on_first_line(cell: re.Match[str]) -> str:
+    return cell[0].replace("\n", " ") + "\n" * cell[0].count("\n")
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -111,9 +119,6 @@ def _as_rfc_4180(text: str, separator: str, name: str, lines_above: int) -> str:
 
     with_quotes = f' *(?P<quoted>{_QUOTED}) *(?={end}|\\Z)|[^"{separator}\r\n]*+"[^{separator}\r\n]*'
     return re.sub(f"(?:\\A|(?<={end}))(?:{with_quotes})|\r(?!\n)", requoted, text)
-
-
-_QUOTE_HELP = 'a cell that starts with a quote goes in quotes, with its own doubled, as in """Big"'
 
 
 def _cells(text: str, separator: str, name: str) -> pl.DataFrame:

@@ -37,7 +37,11 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> i
         return found.index(max(found))
     # A frame's index is saved as a first column with no name.
     widths = [1 + _filled(row[1:]) if _filled(row) else 0 for row in rows]
-    return next(at for at, width in enumerate(widths) if width >= max(widths) - (max(widths) > 3))
+    # A row with numbers is data, so its being too long does not make it the header.
+    has_numbers = [any(_is_number(c.strip()) and not _YEAR.fullmatch(c.strip()) for c in row) for row in rows]
+    of_words = [width for width, is_data in zip(widths, has_numbers, strict=True) if width > 1 and not is_data]
+    full = max(of_words or widths)
+    return next(at for at, width in enumerate(widths) if width >= full - (full > 3))
 
 
 def names_found(row: Sequence[str], wanted: Collection[str]) -> int:
