@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-PADDING = " \t\n\r\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+PADDING = " \t\n\r\0\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
 
 
 def fold(text: str) -> str:

@@ -282,7 +282,7 @@ class MixedColumn(TextColumn):
             return numbers
         typed = (self._stored[row] for row in np.flatnonzero(is_number))
         numbers[is_number] = [
-            float(str(value) if isinstance(value, np.floating) else value) for value in typed
+            float(value if isinstance(value, float | bool) else str(value)) for value in typed
         ]
         return NumberColumn(self.name, numbers).numbers
 

@@ -182,5 +182,8 @@ def _of_values(name: str, values: list[Any]) -> Column:
     if types <= {str, np.str_}:
         import polars as pl
 
-        return TextColumn(name, pl.Series(values, dtype=pl.String))
+        try:
+            return TextColumn(name, pl.Series(values, dtype=pl.String))
+        except UnicodeError as error:
+            raise Error(f"column `{name}` holds a cell that is not valid text: {error}") from None
     return MixedColumn(name, values)

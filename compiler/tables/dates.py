@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -25,6 +26,7 @@ _SPELLINGS = {
         _YEAR_LAST,
     )
 }
+_ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?$"
 _OVER_TWELVE = r"(1[3-9]|2\d|3[01])"
 _SHOWS_DAY_FIRST = rf"^\s*{_OVER_TWELVE}[-/.] ?\d{{1,2}}[-/.] ?\d{{4}}"
 _SHOWS_MONTH_FIRST = rf"^\s*\d{{1,2}}[-/.] ?{_OVER_TWELVE}[-/.] ?\d{{4}}"
@@ -43,6 +45,10 @@ def telling_dates(cells: pl.Series) -> pl.Series:
 
 def read_times(cells: pl.Series, whole: pl.Series) -> Floats | BadCell:
     """Microseconds since 1970 by the clock that each cell is written in. `whole` is the column they are part of."""
+    if cells.str.contains(_ISO).all():  # The usual spelling needs no loop.
+        with suppress(ValueError):
+            exact = np.array(cells.to_list(), "datetime64[us]")
+            return np.where(np.isnat(exact), np.nan, exact.astype(np.float64))
     day_first, month_first = (whole.str.contains(o).any() for o in (_SHOWS_DAY_FIRST, _SHOWS_MONTH_FIRST))
     spellings, times = cells.drop_nulls().unique(maintain_order=True), []
     for text in spellings:

@@ -18,8 +18,10 @@ from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints
 
 _SEPARATORS = ",;\t|"
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_QUOTED_CELL = rf"(?<![^{_SEPARATORS}\r\n]){_QUOTED}(?![^{_SEPARATORS}\r\n])"
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_RECORD = re.compile(rf'(?:[^"\r\n]+|{_QUOTED_CELL}|")*+(?:{_LINE_END.pattern}|$)')
 _LONGEST_SNIFFED_LINE = 2000
 _QUOTE_HELP = 'a cell that starts with a quote goes in quotes, with its own doubled, as in """Big"'
 
@@ -32,32 +34,27 @@ class Header:
 
 
 def head_lines(text: str) -> list[str]:
-    return [line[0] for line in islice(_LINE.finditer(text), HEAD_ROWS)]
+    """A line break in a quoted cell does not end one."""
+    return [line[0] for line in islice(_RECORD.finditer(text), HEAD_ROWS)]
 
 
 def find_header(text: str, name: str, wanted: Collection[str]) -> Header:
     head = head_lines(text)
     if not "".join(head).strip():
         raise Error(f"{name} is empty")
-    lines = [line.rstrip("\r\n") for line in head]
+    lines = [_LINE_END.sub(" ", line.rstrip("\r\n")) for line in head]
     at = header_position(_rough_cells(lines), wanted)
-    return Header(at, sum(map(len, head[:at])), _separator(lines[at:]))
+    above = "".join(head[:at])
+    return Header(len(_LINE_END.findall(above)), len(above), _separator(lines[at:]))
 
 
 def _rough_cells(lines: Sequence[str]) -> list[list[str]]:
     """Before the header is known: cut at the separator that most lines hold, outside quotes and numbers like 1,5."""
-    quoted_cell = f"(?<![^{_SEPARATORS}\n]){_QUOTED}(?![^{_SEPARATORS}\n])"
-    without_breaks = re.sub(quoted_cell, _on_first_line, "\n".join(lines))
-    lines = without_breaks.split("\n")
     bare = [re.sub(_QUOTED, "_", line) for line in lines]
     mark = max(reversed(_SEPARATORS), key=lambda mark: sum(mark in line for line in bare))
     cut = r",(?!\d)|(?<!\d)," if mark == "," else re.escape(mark)
     ends = re.compile(f"{_QUOTED}|({cut})")
     return [ends.sub(lambda end: "\n" if end[1] else end[0], line).split("\n") for line in lines]
-
-
-def _on_first_line(cell: re.Match[str]) -> str:
-    return cell[0].replace("\n", " ") + "\n" * cell[0].count("\n")
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -81,8 +78,7 @@ def read_delimited(
     grid = _cells(text, separator, name)
     lines = _line_numbers(grid, text) + header.line
     written = [cell or "" for cell in grid.row(0)]
-    width = 1 + max((at for at, cell in enumerate(grid.row(0)) if cell is not None), default=0)
-    width = max(width, 1 + re.sub(_QUOTED, "", head_lines(text)[0]).count(separator))
+    width = 1 + re.sub(_QUOTED, "", head_lines(text)[0]).count(separator)
     for spare in grid.get_columns()[width:]:
         if spare.null_count() < len(spare) and (beyond := ~_is_blank(spare)).any():
             help = f"put a cell that holds `{separator}` in quotes" + ", as a decimal comma does" * (

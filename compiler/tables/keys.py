@@ -27,8 +27,9 @@ _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 class Keys:
     """A column's cells as values.
 
-    By default letter case is ignored, and so is the spelling of numbers, unless some cell shows the column to hold
-    codes or text: 1 and 1.0 are one quantity, but 007 and 7 are two codes. `exact` ignores neither, and `loose` both.
+    Dates are compared as times. By default letter case is ignored, and so is the spelling of numbers, unless some
+    cell shows the column to hold codes or text: 1 and 1.0 are one quantity, but 007 and 7 are two codes. `exact`
+    ignores neither, and `loose` both.
     """
 
     column: Column
@@ -74,6 +75,8 @@ class Keys:
         import polars as pl
 
         assert isinstance(column, TextColumn)
+        if self.matching != "exact" and column.holds_dates and isinstance(column.times, np.ndarray):
+            return np.where(column.empty, -1, np.unique(column.times, return_inverse=True)[1])
         spellings = self._spellings
         if self.matching == "loose":
             spellings, numbered = spellings.sort(), dict[str | Decimal, int]()

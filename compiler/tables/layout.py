@@ -39,7 +39,9 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> i
     widths = [1 + _filled(row[1:]) if _filled(row) else 0 for row in rows]
     # A row with numbers is data, so its being too long does not make it the header.
     has_numbers = [any(_is_number(c.strip()) and not _YEAR.fullmatch(c.strip()) for c in row) for row in rows]
-    of_words = [width for width, is_data in zip(widths, has_numbers, strict=True) if width > 1 and not is_data]
+    of_words = [
+        width for width, is_data in zip(widths, has_numbers, strict=True) if width > 1 and not is_data
+    ]
     full = max(of_words or widths)
     return next(at for at, width in enumerate(widths) if width >= full - (full > 3))
 
@@ -81,19 +83,31 @@ def _is_number(text: str) -> bool:
 
 
 def _is_data(names: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    """A word above numbers shows a header. Without one, a name that is like the cells below it shows data."""
+    """A word above numbers shows a header. Without one, a name that is like the cells below it shows data.
+
+    Numbers are names where they are years, or rise along a scale such as 400, 410, 420.
+    """
     columns = [(name, [row[at] for row in rows if row[at]]) for at, name in enumerate(names) if name]
     if any(not _is_number(name) and cells and all(map(_is_number, cells)) for name, cells in columns):
         return False
     numbers = [(name, cells) for name, cells in columns if _is_number(name)]
     are_years = all(_YEAR.fullmatch(name) and not all(map(_YEAR.fullmatch, cells)) for name, cells in numbers)
-    steps = set(np.diff([int(name) if name.isdecimal() else np.nan for name, _ in numbers]))
     if numbers:
-        return not (are_years or steps == {1})
+        at = [at for at, name in enumerate(names) if _is_number(name)]
+        steps = _steps([names[i] for i in at])
+        rising = sum((_steps([row[i] for i in at]) > 0).all() for row in rows)
+        is_scale = (
+            len(steps) > 1 and (steps > 0).all() and (np.allclose(steps, steps[0]) or 2 * rising < len(rows))
+        )
+        return not (are_years or is_scale or set(steps) == {1})
     return any(
         name in cells or (looks_like_date(name) and any(map(looks_like_date, cells)))
         for name, cells in columns
     )
+
+
+def _steps(texts: Sequence[str]) -> Floats:
+    return np.diff([float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else np.nan for text in texts])
 
 
 def _has_units(head: Sequence[Sequence[str]]) -> bool:

@@ -47,7 +47,7 @@ def telling_numbers(cells: pl.Series) -> pl.Series:
     point, comma = (tidy.str.contains(pattern) for pattern in _WRITTEN_WITH.values())
     traits = (tidy.str.contains(pattern) for pattern in (r"\d", r"\d[.,]", r"^\d+$", r"\.\d\d0$", r"\d ?%$"))
     kinds = [point & ~comma, comma & ~point, ~point & ~comma & tidy.str.contains(r"\d"), *traits]
-    return cells.gather(sorted({_first(kind) for kind in kinds if kind.any()}))
+    return tidy.gather(sorted({_first(kind) for kind in kinds if kind.any()}))
 
 
 def needs_other_columns(cells: pl.Series) -> bool:
@@ -88,6 +88,8 @@ def _tidy(cells: pl.Series, words_are_empty: bool = True) -> pl.Series:
     cells = cells.str.strip_chars(PADDING)
     if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
         cells = cells.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-", literal=True)
+    if cells.str.starts_with("(").any():  # As accountants write a negative number.
+        cells = cells.str.replace(r"^\((\d.*)\)$", "-$1")
     is_empty = cells.str.contains(f"(?i)^({'|'.join(_WORDS_FOR_EMPTY) * words_are_empty})$")
     return cells.set(is_empty.fill_null(False), None) if is_empty.any() else cells
 
@@ -99,7 +101,11 @@ def _truth_values(cells: pl.Series) -> Floats | BadCell:
 
 
 def _points_may_be_thousands(cells: pl.Series, probe: pl.Series) -> bool:
-    return probe.str.contains(_WRITTEN_WITH[","]).all() and cells.str.contains(_PERHAPS_THOUSANDS).any()
+    return (
+        probe.str.contains(_WRITTEN_WITH[","]).all()
+        and (cells.str.len_bytes() >= len("1.234")).any()
+        and cells.str.contains(_PERHAPS_THOUSANDS).any()
+    )
 
 
 def _is_text(cells: pl.Series) -> bool:
@@ -157,7 +163,7 @@ def _any_of(marks: Iterable[str]) -> str:
 
 def beside_percentages(numbers: Floats, cells: pl.Series, whole: pl.Series) -> BadCell | None:
     """Among percentages, a bare 80 may be 80% or 80."""
-    if not whole.str.contains(r"\d\s*%\s*$").any():
+    if not whole.str.ends_with("%").any():
         return None
     bare = (np.abs(numbers) > 1) & ~cells.str.ends_with("%").fill_null(True).to_numpy()
     help = "write every cell of the column with the sign, or none"

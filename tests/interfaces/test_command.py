@@ -6,7 +6,7 @@ import sys
 import zipfile
 from contextlib import contextmanager
 
-import fastexcel
+import openpyxl
 import polars as pl
 import pytest
 
@@ -54,7 +54,7 @@ def test_the_users_table_comes_back_whole_and_as_text(command, homes):
     assert pl.read_parquet("s.parquet").to_dict(as_series=False) == {"cluster": [0, 1], "size": [3, 3]}
     command("run", homes, "--table", "t.xlsx")
     assert b"<f>" not in zipfile.ZipFile("t.xlsx").read("xl/worksheets/sheet1.xml")
-    assert fastexcel.read_excel("t.xlsx").load_sheet(0).to_polars().rows()[2:5:2] == [
+    assert list(openpyxl.load_workbook("t.xlsx", data_only=True).active.values)[3:6:2] == [
         ("=1+1", -2.5, "b", 0),
         ("007", 11, "c", 1),
     ]

@@ -53,6 +53,15 @@ def test_points_with_nothing_to_settle_them(file):
         assert "could have a thousands separator" in message(numbers, file(text))
 
 
+def test_negative_numbers_in_brackets(file):
+    assert numbers(file("v;w\n(1.200,5);a\n3;b\n")) == [-1200.5, 3]
+
+
+def test_one_day_in_two_spellings():
+    days = ["2024-02-03", "3 Feb 2024", None, "2024-03-02", datetime.date(2024, 2, 3)]
+    assert together('Together(v = "2024-02-03")', {"v": days}) == [0, 1, 4]
+
+
 def test_percentages(file):
     assert numbers(file("v;w\n85%;a\n7,5 %;b\n0;c\n")) == [0.85, 0.075, 0]
     assert "`80` stands among percentages" in message(numbers, file("v\n85%\n80\n"))
@@ -175,6 +184,8 @@ def test_what_is_not_a_row_is_named(file, content, words):
         ("name,v\n" + BODY + "Total,7\n", "ann bob cat dan Total"),
         ("name,v\n" + BODY + "Eve Ray,\n", "ann bob cat dan Eve Ray"),
         ("name,v\n" + BODY + "name,v\n\neve,1\n", "ann bob cat dan eve"),
+        ('"two\nlines",name\n1,a\n2,b\n\x1a', "a b"),
+        ("name,400,410,420\na,1,2,3\nb,3,4,5\n", "a b"),
         ("name,1990,2000\na,1,2\nb,3,4\n", "a b"),
         ('name\tv\n"Big" Al\t1\n5" pipe\t2\n', '"Big" Al 5" pipe'),
         ('name,v\r\n"a\r\nb, c",1\r\nd,2\r\n', "a\r\nb, c d"),
