@@ -168,7 +168,7 @@ def _data_rows(grid: pl.DataFrame) -> Ints:
             blank = blank[_is_blank(cells if len(blank) == grid.height else cells.gather(blank))]
         if len(headers) > 1:
             some = cells if len(headers) == grid.height else cells.gather(headers)
-            headers = headers[(some.fill_null("") == (cells[0] or "")).to_numpy()]
+            headers = headers[some.eq_missing(cells[0]).to_numpy()]
     return np.delete(np.arange(grid.height), np.r_[blank, headers if grid.width > 1 else 0])
 
 

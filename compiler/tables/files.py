@@ -71,6 +71,7 @@ def read_table(
         if suffix not in DELIMITED + _JSON and encoding is None and _is_binary(content):
             raise _unknown_format(path)
         text, dialect = decode_table(content, path.name, encoding, beside)
+        del content  # It is as large as the table.
         if suffix in _JSON:
             return replace(_of_json(text, path, suffix != ".json"), label=path.name)
         header = find_header(text, path.name, wanted)

@@ -99,7 +99,7 @@ def _is_data(names: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
         is_scale = (
             len(steps) > 1 and (steps > 0).all() and (np.allclose(steps, steps[0]) or 2 * rising < len(rows))
         )
-        return not (are_years or is_scale or set(steps) == {1})
+        return not (are_years or is_scale or [name for name, _ in numbers] == ["0", "1"])
     return any(
         name in cells or (looks_like_date(name) and any(map(looks_like_date, cells)))
         for name, cells in columns
@@ -124,7 +124,7 @@ def _summary_row(
     assert table.load is not None
     rows = np.unique(np.r_[:_EDGE_ROWS, table.n - _EDGE_ROWS : table.n].clip(0, table.n - 1))
     if isinstance(first_column := table.load(0), TextColumn):
-        subtotals = first_column.cells.str.contains(_SUMMARY).arg_true()[:_MOST_SUBTOTALS]
+        subtotals = first_column.untrimmed().str.contains("(?i)total").arg_true()[:_MOST_SUBTOTALS]
         rows = np.union1d(rows, subtotals.to_numpy().astype(np.int64))
     has_labels = all(row[0] for row in head[1:-1])
     labelled, unlabelled = [], []
