@@ -13,10 +13,10 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.argument import either
-from knowclust.backends.exact.proofs import count_origins, counted, figure, must_origins, refuted
+from knowclust.backends.exact.proofs import count_origins, figure, must_origins, refuted
 from knowclust.backends.exact.sum_bounds import ROUNDING, SumBounds
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import EACH
+from knowclust.compiler.model.term import EACH, counted
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Ints, distinct
@@ -61,7 +61,7 @@ def refute_by_counting(sums: SumBounds, budget: Budget) -> Answer | None:
         return refuted("counting", upper.origins + asked, upper.rows, upper.words(counts[0]))
     if counts[np.searchsorted(counts, lower.least)] > upper.most:
         words = (
-            f"{lower.have}, {lower.need}, need {counted(lower.least, 'cluster')} or more, and "
+            f"{lower.have}, {lower.need}, need {counted(int(lower.least), 'cluster')} or more, and "
             f"{upper.have}, {upper.need}, allow {figure(upper.most)} or fewer"
         )
         origins = lower.origins + upper.origins + (asked if lower.least <= upper.most else [])

@@ -7,7 +7,7 @@ import numpy as np
 from knowclust.backends.answer import Answer
 from knowclust.backends.argument import Argument
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import DERIVED
+from knowclust.compiler.model.term import DERIVED, counted
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.arrays import Ints, distinct, no_ints
 
@@ -30,10 +30,6 @@ def must_origins(model: Model, rows: Ints | None = None) -> list[int]:
     own = must.origin if rows is None else must.origin[np.isin(component[must.a], component[rows])]
     others = [term.origin for term in model.terms if term is not must and len(term.must_links[0])]
     return distinct(np.concatenate([own, *others])).tolist()
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{figure(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def figure(value: float) -> str:

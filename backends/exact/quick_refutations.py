@@ -12,11 +12,12 @@ from knowclust.backends.argument import ONE_ROW
 from knowclust.backends.exact.as_colouring import refute_by_greedy_clique
 from knowclust.backends.exact.counting import refute_by_counting
 from knowclust.backends.exact.packing import refute_by_distance
-from knowclust.backends.exact.proofs import count_origins, counted, must_origins, refuted
+from knowclust.backends.exact.proofs import count_origins, must_origins, refuted
 from knowclust.backends.exact.sum_bounds import SumBounds
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import counted
 from knowclust.support.arrays import distinct
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.backends.argument import either
-from knowclust.backends.exact.proofs import counted, figure
+from knowclust.backends.exact.proofs import figure
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import EACH
+from knowclust.compiler.model.term import EACH, counted
 from knowclust.compiler.terms.linear import SIZE, Cliques, Linear
 from knowclust.support.arrays import Floats, Ints, Sparse, offsets
 
@@ -72,7 +72,7 @@ class SumBounds:
         return bool(self.linear.lone_sum[entry] == SIZE)
 
     def plain_amount(self, entry: int, value: float) -> str:
-        return counted(value, "row") if self.linear.is_count[entry] else f"a total of {figure(value)}"
+        return counted(round(value), "row") if self.linear.is_count[entry] else f"a total of {figure(value)}"
 
     def amount(self, entry: int, value: float) -> str:
         """The same, with a place for the name of what the entry sums."""

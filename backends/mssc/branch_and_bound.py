@@ -104,7 +104,11 @@ class _Search:
         np.fill_diagonal(if_same, 0)
         apart, if_same, if_not = (table + table.T for table in (apart, if_same, if_not))
 
-        order = _spread_out(gaps, means.weights) if gaps.any() else _most_linked(apart, if_same + if_not)
+        order = (
+            _farthest_first_order(gaps, means.weights)
+            if gaps.any()
+            else _most_linked(apart, if_same + if_not)
+        )
         others = model.without(*_LINKS, Diameter).plus(diameter.take(~is_pairwise))
         self.rules = PartialBounds(others, np.argsort(order)[of_row])
         squares, shares = means.pair_costs()
@@ -222,7 +226,7 @@ def _ratio(squares: Floats, mass: Floats) -> Floats:
     return squares / np.maximum(mass, 1e-300)
 
 
-def _spread_out(gaps: Floats, weights: Floats) -> Ints:
+def _farthest_first_order(gaps: Floats, weights: Floats) -> Ints:
     """Farthest first, so that a few components already cost much."""
     traversal = farthest_first(gaps.__getitem__, int((gaps.max(axis=1) * weights).argmax()), weights)
     return np.array([component for component, _ in traversal])

@@ -5,9 +5,10 @@ import numpy as np
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.conflict import Conflict
 from knowclust.backends.exact import decide, refute_quickly
-from knowclust.backends.exact.proofs import counted, figure
+from knowclust.backends.exact.proofs import figure
 from knowclust.compiler import bound
 from knowclust.compiler.bound import each_iteration
+from knowclust.compiler.model.term import counted
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.verify.formulas import required_leaves
 from knowclust.distributed.compiled import Compiled
@@ -53,7 +54,7 @@ def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
             under = (totals < k * limits - slack) & (operator != "<")
             for iteration in np.flatnonzero(over | under)[:1].tolist():
                 have = (
-                    counted(totals[iteration], "row")
+                    counted(round(totals[iteration]), "row")
                     if measure.cells is None
                     else f"a total of {figure(totals[iteration])}"
                 )
