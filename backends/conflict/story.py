@@ -57,31 +57,23 @@ def tell(program: Program, statements: Ints, conflict: Narrowed) -> list[str]:
             "clustering" if len(others) == len(statements) else f"split into {_allowed(model.counts)}"
         )
         headline = f"no {clustering} meets " + ("both " if len(others) == 2 else "")
-        headline += listing(others, lambda origin: citing(program, origin), 3)
+        headline += citing(program, others)
     verb = "row is" if len(rows) == 1 else "rows are"
     return [headline, *([f"the {verb} {listing(rows, name)}"] if 0 < len(rows) < program.n else [])]
 
 
 def _allowed(counts: Ints) -> str:
-    return (
-        counted(int(counts[0]), "cluster")
-        if len(counts) == 1
-        else f"{counts[0]:,} to {counts[-1]:,} clusters"
-    )
+    return (f"{counts[0]:,} to " if len(counts) > 1 else "") + counted(int(counts[-1]), "cluster")
 
 
 def _no_count(program: Program, statements: Ints, model: Model) -> list[str]:
     rules, n = [rule for rule in model.count_rules if rule.origin >= 0], program.n
     for rule in rules:
         if rule.low > n:
-            needs = (
-                f"{citing(program, rule.origin)} needs {counted(rule.low, 'cluster')}, and none may be empty"
-            )
-            return [
-                f"there are more clusters than rows: {counted(rule.low, 'cluster')}, {counted(n, 'row')}",
-                needs,
-            ]
-    cited = listing(statements.tolist(), lambda origin: citing(program, origin), 3)
+            clusters = counted(rule.low, "cluster")
+            headline = f"there are more clusters than rows: {clusters}, {counted(n, 'row')}"
+            return [headline, f"{citing(program, [rule.origin])} needs {clusters}, and none may be empty"]
+    cited = citing(program, statements.tolist())
     if len(statements) == 1:
         return [f"no clustering meets {cited}"]
     lines = [f"no number of clusters suits {cited}"]
@@ -107,10 +99,7 @@ def _clique(program: Program, model: Model, rows: Ints, edges: list[Edge]) -> li
     origins = distinct(model[CannotLinks].origin).tolist()
     too_far = all(_metric_of(program, origin) for origin in origins[:3]) and len(origins) <= 3
     why = "too far apart for" if too_far else "kept apart by"
-    return [
-        *lines,
-        f"each two of them are {why} {listing(origins, lambda origin: citing(program, origin), 3)}",
-    ]
+    return [*lines, f"each two of them are {why} {citing(program, origins)}"]
 
 
 def _bodies(program: Program, origin: int) -> list[bound.Body]:
@@ -139,7 +128,7 @@ def _steps(program: Program, edges: list[Edge]) -> list[str]:
         if (metric := _metric_of(program, origin)) is not None:
             length = metric.from_line(float(metric.between(np.array([a]), np.array([b]))[0]))
             why = "too close to part under" if same else "too far to share a cluster under"
-            lines.append(f"{one} and {other} are {length:,.6g} apart, {why} {citing(program, origin)}")
+            lines.append(f"{one} and {other} are {length:,.6g} apart, {why} {citing(program, [origin])}")
         else:
             lines.append(
                 f"{one} must be {'with' if same else 'apart from'} {other} ({place(program, origin)})"

@@ -4,7 +4,7 @@ A rule is known by its origin. That is its statement or, in an itemised model, o
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from knowclust.compiler.program import Program
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.support.arrays import Bools, Columns, Ints, distinct, no_ints
 from knowclust.support.budget import Budget
+
+_KEPT_LOWERINGS = 8  # Question after question asks for a rule at the same few k.
 
 Edge = tuple[int, int, bool, int]  # Two rows, whether they must be together, and the origin.
 
@@ -61,7 +63,8 @@ def at_any_k(program: Program) -> Model:
     others = replace(program, rules=tuple(rule for rule in program.rules if not _depends_on_k(rule))).model
     # Where no k is allowed, lowering has none to fold in, and leaves these rules pending.
     pending = replace(program, rules=dependent, clusters=CountRule(1, 0)).model.pending
-    return replace(others.hard(), pending=pending)
+    remembering = (replace(rule, lower=lru_cache(_KEPT_LOWERINGS)(rule.lower)) for rule in pending)
+    return replace(others.hard(), pending=tuple(remembering))
 
 
 def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:

@@ -15,7 +15,7 @@ class ConflictTuning:
     listed_rows: int = 1500  # otherwise among those of the proof, if they are no more than this.
     counted_links: int = 200  # An argument by counting tends to need every must-link, so few are questioned.
 
-    adjustments: int = 12  # How many numbers, each in one direction, are tried as ways out.
+    bound_changes: int = 12  # How many numbers, each in one direction, are tried as ways out.
     large_rows: int = (
         5000  # With more, a question may take seconds, so only quick refutations guide the search.
     )

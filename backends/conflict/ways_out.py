@@ -12,13 +12,19 @@ from typing import Literal
 import numpy as np
 
 from knowclust.backends import exact
-from knowclust.backends.conflict.adjustments import Adjustment, adjustments, bisection, galloping_search
+from knowclust.backends.conflict.changes import (
+    BoundChange,
+    Change,
+    CountChange,
+    bisection,
+    bound_changes,
+    galloping_search,
+)
 from knowclust.backends.conflict.mcs import minimum_correction_set
 from knowclust.backends.conflict.mus import Core
 from knowclust.backends.conflict.subsets import (
     Edge,
     HardLinks,
-    at_any_k,
     decide,
     itemised,
     only_links,
@@ -28,7 +34,7 @@ from knowclust.backends.conflict.subsets import (
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.backends.conflict.words import citing, link, listing, place, quoted
 from knowclust.compiler.model.clustering import Clustering
-from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import DERIVED, counted
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
@@ -38,8 +44,6 @@ from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
 
 _MOST_SINGLE_DROPS = 3
-
-Search = Callable[[Budget], None]
 
 
 @dataclass(frozen=True)
@@ -62,31 +66,30 @@ class WaysOut:
         self.origins, self.is_large = model.origins(), model.n > tuning.large_rows
         self.count_line = DERIVED if program.clusters is None else program.clusters.origin
         self.found: list[WayOut] = []
-        self.proved_limits: dict[Adjustment | int, str] = {}  # By adjustment, or by the direction of k.
+        self.proved_limits: dict[Change, str] = {}
         self._closed: set[int] = set()  # The directions in which no other number of clusters can help.
         self._witnesses: list[Clustering] = []
         self._all_but: dict[int, Ints] = {}  # For some statements, a clustering that violates no other.
 
     def search(self, budget: Budget) -> None:
         """Cheap proofs say where to look. Then each search gets a share of the time that the last one left."""
-        most, statements = self.tuning.adjustments, self.program.statements
-        rules = [origin for origin in self.core[:most].tolist() if statements[origin].kind == "rule"]
-        coarse: list[Search] = []
-        searches: list[Search] = []
-        if any(statements[origin].kind == "pairs" for origin in self.core.tolist()):
+        starts = {}
+        for change in self._changes():
+            if budget.expired():
+                break
+            if (start := self._first_unrefuted(change, share(budget, 0.2))) is not None:
+                starts[change] = start
+            elif isinstance(change, CountChange):
+                self._closed.add(change.direction)
+        searches: list[Callable[[Budget], None]] = [self._drop_statements]
+        if any(self.program.statements[origin].kind == "pairs" for origin in self.core.tolist()):
             searches.append(self._drop_pairs)
-        for change in [change for origin in rules for change in adjustments(self.program, origin)][:most]:
-            if not budget.expired() and (start := self._first_unrefuted_step(change, share(budget, 0.2))):
-                (coarse if change.is_coarse(start[0]) else searches).append(
-                    partial(self._adjust, change, *start)
-                )
-        if self.count_line in self.core:
-            self._closed = {way for way in (1, -1) if self._is_closed(way, share(budget, 0.2))}
-            for direction in (1, -1):
-                if direction not in self._closed and not budget.expired():
-                    first = self._first_unrefuted_count(direction, share(budget, 0.2))
-                    searches.append(partial(self._change_k, direction, first))
-        for search in [*coarse, self._drop_statements, *searches]:
+        for change, start in starts.items():
+            self._note_limit(change, *start)
+            is_easy = isinstance(change, BoundChange) and change.is_coarse(start[0])
+            position = searches.index(self._drop_statements) if is_easy else len(searches)
+            searches.insert(position, partial(self._find_nearest, change, *start))
+        for search in searches:
             search(share(budget, 0.8 if self.is_large else 0.6))
             self.found.sort(key=lambda way: way.kind)
         if budget.remaining() > 0:
@@ -115,135 +118,97 @@ class WaysOut:
         """A clustering, False if there is none, or None if undecided."""
         hint = next((witness for witness in self._witnesses if witness.k in model.counts), None)
         if hint is not None and self.is_large and len(violated_origins(model, hint)):
-            hint = (
-                None  # It would be taken for the best that the local search can do, which would be left out.
-            )
+            hint = None  # It would stand in for the local search, which should run.
         budget = budget if self.is_large else share(budget, 0.5)
         answer = decide(model, budget, None if hint is None else hint.labels)
         return False if answer.status == "infeasible" else answer.labels
 
-    # ---- Another bound.
+    # ---- Another bound, or another number of clusters.
 
-    def _first_unrefuted_step(self, change: Adjustment, budget: Budget) -> tuple[int, bool] | None:
-        """Where to start looking, if anywhere, and whether every step before it is proved to fail."""
+    def _changes(self) -> list[Change]:
+        program, most = self.program, self.tuning.bound_changes
+        rules = [origin for origin in self.core[:most].tolist() if program.statements[origin].kind == "rule"]
+        changes: list[Change] = [change for origin in rules for change in bound_changes(program, origin)]
+        if program.clusters is None or self.count_line not in self.core:
+            return changes[:most]
+        return changes[:most] + [CountChange(program.n, program.clusters, way) for way in (1, -1)]
+
+    def _first_unrefuted(self, change: Change, budget: Budget) -> tuple[int, bool] | None:
+        """The step to start from, if any may help, and whether every step before it is proved to fail."""
         others = self._apart_from(change.origin, self.core)
 
         def may_help(step: int) -> bool:
-            changed = change.at(step)
-            return changed is not None and not self._is_refuted(others.plus(at_any_k(changed)), budget)
+            rules = change.rules(1, step)
+            return rules is not None and not self._is_refuted(others.plus(rules), budget)
 
-        if not may_help(change.last):  # Then only an equality with a value nearby can, as in `size = 4`.
-            steps = range(change.whole_step, min(change.last, 3 * change.whole_step) + 1, change.whole_step)
-            return (
-                None if self.is_large else next(((step, step == 1) for step in steps if may_help(step)), None)
-            )
+        if change.last < 1 or not may_help(change.last):
+            nearby = next(filter(may_help, () if self.is_large else change.nearby_steps), None)
+            return None if nearby is None else (nearby, nearby == 1)
         step, proved = galloping_search(may_help, 1, change.last, change.stride, budget) or (1, False)
-        if not proved or change.is_equality:
-            return 1, True
-        if 1 < step < change.last:
-            self.proved_limits[change] = (
-                f"no smaller change to that number than {quoted(change.text(step))} can help"
-            )
-        return step, True
+        return step if proved and not change.is_equality else 1, True
 
-    def _adjust(self, change: Adjustment, first: int, none_before: bool, budget: Budget) -> None:
-        others, passed = self._apart_from(change.origin, self.origins), {}
-        spare = self._all_but.get(change.origin)
+    def _note_limit(self, change: Change, step: int, none_before: bool) -> None:
+        if step == 1 or not none_before or (isinstance(change, BoundChange) and step == change.last):
+            return
+        if isinstance(change, BoundChange):
+            limit = f"no smaller change to that number than {quoted(change.text(step))} can help"
+        else:
+            k = counted(change.k(step), "cluster")
+            need, move = ("need at least", "rise") if change.direction > 0 else ("allow at most", "fall")
+            limit = f"no smaller {move} than to {k} can help"
+            if -change.direction in self._closed:
+                limit = f"as they stand, these rules {need} {k}"
+        self.proved_limits[change] = limit
+
+    def _find_nearest(self, change: Change, first: int, none_before: bool, budget: Budget) -> None:
+        others, witnesses = self._apart_from(change.origin, self.origins), {}
+        spare = self._all_but.get(change.origin) if isinstance(change, BoundChange) else None
 
         def works(step: int, by_search: bool = True) -> bool | None:
-            if (changed := change.at(step)) is None:
+            if (rules := change.rules(first, step)) is None:
                 return False
-            rule = at_any_k(changed)
             labels: Ints | Literal[False] | None = spare
-            if spare is None or len(violated_origins(rule, Clustering.of(spare))):
-                labels = self._witness(others.plus(rule), budget) if by_search else None
+            if spare is None or len(violated_origins(rules, Clustering.of(spare))):
+                labels = self._witness(others.plus(rules), budget) if by_search else None
             if not isinstance(labels, np.ndarray):
                 return labels
-            passed[step] = changed, labels
+            witnesses[step] = labels
             return True
 
         if budget.expired():
             return
-        if spare is not None and self.is_large:
-            # Searches near the threshold are the slowest, so start from what a known clustering achieves.
-            found = galloping_search(
-                partial(works, by_search=False), first, change.last, change.stride, budget
-            )
-            found = found and bisection(works, first - 1, found[0], True, budget)
-        elif spare is None and self._is_refuted(others, budget):  # Another conflict would remain.
-            self.proved_limits.pop(change, None)
-            return
-        else:
-            found = galloping_search(works, first, change.last, change.stride, budget)
-        if found is None:
-            return
-        (changed, labels), text = passed[found[0]], change.text(found[0])
-        if self._verified(labels, {change.origin}) and not verify(changed, labels).violations:
-            sentence = f"{quoted(text)} would do, on {place(self.program, change.origin)}"
-            is_least = found[1] and none_before and (found[0] == 1 or not change.is_equality)
-            sentence += "" if is_least else "; a nearer value may too"
-            self.found.append(WayOut("bound", sentence, is_least, (change.origin, text)))
-            if is_least:
+        if spare is None and self._is_refuted(others, budget):  # Another conflict would remain.
+            if isinstance(change, BoundChange):
                 self.proved_limits.pop(change, None)
-
-    # ---- Another number of clusters.
-
-    def _count_at(self, direction: int, step: int) -> int:
-        assert self.program.clusters is not None
-        low, high = min(self.program.clusters.low, self.model.n + 1), self.program.clusters.high
-        return high + step if direction > 0 else low - step
-
-    def _count_steps(self, direction: int) -> int:
-        return self.model.n - self._count_at(1, 0) if direction > 0 else self._count_at(-1, 0) - 1
-
-    def _with_counts(self, model: Model, direction: int, first: int, last: int) -> Model:
-        low, high = sorted(self._count_at(direction, step) for step in (first, last))
-        return model.plus(CountRule(low, high))
-
-    def _count_may_help(self, direction: int, budget: Budget, step: int) -> bool:
-        others = self._apart_from(self.count_line, self.core)
-        return not self._is_refuted(self._with_counts(others, direction, 1, step), budget)
-
-    def _is_closed(self, direction: int, budget: Budget) -> bool:
-        last = self._count_steps(direction)
-        return last < 1 or not (budget.expired() or self._count_may_help(direction, budget, last))
-
-    def _first_unrefuted_count(self, direction: int, budget: Budget) -> int:
-        may_help, last = partial(self._count_may_help, direction, budget), self._count_steps(direction)
-        step, proved = galloping_search(may_help, 1, last, 1, budget) or (1, False)
-        if proved and step > 1:
-            k = counted(self._count_at(direction, step), "cluster")
-            need, move = ("need at least", "rise") if direction > 0 else ("allow at most", "fall")
-            if -direction in self._closed:
-                self.proved_limits[direction] = f"as they stand, these rules {need} {k}"
-            else:
-                self.proved_limits[direction] = f"no smaller {move} than to {k} can help"
-        return step if proved else 1
-
-    def _change_k(self, direction: int, first: int, budget: Budget) -> None:
-        others, passed = self._apart_from(self.count_line, self.origins), {}
-
-        def works(step: int) -> bool | None:
-            labels = self._witness(self._with_counts(others, direction, first, step), budget)
-            if not isinstance(labels, np.ndarray):
-                return labels
-            passed[step] = labels
-            return True
-
-        if budget.expired() or self._is_refuted(others, budget):
             return
-        found = galloping_search(works, first, self._count_steps(direction), 1, budget)
-        if found is None or not self._verified(labels := passed[found[0]], {self.count_line}):
+        # Searches near the threshold are the slowest, so start from what a known clustering achieves.
+        from_spare = spare is not None and self.is_large
+        test = partial(works, by_search=not from_spare)
+        found = galloping_search(test, first, change.last, change.stride, budget)
+        if found and from_spare:
+            found = bisection(works, first - 1, found[0], True, budget)
+        if found and self._verified(labels := witnesses[found[0]], {change.origin}):
+            is_least = found[1] and none_before and (found[0] == 1 or not change.is_equality)
+            self._offer_change(change, found[0], labels, is_least)
+
+    def _offer_change(self, change: Change, step: int, witness: Ints, is_least: bool) -> None:
+        if isinstance(change, CountChange):
+            text = f"clusters {Clustering.of(witness).k}"
+            beyond, side = ("fewer", "above") if change.direction > 0 else ("more", "below")
+            extreme = (
+                f", and no {beyond}" if -change.direction in self._closed else f", the nearest number {side}"
+            )
+            way = WayOut("clusters", f"`{text}` would do{extreme if is_least else ''}", is_least)
+        elif (changed := change.at(step)) is not None and not verify(changed, witness).violations:
+            text, doubt = change.text(step), "" if is_least else "; a nearer value may too"
+            way = WayOut(
+                "bound", f"{quoted(text)} would do, on {place(self.program, change.origin)}{doubt}", is_least
+            )
+        else:
             return
-        text = f"clusters {Clustering.of(labels).k}"
-        if -direction in self._closed:
-            extreme = f", and no {'fewer' if direction > 0 else 'more'}"
-        else:  # The numbers that work need not be consecutive, and some may lie the other way.
-            extreme = f", the nearest number {'above' if direction > 0 else 'below'}"
-        sentence = f"`{text}` would do{extreme if found[1] else ''}"
-        self.found.append(WayOut("clusters", sentence, found[1], (self.count_line, text)))
-        if found[1]:
-            self.proved_limits.pop(direction, None)
+        self.found.append(replace(way, rewrite=(change.origin, text)))
+        if is_least:
+            self.proved_limits.pop(change, None)
 
     # ---- Dropping.
 
@@ -270,7 +235,7 @@ class WaysOut:
 
     def _offer_drop(self, origins: list[int], witness: Ints, is_least: bool, budget: Budget) -> None:
         if self._verified(witness, set(origins)):
-            sentence = f"drop {listing(origins, partial(citing, self.program), 5)}"
+            sentence = f"drop {citing(self.program, origins, 5)}"
             sentence += "; no fewer rules will do" if is_least and len(origins) > 1 else ""
             if self._takes_rows_away(origins, budget):
                 sentence += ", but keep every row by listing them with `points`"
@@ -282,9 +247,7 @@ class WaysOut:
         settings = {statement.name for statement in inputs.statements if isinstance(statement, Setting)}
         if inputs.data is not None or settings & {"data", "points"}:
             return False
-        if (
-            len(inputs.statements) > self.tuning.large_rows
-        ):  # Too many to bind again, so go by the rows still linked.
+        if len(inputs.statements) > self.tuning.large_rows:  # Too many to bind again, so go by the links.
             rest = self.model.hard(np.setdiff1d(self.origins, origins))
             links = HardLinks.of(rest)
             rows = distinct(np.r_[links.a, links.b])
@@ -306,7 +269,7 @@ class WaysOut:
         links = HardLinks.of(items)
         dropped = links.take(np.isin(links.origin, drop.origins))
         pairs = tuple(replace(dropped, origin=origin[dropped.origin]).edges())
-        sources = listing(sorted({pair[3] for pair in pairs}), partial(citing, program))
+        sources = citing(program, sorted({pair[3] for pair in pairs}), 8)
         sentence = f"drop {counted(len(pairs), 'pair')} of {sources}"
         if len(pairs) > 1:
             sentence += ", the fewest that will do" if drop.is_minimum else ", though fewer may do"

@@ -33,13 +33,14 @@ def place(program: Program, origin: int) -> str:
     return f"line {statement.line}" + (f" of {PurePath(statement.file).name}" if len(files) > 1 else "")
 
 
-def citing(program: Program, origin: int) -> str:
-    statement = program.statements[origin]
-    return (
-        place(program, origin)
-        if statement.syntax is None
-        else f"{quoted(statement.text)} ({place(program, origin)})"
-    )
+def citing(program: Program, origins: Sequence[int], most: int = 3) -> str:
+    """Statements by their text and line."""
+
+    def cited(origin: int) -> str:
+        statement, line = program.statements[origin], place(program, origin)
+        return line if statement.syntax is None else f"{quoted(statement.text)} ({line})"
+
+    return listing(origins, cited, most)
 
 
 def link(program: Program, a: int, b: int, same: bool) -> str:

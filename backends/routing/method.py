@@ -6,14 +6,9 @@ from typing import ClassVar
 
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer
+from knowclust.backends.optima import dispatch
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import (
-    ClusterCount,
-    LargestDiameter,
-    LeastSeparation,
-    Objective,
-    SumOfSquares,
-)
+from knowclust.compiler.model.objectives import Objective, SumOfSquares
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints
@@ -22,17 +17,12 @@ from knowclust.support.budget import Budget
 
 @dataclass(frozen=True, eq=False)
 class Method(ABC):
-    """What `--backend` names. It imports its heavy libraries only when it runs."""
+    """What `--backend` names. Its package loads any heavy library only when it runs."""
 
     name: str
     program: Program  # For quoting statements. What is solved is always the model that a call is given.
 
-    objectives: ClassVar[tuple[type[Objective], ...]] = (
-        SumOfSquares,
-        ClusterCount,
-        LargestDiameter,
-        LeastSeparation,
-    )
+    objectives: ClassVar[tuple[type[Objective], ...]] = SumOfSquares, *dispatch.METHODS
     is_complete: ClassVar[bool] = True  # Given time, it finds a clustering or proves that there is none.
     has_own_objective: ClassVar[bool] = False  # It runs even where the program has nothing to minimise.
     decides_cheaply_first: ClassVar[bool] = False
@@ -51,9 +41,7 @@ class Method(ABC):
         return False
 
     @abstractmethod
-    def solve(
-        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
-    ) -> Answer:
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
         """The least sum of squares plus soft cost that it finds at the model's one k.
 
         `start` and `known` meet the hard rules. The first is to search from, and the second to fall back on.

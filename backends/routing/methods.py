@@ -1,11 +1,11 @@
 """The backends, by name. SAT, CP-SAT and `auto` take every term, since every term has an encoding."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
 
-from knowclust.backends import exact, poly
+from knowclust.backends import cpsat, exact, poly, sat
 from knowclust.backends.answer import Answer
+from knowclust.backends.classical import methods as classical
 from knowclust.backends.classical.options import OPTIONS
 from knowclust.backends.routing import portfolio
 from knowclust.backends.routing.choose_k import by_silhouette
@@ -26,9 +26,7 @@ class Auto(Method):
         "if it finds nothing, {decider} decides, and a witness restarts it"
     )
 
-    def solve(
-        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
-    ) -> Answer:
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
         answer = portfolio.search_and_prove(model, budget, start, known)
         return portfolio.placing_weightless_rows(answer, model, budget)
 
@@ -48,9 +46,7 @@ class Poly(Method):
         message = f"`poly` has no polynomial algorithm for {what} here. {complexity.reason}"
         return Error(message, span, "use `auto`")
 
-    def solve(
-        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
-    ) -> Answer:
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
         return self.decide(model.hard(), budget.for_exact_search())
 
     def decide(self, model: Model, budget: Budget) -> Answer:
@@ -63,54 +59,31 @@ class Poly(Method):
         return poly.decide(model, budget) or Answer("unknown", self.name)
 
 
-class _Solver(Method):
-    """Counting arguments take a solver exponential time, so the quick refutations go first."""
-
-    @abstractmethod
-    def _solve(self, model: Model, budget: Budget) -> Answer: ...
-
-    @abstractmethod
-    def _decide(self, model: Model, budget: Budget) -> Answer: ...
-
-    def solve(
-        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
-    ) -> Answer:
-        return self._refuted(model, budget) or self._solve(model, budget.for_exact_search())
-
-    def decide(self, model: Model, budget: Budget) -> Answer:
-        return self._refuted(model, budget) or self._decide(model, budget)
-
-    def _refuted(self, model: Model, budget: Budget) -> Answer | None:
-        refuted = exact.refute_quickly(model.hard(), budget)
-        return refuted and replace(refuted, backend=self.name)
-
-
-class Sat(_Solver):
+class Sat(Method):
     at_one_k = "SAT meets the rules at the least soft cost, but does not minimise the sum of squares"
 
-    def _solve(self, model: Model, budget: Budget) -> Answer:
-        from knowclust.backends import sat
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
+        return _refuted(self, model, budget) or sat.solve(model, budget)
 
-        return sat.solve(model, budget)
-
-    def _decide(self, model: Model, budget: Budget) -> Answer:
-        from knowclust.backends import sat
-
-        return sat.decide(model, budget)
+    def decide(self, model: Model, budget: Budget) -> Answer:
+        return _refuted(self, model, budget) or sat.decide(model, budget)
 
 
-class CpSat(_Solver):
+class CpSat(Method):
     at_one_k = "CP-SAT minimises the cost, but proves optima only for a few dozen must-link components"
 
-    def _solve(self, model: Model, budget: Budget) -> Answer:
-        from knowclust.backends import cpsat
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
+        answer = _refuted(self, model, budget) or cpsat.solve(model, budget)
+        return portfolio.placing_weightless_rows(answer, model, budget)
 
-        return portfolio.placing_weightless_rows(cpsat.solve(model, budget), model, budget)
+    def decide(self, model: Model, budget: Budget) -> Answer:
+        return _refuted(self, model, budget) or cpsat.decide(model, budget)
 
-    def _decide(self, model: Model, budget: Budget) -> Answer:
-        from knowclust.backends import cpsat
 
-        return cpsat.decide(model, budget)
+def _refuted(solver: Method, model: Model, budget: Budget) -> Answer | None:
+    """Counting arguments take a solver exponential time, so the quick refutations go first."""
+    refuted = exact.refute_quickly(model.hard(), budget)
+    return refuted and replace(refuted, backend=solver.name)
 
 
 class LocalSearch(Method):
@@ -118,13 +91,11 @@ class LocalSearch(Method):
     is_complete = False
     at_one_k = "the local search minimises the sum of squares and soft costs, and proves nothing"
 
-    def solve(
-        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
-    ) -> Answer:
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
         return portfolio.search(model, budget, start)[0]
 
     def witness(self, model: Model, budget: Budget) -> Answer:
-        return self.solve(model, budget) if len(model.counts) == 1 else self.decide(model, budget)
+        return self.solve(model, budget, None, None) if len(model.counts) == 1 else self.decide(model, budget)
 
 
 class Classical(Method):
@@ -134,16 +105,11 @@ class Classical(Method):
     at_one_k = "`{name}` clusters the rows by its own measure"
 
     def takes_open_k(self, model: Model) -> bool:
-        from knowclust.backends.classical.methods import settles_k
+        return classical.settles_k(self.name, model)
 
-        return settles_k(self.name, model)
-
-    def solve(
-        self, model: Model, budget: Budget, start: Ints | None = None, known: Answer | None = None
-    ) -> Answer:
-        from knowclust.backends.classical.methods import solve
-
-        return solve(self.name, self.program, model, budget, partial(by_silhouette, self, model, budget))
+    def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
+        choose_k = partial(by_silhouette, self, model, budget)
+        return classical.solve(self.name, self.program, model, budget, choose_k)
 
 
 CLASSICAL_BACKENDS = tuple(OPTIONS)

@@ -73,7 +73,7 @@ def decide_cheaply(job: Job) -> Job:
 
 @_step("{at_one_k}", minimises=True)
 def minimise(job: Job) -> Job:
-    return job.answered(job.method.solve(job.model, job.budget, known=job.known))
+    return job.answered(job.method.solve(job.model, job.budget, None, job.known))
 
 
 @_step("the silhouette chooses among several k, and at each {at_one_k}", minimises=True)
@@ -110,7 +110,7 @@ def break_ties(job: Job) -> Job:
     """The status and the bound go on speaking of the first objective."""
     first = job.answer
     assert first is not None
-    answer = job.method.solve(job.model, job.budget, first.labels)
+    answer = job.method.solve(job.model, job.budget, first.labels, None)
     if answer.labels is None:
         return job if job.method.is_complete else job.answered(answer)
     return job.answered(replace(answer, status=first.status, bound=first.bound))

@@ -1,4 +1,4 @@
-"""The numbers that a statement could have instead of its own, and galloping (exponential) search for the nearest."""
+"""Changes to a number in a statement, in steps, and galloping (exponential) search for the least step that works."""
 
 import math
 import re
@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from knowclust.backends.conflict.subsets import at_any_k
+from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.program import Program, WrittenNumber
 from knowclust.grammar.errors import Error
 from knowclust.grammar.tree import Statement
@@ -45,7 +47,35 @@ def bisection(test: Test, bad: int, good: int, proved: bool, budget: Budget) -> 
 
 
 @dataclass(frozen=True)
-class Adjustment:
+class CountChange:
+    """The `clusters` line, moved one way past its range."""
+
+    n: int
+    line: CountRule
+    direction: int
+    stride = 1
+    is_equality = False
+    nearby_steps = range(0)
+
+    @property
+    def origin(self) -> int:
+        return self.line.origin
+
+    @property
+    def last(self) -> int:
+        return self.n - self.k(0) if self.direction > 0 else self.k(0) - 1
+
+    def k(self, step: int) -> int:
+        return self.line.high + step if self.direction > 0 else min(self.line.low, self.n + 1) - step
+
+    def rules(self, first: int, step: int) -> Model:
+        """Any k from the first step to this one, since the values that work need not be consecutive."""
+        low, high = sorted([self.k(first), self.k(step)])
+        return Model(self.n, count_rules=(CountRule(low, high),))
+
+
+@dataclass(frozen=True)
+class BoundChange:
     """One number of a statement, moved one way in steps of its third figure, or of 1 if that is finer."""
 
     program: Program
@@ -65,8 +95,10 @@ class Adjustment:
         return self._start if self.direction < 0 < self.number.value else _MOST_STEPS
 
     @property
-    def whole_step(self) -> int:
-        return int(10**self.places)
+    def nearby_steps(self) -> range:
+        """Whole units. Where the last step is refuted, only an equality such as `size = 4` can be met, nearby."""
+        unit = 10**self.places
+        return range(unit, min(self.last, 3 * unit) + 1, unit)
 
     @property
     def stride(self) -> int:
@@ -89,7 +121,7 @@ class Adjustment:
 
     def is_coarse(self, step: int) -> bool:
         """Whether this is a whole unit from a small number, as from 1 to 2, which tends to leave room to spare."""
-        return step == self.whole_step >= self.stride
+        return step == 10**self.places >= self.stride
 
     def text(self, step: int) -> str:
         value = f"{(self._start + self.direction * step) / 10**self.places:.{self.places}f}"
@@ -99,6 +131,9 @@ class Adjustment:
     def _with(self, value: str) -> str:
         old = self.program.statements[self.origin].text
         return old[: self.number.start] + value + old[self.number.end :]
+
+    def rules(self, first: int, step: int) -> Model | None:
+        return None if (changed := self.at(step)) is None else at_any_k(changed)
 
     def at(self, step: int) -> Program | None:
         """The statement alone with the new value, or None if that is invalid or is about other clusters."""
@@ -122,12 +157,15 @@ class Adjustment:
         return [statement for statement in self.program.inputs.statements if id(statement) not in others]
 
 
+Change = CountChange | BoundChange
+
+
 def _cluster_numbers(program: Program | None) -> set[int]:
     numbers = (rule.cluster_numbers for rule in (program.rules if program else ()))
     return {number for some in numbers if some is not None for number in some.tolist()}
 
 
-def adjustments(program: Program, origin: int) -> Iterator[Adjustment]:
+def bound_changes(program: Program, origin: int) -> Iterator[BoundChange]:
     """Each number of a statement both ways, but for those that pick rows, as in `age < 18`."""
     statement = program.statements[origin]
     for number in program.numbers(origin):
@@ -136,7 +174,7 @@ def adjustments(program: Program, origin: int) -> Iterator[Adjustment]:
         picks_rows = name.lower() not in ("size", "k", "diameter") and program.table.has_column(name)
         if (not number.value or _TINIEST < abs(number.value) < math.inf) and not picks_rows:
             places = max(0, _FIGURES - 1 - math.floor(math.log10(abs(number.value) or 1)))
-            if places and Adjustment(program, origin, number, 1, places).must_be_whole:
+            if places and BoundChange(program, origin, number, 1, places).must_be_whole:
                 places = 0
-            both = (Adjustment(program, origin, number, direction, places) for direction in (1, -1))
-            yield from (adjustment for adjustment in both if places or adjustment.at(1) is not None)
+            both = (BoundChange(program, origin, number, direction, places) for direction in (1, -1))
+            yield from (change for change in both if places or change.at(1) is not None)
