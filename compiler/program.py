@@ -12,17 +12,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from knowclust.compiler import links
+from knowclust.compiler.bind import links
 from knowclust.compiler.bind.batches import bind_batches
 from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
 from knowclust.compiler.bound import Rule
 from knowclust.compiler.lower import lower
-from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import CountRule
-from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.settings.dataset import (
     Dataset,
     empty_cells,
@@ -33,6 +31,7 @@ from knowclust.compiler.settings.dataset import (
     without_outliers,
 )
 from knowclust.compiler.settings.outline import Outline, parameters, path_of
+from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.space import Goal, Objective
 from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
@@ -40,7 +39,6 @@ from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.parser import MAX_MISTAKES, parse
 from knowclust.grammar.quoting import as_word
 from knowclust.grammar.source import Source
-from knowclust.support.arrays import no_ints
 
 
 class WrittenNumber(NamedTuple):
@@ -73,6 +71,8 @@ class Inputs:
     params: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
     extent: Extent = field(default_factory=Extent)
+    threads: int | None = None  # For finding outliers. None is one for each core.
+    id_is_feature: bool = False  # Whether `features all` may take an undeclared column headed `id`.
 
     def __post_init__(self) -> None:
         for name in ("must_link", "cannot_link"):
@@ -194,13 +194,16 @@ class _Builder:
             extent=self.inputs.extent,
             data_line=self.outline.settings.get("data"),
             key_cache=dataset.keys,
+            id_is_feature=self.inputs.id_is_feature,
         )
         scope = Scope(context)
         for name, value in self.outline.lets.items():
             given = self.overrides.get(name)
             # A string from Python is text, an id or a column, whatever names the program has.
             home = Scope(context, outer=scope) if isinstance(self.inputs.params.get(name), str) else scope
-            scope.names[name] = Deferred(given or value, home, is_top_level=True)
+            scope.names[name] = Deferred(
+                given or value, home, is_top_level=True, is_overridden=given is not None
+            )
         context.rules = {rule.name.text: (rule, scope) for rule in self.outline.definitions}
         if table.load is not None:
             context.empty_cells = empty_cells(self.outline, scope)
@@ -216,8 +219,7 @@ class _Builder:
             if outliers := outline.settings.get("outliers"):
                 scope = self.top_scope(dataset.table, dataset)
                 self.bind_all(scope)
-                named = np.concatenate([no_ints(), *scope.context.named_rows])
-                dataset = without_outliers(dataset, outliers, scope, named)
+                dataset = without_outliers(dataset, outliers, scope, inputs.threads)
         scope = self.top_scope(dataset.table, dataset)
         statements, rules, clusters = self.bind_all(scope)
         objective = self.objective(dataset, scope, any(rule.weight is not None for rule in rules))

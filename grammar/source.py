@@ -1,6 +1,10 @@
 """Program text, and places in it."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+_COMMENT = re.compile(r"#[^\"'`\u201d\u2019]*$")  # A `#` inside quotes has a closing quote after it.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,10 +38,13 @@ class Span:
         end = text.find("\n", self.start)
         return text[self.start - self.column + 1 : len(text) if end < 0 else end]
 
-    def line_with(self, text: str) -> str:
-        """Its line, with this text in its place and without a comment."""
-        line, start = self.line_text, self.column - 1
-        return (line[:start] + text + line[start + self.end - self.start :].partition(" #")[0]).strip()
+    def line_with(self, changes: Mapping["Span", str]) -> str:
+        """Its line without a comment, and with these texts in place of those spans that lie on it."""
+        line, first = self.line_text, self.start - self.column + 1
+        for span in sorted(changes, key=lambda span: -span.start):
+            if (span.source, span.line) == (self.source, self.line):
+                line = line[: span.start - first] + changes[span] + line[span.end - first :]
+        return _COMMENT.sub("", line).strip()
 
     def __contains__(self, other: "Span | None") -> bool:
         return other is not None and other.source is self.source and self.start <= other.start < self.end

@@ -14,7 +14,7 @@ from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.backends.classical.rules import accept_only_links
 from knowclust.backends.memetic import distances
-from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.threads import Pool
 

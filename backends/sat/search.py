@@ -9,8 +9,8 @@ from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.sat.solver import Outcome, SatTuning, Solver
 from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula, CnfTuning
 from knowclust.compiler.boolean.formula import TooLarge, values
-from knowclust.compiler.dimacs import soft_clauses
 from knowclust.compiler.encoding import Encoding, EncodingTuning, by_count
+from knowclust.compiler.encoding.dimacs import soft_clauses
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares

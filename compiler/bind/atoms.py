@@ -144,10 +144,13 @@ def as_rows(expression: t.Expression, scope: Scope) -> Ints:
         return scope.context.find_rows(
             [written.text], lambda _: scope.table.unknown_row(written.text, written.span)
         )
-    help = "for sets of rows, use Together, Apart or FeaturesApart"
-    if isinstance(written, t.Arithmetic | t.Minus):
-        help = f'an id with signs in it goes in quotes: "{written.span.text}"'
+    help = quotes_hint(written) or "for sets of rows, use Together, Apart or FeaturesApart"
     raise Error(f"expected one row, not `{written.span.text}`", written.span, help)
+
+
+def quotes_hint(written: t.Expression) -> str | None:
+    has_signs = isinstance(written, t.Arithmetic | t.Minus)
+    return f'an id with signs in it goes in quotes: "{written.span.text}"' if has_signs else None
 
 
 def _rows_named_by(cells: Cells, scope: Scope, span: Span) -> Ints:

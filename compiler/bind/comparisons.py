@@ -149,7 +149,7 @@ def _truth_in_table(sides: Sides, scope: Scope) -> Bools | None:
         return compare_numbers(a, sides.operator, b) & (a != UNKNOWN) & (b != UNKNOWN)
     for cell, operator, value, _ in (sides, sides.mirrored):
         if (cells := as_cells(cell, scope)) is not None:
-            return _cell_truth(cells, operator, value, scope) if _is_value(value, cells, scope) else None
+            return cell_truth(cells, operator, value, scope) if _is_value(value, cells, scope) else None
     return None
 
 
@@ -164,11 +164,6 @@ def _is_value(value: t.Expression, cells: Cells, scope: Scope) -> bool:
     return not (linear.terms or linear.uses_k)
 
 
-def _cell_truth(cells: Cells, operator: str, value: t.Expression, scope: Scope) -> Bools:
-    if operator not in ("=", "!="):
-        numbers, bounds = conditions.ordered(cells.column, value, scope, as_constant)
-        return compare_numbers(np.where(cells.rows == UNKNOWN, np.nan, numbers[cells.rows]), operator, bounds)
-    keys, other = conditions.matched_with(cells.keys, value, scope), as_cells(value, scope)
-    codes, wanted = Cells(keys, cells.rows).codes, conditions.value_codes(keys, value, scope, as_constant)
-    given = True if other is None else other.codes != UNKNOWN
-    return ((codes == wanted) == (operator == "=")) & (codes != UNKNOWN) & given
+def cell_truth(cells: Cells, operator: str, value: t.Expression, scope: Scope) -> Bools:
+    test, varies = conditions.cell_test(cells.keys, operator, value, scope, as_constant)
+    return test(np.arange(scope.iterations if varies else 1), cells.rows) & (cells.rows != UNKNOWN)

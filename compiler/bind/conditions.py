@@ -20,16 +20,16 @@ from knowclust.compiler.bind.atoms import (
     is_row_variable,
 )
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
-from knowclust.compiler.bind.rowsets import RowSet
+from knowclust.compiler.bind.rowsets import RowSet, RowTest
 from knowclust.compiler.bind.scope import Cells, Scope
-from knowclust.compiler.bound import MIRRORED, at_iterations, compare
+from knowclust.compiler.bound import MIRRORED, Family, at_iterations
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
-from knowclust.support.arrays import Floats, Ints
+from knowclust.support.arrays import Bools, Floats, Ints
 
 ConstantBinder = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
@@ -87,10 +87,9 @@ def _mentions_column(expression: t.Expression, scope: Scope) -> bool:
             return home.find(written) is None and scope.table.has_column(text)
         case t.Minus(operand=operand):
             return _mentions_column(operand, home)
-        case t.Arithmetic(operands=parts):
-            return any(_mentions_column(part, home) for part in parts)
-        case t.Call(arguments=parts) if call_of(written, *FUNCTIONS):
-            return any(_mentions_column(part, home) for part in parts)
+        case t.Arithmetic(operands=parts) | t.Call(arguments=parts):
+            is_arithmetic = isinstance(written, t.Arithmetic) or call_of(written, *FUNCTIONS) is not None
+            return is_arithmetic and any(_mentions_column(part, home) for part in parts)
     return False
 
 
@@ -134,37 +133,39 @@ def _per_row(
 def _against_value(
     keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: ConstantBinder
 ) -> RowSet:
-    n = scope.table.n
-    if operator not in ("=", "!="):
-        numbers, bounds = ordered(keys.column, value, scope, constant)
-        return rowsets.where(
-            lambda iterations, rows: compare_numbers(
-                numbers[rows], operator, at_iterations(bounds, iterations)
-            ),
-            len(bounds) != 1,
-            n,
-        )
-    keys = matched_with(keys, value, scope)
-    codes, wanted = keys.codes, value_codes(keys, value, scope, constant)
-    if operator == "=" and len(wanted) != 1:
-        return rowsets.chosen_groups(keys.groups, wanted)
     if operator == "=":
-        return rowsets.where(lambda iterations, rows: (codes == wanted[0]) & (wanted[0] != UNKNOWN), False, n)
-    # An empty cell meets no comparison, on either side.
-    cells = as_cells(value, scope)
-    given = np.ones(1, np.bool_) if cells is None else cells.codes != UNKNOWN
-    return rowsets.where(
-        lambda iterations, rows: (
-            (codes[rows] != at_iterations(wanted, iterations))
-            & (codes[rows] >= 0)
-            & at_iterations(given, iterations)
-        ),
-        len(wanted) != 1,
-        n,
-    )
+        keys = _matched_with(keys, value, scope)
+        wanted = _value_codes(keys, value, scope, constant)
+        if len(wanted) != 1:
+            return rowsets.chosen_groups(keys.groups, wanted)
+        return Family.one(np.flatnonzero((keys.codes == wanted[0]) & (wanted[0] != UNKNOWN)))
+    return rowsets.where(*cell_test(keys, operator, value, scope, constant), scope.table.n)
 
 
-def matched_with(keys: Keys, value: t.Expression, scope: Scope) -> Keys:
+def cell_test(
+    keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: ConstantBinder
+) -> tuple[RowTest, bool]:
+    """A column against a value, and whether that depends on the iteration. An empty cell meets no comparison."""
+    if operator not in ("=", "!="):
+        numbers, bounds = _ordered(keys.column, value, scope, constant)
+
+        def compares(iterations: Ints, rows: Ints) -> Bools:
+            return compare_numbers(numbers[rows], operator, at_iterations(bounds, iterations))
+
+        return compares, len(bounds) != 1
+    keys, cells = _matched_with(keys, value, scope), as_cells(value, scope)
+    wanted = _value_codes(keys, value, scope, constant)
+    is_given = np.ones(1, np.bool_) if cells is None else cells.codes != UNKNOWN
+
+    def matches(iterations: Ints, rows: Ints) -> Bools:
+        codes = keys.codes[rows]
+        is_equal = codes == at_iterations(wanted, iterations)
+        return (is_equal == (operator == "=")) & (codes != UNKNOWN) & at_iterations(is_given, iterations)
+
+    return matches, len(wanted) != 1
+
+
+def _matched_with(keys: Keys, value: t.Expression, scope: Scope) -> Keys:
     """`exact` or `loose` on either side of `=` speaks for both."""
     cells = as_cells(value, scope)
     if cells is None or keys.matching != "default":
@@ -176,14 +177,12 @@ def _between_columns(keys: Keys, operator: str, other: Keys, span: Span, scope: 
     if operator not in ("=", "!="):
         raise Error(f"two columns of text can be compared only by `=` and `!=`, not `{operator}`", span)
     keys = scope.context.keys(keys.column, other.matching) if keys.matching == "default" else keys
-    others = codes_in(keys, Cells(other, np.arange(scope.table.n)))
+    others = _codes_in(keys, Cells(other, np.arange(scope.table.n)))
     filled = (keys.codes >= 0) & ~other.column.empty
-    return rowsets.where(
-        lambda iterations, rows: compare(keys.codes, operator, others, 0) & filled, False, scope.table.n
-    )
+    return Family.one(np.flatnonzero(((keys.codes == others) == (operator == "=")) & filled))
 
 
-def ordered(
+def _ordered(
     column: Column, value: t.Expression, scope: Scope, constant: ConstantBinder
 ) -> tuple[Floats, Floats]:
     """A column and the value that it is compared with by `<` or `>`, both as numbers. Dates count as times."""
@@ -191,9 +190,8 @@ def ordered(
     if isinstance(written, t.Quoted) and _ISO_DATE.fullmatch(written.text.strip()):
         return scope.table.times(column, written.span), _as_times([written.text.strip()], written)
     if cells is not None and not column.is_numeric and column.holds_dates:
-        return scope.table.times(column, written.span), np.r_[
-            scope.table.times(cells.column, written.span), np.nan
-        ][cells.rows]
+        times, others = (scope.table.times(each, written.span) for each in (column, cells.column))
+        return times, np.r_[others, np.nan][cells.rows]
     if not column.is_numeric and (isinstance(written, t.Arithmetic) or column.holds_dates):
         raise _arithmetic_on_text(column, written)
     numbers = scope.table.numbers(column, written.span)
@@ -212,7 +210,7 @@ def _as_times(texts: list[str], written: t.Expression) -> Floats:
         raise Error(f"not a date: {error}", written.span) from None
 
 
-def codes_in(keys: Keys, cells: Cells) -> Ints:
+def _codes_in(keys: Keys, cells: Cells) -> Ints:
     """The codes that cells have as values of `keys`, which may be another column's."""
     if cells.column is keys.column:
         return Cells(keys, cells.rows).codes
@@ -239,7 +237,7 @@ def _codes_of_numbers(keys: Keys, numbers: Floats) -> Ints:
     return codes
 
 
-def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: ConstantBinder) -> Ints:
+def _value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: ConstantBinder) -> Ints:
     """For each iteration, the code of a value; UNKNOWN where no cell holds it."""
     if not keys.column.is_numeric:
         _refuse_let_that_is_a_value(keys, value, scope)
@@ -247,7 +245,7 @@ def value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Constan
     if (cells := as_cells(value, scope)) is not None:
         if cells.column is keys.column and scope.in_loop and isinstance(written, t.Cell):
             refuse_ambiguous_groups(keys, scope, written.span)  # As in `for p in rows { Together(g = p.g) }`.
-        return codes_in(keys, cells)
+        return _codes_in(keys, cells)
     if is_row_variable(value, scope):
         names = scope.table.row_names(as_rows(value, scope))
         if scope.context.misleading_ids and keys.column is not scope.table.column("id"):

@@ -1,31 +1,17 @@
 """Expressions as formulas over pairs or over one cluster, with negation pushed to the leaves."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
-from knowclust.compiler.bind import calls, conditions, loops, rowsets
-from knowclust.compiler.bind.atoms import (
-    arguments_of,
-    as_cells,
-    as_rows,
-    built_in_name,
-    call_of,
-)
-from knowclust.compiler.bind.comparisons import Sides, as_comparison
+from knowclust.compiler.bind import calls, loops, rowsets
+from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_rows, built_in_name, call_of
+from knowclust.compiler.bind.comparisons import Sides, as_comparison, cell_truth
 from knowclust.compiler.bind.empty_links import PartialLink
 from knowclust.compiler.bind.scope import Scope
-from knowclust.compiler.bind.values import as_constant, as_set, listed_values
-from knowclust.compiler.bound import (
-    Amount,
-    Fact,
-    Formula,
-    Junction,
-    Link,
-    Quantifier,
-    each_iteration,
-)
+from knowclust.compiler.bind.values import as_set, each_listed, listed_values
+from knowclust.compiler.bound import Amount, Fact, Formula, Junction, Link, Quantifier, each_iteration
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -48,27 +34,15 @@ def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: 
             return Junction((operator == "and") == holds, parts)
         case t.Comprehension(name=name, body=body, loops=nested) if name.text.lower() in ("any", "all"):
             every = (name.text.lower() == "all") == holds
-            iterations = loops.iterations_of_loops(nested, scope)
-            return Junction(
-                every,
-                tuple(
-                    _quantified(every, owners, as_formula(body, inner, in_cluster, holds))
-                    for inner, owners in iterations
-                ),
-            )
+            bind_body = partial(as_formula, body, in_cluster=in_cluster, holds=holds)
+            return Junction(every, _quantified(every, nested, scope, bind_body))
         case t.Comparison(operands=operands, operators=operators):
-            sides = zip(pairwise(operands), operators, strict=True)
-            return Junction(
-                holds,
-                tuple(as_comparison(Sides.of(a, op, b), scope, in_cluster, holds) for (a, b), op in sides),
-            )
+            chain = map(Sides.of, operands, operators, operands[1:])
+            return Junction(holds, tuple(as_comparison(sides, scope, in_cluster, holds) for sides in chain))
         case t.In(item=item, among=among) if _is_quantity(item, scope):
-            named, inside = t.Word(among.span, " value"), written.negated != holds
-            scopes = (scope.inner({named.text: value}) for value in listed_values(among, scope))
-            return Junction(
-                not inside,
-                tuple(as_comparison(Sides.of(item, "=", named), s, in_cluster, inside) for s in scopes),
-            )
+            inside = written.negated != holds
+            tests = ((Sides.of(item, "=", name), inner) for name, inner in each_listed(among, scope))
+            return Junction(not inside, tuple(as_comparison(*test, in_cluster, inside) for test in tests))
         case t.In():
             return Fact(Amount.of(_membership(written, scope) == holds))
         case t.Call() if in_cluster:
@@ -84,29 +58,33 @@ def as_formula(expression: t.Expression, scope: Scope, in_cluster: bool, holds: 
     )
 
 
-def _quantified(every: bool, owners: np.ndarray | None, body: Formula) -> Formula:
-    return body if owners is None else Quantifier(every, owners, body)
+def _quantified(
+    every: bool, nested: Sequence[t.Loop], scope: Scope, bind_body: Callable[[Scope], Formula]
+) -> tuple[Formula, ...]:
+    """The body over nested loops: one formula or, where a loop is over a list, one for each item."""
+    bodies = (
+        (bind_body(inner), inner.iterations_of(scope)) for inner in loops.innermost_scopes(nested, scope)
+    )
+    return tuple(body if owners is None else Quantifier(every, owners, body) for body, owners in bodies)
 
 
 def _of_statements(body: Sequence[t.Statement], scope: Scope, holds: bool, call: t.Call) -> Formula:
     """A rule that is only about pairs may stand inside a formula."""
-    parts = []
+
+    def of_block(block: Sequence[t.Statement], inner: Scope) -> Formula:
+        return _of_statements(*calls.with_lets(block, inner), holds, call)
+
+    parts: list[Formula] = []
     for statement in body:
         match statement:
             case t.Holds(formula=formula):
                 parts.append(as_formula(formula, scope, False, holds))
             case t.For(loop=loop, body=looped):
-                for inner, owners in loops.iterations_of_loops([loop], scope):
-                    parts.append(
-                        _quantified(
-                            holds, owners, _of_statements(*calls.with_lets(looped, inner), holds, call)
-                        )
-                    )
+                parts += _quantified(holds, [loop], scope, partial(of_block, looped))
             case _:
+                message = f"`{call.name.text}` cannot stand under `or`, `not` or `implies`"
                 help = "only ML, CL and rules made of them can; for clusters, write `each cluster: F or G`"
-                raise Error(
-                    f"`{call.name.text}` cannot stand under `or`, `not` or `implies`", call.span, help
-                )
+                raise Error(message, call.span, help)
     return Junction(holds, tuple(parts))
 
 
@@ -133,14 +111,10 @@ def _membership(test: t.In, scope: Scope) -> Bools:
     """A cell is looked for among listed values, or read as an id where the other side is a set of rows."""
     cells = as_cells(test.item, scope)
     if cells is not None and all(map(loops.is_single, listed_values(test.among, scope))):
-        codes, inside = cells.codes, np.zeros(1, np.bool_)
-        for value in listed_values(test.among, scope):
-            named = t.Word(test.span, " value")
-            inside = inside | (
-                codes
-                == conditions.value_codes(cells.keys, named, scope.inner({named.text: value}), as_constant)
-            )
-        return (inside != test.negated) & (codes != UNKNOWN)
+        matches = (cell_truth(cells, "=", *value) for value in each_listed(test.among, scope))
+        return (reduce(np.logical_or, matches, np.zeros(1, np.bool_)) != test.negated) & (
+            cells.codes != UNKNOWN
+        )
     rows = each_iteration(as_rows(test.item, scope), scope.iterations)
     inside = rowsets.contains(
         as_set(test.among, scope), np.arange(scope.iterations), np.maximum(rows, 0), max(scope.table.n, 1)

@@ -29,7 +29,8 @@ def _places(keys: Keys, rows: Ints, scope: Scope) -> str:
 
 
 def _perhaps_empty(keys: Keys, scope: Scope, span: Span) -> Diagnostic:
-    rows, column = keys.perhaps_empty, column_word(keys.column.name)
+    rows, name = keys.perhaps_empty, keys.column.name
+    column = f"`{name}`" if "`" in span.text else column_word(name)  # A `let` may hide the bare word.
     texts = keys.column.texts(np.sort(keys.examples[np.unique(keys.codes[rows])]))
     listed = ", ".join(dict.fromkeys("-1" if "1" in text else quoted(text) for text in texts))
     words = " and ".join(f"`{text}`" for text in texts)
@@ -43,7 +44,7 @@ def _perhaps_empty(keys: Keys, scope: Scope, span: Span) -> Diagnostic:
 def _perhaps_different(keys: Keys, scope: Scope, span: Span) -> Diagnostic:
     rows = keys.perhaps_different
     first, second = keys.column.texts(rows)
-    exact, loose = (span.line_with(f"{name}({span.text})") for name in ("exact", "loose"))
+    exact, loose = (span.line_with({span: f"{name}({span.text})"}) for name in ("exact", "loose"))
     return Diagnostic(
         f"`{first}` and `{second}` may be one value or two: {_places(keys, rows, scope)}",
         span,

@@ -33,7 +33,7 @@ def iterations_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
         (column,) = arguments_of(call, "values(COLUMN)", 1)
         keys = as_keys(column, home)
         examples = keys.examples[context.extent.looped(keys.examples, context.statement)]
-        refuse_ambiguous_groups(keys, scope, home.follow(column)[0].span)
+        refuse_ambiguous_groups(keys, scope, home.place_in_program(column))
         count = len(examples)
         check_expansion(scope.iterations * count, loop.span)
         if not count and not scope.in_loop:
@@ -58,17 +58,10 @@ def _iterations_with(item: Deferred, scope: Scope) -> Ints | None:
 def is_single(item: Deferred) -> bool:
     """A list that holds a set is looped over as the union of its items."""
     written = item.scope.follow(item.expression)[0]
-    is_value = isinstance(written, t.Backticked | t.Arithmetic | t.Minus) or call_of(
-        written, "exact", "loose"
-    )
-    return is_row(item.expression, item.scope) or bool(is_value)
+    is_value = isinstance(written, t.Backticked | t.Arithmetic | t.Minus)
+    return is_value or is_row(item.expression, item.scope) or call_of(written, "exact", "loose") is not None
 
 
-def iterations_of_loops(loops: Sequence[t.Loop], scope: Scope) -> Iterator[tuple[Scope, Ints | None]]:
-    """The innermost scopes of nested loops, each with the iteration of `scope` that each of its own lies in."""
-
-    def innermost(remaining: Sequence[t.Loop], current: Scope) -> Iterator[Scope]:
-        for inner in iterations_of_loop(remaining[0], current):
-            yield from innermost(remaining[1:], inner) if remaining[1:] else [inner]
-
-    return ((inner, inner.iterations_of(scope)) for inner in innermost(loops, scope))
+def innermost_scopes(nested: Sequence[t.Loop], scope: Scope) -> Iterator[Scope]:
+    for inner in iterations_of_loop(nested[0], scope):
+        yield from innermost_scopes(nested[1:], inner) if nested[1:] else [inner]

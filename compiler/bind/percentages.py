@@ -1,6 +1,6 @@
 """A percentage that is the whole bound on a count is that share of all there is to count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from knowclust.compiler.bind.arithmetic import nearly_whole
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bound import Amount
 from knowclust.grammar import tree as t
-from knowclust.grammar.builder import number_value
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
@@ -19,18 +18,19 @@ def percentage_bound(
 ) -> Amount | None:
     """That share of `total()`, if the bound is written as a percentage, here or through names.
 
-    Where rows are counted, a literal such as 0.15 could only be a share that lacks its sign, and is refused.
+    Where rows are counted, a literal such as 0.15 could only be a share that lacks its sign. It is noted
+    for `refuse_row_fractions`.
     """
     written = scope.follow(bound)[0]
     if not isinstance(written, t.Number):
         return None
     if placeholder := scope.context.placeholders.get(written):
-        values = scope.broadcast(np.array(list(map(number_value, placeholder.words))), placeholder.scope)
+        values = scope.broadcast(placeholder.values, placeholder.scope)
         is_percentage = scope.broadcast(np.char.endswith(np.array(placeholder.words), "%"), placeholder.scope)
     else:
         values, is_percentage = np.array([written.value]), np.array([written.text.endswith("%")])
     if counts_rows and (is_fraction := (values > 0) & (values < 1) & ~is_percentage).any():
-        raise _fraction_of_a_row(float(values[is_fraction][0]), written.span)
+        scope.context.row_fractions[written.span] = float(values[is_fraction][0])
     if not is_percentage.any():
         return None
     if not np.isfinite(values).all():
@@ -41,11 +41,12 @@ def percentage_bound(
     return Amount.of(bounds)
 
 
-def _fraction_of_a_row(value: float, span: Span) -> Error:
-    line = span.line_with(f"{100 * value:.12g}%")
-    return Error(
-        f"this bounds a number of rows by {value:g}", span, f"for a share of the rows, write `{line}`"
-    )
+def refuse_row_fractions(fractions: Mapping[Span, float]) -> None:
+    """Those of one statement at once, so that the line which is shown mends all that stand on it."""
+    for span, value in fractions.items():
+        line = span.line_with({each: f"{100 * fractions[each]:.12g}%" for each in fractions})
+        help = f"for a share of the rows, write `{line}`"
+        raise Error(f"this bounds a number of rows by {value:g}", span, help)
 
 
 def _note_numbers(bound: t.Expression, written: t.Number, scope: Scope, bounds: Floats) -> None:

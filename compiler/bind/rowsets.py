@@ -11,12 +11,14 @@ from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Ints, Sets, no_ints
 
+RowTest = Callable[[Ints, Ints], Bools]  # Of each (iteration, row).
+
 
 @dataclass(frozen=True, eq=False)
 class Predicate:
-    """A set known by a test on (iteration, row). Listing it costs iterations times rows, so it filters others if it can."""
+    """A set known by a test. Listing it costs iterations times rows, so it filters others if it can."""
 
-    holds: Callable[[Ints, Ints], Bools]
+    holds: RowTest
 
     def take(self, iterations: Ints) -> "Predicate":
         return Predicate(lambda inner, rows: self.holds(iterations[inner], rows))
@@ -38,10 +40,10 @@ def chosen_groups(groups: Sets, choice: Ints) -> Family:
     return Family(with_empty, np.where(choice == UNKNOWN, len(groups), choice))
 
 
-def where(holds: Callable[[Ints, Ints], Bools], varies: bool, n: int) -> RowSet:
-    return (
-        Predicate(holds) if varies else Family.one(np.flatnonzero(holds(np.zeros(n, np.int64), np.arange(n))))
-    )
+def where(holds: RowTest, varies: bool, n: int) -> RowSet:
+    if varies:
+        return Predicate(holds)
+    return Family.one(np.flatnonzero(holds(np.zeros(n, np.int64), np.arange(n))))
 
 
 def members(family: Family, iterations: int, span: Span) -> tuple[Ints, Ints]:
@@ -87,13 +89,14 @@ def _filtered(family: Family, tests: Sequence[RowSet], scope: Scope, span: Span)
     return Family(Sets(np.searchsorted(iterations, np.arange(count + 1)), rows), np.arange(count))
 
 
+def _joined(join: np.ufunc, parts: Sequence[RowSet], n: int) -> Predicate:
+    return Predicate(lambda iterations, rows: join.reduce([contains(p, iterations, rows, n) for p in parts]))
+
+
 def intersection(parts: Sequence[RowSet], scope: Scope, span: Span) -> RowSet:
     families = [part for part in parts if isinstance(part, Family)]
     if not families:
-        n = scope.table.n
-        return Predicate(
-            lambda iterations, rows: np.logical_and.reduce([contains(p, iterations, rows, n) for p in parts])
-        )
+        return _joined(np.logical_and, parts, scope.table.n)
     smallest = min(families, key=lambda family: int(each_iteration(family.sizes, scope.iterations).sum()))
     return _filtered(smallest, [part for part in parts if part is not smallest], scope, span)
 
@@ -103,10 +106,7 @@ def union(parts: Sequence[RowSet], scope: Scope, span: Span) -> RowSet:
     if len(parts) == 1:
         return parts[0]
     if len(families) < len(parts):
-        n = scope.table.n
-        return Predicate(
-            lambda iterations, rows: np.logical_or.reduce([contains(p, iterations, rows, n) for p in parts])
-        )
+        return _joined(np.logical_or, parts, scope.table.n)
     count = scope.iterations if any(map(_varies, parts)) else 1
     pairs = [(no_ints(), no_ints()), *(members(family, count, span) for family in families)]
     iterations, rows = (np.concatenate(side) for side in zip(*pairs, strict=True))

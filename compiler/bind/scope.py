@@ -18,7 +18,6 @@ from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.builder import number_value, unquoted
 from knowclust.grammar.errors import Diagnostic, Error
-from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints
 
@@ -82,31 +81,41 @@ class Context:
     empty_cells: EmptyCells = field(default_factory=dict)
     data_line: t.Setting | None = None
     key_cache: KeyCache = field(default_factory=dict)
+    id_is_feature: bool = False  # As the estimator has it, where every column of X is one.
+    row_fractions: dict[Span, float] = field(default_factory=dict)  # Such as the 0.15 of `MinSize(0.15)`.
 
     def keys(self, column: Column, matching: Matching = "default") -> Keys:
         return self.key_cache.setdefault((column, matching), Keys(column, matching))
 
     @cached_property
-    def misleading_ids(self) -> set[str]:
-        """Where a column headed `id` is not declared: those of its cells that are not their row's position."""
+    def undeclared_id(self) -> str | None:
+        """The header `id`, as the table spells it, if it has one and nothing says what names the rows."""
         table, line = self.table.given, self.data_line
-        if not table.has_column("id") or (line and (line.name == "points" or line.option("id"))):
+        is_settled = table.id_column is not None or (line and (line.name == "points" or line.option("id")))
+        return None if is_settled or not table.has_column("id") else table.names[table.headers.find("id")]
+
+    def data_line_with_id(self, word: str) -> str:
+        line = self.data_line.span.text if self.data_line else 'data "FILE"'
+        return f"`{line} id {word}`"
+
+    @cached_property
+    def misleading_ids(self) -> set[str]:
+        """Those cells of an undeclared `id` column that are not their row's position."""
+        if self.undeclared_id is None:
             return set()
-        if table.id_column is not None:
-            return set()
+        table = self.table.given
         cells = zip(table.column("id").texts(), table.row_names(), strict=True)
         return {cell for cell, position in cells if cell != position}
 
     def refuse_ids_as_positions(self, names: Iterable[str]) -> None:
-        if not self.misleading_ids:
+        if (column := self.undeclared_id) is None:
             return
         for name in filter(self.misleading_ids.__contains__, map(str.strip, names)):
-            column = column_word(self.table.column("id").name)
-            line = self.data_line.span.text if self.data_line else 'data "FILE"'
+            by_column, by_position = map(self.data_line_with_id, (column, "none"))
             raise Error(
                 f"`{name}` may be a cell of the column `{column}`, or a position counted from 0",
                 self.statement or (self.data_line.span if self.data_line else None),
-                f"write `{line} id {column}` if rules name rows by that column, or `{line} id none` if by position",
+                f"write {by_column} if rules name rows by that column, or {by_position} if by position",
             )
 
     def find_rows(self, names: Sequence[str], blame: Callable[[int], Error]) -> Ints:
@@ -141,6 +150,7 @@ class Deferred:
     expression: t.Expression
     scope: Scope
     is_top_level: bool = False
+    is_overridden: bool = False  # By `--set` or `params`.
     results: dict[Any, Any] = field(default_factory=dict)
     is_open: bool = False
     uses: int | None = None  # Of other names, once they are all written out. None until it is counted.
@@ -296,28 +306,37 @@ class Scope:
             return value
         return value.take(iterations)
 
-    def follow(self, expression: t.Expression) -> tuple[t.Expression, Scope]:
-        """Through parameters and `let` names, to the expression as the user wrote it and its scope."""
+    def _chain(self, expression: t.Expression) -> Iterator[Deferred]:
+        """The parameters and `let` names that lead from an expression to what it stands for."""
         scope, seen = self, set()
         while (found := scope.find(expression)) and isinstance(deferred := found[0], Deferred):
             if deferred in seen:
                 raise Error("this is defined in terms of itself", deferred.expression.span)
             seen.add(deferred)
+            yield deferred
+            expression, scope = deferred.expression, deferred.scope
+
+    def follow(self, expression: t.Expression) -> tuple[t.Expression, Scope]:
+        """Through parameters and `let` names, to the expression as the user wrote it and its scope."""
+        scope = self
+        for deferred in self._chain(expression):
             expression, scope = deferred.expression, deferred.scope
         return expression, scope
 
     def top_level_names(self, expression: t.Expression) -> Iterator[t.Word]:
         """The words by which this expression reaches top-level `let` names."""
-        scope, seen = self, set()
-        while (
-            (found := scope.find(expression))
-            and isinstance(deferred := found[0], Deferred)
-            and deferred not in seen
-        ):
+        for deferred in self._chain(expression):
             if deferred.is_top_level and isinstance(expression, t.Word):
                 yield expression
-            seen.add(deferred)
-            expression, scope = deferred.expression, deferred.scope
+            expression = deferred.expression
+
+    def place_in_program(self, expression: t.Expression) -> Span:
+        """Where it is written, or the `let` name is used whose value came from outside the program."""
+        for deferred in self._chain(expression):
+            if deferred.is_overridden:
+                break
+            expression = deferred.expression
+        return expression.span
 
     def flattened(self, arguments: Sequence[t.Expression]) -> list[Deferred]:
         """Arguments, with each `rest` list replaced by its items."""
@@ -334,11 +353,8 @@ class Scope:
         """An argument as the user wrote it, for labels and messages; given an iteration, with that iteration's values."""
 
         def there(home: Scope) -> int | None:
-            return (
-                iteration
-                if iteration is None or (iterations := self.iterations_of(home)) is None
-                else int(iterations[iteration])
-            )
+            iterations = self.iterations_of(home)
+            return iteration if iteration is None or iterations is None else int(iterations[iteration])
 
         binding, home = self.find(expression) or (None, self)
         at = there(home)

@@ -9,6 +9,7 @@ from knowclust.compiler.bind.atoms import arguments_of, built_in_name, call_of
 from knowclust.compiler.bind.comparisons import Sides
 from knowclust.compiler.bind.empty_links import refuse_deciding_empty_links
 from knowclust.compiler.bind.formulas import as_formula
+from knowclust.compiler.bind.percentages import refuse_row_fractions
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bind.values import as_constant, counted_rows
 from knowclust.compiler.bound import Body, Link, Nearest, OnClusters, OnPairs, Rule, Separation, Spread
@@ -20,7 +21,9 @@ from knowclust.support.arrays import Floats, Ints
 
 def bind(statement: t.Statement, scope: Scope, origin: Ints) -> list[Rule]:
     """`origin` has an entry for each iteration of `scope`."""
-    found = _bodies([statement], scope, None)
+    scope.context.row_fractions.clear()
+    found = list(_bodies([statement], scope, None))
+    refuse_row_fractions(scope.context.row_fractions)
     return [
         Rule(body, inner.iterations, inner.broadcast(origin, scope), weight)
         for body, inner, weight in found

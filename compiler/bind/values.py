@@ -19,6 +19,7 @@ from knowclust.compiler.bind.atoms import (
     column_name,
     filled_numbers,
     is_row,
+    quotes_hint,
     refuse_let_that_is_an_id,
 )
 from knowclust.compiler.bind.quantities import quantity_of
@@ -71,19 +72,16 @@ def as_set(expression: t.Expression, scope: Scope) -> RowSet:
             parts = [conditions.comparison(a, operator, b, scope, as_constant) for (a, b), operator in sides]
             return parts[0] if len(parts) == 1 else rowsets.intersection(parts, scope, span)
         case t.In(item=item, among=among, negated=negated):
-            found_in = rowsets.union(_each_value(item, among, scope), scope, span)
-            return (
-                rowsets.intersection([_filled(item, scope), rowsets.complement(found_in, n)], scope, span)
-                if negated
-                else found_in
-            )
+            parts = [
+                conditions.comparison(item, "=", *each, as_constant) for each in each_listed(among, scope)
+            ]
+            found_in = rowsets.union(parts, scope, span)
+            if not negated:
+                return found_in
+            return rowsets.intersection([_filled(item, scope), rowsets.complement(found_in, n)], scope, span)
         case t.Call() if call_of(expression, "filled"):
             return _filled(arguments_of(expression, "filled(COLUMN)", 1)[0], scope)
-    help = (
-        f'an id with signs in it goes in quotes: "{span.text}"'
-        if isinstance(expression, t.Arithmetic)
-        else None
-    )
+    help = quotes_hint(expression)
     raise Error(f"expected a row or a set of rows, not `{span.text}`", span, help)
 
 
@@ -97,12 +95,10 @@ def listed_values(among: t.Expression, scope: Scope) -> list[Deferred]:
     return home.flattened(written.items if isinstance(written, t.SetOf) else [written])
 
 
-def _each_value(column: t.Expression, among: t.Expression, scope: Scope) -> list[RowSet]:
+def each_listed(among: t.Expression, scope: Scope) -> list[tuple[t.Word, Scope]]:
+    """Each item of a list as a name, with a scope that has the iterations here and in which it means that item."""
     named = t.Word(among.span, " value")  # No user can write this name.
-    return [
-        conditions.comparison(column, "=", named, scope.inner({named.text: value}), as_constant)
-        for value in listed_values(among, scope)
-    ]
+    return [(named, scope.inner({named.text: value})) for value in listed_values(among, scope)]
 
 
 def as_constant(expression: t.Expression, scope: Scope) -> Floats:
@@ -139,6 +135,10 @@ def combine(function: Callable[..., Any], span: Span, *amounts: Amount) -> Amoun
     return Amount(at, True, depth)
 
 
+def _finite(values: Floats | float, span: Span) -> Amount:
+    return combine(np.positive, span, Amount.of(values))
+
+
 def as_linear(expression: t.Expression, scope: Scope) -> LinearExpression:
     """A number that may depend on the cluster."""
     span = expression.span
@@ -160,13 +160,10 @@ def as_linear(expression: t.Expression, scope: Scope) -> LinearExpression:
         return LinearExpression(terms, scope.broadcast(linear.constant, found[1]))
     match expression:
         case t.Number() if placeholder := scope.context.placeholders.get(expression):
-            return LinearExpression(
-                (),
-                combine(np.positive, span, Amount.of(scope.broadcast(placeholder.values, placeholder.scope))),
-            )
+            return LinearExpression((), _finite(scope.broadcast(placeholder.values, placeholder.scope), span))
         case t.Number(value=value):
             scope.context.numbers[span] = value
-            return LinearExpression((), combine(np.positive, span, Amount.of(value)))
+            return LinearExpression((), _finite(value, span))
         case t.Word(text=text) if not found:
             return _built_in_word(text, span, scope)
         case t.Minus(operand=operand):
@@ -265,7 +262,7 @@ def _total(argument: t.Expression, scope: Scope) -> Amount:
             total, size, fractions = add(cells), add(np.abs(cells)), add(cells % 1)
             if fractions and abs(total) <= 1e-13 * size:  # What a centred column adds up to is only rounding.
                 total = 0.0
-            return combine(np.positive, written.span, Amount.of(total))
+            return _finite(total, written.span)
     counts = scope.context.extent.count(as_family(argument, scope))
     # A dry run has no rows to count, and must not stop at a division by zero.
     return Amount.of(counts if scope.context.mentioned is None else counts + MAX_ROWS)

@@ -124,6 +124,13 @@ class Aggregate:
             else float(np.abs(self.cells).min(where=np.abs(self.cells) > 0, initial=self.typical))
         )
 
+    @cached_property
+    def signed_totals(self) -> tuple[float, float] | None:
+        """The sum of the column's positive cells, and the absolute sum of its negative ones. None for a count."""
+        if (cells := self.cells) is None:
+            return None
+        return float(cells.sum(where=cells > 0)), -float(cells.sum(where=cells < 0))
+
     def take(self, iterations: Ints) -> Aggregate:
         if self.rows is None or self.rows.is_shared:
             return self
@@ -207,6 +214,19 @@ class Compare:
         return 1 / max(
             (aggregate.typical for _, aggregate in self.terms if aggregate.cells is not None), default=1.0
         )
+
+    def cancellation_error(self, n: int, k: int | None) -> Floats:
+        """For each iteration, how far floating point can move the difference of the sides, where their sums cancel.
+
+        No tolerance that is relative to the constants covers that. It grows with the root of n (Higham and Mary).
+        """
+        up = down = np.zeros(1)
+        for sign, side in ((1, self.left), (-1, self.right)):
+            for factor, aggregate in side.terms:
+                times, (positive, negative) = sign * factor.at(k), aggregate.signed_totals or (n, 0)
+                up = up + np.maximum(times * positive, -times * negative)
+                down = down + np.maximum(times * negative, -times * positive)
+        return 2 * np.finfo(np.float64).eps * np.sqrt(n) * np.minimum(up, down)
 
 
 @dataclass(frozen=True, eq=False)

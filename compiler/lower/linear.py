@@ -87,6 +87,7 @@ class LinearLeaves:
             [np.where(factor == 0, np.inf, np.abs(factor) * m.least) for factor, m in products], axis=0
         )
         slack = TOLERANCE * sizes * np.where(scale > 0, scale, np.where(np.isinf(smallest), 0, smallest))
+        slack += at_iterations(leaf.cancellation_error(self.n, self.k), iterations)
         factors = Sparse.summing(
             count,
             np.tile(np.arange(count), len(products)),

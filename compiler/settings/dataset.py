@@ -12,7 +12,7 @@ import numpy as np
 
 from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, column_name
 from knowclust.compiler.bind.conditions import CODE
-from knowclust.compiler.bind.scope import KeyCache, Scope
+from knowclust.compiler.bind.scope import Context, KeyCache, Scope
 from knowclust.compiler.bind.values import as_constant, listed_values
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.model.metric import Metric
@@ -25,7 +25,8 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Span
-from knowclust.support.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints, no_ints
+from knowclust.support.budget import usable_cores
 
 NewScope = Callable[[Table], Scope]  # The program's top-level names, over a table.
 
@@ -240,9 +241,9 @@ def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
     if setting is None:
         return None if table.matrix is None else _all_columns(table, set(), cosine, None)
     if setting.name == "features_all":
-        return _all_columns(
-            table, {as_column(word, scope).name for word in setting.values}, cosine, setting.span
-        )
+        left_out = {as_column(word, scope).name for word in setting.values}
+        _refuse_id_as_feature(scope.context, left_out, setting.span)
+        return _all_columns(table, left_out, cosine, setting.span)
     if (call := call_of(setting.values[0], "geo", "text")) is None or len(setting.values) > 1:
         names = tuple(as_column(value, scope).name for value in setting.values)
         if len(set(names)) < len(names):
@@ -259,6 +260,14 @@ def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
     return Features("text", (column.name,), cosine=True).with_vocabulary(table, setting.span)
 
 
+def _refuse_id_as_feature(context: Context, left_out: set[str], span: Span) -> None:
+    if (column := context.undeclared_id) is None or column in left_out or context.id_is_feature:
+        return
+    as_id, as_feature = map(context.data_line_with_id, (column, "none"))
+    help = f"write {as_id} if it names the rows, or {as_feature} if it is a feature"
+    raise Error(f"`features all` would take the column `{column}` as a feature", span, help)
+
+
 def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | None) -> Features:
     if table.id_column is not None:
         left_out = left_out | {table.id_column.name}
@@ -268,21 +277,22 @@ def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | No
     return Features("columns", names, cosine)
 
 
-def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, named: Ints) -> Dataset:
-    """Drop the rows of highest local outlier factor, but none of the named ones."""
+def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, threads: int | None) -> Dataset:
+    """Drop the rows of highest local outlier factor (Breunig et al.), but none that were named in `scope`."""
+    from threadpoolctl import threadpool_limits
+
     from knowclust.support.geometry.neighbours import local_outlier_factor
 
     (share,) = as_constant(setting.values[0], scope)
     if not 0 <= share < 1:
-        raise Error(
-            "the share of outliers must be from 0% to below 100%",
-            setting.span,
-            "write it as in `outliers 20%`",
-        )
+        help = "write it as in `outliers 20%`"
+        raise Error("the share of outliers must be from 0% to below 100%", setting.span, help)
     assert dataset.objective_space is not None
     n = dataset.table.n
-    candidates = np.delete(np.arange(n), named)
-    scores = local_outlier_factor(dataset.objective_space.points, threads=-1)[candidates]
+    candidates = np.delete(np.arange(n), np.concatenate([no_ints(), *scope.context.named_rows]))
+    threads = usable_cores() if threads is None else min(max(threads, 1), usable_cores())
+    with threadpool_limits(threads):
+        scores = local_outlier_factor(dataset.objective_space.points, threads=threads)[candidates]
     worst = candidates[np.argsort(-scores, kind="stable")[: min(int(share * n + 0.5), n - 1)]]
     return dataset.only(np.delete(np.arange(n), worst)) if len(worst) else dataset
 

@@ -96,9 +96,9 @@ class CompareCheck(LeafCheck[bound.Compare]):
         leaf = self.leaf
         left, right = (self._side(side, iterations, clusters, blank) for side in (leaf.left, leaf.right))
         rows = self.measured.sizes[clusters] if leaf.terms[0][1].is_ratio else 1
-        scale = np.maximum(np.maximum(np.abs(left), np.abs(right)), self._scale_at_zero(iterations) / rows)
+        is_met = compare(left, leaf.operator, right, self._tolerance(iterations, rows))
         excess = np.abs(left - right) * rows * leaf.unit + (leaf.operator in ("<", ">"))
-        return np.where(compare(left, leaf.operator, right, TOLERANCE * scale), 0.0, np.maximum(excess, TINY))
+        return np.where(is_met, 0.0, np.maximum(excess, TINY))
 
     def _side(
         self, side: bound.LinearExpression, iterations: Ints, clusters: Ints, blank: bool = False
@@ -110,14 +110,20 @@ class CompareCheck(LeafCheck[bound.Compare]):
             )
         return total
 
-    def _scale_at_zero(self, iterations: Ints) -> Floats:
-        """Nothing is relatively near zero. There, rounding is judged against the least that one row adds."""
+    def _tolerance(self, iterations: Ints, rows: Ints | int) -> Floats:
+        """Relative to the constants or, since nothing is relatively near zero, to the least that one row adds."""
         leaf, least = self.leaf, np.full(len(iterations), np.inf)
         for factor, aggregate in leaf.terms:
             step = np.abs(self._constant(factor, iterations)) * aggregate.least
             least = np.minimum(least, np.where(step > 0, step, np.inf))
         left, right = (self._constant(side.constant, iterations) for side in (leaf.left, leaf.right))
-        return np.where((left == 0) & (right == 0) & np.isfinite(least), least, 0)
+        scale = np.maximum(np.abs(left), np.abs(right))
+        scale = np.where((scale == 0) & np.isfinite(least), least / rows, scale)
+        return TOLERANCE * scale + at_iterations(self._cancellation_error, iterations) / rows
+
+    @cached_property
+    def _cancellation_error(self) -> Floats:
+        return self.leaf.cancellation_error(int(self.measured.sizes.sum()), self.measured.k)
 
     @property
     def _aggregates(self) -> list[Aggregate]:

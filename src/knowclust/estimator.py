@@ -111,7 +111,13 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         links = {
             name: pairs_among(table.n, pairs, name) for name, pairs in given.items() if pairs is not None
         }
-        program = build(Inputs(statements, table, weights=sample_weight, **links))
+        jobs = self.n_jobs
+        threads = (
+            max(1, usable_cores() + 1 + jobs) if isinstance(jobs, int | np.integer) and jobs <= 0 else jobs
+        )
+        program = build(
+            Inputs(statements, table, weights=sample_weight, threads=threads, id_is_feature=True, **links)
+        )
         rules_name_rows = program.row_mentions > sum(pairs.size for pairs in links.values())
         if rules_name_rows and not program.table.has_ids and in_model_selection():
             message = "`rules` names rows by position, and positions mean other rows in each fold"
@@ -122,10 +128,6 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
-        jobs = self.n_jobs
-        threads = (
-            max(1, usable_cores() + 1 + jobs) if isinstance(jobs, int | np.integer) and jobs <= 0 else jobs
-        )
         result = problem.solve(self.backend, seed, self.effort, self.time_limit, threads=threads)
         if result.interrupted:  # Inside a pipeline or a grid search, Ctrl-C means all of it.
             raise KeyboardInterrupt
@@ -244,7 +246,9 @@ def _named_columns(statements: list[t.Statement], table: Table) -> dict[str, Col
     columns = (table.column(name) for name in table.names if name)
     unusable = [column.name for column in columns if not column.is_numeric or column.empty.all()]
     rules = [s for s in statements if not (isinstance(s, t.Setting) and s.name in FEATURE_SETTINGS)]
-    program = build(Inputs([*rules, *_parsed(f"{_all_except(unusable)}; missing mean")], table))
+    program = build(
+        Inputs([*rules, *_parsed(f"{_all_except(unusable)}; missing mean")], table, id_is_feature=True)
+    )
     return {name: program.table.column(name) for name in table.names if name in program.named_columns}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from knowclust.compiler.links import positions_of
+from knowclust.compiler.bind.links import positions_of
 from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar.errors import Error
 

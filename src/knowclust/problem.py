@@ -19,7 +19,7 @@ from knowclust.solver import Solver
 from knowclust.support.arrays import Ints
 
 if TYPE_CHECKING:
-    from knowclust.compiler.dimacs import Cnf
+    from knowclust.compiler.encoding.dimacs import Cnf
     from knowclust.whatif import Possibility
 
 
@@ -58,7 +58,7 @@ class Problem(Solver):
 
     def to_cnf(self, soft: bool = False) -> Cnf:
         """The hard rules as CNF; with `soft`, the soft ones too, as weighted clauses."""
-        from knowclust.compiler.dimacs import encode
+        from knowclust.compiler.encoding.dimacs import encode
 
         self._need_rows()
         return encode(self.model, soft=soft)

@@ -9,7 +9,7 @@ from pysat.formula import CNF, WCNF
 from pysat.solvers import Solver
 
 import knowclust as kc
-from knowclust.compiler.dimacs import encode
+from knowclust.compiler.encoding.dimacs import encode
 
 
 def labels_by_hand(mapping, model):

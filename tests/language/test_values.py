@@ -217,6 +217,7 @@ def sizes_allowed(rules, **keywords):
         ("each cluster: 35% < size", {}, (15, 25)),
         ("let least = 15%; rule R(n) { MinSize(n) }; R(least)", {}, (6, 34)),
         ("let least = 1; MinSize(least)", {"least": "15%"}, (6, 34)),
+        ("let least = 1; MinSize(least)", {"least": ".15e2%"}, (6, 34)),
         ("Sizes(25%, 75%)", {}, (10, 10)),
         ("cluster 0: size in {10%, 20%}", {}, (4, 8)),
         ("NotMoreThanCTogether(70%, g = u)", {}, (3, 7)),
@@ -226,7 +227,7 @@ def sizes_allowed(rules, **keywords):
         ("each cluster: not size < 15%", {}, (6, 34)),
         ("".join(f"MinSize({n}%); MinSize({n % 5 + 1})\n" for n in range(1, 21)), {}, (8, 32)),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_percentages(rules, params, expected):
     assert sizes_allowed(rules, params=params) == expected
@@ -258,6 +259,7 @@ def test_a_conflict_suggests_another_percentage():
         "rule empty(a, b) { CL(a, b) }; empty (u, v)",
         "let empty = CL(u, v); let sheet = 2; empty and k <= sheet",
         "let empty = 3; empty -1 <= k; CL(u, v)",
+        "let empty = 3; empty -1 in {2}; CL(u, v)",
         "rule exact(loose, encoding) { CL(loose, encoding) }; exact(u, v)",
     ],
 )
@@ -333,3 +335,53 @@ def test_an_empty_line_keeps_the_decimal_mark_and_settles_an_error_cell(folder):
     rules = 'data "d.csv"; empty "-", -9 in x; empty "#N/A" in g; TogetherBy(g); Apart(x > 1000, x < 1)'
     problem = kc.compile(rules)
     assert (problem.must_link.tolist(), problem.cannot_link.tolist()) == ([[0, 3]], [[0, 1]])
+
+
+@pytest.mark.parametrize("line", ['data "d.csv"', 'data "d.csv" encoding "utf-8"'])
+def test_an_id_column_is_never_silently_a_feature(folder, line):
+    (folder / "d.csv").write_text("Id,x\n1,0\n2,9\n300,1\n400,8\n")
+    rules = "features all; clusters 2"
+    with pytest.raises(kc.Error, match="would take the column `Id` as a feature") as caught:
+        kc.compile(f"{line}\n{rules}")
+    as_id, as_feature = shown_lines(caught.value.diagnostics[0])
+    assert kc.compile(f"{as_id}\n{rules}").solve().labels.tolist() == [0, 1, 0, 1]
+    assert kc.compile(f"{as_feature}\n{rules}").solve().labels.tolist() == [0, 0, 1, 1]
+    assert kc.compile(f"{line}; features all except id").program.dataset.features.columns == ("x",)
+    with pytest.raises(kc.Error, match="as a feature"):
+        kc.compile(rules, {"id": [1, 2], "x": [3, 4]})
+
+
+CODES = ["3.1", "3.10", "8", "8", "5", "6"]
+
+
+def test_the_line_that_is_shown_is_whole_and_in_the_program():
+    exact, loose = shown_lines(refusal('TogetherBy(g); Apart(g = "no #1")# Rooms.', CODES))
+    assert (exact, loose) == tuple(f'TogetherBy({how}(g)); Apart(g = "no #1")' for how in ("exact", "loose"))
+    line = shown_lines(refusal("let c = x\nTogetherBy(c)", CODES, params={"c": "g"}))[0]
+    assert compiled(f"let c = x\n{line}", CODES, params={"c": "g"}).must_link.tolist() == [[2, 3]]
+    assert 'empty "-" in `g`' in refusal("let g = x; TogetherBy(`g`)", ["-"] * 6).help
+    assert shown_lines(refusal("Size(0.25, .75)", CODES)) == ["Size(25%, 75%)"]
+
+
+@pytest.mark.parametrize("condition", ["p.g in {exact(q.g)}", "exact(p.g) in {q.g}", "not p.g != exact(q.g)"])
+def test_exact_speaks_for_both_sides_of_in(condition):
+    assert links(f"for p in rows {{ for q in rows {{ {condition} implies ML(p, q) }} }}", CODES) == "23"
+
+
+@pytest.mark.parametrize(("cell", "written"), [("0.001", "1e-3"), ("-9.9e9", "-9.9E+9"), ("नहीं", "नहीं")])
+def test_any_number_or_word_can_be_empty(cell, written):
+    assert links(f"empty {written} in g; TogetherBy(g)", [cell, cell, "1", "1", "2", "3"]) == "23"
+
+
+def test_outliers_are_found_on_the_threads_asked_for(command, folder, monkeypatch):
+    from knowclust.support.geometry import neighbours
+
+    asked, find = [], neighbours.local_outlier_factor
+    monkeypatch.setattr(
+        neighbours, "local_outlier_factor", lambda points, threads: asked.append(threads) or find(points)
+    )
+    (folder / "d.csv").write_text("x\n0\n1\n2\n10\n11\n90\n")
+    (folder / "p.kc").write_text('data "d.csv"; features x; clusters 2; outliers 10%')
+    assert command("check", "p.kc", "--threads", 1).exit_code == 0
+    kc.ConstrainedKMeans(2, rules="outliers 10%", n_jobs=1).fit(np.c_[X])
+    assert asked == [1, 1]

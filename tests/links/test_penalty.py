@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from knowclust.compiler.penalty import default_penalty
+from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.space import Space
 
 

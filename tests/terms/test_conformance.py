@@ -12,8 +12,8 @@ from knowclust.backends.cpsat.runner import run
 from knowclust.backends.cpsat.search import CpSatSearch
 from knowclust.compiler.boolean.cnf import CnfFormula
 from knowclust.compiler.boolean.formula import UNTRACED, as_lists
-from knowclust.compiler.dimacs import soft_clauses
 from knowclust.compiler.encoding import Encoding, EncodingTuning
+from knowclust.compiler.encoding.dimacs import soft_clauses
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.term import Closure, ClusterTerm
 from knowclust.compiler.terms import disjunctions, linear

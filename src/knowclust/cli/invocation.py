@@ -96,9 +96,8 @@ class Invocation:
         from knowclust.loading import problem_of, statements_in
         from knowclust.outcome import abridged
 
-        problem = problem_of(
-            Inputs(statements_in(file), self.data if frame is None else frame, params=self.params)
-        )
+        data = self.data if frame is None else frame
+        problem = problem_of(Inputs(statements_in(file), data, params=self.params, threads=self.threads))
         for warning in abridged(problem.warnings):
             click.echo(warning.render("warning"), err=True)
         check_outputs(outputs, [file, *([self.data] if self.data else []), *problem.program.files])

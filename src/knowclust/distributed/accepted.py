@@ -17,7 +17,7 @@ MOST_DIAMETER_COLUMNS = (
 )
 _QUARTER_OF_THE_GLOBE = 10_000  # Kilometres. A wider cluster's farthest rows need not be on its hull.
 
-_INPUTS = {"statements", "data", "must_link", "cannot_link", "params", "extent"}
+_INPUTS = {"statements", "data", "must_link", "cannot_link", "params", "extent", "threads", "id_is_feature"}
 _SETTINGS = {
     "data",
     "features",

@@ -111,6 +111,7 @@ class SetTotals:
     magnitude: float  # The sum of the column's absolute values, of which there are `filled`.
     filled: int
     least: float  # The least of them that is not 0.
+    negative: float  # The part of `magnitude` that is from negative cells.
 
     @classmethod
     def of(cls, row_sum: RowSum, first: int, end: int) -> "SetTotals":
@@ -124,10 +125,11 @@ class SetTotals:
             rows = np.bincount(owners, minlength=len(sets)).astype(np.float64)
             sums = np.bincount(owners, cells[sets.members[counted]], len(sets))
         if row_sum.cells is None:
-            return cls(rows, sums, 1.0, 1, 1.0)
+            return cls(rows, sums, 1.0, 1, 1.0, 0.0)
         sizes = np.abs(cells[first:])
         least = float(sizes.min(where=sizes > 0, initial=np.inf))
-        return cls(rows, sums, float(np.nansum(sizes)), int((sizes >= 0).sum()), least)
+        negative = float(sizes.sum(where=cells[first:] < 0))
+        return cls(rows, sums, float(np.nansum(sizes)), int((sizes >= 0).sum()), least, negative)
 
     def __add__(self, other: "SetTotals") -> "SetTotals":
         return SetTotals(
@@ -136,6 +138,7 @@ class SetTotals:
             self.magnitude + other.magnitude,
             self.filled + other.filled,
             min(self.least, other.least),
+            self.negative + other.negative,
         )
 
 

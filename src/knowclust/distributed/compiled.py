@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.compiler import bound, links
+from knowclust.compiler import bound
+from knowclust.compiler.bind import links
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Inputs, Program, top_scope
 from knowclust.compiler.settings.dataset import (
     Dataset,
@@ -23,6 +23,7 @@ from knowclust.compiler.settings.dataset import (
     with_declared_ids,
 )
 from knowclust.compiler.settings.outline import Outline, parameters, path_of
+from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.space import Objective
 from knowclust.compiler.tables.columns import fold
 from knowclust.compiler.tables.frames import as_table
@@ -193,7 +194,8 @@ class _FixedPoint:
                 # Where `cached_property` keeps them: they are about the whole column.
                 column = whole[quantities.place(measure.rows, measure.cells)]
                 typical = column.magnitude / max(column.filled, 1) or 1.0
-                vars(measure).update(typical=typical, least=min(column.least, typical))
+                totals = column.magnitude - column.negative, column.negative
+                vars(measure).update(typical=typical, least=min(column.least, typical), signed_totals=totals)
         wide = np.cumsum([np.count_nonzero(amounts.rows) for amounts in own])
         if wide[-1] > _MOST_WIDE_SETS:
             origin = quantities.origins[int((wide > _MOST_WIDE_SETS).argmax())]

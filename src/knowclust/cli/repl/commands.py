@@ -43,7 +43,7 @@ class Repl:
     """Each `do_` method is a command. Its docstring is its usage, a colon, and its help."""
 
     def __init__(self, call: Invocation, read_line: Callable[[str], str]) -> None:
-        self.call, self.read_line, self.session = call, read_line, Session()
+        self.call, self.read_line, self.session = call, read_line, Session(threads=call.threads)
         self.limits: dict[str, Any] = {name: getattr(call, name) for name in _LIMITS}
 
     @property

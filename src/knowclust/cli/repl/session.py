@@ -69,7 +69,7 @@ class PackedSnapshot:
 
     def unpacked(self) -> Snapshot:
         document = Document(self.text)
-        problem = _problem(document.with_imports(), self.data, self.dataset)
+        problem = _problem(Inputs(document.with_imports(), self.data), self.dataset)
         labels, witness = (
             None if ints is None else ints.astype(np.int64) for ints in (self.labels, self.witness)
         )
@@ -89,6 +89,7 @@ class Session:
     # The files loaded or saved here, each with its session's file. Saving that session again may replace them.
     own_files: dict[Path, Path] = field(default_factory=dict)
     unsettled: Unsettled | None = None  # Edits go to this until it compiles.
+    threads: int | None = None
 
     def own(self, path: Path, *others: Path | None) -> None:
         self.own_files |= {file.resolve(): path.resolve() for file in (path, *others) if file is not None}
@@ -115,9 +116,8 @@ class Session:
         before, after = _shaping(old.inputs.statements), _shaping(statements)
         same_file = not afresh and "data" in after and before.get("data") == after["data"]
         same_rows = same_file and before == after and "outliers" not in after
-        return _problem(
-            statements, old.inputs.data if same_file else None, old.dataset if same_rows else None
-        )
+        inputs = Inputs(statements, old.inputs.data if same_file else None, threads=self.threads)
+        return _problem(inputs, old.dataset if same_rows else None)
 
     def change(self, document: Document, limits: dict[str, Any]) -> Result | None:
         """Take the new program, and repair the clustering or else check the rules. None while there are no rows."""
@@ -144,15 +144,17 @@ class Session:
         self.become(replace(state, labels=result.labels, result=result))
 
 
-def _problem(statements: list[t.Statement], data: Any, dataset: Dataset | None) -> Problem:
+def _problem(inputs: Inputs, dataset: Dataset | None) -> Problem:
     """Settings about features wait until there are some, since `features` may itself need `missing`."""
-    waiting = [s for s in statements if isinstance(s, t.Setting) and s.name in FEATURE_SETTINGS]
+    waiting = [s for s in inputs.statements if isinstance(s, t.Setting) and s.name in FEATURE_SETTINGS]
     try:
-        return Problem(build(Inputs(statements, data), dataset))
+        return Problem(build(inputs, dataset))
     except Error as error:
         if not any(error.diagnostics[0].span is setting.span for setting in waiting):
             raise
-        program = build(Inputs([s for s in statements if not any(s is w for w in waiting)], data), dataset)
+        program = build(
+            replace(inputs, statements=[s for s in inputs.statements if s not in waiting]), dataset
+        )
         if program.dataset.features is not None:
             raise
         return Problem(program)

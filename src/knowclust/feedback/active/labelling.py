@@ -6,8 +6,8 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.routing import router
-from knowclust.compiler.penalty import default_penalty
 from knowclust.compiler.program import Program
+from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.space import Goal, Objective, Space
 from knowclust.compiler.verify import verify
 from knowclust.feedback.active.groups import Groups
