@@ -33,7 +33,10 @@ class Call:
     budget: Budget
     options: dict[str, Any]
     choose_k: ChooseK | None
-    tuning: ClassicalTuning
+
+    @property
+    def tuning(self) -> ClassicalTuning:
+        return self.budget.tuned(ClassicalTuning)
 
     @property
     def metric(self) -> Metric:
@@ -82,13 +85,14 @@ class Call:
     def unknown(self, note: str) -> Answer:
         return Answer("unknown", self.name, note=note)
 
-    def refusal(self, origin: int, reason: str, help: str = "the default backend, `auto`, can") -> Error:
-        if origin < 0:
-            return Error(
-                f"`{self.name}` cannot honour a rule that the objective implies: {reason}", help=help
-            )
-        statement = self.program.statements[origin]
-        text = " ".join(statement.text.split())
-        text = text if len(text) <= _QUOTED_LETTERS else text[:_QUOTED_LETTERS] + "..."
-        span = statement.syntax.span if statement.syntax else None
-        return Error(f"`{self.name}` cannot honour `{text}`: {reason}", span, help)
+
+def refusal(
+    name: str, program: Program, origin: int, reason: str, help: str = "the default backend, `auto`, can"
+) -> Error:
+    if origin < 0:
+        return Error(f"`{name}` cannot honour a rule that the objective implies: {reason}", help=help)
+    statement = program.statements[origin]
+    text = " ".join(statement.text.split())
+    text = text if len(text) <= _QUOTED_LETTERS else text[:_QUOTED_LETTERS] + "..."
+    span = statement.syntax.span if statement.syntax else None
+    return Error(f"`{name}` cannot honour `{text}`: {reason}", span, help)

@@ -8,7 +8,6 @@ import numpy as np
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
-from knowclust.backends.classical.rules import accept_only_links
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.threads import Pool
 
@@ -37,7 +36,6 @@ class CopKMeans(Lloyd):
 
 
 def solve(call: Call) -> Answer:
-    accept_only_links(call)
     with Pool(call.budget.threads) as pool:
         method = CopKMeans(call, pool)
         best = None if method.is_infeasible else method.best_run()

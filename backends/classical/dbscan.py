@@ -7,10 +7,10 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical import fallback
-from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.call import Call, refusal
 from knowclust.backends.classical.constrained_forest import ConstrainedForest
 from knowclust.backends.classical.core_points import CorePoints, core_points
-from knowclust.backends.classical.rules import accept_only_links, cannot_pairs
+from knowclust.backends.classical.rules import cannot_pairs
 from knowclust.compiler.model.metric import Metric
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.geometry.neighbours import nearest_rows
@@ -18,7 +18,6 @@ from knowclust.support.geometry.queries import distances
 
 
 def solve(call: Call) -> Answer:
-    accept_only_links(call)
     call.need_neighbours()
     model, metric, component = call.model, call.metric, call.model.components.of_row
     a, b = cannot_pairs(call)
@@ -119,4 +118,6 @@ def _check_count(call: Call, labels: Ints, noise: Bools) -> None:
         if not rule.low <= k <= rule.high or k in rule.banned:
             reason = f"it finds the number of clusters itself: here {k - noisy:,}"
             reason += f", and {noisy:,} noise rows that each count as one more" if noisy else ""
-            raise call.refusal(rule.origin, reason, "leave that line out, or change `eps`")
+            raise refusal(
+                call.name, call.program, rule.origin, reason, "leave that line out, or change `eps`"
+            )

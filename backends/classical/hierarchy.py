@@ -12,7 +12,6 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.classical import fallback
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.dendrogram import Dendrogram
-from knowclust.backends.classical.rules import accept_only_links
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.terms.links import MustLinks
@@ -27,7 +26,6 @@ _SCIPY_SECONDS_FOR_A_PAIR = 1e-7, 2e-9  # At its slowest: for each pair of rows,
 
 
 def solve(call: Call) -> Answer:
-    accept_only_links(call, upper_bounds=True)
     model, hierarchy = call.model, Hierarchy(call)
     if len(model.counts) == 1 or call.choose_k is None:
         return hierarchy.with_linkage(hierarchy.at(model.k))

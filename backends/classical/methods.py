@@ -6,7 +6,7 @@ from importlib import import_module
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call, ChooseK
 from knowclust.backends.classical.options import HIERARCHIES, read_options
-from knowclust.backends.classical.tuning import ClassicalTuning
+from knowclust.backends.classical.rules import refuses
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.program import Program
@@ -37,15 +37,9 @@ def solve(
     for objective in model.objectives:
         if type(objective) is not SumOfSquares:
             raise Error(f"`{name}` cannot optimise the {objective.name}", help="`auto` can")
-    call = Call(
-        name,
-        program,
-        model,
-        budget,
-        read_options(name, budget.options),
-        choose_k,
-        budget.tuned(ClassicalTuning),
-    )
+    if refused := refuses(name, program, model):
+        raise refused
+    call = Call(name, program, model, budget, read_options(name, budget.options), choose_k)
     method: Callable[[Call], Answer] = import_module(f"{__package__}.{_MODULES[name]}").solve
     try:
         return method(call)

@@ -12,7 +12,6 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
-from knowclust.backends.classical.rules import accept_only_links
 from knowclust.backends.memetic import distances
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.support.arrays import Floats, Ints
@@ -124,6 +123,5 @@ class MpckMeans(Lloyd):
 
 
 def solve(call: Call) -> Answer:
-    accept_only_links(call, soft_links=True)
     with Pool(call.budget.threads) as pool:
         return MpckMeans(call, pool).answer()

@@ -3,7 +3,6 @@
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd
-from knowclust.backends.classical.rules import accept_only_links
 from knowclust.backends.memetic import distances
 from knowclust.support.arrays import Floats
 from knowclust.support.threads import Pool
@@ -24,6 +23,5 @@ class PckMeans(Lloyd):
 
 
 def solve(call: Call) -> Answer:
-    accept_only_links(call, soft_links=True)
     with Pool(call.budget.threads) as pool:
         return PckMeans(call, pool).answer()

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.call import Call, refusal
+from knowclust.backends.classical.options import HIERARCHIES
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, Term
+from knowclust.compiler.program import Program
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.implied import all_cannot_links
@@ -16,6 +18,17 @@ from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sparse, no_ints
 
 _IMPLYING_LINKS = Cliques, Bicliques, Diameter
+# LOFIWKM and ILOFIWKM are not here: they take what the local search does.
+_BESIDES_HARD_LINKS: dict[str, type[Term] | None] = {
+    **dict.fromkeys(("cop-kmeans", "dbscan")),
+    **dict.fromkeys(("pck-means", "mpck-means"), SoftLinks),
+    **dict.fromkeys(HIERARCHIES, Linear),
+}
+_IN_WORDS: dict[type[Term] | None, str] = {
+    None: "hard links, diameter and separation",
+    SoftLinks: "hard and soft links, diameter and separation",
+    Linear: "hard links, diameter, separation and upper bounds on every cluster's counts and sums",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,35 +52,29 @@ class UpperBounds:
         return cls(coefficients, most, is_upper, is_upper & (coefficients.totals() <= most))
 
 
-def _refused(model: Model, soft_links: bool, upper_bounds: bool) -> Ints:
-    """The statements that are more than hard links (listed or implied) and the other kinds allowed here."""
+def _refused(model: Model, also: type[Term] | None) -> Ints:
+    """The statements that are more than hard links, listed or implied, and this one other kind."""
 
     def accepted(term: Term) -> Bools:
         if type(term) is Linear:
             bounds = UpperBounds.of(term, model.n)
-            return bounds.is_upper if upper_bounds else bounds.is_redundant
+            return bounds.is_upper if also is Linear else bounds.is_redundant
         if type(term) is Diameter:
             return term.is_hard & (term.cluster == EACH)
-        kinds = MustLinks, CannotLinks, Cliques, Bicliques, *[SoftLinks] * soft_links
-        return np.full(len(term), type(term) in kinds)
+        return np.full(len(term), type(term) in (MustLinks, CannotLinks, Cliques, Bicliques, also))
 
     pending = np.array([rule.origin for rule in model.pending], np.int64)
     return np.concatenate([pending, *(term.origin[~accepted(term)] for term in model.terms)])
 
 
-def accept_only_links(call: Call, soft_links: bool = False, upper_bounds: bool = False) -> None:
-    if len(origins := _refused(call.model, soft_links, upper_bounds)):
-        kinds = f"{'hard and soft' if soft_links else 'hard'} links, diameter"
-        kinds += (
-            ", separation and upper bounds on every cluster's counts and sums"
-            if upper_bounds
-            else " and separation"
-        )
-        if not len(_refused(call.model, soft_links=True, upper_bounds=False)):
-            raise call.refusal(
-                int(origins.min()), f"it keeps only {kinds}", "`pck-means` and `auto` take soft links"
-            )
-        raise call.refusal(int(origins.min()), f"it keeps only {kinds}")
+def refuses(name: str, program: Program, model: Model) -> Error | None:
+    """Why a method cannot take a model's rules, at the first statement that it cannot."""
+    if name not in _BESIDES_HARD_LINKS or not len(origins := _refused(model, _BESIDES_HARD_LINKS[name])):
+        return None
+    reason = f"it keeps only {_IN_WORDS[_BESIDES_HARD_LINKS[name]]}"
+    if not len(_refused(model, SoftLinks)):
+        return refusal(name, program, int(origins.min()), reason, "`pck-means` and `auto` take soft links")
+    return refusal(name, program, int(origins.min()), reason)
 
 
 def cannot_pairs(call: Call) -> tuple[Ints, Ints]:
@@ -78,5 +85,6 @@ def cannot_pairs(call: Call) -> tuple[Ints, Ints]:
             links = all_cannot_links(model)
         except Error as error:
             reason = f"it goes by listed pairs, but {error.diagnostics[0].message}"
-            raise call.refusal(int(implying.min()), reason, "`auto` and `divisive` never list them") from None
+            help = "`auto` and `divisive` never list them"
+            raise refusal(call.name, call.program, int(implying.min()), reason, help) from None
     return model.components.of_row[links.a], model.components.of_row[links.b]

@@ -104,6 +104,9 @@ class Classical(Method):
     has_own_objective = True
     at_one_k = "`{name}` clusters the rows by its own measure"
 
+    def refuses(self, model: Model) -> Error | None:
+        return super().refuses(model) or classical.refuses(self.name, self.program, model.relaxed())
+
     def takes_open_k(self, model: Model) -> bool:
         return classical.settles_k(self.name, model)
 
