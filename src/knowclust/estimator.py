@@ -18,7 +18,7 @@ from knowclust.compiler.tables.columns import Column, fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.compiler.tables.text import plain_text
-from knowclust.folds import in_model_selection, pairs_among
+from knowclust.folds import may_be_a_fold, pairs_among
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
@@ -28,6 +28,8 @@ from knowclust.loading import with_warnings
 from knowclust.problem import Problem
 from knowclust.result import NoClustering
 from knowclust.support.budget import usable_cores
+
+_SIZE_LINES = {"n_clusters": "clusters {}", "size_min": "MinSize({})", "size_max": "MaxSize({})"}
 
 
 class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -107,23 +109,19 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         if table.matrix is None and "features" not in settings:
             statements += _parsed(_features_line(statements, table))
         statements += _parsed("\n".join(self._size_lines()))
-        given = {"must_link": must_link, "cannot_link": cannot_link}
-        links = {
-            name: pairs_among(table.n, pairs, name) for name, pairs in given.items() if pairs is not None
-        }
-        jobs = self.n_jobs
-        threads = (
-            max(1, usable_cores() + 1 + jobs) if isinstance(jobs, int | np.integer) and jobs <= 0 else jobs
-        )
+        given = {"must_link": must_link, "cannot_link": cannot_link}.items()
+        links = {name: pairs_among(table.n, pairs, name) for name, pairs in given if pairs is not None}
+        threads = self.n_jobs
+        if isinstance(threads, int | np.integer) and threads <= 0:
+            threads = max(1, usable_cores() + 1 + int(threads))
         program = build(
             Inputs(statements, table, weights=sample_weight, threads=threads, id_is_feature=True, **links)
         )
         rules_name_rows = program.row_mentions > sum(pairs.size for pairs in links.values())
-        if rules_name_rows and not program.table.has_ids and in_model_selection():
+        if rules_name_rows and not program.table.has_ids and may_be_a_fold():
             message = "`rules` names rows by position, and positions mean other rows in each fold"
-            raise Error(
-                message, help="speak of the rows by a column, or give links as `kc.links_by_row(X, pairs)`"
-            )
+            help = "speak of the rows by a column, or give links as `kc.links_by_row(X, pairs)`"
+            raise Error(message, help=help)
         problem = with_warnings(Problem(program))
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
@@ -135,9 +133,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             raise NoClustering(result)
         metric, centres = problem.model.metric, result.centres
         assert metric is not None
-        self.cluster_centers_ = (centres.toarray() if metric.is_sparse else centres).astype(
-            metric.points.dtype
-        )
+        centres = centres.toarray() if metric.is_sparse else centres
+        self.cluster_centers_ = centres.astype(metric.points.dtype)
         self.labels_, self.inertia_, self.status_, self.n_iter_ = result.labels, result.sse, result.status, 1
         self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
         return self
@@ -151,11 +148,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return self.fit(X, y, sample_weight, **links)._distances(X)
 
     def _size_lines(self) -> Iterator[str]:
-        for name, line in (
-            ("n_clusters", "clusters {}"),
-            ("size_min", "MinSize({})"),
-            ("size_max", "MaxSize({})"),
-        ):
+        for name, line in _SIZE_LINES.items():
             if (value := getattr(self, name)) is None:
                 continue
             if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
@@ -165,23 +158,18 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def _table(self, X: Any, reset: bool) -> Table:
         # An Arrow table's `columns` are its cells.
-        names = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", None)
-        is_frame = names is not None and all(isinstance(name, str) for name in names)
-        if is_frame and (reset or hasattr(self, "feature_names_in_")):
+        names = list(X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", ()))
+        is_frame = bool(names) and all(isinstance(name, str) for name in names)
+        if reset:
+            self._column_names = names if is_frame else None
+        if is_frame and self._column_names is not None:
             return as_table(validate_data(self, X, reset=reset, skip_check_array=True))
-        finite = "allow-nan" if self._takes_gaps else True
-        array = validate_data(
-            self,
-            X,
-            reset=reset,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=finite,
-        )
-        if reset or not hasattr(self, "feature_names_in_"):
-            return as_table(array)
-        columns = (array if isinstance(array, np.ndarray) else array.toarray()).T
-        return as_table(dict(zip(self.feature_names_in_, columns, strict=True)))
+        finite, dtypes = "allow-nan" if self._takes_gaps else True, [np.float64, np.float32]
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtypes, ensure_all_finite=finite)
+        if self._column_names is None:
+            return as_table(X)
+        columns = (X if isinstance(X, np.ndarray) else X.toarray()).T
+        return as_table(dict(zip(self._column_names, columns, strict=True)))
 
     def _points_and_centres(self, X: Any) -> tuple[Any, np.ndarray]:
         check_is_fitted(self)

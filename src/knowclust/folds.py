@@ -1,4 +1,4 @@
-"""Links under scikit-learn's model selection, which fits on some of the rows and so changes their positions."""
+"""Links under scikit-learn's tools that fit on some of the rows, and so change their positions."""
 
 import traceback
 from typing import Any
@@ -9,6 +9,9 @@ from scipy.sparse import csr_array
 from knowclust.compiler.bind.links import positions_of
 from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar.errors import Error
+
+# The parts of scikit-learn that hand every row on in its place. Any other may have split or resampled the rows.
+_KEEP_POSITIONS = ("base", "compose", "pipeline", "utils")
 
 
 class _Incidence(csr_array):
@@ -34,7 +37,7 @@ def pairs_among(n: int, links: Any, name: str) -> Any:
         if links.shape[0] != n:
             raise Error(f"`{name}` was made for {links.shape[0]:,} rows, but X has {n:,}")
         return np.column_stack((links.maximum(0) @ links.minimum(0).T).nonzero())
-    splits = in_model_selection()
+    splits = may_be_a_fold()
     pairs = positions_of(links, name, MAX_ROWS if splits else n)
     if splits and len(pairs):
         message = f"`{name}` gives positions, which mean other rows in each fold"
@@ -42,7 +45,7 @@ def pairs_among(n: int, links: Any, name: str) -> Any:
     return pairs
 
 
-def in_model_selection() -> bool:
-    """Only the callers can tell: a fold of an array looks like any other array."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(module.startswith("sklearn.model_selection.") for module in modules)
+def may_be_a_fold() -> bool:
+    """Only the callers can tell: a fold of an array looks like any other, and `fit` is told nothing of the whole."""
+    modules = (frame.f_globals.get("__name__", "").split(".") for frame, _ in traceback.walk_stack(None))
+    return any(path[0] == "sklearn" and path[1] not in _KEEP_POSITIONS for path in modules if path[1:])

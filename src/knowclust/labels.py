@@ -1,6 +1,6 @@
 """Between the labels that users give and get, and those of the rows that are clustered."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from knowclust.compiler.bound import Rule
 from knowclust.compiler.tables.alignment import in_row_order
+from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import Table
@@ -24,6 +25,19 @@ def in_order_of_first_row(labels: Ints) -> Ints:
         if first.max() < len(labels):
             break
     return np.argsort(np.argsort(first))[labels]
+
+
+def label_column(values: Any, what: str, n: int | None = None) -> Column:
+    """Labels from the user, one for each of `n` rows. `what` names them in messages."""
+    # A list has no shape, but its first entry shows whether it is nested.
+    is_list = isinstance(values, list | tuple)
+    dimensions = np.array(values[:1], object).ndim if is_list else len(getattr(values, "shape", [0]))
+    if isinstance(values, str | Mapping | Set) or not hasattr(values, "__len__") or dimensions != 1:
+        help = "give one column of it" if dimensions == 2 else None
+        raise Error(f"the {what} must be a list or an array, with one for each row", help=help)
+    if n is not None and len(values) != n:
+        raise Error(f"there are {len(values):,} {what} for {n:,} rows")
+    return as_column(what, values)
 
 
 def numbered_clusters(rules: Iterable[Rule]) -> int:
@@ -51,23 +65,14 @@ class GivenLabels:
 
     @classmethod
     def of(cls, table: Table, given: Any) -> "GivenLabels":
-        whole = table.given
-        if isinstance(given, str) or not hasattr(given, "__len__") or not getattr(given, "ndim", 1):
-            raise Error("the labels must be a list or an array, with one for each row")
-        given = in_row_order(table, given, "the labels")
-        if len(given) != whole.n:
-            raise Error(f"there are {len(given)} labels for {whole.n} rows")
-        if not whole.n:
+        column = table.kept(label_column(in_row_order(table, given, "the labels"), "labels", table.given.n))
+        if not table.given.n:
             raise Error("there are no rows yet")
-        column = table.kept(as_column("labels", given))
         if column.empty.any():
             raise Error(f"there is no label for {table.place(int(column.empty.argmax()))}")
-        numbers = column.numbers
-        is_whole = (
-            isinstance(numbers, np.ndarray)
-            and ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
-        )
-        values = np.asarray(numbers).astype(np.int64) if is_whole else Keys(column).codes
+        numbers = column.numbers if isinstance(column.numbers, np.ndarray) else np.array([np.nan])
+        is_whole = ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
+        values = numbers.astype(np.int64) if is_whole else Keys(column).codes
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())
         singleton = int(values[alone][0]) if alone.any() else None
@@ -88,11 +93,8 @@ class GivenLabels:
             return 0
         if len(gaps := np.flatnonzero(self.numbers != np.arange(len(self.numbers)))):
             return int(gaps[0])
-        return (
-            self.first_singleton
-            if self.first_singleton is not None and self.first_singleton < numbered
-            else None
-        )
+        singleton = self.first_singleton
+        return singleton if singleton is not None and singleton < numbered else None
 
     def renumbered(self, labels: Ints) -> Ints:
         """Labels that came from these, under the given numbers. New clusters take the lowest free ones."""

@@ -14,12 +14,12 @@ from knowclust.support.budget import Budget
 
 Progress = Callable[[str, float | None], None]
 
-MAX_EFFORT = 1e6
+MAX_EFFORT = 1_000_000
 MAX_THREADS = 1024
 
 
-def _checked(name: str, value: Any, kind: type, allowed: Callable[[Any], bool], wanted: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, kind) or not allowed(value):
+def need_number(name: str, value: Any, allowed: Callable[[Any], bool], wanted: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not allowed(value):
         raise Error(f"{name} must be {wanted}, not {value!r}")
 
 
@@ -28,7 +28,7 @@ def is_whole(value: object) -> bool:
 
 
 def need_whole(name: str, value: Any, least: int) -> None:
-    _checked(name, value, numbers.Integral, lambda v: v >= least, f"a whole number from {least}")
+    need_number(name, value, lambda v: is_whole(v) and v >= least, f"a whole number from {least}")
 
 
 class Countdown:
@@ -55,18 +55,12 @@ def budgeted(
 ) -> Iterator[Budget]:
     """Inside, a first Ctrl-C asks the search for its best answer so far, and a second raises as usual."""
     time_limit = math.inf if time_limit is None else time_limit
-    _checked("the seed", seed, numbers.Integral, lambda v: 0 <= v < 2**63, "a whole number from 0")
-    _checked(
-        "the effort",
-        effort,
-        numbers.Real,
-        lambda v: 0 < v <= MAX_EFFORT,
-        f"above 0 and at most {MAX_EFFORT:,.0f}",
-    )
-    _checked("the time limit", time_limit, numbers.Real, lambda v: v >= 0, "a number of seconds")
+    need_number("the seed", seed, lambda v: is_whole(v) and 0 <= v < 2**63, "a whole number from 0")
+    need_number("the effort", effort, lambda v: 0 < v <= MAX_EFFORT, f"above 0 and at most {MAX_EFFORT:,}")
+    need_number("the time limit", time_limit, lambda v: v >= 0, "a number of seconds")
     if threads is not None:
-        _checked(
-            "threads", threads, numbers.Integral, lambda v: 1 <= v <= MAX_THREADS, f"from 1 to {MAX_THREADS}"
+        need_number(
+            "threads", threads, lambda v: is_whole(v) and 0 < v <= MAX_THREADS, f"from 1 to {MAX_THREADS}"
         )
     budget = Budget(
         int(seed),

@@ -1,23 +1,16 @@
 """From program text and data to a problem, in one process or on Dask."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import read_source, with_imports
 from knowclust.compiler.tables.text import plain_text
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Source
-
-if TYPE_CHECKING:
-    pass
-
-
 from knowclust.grammar.tree import Statement
 from knowclust.outcome import abridged
 from knowclust.problem import Problem
@@ -38,9 +31,8 @@ def compile(
 ) -> Problem:
     """Compile program text. `data` takes the place of the file that its `data` line names."""
     if not isinstance(source, str):
-        raise Error(
-            f"the program must be text, not {type(source).__name__}", help="for a file, use `kc.load`"
-        )
+        message = f"the program must be text, not {type(source).__name__}"
+        raise Error(message, help="for a file, use `kc.load`")
     text = Source("<string>", plain_text(source))
     inputs = Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight)
     return with_warnings(problem_of(inputs))

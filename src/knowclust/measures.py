@@ -85,9 +85,8 @@ class _LinkSet:
         for run in range(runs):
             result = unconstrained.solve(backend, first_seed + run, **options)
             if result.verdict is None:
-                raise Error(
-                    f"`{backend}` gave no clustering without the rules: its status is `{result.status}`"
-                )
+                message = f"`{backend}` gave no clustering without the rules: its status is `{result.status}`"
+                raise Error(message)
             labels = result.verdict.clustering.labels
             violated += (labels[self.a] == labels[self.b]) != self.same
         return violated / runs

@@ -44,9 +44,7 @@ class ComplexityClass(str):
     def of(cls, found: complexity.Complexity, program: Program) -> ComplexityClass:
         made = cls(found.name)
         made.reason, made.family, made.easy_k = found.reason, found.family, found.easy_k
-        made.hard_statements = [
-            CitedStatement.of(program, origin) for origin in found.hard_statements if origin >= 0
-        ]
+        made.hard_statements = [CitedStatement.of(program, at) for at in found.hard_statements if at >= 0]
         return made
 
     @property
@@ -127,6 +125,12 @@ class Outcome:
         return self.verdict.clustering.k - int(np.count_nonzero(self.details.get("noise", no_ints())))
 
     @property
+    def cluster_numbers(self) -> Ints:
+        """The number in `labels` of each of the verdict's clusters, noise apart."""
+        k = self.clusters or 0
+        return np.arange(k) if self.numbers is None else self.numbers[:k]
+
+    @property
     def sse(self) -> float | None:
         return None if self.verdict is None else self.verdict.sse
 
@@ -137,9 +141,8 @@ class Outcome:
     @property
     def penalty(self) -> float | None:
         """What one unit of soft violation costs, if any rule is soft."""
-        return (
-            self.program.objective.penalty if any(r.weight is not None for r in self.program.rules) else None
-        )
+        has_soft = any(rule.weight is not None for rule in self.program.rules)
+        return self.program.objective.penalty if has_soft else None
 
     @property
     def scores(self) -> dict[int, float]:
@@ -164,9 +167,8 @@ class Outcome:
         if self.verdict is None or objective.space is None:
             return None
         clustering = self.verdict.clustering
-        return cluster_means(objective.space.points, objective.weights, clustering.labels, clustering.k)[
-            : self.clusters
-        ]
+        means = cluster_means(objective.space.points, objective.weights, clustering.labels, clustering.k)
+        return means[: self.clusters]
 
     @cached_property
     def complexity(self) -> ComplexityClass:
@@ -196,11 +198,8 @@ class Outcome:
     @property
     def summary(self) -> dict[str, np.ndarray]:
         """The quantities as columns, with a row for each cluster. Any frame library takes it."""
-        k = self.clusters or 0
-        numbers = np.arange(k) if self.numbers is None else self.numbers[:k]
-        return {"cluster": numbers} | {
-            quantity.label: _plain(quantity.values[:k]) for quantity in self.quantities
-        }
+        columns = {quantity.label: _plain(quantity.values[: self.clusters]) for quantity in self.quantities}
+        return {"cluster": self.cluster_numbers} | columns
 
     @cached_property
     def explanation(self) -> Conflict | None:
@@ -214,12 +213,8 @@ class Outcome:
     @cached_property
     def conflict(self) -> list[CitedStatement]:
         """Statements that are infeasible together, while the rest of them are not once any one is dropped."""
-        found = self.explanation
-        return (
-            []
-            if found is None
-            else [CitedStatement.of(self.program, origin, rows) for origin, rows in found.statements]
-        )
+        cited = () if self.explanation is None else self.explanation.statements
+        return [CitedStatement.of(self.program, origin, rows) for origin, rows in cited]
 
     @property
     def ways_out(self) -> list[Any]:
@@ -248,20 +243,16 @@ class Outcome:
             found["violations"] = [asdict(violation) for violation in self.violations]
             found["soft_violations"] = [asdict(violation) for violation in self.soft_violations] or None
         if self.moved_rows is not None:
-            found["moved"], found["moved_rows"] = (
-                self.moved,
-                table.given.row_names(self.moved_rows),
-            )
+            found["moved"], found["moved_rows"] = self.moved, table.given.row_names(self.moved_rows)
             found["moved_is_least"] = bool(self.details.get("least"))
         if conflict is not None:
             found["conflict"] = [asdict(statement) for statement in self.conflict]
             found["conflict_is_minimal"], found["explanation"] = conflict.minimal, list(conflict.story)
             found["ways_out"] = [way.sentence for way in conflict.ways_out]
         # JSON has no infinity, which is the separation of a single cluster.
+        infinite = (math.inf, -math.inf)
         return {
-            key: None if value in (math.inf, -math.inf) else value
-            for key, value in found.items()
-            if value is not None
+            key: None if value in infinite else value for key, value in found.items() if value is not None
         }
 
     def __repr__(self) -> str:

@@ -83,23 +83,12 @@ class Solvable(ABC):
                 answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
         if answer.status == "infeasible":
             explain = _Explainer.of(self, answer.refutation or Refutation(), budget)
-        bound = (
-            verdict.objective if verdict and answer.status == "optimal" and not keep_numbers else answer.bound
-        )
+        bound = answer.bound
+        if verdict and answer.status == "optimal" and not keep_numbers:
+            bound = verdict.objective
         seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
-        return Result(
-            answer.status,
-            program,
-            answer.backend,
-            seconds,
-            labels,
-            verdict,
-            bound,
-            answer.note,
-            stopped,
-            answer.details,
-            explain=explain,
-        )
+        result = Result(answer.status, program, answer.backend, seconds, labels, verdict, bound, answer.note)
+        return replace(result, interrupted=stopped, details=answer.details, explain=explain)
 
     @abstractmethod
     def _solve(self, backend: str, budget: Budget) -> Answer: ...
@@ -119,9 +108,8 @@ class Solvable(ABC):
 
     def _need_rows(self) -> None:
         if not self.program.n:
-            raise Error(
-                "there are no rows yet", help='add `data "FILE"`, `points a, b, c`, or a rule that names rows'
-            )
+            help = 'add `data "FILE"`, `points a, b, c`, or a rule that names rows'
+            raise Error("there are no rows yet", help=help)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,9 +130,8 @@ class _Explainer:
             return self.solver._conflict(self.refutation, budget.for_exact_search(), with_ways_out)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "limits": self.limits | {"progress": None}
-        }  # A callback stays in its own process.
+        """A callback stays in its own process."""
+        return vars(self) | {"limits": self.limits | {"progress": None}}
 
 
 class Solver(Solvable):
@@ -166,9 +153,8 @@ class Solver(Solvable):
         dataset, model = self.program.dataset, self.model
         is_blank = not (self.program.rules or model.has_cost) and type(model.objectives[0]) is SumOfSquares
         if is_blank and dataset.table.load is not None:
-            raise Error(
-                "there is nothing to minimise: the program names no features", help=dataset.features_hint()
-            )
+            message = "there is nothing to minimise: the program names no features"
+            raise Error(message, help=dataset.features_hint())
         return router.solve(self.program, backend, budget)
 
     def check(
@@ -210,11 +196,8 @@ class Solver(Solvable):
             statement = program.statements[numbered[0]]
             gaps = (Violation(statement.file, statement.line, statement.text, [], message, [], 1, 1.0),)
             verdict = replace(verdict, violations=[v for v in verdict.violations if v.origin not in numbered])
-        holds, noise, labels = (
-            not verdict.violations and not gaps,
-            given.unclustered,
-            given.numbers[given.labels],
-        )
+        holds = not verdict.violations and not gaps
+        noise, labels = given.unclustered, given.numbers[given.labels]
         if noise is not None:
             labels[noise] = UNCLUSTERED
         return Result(

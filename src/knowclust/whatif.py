@@ -30,6 +30,10 @@ class Possibility:
     because: tuple[CitedStatement, ...] = ()  # The program's statements that force the rule or rule it out.
     note: str = ""
 
+    def __bool__(self) -> bool:
+        """Whether some clustering is known to meet the rule."""
+        return self.answer in ("possible", "forced")
+
 
 def _extended(program: Program, text: str) -> tuple[Program, int]:
     """The program with one more hard rule, and that rule's origin."""

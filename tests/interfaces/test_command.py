@@ -184,7 +184,7 @@ def test_repair_explains_a_conflict_while_its_bar_is_open(command, folder, monke
         yield lambda stage, done: events.append(stage)
         events.append("closed")
 
-    monkeypatch.setattr("knowclust.cli.commands.repair.progress_bar", bar)
+    monkeypatch.setattr("knowclust.cli.invocation.progress_bar", bar)
     (folder / "p.kc").write_text("clusters 2; CL(a, b); CL(b, c); CL(a, c)")
     (folder / "labels.csv").write_text("cluster\n0\n1\n1\n")
     assert command("repair", "p.kc", "--labels", "labels.csv").exit_code == 1

@@ -25,16 +25,13 @@ if TYPE_CHECKING:
 EXIT_CODES = {"optimal": 0, "feasible": 0, "infeasible": 1, "unknown": 3}
 PATH = click.Path(path_type=Path)
 _SECONDS_BEFORE_A_BAR = 0.7
+_BACKENDS = "auto, poly, sat, cpsat, kmeans or a classical method."
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 _OPTIONS = [
     click.option("--data", type=PATH, help="A table to use instead of the one that the program names."),
     click.option("--set", "lets", multiple=True, metavar="NAME=VALUE", help="Override a top-level `let`."),
-    click.option(
-        "--backend",
-        default="auto",
-        metavar="NAME",
-        help="auto, poly, sat, cpsat, kmeans or a classical method.",
-    ),
+    click.option("--backend", default="auto", metavar="NAME", help=_BACKENDS),
     click.option(
         "--option", "options", multiple=True, metavar="NAME=VALUE", help="A classical method's parameter."
     ),
@@ -44,7 +41,7 @@ _OPTIONS = [
         "--time-limit", type=float, metavar="SECONDS", help="Stop then, with the best answer so far."
     ),
     click.option("--threads", type=int, help="By default, one for each core."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
+    json_option,
 ]
 out_option = click.option("--out", type=PATH, help="Write each row's id and cluster here.")
 
@@ -82,6 +79,7 @@ class Invocation:
     threads: int | None
     as_json: bool
     countdown: Countdown = field(init=False)  # The time limit counts from the start of the command.
+    written: list[Path] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         self.countdown = Countdown(self.time_limit)
@@ -90,8 +88,24 @@ class Invocation:
     def params(self) -> dict[str, Any]:
         return {name: _value_of(name, text) for name, text in assignments(self.lets, "--set").items()}
 
-    def load(self, file: Path, outputs: Iterable[Path | None] = (), frame: Any = None) -> Problem:
-        """The compiled program. Outputs are checked now, so that no search is wasted on a wrong path."""
+    @property
+    def limits(self) -> dict[str, Any]:
+        """Keywords for a search."""
+        left = self.countdown.left()
+        return {"seed": self.seed, "effort": self.effort, "time_limit": left, "threads": self.threads}
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """The backend and its parameters, as keywords."""
+        options = assignments(self.options, "--option")
+        for name in options.keys() & {"backend", "progress", *self.limits}:
+            raise Error(f"`{name}` is not a method's parameter", help=f"use --{name.replace('_', '-')}")
+        return {"backend": self.backend, **options}
+
+    def load(
+        self, file: Path, out: Path | None = None, others: Iterable[Path | None] = (), frame: Any = None
+    ) -> Problem:
+        """The compiled program. The labels' file and the other outputs are checked now, so no search is wasted."""
         from knowclust.compiler.program import Inputs
         from knowclust.loading import problem_of, statements_in
         from knowclust.outcome import abridged
@@ -100,31 +114,25 @@ class Invocation:
         problem = problem_of(Inputs(statements_in(file), data, params=self.params, threads=self.threads))
         for warning in abridged(problem.warnings):
             click.echo(warning.render("warning"), err=True)
-        check_outputs(outputs, [file, *([self.data] if self.data else []), *problem.program.files])
+        check_outputs([out, *others], [file, *([self.data] if self.data else []), *problem.program.files])
+        if out is not None:
+            from knowclust.outputs.label_files import labels_file
+
+            labels_file(out, problem.program.table.given)  # Refuses ids that the format cannot hold.
         return problem
 
-    def limits(self, progress: Progress) -> dict[str, Any]:
-        """Keywords for a search."""
-        return {
-            "seed": self.seed,
-            "effort": self.effort,
-            "time_limit": self.countdown.left(),
-            "threads": self.threads,
-            "progress": progress,
-        }
-
     def search(self, method: Callable[..., Result]) -> Result:
-        """Run `problem.solve` or `problem.check`, and explain a conflict, under a progress bar."""
-        options = assignments(self.options, "--option")
-        with progress_bar() as progress:
-            limits = self.limits(progress)
-            for name in options.keys() & {"backend", *limits}:
-                raise Error(f"`{name}` is not a method's parameter", help=f"use --{name.replace('_', '-')}")
-            result = method(backend=self.backend, **limits, **options)
-            _ = result.explanation
-        return result
+        """Run `problem.solve` or `problem.check`."""
+        return with_progress(method, **self.method, **self.limits)
 
-    def finish(self, result: Result, written: Iterable[Path | None] = (), **more: Any) -> NoReturn:
+    def write_labels(self, out: Path | None, result: Result) -> None:
+        if out is not None and result:
+            from knowclust.outputs.label_files import write_labels
+
+            write_labels(out, result)
+            self.written.append(out)
+
+    def finish(self, result: Result, **more: Any) -> NoReturn:
         if self.as_json:
             print_json(result.to_dict() | more)
         else:
@@ -133,7 +141,7 @@ class Invocation:
             show(summarise(result, with_warnings=False))  # `load` has shown them.
             for name, value in more.items():
                 show(text(f"\n{name.replace('_', ' ')}: {value}"))
-            for path in filter(None, written):
+            for path in self.written:
                 show(text(f"wrote {path}", "dim"))
         sys.exit(EXIT_CODES[result.status])
 
@@ -143,9 +151,8 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_call(**given: Any) -> None:
-        command(
-            Invocation(*(given.pop(option.name) for option in fields(Invocation) if option.init)), **given
-        )
+        shared = [given.pop(option.name) for option in fields(Invocation) if option.init]
+        command(Invocation(*shared), **given)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_call)
 
@@ -164,14 +171,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
         taken[path] = "another output"
 
 
-def check_labels_file(path: Path | None, problem: Problem) -> None:
-    """That the ids can be written in this format, before any search."""
-    if path is not None:
-        from knowclust.outputs.label_files import labels_file
-
-        labels_file(path, problem.program.table.given)
-
-
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
@@ -179,6 +178,14 @@ def print_json(value: dict[str, Any]) -> None:
 def print_data(text: str) -> None:
     """What other programs read is UTF-8, as files are, even where standard output has another encoding."""
     click.echo(text.encode(), nl=False)
+
+
+def with_progress(search: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Search under a progress bar. A conflict is explained under it too, or that would start a bar that nothing stops."""
+    with progress_bar() as progress:
+        found = search(*arguments, **keywords, progress=progress)
+        getattr(found, "explanation", None)
+    return found
 
 
 @contextmanager

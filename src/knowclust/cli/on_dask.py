@@ -24,9 +24,8 @@ def run(
         raise Error("give --scheduler to use a cluster or --workers to start one, not both")
     for name, value in asked.items():
         if value is not None and name not in ("out", "summary"):
-            raise Error(
-                f"--{name} needs all the rows in one process", help="on Dask, use --out and --summary"
-            )
+            message = f"--{name} needs all the rows in one process"
+            raise Error(message, help="on Dask, use --out and --summary")
     setting = Outline.of(with_imports(read_source(file))).settings.get("data")
     if call.data is None and (setting is None or setting.name != "data"):
         raise Error("there is no data to distribute", help='add `data "FOLDER"`, or give --data')
@@ -43,11 +42,12 @@ def run(
         check_folder(out)
         check_outputs([summary], [out])
     with connected(scheduler, workers):
-        problem = call.load(file, [summary], folder)
+        problem = call.load(file, others=[summary], frame=folder)
         result = call.search(problem.solve)
         assert isinstance(result, DaskResult)
         if result.labels is not None and out is not None:
             result.write_labels(out, FORMATS.get(out.suffix.lower(), folder.format))
     if result.labels is not None and summary is not None:
         write_summary(summary, result)
-    call.finish(result, () if result.labels is None else (out, summary))
+    call.written += filter(None, (out, summary) if result else ())
+    call.finish(result)

@@ -17,7 +17,7 @@ from dask.delayed import Delayed
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.conflict import Conflict, explain
 from knowclust.compiler.complexity import classify
-from knowclust.compiler.model.term import DERIVED
+from knowclust.compiler.model.term import DERIVED, counted
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.compiler.space import Objective
 from knowclust.compiler.tables.alignment import counts_rows, index_of
@@ -33,7 +33,6 @@ from knowclust.distributed.verify import MergedMeasurements, verify
 from knowclust.grammar.errors import Error
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import ComplexityClass
-from knowclust.outputs.summary import counted
 from knowclust.problem import Problem
 from knowclust.result import Result
 from knowclust.solver import Solvable

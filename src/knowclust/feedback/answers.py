@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +17,11 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.source import Source
+from knowclust.outputs.atomic import same_file
 
 _COLUMNS = ["a", "b", "kind"]
+
+Oracle = Callable[[int, int], bool | None]  # Whether two rows belong together; None for "don't know".
 
 
 class Stop(Exception):
@@ -56,24 +60,26 @@ class PairsFile:
             raise Error(f"answers are kept as CSV, so the name {path} must end in .csv")
         self._columns, self._has_links, self._opening = _COLUMNS, False, "a,b,kind\n"
         try:
-            text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
+            content = path.read_bytes() if path.exists() else b""
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from None
         if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
             raise Error(f"cannot write {path}: its folder is missing, or writing is not allowed")
+        text = content.decode("utf-8-sig", "replace")
+        if "\N{REPLACEMENT CHARACTER}" in text and not all(map(str.isascii, self._table.row_names())):
+            message = f"{path} is not in UTF-8, and answers added to it would mix two encodings"
+            raise Error(message, help="save it as UTF-8, or keep the answers in another file")
         if text.strip():
             header, _, rest = text.strip().partition("\n")
             self._columns = [name.strip().strip('"').lower() for name in header.split(",")]
             if not set(_COLUMNS) <= set(self._columns):
-                raise Error(
-                    f"{path} is not a pairs file, and will not be written to",
-                    help="it needs the columns a, b, kind",
-                )
+                message = f"{path} is not a pairs file, and will not be written to"
+                raise Error(message, help="it needs the columns a, b, kind")
             self._has_links, self._opening = bool(rest), "" if text.endswith("\n") else "\n"
 
     def is_named_by(self, program: Program) -> bool:
         named = (s for s in program.inputs.statements if isinstance(s, t.Setting) and s.name == "pairs")
-        return any(path_of(setting).resolve() == self.path.resolve() for setting in named)
+        return any(same_file(path_of(setting), self.path) for setting in named)
 
     def continuing(self, program: Program) -> Program:
         """The program with the links that the file holds already."""

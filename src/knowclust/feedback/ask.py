@@ -2,7 +2,6 @@
 
 import numbers
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -20,15 +19,13 @@ from knowclust.feedback.active.presumed_groups import PresumedGroups, should_pre
 from knowclust.feedback.active.sample import Sample
 from knowclust.feedback.active.selection import Selection
 from knowclust.feedback.active.tuning import DEFAULT, QuestionTuning
-from knowclust.feedback.answers import PairsFile, Reply, Stop, with_answers
+from knowclust.feedback.answers import Oracle, PairsFile, Reply, Stop, with_answers
 from knowclust.grammar.errors import Error, did_you_mean
-from knowclust.limits import Progress, budgeted, is_whole
+from knowclust.limits import Progress, budgeted, need_whole
 from knowclust.result import Result
 from knowclust.solver import Solver, backend_for
 from knowclust.support.arrays import distinct
 from knowclust.support.budget import Budget
-
-Oracle = Callable[[int, int], bool | None]
 
 STRATEGIES = ("auto", "explore", "minmax", "random")
 
@@ -79,8 +76,7 @@ def ask(
 def _check(program: Program, oracle: Oracle, budget: int, strategy: str) -> None:
     if not callable(oracle):
         raise Error("the oracle must be a function of two row positions that returns True, False or None")
-    if not is_whole(budget) or budget < 0:
-        raise Error(f"the budget must be a whole number of questions from 0, not {budget!r}")
+    need_whole("the budget of questions", budget, 0)
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         help = did_you_mean(str(strategy), STRATEGIES) or f"the strategies are {', '.join(STRATEGIES)}"
         raise Error(f"there is no strategy `{strategy}`", help=help)
@@ -93,19 +89,13 @@ class _Asker:
     """The oracle, by the program's rows, within its budget, and with each answer kept."""
 
     def __init__(self, program: Program, oracle: Oracle, budget: int, file: PairsFile | None) -> None:
-        self._positions, self._oracle, self.budget, self._file = (
-            program.table.positions,
-            oracle,
-            budget,
-            file,
-        )
+        self._table, self._oracle, self.budget, self._file = program.table, oracle, budget, file
         self.replies: list[Reply] = []
 
     def __call__(self, a: int, b: int) -> bool | None:
         if len(self.replies) >= self.budget:
             raise Stop
-        if self._positions is not None:
-            a, b = self._positions[[a, b]].tolist()
+        a, b = self._table.given_rows(np.array([a, b])).tolist()
         try:
             same = self._oracle(a, b)
         except (KeyboardInterrupt, EOFError):

@@ -6,9 +6,10 @@ from itertools import count
 import numpy as np
 
 from knowclust.compiler.tables.table import Table
-from knowclust.feedback.answers import Stop
+from knowclust.feedback.answers import Oracle, Stop
 from knowclust.feedback.learners.protocol import Merge, Split, Teacher
 from knowclust.grammar.errors import printable
+from knowclust.outputs.summary import one_line
 from knowclust.solver import Solver
 from knowclust.support.arrays import Ints, Sets
 
@@ -23,19 +24,15 @@ _MEANINGS: dict[str, bool | None] = {
     **dict.fromkeys(("?", "don't know", "dont know", "skip"), None),
 }
 
+ReadLine = Callable[[str], str | None]  # As `input`, or giving None at the end.
+Write = Callable[[str], object]  # As `print`.
 
-def _read_choice(
-    prompt: str,
-    choices: Callable[[str], bool],
-    read_line: Callable[[str], str | None],
-    write: Callable[[str], object],
-) -> str:
+
+def _read_choice(prompt: str, choices: Callable[[str], bool], read_line: ReadLine, write: Write) -> str:
     """A line, in lower case, that `choices` accepts. Quitting and the end of input raise `Stop`."""
-    while (line := read_line(prompt)) is not None and (words := " ".join(line.lower().split())) not in (
-        "q",
-        "quit",
-        ":quit",
-    ):
+    while (line := read_line(prompt)) is not None:
+        if (words := " ".join(line.lower().split())) in ("q", "quit", ":quit"):
+            break
         if choices(words):
             return words
         if words:
@@ -43,10 +40,8 @@ def _read_choice(
     raise Stop
 
 
-def terminal_oracle(
-    problem: Solver, read_line: Callable[[str], str | None] = input, write: Callable[[str], object] = print
-) -> Callable[[int, int], bool | None]:
-    """`read_line(prompt)` is as `input`, or gives None at the end. `write(text)` is as `print`."""
+def terminal_oracle(problem: Solver, read_line: ReadLine = input, write: Write = print) -> Oracle:
+    """Shows the two rows side by side, and reads an answer."""
     table, numbers = problem.program.table, count(1)
 
     def oracle(a: int, b: int) -> bool | None:
@@ -57,11 +52,7 @@ def terminal_oracle(
     return oracle
 
 
-def terminal_teacher(
-    names: Sequence[object],
-    read_line: Callable[[str], str | None] = input,
-    write: Callable[[str], object] = print,
-) -> Teacher:
+def terminal_teacher(names: Sequence[object], read_line: ReadLine = input, write: Write = print) -> Teacher:
     """Lists each proposal's clusters by their rows' `names`, and reads a request."""
 
     def teacher(labels: Ints) -> Split | Merge | None:
@@ -70,7 +61,8 @@ def terminal_teacher(
             rows = clusters[number]
             shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_NAMES)).round().astype(np.int64)]
             more = f" and {len(rows) - len(shown):,} more" if len(shown) < len(rows) else ""
-            write(f"{number:4}: {', '.join(_fitted(str(names[row])) for row in shown.tolist())}{more}")
+            listed = ", ".join(one_line(str(names[row]), _CELL_WIDTH) for row in shown.tolist())
+            write(f"{number:4}: {listed}{more}")
         known = set(map(str, range(len(clusters))))
 
         def is_request(words: str) -> bool:
@@ -89,12 +81,7 @@ def _side_by_side(table: Table, a: int, b: int) -> str:
     shown = [name for name in names[:_MOST_COLUMNS] if name and names.count(name) == 1]
     lines = [["row" if identity is None else identity.name, *table.row_names(rows)]]
     lines += [[name, *table.unchecked_column(name).texts(rows)] for name in shown]
-    lines = [[_fitted(cell) for cell in line] for line in lines]
+    lines = [[one_line(cell, _CELL_WIDTH) for cell in line] for line in lines]
     widths = [max(len(line[side]) for line in lines) for side in range(3)]
     text = ["  " + "   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     return "\n".join(text + [f"  and {len(names) - len(shown):,} more columns"] * (len(names) > len(shown)))
-
-
-def _fitted(cell: str) -> str:
-    cell = printable(" ".join(cell[: 4 * _CELL_WIDTH].split()))
-    return cell if len(cell) <= _CELL_WIDTH else cell[: _CELL_WIDTH - 3] + "..."

@@ -9,6 +9,16 @@ from typing import IO
 
 from knowclust.grammar.errors import Error
 
+# Other programs would take such a file for a table, a document or an archive.
+_TABLE_ENDINGS = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".npy")
+_OTHER_FORMATS = (*_TABLE_ENDINGS, ".pdf", ".docx", ".png", ".jpg", ".jpeg", ".svg", ".gz", ".zip")
+
+
+def check_text_ending(path: str | os.PathLike[str]) -> None:
+    """For a program, a model, a page or a formula, which may have any ending that does not mislead."""
+    if (ending := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise Error(f"cannot write {path}: it would not be a {ending} file", help="give it another ending")
+
 
 def same_file(first: Path, second: Path) -> bool:
     """Whatever links lead to it, and whether or not its file system ignores case."""
@@ -47,6 +57,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 @contextmanager
 def accompanying(path: str | os.PathLike[str], text: str) -> Iterator[None]:
     """Text that goes with the file written inside. If either cannot be written, both stay as they were."""
+    check_text_ending(path)
     with atomic(path) as stream:
         stream.write(text.encode())
         stream.flush()

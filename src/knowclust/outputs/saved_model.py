@@ -19,6 +19,7 @@ from knowclust.support.arrays import Floats, Ints
 from knowclust.support.geometry.neighbours import TREE_COLUMNS
 
 if TYPE_CHECKING:
+    from knowclust.compiler.program import Program
     from knowclust.outcome import Outcome
 
 _CHUNK_CELLS = 1_000_000
@@ -44,12 +45,10 @@ class Model:
         from knowclust.compiler.verify.sse import cluster_means
 
         program, details = result.program, result.details
-        features, space, table = program.dataset.features, program.objective.space, program.table
         if result.labels is None or result.verdict is None:
             raise Error(f"there is no clustering to save: the status is `{result.status}`")
-        if features is None or space is None:
-            message = "a model places rows by their features, but the program names none"
-            raise Error(message, help=program.dataset.features_hint())
+        features, space, table = features_to_save(program), program.objective.space, program.table
+        assert space is not None
         labels = table.kept(result.labels)
         if "core" in details or result.backend == "single":  # Their clusters are not round a centre.
             rows = np.flatnonzero(details.get("core", labels >= 0))
@@ -117,9 +116,15 @@ class Model:
         if self.transform is None:
             return points
         points = points if isinstance(points, np.ndarray) else points.toarray()
-        return (
-            points * self.transform if self.transform.ndim == 1 else times_row_by_row(points, self.transform)
-        )
+        is_diagonal = self.transform.ndim == 1
+        return points * self.transform if is_diagonal else times_row_by_row(points, self.transform)
+
+
+def features_to_save(program: Program) -> Features:
+    if program.dataset.features is None:
+        message = "a model places rows by their features, but the program names none"
+        raise Error(message, help=program.dataset.features_hint())
+    return program.dataset.features
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -141,11 +146,8 @@ def _nearest(points: Any, prototypes: Any) -> tuple[Ints, Floats]:
 
     if not is_dense:
         points, prototypes = (csr_array(matrix, dtype=np.float64) for matrix in (points, prototypes))
-        own, theirs, columns = (
-            points.power(2).sum(axis=1),
-            prototypes.power(2).sum(axis=1),
-            prototypes.T.tocsr(),
-        )
+        own, theirs = (matrix.power(2).sum(axis=1) for matrix in (points, prototypes))
+        columns = prototypes.T.tocsr()
     nearest, squares, step = np.empty(n, np.int64), np.empty(n), max(1, _CHUNK_CELLS // count)
     for first in range(0, n, step):
         part = slice(first, first + step)

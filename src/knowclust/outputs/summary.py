@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from knowclust.backends.routing.description import PlanDescription
+from knowclust.compiler.model.term import counted
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import printable
 from knowclust.outcome import CitedStatement, ComplexityClass, Outcome, Violation, abridged
@@ -23,12 +25,8 @@ _MOST_ITEMS_SHOWN = 12
 _PLAIN_WIDTH = 160
 _MOST_COLUMNS = 8
 _MOST_ROWS_SPELLED_OUT = 40
-_STYLES = {
-    "optimal": "bold green",
-    "feasible": "bold green",
-    "infeasible": "bold red",
-    "unknown": "bold yellow",
-}
+_COLOURS = {"optimal": "green", "feasible": "green", "infeasible": "red", "unknown": "yellow"}
+_TO_GO_ON = "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
 
 
 def text(words: object, style: str = "") -> Text:
@@ -59,8 +57,10 @@ def some(items: Sequence[object], most: int = _MOST_ITEMS_SHOWN) -> str:
     return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def one_line(words: str, most: int) -> str:
+    """A user's text, cut to fit a label or a cell."""
+    words = printable(" ".join(words[: 4 * most].split()))
+    return words if len(words) <= most else words[: most - 3] + "..."
 
 
 def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
@@ -74,20 +74,16 @@ def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
 
 def _status(result: Outcome) -> RenderableType:
     """The status, and the conflict or the violations."""
-    parts: list[RenderableType] = [
-        text(result.status, _STYLES[result.status]) + text(f": {headline(result)}")
-    ]
+    status = text(result.status, f"bold {_COLOURS[result.status]}")
+    parts: list[RenderableType] = [status + text(f": {headline(result)}")]
     if (conflict := result.explanation) is not None:
         parts += [text(f"  {line}") for line in conflict.story[1:]]
         parts += [Text(), statements(result.conflict)]
         if not conflict.minimal:
             parts.append(text(NOT_SHRUNK, "yellow"))
         if conflict.ways_out:
-            parts += [
-                Text(),
-                text("ways out", "bold"),
-                *(text(f"  - {way.sentence}") for way in conflict.ways_out),
-            ]
+            parts += [Text(), text("ways out", "bold")]
+            parts += [text(f"  - {way.sentence}") for way in conflict.ways_out]
     if result.violations:
         parts += [Text(), statements(result.violations)]
     return Group(*parts)
@@ -110,79 +106,56 @@ def summarise(
 
 def headline(result: Outcome) -> str:
     if result.explanation is not None:
-        return (
-            result.explanation.story[0]
-            if result.explanation.story
-            else "no clustering meets these statements"
-        )
+        return next(iter(result.explanation.story), "no clustering meets these statements")
     if result.violations:
         return f"these labels break {counted(len(result.violations), 'statement')}"
-    if result.clusters is None:
-        return (
-            "interrupted"
-            if result.interrupted
-            else result.note or "no clustering was found, and none was ruled out"
-        )
-    return (
-        f"{counted(result.clusters, 'cluster')} of {counted(result.program.n, 'row')}; every hard rule is met"
-    )
+    if result.clusters is not None:
+        clusters, rows = counted(result.clusters, "cluster"), counted(result.program.n, "row")
+        return f"{clusters} of {rows}; every hard rule is met"
+    if result.interrupted:
+        return "interrupted"
+    return result.note or "no clustering was found, and none was ruled out"
+
+
+def moves(result: Outcome) -> str:
+    """What a repair moved."""
+    assert result.moved_rows is not None
+    least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
+    names = result.program.table.given.row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
+    return f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else "")
 
 
 def facts(result: Outcome) -> Iterable[tuple[str, str]]:
-    program, goal, verdict = result.program, result.program.objective.goal, result.verdict
-    table = program.table
+    table, goal, verdict = result.program.table, result.program.objective.goal, result.verdict
     if verdict is not None:
         if goal != "sse":
+            soft = " with the soft cost" if verdict.soft_cost and goal != "clusters" else ""
             proof = " (proved best)" if result.status == "optimal" else ""
-            yield (
-                goal,
-                number(verdict.objective)
-                + (" with the soft cost" if verdict.soft_cost and goal != "clusters" else "")
-                + proof,
-            )
+            yield goal, number(verdict.objective) + soft + proof
         if verdict.sse is not None:
             yield "sse", number(verdict.sse)
         if result.penalty is not None:
-            yield (
-                "soft cost",
-                f"{number(verdict.soft_cost)}, at a penalty of {number(result.penalty)} for each unit missed",
-            )
+            cost, penalty = number(verdict.soft_cost), number(result.penalty)
+            yield "soft cost", f"{cost}, at a penalty of {penalty} for each unit missed"
     if result.bound is not None and result.status != "optimal":
         yield "bound", f"nothing is better than {number(result.bound)}"
     if result.moved_rows is not None:
-        least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
-        names = table.given.row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
-        yield (
-            "moved",
-            f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else ""),
-        )
-    if result.scores:
-        scores = (
-            f"{k}: {score:.3f}{'*' if k == result.clusters else ''}" for k, score in result.scores.items()
-        )
-        yield (
-            "silhouette",
-            "by k (* chosen)  " + "  ".join(score.replace(" ", "\N{NO-BREAK SPACE}") for score in scores),
-        )
+        yield "moved", moves(result)
+    if scores := result.scores.items():
+        shown = (f"{k}:\N{NO-BREAK SPACE}{score:.3f}{'*' * (k == result.clusters)}" for k, score in scores)
+        yield "silhouette", "by k (* chosen)  " + "  ".join(shown)
     if table.whole is not None:
-        yield (
-            "dropped",
-            f"{counted(table.whole.n - table.n, 'row')} (cluster -1), as outliers or for empty cells",
-        )
+        dropped = counted(table.whole.n - table.n, "row")
+        yield "dropped", f"{dropped} (cluster -1), as outliers or for empty cells"
     if "noise" in result.details:
         yield "noise", f"{counted(int(np.count_nonzero(result.details['noise'])), 'row')} (cluster -1)"
     if result.backend != "verifier":
         yield "class", f"{result.complexity}: {result.complexity.family}"
         method = f" ({result.details['method']})" if "method" in result.details else ""
-        yield (
-            "route",
-            f"{result.backend}{method}, {result.seconds:.2f} s{', interrupted' * result.interrupted}",
-        )
+        interrupted = ", interrupted" if result.interrupted else ""
+        yield "route", f"{result.backend}{method}, {result.seconds:.2f} s{interrupted}"
     if result.status == "unknown":
-        yield (
-            "to go on",
-            "give a longer --time-limit, more --effort or another --seed, with the backend `auto`",
-        )
+        yield "to go on", _TO_GO_ON
 
 
 def notices(result: Outcome, with_warnings: bool = True) -> Iterable[tuple[str, str]]:
@@ -205,13 +178,8 @@ def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]
     assert result.verdict is not None and result.clusters is not None
     program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
     shown = k if k <= most else most - 4
-    rows = [
-        [
-            str(cluster if result.numbers is None else result.numbers[cluster]),
-            *(number(q.values[cluster]) for q in quantities),
-        ]
-        for cluster in range(shown)
-    ]
+    numbers = result.cluster_numbers
+    rows = [[str(numbers[at]), *(number(q.values[at]) for q in quantities)] for at in range(shown)]
     if shown < k:
         rows.append([f"+{k - shown:,} more", *[""] * len(quantities)])
         rows.append(["least", *(number(quantity.values[:k].min()) for quantity in quantities)])
@@ -221,10 +189,7 @@ def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]
     headings = ["cluster", *(quantity.label for quantity in quantities)]
     if program.n > _MOST_ROWS_SPELLED_OUT:
         return headings, rows
-    members = [
-        ", ".join(program.table.row_names(result.verdict.clustering.rows[cluster]))
-        for cluster in range(shown)
-    ]
+    members = [", ".join(program.table.row_names(result.verdict.clustering.rows[at])) for at in range(shown)]
     return [*headings, "rows"], [[*row, names] for row, names in zip_longest(rows, members, fillvalue="")]
 
 
@@ -242,10 +207,10 @@ def allowed_range(lows: np.ndarray, highs: np.ndarray) -> str:
     if not len(lows) or (lows != lows[0]).any() or (highs != highs[0]).any():
         return "varies"
     low, high = lows[0], highs[0]
-    if math.isinf(low) or math.isinf(high):
-        return (
-            f"<= {number(high)}" if math.isfinite(high) else f">= {number(low)}" if math.isfinite(low) else ""
-        )
+    if math.isinf(high):
+        return f">= {number(low)}" if math.isfinite(low) else ""
+    if math.isinf(low):
+        return f"<= {number(high)}"
     return number(low) if low == high else f"{number(low)}..{number(high)}"
 
 
@@ -272,9 +237,7 @@ def remarks(statement: CitedStatement) -> str:
             parts.append(f"broken in clusters {some(statement.clusters)}")
         if statement.places > 1:
             parts.append(f"the first of {statement.places:,} places")
-    words = set(
-        statement.text.replace("(", " ").replace(")", " ").replace(",", " ").replace('"', " ").split()
-    )
+    words = set(re.findall(r'[^\s(),"]+', statement.text))
     if not words.issuperset(statement.rows):
         parts.append(f"rows {some(statement.rows)}")
     return "; ".join(parts)
@@ -282,18 +245,11 @@ def remarks(statement: CitedStatement) -> str:
 
 def describe_plan(plan: PlanDescription, program: Program) -> RenderableType:
     complexity, counts = ComplexityClass.of(plan.complexity, program), program.model.counts
-    allowed = (
-        "none is allowed"
-        if not len(counts)
-        else f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
-    )
+    allowed = " to ".join(f"{k:,}" for k in sorted({*counts[:1], *counts[-1:]})) or "none is allowed"
     lines = [("rows", f"{program.n:,}"), ("clusters", allowed), ("reduces to", "\n".join(plan.reduces_to))]
     lines += [("class", f"{complexity}: {complexity.family}"), ("because", complexity.reason)]
     if hard := complexity.hard_statements:
-        shown = [
-            f"line {statement.line}: {statement.text.splitlines()[0]}"
-            for statement in hard[:_MOST_ITEMS_SHOWN]
-        ]
+        shown = [f"line {s.line}: {s.text.splitlines()[0]}" for s in hard[:_MOST_ITEMS_SHOWN]]
         lines.append(("made hard by", "\n".join(shown + ["..."] * (len(hard) > len(shown)))))
     if complexity.easy_k is not None:
         lines.append(("easy from", f"k = {complexity.easy_k:,}"))

@@ -1,17 +1,11 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
-from knowclust.cli.invocation import (
-    PATH,
-    Invocation,
-    assignments,
-    check_labels_file,
-    out_option,
-    shared_options,
-)
+from knowclust.cli.invocation import PATH, Invocation, assignments, out_option, shared_options
 from knowclust.grammar.errors import Error, printable
 
 
@@ -31,13 +25,11 @@ def command(
     from knowclust.outputs.atomic import same_file
     from knowclust.solver import backend_for
 
-    problem = call.load(file, [out])
-    check_labels_file(out, problem)
+    problem = call.load(file, out)
     pairs = pairs or file.with_name(f"{file.stem}.pairs.csv")
     if out is not None and same_file(out, pairs):
         raise Error(f"{out} keeps the answers, and will not be written over")
-    options = assignments(call.options, "--option")
-    backend = backend_for(call.backend, options)
+    backend_for(call.backend, assignments(call.options, "--option"))  # None may pass for a keyword of `ask`.
 
     def write(text: str, nl: bool = True) -> None:
         click.echo(text, nl=nl, err=call.as_json)
@@ -49,27 +41,14 @@ def command(
             write(printable(line.strip()))
         return line or None
 
-    result = problem.ask(
-        terminal_oracle(problem, read_line, write),
-        budget,
-        strategy,
-        call.seed,
-        backend=backend,
-        pairs=pairs,
-        effort=call.effort,
-        time_limit=call.time_limit,
-        threads=call.threads,
-        **options,
-    )
-    written = out if result.labels is not None else None
-    if written:
-        from knowclust.outputs.label_files import write_labels
-
-        write_labels(written, result)
+    limits: dict[str, Any] = call.limits | {"time_limit": call.time_limit}  # It counts from the last answer.
+    oracle = terminal_oracle(problem, read_line, write)
+    result = problem.ask(oracle, budget, strategy, pairs=pairs, **call.method, **limits)
+    call.write_labels(out, result)
     if pairs.exists():
         write(printable(f"\nThe answers are in {pairs}. Ask again to go on from them."))
         if not PairsFile(pairs, problem.program).is_named_by(problem.program):
             line = f'pairs "{Path(os.path.relpath(pairs, file.parent)).as_posix()}"'
             write(printable(f"To make them rules for every command, add this line to {file}: {line}"))
     write("")
-    call.finish(result, [written], questions=len(result.details["answers"]))
+    call.finish(result, questions=len(result.details["answers"]))

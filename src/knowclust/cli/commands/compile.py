@@ -33,7 +33,7 @@ def command(call: Invocation, file: Path, to: str, out: Path | None, map_path: P
 
     if out and not map_path and (out.is_file() or not out.exists()):
         map_path = out.with_name(f"{out.name}.map.json")
-    problem = call.load(file, [out, map_path])
+    problem = call.load(file, others=[out, map_path])
     program, text = problem.program, ""
     if to == "pairs":
         table, mapping = _pairs(program)
@@ -89,6 +89,7 @@ def _cpsat(program: Program) -> tuple[str, Plain]:
 def _pairs(program: Program) -> tuple[Plain, Plain]:
     """The columns that a `pairs` statement reads, and which of the table's rows each statement made."""
     import numpy as np
+    import polars as pl
 
     from knowclust.compiler.terms.implied import all_cannot_links, all_must_links, beyond_links
     from knowclust.compiler.terms.links import SoftLinks
@@ -100,27 +101,20 @@ def _pairs(program: Program) -> tuple[Plain, Plain]:
         for name in ("a", "b", "same", "origin")
     )
     weight = np.r_[np.full(len(must) + len(cannot), np.nan), soft.weight]
-    order, names = np.argsort(origin, kind="stable"), _series(program.table.row_names())
+    order, names = np.argsort(origin, kind="stable"), pl.Series(program.table.row_names(), dtype=pl.String)
     table = {
         "a": names.gather(a[order]),
         "b": names.gather(b[order]),
-        "kind": _series(["CL", "ML"]).gather(same[order].astype(np.int64)),
+        "kind": pl.Series(["CL", "ML"]).gather(same[order].astype(np.int64)),
         **({"weight": weight[order]} if len(soft) else {}),
     }
     statements, partial = _statements(program), set(beyond_links(model).origins().tolist())
     firsts = (np.searchsorted(origin[order], np.arange(len(statements) + 1)) + 1).tolist()
+    count_lines = {i for i, statement in enumerate(program.statements) if statement.kind == "clusters"}
     for i, statement in enumerate(statements):
         statement["pairs"] = [[firsts[i], firsts[i + 1] - 1]] if firsts[i] < firsts[i + 1] else []
-        statement["complete"] = i not in partial and program.statements[i].kind != "clusters"
-    if lines := [
-        str(statements[i]["line"]) for i in sorted(partial) if program.statements[i].kind != "clusters"
-    ]:
+        statement["complete"] = i not in partial and i not in count_lines
+    if lines := [str(statements[i]["line"]) for i in sorted(partial - count_lines)]:
         shown = ", ".join(lines[:10]) + (" and more" if lines[10:] else "")
         click.echo(f"warning: pairs cannot say all that these lines do: {shown}", err=True)
     return table, {"format": "knowclust-pairs-map", "version": 1, "statements": statements}
-
-
-def _series(texts: list[str]) -> Any:
-    import polars as pl
-
-    return pl.Series(texts, dtype=pl.String)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.invocation import PATH, check_outputs, out_option, print_data, print_json
+from knowclust.cli.invocation import PATH, check_outputs, json_option, out_option, print_data, print_json
 from knowclust.grammar.errors import printable
 
 
@@ -10,7 +10,7 @@ from knowclust.grammar.errors import printable
 @click.argument("model_file", metavar="MODEL", type=PATH)
 @click.argument("rows", metavar="NEW.csv", type=PATH)
 @out_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+@json_option
 def command(model_file: Path, rows: Path, out: Path | None, as_json: bool) -> None:
     """Assign new rows, each by itself, with a model from `kc run --save`."""
     from knowclust.outputs.label_files import id_heading, labels_file

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from knowclust.cli.invocation import PATH, Invocation, check_labels_file, out_option, shared_options
+from knowclust.cli.invocation import PATH, Invocation, out_option, shared_options
 from knowclust.grammar.errors import Error
 
 
@@ -34,37 +34,40 @@ def command(
     """
     if scheduler is not None or workers is not None:
         if not all(map(find_spec, ("dask", "distributed", "pyarrow"))):
-            raise Error(
-                "running on a cluster needs Dask",
-                help='install the extra: `pip install ".[dask]"` in the checkout',
-            )
+            help = 'install the extra: `pip install ".[dask]"` in the checkout'
+            raise Error("running on a cluster needs Dask", help=help)
         from knowclust.cli.on_dask import run
 
         run(call, file, scheduler, workers, {**paths, "truth": truth})
     from knowclust.outputs import label_files
+    from knowclust.outputs.atomic import check_text_ending
+    from knowclust.outputs.saved_model import features_to_save
     from knowclust.outputs.table_files import check_ending
 
+    out = paths.pop("out")
+    problem = call.load(file, out, paths.values())
+    # Whatever would refuse an output does so before the search.
+    if paths["table"]:
+        label_files.table_file(paths["table"], problem.program.table.given)
+    if paths["summary"]:
+        check_ending(paths["summary"])
+    if paths["save"]:
+        features_to_save(problem.program)
+    for path in filter(None, (paths["save"], paths["report"])):
+        check_text_ending(path)
+    if truth is not None:
+        problem.program.table.column(truth)
+    result = call.search(problem.solve)
+    call.write_labels(out, result)
     writers = {
-        "out": label_files.write_labels,
         "table": label_files.write_with_clusters,
         "summary": label_files.write_summary,
         "save": lambda path, result: result.save(path),
         "report": lambda path, result: result.write_report(path),
     }
-    problem = call.load(file, paths.values())
-    check_labels_file(paths["out"], problem)
-    if paths["table"]:
-        label_files.table_file(
-            paths["table"], problem.program.table.given
-        )  # Refuses what the format cannot hold.
-    if paths["summary"]:
-        check_ending(paths["summary"])
-    if truth is not None:
-        problem.program.table.column(truth)
-    result = call.search(problem.solve)
-    found = result.labels is not None
-    written = {kind: path for kind in writers if (path := paths[kind]) and (found or kind == "report")}
-    for kind, path in written.items():
-        writers[kind](path, result)
-    measures = result.measures(truth) if found and truth else {}
-    call.finish(result, written.values(), **{name: round(value, 4) for name, value in measures.items()})
+    for kind, write in writers.items():
+        if (target := paths[kind]) and (result or kind == "report"):
+            write(target, result)
+            call.written.append(target)
+    measures = result.measures(truth) if result and truth else {}
+    call.finish(result, **{name: round(value, 4) for name, value in measures.items()})

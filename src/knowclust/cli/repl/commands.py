@@ -12,11 +12,12 @@ import numpy as np
 from rich.syntax import Syntax
 
 from knowclust import stdlib, whatif
-from knowclust.cli.invocation import Invocation, assignments, check_outputs, progress_bar
+from knowclust.cli.invocation import Invocation, assignments, check_outputs, with_progress
 from knowclust.cli.repl import session_file
 from knowclust.cli.repl.arguments import number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
-from knowclust.cli.repl.session import Session, Snapshot, Unsettled
+from knowclust.cli.repl.session import MOST_ROWS_FOR_WAYS_OUT, Session, Snapshot, Unsettled
+from knowclust.compiler.model.term import counted
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
 from knowclust.grammar.parser import USAGE
@@ -32,7 +33,8 @@ _LIMITS: dict[str, Callable[[str], Any]] = {"seed": int, "effort": float, "time_
 _OTHER_NAMES = {"q": "quit", "exit": "quit", "h": "help", "?": "help", "run": "solve"}
 _MOST_ROWS_SHOWN = 200
 _MOST_LINES_COLOURED = 2000
-_MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and the answer to a statement must be quick.
+_DROP_HINT = "it was so before; `:drop N` removes line N"
+_PAIR = {"forced": "must be together", "impossible": "must be apart", "possible": "may be together or apart"}
 
 
 class Quit(Exception):
@@ -59,9 +61,7 @@ class Repl:
     @classmethod
     def commands(cls) -> dict[str, tuple[str, str]]:
         """Each command's usage and help."""
-        methods = {
-            name.removeprefix("do_"): method for name, method in vars(cls).items() if name.startswith("do_")
-        }
+        methods = {name[3:]: method for name, method in vars(cls).items() if name.startswith("do_")}
         return {name: (inspect.getdoc(method) or "").partition(": ")[::2] for name, method in methods.items()}
 
     def say(self, words: object, style: str = "") -> None:
@@ -92,50 +92,30 @@ class Repl:
             return self._open(session_file.SessionFile(document, True, self.session.unsettled.labels_file))
         known = {warning.message for warning in self.problem.warnings}
         was_infeasible = self.session.state.is_infeasible
-        with progress_bar() as progress:
-            result = self.session.change(document, self.limits | {"progress": progress})
-            is_large = self.problem.program.n > _MOST_ROWS_FOR_WAYS_OUT
-            if result is not None:
-                result = result.without_ways_out() if is_large else result
-                _ = result.explanation
+        result = self._search(self.session.change, document)
         self._warn([warning for warning in self.problem.warnings if warning.message not in known])
         if self.problem.program.dataset.features is None and any(map(document.setting, FEATURE_SETTINGS)):
             self.say("settings about features wait for a `features` line", "dim")
         if result is None:
             self.say("no rows yet", "dim")
-        elif result.labels is None:
-            summary.show(summary.brief(result, with_warnings=False))
-            if result.status != "infeasible":
-                self.say("`:check` looks for longer", "dim")
-            else:
-                way = (
-                    "it was so before; `:drop N` removes line N"
-                    if was_infeasible
-                    else "`:undo` takes that back"
-                )
-                self.say(way + ", and `:check` looks for ways out" * is_large, "dim")
-        else:
-            moved = dict(summary.facts(result))["moved"] if result.moved else None
-            repair = (
-                f"; moved {moved}"
-                if moved
-                else "; the clustering already meets it"
-                if result.moved == 0
-                else ""
-            )
+        elif result:
+            repair = "; the clustering already meets it" if result.moved == 0 else ""
+            repair = f"; moved {summary.moves(result)}" if result.moved else repair
             summary.show(summary.text("feasible", "bold green") + summary.text(repair))
             if result.note:
                 self.say(f"note: {result.note}")
+        else:
+            summary.show(summary.brief(result, with_warnings=False))
+            hint = _DROP_HINT if was_infeasible else "`:undo` takes that back"
+            hint += ", and `:check` looks for ways out" * (self.problem.program.n > MOST_ROWS_FOR_WAYS_OUT)
+            self.say(hint if result.status == "infeasible" else "`:check` looks for longer", "dim")
 
     def _warn(self, warnings: list[Diagnostic]) -> None:
         for warning in abridged(warnings):
             self.say(warning.render("warning"), "yellow")
 
     def _search(self, method: Callable[..., Any], /, *arguments: Any, **more: Any) -> Any:
-        with progress_bar() as progress:
-            found = method(*arguments, **self.limits | more, progress=progress)
-            _ = getattr(found, "explanation", None)
-        return found
+        return with_progress(method, *arguments, **self.limits | more)
 
     def _result(self) -> Result:
         if self.session.unsettled or self.session.state.result is None:
@@ -149,18 +129,14 @@ class Repl:
     def do_solve(self, *words: str) -> None:
         """:solve [BACKEND] [NAME=VALUE ...]: cluster afresh, as in `:solve effort=5` or `:solve dbscan eps=0.4`"""
         named = bool(words) and "=" not in words[0]
-        options: dict[str, Any] = assignments(
-            words[1:] if named else (*self.call.options, *words), "`:solve`"
-        )
-        options = {name.replace("-", "_"): value for name, value in options.items()}
+        backend, words = (words[0], words[1:]) if named else (self.call.backend, (*self.call.options, *words))
+        given = assignments(words, "`:solve`")
+        options: dict[str, Any] = {name.replace("-", "_"): value for name, value in given.items()}
         for name in options.keys() & {"self", "progress"}:
             raise Error(f"`{name}` is not a method's parameter")
         for name in options.keys() & _LIMITS.keys():
             options[name] = number_of(options[name], _LIMITS[name])
-        result = self._search(
-            self.problem.solve, **{"backend": words[0] if named else self.call.backend} | options
-        )
-        if result.labels is not None:
+        if result := self._search(self.problem.solve, **{"backend": backend} | options):
             self.session.adopt(result)
         summary.show(summary.summarise(result))
 
@@ -175,9 +151,8 @@ class Repl:
         text = printable(self.document.text.rstrip("\n"))
         if text.count("\n") > _MOST_LINES_COLOURED:
             return print("\n".join(f"{at:>7} {line}" for at, line in enumerate(text.split("\n"), 1)))
-        return summary.show(
-            Syntax(text, KcLexer(stripnl=False), theme="ansi_dark", line_numbers=True, word_wrap=True)
-        )
+        lexer = KcLexer(stripnl=False)
+        return summary.show(Syntax(text, lexer, theme="ansi_dark", line_numbers=True, word_wrap=True))
 
     def do_drop(self, line: str, *more: str) -> None:
         """:drop N ...: remove the statement on line N"""
@@ -199,17 +174,13 @@ class Repl:
 
     def do_k(self) -> None:
         """:k: the numbers of clusters at which the rules can be met"""
-        with progress_bar() as progress:
-            counts = self.problem.feasible_counts(self.limits["time_limit"], progress=progress)
-        self.say(counts)
+        self.say(with_progress(self.problem.feasible_counts, self.limits["time_limit"]))
 
     def do_can(self, rule: str) -> None:
         """:can RULE: is it possible, forced or impossible under the rules so far?"""
         found = self._search(whatif.can, self.problem, rule)
-        self.say(
-            found.answer + (f": {found.note}" if found.note else ", because of" if found.because else ""),
-            "bold",
-        )
+        why = f": {found.note}" if found.note else ", because of" if found.because else ""
+        self.say(found.answer + why, "bold")
         if found.because:
             summary.show(summary.statements(found.because))
 
@@ -219,15 +190,8 @@ class Repl:
             raise Error("`:why` takes two different rows")
         if self.session.state.result is None:
             found = self._search(whatif.can, self.problem, f"ML({quoted(a)}, {quoted(b)})")
-            words = {
-                "forced": "must be together",
-                "impossible": "must be apart",
-                "possible": "may be together or apart",
-            }
-            self.say(
-                f"{a} and {b} {words.get(found.answer, 'could not be decided')}"
-                + (f": {found.note}" if found.note else "")
-            )
+            note = f": {found.note}" if found.note else ""
+            self.say(f"{a} and {b} {_PAIR.get(found.answer, 'could not be decided')}{note}")
             return summary.show(summary.statements(found.because))
         now = self._result()
         reason = self._search(whatif.why, self.problem, now.labels, a, b)
@@ -237,11 +201,12 @@ class Repl:
             return summary.show(summary.statements(reason.because))
         if other.labels is None:
             return self.say(f"{state}; whether the rules force it was not decided in time")
-        change = (
-            f"{'parting' if reason.together else 'joining'} them moves {summary.counted(other.moved, 'row')}"
-        )
-        costs = f"takes the objective from {summary.number(now.objective or 0)} to {summary.number(other.objective)}"
-        return self.say(f"{state} by choice, not by rule: {change} and {costs}")
+        verb = "parting" if reason.together else "joining"
+        change = f"{verb} them moves {counted(other.moved, 'row')}"
+        if other.objective or now.objective:
+            before, after = summary.number(now.objective or 0), summary.number(other.objective)
+            change += f" and takes the objective from {before} to {after}"
+        return self.say(f"{state} by choice, not by rule: {change}")
 
     def do_show(self, cluster: str | None = None) -> None:
         """:show [C]: the clustering, or the rows of cluster C"""
@@ -252,7 +217,7 @@ class Repl:
         if not len(rows):
             raise Error(f"there is no cluster {cluster}")
         names = table.given.row_names(rows[: _MOST_ROWS_SHOWN + 1])
-        return self.say(f"{summary.counted(len(rows), 'row')}: {summary.some(names, _MOST_ROWS_SHOWN)}")
+        return self.say(f"{counted(len(rows), 'row')}: {summary.some(names, _MOST_ROWS_SHOWN)}")
 
     def do_plot(self, file: str | None = None) -> None:
         """:plot [FILE]: draw the clustering here, or into a .png, .svg, .pdf or .html file"""
@@ -339,10 +304,7 @@ class Repl:
         # Index the ids now, not at the first link.
         _ = table.has_ids and table.find_rows(table.row_names(np.arange(min(1, table.n))))
         self.session.become(Snapshot(document, problem))
-        self.say(
-            f"{summary.counted(len(document.statements), 'statement')}, {summary.counted(table.n, 'row')}",
-            "dim",
-        )
+        self.say(f"{counted(len(document.statements), 'statement')}, {counted(table.n, 'row')}", "dim")
         self._warn(problem.warnings)
         if found.labels_file is not None:
             self._load_labels(found.labels_file)
@@ -351,10 +313,9 @@ class Repl:
         try:
             result = self.problem.verify(read_labels(path, self.problem.program.table))
         except Error as error:  # The file may be gone, or the table may have changed. The rules still stand.
-            return self.say(
-                f"warning: the saved labels are left out: {error.diagnostics[0].message}", "yellow"
-            )
-        if result.labels is not None:
+            reason = error.diagnostics[0].message
+            return self.say(f"warning: the saved labels are left out: {reason}", "yellow")
+        if result:
             self.session.state = replace(self.session.state, labels=result.labels, result=result)
         return summary.show(summary.brief(result, with_warnings=False))
 
@@ -362,13 +323,9 @@ class Repl:
         """:save FILE [replace]: write the program, and the labels beside it"""
         path, state = program_path(file), self.session.state
         targets = [path] if state.result is None else [path, session_file.labels_beside(path)]
-        check_outputs(
-            targets,
-            [other for other in self.problem.program.files if str(other) != state.document.source.name],
-        )
-        others = (
-            target for target in targets if self.session.own_files.get(target.resolve()) != path.resolve()
-        )
+        inputs = [other for other in self.problem.program.files if str(other) != state.document.source.name]
+        check_outputs(targets, inputs)
+        others = (target for target in targets if not self.session.owns(path, target))
         taken = [target for target in others if target.exists() and target.stat().st_size]
         if taken and force.lower() != "replace":
             raise Error(f"{taken[0]} exists already", help=f"`:save {file} replace` writes over it")
@@ -381,16 +338,14 @@ class Repl:
         from knowclust.backends.routing.methods import CLASSICAL_BACKENDS
 
         if topic is None:
-            self.say(
-                'Type any statement of the language, such as `data "homes.csv"`, `clusters 3` or `CL(a, b)`.\n'
-            )
+            examples = '`data "homes.csv"`, `clusters 3` or `CL(a, b)`'
+            self.say(f"Type any statement of the language, such as {examples}.\n")
             summary.show(summary.as_grid(self.commands().values()))
         elif topic.lower() in CLASSICAL_BACKENDS:
             from knowclust.backends.classical.options import OPTIONS
 
-            summary.show(
-                summary.as_grid((name, option.help) for name, option in OPTIONS[topic.lower()].items())
-            )
+            options = OPTIONS[topic.lower()]
+            summary.show(summary.as_grid((name, option.help) for name, option in options.items()))
         elif topic.lower() in USAGE:
             self.say(f"it is written `{USAGE[topic.lower()]}`")
         elif topic.lower() != "rules" and topic.lstrip(":") in self.commands():

@@ -15,7 +15,7 @@ from knowclust.compiler.tables.keys import Keys
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, printable
 from knowclust.grammar.parser import USAGE
-from knowclust.grammar.quoting import as_word
+from knowclust.grammar.quoting import as_word, column_word
 
 _MOST_OFFERED = 40
 _FILE = re.compile(r"""^\s*(?::(?:load|save|plot)\s+|(?:data|pairs|import)\s+")([^"]*)$""", re.IGNORECASE)
@@ -34,9 +34,8 @@ class Completions(Completer):
         if path := _FILE.match(line):
             yield from PathCompleter().get_completions(Document(path[1]), complete_event)
             return
-        typed = re.findall(r"(?:^\s*:)?[\w-]*$" if line.lstrip().startswith(":") else r"\w*$", line)[
-            0
-        ].lstrip()
+        last_word = r"(?:^\s*:)?[\w-]*$" if line.lstrip().startswith(":") else r"\w*$"
+        typed = re.findall(last_word, line)[0].lstrip()
         for offers in self._offers(line[: len(line) - len(typed)], typed):
             matches = (offer for offer in offers if offer[0].lower().startswith(typed.lower()))
             for _, text, kind in islice(matches, _MOST_OFFERED):
@@ -62,22 +61,16 @@ class Completions(Completer):
                 column = table.column(name)
             except Error:
                 return
-            yield (
-                (text, as_word(text), f"value of {column.name}")
-                for text in column.texts(Keys(column).examples[:100_000])
-            )
-        elif (
-            command in ("", ":can")
-            and before.count("(") <= before.count(")")
-            and re.search(r"(^|[;{]|soft.*:|:can)\s*$", before)
-        ):
+            values = column.texts(Keys(column).examples[:100_000])
+            yield ((text, as_word(text), f"value of {column.name}") for text in values)
+        elif command not in ("", ":can"):
+            return
+        elif before.count("(") <= before.count(")") and re.search(r"(^|[;{]|soft.*:|:can)\s*$", before):
             yield ((name, f"{name}(", stdlib.signature(rule)) for name, rule in rules.items())
             yield ((name, f"{name}(", f"{name}(a, b)") for name in ("ML", "CL"))
             yield ((word, word, usage.partition("`")[0]) for word, usage in USAGE.items())
-        elif command in ("", ":can"):
-            yield (
-                (name, name if name.isidentifier() else f"`{name}`", "column") for name in table.names if name
-            )
+        else:
+            yield ((name, column_word(name), "column") for name in table.names if name)
             yield ((s.name.text, s.name.text, "let") for s in statements if isinstance(s, t.Let))
             yield ids
             yield ((name, f"{name}(", "function") for name in (*BUILT_IN_FUNCTIONS, "ML", "CL"))

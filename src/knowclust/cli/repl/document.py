@@ -47,14 +47,9 @@ class Document:
         return Document(self._without(replaced) + text.strip("\n") + "\n")
 
     def dropping(self, lines: list[int]) -> "Document":
-        spans = []
+        spans, every = [], [statement.span for statement in self.statements]
         for line in lines:
-            found = [
-                s.span
-                for s in self.statements
-                if s.span.line <= line <= s.span.line + s.span.text.count("\n")
-            ]
-            if not found:
+            if not (found := [span for span in every if 0 <= line - span.line <= span.text.count("\n")]):
                 raise Error(f"there is no statement on line {line}", help="`:rules` lists them")
             spans += found
         return Document(self._without(spans))
@@ -65,9 +60,8 @@ class Document:
             start, end = text.rfind("\n", 0, span.start) + 1, (text + "\n").index("\n", span.end)
             before, after = text[start : span.start], text[span.end : end].lstrip("; \t")
             is_alone = not before.strip("; \t") and after[:1] in ("", "#")
-            text = (
-                text[:start] + ("" if is_alone else (before + after).rstrip("; \t") + "\n") + text[end + 1 :]
-            )
+            kept = "" if is_alone else (before + after).rstrip("; \t") + "\n"
+            text = text[:start] + kept + text[end + 1 :]
         return text
 
     def setting(self, name: str) -> t.Setting | None:
@@ -95,9 +89,7 @@ class Document:
         document = self
         if data is not None:
             line, name = self.setting("data"), quoted(data.as_posix())
-            document = (
-                self.adding(f"data {name}") if line is None else self.replacing(line.values[0].span, name)
-            )
+            document = self.replacing(line.values[0].span, name) if line else self.adding(f"data {name}")
         lets = {s.name.text: s.value for s in document.statements if isinstance(s, t.Let)}
         for name, value in parameters(params, lets).items():
             if isinstance(value, t.Quoted):

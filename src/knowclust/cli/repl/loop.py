@@ -90,9 +90,8 @@ def _prompt(repl: Repl) -> Callable[[], str]:
     @keys.add("c-j")
     def enter(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
-        if (
-            is_unfinished(buffer.text) and buffer.document.current_line.strip()
-        ):  # An empty line gives up on it.
+        # An empty line gives up on an unfinished statement.
+        if is_unfinished(buffer.text) and buffer.document.current_line.strip():
             buffer.newline()
         else:
             buffer.validate_and_handle()
@@ -104,11 +103,8 @@ def _prompt(repl: Repl) -> Callable[[], str]:
 
     history: History
     try:
-        path = (
-            Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-            / "knowclust"
-            / "history"
-        )
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+        path = state / "knowclust" / "history"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o600)  # Rules name people.
         history = Lenient(path)

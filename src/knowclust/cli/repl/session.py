@@ -19,6 +19,7 @@ from knowclust.support.arrays import Ints, distinct
 
 # How long the answer after each statement may take, unless the session has a time limit of its own.
 QUICK_SECONDS = 10.0
+MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and that answer must be quick.
 _KEPT_WHOLE = 2  # So many steps are undone at once; older ones are compiled again.
 _LEAVE_THE_ROWS_ALONE = ("clusters", "pairs", "penalty", "minimize", "maximize", "weight")
 
@@ -58,25 +59,16 @@ class PackedSnapshot:
     @classmethod
     def of(cls, state: Snapshot) -> "PackedSnapshot":
         program = state.problem.program
-        labels, witness = (
-            None if ints is None else ints.astype(np.min_scalar_type(-1 - int(ints.max())))
-            for ints in (state.labels, state.witness)
-        )
-        text, has_result = state.document.text, state.result is not None
-        return cls(
-            text, program.inputs.data, program.dataset, labels, witness, has_result, state.is_infeasible
-        )
+        known = _narrowed(state.labels), _narrowed(state.witness), state.result is not None
+        return cls(state.document.text, program.inputs.data, program.dataset, *known, state.is_infeasible)
 
     def unpacked(self) -> Snapshot:
         document = Document(self.text)
         problem = _problem(Inputs(document.with_imports(), self.data), self.dataset)
-        labels, witness = (
-            None if ints is None else ints.astype(np.int64) for ints in (self.labels, self.witness)
-        )
+        labels = None if self.labels is None else self.labels.astype(np.int64)
         # An imported file may have changed since, so what held then is verified again.
-        result = problem.verify(labels) if self.has_result else None
-        result = None if result is None or result.labels is None else result
-        witness = None if witness is None else problem.verify(witness).labels
+        result = (problem.verify(labels) or None) if self.has_result else None
+        witness = None if self.witness is None else problem.verify(self.witness).labels
         return Snapshot(document, problem, labels, result, witness, self.is_infeasible)
 
 
@@ -93,6 +85,9 @@ class Session:
 
     def own(self, path: Path, *others: Path | None) -> None:
         self.own_files |= {file.resolve(): path.resolve() for file in (path, *others) if file is not None}
+
+    def owns(self, path: Path, file: Path) -> bool:
+        return self.own_files.get(file.resolve()) == path.resolve()
 
     def become(self, state: Snapshot) -> None:
         self.earlier.append(self.state)
@@ -119,7 +114,7 @@ class Session:
         inputs = Inputs(statements, old.inputs.data if same_file else None, threads=self.threads)
         return _problem(inputs, old.dataset if same_rows else None)
 
-    def change(self, document: Document, limits: dict[str, Any]) -> Result | None:
+    def change(self, document: Document, **limits: Any) -> Result | None:
         """Take the new program, and repair the clustering or else check the rules. None while there are no rows."""
         old, problem = self.state, self.compiled(document)
         if not problem.program.n:
@@ -133,15 +128,19 @@ class Session:
             state = Snapshot(document, problem, old.labels) if result.labels is None else found
         else:
             still = problem.verify(old.witness) if same_rows and old.witness is not None else None
-            result = problem.check(**limits) if still is None or still.labels is None else still
+            result = still or problem.check(**limits)
             state = Snapshot(document, problem, witness=result.labels)
         self.become(replace(state, is_infeasible=result.status == "infeasible"))
-        return result
+        return result.without_ways_out() if problem.program.n > MOST_ROWS_FOR_WAYS_OUT else result
 
     def adopt(self, result: Result, document: Document | None = None) -> None:
         """Make a result's labels the clustering being worked on."""
         state = self.state if document is None else Snapshot(document, self.compiled(document))
         self.become(replace(state, labels=result.labels, result=result))
+
+
+def _narrowed(labels: Ints | None) -> Any:
+    return None if labels is None else labels.astype(np.min_scalar_type(-1 - int(labels.max())))
 
 
 def _problem(inputs: Inputs, dataset: Dataset | None) -> Problem:

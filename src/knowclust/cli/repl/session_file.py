@@ -12,9 +12,8 @@ from knowclust.outputs.atomic import accompanying
 from knowclust.outputs.label_files import write_labels
 from knowclust.result import Result
 
-FORMAT = (
-    2  # Format 1 named the labels after all but the last ending, so `plan-0.05` and `plan-0.10` shared them.
-)
+# Format 1 named the labels after all but the last ending, so `plan-0.05` and `plan-0.10` shared them.
+FORMAT = 2
 _HEADER = re.compile(r"# knowclust session, format (\d+)(, with labels)?\n")
 
 
@@ -33,9 +32,10 @@ def read(path: Path) -> SessionFile:
     """A session, or any other program."""
     source = read_source(path)
     header = _HEADER.match(source.text)
-    if header and int(header[1]) > FORMAT:
+    format = int(header[1]) if header else FORMAT
+    if format > FORMAT:
         raise Error(
-            f"{path} was saved in format {header[1]} by a newer knowclust; this one reads up to {FORMAT}"
+            f"{path} was saved in format {format} by a newer knowclust; this one reads up to {FORMAT}"
         )
     text = source.text[header.end() if header else 0 :].rstrip("\n")
     try:
@@ -43,9 +43,7 @@ def read(path: Path) -> SessionFile:
     except Error:
         parse(source)  # Reports the mistake against the file.
         raise
-    return SessionFile(
-        document, bool(header), labels_beside(path, int(header[1])) if header and header[2] else None
-    )
+    return SessionFile(document, bool(header), labels_beside(path, format) if header and header[2] else None)
 
 
 def write(path: Path, document: Document, result: Result | None) -> list[Path]:

@@ -124,9 +124,8 @@ class GaussianMixture:
         sizes = posterior.sum(axis=0)
         self._means = means = posterior.T @ points / sizes[:, None]
         shared = (self._moments - (means.T * sizes) @ means) / n
-        shrinkage = min(
-            0.9, 2 * d / (n + d)
-        )  # Correlations are trusted as far as there are rows to show them.
+        # Correlations are trusted as far as there are rows to show them.
+        shrinkage = min(0.9, 2 * d / (n + d))
         shared = (1 - shrinkage) * shared + shrinkage * np.diag(np.diag(shared))
         shared += (0.01 * np.trace(shared) / d + 1e-9) * np.eye(d)
         covariances = shared[None]

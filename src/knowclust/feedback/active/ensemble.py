@@ -55,9 +55,8 @@ class Ensemble:
     def _add_losses(self, members: Ints, groups: Ints) -> None:
         is_known = groups < self.posterior.shape[1]
         if is_known.any():
-            probabilities = softmax(
-                self._scores[:, None, members[is_known]] * self._inverse_temperatures[:, None, None]
-            )
+            scores = self._scores[:, None, members[is_known]]
+            probabilities = softmax(scores * self._inverse_temperatures[:, None, None])
             right = probabilities[:, :, np.arange(is_known.sum()), groups[is_known]]
             self._log_loss -= np.log(right + self._tuning.probability_floor).sum(axis=2)
 
@@ -68,9 +67,8 @@ class Ensemble:
         if self.posterior.shape[1] == count:
             start = (start + self.posterior) / 2
         start[placed] = known
-        self._scores = np.array(
-            [first, *(classifier.fit(placed, groups, start) for classifier in self._classifiers[1:])]
-        )
+        others = (classifier.fit(placed, groups, start) for classifier in self._classifiers[1:])
+        self._scores = np.array([first, *others])
         self.posterior = self._average(self._scores)
         self.posterior[placed] = known
 
@@ -88,8 +86,7 @@ class Ensemble:
             if expired():
                 posterior[rows] = softmax(self._classifiers[len(self._graphs)].scores(points))
             else:
-                posterior[rows] = self._average(
-                    np.array([classifier.scores(points) for classifier in self._classifiers])
-                )
+                scores = [classifier.scores(points) for classifier in self._classifiers]
+                posterior[rows] = self._average(np.array(scores))
         posterior[self._sample.rows] = self.posterior
         return posterior

@@ -4,22 +4,20 @@ The groups are the "neighbourhoods" of Basu, Banerjee and Mooney: must-link comp
 """
 
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
 from knowclust.feedback.active.entailment import Contradiction, Entailment
 from knowclust.feedback.active.sample import Sample
 from knowclust.feedback.active.tuning import QuestionTuning
+from knowclust.feedback.answers import Oracle
 from knowclust.support.arrays import Bools, Ints
-
-Ask = Callable[[int, int], bool | None]
 
 
 class Groups:
     """A `member` is a position in the sample. `ask` takes rows of the program, and may raise to end it all."""
 
-    def __init__(self, sample: Sample, entailment: Entailment, ask: Ask, tuning: QuestionTuning) -> None:
+    def __init__(self, sample: Sample, entailment: Entailment, ask: Oracle, tuning: QuestionTuning) -> None:
         self.sample, self.entailment, self._ask, self.tuning = sample, entailment, ask, tuning
         self.fewest, self.most = (int(count) for count in entailment.model.counts[[0, -1]])
         self.representatives: list[int] = []  # A row of each group.
@@ -117,11 +115,8 @@ class Groups:
         self._refresh(group)
 
     def _refresh(self, group: int) -> None:
-        rows, component, representative = (
-            self.sample.rows,
-            self.entailment.component,
-            self.representatives[group],
-        )
+        rows, component = self.sample.rows, self.entailment.component
+        representative = self.representatives[group]
         newcomers = np.flatnonzero((component[rows] == component[representative]) & (self.group_of < 0))
         self.group_of[newcomers] = group
         self.placed += newcomers.tolist()

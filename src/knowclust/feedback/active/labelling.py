@@ -27,13 +27,9 @@ def label_all_rows(program: Program, groups: Groups, selection: Selection, budge
     posterior[groups.sample.rows] *= ~groups.excluded
     labels = _most_probable(posterior, groups)
     missing = _add_missing_clusters(labels, groups, ensemble.coverage)
-    found = (
-        f"the answers showed {groups.count} groups, so each other cluster is one unusual row"
-        if missing
-        else ""
-    )
+    note = f"the answers showed {groups.count} groups, so each other cluster is one unusual row"
     if np.bincount(labels).all() and not program.model.has_soft and not verify(program, labels).violations:
-        return Answer("feasible", BACKEND, labels, note=found)
+        return Answer("feasible", BACKEND, labels, note=note if missing else "")
     answer = router.solve(_on_posteriors(posterior, program, groups), "auto", budget)
     # What was proved best there, or scored there, says nothing of the program's own objective.
     return answer if answer.labels is None else Answer("feasible", BACKEND, answer.labels)
@@ -55,9 +51,7 @@ def _most_probable(posterior: Floats, groups: Groups) -> Ints:
     labels = posterior.argmax(axis=1)
     if len(tied := np.flatnonzero(np.bincount(component)[component] > 1)):
         _, which = np.unique(component[tied], return_inverse=True)
-        log_likelihoods = np.array(
-            [np.bincount(which, np.log(probabilities + 1e-6)) for probabilities in posterior[tied].T]
-        )
+        log_likelihoods = np.array([np.bincount(which, logs) for logs in np.log(posterior[tied] + 1e-6).T])
         labels[tied] = log_likelihoods.argmax(axis=0)[which]
     for group, representative in enumerate(groups.representatives):
         labels[component == component[representative]] = group

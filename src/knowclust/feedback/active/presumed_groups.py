@@ -25,9 +25,8 @@ class PresumedGroups(Groups):
 
     def resume(self) -> None:
         """Open the groups that earlier answers showed: those of rows that were refused often enough to start one."""
-        for member in np.flatnonzero(
-            self.entailment.degrees()[self.sample.rows] >= self.tuning.presumed_groups_tried
-        ).tolist():
+        refusals = self.entailment.degrees()[self.sample.rows]
+        for member in np.flatnonzero(refusals >= self.tuning.presumed_groups_tried).tolist():
             if self.count < 2 * self.fewest:
                 self.presume(member)
 

@@ -29,12 +29,9 @@ class Selection:
         self._measured = 0
 
     def auto(self) -> Iterations:
-        groups = self._groups
-        return (
-            self._with_presumed_groups(groups)
-            if isinstance(groups, PresumedGroups)
-            else self._with_distinct_groups()
-        )
+        if isinstance(self._groups, PresumedGroups):
+            return self._with_presumed_groups(self._groups)
+        return self._with_distinct_groups()
 
     def _with_distinct_groups(self) -> Iterations:
         """Visit the middle of each cell. Then ask where the ensemble is least sure, or look for a new group."""
@@ -123,10 +120,8 @@ class Selection:
 
     @cached_property
     def cells(self) -> Cells:
-        groups = self._groups
-        wanted = min(
-            max(groups.fewest, groups.tuning.cells_for_open_k), groups.most, groups.tuning.most_cells
-        )
+        groups, tuning = self._groups, self._groups.tuning
+        wanted = min(max(groups.fewest, tuning.cells_for_open_k), groups.most, tuning.most_cells)
         return Cells.of(self._sample.points, wanted, self._rng)
 
     def unvisited(self) -> Bools:

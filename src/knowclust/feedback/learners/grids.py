@@ -1,13 +1,13 @@
 """Learners that propose the occupied cells of a grid, for boxes and for a margin (Awasthi and Zadeh)."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from knowclust.feedback.learners.protocol import as_points, ruled_out
 from knowclust.grammar.errors import Error
+from knowclust.limits import need_number
 from knowclust.support.arrays import Bools, Ints, offsets
 
 
@@ -63,8 +63,7 @@ class Margin:
 
     def __init__(self, points: Any, margin: float) -> None:
         points = as_points(points)
-        if not (isinstance(margin, numbers.Real) and 0 < margin < math.inf):
-            raise Error(f"the margin must be a positive number, not {margin!r}")
+        need_number("the margin", margin, lambda v: 0 < v < math.inf, "a positive number")
         steps = (points - points.min(axis=0)) * math.sqrt(points.shape[1]) / margin
         slabs = np.minimum(np.floor(steps), np.maximum(np.ceil(steps.max(axis=0)) - 1, 0))
         self._labels: Ints = _cells([np.unique(slab, return_inverse=True)[1] for slab in slabs.T])

@@ -1,6 +1,5 @@
 """Clustering with interactive feedback (Balcan and Blum): a learner proposes, and a teacher asks to split or merge."""
 
-import numbers
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -14,7 +13,7 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.source import Source
 from knowclust.labels import GivenLabels, in_order_of_first_row
-from knowclust.limits import is_whole
+from knowclust.limits import is_whole, need_number, need_whole
 from knowclust.result import Result
 from knowclust.solver import Solver
 from knowclust.support.arrays import Bools, Floats, Ints
@@ -73,8 +72,8 @@ def teach(
 
     The last proposal is verified against `problem`, by default one with no rules.
     """
-    if budget is not None and not (is_whole(budget) and budget >= 0):
-        raise Error(f"the budget must be a whole number of requests from 0, not {budget!r}")
+    if budget is not None:
+        need_whole("the budget of requests", budget, 0)
     labels, splits, merges = _proposal(learner), 0, 0
     problem = problem or Solver(build(Inputs(parse(Source("<string>", f"points {len(labels)}")))))
     # Other rows than the learner's are refused before any request.
@@ -104,9 +103,8 @@ def _named(request: object, labels: Ints) -> list[Bools]:
         raise Error(f"the teacher must return a Split, a Merge or None, not {request!r}")
     for cluster in (clusters := astuple(request)):
         if not (is_whole(cluster) and 0 <= cluster <= labels.max()):
-            raise Error(
-                f"there is no cluster {cluster!r}", help=f"they are numbered from 0 to {labels.max()}"
-            )
+            help = f"they are numbered from 0 to {labels.max()}"
+            raise Error(f"there is no cluster {cluster!r}", help=help)
     if len(set(clusters)) < len(clusters):
         raise Error(f"cluster {clusters[0]} cannot be merged with itself")
     return [labels == cluster for cluster in clusters]
@@ -134,6 +132,5 @@ def share_of(size: int, overlap: float) -> int:
 
 
 def checked_overlap(overlap: float, above: float) -> float:
-    if not (isinstance(overlap, numbers.Real) and above < overlap <= 1):
-        raise Error(f"the overlap must be above {above:g} and at most 1, not {overlap!r}")
+    need_number("the overlap", overlap, lambda v: above < v <= 1, f"above {above:g} and at most 1")
     return overlap

@@ -30,12 +30,8 @@ def _single_linkage(points: Floats) -> tuple[Ints, Floats]:
     """
     a, b, lengths = shortest_tree(points)
     at_row, others = Sets.grouping(np.r_[a, b], len(points)), np.r_[b, a]
-    place, heights, waiting, lengths = (
-        np.full(len(points), -1),
-        list[float](),
-        [(0.0, 0)],
-        np.tile(lengths, 2),
-    )
+    place, lengths = np.full(len(points), -1), np.tile(lengths, 2)
+    heights, waiting = list[float](), [(0.0, 0)]
     while waiting:
         height, row = heappop(waiting)
         place[row] = len(heights)

@@ -10,6 +10,8 @@ import numpy as np
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
+from knowclust.compiler.model.term import counted
+from knowclust.compiler.program import Statement
 from knowclust.compiler.verify.summary import slacks
 from knowclust.grammar.errors import printable
 from knowclust.lexer import KcLexer
@@ -55,9 +57,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]], classes: s
 
 def _code(text: str) -> Markup:
     text = printable(text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + " ...")
-    return _tag(
-        "code", Markup(highlight(text, KcLexer(), HtmlFormatter(nowrap=True, noclasses=True)).rstrip("\n"))
-    )
+    coloured = highlight(text, KcLexer(), HtmlFormatter(nowrap=True, noclasses=True))
+    return _tag("code", Markup(coloured.rstrip("\n")))
 
 
 def _prose(name: str, sentence: str) -> Markup:
@@ -66,12 +67,12 @@ def _prose(name: str, sentence: str) -> Markup:
     return _tag(name, *(_tag("code", part) if at % 2 else part for at, part in enumerate(parts)))
 
 
+def _cited(statement: CitedStatement | Statement) -> tuple[str, Markup]:
+    return summary.short_place(statement.file, statement.line), _code(statement.text)
+
+
 def _statements(listed: Sequence[CitedStatement]) -> Markup:
-    rows = (
-        (summary.short_place(s.file, s.line), _code(s.text), summary.remarks(s))
-        for s in listed[:_MOST_TABLE_ROWS]
-    )
-    return _table((), rows)
+    return _table((), ((*_cited(one), summary.remarks(one)) for one in listed[:_MOST_TABLE_ROWS]))
 
 
 def _outcome(result: Outcome) -> list[Markup]:
@@ -82,10 +83,8 @@ def _outcome(result: Outcome) -> list[Markup]:
         if not conflict.minimal:
             parts.append(_tag("p", summary.NOT_SHRUNK))
         if conflict.ways_out:
-            parts += [
-                _tag("h2", "Ways out"),
-                _tag("ul", *(_prose("li", way.sentence) for way in conflict.ways_out)),
-            ]
+            ways = (_prose("li", way.sentence) for way in conflict.ways_out)
+            parts += [_tag("h2", "Ways out"), _tag("ul", *ways)]
     if result.violations:
         parts.append(_statements(result.violations))
     return [*parts, _table((), [*summary.facts(result), *summary.notices(result)])]
@@ -100,33 +99,19 @@ def _rules(result: Outcome) -> Markup:
     assert result.verdict is not None
     program, verdict = result.program, result.verdict
     margins = slacks(program, verdict.clustering)
-    hard_violations, soft_violations = (
-        {violation.origin: violation for violation in found} for found in (verdict.violations, verdict.soft)
-    )
-    soft = {
-        int(origin) for rule in program.rules if rule.weight is not None for origin in np.unique(rule.origin)
-    }
+    soft_rules = (rule for rule in program.rules if rule.weight is not None)
+    states = {int(origin): "soft: met" for rule in soft_rules for origin in np.unique(rule.origin)}
+    for missed in verdict.soft:
+        cost = summary.number(missed.amount * program.objective.penalty)
+        states[missed.origin] = f"soft: missed in {counted(missed.places, 'place')}, at a cost of {cost}"
+    states |= {violation.origin: "broken" for violation in verdict.violations}
     # Where there are too many to list, those that fail come first.
-    origins = sorted(
-        range(len(program.statements)),
-        key=lambda origin: origin not in hard_violations and origin not in soft_violations,
-    )
-    rows = []
+    failing = {violation.origin for violation in (*verdict.violations, *verdict.soft)}
+    origins, rows = sorted(range(len(program.statements)), key=lambda origin: origin not in failing), []
     for origin in sorted(origins[:_MOST_TABLE_ROWS]):
-        statement, state = program.statements[origin], "broken" if origin in hard_violations else "met"
-        if origin in soft_violations:
-            cost = summary.number(soft_violations[origin].amount * program.objective.penalty)
-            state = f"soft: missed in {summary.counted(soft_violations[origin].places, 'place')}, at a cost of {cost}"
-        elif origin in soft and origin not in hard_violations:
-            state = "soft: met"
-        slack = (
-            f"{summary.number(round(margins[origin][0], 9))} in {margins[origin][1]}"
-            if origin in margins
-            else ""
-        )
-        rows.append(
-            (summary.short_place(statement.file, statement.line), _code(statement.text), state, slack)
-        )
+        margin = margins.get(origin)
+        slack = f"{summary.number(round(margin[0], 9))} in {margin[1]}" if margin else ""
+        rows.append((*_cited(program.statements[origin]), states.get(origin, "met"), slack))
     if more := len(origins[_MOST_TABLE_ROWS:]):
         rows.append(("", _tag("em", f"and {more:,} more"), "", ""))
     return _table(("", "statement", "", "least slack"), rows)
@@ -140,27 +125,17 @@ def _pictures(result: Outcome) -> list[Markup]:
         return []
     render(shown, png := io.BytesIO(), "png")
     titles = _escaped("; ".join(panel.title for panel in shown))
-    return [
-        Markup(
-            f'<img alt="{titles}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
-        )
-    ]
+    encoded = base64.b64encode(png.getvalue()).decode()
+    return [Markup(f'<img alt="{titles}" src="data:image/png;base64,{encoded}">')]
 
 
 def page(result: Outcome) -> str:
     status = _tag("span", result.status, classes=f"status {result.status}")
-    parts = [
-        _tag("h1", status, " ", _prose("span", summary.headline(result))),
-        *_outcome(result),
-        *_pictures(result),
-    ]
+    heading = _tag("h1", status, " ", _prose("span", summary.headline(result)))
+    parts = [heading, *_outcome(result), *_pictures(result)]
     if result.verdict is not None:
-        parts += [
-            _tag("h2", "Rules"),
-            _rules(result),
-            _tag("h2", "Clusters"),
-            _clusters(result, _MOST_TABLE_ROWS),
-        ]
+        parts += [_tag("h2", "Rules"), _rules(result)]
+        parts += [_tag("h2", "Clusters"), _clusters(result, _MOST_TABLE_ROWS)]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'

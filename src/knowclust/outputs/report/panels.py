@@ -13,12 +13,13 @@ from matplotlib.ticker import MaxNLocator
 
 from knowclust.compiler.terms.links import SoftLinks
 from knowclust.compiler.verify.summary import SummaryColumn
-from knowclust.grammar.errors import printable
 from knowclust.outcome import Outcome
 from knowclust.outputs.report.projection import Projection
-from knowclust.support.arrays import Ints
+from knowclust.outputs.summary import one_line
+from knowclust.support.arrays import Bools, Floats, Ints
 
 TOGETHER, APART, NEUTRAL = "#1b7837", "#c51b2b", "#b8bec6"
+_HARD_LINKS, _SOFT_LINKS = ("must be together", "must be apart"), ("broken soft ML", "broken soft CL")
 _MOST_LINKS_DRAWN = 2000
 _MOST_NAMES_DRAWN = 40
 _MOST_QUANTITIES_DRAWN = 9
@@ -34,8 +35,7 @@ class Panel:
 
 def literal(text: str, most: int = 44) -> str:
     """Matplotlib reads text between dollar signs as mathematics."""
-    text = printable(" ".join(text.split()))
-    return (text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
+    return one_line(text, most).replace("$", r"\$")
 
 
 def panels(result: Outcome) -> list[Panel]:
@@ -44,18 +44,14 @@ def panels(result: Outcome) -> list[Panel]:
         return _conflict_panels(result, projection)
     if result.verdict is None:
         return []
-    found = (
-        []
-        if projection is None
-        else [Panel("Clusters", partial(_map, result=result, projection=projection), True)]
-    )
+    found = [Panel("Clusters", partial(_map, result, projection), True)] if projection else []
     if result.linkage is not None:
-        found.append(Panel("Dendrogram", partial(_dendrogram, result=result), True))
+        found.append(Panel("Dendrogram", partial(_dendrogram, result), True))
     if result.scores:
-        found.append(Panel("Silhouette by number of clusters", partial(_scores, result=result)))
+        found.append(Panel("Silhouette by number of clusters", partial(_scores, result)))
     if k := result.clusters:  # Every row may be noise.
         shown = result.quantities[:_MOST_QUANTITIES_DRAWN]
-        found += [Panel(q.label, partial(_against_bounds, quantity=q, k=k)) for q in shown]
+        found += [Panel(q.label, partial(_against_bounds, q, k)) for q in shown]
     return found
 
 
@@ -76,70 +72,39 @@ def _scatter(axes: Axes, projection: Projection, rows: Ints, colour: Any) -> Non
         axes.set_aspect(projection.aspect, adjustable="datalim")
 
 
-def _links(
-    axes: Axes, starts: np.ndarray, ends: np.ndarray, same: np.ndarray, names: tuple[str, str]
-) -> None:
-    for kind, colour, style, name in (
-        (True, TOGETHER, "solid", names[0]),
-        (False, APART, "dashed", names[1]),
-    ):
-        if (chosen := same == kind).any():
-            segments: Any = np.stack([starts[chosen], ends[chosen]], axis=1)
-            width = 1.6 if len(same) < 60 else 0.5
-            axes.add_collection(
-                LineCollection(segments, colors=colour, linestyles=style, linewidths=width, label=name)
-            )
+def _links(axes: Axes, starts: Floats, ends: Floats, same: Bools, names: tuple[str, str]) -> None:
+    segments, width = np.stack([starts, ends], axis=1), 1.6 if len(same) < 60 else 0.5
+    for kind, colour, style, name in ((same, TOGETHER, "-", names[0]), (~same, APART, "--", names[1])):
+        if lines := list(segments[kind]):
+            axes.add_collection(LineCollection(lines, color=colour, ls=style, linewidths=width, label=name))
     if len(same):
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
 
 
-def _map(axes: Axes, result: Outcome, projection: Projection) -> None:
+def _map(result: Outcome, projection: Projection, axes: Axes) -> None:
     assert result.verdict is not None and result.clusters is not None
     labels, k = result.verdict.clustering.labels, result.clusters
     rows = projection.sample(labels)
-    _scatter(
-        axes, projection, rows, np.where(labels[rows, None] < k, colours(labels[rows]), (0.75, 0.75, 0.75, 1))
-    )
+    shades = np.where(labels[rows, None] < k, colours(labels[rows]), (0.75, 0.75, 0.75, 1))
+    _scatter(axes, projection, rows, shades)
     links = result.program.model[SoftLinks]
-    violated = links.take(
-        np.flatnonzero((labels[links.a] == labels[links.b]) != links.same)[:_MOST_LINKS_DRAWN]
-    )
-    if len(violated):
-        _links(
-            axes,
-            projection.at(violated.a),
-            projection.at(violated.b),
-            violated.same,
-            ("broken soft ML", "broken soft CL"),
-        )
+    links = links.take(np.flatnonzero((labels[links.a] == labels[links.b]) != links.same)[:_MOST_LINKS_DRAWN])
+    _links(axes, projection.at(links.a), projection.at(links.b), links.same, _SOFT_LINKS)
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
-    for cluster in range(k if k <= _MOST_NAMES_DRAWN else 0):
+    for cluster, number in enumerate(result.cluster_numbers if k <= _MOST_NAMES_DRAWN else ()):
         x, y = np.median(projection.at(rows[labels[rows] == cluster]), axis=0)
-        number = cluster if result.numbers is None else result.numbers[cluster]
         axes.text(x, y, str(number), ha="center", va="center", fontsize=9, bbox=box)
     if len(rows) < len(labels):
         axes.set_xlabel(f"{axes.get_xlabel()}   ({len(rows):,} of {len(labels):,} rows drawn)")
 
 
-def _against_bounds(axes: Axes, quantity: SummaryColumn, k: int) -> None:
+def _against_bounds(quantity: SummaryColumn, k: int, axes: Axes) -> None:
     clusters, edges = np.arange(k), np.arange(k + 1) - 0.5
-    axes.scatter(
-        clusters,
-        quantity.values[:k],
-        s=float(np.clip(2000 / k, 3, 50)),
-        c=colours(clusters),
-        zorder=3,
-        rasterized=True,
-    )
+    size = float(np.clip(2000 / k, 3, 50))
+    axes.scatter(clusters, quantity.values[:k], s=size, c=colours(clusters), zorder=3, rasterized=True)
     for limits in (quantity.low[:k], quantity.high[:k]):
-        if np.isfinite(limits).any():
-            axes.stairs(
-                np.where(np.isfinite(limits), limits, np.nan),
-                edges,
-                baseline=None,
-                color=APART,
-                linewidth=1.2,
-            )
+        if (is_set := np.isfinite(limits)).any():
+            axes.stairs(np.where(is_set, limits, np.nan), edges, baseline=None, color=APART, linewidth=1.2)
     axes.set(xlabel="cluster", xlim=(-0.5, k - 0.5))
     axes.margins(y=0.12)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -147,7 +112,7 @@ def _against_bounds(axes: Axes, quantity: SummaryColumn, k: int) -> None:
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def _scores(axes: Axes, result: Outcome) -> None:
+def _scores(result: Outcome, axes: Axes) -> None:
     scores = result.scores
     axes.plot(list(scores), list(scores.values()), marker="o", color="#4a5560")
     if result.clusters in scores:
@@ -156,7 +121,7 @@ def _scores(axes: Axes, result: Outcome) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _dendrogram(axes: Axes, result: Outcome) -> None:
+def _dendrogram(result: Outcome, axes: Axes) -> None:
     from scipy.cluster.hierarchy import dendrogram
 
     linkage, k = result.linkage, result.clusters or 1
@@ -185,44 +150,41 @@ def _conflict_panels(result: Outcome, projection: Projection | None) -> list[Pan
     assert conflict is not None
     found = []
     if conflict.edges and len(conflict.rows) <= _MOST_NAMES_DRAWN:
-        found.append(Panel("The links in conflict", partial(_conflict_ring, result=result), True))
+        found.append(Panel("The links in conflict", partial(_conflict_ring, result), True))
     if projection is not None and len(conflict.rows):
-        found.append(
-            Panel("The rows in conflict", partial(_conflict_map, result=result, projection=projection), True)
-        )
-    return found or [Panel("The statements in conflict", partial(_conflict_statements, result=result), True)]
+        found.append(Panel("The rows in conflict", partial(_conflict_map, result, projection), True))
+    return found or [Panel("The statements in conflict", partial(_conflict_statements, result), True)]
 
 
 def _ring(axes: Axes, names: list[str]) -> np.ndarray:
     angles = np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
     places = np.column_stack([np.cos(angles), np.sin(angles)])
     box = {"boxstyle": "round,pad=0.4", "facecolor": "#f3f5f7", "edgecolor": "#4a5560"}
+    size = 11 if len(names) < 12 else 7
     for name, (x, y) in zip(names, places, strict=True):
-        axes.text(
-            x, y, name, ha="center", va="center", fontsize=11 if len(names) < 12 else 7, bbox=box, zorder=3
-        )
+        axes.text(x, y, name, ha="center", va="center", fontsize=size, bbox=box, zorder=3)
     axes.set(xlim=(-1.5, 1.5), ylim=(-1.2, 1.2), aspect="equal")
     axes.set_axis_off()
     return places
 
 
-def _conflict_ring(axes: Axes, result: Outcome) -> None:
+def _conflict_ring(result: Outcome, axes: Axes) -> None:
     assert result.explanation is not None
     a, b, same, _ = map(np.array, zip(*result.explanation.edges, strict=True))
     rows = list(dict.fromkeys([*result.explanation.rows.tolist(), *a.tolist(), *b.tolist()]))
     places = _ring(axes, [literal(name, 18) for name in result.program.table.row_names(np.array(rows))])
     starts, ends = (places[[rows.index(row) for row in side]] for side in (a, b))
-    _links(axes, starts, ends, same, ("must be together", "must be apart"))
+    _links(axes, starts, ends, same, _HARD_LINKS)
 
 
-def _conflict_statements(axes: Axes, result: Outcome) -> None:
+def _conflict_statements(result: Outcome, axes: Axes) -> None:
     places = _ring(axes, [literal(statement.text) for statement in result.conflict[:12]])
     if len(places) > 1:
         axes.add_collection(LineCollection([[(0, 0), place] for place in places], colors=APART))
     axes.plot(0, 0, marker="X", markersize=24, color=APART, markeredgecolor="white")
 
 
-def _conflict_map(axes: Axes, result: Outcome, projection: Projection) -> None:
+def _conflict_map(result: Outcome, projection: Projection, axes: Axes) -> None:
     conflict = result.explanation
     assert conflict is not None
     _scatter(axes, projection, projection.sample(), NEUTRAL)
@@ -231,7 +193,7 @@ def _conflict_map(axes: Axes, result: Outcome, projection: Projection) -> None:
     axes.scatter(x, y, s=36 if len(rows) < 200 else 8, c=APART, zorder=3)
     if 0 < len(conflict.edges) <= 200:
         a, b, same, _ = map(np.array, zip(*conflict.edges, strict=True))
-        _links(axes, projection.at(a), projection.at(b), same, ("must be together", "must be apart"))
+        _links(axes, projection.at(a), projection.at(b), same, _HARD_LINKS)
     if len(rows) <= _MOST_NAMES_DRAWN:
         for name, place in zip(result.program.table.row_names(rows), projection.at(rows), strict=True):
             axes.annotate(literal(name, 18), place, xytext=(5, 5), textcoords="offset points", fontsize=8)

@@ -32,13 +32,10 @@ class Projection:
             return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=aspect)
         if len(features.columns) <= 2 and isinstance(cells, np.ndarray):
             if len(features.columns) == 1:
-                return cls(
-                    program, (features.columns[0], "row"), np.column_stack([cells, np.arange(len(cells))])
-                )
+                return cls(program, (*features.columns, "row"), np.c_[cells, np.arange(len(cells))])
             is_square = 0.2 < (np.ptp(cells[:, 0]) + 1e-300) / (np.ptp(cells[:, 1]) + 1e-300) < 5
-            return cls(
-                program, features.columns, cells, aspect=1.0 if is_square and not features.reshapes else None
-            )
+            is_to_scale = is_square and not features.reshapes
+            return cls(program, features.columns, cells, aspect=1.0 if is_to_scale else None)
         from sklearn.decomposition import PCA
 
         sample = space.points[:: max(1, program.n // _ROWS_TO_FIT)]
@@ -49,9 +46,8 @@ class Projection:
         return cls(program, ("first principal component", "second principal component"), space.points, axes)
 
     def at(self, rows: Ints) -> Floats:
-        return np.asarray(
-            self.points[rows] if self.axes is None else self.points[rows] @ self.axes.T, np.float64
-        )
+        points = self.points[rows]
+        return np.asarray(points if self.axes is None else points @ self.axes.T, np.float64)
 
     def sample(self, labels: Ints | None = None) -> Ints:
         """All the rows if they are few; else a random few, and one of each cluster."""
@@ -59,6 +55,5 @@ class Projection:
         if n <= MOST_ROWS_DRAWN:
             return np.arange(n)
         rows = np.random.default_rng(0).choice(n, MOST_ROWS_DRAWN, replace=False)
-        return (
-            rows if labels is None else np.r_[rows, np.unique(labels, return_index=True)[1][:MOST_ROWS_DRAWN]]
-        )
+        firsts = rows[:0] if labels is None else np.unique(labels, return_index=True)[1]
+        return np.r_[rows, firsts[:MOST_ROWS_DRAWN]]

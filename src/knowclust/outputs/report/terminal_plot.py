@@ -24,12 +24,8 @@ def terminal_plot(result: Outcome, width: int) -> Text:
     rows = projection.sample(labels)
     places = projection.at(rows)
     spans = np.ptp(places, axis=0)
-    x, y = (
-        ((places - places.min(axis=0)) / np.where(spans > 0, spans, 1) * [width - 2, _HEIGHT - 1])
-        .round()
-        .astype(int)
-        .T
-    )
+    shares = (places - places.min(axis=0)) / np.where(spans > 0, spans, 1)
+    x, y = (shares * [width - 2, _HEIGHT - 1]).round().astype(int).T
     grid = np.full((_HEIGHT, width - 1), _BLANK)
     grid[_HEIGHT - 1 - y, x] = labels[rows]
     picture = Text(no_wrap=True)
@@ -45,6 +41,5 @@ def terminal_plot(result: Outcome, width: int) -> Text:
         key += ", with a for 10, b for 11 and so on"
     if labels.min() == UNCLUSTERED:
         key += "; a dot is noise"
-    return picture.append(
-        printable(f"across: {projection.names[0]}; up: {projection.names[1]}; {key}"), "dim"
-    )
+    across, up = projection.names
+    return picture.append(printable(f"across: {across}; up: {up}; {key}"), "dim")
