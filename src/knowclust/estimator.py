@@ -24,6 +24,7 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.quoting import column_word
 from knowclust.grammar.source import Source
+from knowclust.limits import need_threads
 from knowclust.loading import with_warnings
 from knowclust.problem import Problem
 from knowclust.result import NoClustering
@@ -114,6 +115,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         threads = self.n_jobs
         if isinstance(threads, int | np.integer) and threads <= 0:
             threads = max(1, usable_cores() + 1 + int(threads))
+        need_threads(threads)
         program = build(
             Inputs(statements, table, weights=sample_weight, threads=threads, id_is_feature=True, **links)
         )

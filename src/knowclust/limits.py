@@ -31,6 +31,12 @@ def need_whole(name: str, value: Any, least: int) -> None:
     need_number(name, value, lambda v: is_whole(v) and v >= least, f"a whole number from {least}")
 
 
+def need_threads(threads: Any) -> None:
+    if threads is not None:
+        wanted = f"a whole number from 1 to {MAX_THREADS}"
+        need_number("the number of threads", threads, lambda v: is_whole(v) and 0 < v <= MAX_THREADS, wanted)
+
+
 class Countdown:
     """One time limit that is shared by several calls."""
 
@@ -58,10 +64,7 @@ def budgeted(
     need_number("the seed", seed, lambda v: is_whole(v) and 0 <= v < 2**63, "a whole number from 0")
     need_number("the effort", effort, lambda v: 0 < v <= MAX_EFFORT, f"above 0 and at most {MAX_EFFORT:,}")
     need_number("the time limit", time_limit, lambda v: v >= 0, "a number of seconds")
-    if threads is not None:
-        need_number(
-            "threads", threads, lambda v: is_whole(v) and 0 < v <= MAX_THREADS, f"from 1 to {MAX_THREADS}"
-        )
+    need_threads(threads)
     budget = Budget(
         int(seed),
         float(effort),

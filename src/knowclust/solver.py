@@ -22,7 +22,7 @@ from knowclust.compiler.program import Program
 from knowclust.compiler.verify import Verdict, verify
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, in_order_of_first_row
-from knowclust.limits import Progress, budgeted, need_whole
+from knowclust.limits import Progress, budgeted, need_threads
 from knowclust.outcome import Violation
 from knowclust.result import Result
 from knowclust.support.arrays import Ints
@@ -186,8 +186,7 @@ class Solver(Solvable):
         """List what any tool's clustering breaks."""
         start, program = time.perf_counter(), self.program
         given = GivenLabels.of(program.table, labels)
-        if threads is not None:
-            need_whole("the number of threads", threads, 1)
+        need_threads(threads)
         verdict = verify(program, given.labels, threads)
         gaps: tuple[Violation, ...] = ()
         if (gap := given.first_gap(self.program.rules)) is not None:

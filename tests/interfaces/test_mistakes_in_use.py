@@ -11,6 +11,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline, make_union
 
 import knowclust as kc
@@ -90,3 +91,19 @@ def test_answers_are_not_added_in_a_second_encoding(command, folder, program):
     done = command("ask", program, input="d\nd\n")
     assert done.exit_code == 2 and "UTF-8" in done.output
     assert (folder / "p.pairs.csv").read_bytes() == content
+
+
+def test_a_wrong_number_of_threads_is_refused_before_compiling(command, program):
+    with pytest.raises(kc.Error, match="number of threads"):
+        kc.ConstrainedKMeans(2, rules="outliers 20%", n_jobs="all").fit(X)
+    done = command("explain", program, "--threads", "-1")
+    assert done.exit_code == 2 and "number of threads" in done.output
+
+
+@pytest.mark.parametrize("rule", ["ML(p, p.friend)", "WithOneOf(p, p.friend)", "soft: CL(p, p.friend)"])
+def test_a_column_of_positions_is_refused_in_a_fold(rule):
+    frame = pd.DataFrame({"x": X.ravel(), "friend": [1, 0] + [None] * 6})
+    model = kc.ConstrainedKMeans(2, rules=f"features x; for p in filled(friend) {{ {rule} }}")
+    model.fit(frame)
+    with pytest.raises(kc.Error, match="names rows by position"):
+        cross_validate(model, frame, cv=[([4, 5, 0, 1, 6], [7])], error_score="raise")

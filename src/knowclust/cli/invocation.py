@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from knowclust.grammar.errors import Error
-from knowclust.limits import Countdown, Progress
+from knowclust.limits import Countdown, Progress, need_threads
 from knowclust.support import clock
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ class Invocation:
     written: list[Path] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
+        need_threads(self.threads)  # Compiling uses them too.
         self.countdown = Countdown(self.time_limit)
 
     @property

@@ -16,7 +16,7 @@ from knowclust.cli.invocation import Invocation, assignments, check_outputs, wit
 from knowclust.cli.repl import session_file
 from knowclust.cli.repl.arguments import number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
-from knowclust.cli.repl.session import MOST_ROWS_FOR_WAYS_OUT, Session, Snapshot, Unsettled
+from knowclust.cli.repl.session import MOST_ROWS_FOR_WAYS_OUT, Session, Snapshot, Uncompiled
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
@@ -50,13 +50,13 @@ class Repl:
 
     @property
     def problem(self) -> Problem:
-        if self.session.unsettled is not None:
-            raise self.session.unsettled.error
+        if self.session.uncompiled is not None:
+            raise self.session.uncompiled.error
         return self.session.state.problem
 
     @property
     def document(self) -> Document:
-        return (self.session.unsettled or self.session.state).document
+        return (self.session.uncompiled or self.session.state).document
 
     @classmethod
     def commands(cls) -> dict[str, tuple[str, str]]:
@@ -69,7 +69,7 @@ class Repl:
 
     def enter(self, text: str) -> None:
         if not text.lstrip().startswith(":"):
-            if self.session.unsettled or Document(text).statements:
+            if self.session.uncompiled or Document(text).statements:
                 return self._change(self.document.adding(text))
             if text.strip():  # A comment is kept for `:save`.
                 self.session.become(replace(self.session.state, document=self.document.adding(text)))
@@ -88,8 +88,8 @@ class Repl:
         return method(*arguments)
 
     def _change(self, document: Document) -> None:
-        if self.session.unsettled is not None:
-            return self._open(session_file.SessionFile(document, True, self.session.unsettled.labels_file))
+        if self.session.uncompiled is not None:
+            return self._open(session_file.SessionFile(document, True, self.session.uncompiled.labels_file))
         known = {warning.message for warning in self.problem.warnings}
         was_infeasible = self.session.state.is_infeasible
         result = self._search(self.session.change, document)
@@ -118,7 +118,7 @@ class Repl:
         return with_progress(method, *arguments, **self.limits | more)
 
     def _result(self) -> Result:
-        if self.session.unsettled or self.session.state.result is None:
+        if self.session.uncompiled or self.session.state.result is None:
             raise Error("there is no clustering that meets the rules yet", help="`:solve` finds one")
         return self.session.state.result
 
@@ -296,10 +296,10 @@ class Repl:
         except Error as error:
             if not found.is_session:
                 raise
-            self.session.unsettled = Unsettled(document, found.labels_file, error)
+            self.session.uncompiled = Uncompiled(document, found.labels_file, error)
             self.say(error, "red")
             return self.say("the session is open, and its labels come back once that is settled", "dim")
-        self.session.unsettled = None
+        self.session.uncompiled = None
         table = problem.program.table
         # Index the ids now, not at the first link.
         _ = table.has_ids and table.find_rows(table.row_names(np.arange(min(1, table.n))))

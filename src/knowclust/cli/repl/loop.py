@@ -33,7 +33,7 @@ def run(call: Invocation, file: Path | None) -> bool:
         try:
             repl.enter(read())
         except (Quit, EOFError):
-            return is_terminal or (went_well and repl.session.unsettled is None)
+            return is_terminal or (went_well and repl.session.uncompiled is None)
         except KeyboardInterrupt:
             if not is_terminal:
                 raise

@@ -20,8 +20,8 @@ from knowclust.support.arrays import Ints, distinct
 # How long the answer after each statement may take, unless the session has a time limit of its own.
 QUICK_SECONDS = 10.0
 MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and that answer must be quick.
-_KEPT_WHOLE = 2  # So many steps are undone at once; older ones are compiled again.
-_LEAVE_THE_ROWS_ALONE = ("clusters", "pairs", "penalty", "minimize", "maximize", "weight")
+_KEPT_COMPILED = 2  # So many steps are undone at once; older ones are compiled again.
+_NOT_ABOUT_ROWS = ("clusters", "pairs", "penalty", "minimize", "maximize", "weight")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Unsettled:
+class Uncompiled:
     """A saved session that does not compile: its table has moved, or this release asks about something in it."""
 
     document: Document
@@ -80,7 +80,7 @@ class Session:
     earlier: list[Snapshot | PackedSnapshot] = field(default_factory=list)
     # The files loaded or saved here, each with its session's file. Saving that session again may replace them.
     own_files: dict[Path, Path] = field(default_factory=dict)
-    unsettled: Unsettled | None = None  # Edits go to this until it compiles.
+    uncompiled: Uncompiled | None = None  # Edits go to this until it compiles.
     threads: int | None = None
 
     def own(self, path: Path, *others: Path | None) -> None:
@@ -92,12 +92,14 @@ class Session:
     def become(self, state: Snapshot) -> None:
         self.earlier.append(self.state)
         self.state = state
-        if len(self.earlier) > _KEPT_WHOLE and isinstance(old := self.earlier[-_KEPT_WHOLE - 1], Snapshot):
-            self.earlier[-_KEPT_WHOLE - 1] = PackedSnapshot.of(old)
+        if len(self.earlier) > _KEPT_COMPILED and isinstance(
+            old := self.earlier[-_KEPT_COMPILED - 1], Snapshot
+        ):
+            self.earlier[-_KEPT_COMPILED - 1] = PackedSnapshot.of(old)
 
     def undo(self) -> None:
-        if self.unsettled is not None:
-            self.unsettled = None
+        if self.uncompiled is not None:
+            self.uncompiled = None
             return
         if not self.earlier:
             raise Error("there is nothing to undo")
@@ -108,7 +110,7 @@ class Session:
     def compiled(self, document: Document, afresh: bool = False) -> Problem:
         """Unless `afresh`, the table is not read or prepared again where nothing that shapes it has changed."""
         statements, old = document.with_imports(), self.state.problem.program
-        before, after = _shaping(old.inputs.statements), _shaping(statements)
+        before, after = _row_settings(old.inputs.statements), _row_settings(statements)
         same_file = not afresh and "data" in after and before.get("data") == after["data"]
         same_rows = same_file and before == after and "outliers" not in after
         inputs = Inputs(statements, old.inputs.data if same_file else None, threads=self.threads)
@@ -123,7 +125,7 @@ class Session:
         limits = limits | {"time_limit": limits.get("time_limit") or QUICK_SECONDS}
         same_rows = _same_rows(old.problem, problem)
         if same_rows and old.labels is not None:
-            result = problem.repair(_fit_for(problem, old.labels), **limits)
+            result = problem.repair(_renumbered_if_needed(problem, old.labels), **limits)
             found = Snapshot(document, problem, result.labels, result)
             state = Snapshot(document, problem, old.labels) if result.labels is None else found
         else:
@@ -159,19 +161,19 @@ def _problem(inputs: Inputs, dataset: Dataset | None) -> Problem:
         return Problem(program)
 
 
-def _fit_for(problem: Problem, labels: Ints) -> Ints:
+def _renumbered_if_needed(problem: Problem, labels: Ints) -> Ints:
     """A dissolved cluster leaves a gap in the numbers, which must close once a rule speaks of them."""
     if not numbered_clusters(problem.program.rules):
         return labels
     return np.where(labels < 0, labels, np.searchsorted(distinct(labels[labels >= 0]), labels))
 
 
-def _shaping(statements: Any) -> dict[str, str]:
+def _row_settings(statements: Any) -> dict[str, str]:
     """The statements that decide which rows there are and where they lie."""
     settings = {
         s.span.text if s.name == "empty" else s.name: s.span.text
         for s in statements
-        if isinstance(s, t.Setting) and s.name not in _LEAVE_THE_ROWS_ALONE
+        if isinstance(s, t.Setting) and s.name not in _NOT_ABOUT_ROWS
     }
     words = " ".join(settings.values())
     lets = {f"let {s.name.text}": s.span.text for s in statements if isinstance(s, t.Let)}
