@@ -17,7 +17,7 @@ from knowclust.compiler.bind.batches import bind_batches
 from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
-from knowclust.compiler.bound import Rule
+from knowclust.compiler.bound import Rule, Statement
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.normal import NormalForm
@@ -47,17 +47,6 @@ class WrittenNumber(NamedTuple):
     start: int
     end: int
     value: float
-
-
-@dataclass(frozen=True, eq=False)
-class Statement:
-    """A top-level statement that limits the answer. Links passed from Python make one with no syntax."""
-
-    file: str
-    line: int
-    text: str
-    kind: Literal["rule", "clusters", "pairs"]
-    syntax: t.Statement | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,7 +110,7 @@ def _metric_of(program: Program, origin: int) -> Metric | None:
     """What a statement measures by, if it is one rule about distance."""
     match _bodies(program, origin):
         case [bound.Separation() as body]:
-            return body.space
+            return body.metric
         case [bound.OnClusters(formula=formula)]:
             first, *more = bound.leaves(formula)
             if isinstance(first, bound.Bounded) and first.quantity == "diameter" and not more:

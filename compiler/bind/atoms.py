@@ -1,7 +1,11 @@
 """The smallest things that an expression can be: a column, a row, a cell."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from knowclust.compiler.bind.arithmetic import FUNCTIONS
 from knowclust.compiler.bind.scope import Cells, Rows, Scope
 from knowclust.compiler.bound import Family
 from knowclust.compiler.tables.columns import Column
@@ -32,6 +36,12 @@ def arguments_of(call: t.Call, usage: str, least: int, most: int | None = None) 
             f"`{call.name.text}` is given {len(call.arguments)} arguments", call.span, f"write `{usage}`"
         )
     return call.arguments
+
+
+def function_call(call: t.Call) -> tuple[Callable[..., Any], tuple[t.Expression, ...]]:
+    """Of a call to one of `FUNCTIONS`: the function, and its arguments."""
+    function, arity = FUNCTIONS[name := call.name.text.lower()]
+    return function, arguments_of(call, f"{name}({', '.join('xy'[:arity])})", arity)
 
 
 def unwrapped(expression: t.Expression, scope: Scope) -> tuple[t.Expression, Scope, Matching]:
@@ -138,12 +148,10 @@ def as_rows(expression: t.Expression, scope: Scope) -> Ints:
         if isinstance(found[0], Rows):
             return scope.broadcast(found[0].rows, found[1])
     elif placeholder := scope.context.placeholders.get(written):
-        rows = scope.context.find_rows(placeholder.texts, lambda _: Error("some row is unknown"))
+        rows = scope.context.find_rows(placeholder.texts, written.span)
         return scope.broadcast(rows, placeholder.scope)
     elif is_row(written, home) and isinstance(written, t.Literal):
-        return scope.context.find_rows(
-            [written.text], lambda _: scope.table.unknown_row(written.text, written.span)
-        )
+        return scope.context.find_rows([written.text], written.span)
     help = quotes_hint(written) or "for sets of rows, use Together, Apart or FeaturesApart"
     raise Error(f"expected one row, not `{written.span.text}`", written.span, help)
 
@@ -156,14 +164,11 @@ def quotes_hint(written: t.Expression) -> str | None:
 def _rows_named_by(cells: Cells, scope: Scope, span: Span) -> Ints:
     holders = distinct(cells.rows[cells.rows != UNKNOWN])
     holders = holders[~cells.column.empty[holders]]
-    names = cells.column.texts(holders)
 
-    def blame(at: int) -> Error:
-        return scope.table.unknown_row(
-            names[at], span, f", named in {scope.table.place(int(holders[at]), cells.column)}"
-        )
+    def source(at: int) -> str:
+        return f", named in {scope.table.place(int(holders[at]), cells.column)}"
 
     # The last entry serves rows that are UNKNOWN.
     named = np.full(int(cells.rows.max(initial=0)) + 2, UNKNOWN)
-    named[holders] = scope.context.find_rows(names, blame)
+    named[holders] = scope.context.find_rows(cells.column.texts(holders), span, source)
     return named[cells.rows]

@@ -92,11 +92,8 @@ class _Batch:
         finally:
             warnings = context.warnings[known:]
             context.warnings[known:] = [w for w in warnings if not any(w.span in s for s in self.examples)]
-        if (
-            len(context.warnings) < known + len(warnings)
-            and not self.unbatched.any()
-            and context.extent.is_whole
-        ):
+        has_own_warning = len(context.warnings) < known + len(warnings)
+        if has_own_warning and not self.unbatched.any() and context.extent.is_whole:
             raise Error("a warning belongs on the line that it is about")
         return rules
 
@@ -125,7 +122,7 @@ class _Batch:
 
     def placeholder(self, example: t.Literal, words: Sequence[str]) -> t.Literal:
         placeholders = self.scope.context.placeholders
-        node = replace(example, text=f"\0slot {len(placeholders)}")
+        node = replace(example, text=f"\0placeholder {len(placeholders)}")
         placeholders[node] = Placeholder(node, words, self.scope)
         if isinstance(node, t.Word) and example.text in self.lets:
             value = self.with_placeholders([self.lets[word] for word in words])

@@ -8,7 +8,7 @@ from knowclust import stdlib
 from knowclust.compiler.bind.scope import Binding, Deferred, Rest, Scope
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
-from knowclust.grammar.errors import Error
+from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.layout import MAX_NESTING
 from knowclust.grammar.source import Span
 
@@ -65,11 +65,11 @@ def called(call: t.Call, scope: Scope) -> Iterator[tuple[list[t.Statement], Scop
     try:
         yield with_lets(rule.body, Scope(context, names, home, scope.iterations, scope))
     except Error as error:
-        raise Error.of(
-            replace(d, span=call.span) if is_in_library(d.span) else d for d in error.diagnostics
-        ) from None
+        raise Error.of(_outside_library(error.diagnostics, call.span)) from None
     finally:
         context.calling.pop()
-    context.warnings[first_warning:] = [
-        replace(w, span=call.span) if is_in_library(w.span) else w for w in context.warnings[first_warning:]
-    ]
+    context.warnings[first_warning:] = _outside_library(context.warnings[first_warning:], call.span)
+
+
+def _outside_library(diagnostics: Sequence[Diagnostic], call: Span) -> list[Diagnostic]:
+    return [replace(each, span=call) if is_in_library(each.span) else each for each in diagnostics]

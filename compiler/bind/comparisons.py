@@ -93,19 +93,12 @@ def _bounded(quantity: Quantity, sides: Sides, scope: Scope) -> Formula:
 
 
 def _linear(sides: Sides, scope: Scope, in_cluster: bool) -> Formula:
-    first, operator, second = _with_percentage(sides, scope) or (
-        as_linear(sides.left, scope),
-        sides.operator,
-        as_linear(sides.right, scope),
-    )
+    first, operator, second = _linear_sides(sides, scope)
     if not first.terms and not second.terms:
         for word in (sides.left.span.text, sides.right.span.text):
             if in_cluster and word.lower() in ("size", "diameter"):
-                raise Error(
-                    f"`{word}` is a constant here, not the cluster's",
-                    sides.span,
-                    "rename the `let` or parameter",
-                )
+                message = f"`{word}` is a constant here, not the cluster's"
+                raise Error(message, sides.span, "rename the `let` or parameter")
         return Fact(
             combine(lambda a, b: compare_numbers(a, operator, b), sides.span, first.constant, second.constant)
         )
@@ -120,26 +113,22 @@ def _linear(sides: Sides, scope: Scope, in_cluster: bool) -> Formula:
     return leaf
 
 
-def _with_percentage(sides: Sides, scope: Scope) -> tuple[LinearExpression, str, LinearExpression] | None:
-    """`size` or `count(SET)` against a bare number, which may be a percentage."""
+def _linear_sides(sides: Sides, scope: Scope) -> tuple[LinearExpression, str, LinearExpression]:
+    """Against `size` or `count(SET)`, a bare number may be a percentage."""
 
     def counts_rows(side: t.Expression) -> bool:
-        return built_in_name(side, scope) == (
-            "count" if isinstance(scope.follow(side)[0], t.Call) else "size"
-        )
+        is_call = isinstance(scope.follow(side)[0], t.Call)
+        return built_in_name(side, scope) == ("count" if is_call else "size")
 
     if (found := sides.led_by(counts_rows)) is None or not isinstance(scope.follow(found.right)[0], t.Number):
-        return None
+        return as_linear(sides.left, scope), sides.operator, as_linear(sides.right, scope)
     count, extent = as_linear(found.left, scope), scope.context.extent
     rows = count.terms[0][1].rows
     share = percentage_bound(
         found.right, scope, lambda: extent.count(rows or Family.one(np.arange(scope.table.n)))
     )
-    return (
-        count,
-        found.operator,
-        as_linear(found.right, scope) if share is None else LinearExpression((), share),
-    )
+    bound = as_linear(found.right, scope) if share is None else LinearExpression((), share)
+    return count, found.operator, bound
 
 
 def _truth_in_table(sides: Sides, scope: Scope) -> Bools | None:

@@ -9,7 +9,6 @@ import numpy as np
 from knowclust.compiler.bind import rowsets
 from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS, compare_numbers
 from knowclust.compiler.bind.atoms import (
-    arguments_of,
     as_cells,
     as_column,
     as_keys,
@@ -17,6 +16,7 @@ from knowclust.compiler.bind.atoms import (
     call_of,
     cell_numbers,
     column_name,
+    function_call,
     is_row_variable,
 )
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
@@ -111,9 +111,9 @@ def _per_row(
             parts, steps = (operand,), [np.negative]
         case t.Arithmetic(operands=parts, operators=operators):
             steps = [OPERATORS[operator] for operator in operators]
-        case t.Call(name=name):
-            function, arity = FUNCTIONS[name.text.lower()]
-            parts, steps = arguments_of(written, f"{name.text}({', '.join('xy'[:arity])})", arity), [function]
+        case t.Call():
+            function, parts = function_call(written)
+            steps = [function]
     bound = [_per_row(part, home, constant) for part in parts]
     home_iterations = scope.iterations_of(home)
 

@@ -1,6 +1,7 @@
 """Links in bulk: pairs files, DIMACS graphs, and arrays from Python."""
 
 import re
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,14 @@ MAX_VERTICES = 1_000_000
 _KINDS = {"ml": True, "mustlink": True, "1": True, "cl": False, "cannotlink": False, "-1": False}
 
 
-def link_rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> list[Rule]:
+def _rules(a: Ints, b: Ints, same: Bools, weight: Floats, origin: int) -> list[Rule]:
     """A link whose weight is NaN is hard."""
     rules = []
-    for kind in (True, False):
-        for hard in (True, False):
-            which = np.flatnonzero(np.broadcast_to((same == kind) & (np.isnan(weight) == hard), len(a)))
-            if len(which):
-                link = Link(a[which], b[which], kind)
-                rules.append(
-                    Rule(
-                        OnPairs(link),
-                        len(which),
-                        np.array([origin]),
-                        None if hard else at_iterations(weight, which),
-                    )
-                )
+    for kind, hard in product((True, False), repeat=2):
+        which = np.flatnonzero(np.broadcast_to((same == kind) & (np.isnan(weight) == hard), len(a)))
+        if len(which):
+            body, weights = OnPairs(Link(a[which], b[which], kind)), at_iterations(weight, which)
+            rules.append(Rule(body, len(which), np.array([origin]), None if hard else weights))
     return rules
 
 
@@ -63,7 +56,7 @@ def of_array(pairs: Any, name: str, context: Context, origin: int) -> list[Rule]
     if context.mentioned is not None and len(positions_of(pairs, name, MAX_ROWS)):
         raise Error(f"`{name}` gives positions, so the program needs `data` or `points`")
     rows = _kept_rows(positions_of(pairs, name, context.table.given.n), context, None)
-    return link_rules(rows[:, 0], rows[:, 1], np.array([name == "must_link"]), np.array([np.nan]), origin)
+    return _rules(rows[:, 0], rows[:, 1], np.array([name == "must_link"]), np.array([np.nan]), origin)
 
 
 def _kept_rows(positions: Ints, context: Context, span: Span | None) -> Ints:
@@ -99,7 +92,7 @@ def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]
                 raise Error(f"`{name}` in {pairs.label} would not be read, so every link is hard", span, help)
         if (weight < 0).any():
             raise Error(f"a weight is negative: {pairs.line(int((weight < 0).argmax()))}")
-        return link_rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, origin)
+        return _rules(a, b, np.array(meanings, np.bool_)[kinds.codes], weight, origin)
 
 
 def _kind(text: str) -> str:
@@ -118,19 +111,12 @@ def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
     if column.empty.any():
         raise Error(f"column `{column.name}` is empty at {pairs.line(int(column.empty.argmax()))}")
     table, numbers = context.table, column.numbers
-    if (
-        not table.has_ids
-        and context.mentioned is None
-        and isinstance(numbers, np.ndarray)
-        and not context.misleading_ids
-    ):
+    by_position = not table.has_ids and context.mentioned is None
+    if by_position and isinstance(numbers, np.ndarray) and not context.misleading_ids:
         positions = numbers.clip(0, table.given.n - 1).astype(np.int64)
         if np.array_equal(positions, numbers):
             return _kept_rows(positions, context, span)
-    names = column.texts()
-    return context.find_rows(
-        names, lambda at: table.unknown_row(names[at], span, f", named in {pairs.line(at)}")
-    )
+    return context.find_rows(column.texts(), span, lambda at: f", named in {pairs.line(at)}")
 
 
 def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:
@@ -154,12 +140,10 @@ def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rul
         raise Error(f"{path} announces {header[2]} edges, but has {len(edges)}", help=help)
     if table.has_ids or context.mentioned is not None:
         names = [str(vertex + 1) for vertex in range(count)]
-        edges = context.find_rows(
-            names, lambda at: table.unknown_row(names[at], span, f", a vertex of {path}")
-        )[edges]
+        edges = context.find_rows(names, span, lambda at: f", a vertex of {path}")[edges]
     elif count > table.given.n:
         raise Error(f"{path} has {count} vertices, but there are only {table.n} rows")
     else:
         edges = _kept_rows(edges, context, span)
     a, b = edges[edges[:, 0] != edges[:, 1]].T
-    return link_rules(a, b, np.array([False]), np.array([np.nan]), origin)
+    return _rules(a, b, np.array([False]), np.array([np.nan]), origin)

@@ -118,14 +118,16 @@ class Context:
                 f"write {by_column} if rules name rows by that column, or {by_position} if by position",
             )
 
-    def find_rows(self, names: Sequence[str], blame: Callable[[int], Error]) -> Ints:
+    def find_rows(self, names: Sequence[str], span: Span, source: Callable[[int], str] | None = None) -> Ints:
+        """`source` tells where the name at a position came from, for a message."""
         if self.mentioned is not None:
             self.mentioned.update(dict.fromkeys(name.strip() for name in names))
             return np.full(len(names), UNKNOWN)
         self.refuse_ids_as_positions(names)
         rows = self.table.find_rows(names)
         if (rows == UNKNOWN).any():
-            raise blame(int((rows == UNKNOWN).argmax()))
+            at = int((rows == UNKNOWN).argmax())
+            raise self.table.unknown_row(names[at], span, source(at) if source else "")
         self.named_rows.append(rows)
         return rows
 
@@ -294,9 +296,7 @@ class Scope:
             if scope is home:
                 break
             if scope.outer_iteration is not None:
-                iterations = (
-                    scope.outer_iteration if iterations is None else scope.outer_iteration[iterations]
-                )
+                iterations = scope.outer_iteration[slice(None) if iterations is None else iterations]
         return iterations
 
     def broadcast(self, value: Any, home: Scope) -> Any:

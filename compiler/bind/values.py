@@ -18,6 +18,7 @@ from knowclust.compiler.bind.atoms import (
     cell_numbers,
     column_name,
     filled_numbers,
+    function_call,
     is_row,
     quotes_hint,
     refuse_let_that_is_an_id,
@@ -237,8 +238,7 @@ def counted_rows(expression: t.Expression, scope: Scope) -> Family:
 def _function(call: t.Call, scope: Scope) -> Amount:
     name = call.name.text.lower()
     if name in FUNCTIONS and not quantity_of(call, scope):
-        function, arity = FUNCTIONS[name]
-        arguments = arguments_of(call, f"{name}({', '.join('xy'[:arity])})", arity)
+        function, arguments = function_call(call)
         return combine(function, call.span, *(as_amount(argument, scope) for argument in arguments))
     if name == "length":
         return Amount.of(len(scope.flattened(call.arguments)))

@@ -18,9 +18,8 @@ _ADDER_CLAUSES = 14
 @dataclass(frozen=True)
 class CnfTuning:
     pairwise_literals: int = 6  # Up to this many, "at most one" lists every pair.
-    unary_clauses: int = (
-        1_000_000  # Totalizers propagate best, so they may be this large where adders are smaller.
-    )
+    # Totalizers propagate best, so they may be this large where adders are smaller.
+    unary_clauses: int = 1_000_000
 
 
 class CnfFormula(Formula):

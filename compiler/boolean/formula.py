@@ -117,9 +117,7 @@ class Formula(ABC):
         """Break the symmetry of the columns (Law and Lee): a row takes one only after an earlier row took the one before."""
         rows, columns = member.shape
         if columns > 1 and rows:
-            taken = np.vstack(
-                [np.full(columns - 1, FALSE), self.new(rows - 1, columns - 1)]
-            )  # By an earlier row.
+            taken = np.vstack([np.full(columns - 1, FALSE), self.new(rows - 1, columns - 1)])  # Earlier.
             self.add(UNTRACED, -taken[1:], taken[:-1], member[:-1, :-1])
             self.add(UNTRACED, -member[:, 1:], taken)
 

@@ -96,8 +96,6 @@ def _scaled(
     def at_most(error: float) -> int:
         return math.floor(min(max((high * scale - error) / divisor, least - 1), most))
 
-    bounds, positions = (
-        (at_least(over), at_most(under), at_least(under), at_most(over)),
-        np.flatnonzero(weights),
-    )
+    bounds = at_least(over), at_most(under), at_least(under), at_most(over)
+    positions = np.flatnonzero(weights)
     return IntegerSum(positions, weights[positions], least, most, *bounds, scale / divisor)

@@ -7,7 +7,7 @@ single entry that stands for every iteration.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.metric import Metric
+from knowclust.grammar import tree
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
@@ -35,6 +36,11 @@ def at_iterations(values: NDArray[Any], iterations: Ints) -> NDArray[Any]:
 
 def each_iteration(values: NDArray[Any], count: int) -> NDArray[Any]:
     return np.broadcast_to(values, count)
+
+
+def for_iterations(values: NDArray[Any], iterations: Ints) -> NDArray[Any]:
+    """An entry for each of these iterations, which may be a read-only view."""
+    return each_iteration(at_iterations(values, iterations), len(iterations))
 
 
 def compare(left: Any, operator: str, right: Any, slack: Any) -> Bools:
@@ -66,10 +72,8 @@ class Amount:
     def take(self, iterations: Ints) -> Amount:
         if not self.uses_k:
             return Amount.of(at_iterations(self.at(None), iterations))
-        return Amount(
-            lambda k: values if (values := self.at(k)).shape[-1] == 1 else values[..., iterations],
-            True,
-            self.depth,
+        return replace(
+            self, at=lambda k: each if (each := self.at(k)).shape[-1] == 1 else each[..., iterations]
         )
 
 
@@ -118,11 +122,10 @@ class Aggregate:
     @cached_property
     def least(self) -> float:
         """The least that a row can add. Rounding is judged against it where a bound is zero."""
-        return (
-            1.0
-            if self.cells is None
-            else float(np.abs(self.cells).min(where=np.abs(self.cells) > 0, initial=self.typical))
-        )
+        if self.cells is None:
+            return 1.0
+        sizes = np.abs(self.cells)
+        return float(sizes.min(where=sizes > 0, initial=self.typical))
 
     @cached_property
     def signed_totals(self) -> tuple[float, float] | None:
@@ -134,12 +137,7 @@ class Aggregate:
     def take(self, iterations: Ints) -> Aggregate:
         if self.rows is None or self.rows.is_shared:
             return self
-        return Aggregate(
-            self.kind,
-            self.rows.take(iterations),
-            self.cells,
-            lambda iteration: self.label(iterations[iteration]),
-        )
+        return replace(self, rows=self.rows.take(iterations), label=lambda at: self.label(iterations[at]))
 
 
 CLUSTER_SIZE = Aggregate("count", None, None, lambda iteration: "size")
@@ -276,17 +274,20 @@ class OnClusters:
 
 
 @dataclass(frozen=True, eq=False)
-class Separation:
-    space: Metric
+class OnRows:
+    """A bound on each row's distance to its nearest row of some kind."""
+
+    metric: Metric
     bound: Amount
     strict: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Nearest:
-    space: Metric
-    bound: Amount
-    strict: bool
+class Separation(OnRows):
+    """From below, to a row of another cluster."""
+
+
+class Nearest(OnRows):
+    """From above, to a row of its own cluster."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,6 +298,17 @@ class Spread:
 
 
 Body = OnPairs | OnClusters | Separation | Nearest | Spread
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """A top-level statement that limits the answer. An `origin` is its position among them."""
+
+    file: str
+    line: int
+    text: str
+    kind: Literal["rule", "clusters", "pairs"]
+    syntax: tree.Statement | None = None  # None for links passed from Python.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,18 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import (
-    NEGATED,
-    TOLERANCE,
-    Amount,
-    Compare,
-    Fact,
-    Formula,
-    Junction,
-    Link,
-    Quantifier,
-    Rule,
-)
+from knowclust.compiler.bound import NEGATED, Amount, Compare, Fact, Formula, Junction, Link, Quantifier, Rule
 from knowclust.compiler.model.metric import Metric
 
 _MOST_ROWS_PAIRED = 2000
@@ -54,15 +43,14 @@ def failures(rule: Rule, interchangeable: int) -> Iterator[Rule]:
     match rule.body:
         case bound.OnPairs(formula=formula):
             yield holding(bound.OnPairs(Quantifier(False, everywhere, negated(formula))))
-        case bound.Separation(space=space, bound=limit, strict=strict):
-            yield holding(_some_pair(space, "<=" if strict else "<", limit, same=False))
+        case bound.Separation(metric=metric, bound=limit, strict=strict):
+            yield holding(_some_pair(metric, "<=" if strict else "<", limit, same=False))
         case bound.OnClusters(Junction(parts=(bound.Bounded(quantity="diameter") as leaf,)), None):
             yield holding(_some_pair(leaf.data, NEGATED[leaf.operator], leaf.bound, same=True))
         case bound.OnClusters(formula=formula, number=number) if number is None or len(number) == 1:
             for cluster in range(interchangeable + 1) if number is None else number.tolist():
-                yield holding(
-                    bound.OnClusters(Quantifier(False, everywhere, negated(formula)), np.array([cluster]))
-                )
+                somewhere = Quantifier(False, everywhere, negated(formula))
+                yield holding(bound.OnClusters(somewhere, np.array([cluster])))
             if number is not None:  # It also fails where that cluster does not exist.
                 too_few = Amount(lambda k: np.atleast_1d(k <= number[0]).astype(np.float64), True)
                 yield holding(bound.OnPairs(Fact(too_few)))
@@ -78,6 +66,6 @@ def _some_pair(metric: Metric, operator: str, limit: Amount, same: bool) -> boun
     if len(points) > _MOST_ROWS_PAIRED or limit.uses_k or len(limit.at(None)) != 1 or limit.at(None)[0] <= 0:
         raise NoNegation
     line = metric.to_line(float(limit.at(None)[0]))
-    chosen = bound.compare(pdist(points), operator, line, TOLERANCE * line)
+    chosen = bound.compare(pdist(points), operator, line, bound.TOLERANCE * line)
     a, b = (side[chosen] for side in np.triu_indices(len(points), 1))
     return bound.OnPairs(Quantifier(False, np.zeros(len(a), np.int64), Link(a, b, same)))

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.compiler.model.formulas import ANY
+from knowclust.compiler.model.formulas import ANY, Evaluator
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.terms.clauses import Clauses, Pairs
 from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support import graphs
-from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct
+from knowclust.support.arrays import Bools, Ints, Sets, components, distinct
 
 _MAX_EQUATION_ROWS = 12
 _MAX_EQUATIONS = 5000  # Elimination is cubic, and beyond this SAT is the better way.
@@ -93,28 +93,20 @@ def choice_sets(model: Model) -> Choices | None:
     if len(distinct(component[owner])) < len(owner):
         return None
     tails, heads = component[owner[clause]], component[pairs.a + pairs.b - owner[clause]]
-    return Choices(
-        component[owner],
-        Sets.from_pairs(model.components.count, tails[tails != heads], heads[tails != heads]),
-    )
+    arcs = Sets.from_pairs(model.components.count, tails[tails != heads], heads[tails != heads])
+    return Choices(component[owner], arcs)
 
 
 def sparse_choice_graph(model: Model, choices: Choices) -> Sets:
     """The cannot-links, with one choice from each cannot-link choice set."""
-    component, (tails, heads) = model.components.of_row, choices.firsts
-    return graphs.from_edges(
-        len(choices.arcs),
-        np.r_[tails, component[model[CannotLinks].a]],
-        np.r_[heads, component[model[CannotLinks].b]],
-    )
+    cannot, (tails, heads) = model[CannotLinks].contract(model.components.of_row), choices.firsts
+    return graphs.from_edges(len(choices.arcs), np.r_[tails, cannot.a], np.r_[heads, cannot.b])
 
 
 def one_owner_a_group(model: Model, choices: Choices) -> bool:
     """Whether no two owners are tied by cannot-links, which then act as one-member choice sets."""
-    component = model.components.of_row
-    _, group = connected_components(
-        model.components.count, component[model[CannotLinks].a], component[model[CannotLinks].b]
-    )
+    cannot = model[CannotLinks].contract(model.components.of_row)
+    _, group = components(model.components.count, cannot.a, cannot.b)
     return len(distinct(group[choices.owners])) == len(choices.owners)
 
 
@@ -128,9 +120,8 @@ def anchor(clauses: Clauses) -> int | None:
 
 def equations(clauses: Clauses) -> list[tuple[list[int], int]] | None:
     """Each formula as rows and the parity of their labels, if with two clusters it says just that."""
-    if (
-        len(clauses) > _MAX_EQUATIONS or (clauses.formulas.sizes < 7).any()
-    ):  # `a and b or c and d` is the least.
+    is_short = clauses.formulas.sizes < 7  # `a and b or c and d` is the least.
+    if len(clauses) > _MAX_EQUATIONS or is_short.any():
         return None
     found = []
     for index in range(len(clauses)):
@@ -140,14 +131,9 @@ def equations(clauses: Clauses) -> list[tuple[list[int], int]] | None:
             return None
         bits = np.arange(1 << len(rows)) >> np.arange(len(rows))[:, None] & 1
         same = bits[np.searchsorted(rows, one.pairs.a)] == bits[np.searchsorted(rows, one.pairs.b)]
-        node, parent = one.formulas.node, one.formulas.parent
-        truth = np.where(node[:, None] < 0, node[:, None] != ANY, (same == one.pairs.same[:, None])[node])
-        for child in range(len(node) - 1, 0, -1):
-            join = np.logical_or if node[parent[child]] == ANY else np.logical_and
-            truth[parent[child]] = join(truth[parent[child]], truth[child])
-        matters = truth[0, 1 << np.arange(len(rows))] != truth[0, 0]
-        parity = int(not truth[0, 0])
-        if not np.array_equal(truth[0], bits[matters].sum(axis=0) % 2 == parity):
+        truth = Evaluator(one.formulas)((same != one.pairs.same[:, None]).astype(np.float64))[0] == 0
+        matters, parity = truth[1 << np.arange(len(rows))] != truth[0], int(not truth[0])
+        if not np.array_equal(truth, bits[matters].sum(axis=0) % 2 == parity):
             return None
         found.append((rows[matters].tolist(), parity))
     return found

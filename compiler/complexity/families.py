@@ -50,11 +50,11 @@ EASY = {
     Family.NO_COUNT: "No allowed number of clusters fits the rows and their must-links, as counting shows.",
     Family.ONE_CLUSTER: "One cluster is allowed, and if it breaks a rule then so does every allowed "
     "clustering. Checking that one clustering decides the program.",
-    Family.FINEST: "A cluster for each must-link block is allowed, and if that breaks a rule then so does "
+    Family.FINEST: "A cluster for each must-link component is allowed, and if that breaks a rule then so does "
     "every allowed clustering. Checking that one clustering decides the program.",
     Family.NO_RULES: "No hard rule forbids any clustering, so every k from 1 to the number of rows works.",
-    Family.MUST_LINKS: "The hard rules only keep rows together. Their transitive closure gives blocks, "
-    "and every k from 1 to the number of blocks works.",
+    Family.MUST_LINKS: "The hard rules only keep rows together. Their transitive closure gives components, "
+    "and every k from 1 to the number of components works.",
     Family.TWO_CLUSTERS: "With at most two clusters, links are parity equations. Two-colouring meets them "
     "or finds an odd cycle.",
     Family.TWO_SIZES: "With at most two clusters, each linked group can go two ways round. A subset-sum "
@@ -68,15 +68,15 @@ EASY = {
     "which Gaussian elimination decides.",
     Family.SIDES: "Each rule keeps two sets apart. Rows on the same side of every rule can share a cluster, "
     "and there are clusters enough for each combination of sides.",
-    Family.LOW_DEGREE: "No must-link block is kept apart from more than {q} others, which is fewer than "
+    Family.LOW_DEGREE: "No must-link component is kept apart from more than {q} others, which is fewer than "
     "the {k} clusters allowed. So greedy colouring cannot get stuck, in any order.",
     Family.INDUCTIVE: "The cannot-link graph is {q}-inductive (its degeneracy is {q}), and {k} clusters are "
     "allowed. So greedy colouring in reverse deletion order cannot get stuck.",
     Family.NESTED_COUNTS: "The rules bound only sizes and counts of sets that are disjoint or nested. "
-    "Dealing the rows in turn spreads every set evenly, so arithmetic decides.",
+    "Assigning the rows round robin spreads every set evenly, so arithmetic decides.",
     Family.NUMBERED_SIZES: "The rules bound only sizes, so adding up the least and the greatest decides.",
-    Family.ONE_AXIS: "The width is along one axis, so a sweep in sorted order finds the fewest clusters.",
-    Family.ONE_AXIS_SIZES: "The width is along one axis, so some answer cuts the sorted rows into runs. "
+    Family.ONE_AXIS: "The diameter is along one axis, so a sweep in sorted order finds the fewest clusters.",
+    Family.ONE_AXIS_SIZES: "The diameter is along one axis, so some answer cuts the sorted rows into runs. "
     "Dynamic programming finds runs of the right sizes.",
     Family.NEIGHBOUR: "Rows with no neighbour must be alone, and a spanning forest of the neighbouring "
     "pairs gives clusters for the rest.",
@@ -105,7 +105,7 @@ HARD = {
     "such choices can state satisfiability.",
     Family.OVERLAPPING_COUNTS: "Bounds on the counts of overlapping sets can state not-all-equal "
     "satisfiability, from two clusters on.",
-    Family.BIN_PACKING: "Fitting must-link blocks into clusters of bounded size or count is bin packing, "
+    Family.BIN_PACKING: "Fitting must-link components into clusters of bounded size or count is bin packing, "
     "with k as part of the input.",
     Family.SUMS: "A bound on each cluster's sum of a column can state the partition problem.",
 }

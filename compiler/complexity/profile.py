@@ -1,11 +1,13 @@
 """What a model's hard rules come to: the facts that classification and the polynomial algorithms both use."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
 from knowclust.compiler.complexity.laminar import LaminarCounts, laminar_order
 from knowclust.compiler.complexity.presolve import pins_as_links, without_redundant
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import Closure, Term
 from knowclust.compiler.terms.diameter import Diameter
@@ -23,6 +25,12 @@ APART = (CannotLinks, Cliques, Bicliques, Diameter)  # The kinds that only keep 
 _MAX_IMPLIED_PAIRS = 2_000_000  # Beyond this the cannot-link graph is not built.
 _MAX_MEASURED_ROWS = 1000
 _MAX_SIGNATURE_RULES = 31
+
+
+def _shared_points(metrics: Iterable[Metric]) -> Floats | None:
+    """The coordinates, if there are any metrics and all have the same."""
+    each = [metric.coordinates for metric in set(metrics)]
+    return each[0] if each and all(np.array_equal(other, each[0]) for other in each[1:]) else None
 
 
 class Profile:
@@ -77,11 +85,7 @@ class Profile:
     def limits(self, which: Bools, least: int, most: int) -> tuple[Floats, Floats]:
         """Likewise for these linear entries, which bound one count that lies from `least` to `most` anyway."""
         linear = self.model[Linear]
-        cluster = linear.cluster[which]
-        low, high = (np.full(cluster.max(initial=-1) + 2, float(end)) for end in (least, most))
-        np.maximum.at(low, cluster, np.ceil(linear.bounds.low[which]))
-        np.minimum.at(high, cluster, np.floor(linear.bounds.high[which]))
-        return np.maximum(low, low[-1]), np.minimum(high, high[-1])
+        return linear.tightest_bounds(which, least, most, int(linear.cluster[which].max(initial=-1)) + 1)
 
     @cached_property
     def counted(self) -> Ints | None:
@@ -114,10 +118,8 @@ class Profile:
     def axis(self) -> tuple[Floats, float] | None:
         """The column and the limit, if there are diameters and all lie along one column."""
         diameter = self.model[Diameter].for_each_cluster
-        spaces = [metric.coordinates for metric in diameter.metric]
-        if not spaces or not all(s.shape[1] == 1 and np.array_equal(s, spaces[0]) for s in spaces):
-            return None
-        return spaces[0][:, 0], float(diameter.limit.min())
+        points = _shared_points(diameter.metric)
+        return None if points is None or points.shape[1] > 1 else (points[:, 0], float(diameter.limit.min()))
 
     def _signatures(self, left: bool) -> Ints | None:
         """For each component, a bit for the right side of each biclique that it meets, and if asked, the left."""
@@ -177,10 +179,8 @@ class Profile:
     def neighbourhood(self) -> tuple[Floats, float] | None:
         """The points and the radius, if all neighbour rules measure the same points."""
         nearest = self.model[Nearest]
-        spaces = [metric.coordinates for metric in nearest.metric]
-        if not spaces or not all(s is spaces[0] or np.array_equal(s, spaces[0]) for s in spaces):
-            return None
-        return spaces[0], float(nearest.radius.min())
+        points = _shared_points(nearest.metric)
+        return None if points is None else (points, float(nearest.radius.min()))
 
     def isolated(self, labels: Ints | None = None) -> Bools:
         """The rows with no other row within the radius, or none with their label."""

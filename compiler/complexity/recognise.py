@@ -41,11 +41,8 @@ def _classify(model: Model) -> Complexity:
     if (family := easy_family(profile)) is not None:
         reason = EASY[family]
         if family in (Family.LOW_DEGREE, Family.INDUCTIVE) and profile.apart_graph and profile.peeling:
-            q = (
-                profile.peeling.degeneracy
-                if family is Family.INDUCTIVE
-                else profile.apart_graph[0].sizes.max()
-            )
+            degree = profile.apart_graph[0].sizes.max()
+            q = profile.peeling.degeneracy if family is Family.INDUCTIVE else degree
             reason = reason.format(q=f"{q:,}", k=f"{profile.most:,}")
         return Complexity("P", reason, family)
     if causes := list(_hard_families(profile)):
@@ -165,22 +162,16 @@ def _hard_families(profile: Profile) -> Iterator[tuple[Family, Ints]]:
         must = np.r_[must, clauses.origin]
     is_one_axis = profile.axis is not None and not len(listed)
     # With a cluster allowed for each component, colouring is not what makes a neighbour rule hard.
-    if (
-        many
-        and len(apart)
-        and not is_one_axis
-        and not (len(nearest) and profile.most == profile.component_count)
-    ):
+    has_room = len(nearest) and profile.most == profile.component_count
+    if many and len(apart) and not is_one_axis and not has_room:
         yield Family.COLOURING, apart
     if len(nearest) and (len(must) or len(apart)):
         yield Family.LINKED_NEIGHBOUR, np.r_[nearest.origin, must, apart]
     if (is_sum := (linear.lone_sum >= 0) & ~linear.is_count).any():
         yield Family.SUMS, linear.origin[is_sum]
     if linear.is_count.any() and not model.is_numbered and profile.laminar is None:
-        yield (
-            Family.OVERLAPPING_COUNTS,
-            np.r_[linear.origin[linear.is_count & ~linear.is_size], model[Cliques].origin],
-        )
+        counted = linear.origin[linear.is_count & ~linear.is_size]
+        yield Family.OVERLAPPING_COUNTS, np.r_[counted, model[Cliques].origin]
     if many and linear.is_count.any() and len(must):
         yield Family.BIN_PACKING, np.r_[linear.origin[linear.is_count], must]
 

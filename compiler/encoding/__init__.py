@@ -17,12 +17,8 @@ from knowclust.support.arrays import Bools, Ints
 
 @dataclass(frozen=True)
 class EncodingTuning:
-    eager_cells: int = (
-        150_000  # Up to this many pairs of rows times clusters, no constraint is left for later.
-    )
-    ordered_cells: int = (
-        50_000  # Symmetry is broken on the first components only, as far as this many variables.
-    )
+    eager_cells: int = 150_000  # Up to this many pairs of rows times clusters, no constraint is lazy.
+    ordered_cells: int = 50_000  # Symmetry is broken on the first components, as far as this many variables.
     clique_search: int = 128  # So many of those are chosen one by one, to find a clique.
 
 

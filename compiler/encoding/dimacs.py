@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from knowclust.compiler.boolean.cnf import CnfFormula
 from knowclust.compiler.boolean.formula import Flat, Formula, as_lists
 from knowclust.compiler.boolean.scaling import integer_weights
+from knowclust.compiler.bound import Statement
 from knowclust.compiler.encoding import Encoding
 from knowclust.compiler.model.model import Model
 from knowclust.grammar.errors import Error
@@ -17,15 +18,6 @@ from knowclust.support.arrays import Ints, Sets
 
 MAP_VERSION = 1
 _PIECE = 1 << 18  # Clauses that are handled at a time, to bound memory.
-
-
-class Statement(Protocol):
-    @property
-    def file(self) -> str: ...
-    @property
-    def line(self) -> int: ...
-    @property
-    def text(self) -> str: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +89,7 @@ class Cnf:
             ],
             "statements": [
                 {
-                    "file": str(statement.file),
+                    "file": statement.file,
                     "line": statement.line,
                     "text": statement.text,
                     "clauses": [[at[i], at[i + 1] - 1] for at in (hard, soft) if at[i] < at[i + 1]],

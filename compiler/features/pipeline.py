@@ -178,9 +178,7 @@ def _principal_axes(points: Any, centre: Floats, count: int) -> Floats:
             return np.linalg.eigh(points.T @ points)[1].T[::-1][:count]
         if n <= 1000 or 3 * count > min(n, d):
             return np.linalg.svd(points, full_matrices=False)[2][:count]
-    if not abs(
-        points.max(axis=0) - points.min(axis=0)
-    ).sum():  # Equal rows, in which the solver finds no axis.
+    if not abs(points.max(axis=0) - points.min(axis=0)).sum():  # The solver finds no axis in equal rows.
         return np.eye(count, d)
     from sklearn.decomposition import PCA
 
@@ -230,8 +228,6 @@ def _unit_rows(points: Any, table: Table, span: Span | None) -> Any:
     )
     lengths = np.sqrt(np.asarray(squares)).reshape(-1, 1).astype(points.dtype)
     if not lengths.all():
-        raise Error(
-            f"{table.place(int(lengths.argmin()))} is all zeros, so it has no direction for `metric cosine`",
-            span,
-        )
+        place = table.place(int(lengths.argmin()))
+        raise Error(f"{place} is all zeros, so it has no direction for `metric cosine`", span)
     return points / lengths if dense else points.multiply(1 / lengths).tocsr()

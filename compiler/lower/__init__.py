@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Rule
-from knowclust.compiler.lower import across, clusters, pairs, recognise
+from knowclust.compiler.lower import clusters, neighbourhoods, pairs, recognise, spread
 from knowclust.compiler.lower.entries import never
 from knowclust.compiler.lower.linear import with_sizes
 from knowclust.compiler.model.model import CountRule, Model, Pending
@@ -78,9 +78,9 @@ def _lower_rule(rule: Rule, n: int, k: int | None) -> Model:
         case bound.OnClusters() as body:
             return clusters.lower(rule, body, n, k)
         case bound.Spread() as body:
-            return across.lower_spread(rule, body, n, k)
+            return spread.lower(rule, body, n, k)
         case bound.Nearest() as body:
-            return across.lower_nearest(rule, body, n, k)
+            return neighbourhoods.lower_nearest(rule, body, n, k)
         case bound.Separation() as body:
-            return across.lower_separation(rule, body, n, k)
+            return neighbourhoods.lower_separation(rule, body, n, k)
     raise AssertionError(f"no lowering for {type(rule.body).__name__}")

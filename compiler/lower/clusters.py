@@ -1,14 +1,12 @@
 """Lowers cluster formulas: a lone comparison becomes an entry of its term, and the rest become disjunctions."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import Rule, at_iterations, each_iteration
+from knowclust.compiler.bound import Rule, for_iterations
 from knowclust.compiler.lower import recognise
 from knowclust.compiler.lower.entries import never, origins_of, weights_of
-from knowclust.compiler.lower.forest import FALSE, TRUE, grow, truth_of
+from knowclust.compiler.lower.forest import FALSE, TRUE, truth_of, unroll
 from knowclust.compiler.lower.linear import LinearLeaves
 from knowclust.compiler.lower.quantities import lower_quantity
 from knowclust.compiler.model.formulas import Formulas
@@ -20,18 +18,14 @@ from knowclust.support.arrays import Ints, no_bools
 
 def lower(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> Model:
     leaves = _Leaves(n, k, is_hard=rule.weight is None)
-    forest = grow(rule, body.formula, leaves.add, leaves.add_false)
+    forest = unroll(rule, body.formula, leaves.add, leaves.add_false)
     formulas, iterations, falsehoods = forest.formulas, forest.iteration, forest.false_iterations
-    if rule.weight is not None and len(
-        falsehoods
-    ):  # Each cluster pays for these, so their cost depends on k.
+    if rule.weight is not None and len(falsehoods):  # Each cluster pays for these.
         extra = Formulas.of_leaves(weights_of(rule, falsehoods), origins_of(rule, falsehoods))
-        extra = replace(extra, node=np.full(len(extra), leaves.add_false()))
+        extra = extra.with_leaves(np.full(len(extra), leaves.add_false()))
         formulas = Formulas.join([formulas, extra], [0, 0])
         iterations, falsehoods = np.r_[iterations, falsehoods], falsehoods[:0]
-    cluster = each_iteration(
-        np.array([EACH]) if body.number is None else at_iterations(body.number, iterations), len(iterations)
-    )
+    cluster = for_iterations(np.array([EACH]) if body.number is None else body.number, iterations)
     every, is_lone = leaves.under(formulas, cluster), formulas.sizes == 1
     terms = *every.take(is_lone).conditions, every.take(~is_lone)
     return recognise.links_in_counts(Model(n, terms, never(origins_of(rule, falsehoods))))
@@ -65,9 +59,8 @@ class _Leaves:
     def under(self, formulas: Formulas, cluster: Ints) -> Disjunctions:
         """These formulas over the leaves, in no normal form yet: a root may be a leaf."""
         position = np.argsort(np.argsort(~self._is_linear, kind="stable"))
-        node = formulas.node.copy()
-        node[node >= 0] = position[node[node >= 0]]
-        return Disjunctions(replace(formulas, node=node), (self._linear.term(), *self._others), cluster)
+        formulas = formulas.with_leaves(position[formulas.leaves[1]])
+        return Disjunctions(formulas, (self._linear.term(), *self._others), cluster)
 
     def _numbered(self, count: int, is_linear: bool) -> Ints:
         first = len(self._is_linear)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knowclust.compiler.bind.scope import MAX_EXPANSION
-from knowclust.compiler.bound import TOLERANCE, Amount, Rule, at_iterations, each_iteration
+from knowclust.compiler.bound import TOLERANCE, Amount, Rule, for_iterations
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.model import CountRule
 from knowclust.compiler.terms.links import MustLinks
@@ -14,15 +14,15 @@ from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct
 def weights_of(rule: Rule, iterations: Ints) -> Floats:
     if rule.weight is None:
         return np.full(len(iterations), HARD)
-    return each_iteration(at_iterations(rule.weight, iterations), len(iterations)).copy()
+    return for_iterations(rule.weight, iterations).copy()
 
 
 def origins_of(rule: Rule, iterations: Ints) -> Ints:
-    return each_iteration(at_iterations(rule.origin, iterations), len(iterations)).copy()
+    return for_iterations(rule.origin, iterations).copy()
 
 
 def values_of(amount: Amount, iterations: Ints, k: int | None) -> Floats:
-    return each_iteration(at_iterations(amount.at(k), iterations), len(iterations))
+    return for_iterations(amount.at(k), iterations)
 
 
 def greatest_allowed(bounds: Floats, strict: bool) -> Floats:
@@ -49,9 +49,8 @@ def check_listing(sizes: Ints, n: int) -> None:
     """Iterations share their sets when they are bound, but each lists its own from here on."""
     if (listed := int(sizes.sum())) > max(MAX_EXPANSION, 2 * n):
         message = f"a loop's sets expand to {listed:,} rows in all, and the limit is {MAX_EXPANSION:,}"
-        raise Error(
-            message, help="say it once of whole sets, or loop over `values(COLUMN)` and not over rows"
-        )
+        help = "say it once of whole sets, or loop over `values(COLUMN)` and not over rows"
+        raise Error(message, help=help)
 
 
 def together(sets: Sets, origin: Ints) -> MustLinks:

@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.boolean.scaling import scales
-from knowclust.compiler.bound import TOLERANCE, Aggregate, at_iterations, each_iteration
+from knowclust.compiler.bound import TOLERANCE, Aggregate, at_iterations, for_iterations
 from knowclust.compiler.lower.entries import values_of
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import Term, unplaced
@@ -41,15 +41,13 @@ class LinearLeaves:
         self._bounds.append(Bounds(one, one, np.zeros(1), one, one))
         self._factors.append(Sparse(np.zeros(2, np.int64)))
 
-    def _sums_of(self, measure: Aggregate, iterations: Ints) -> Ints:
-        family, cells = measure.rows, measure.cells
+    def _sums_of(self, aggregate: Aggregate, iterations: Ints) -> Ints:
+        family, cells = aggregate.rows, aggregate.cells
         if family is None and cells is None:
             return np.full(len(iterations), SIZE)
         sets = None if family is None else family.sets
-        of_iteration = (
-            np.zeros(len(iterations), np.int64)
-            if family is None
-            else each_iteration(at_iterations(family.of_iteration, iterations), len(iterations))
+        of_iteration = for_iterations(
+            np.zeros(1, np.int64) if family is None else family.of_iteration, iterations
         )
         for known_sets, known_cells, numbers in self._known:
             if known_cells is cells and _same_sets(known_sets, sets):
@@ -63,9 +61,8 @@ class LinearLeaves:
         self._coefficients.append(coefficients)
         self.least = np.r_[self.least, coefficients.totals(np.minimum(coefficients.values, 0))]
         self.most = np.r_[self.most, coefficients.totals(np.maximum(coefficients.values, 0))]
-        self.whole = np.r_[
-            self.whole, coefficients.totals(coefficients.values != np.round(coefficients.values)) == 0
-        ]
+        fractions = coefficients.totals(coefficients.values != np.round(coefficients.values))
+        self.whole = np.r_[self.whole, fractions == 0]
         self._known.append((sets, cells, numbers))
         return numbers[of_iteration]
 
@@ -75,12 +72,12 @@ class LinearLeaves:
         left, right = (values_of(side.constant, iterations, self.k) for side in (leaf.left, leaf.right))
         target = right - left
         products = [
-            (sign * values_of(factor, iterations, self.k), measure)
+            (sign * values_of(factor, iterations, self.k), aggregate)
             for sign, side in ((1, leaf.left), (-1, leaf.right))
-            for factor, measure in side.terms
+            for factor, aggregate in side.terms
         ]
         scale, sizes = np.maximum(np.abs(left), np.abs(right)), np.ones(count)
-        if (ratio := products[0][1]).kind in ("mean", "share"):  # It is at most c where sum - c * size <= 0.
+        if (ratio := products[0][1]).is_ratio:  # It is at most c where sum - c * size <= 0.
             limit, sizes = _ratio_limits(target, leaf.operator, ratio.cells, self.n)
             products, target = [products[0], (-limit, bound.CLUSTER_SIZE)], np.zeros(count)
         smallest = np.min(
@@ -91,7 +88,7 @@ class LinearLeaves:
         factors = Sparse.summing(
             count,
             np.tile(np.arange(count), len(products)),
-            np.concatenate([self._sums_of(measure, iterations) for _, measure in products]),
+            np.concatenate([self._sums_of(aggregate, iterations) for _, aggregate in products]),
             np.concatenate([factor for factor, _ in products]),
         )
         is_used = (self.least[factors.members] != 0) | (self.most[factors.members] != 0)
@@ -118,9 +115,7 @@ class LinearLeaves:
         """
         ends = factors.values * self.least[factors.members], factors.values * self.most[factors.members]
         least, most = factors.totals(np.minimum(*ends)), factors.totals(np.maximum(*ends))
-        whole = (
-            factors.totals(~self.whole[factors.members] | (factors.values != np.round(factors.values))) == 0
-        )
+        whole = factors.totals(~self.whole[factors.members] | (factors.values % 1 != 0)) == 0
         low = np.where(whole, np.ceil(bounds.low), bounds.low)
         high = np.where(whole, np.floor(bounds.high), bounds.high)
         never = (low > high) | ((factors.sizes == 0) & ((low > 0) | (high < 0)))

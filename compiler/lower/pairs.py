@@ -1,12 +1,13 @@
 """Lowers formulas over pairs to links and clauses, and formulas over k alone to the allowed counts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Rule
 from knowclust.compiler.lower.entries import never, origins_of, weights_of
-from knowclust.compiler.lower.forest import FALSE, TRUE, grow, truth_of
-from knowclust.compiler.model.formulas import Formulas
+from knowclust.compiler.lower.forest import FALSE, TRUE, truth_of, unroll
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.terms.clauses import Clauses, Pairs
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
@@ -29,7 +30,7 @@ def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> Model:
         leaves.append(Pairs(a, b, np.full(len(iterations), leaf.same)))
         return np.where(a == b, TRUE if leaf.same else FALSE, first + np.arange(len(iterations)))
 
-    forest = grow(rule, formula, add_leaves, lambda: 0)
+    forest = unroll(rule, formula, add_leaves, lambda: 0)
     clauses = _without_needless_falsehoods(Clauses(forest.formulas, Pairs.join(leaves)))
     single = clauses.take(clauses.formulas.sizes == 1)
     false_weights = weights_of(rule, forest.false_iterations)
@@ -53,10 +54,8 @@ def _without_needless_falsehoods(clauses: Clauses) -> Clauses:
     kept[formulas.starts[:-1][is_flat & (sizes <= 2)]] = False  # A lone link needs no gate.
     position = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1]
     starts = np.r_[0, np.cumsum(kept)][formulas.starts]
-    trimmed = Formulas(
-        starts, formulas.node[kept], position[formulas.parent[kept]], formulas.weight, formulas.origin
-    )
-    return Clauses(trimmed, clauses.pairs)
+    node, parent = formulas.node[kept], position[formulas.parent[kept]]
+    return Clauses(replace(formulas, starts=starts, node=node, parent=parent), clauses.pairs)
 
 
 def _of_links(pairs: Pairs, weight: Floats, origin: Ints, n: int) -> Model:
@@ -75,11 +74,9 @@ def is_about_k(rule: Rule) -> bool:
         return False
 
     def only_facts(formula: bound.Formula) -> bool:
-        return (
-            all(map(only_facts, formula.parts))
-            if isinstance(formula, bound.Junction)
-            else isinstance(formula, bound.Fact)
-        )
+        if isinstance(formula, bound.Junction):
+            return all(map(only_facts, formula.parts))
+        return isinstance(formula, bound.Fact)
 
     return only_facts(rule.body.formula) and rule.uses_k
 
@@ -93,9 +90,8 @@ def lower_count(rule: Rule, n: int) -> CountRule:
         if isinstance(formula, bound.Fact):
             return np.broadcast_to(formula.truth.at(counts[:, None]) != 0, (len(counts), 1))[:, 0]
         assert isinstance(formula, bound.Junction)
-        return (np.all if formula.every else np.any)(
-            [np.full(n, formula.every), *map(holds, formula.parts)], axis=0
-        )
+        join = np.all if formula.every else np.any
+        return join([np.full(n, formula.every), *map(holds, formula.parts)], axis=0)
 
     allowed, origin = holds(rule.body.formula), int(rule.origin[0])
     if not allowed.any():

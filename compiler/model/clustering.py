@@ -56,9 +56,7 @@ class Clustering:
             return sums.reshape(count, k + 1)[:, :k]
         sums = np.zeros((count, k))
         for line in range(count):
-            is_full = coefficients.sizes[line] == len(
-                bins
-            )  # Members are in order, so these are all the rows.
+            is_full = coefficients.sizes[line] == len(bins)  # Then its members are the rows, in order.
             of_member = bins if is_full else bins[coefficients[line]]
             sums[line] = np.bincount(of_member, coefficients.values_of(line), k + 1)[:k]
         return sums

@@ -100,9 +100,7 @@ class Encoder:
     def pairs(self, a: Ints, b: Ints, same: Bools, origin: Ints, active: Ints, weight: Floats) -> None:
         """Each pair of rows shares a cluster, or does not, when its literal in `active` is true."""
         is_open = ~same | (self.component[a] != self.component[b])
-        a, b, same, origin, active, weight = (
-            column[is_open] for column in (a, b, same, origin, active, weight)
-        )
+        a, b, same, origin, active, weight = (each[is_open] for each in (a, b, same, origin, active, weight))
         self.formula.expect(len(a) * len(self.used))
         off, origin = -self.unless_paid(origin, active, weight)[:, None], origin[:, None]
         first, second = self.of_rows(a), self.of_rows(b)
@@ -142,9 +140,7 @@ class Encoder:
                 formula.at_most(origin, active, counted, sign * whole.weights, limit)
             if sure < limit and (bound.step or not is_soft):
                 holds = active
-                if (
-                    is_soft
-                ):  # A sum that only rounding lets through is just past its bound, and pays the step.
+                if is_soft:  # A sum that only rounding lets through is past its bound, and pays the step.
                     holds, paid = formula.new(2, len(active))
                     formula.add(origin, -active, holds, over, paid)
                     formula.charge(origin, paid, bound.weight * bound.step)

@@ -1,7 +1,7 @@
 """Many and/or formulas at once, as flat arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -78,6 +78,12 @@ class Formulas:
         is_leaf = self.node >= 0
         return self.owners[is_leaf], self.node[is_leaf]
 
+    def with_leaves(self, numbers: Ints) -> "Formulas":
+        """The same shapes over other leaves, given in the order of `leaves`."""
+        node = self.node.copy()
+        node[node >= 0] = numbers
+        return replace(self, node=node)
+
     def any_leaf(self, flags: Bools) -> Bools:
         """For each formula, whether any of its leaves has a flag."""
         owners, leaves = self.leaves
@@ -93,6 +99,23 @@ class Formulas:
         leaves = node[node >= 0]
         node[node >= 0] = np.arange(len(leaves))
         return Formulas(offsets(sizes), node, parent, self.weight[which], self.origin[which]), leaves
+
+
+class OverFormulas:
+    """Base of the terms whose entries are formulas."""
+
+    formulas: Formulas
+
+    @property
+    def origin(self) -> Ints:
+        return self.formulas.origin
+
+    @property
+    def weight(self) -> Floats:
+        return self.formulas.weight
+
+    def __len__(self) -> int:
+        return len(self.formulas)
 
 
 class Evaluator:

@@ -99,9 +99,8 @@ class Metric:
         self, these: Ints, those: Ints, limit: float, expired: Expired = never
     ) -> Iterator[tuple[Ints, Ints]]:
         """The pairs of one of these rows and one of those that are more than `limit` apart, in chunks."""
-        for first, lengths in pairs.distance_chunks(
-            self.coordinates[these], self.coordinates[those], expired
-        ):
+        points = self.coordinates
+        for first, lengths in pairs.distance_chunks(points[these], points[those], expired):
             a, b = np.nonzero(lengths > limit)
             yield these[first + a], those[b]
 
@@ -117,19 +116,22 @@ class Metric:
     def estimate_within(self, rows: Ints, radius: float) -> int:
         return pairs.estimate_near_pairs(self.coordinates, radius, rows)
 
+    def _assigned(self, clustering: Clustering) -> tuple[Ints, Floats]:
+        return clustering.labels[clustering.assigned], self.coordinates[clustering.assigned]
+
     def largest_diameter(self, clustering: Clustering) -> float:
-        labels, points = clustering.labels[clustering.assigned], self.coordinates[clustering.assigned]
+        labels, points = self._assigned(clustering)
         return float(queries.widest_pairs(points, labels, clustering.k)[2].max(initial=0))
 
     def least_separation(self, clustering: Clustering) -> float:
         """The closest pair across clusters is an edge of the minimum spanning tree."""
-        labels, points = clustering.labels[clustering.assigned], self.coordinates[clustering.assigned]
+        labels, points = self._assigned(clustering)
         a, b, lengths = shortest_tree(points, never)
         return float(lengths[labels[a] != labels[b]].min(initial=math.inf))
 
     def wider_than(self, clustering: Clustering, limit: float) -> Bools:
         """Which clusters hold two rows that are more than `limit` apart."""
-        labels, points = clustering.labels[clustering.assigned], self.coordinates[clustering.assigned]
+        labels, points = self._assigned(clustering)
         return pairs.labels_wider_than(points, limit, labels, clustering.k)
 
     def isolated(self, clustering: Clustering, radius: float, expired: Expired = never) -> Bools:

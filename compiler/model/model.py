@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.objectives import Objective, SumOfSquares
-from knowclust.compiler.model.term import DERIVED, Closure, Term
+from knowclust.compiler.model.term import DERIVED, Closure, Term, all_or_none
 from knowclust.support.arrays import Floats, Ints, components, distinct, no_ints
 
 T = TypeVar("T", bound=Term)
@@ -60,9 +60,7 @@ class Model:
         by_kind: dict[type[Term], list[Term]] = {}
         for term in filter(len, self.terms):
             by_kind.setdefault(type(term), []).append(term)
-        kinds = sorted(
-            by_kind, key=lambda kind: kind.name
-        )  # So that the order of statements does not matter.
+        kinds = sorted(by_kind, key=lambda kind: kind.name)  # The order of statements must not matter.
         joined = (kind.join(by_kind[kind]) if by_kind[kind][1:] else by_kind[kind][0] for kind in kinds)
         object.__setattr__(self, "terms", tuple(joined))
 
@@ -209,14 +207,13 @@ class Model:
         meets the hard rules just where the subproblem does.
         """
         whole = self.at(region.fixed.k)
-        terms = _all_or_none([term.restrict(region) for term in whole.terms])
-        objectives = _all_or_none([objective.restrict(region) for objective in whole.objectives])
+        terms = all_or_none([term.restrict(region) for term in whole.terms])
+        objectives = all_or_none([objective.restrict(region) for objective in whole.objectives])
         if terms is None or objectives is None:
             return None
         k = len(region.clusters)
-        return Model(
-            len(region.rows), terms, (CountRule(k, k if len(whole.counts) else 0),), objectives, self.penalty
-        )
+        count = CountRule(k, k if len(whole.counts) else 0)
+        return Model(len(region.rows), terms, (count,), objectives, self.penalty)
 
     def _derived(self, **changes: object) -> Model:
         """A changed copy, which shares the components if it has the same must-links."""
@@ -249,11 +246,3 @@ class Model:
             return math.inf
         last = self.objectives[-1]
         return last.value(clustering) * (-1 if last.is_maximised else 1) + self.soft_cost(clustering)
-
-
-_Part = TypeVar("_Part")
-
-
-def _all_or_none(parts: Sequence[_Part | None]) -> tuple[_Part, ...] | None:
-    present = tuple(part for part in parts if part is not None)
-    return present if len(present) == len(parts) else None

@@ -58,9 +58,8 @@ class SumOfSquares(Objective):
 
     def restrict(self, region: Region) -> Self:
         metric = None if self.metric is None else self.metric.take(region.rows)
-        return replace(
-            self, metric=metric, weights=None if self.weights is None else self.weights[region.rows]
-        )
+        weights = None if self.weights is None else self.weights[region.rows]
+        return replace(self, metric=metric, weights=weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +100,8 @@ class Moved(Objective):
     """How many rows are not where an earlier clustering had them."""
 
     name = "moved"
-    previous: (
-        Ints  # Negative for a row that counts the same wherever it goes, as one of a dissolved cluster does.
-    )
+    # Negative for a row that counts the same wherever it goes, as one of a dissolved cluster does.
+    previous: Ints
 
     def value(self, clustering: Clustering) -> float:
         return float(np.count_nonzero((self.previous >= 0) & (clustering.labels != self.previous)))

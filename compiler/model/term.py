@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Flag, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.encoder import Encoder
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, no_ints
+
+T = TypeVar("T")
 
 DERIVED = -1  # The origin of a rule that a method added, and no statement made.
 EACH = -1  # In place of a cluster's number: every cluster.
@@ -194,6 +196,11 @@ def unplaced(count: int) -> dict[str, NDArray[Any]]:
 
 def _no_rows(count: int) -> Sets:
     return Sets(np.zeros(count + 1, np.int64))
+
+
+def all_or_none(parts: Sequence[T | None]) -> tuple[T, ...] | None:
+    present = tuple(part for part in parts if part is not None)
+    return present if len(present) == len(parts) else None
 
 
 def counted(count: int, noun: str) -> str:

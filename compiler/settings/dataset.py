@@ -44,11 +44,8 @@ def open_table(outline: Outline, data: Any, new_scope: NewScope) -> Table | None
     if data is None and setting is None:
         return None
     if setting is not None and setting.name == "points":
-        table = (
-            _points(setting, scope)
-            if data is None
-            else _named_by_points(as_table(data), _points(setting, scope), setting)
-        )
+        table = _points(setting, scope)
+        table = table if data is None else _named_by_points(as_table(data), table, setting)
     else:
         with Error.pointing_at(setting.span if setting and data is None else None):
             source = path_of(setting) if setting and data is None else data
@@ -62,11 +59,8 @@ def open_table(outline: Outline, data: Any, new_scope: NewScope) -> Table | None
 
 def file_options(setting: t.Setting | None, source: Any) -> dict[str, Any]:
     """`sheet` and `encoding`. They also speak of another file that is given in its place, if it is of the same kind."""
-    if (
-        setting is None
-        or not isinstance(source, str | Path)
-        or Path(source).suffix.lower() != path_of(setting).suffix.lower()
-    ):
+    suffix = Path(source).suffix.lower() if isinstance(source, str | Path) else None
+    if setting is None or suffix != path_of(setting).suffix.lower():
         return {}
     options = {name: setting.option(name) for name in ("sheet", "encoding")}
     return {name: getattr(value, "text", "") for name, value in options.items() if value is not None}
@@ -163,11 +157,9 @@ class Dataset:
     def objective_space(self) -> Metric | None:
         if self.features is None:
             return None
-        return (
-            self.features.objective_space(self.cells, self.table, self.span)
-            if self.features.reshapes
-            else self.own_space
-        )
+        if not self.features.reshapes:
+            return self.own_space
+        return self.features.objective_space(self.cells, self.table, self.span)
 
     def space_for(self, span: Span) -> Metric:
         if self.features is None:
@@ -198,11 +190,8 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
     features = named_features(outline, new_scope(table))
     if features is None:
         for name in settings.keys() & set(FEATURE_SETTINGS):
-            raise Error(
-                f"`{name}` is about features, but the program names none",
-                settings[name].span,
-                Dataset(table).features_hint(),
-            )
+            message = f"`{name}` is about features, but the program names none"
+            raise Error(message, settings[name].span, Dataset(table).features_hint())
         return Dataset(table)
     cells, gaps = features.read(table, span)
     policy = outline.choice("missing", ("error", "drop", "mean"), "error")

@@ -82,28 +82,15 @@ class Outline:
         outline, mistakes = cls(), []
         first: dict[tuple[str, str], Span] = {}
         for statement in statements:
-            if (key := key_of(statement)) and (
-                earlier := first.setdefault(key, statement.span)
-            ) is not statement.span:
-                help = (
-                    f"the other is `{earlier.text.splitlines()[0]}` at {earlier.source.name}:{earlier.line}"
-                )
+            key = key_of(statement)
+            if key and (other := first.setdefault(key, statement.span)) is not statement.span:
+                help = f"the other is `{other.text.splitlines()[0]}` at {other.source.name}:{other.line}"
                 mistakes.append(Diagnostic(f"the {key[0]} `{key[1]}` is given twice", statement.span, help))
             match statement:
                 case t.Let(name=name, value=value):
                     outline.lets[name.text] = value
-                case t.Definition(name=name, parameters=parameters):
-                    if name.text.lower() in _RESERVED:
-                        mistakes.append(
-                            Diagnostic(
-                                f"`{name.text}` is part of the language, so a rule cannot take that name",
-                                name.span,
-                            )
-                        )
-                    if len(set(parameters)) < len(parameters):
-                        mistakes.append(
-                            Diagnostic(f"`{name.text}` has two parameters of one name", name.span)
-                        )
+                case t.Definition():
+                    mistakes += _misnamed(statement)
                     outline.definitions.append(statement)
                 case t.Setting(name="empty"):
                     outline.empty_lines.append(statement)
@@ -126,6 +113,14 @@ class Outline:
             help = did_you_mean(text, options) or f"it takes {' or '.join(options)}"
             raise Error(f"`{word.span.text}` cannot follow `{self.settings[setting].name}`", word.span, help)
         return text
+
+
+def _misnamed(rule: t.Definition) -> Iterable[Diagnostic]:
+    name, span = rule.name.text, rule.name.span
+    if name.lower() in _RESERVED:
+        yield Diagnostic(f"`{name}` is part of the language, so a rule cannot take that name", span)
+    if len(set(rule.parameters)) < len(rule.parameters):
+        yield Diagnostic(f"`{name}` has two parameters of one name", span)
 
 
 def _repeated_options(setting: t.Setting) -> list[Diagnostic]:
@@ -151,11 +146,8 @@ def _unless_text(given: t.Expression, default: t.Expression) -> t.Expression:
     """Shells take quotes away, and nobody means a subtraction by 2024-01-05, or by P-17 in place of "P-3"."""
     if _DATE.fullmatch(text := given.span.text):
         return t.Quoted(given.span, text)
-    return (
-        t.Word(given.span, text)
-        if isinstance(given, t.Arithmetic) and isinstance(default, t.Quoted)
-        else given
-    )
+    is_text = isinstance(given, t.Arithmetic) and isinstance(default, t.Quoted)
+    return t.Word(given.span, text) if is_text else given
 
 
 def _expression(name: str, value: Any) -> t.Expression:

@@ -1,7 +1,7 @@
-"""The default price of one unit of soft violation.
+"""The default penalty: the cost of one unit of soft violation.
 
 Least squares is the likeliest fit of Gaussian clusters, in which evidence with log-odds L is worth 2 L times
-the variance along a direction. A wish of weight 1 is taken to be right four or five times to one against
+the variance along a direction. A soft rule of weight 1 is taken to be right four or five times to one against
 (L = 1.5). The variance is that of a typical principal axis, which unlike the total does not grow with columns
 of faint noise, and unlike the mean over columns does not shrink with them.
 
@@ -24,15 +24,15 @@ _WIDE_SAMPLE_ROWS = 500
 
 
 def default_penalty(goal: Goal, space: Space | None, weights: Floats | None) -> float:
-    """A price in the objective's units, so that rescaling the data leaves the answer as it was."""
+    """In the objective's units, so that rescaling the data leaves the answer as it was."""
     if space is None:
         return 1.0
     total, along_an_axis = _variances(space.points)
     if goal in ("diameter", "separation"):
-        price = space.from_line(math.sqrt(total))
+        penalty = space.from_line(math.sqrt(total))
     else:
-        price = 2 * _LOG_ODDS * along_an_axis * (1.0 if weights is None else float(weights.mean()))
-    return price if 0 < price < math.inf else 1.0
+        penalty = 2 * _LOG_ODDS * along_an_axis * (1.0 if weights is None else float(weights.mean()))
+    return penalty if 0 < penalty < math.inf else 1.0
 
 
 def _variances(points: Any) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.encoder import Encoder
-from knowclust.compiler.model.formulas import Evaluator, Formulas
+from knowclust.compiler.model.formulas import Evaluator, Formulas, OverFormulas
 from knowclust.compiler.model.term import Closure, Term
 from knowclust.compiler.terms.links import closure_of_pairs
 from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_bools, no_ints
@@ -25,26 +25,15 @@ class Pairs(Columns):
 
 
 @dataclass(frozen=True, eq=False)
-class Clauses(Term):
+class Clauses(OverFormulas, Term):
     """Each formula has an ANY at its root, and `pairs` as its leaves. A false leaf has a violation of 1."""
 
     name = "clause"
     formulas: Formulas = field(default_factory=Formulas)
     pairs: Pairs = field(default_factory=Pairs)
 
-    @property
-    def origin(self) -> Ints:
-        return self.formulas.origin
-
-    @property
-    def weight(self) -> Floats:
-        return self.formulas.weight
-
     def with_origin(self, origin: Ints) -> Self:
         return replace(self, formulas=replace(self.formulas, origin=origin))
-
-    def __len__(self) -> int:
-        return len(self.formulas)
 
     def take(self, which: NDArray[Any]) -> Self:
         formulas, leaves = self.formulas.take(which)
@@ -56,10 +45,8 @@ class Clauses(Term):
         return cls(formulas, Pairs.join([part.pairs for part in parts]))
 
     def violation(self, clustering: Clustering) -> Floats:
-        pairs = self.pairs
-        return Evaluator(self.formulas)(
-            (clustering.together(pairs.a, pairs.b) != pairs.same).astype(np.float64)
-        )
+        is_false = clustering.together(self.pairs.a, self.pairs.b) != self.pairs.same
+        return Evaluator(self.formulas)(is_false.astype(np.float64))
 
     def encode(self, out: Encoder) -> None:
         active = out.branches(self.formulas, np.full((len(self), 1), out.guard))
@@ -74,9 +61,8 @@ class Clauses(Term):
     @property
     def scope(self) -> Sets:
         owners, leaves = self.formulas.leaves
-        return Sets.from_pairs(
-            len(self), np.r_[owners, owners], np.r_[self.pairs.a[leaves], self.pairs.b[leaves]]
-        )
+        rows = np.r_[self.pairs.a[leaves], self.pairs.b[leaves]]
+        return Sets.from_pairs(len(self), np.r_[owners, owners], rows)
 
     def restrict(self, region: Region) -> Self:
         """A leaf with a row outside the region becomes a constant."""

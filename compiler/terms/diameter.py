@@ -94,12 +94,10 @@ class _FarPairs:
 
     def add_violated(self, clustering: Clustering, truth: Bools | None) -> bool:
         ends, expired = [no_ints()], self.out.formula.expired
-        for cluster in distinct(
-            self.clusters if truth is None else self.clusters[values(truth, self.active)]
-        ):
-            ends += self.metric.farthest_pairs(
-                clustering.clusters[cluster], self.limit, _PAIRS_A_ROUND, expired
-            )
+        in_force = self.clusters if truth is None else self.clusters[values(truth, self.active)]
+        for cluster in distinct(in_force):
+            rows = clustering.clusters[cluster]
+            ends += self.metric.farthest_pairs(rows, self.limit, _PAIRS_A_ROUND, expired)
         fresh = np.setdiff1d(np.concatenate(ends), self.stated)
         self.stated = np.r_[self.stated, fresh]
         for a, b in self.metric.far_pairs_between(fresh, self.stated, self.limit, expired):

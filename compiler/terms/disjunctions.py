@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.encoder import Encoder
-from knowclust.compiler.model.formulas import Evaluator, Formulas
-from knowclust.compiler.model.term import EACH, Closure, ClusterTerm, counted
+from knowclust.compiler.model.formulas import Evaluator, Formulas, OverFormulas
+from knowclust.compiler.model.term import EACH, Closure, ClusterTerm, all_or_none, counted
 from knowclust.compiler.terms.linear import DENSE_CELLS, SIZE, Linear
-from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_ints, offsets
+from knowclust.support.arrays import Ints, Sets, Sparse, no_ints, offsets
 from knowclust.support.graphs import biclique_edges
 
 C = TypeVar("C", bound=ClusterTerm)
 
 
 @dataclass(frozen=True, eq=False)
-class Disjunctions(ClusterTerm):
+class Disjunctions(OverFormulas, ClusterTerm):
     """Each formula has an ANY at its root. Its leaves number the entries of `conditions`, taken end to end.
 
     There is one condition of each kind, and each of its entries is one leaf, with that formula's cluster, weight and
@@ -44,35 +44,19 @@ class Disjunctions(ClusterTerm):
             is_kind = np.array([type(part) is kind for part in parts])[part_of]
             if not len(here := np.flatnonzero(is_kind[leaves])):
                 continue
-            entries = kind.join([part for part in parts if type(part) is kind]).take(
-                offsets(is_kind)[leaves[here]]
-            )
+            joined = kind.join([part for part in parts if type(part) is kind])
+            entries = joined.take(offsets(is_kind)[leaves[here]])
             numbers[here], of = sum(map(len, conditions)) + np.arange(len(here)), owners[here]
             stated = {"cluster": cluster[of], "weight": formulas.weight[of], "origin": formulas.origin[of]}
             conditions.append(replace(entries, **stated))  # type: ignore[type-var]
-        node = formulas.node.copy()
-        node[node >= 0] = numbers
-        return cls(replace(formulas, node=node), tuple(conditions), cluster)
-
-    @property
-    def origin(self) -> Ints:
-        return self.formulas.origin
-
-    @property
-    def weight(self) -> Floats:
-        return self.formulas.weight
+        return cls(formulas.with_leaves(numbers), tuple(conditions), cluster)
 
     def with_origin(self, origin: Ints) -> Self:
         return self.of(replace(self.formulas, origin=origin), self.conditions, self.cluster)
 
-    def __len__(self) -> int:
-        return len(self.formulas)
-
     def take(self, which: NDArray[Any]) -> Self:
         formulas, leaves = self.formulas.take(which)
-        node = formulas.node.copy()
-        node[node >= 0] = leaves
-        return self.of(replace(formulas, node=node), self.conditions, self.cluster[which])
+        return self.of(formulas.with_leaves(leaves), self.conditions, self.cluster[which])
 
     @classmethod
     def join(cls, parts: Sequence["Disjunctions"]) -> Self:
@@ -112,9 +96,8 @@ class Disjunctions(ClusterTerm):
         linear, *others = self.conditions
         if others or not isinstance(linear, Linear) or (linear.lone_sum <= SIZE).any():
             return None
-        at_zero = Evaluator(self.formulas)(
-            linear.bounds.violation(np.arange(len(linear)), np.zeros(len(linear)))
-        )
+        leaves_at_zero = linear.bounds.violation(np.arange(len(linear)), np.zeros(len(linear)))
+        at_zero = Evaluator(self.formulas)(leaves_at_zero)
         if at_zero.any() or (self.cluster != EACH).any() or (scope := self.scope) is None:
             return None
         touched, sums = clustering.touched(scope), clustering.sparse_sums(linear.counted_rows())
@@ -134,9 +117,7 @@ class Disjunctions(ClusterTerm):
     @property
     def closed_under(self) -> Closure:
         """A cluster term is closed only where it holds of every subset, or of every superset; so then is the formula."""
-        return reduce(
-            and_, (leaves.closed_under for leaves in self.conditions), Closure.SPLIT | Closure.MERGE
-        )
+        return reduce(and_, (leaves.closed_under for leaves in self.conditions), ~Closure.NONE)
 
     @property
     def scope(self) -> Sets | None:
@@ -159,8 +140,8 @@ class Disjunctions(ClusterTerm):
         return self._with([condition.contract(group) for condition in self.conditions])
 
     def _with(self, conditions: Sequence[ClusterTerm | None]) -> Self | None:
-        present = tuple(condition for condition in conditions if condition is not None)
-        return replace(self, conditions=present) if len(present) == len(conditions) else None
+        whole = all_or_none(conditions)
+        return None if whole is None else replace(self, conditions=whole)
 
     def describe(self) -> str:
         return f"{super().describe()} over a cluster"
@@ -195,9 +176,8 @@ class Bicliques(Disjunctions):
 
     def cannot_links(self) -> tuple[Ints, Ints, Ints]:
         """The pairs that the bicliques stand for, and the origin of each."""
-        return *biclique_edges(self.left, self.right), np.repeat(
-            self.origin, self.left.sizes * self.right.sizes
-        )
+        origins = np.repeat(self.origin, self.left.sizes * self.right.sizes)
+        return *biclique_edges(self.left, self.right), origins
 
     def describe(self) -> str:
         return f"{counted(len(self), self.name)} of cannot-links, standing for {self.pair_count:,} pairs"

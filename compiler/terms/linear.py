@@ -43,6 +43,10 @@ class Bounds(Columns):
     unit: Floats = field(default_factory=no_floats)
     step: Floats = field(default_factory=no_floats)
 
+    @property
+    def hold_at_zero(self) -> Bools:
+        return (self.low <= 0) & (self.high >= 0)
+
     def violation(self, which: Ints, least: Floats, most: Floats | None = None) -> Floats:
         """Of these entries at these values; or the least at any value from `least` to `most`. `which` broadcasts."""
         most = least if most is None else most
@@ -76,14 +80,12 @@ class Linear(ClusterTerm):
         """Hard bounds on how many rows of each set a cluster holds. The other arguments broadcast."""
         count = len(sets)
         low, high = np.full(count, low, np.float64), np.full(count, high, np.float64)
+        sums = np.where(sets.sizes == n, SIZE, np.arange(1, count + 1))
+        counts = Sparse(sets.starts, sets.members, np.ones(len(sets.members)))
         return cls(
             Bounds(low, high, np.where(np.isinf(high), low, high), np.ones(count), np.zeros(count)),
-            Sparse(
-                np.arange(count + 1), np.where(sets.sizes == n, SIZE, np.arange(1, count + 1)), np.ones(count)
-            ),
-            Sparse.stack(
-                [size_coefficients(n), Sparse(sets.starts, sets.members, np.ones(len(sets.members)))]
-            ),
+            Sparse(np.arange(count + 1), sums, np.ones(count)),
+            Sparse.stack([size_coefficients(n), counts]),
             np.full(count, cluster),
             np.full(count, HARD),
             np.full(count, origin),
@@ -159,30 +161,30 @@ class Linear(ClusterTerm):
     def row_values(self) -> Sparse:
         """Entries by rows: what each row adds to each entry's value."""
         parts = self.coefficients.take(self.factors.members)
-        starts, values = (
-            parts.starts[self.factors.starts],
-            parts.values * np.repeat(self.factors.values, parts.sizes),
-        )
-        unsummed = Sparse(starts, parts.members, values)
+        values = parts.values * np.repeat(self.factors.values, parts.sizes)
+        unsummed = Sparse(parts.starts[self.factors.starts], parts.members, values)
         is_summed = self.factors.sizes.max(initial=0) <= 1
         return unsummed if is_summed else unsummed.renamed(np.arange(parts.members.max(initial=0) + 1))
 
     def size_bounds(self, n: int, k: int) -> tuple[Floats, Floats]:
         """The least and the greatest size that the hard entries on size alone allow each of k clusters."""
-        which = self.is_size & self.is_hard & (self.cluster < k)
-        low, high = np.ones(k + 1), np.full(k + 1, float(n))  # The last is for EACH.
-        np.maximum.at(low, self.cluster[which], self.bounds.low[which])
-        np.minimum.at(high, self.cluster[which], self.bounds.high[which])
-        return np.maximum(low[:k], low[EACH]), np.minimum(high[:k], high[EACH])
+        low, high = self.tightest_bounds(self.is_size & self.is_hard & (self.cluster < k), 1, n, k)
+        return low[:k], high[:k]
+
+    def tightest_bounds(self, which: Bools, least: int, most: int, k: int) -> tuple[Floats, Floats]:
+        """From entries on one count, which is from `least` to `most` anyway: for k clusters, and last for any other."""
+        low, high = np.full(k + 1, float(least)), np.full(k + 1, float(most))
+        np.maximum.at(low, self.cluster[which], np.ceil(self.bounds.low[which]))
+        np.minimum.at(high, self.cluster[which], np.floor(self.bounds.high[which]))
+        return np.maximum(low, low[EACH]), np.minimum(high, high[EACH])
 
     @cached_property
     def monotony(self) -> tuple[Bools, Bools]:
         """Which entries still hold when a cluster loses rows, and which when it gains them."""
         coefficients, lone = self.coefficients, self.lone_sum
         grows = (lone >= 0) & (coefficients.totals(coefficients.values < 0) == 0)[lone]
-        return grows & (self.bounds.low <= (lone == SIZE)), grows & (
-            self.bounds.high >= coefficients.totals()[lone]
-        )
+        low, high = self.bounds.low, self.bounds.high
+        return grows & (low <= (lone == SIZE)), grows & (high >= coefficients.totals()[lone])
 
     @property
     def closed_under(self) -> Closure:
@@ -211,11 +213,8 @@ class Linear(ClusterTerm):
     def values(self, clustering: Clustering) -> Floats:
         """Entries by clusters, as a dense array."""
         factors, values = self.factors, np.zeros((len(self), clustering.k))
-        np.add.at(
-            values,
-            factors.owners,
-            clustering.sums(self.coefficients)[factors.members] * factors.values[:, None],
-        )
+        products = clustering.sums(self.coefficients)[factors.members] * factors.values[:, None]
+        np.add.at(values, factors.owners, products)
         return values
 
     def violation_by_cluster(self, clustering: Clustering) -> Sparse:
@@ -223,16 +222,14 @@ class Linear(ClusterTerm):
             violations = self.bounds.violation(np.arange(len(self))[:, None], self.values(clustering))
             return self.in_scope(violations, clustering)
         # A lone sum that holds at 0 can only be violated in a cluster that holds one of its rows.
-        is_local = (
-            (self.lone_sum >= 0) & (self.cluster == EACH) & (self.bounds.low <= 0) & (self.bounds.high >= 0)
-        )
+        is_local = (self.lone_sum >= 0) & (self.cluster == EACH) & self.bounds.hold_at_zero
         local, others = np.flatnonzero(is_local), np.flatnonzero(~is_local)
         sums = clustering.sparse_sums(self.counted_rows(local))
         parts = [replace(sums, values=self.bounds.violation(local[sums.owners], sums.values)).without_zeros()]
-        for chunk in np.array_split(
-            others, max(1, min(len(others), 2 * len(others) * clustering.k // DENSE_CELLS + 1))
-        ):
-            parts.append(self.take(chunk).violation_by_cluster(clustering))
+        chunks = max(1, min(len(others), 2 * len(others) * clustering.k // DENSE_CELLS + 1))
+        parts += [
+            self.take(chunk).violation_by_cluster(clustering) for chunk in np.array_split(others, chunks)
+        ]
         return Sparse.stack(parts).take(np.argsort(np.r_[local, others]))
 
     def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
@@ -246,9 +243,8 @@ class Linear(ClusterTerm):
         for (_, *bound), entries in alike(shapes, *numbers):
             values = table.values_of(entries[0])
             held = table.members[table.entries(entries)].reshape(len(entries), len(values))
-            literals = out.member[held.T[:, :, None], clusters[entries]].reshape(
-                len(values), clusters[entries].size
-            )
+            literals = out.member[held.T[:, :, None], clusters[entries]]
+            literals = literals.reshape(len(values), clusters[entries].size)
             origin = np.repeat(self.origin[entries], clusters.shape[1])
             out.bound(origin, active[entries].ravel(), literals, values, Bound(*bound), len(values) == count)
 
@@ -259,7 +255,7 @@ class Linear(ClusterTerm):
         inside = super().restrict(region)
         assert inside is not None
         is_empty = inside.factors.totals(inside.coefficients.sizes[inside.factors.members]) == 0
-        is_idle = is_empty & (inside.bounds.low <= 0) & (inside.bounds.high >= 0)
+        is_idle = is_empty & inside.bounds.hold_at_zero
         return inside.take(~is_idle) if is_idle.any() else inside
 
     def contract(self, group: Ints) -> Self:

@@ -46,9 +46,7 @@ class Neighbourhoods(Columns, Term):
             out.lazily(_RowByRow(out, self, entry, active, self._clauses(out, origin), np.zeros(n, np.bool_)))
 
     def violation(self, clustering: Clustering) -> Floats:
-        return np.array(
-            [len(self.violating_rows(entry, clustering)) for entry in range(len(self))], np.float64
-        )
+        return np.array([len(self.violating_rows(entry, clustering)) for entry in range(len(self))], float)
 
 
 class Nearest(Neighbourhoods):
@@ -120,10 +118,8 @@ class _RowByRow:
 
     def _add(self, rows: Ints) -> None:
         out, metric, radius = self.out, self.term.metric[self.entry], self.term.radius[self.entry]
-        out.formula.expect(
-            0, min(metric.estimate_within(rows, radius), len(rows) * len(out.member)) * len(out.used)
-        )
+        entries = min(metric.estimate_within(rows, radius), len(rows) * len(out.member))
+        out.formula.expect(0, entries * len(out.used))
         self.is_stated[rows] = True
-        self.add_rows(
-            rows, metric.within(rows, radius, out.formula.expired).renamed(out.component), self.active[rows]
-        )
+        near = metric.within(rows, radius, out.formula.expired).renamed(out.component)
+        self.add_rows(rows, near, self.active[rows])

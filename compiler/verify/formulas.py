@@ -42,9 +42,8 @@ class Evaluator:
         least = np.full(len(iterations), np.inf)
         match formula:
             case Junction(every=every, parts=parts) if not every or len(parts) == 1:
-                return np.min(
-                    [least, *(self._least(part, iterations, clusters, blank) for part in parts)], axis=0
-                )
+                each = (self._least(part, iterations, clusters, blank) for part in parts)
+                return np.min([least, *each], axis=0)
             case Quantifier(every=False, owners=owners, body=body):
                 inner, outer = _inner_iterations(owners, iterations)
                 np.minimum.at(least, outer, self._least(body, inner, clusters[outer], False))
@@ -55,9 +54,8 @@ class Evaluator:
         iterations = iterations[self.violation(formula, iterations, iterations) > 0]
         match formula:
             case Junction(parts=parts):
-                return np.concatenate(
-                    [no_ints(), *(self.rows_of_broken_links(part, iterations) for part in parts)]
-                )
+                each = (self.rows_of_broken_links(part, iterations) for part in parts)
+                return np.concatenate([no_ints(), *each])
             case Quantifier(owners=owners, body=body):
                 return self.rows_of_broken_links(body, _inner_iterations(owners, iterations)[0])
             case Link(a=a, b=b):

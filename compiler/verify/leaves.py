@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import TOLERANCE, Aggregate, Amount, at_iterations, compare, each_iteration
+from knowclust.compiler.bound import TOLERANCE, Aggregate, Amount, at_iterations, compare, for_iterations
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.quantities import QUANTITIES, ClusterQuantity
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints
@@ -48,9 +48,9 @@ class LeafCheck(ABC, Generic[Leaf]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         """Where `blank`, as if no set that changes with the iteration had a row in the cluster."""
 
-    @abstractmethod
     def inputs(self) -> tuple[list[Floats], list[Sets]]:
         """All that it reads of a cluster: numbers that are the same in every iteration, and sets that are not."""
+        raise AssertionError(f"{type(self).__name__} cannot judge a cluster")
 
     def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
         """Where it is broken: the values by label, and the rows at fault."""
@@ -77,15 +77,10 @@ class LinkCheck(LeafCheck[bound.Link]):
         leaf, labels = self.leaf, self.measured.labels
         return ((labels[leaf.a[iterations]] == labels[leaf.b[iterations]]) != leaf.same).astype(np.float64)
 
-    def inputs(self) -> tuple[list[Floats], list[Sets]]:
-        return [], []
-
 
 class FactCheck(LeafCheck[bound.Fact]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
-        return each_iteration(self._constant(self.leaf.truth, iterations) == 0, len(iterations)).astype(
-            np.float64
-        )
+        return (for_iterations(self.leaf.truth.at(self.measured.k), iterations) == 0).astype(np.float64)
 
     def inputs(self) -> tuple[list[Floats], list[Sets]]:
         return [], []
@@ -105,9 +100,8 @@ class CompareCheck(LeafCheck[bound.Compare]):
     ) -> Floats:
         total = self._constant(side.constant, iterations) + np.zeros(len(iterations))
         for factor, aggregate in side.terms:
-            total += self._constant(factor, iterations) * self.measured.value(
-                aggregate, iterations, clusters, blank
-            )
+            values = self.measured.value(aggregate, iterations, clusters, blank)
+            total += self._constant(factor, iterations) * values
         return total
 
     def _tolerance(self, iterations: Ints, rows: Ints | int) -> Floats:
@@ -165,9 +159,8 @@ class CompareCheck(LeafCheck[bound.Compare]):
 
     def _names_rows(self, aggregate: Aggregate) -> bool:
         """A count of a row or two, as in `Pin` and `Apart`, says where rows are and not what a cluster is like."""
-        return (
-            aggregate.kind == "count" and aggregate.rows is not None and self.measured.largest(aggregate) <= 2
-        )
+        is_count = aggregate.kind == "count" and aggregate.rows is not None
+        return is_count and self.measured.largest(aggregate) <= 2
 
     def limit(self, iteration: int) -> tuple[str, float] | None:
         if not self.leaf.is_plain:

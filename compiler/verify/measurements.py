@@ -8,19 +8,19 @@ import numpy as np
 
 from knowclust.compiler.bound import Aggregate, Family, at_iterations
 from knowclust.compiler.model.metric import Metric
-from knowclust.compiler.verify import distances
+from knowclust.compiler.verify.distances import Distances
+from knowclust.compiler.verify.tuning import DEFAULT_TUNING, VerifierTuning
 from knowclust.support.arrays import Floats, Ints, Sets, distinct
 from knowclust.support.budget import usable_cores
-
-DENSE_CELLS = 2_000_000
-_CELLS_WORTH_THREADS = 10_000
 
 
 class Measurements:
     """`labels` use every number from 0 to k - 1."""
 
-    def __init__(self, labels: Ints, threads: int | None = 1) -> None:
-        self.labels, self.threads = labels, threads
+    def __init__(
+        self, labels: Ints, threads: int | None = 1, tuning: VerifierTuning = DEFAULT_TUNING
+    ) -> None:
+        self.labels, self.threads, self.tuning = labels, threads, tuning
         self.sizes = np.bincount(labels)
         self.k = len(self.sizes)
         self._diameters: dict[tuple[Metric, float, float], Floats] = {}
@@ -47,7 +47,7 @@ class Measurements:
         else:
             at = np.searchsorted(keys, asked)
             values = np.where(keys[at] == asked, sums[at], 0.0)
-        return values / self.sizes[clusters] if aggregate.kind in ("mean", "share") else values
+        return values / self.sizes[clusters] if aggregate.is_ratio else values
 
     def _sums_of(self, sets: Sets | None, cells: Floats | None) -> tuple[Ints | None, Floats]:
         """By set * k + cluster: a full table, or the sorted keys that occur and their sums."""
@@ -60,7 +60,7 @@ class Measurements:
                 return self._sums[key]
             cell = sets.owners * self.k + self.labels[sets.members]
             values = np.ones(len(cell)) if cells is None else cells[sets.members]
-            if len(sets) * self.k <= max(DENSE_CELLS, len(cell)):
+            if len(sets) * self.k <= max(self.tuning.dense_cells, len(cell)):
                 self._sums[key] = None, np.bincount(cell, values, len(sets) * self.k).astype(np.float64)
             else:
                 keys, which = np.unique(cell, return_inverse=True)
@@ -80,52 +80,48 @@ class Measurements:
     def diameters(self, metric: Metric, low: float = 0.0, high: float = np.inf) -> Floats:
         """In the user's units; exact from `low` to `high`."""
         if (key := (metric, low, high)) not in self._diameters:
-            with self._workers(metric):
-                lines = distances.diameters(
-                    metric.coordinates, self.rows, metric.to_line(low), metric.to_line(high)
-                )
+            with self._distances(metric) as distances:
+                lines = distances.diameters(metric.coordinates, self.rows, *map(metric.to_line, (low, high)))
             self._diameters[key] = in_units(metric, lines)
         return self._diameters[key]
 
     def farthest_pair(self, metric: Metric, cluster: int) -> tuple[float, Ints]:
         """A cluster's diameter, and the rows at its ends."""
         members = self.rows[cluster]
-        with self._workers(metric):
+        with self._distances(metric) as distances:
             length, a, b = distances.farthest_pair(metric.coordinates[members])
         return metric.from_line(length), members[[a, b]]
 
     def separation(self, metric: Metric) -> float:
         """The least distance between rows of different clusters."""
-        with self._workers(metric) as workers:
-            return metric.from_line(distances.least_separation(metric.coordinates, self.labels, workers))
+        with self._distances(metric) as distances:
+            return metric.from_line(distances.least_separation(metric.coordinates, self.labels))
 
     def to_other_clusters(self, metric: Metric, radius: float) -> Floats:
         """Each row's distance to the nearest row of another cluster; beyond `radius`, perhaps infinity."""
         line = max(metric.to_line(radius), 0.0)
-        with self._workers(metric) as workers:
-            return in_units(metric, distances.nearest_outside(metric.coordinates, self.labels, line, workers))
+        with self._distances(metric) as distances:
+            return in_units(metric, distances.nearest_outside(metric.coordinates, self.labels, line))
 
     def to_own_cluster(self, metric: Metric, radius: float, enough: float = 0.0) -> Floats:
         """Likewise to another row of its own cluster. Below `enough`, that need not be the nearest."""
         line, least = max(metric.to_line(radius), 0.0), max(metric.to_line(enough), 0.0) * (1 - 1e-6)
-        with self._workers(metric) as workers:
-            return in_units(
-                metric, distances.nearest_inside(metric.coordinates, self.labels, line, least, workers)
-            )
+        with self._distances(metric) as distances:
+            return in_units(metric, distances.nearest_inside(metric.coordinates, self.labels, line, least))
 
     @contextmanager
-    def _workers(self, metric: Metric) -> Iterator[int]:
-        """How many threads a k-d tree may use. Meanwhile matrix products are held to as many."""
-        if metric.coordinates.size <= _CELLS_WORTH_THREADS:
-            yield 1
+    def _distances(self, metric: Metric) -> Iterator[Distances]:
+        """With k-d trees and matrix products held to the threads that were asked for."""
+        if metric.coordinates.size <= self.tuning.cells_worth_threads:
+            yield Distances(self.tuning)
             return
         from threadpoolctl import threadpool_limits
 
         with threadpool_limits(self.threads, "blas"):
-            yield self.threads or usable_cores()
+            yield Distances(self.tuning, self.threads or usable_cores())
 
 
 def in_units(metric: Metric, lines: Floats) -> Floats:
-    return (
-        lines if metric.kind == "euclidean" else np.array([metric.from_line(line) for line in lines.tolist()])
-    )
+    if metric.kind == "euclidean":
+        return lines
+    return np.array([metric.from_line(line) for line in lines.tolist()])

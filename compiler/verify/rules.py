@@ -11,11 +11,9 @@ from knowclust.compiler import bound
 from knowclust.compiler.bound import at_iterations, each_iteration
 from knowclust.compiler.verify.formulas import Evaluator, has_loop, required_leaves
 from knowclust.compiler.verify.leaves import TINY, Margin, look_up, meets
-from knowclust.compiler.verify.measurements import DENSE_CELLS
 from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
 
 Body = TypeVar("Body")
-RowBody = TypeVar("RowBody", bound.Separation, bound.Nearest)
 
 
 class Evidence(NamedTuple):
@@ -31,6 +29,7 @@ class RuleCheck(ABC, Generic[Body]):
         self.body: Body = body
         self.iterations = np.arange(count)
         self.evaluator, self.measured, self.k = evaluator, evaluator.measured, evaluator.measured.k
+        self.dense_cells = self.measured.tuning.dense_cells
 
     @abstractmethod
     def violations(self) -> Floats:
@@ -64,7 +63,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         if self.body.number is not None:
             numbers = self._for_each(self.body.number)
             return np.where(numbers < self.k, self._at(self.iterations, np.minimum(numbers, self.k - 1)), 1.0)
-        if len(self.iterations) * self.k <= DENSE_CELLS or has_loop(self.body.formula):
+        if len(self.iterations) * self.k <= self.dense_cells or has_loop(self.body.formula):
             return self._over_grid(np.arange(self.k), np.ones(self.k), False)[0]
         return self._over_touched_clusters()
 
@@ -74,7 +73,8 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
     def _over_grid(self, clusters: Ints, copies: np.ndarray, blank: bool) -> tuple[Floats, Floats]:
         """For each iteration, the total violation and how many clusters have any, each counted `copies` times."""
         totals, broken = [], []
-        for chunk in np.array_split(self.iterations, 1 + len(self.iterations) * len(clusters) // DENSE_CELLS):
+        cells = len(self.iterations) * len(clusters)
+        for chunk in np.array_split(self.iterations, 1 + cells // self.dense_cells):
             grid = self._at(np.repeat(chunk, len(clusters)), np.tile(clusters, len(chunk)), blank)
             grid = grid.reshape(len(chunk), len(clusters))
             totals.append((grid * copies).sum(axis=1))
@@ -116,7 +116,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         return Evidence(words, np.concatenate(rows), clusters)
 
     def margins(self) -> Iterator[Margin]:
-        if len(self.iterations) * self.k > DENSE_CELLS:
+        if len(self.iterations) * self.k > self.dense_cells:
             return
         iterations, clusters = np.divmod(np.arange(len(self.iterations) * self.k), self.k)
         if self.body.number is not None:
@@ -145,7 +145,7 @@ class SpreadCheck(RuleCheck[bound.Spread]):
         yield Margin(float((self.body.bound.at(self.k) - self._spreads).min()), "spread")
 
 
-class _RowsCheck(RuleCheck[RowBody]):
+class _RowsCheck(RuleCheck[bound.OnRows]):
     """Each row meets the bound or breaks it, and the violation is how many break it."""
 
     words: str
@@ -165,41 +165,39 @@ class _RowsCheck(RuleCheck[RowBody]):
         return Evidence(self.words, np.flatnonzero(~self._rows_meeting(self._limits[iteration])))
 
 
-class SeparationCheck(_RowsCheck[bound.Separation]):
+class SeparationCheck(_RowsCheck):
     words = "too near another cluster"
 
     @cached_property
     def _distances(self) -> Floats:
-        return self.measured.to_other_clusters(self.body.space, float(self._limits.max()))
+        return self.measured.to_other_clusters(self.body.metric, float(self._limits.max()))
 
     def _rows_meeting(self, limit: float) -> Bools:
         return meets(self._distances, ">" if self.body.strict else ">=", np.array([limit]))
 
     def margins(self) -> Iterator[Margin]:
-        yield Margin(self.measured.separation(self.body.space) - float(self._limits.max()), "separation")
+        yield Margin(self.measured.separation(self.body.metric) - float(self._limits.max()), "separation")
 
 
-class NearestCheck(_RowsCheck[bound.Nearest]):
+class NearestCheck(_RowsCheck):
     words = "no other member is near enough"
 
     @cached_property
     def _distances(self) -> Floats:
-        return self.measured.to_own_cluster(
-            self.body.space, float(self._limits.max()), float(self._limits.min())
-        )
+        limits = self._limits
+        return self.measured.to_own_cluster(self.body.metric, float(limits.max()), float(limits.min()))
 
     @property
     def _is_singleton(self) -> Bools:
         return self.measured.sizes[self.measured.labels] == 1
 
     def _rows_meeting(self, limit: float) -> Bools:
-        return (
-            meets(self._distances, "<" if self.body.strict else "<=", np.array([limit])) | self._is_singleton
-        )
+        is_near = meets(self._distances, "<" if self.body.strict else "<=", np.array([limit]))
+        return is_near | self._is_singleton
 
     def margins(self) -> Iterator[Margin]:
         limit = float(self._limits.min())
-        distances = self.measured.to_own_cluster(self.body.space, limit)[~self._is_singleton]
+        distances = self.measured.to_own_cluster(self.body.metric, limit)[~self._is_singleton]
         yield Margin(limit - float(distances.max(initial=0)), "nearest")
 
 

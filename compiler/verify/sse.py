@@ -28,14 +28,9 @@ def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> 
     origins = points[member].astype(np.float64)
     sums, step = np.zeros(k * d), max(1, max(_CHUNK_CELLS, k * d) // d)
     for at in range(0, n, step):
-        cells = (labels[at : at + step, None] * d + np.arange(d)).ravel()
-        sums += np.bincount(
-            cells,
-            (
-                (points[at : at + step] - origins[labels[at : at + step]]) * share[at : at + step, None]
-            ).ravel(),
-            k * d,
-        )
+        rows = slice(at, at + step)
+        offsets = (points[rows] - origins[labels[rows]]) * share[rows, None]
+        sums += np.bincount((labels[rows, None] * d + np.arange(d)).ravel(), offsets.ravel(), k * d)
     return sums.reshape(k, d) + origins
 
 

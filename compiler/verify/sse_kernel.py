@@ -17,9 +17,7 @@ def large_sum_of_squares(points: np.ndarray, weights: Floats | None, labels: Int
         total = float(np.maximum(squares - np.einsum("cj,cj->c", offsets, shifts), 0.0).sum())
         if squares.sum() <= 100 * total:
             break
-        origins += (
-            shifts  # That row was an outlier, and the correction cost digits: read again from the means.
-        )
+        origins += shifts  # That row was an outlier, which cost digits: read again from the means.
     return total
 
 

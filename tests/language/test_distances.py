@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from knowclust.compiler.verify import distances
+from knowclust.compiler.verify.distances import Distances
 from knowclust.support.arrays import Sets
+
+distances = Distances()
 
 
 def cloud(seed, d):

@@ -10,7 +10,9 @@ from oracle import KINDS, PENALTY, clusters_of, random_case
 from knowclust.compiler.formulas import ALL
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import with_imports
-from knowclust.compiler.verify import rules, verify
+from knowclust.compiler.verify import judge, verify
+from knowclust.compiler.verify.measurements import Measurements
+from knowclust.compiler.verify.tuning import VerifierTuning
 from knowclust.grammar.source import Source
 
 
@@ -77,7 +79,7 @@ def form_misses(form, y):
         )
 
 
-def check_case(case):
+def check_case(case, verify=verify):
     program, rng = program_of(case), random.Random(0)
     some = rng.sample(case.candidates, min(12, len(case.candidates))) + rng.sample(
         case.feasible, min(6, len(case.feasible))
@@ -115,10 +117,14 @@ def test_mixed_programs(batch):
         check_case(random_case(seed))
 
 
-def test_many_sets_over_many_clusters_are_judged_without_a_full_grid(monkeypatch):
-    monkeypatch.setattr(rules, "DENSE_CELLS", 1)
+def test_many_sets_over_many_clusters_are_judged_without_a_full_grid():
+    def sparsely(program, labels):
+        return judge(
+            program, Measurements(labels, tuning=VerifierTuning(dense_cells=1)), verify(program, labels).sse
+        )
+
     for seed in range(60):
-        check_case(random_case(seed, kinds=["together_by", "apart_by", "labels", "fair", "loop"]))
+        check_case(random_case(seed, kinds=["together_by", "apart_by", "labels", "fair", "loop"]), sparsely)
 
 
 @pytest.mark.parametrize("is_soft", [False, True])

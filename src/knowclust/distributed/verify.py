@@ -13,7 +13,8 @@ from dask.delayed import Delayed
 
 from knowclust.compiler.bound import Aggregate, Family
 from knowclust.compiler.model.metric import Metric
-from knowclust.compiler.verify import Verdict, distances, judge
+from knowclust.compiler.verify import Verdict, judge
+from knowclust.compiler.verify.distances import Distances
 from knowclust.compiler.verify.measurements import Measurements, in_units
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
 from knowclust.distributed.binding import Setup
@@ -187,12 +188,12 @@ class MergedMeasurements(Measurements):
         hulls = self.measures.hulls[self.quantities.metrics.index(space)]
         clusters = Sets.grouping(hulls.labels, self.k)
         return in_units(
-            space, distances.diameters(hulls.points, clusters, space.to_line(low), space.to_line(high))
+            space, Distances().diameters(hulls.points, clusters, space.to_line(low), space.to_line(high))
         )
 
     def farthest_pair(self, space: Metric, cluster: int) -> tuple[float, Ints]:
         hulls = self.measures.hulls[self.quantities.metrics.index(space)]
-        length = distances.farthest_pair(hulls.points[hulls.labels == cluster])[0]
+        length = Distances().farthest_pair(hulls.points[hulls.labels == cluster])[0]
         return space.from_line(length), no_ints()
 
 

@@ -1,0 +1,47 @@
+"""Lowers the bounds on `nearest` and `separation`."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.bound import Rule, each_iteration
+from knowclust.compiler.lower.entries import greatest_allowed
+from knowclust.compiler.model.formulas import HARD
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
+from knowclust.support.arrays import Floats
+from knowclust.support.geometry.queries import spanning_links
+
+N = TypeVar("N", bound=Neighbourhoods)
+
+
+def lower_nearest(rule: Rule, body: bound.Nearest, n: int, k: int | None) -> Model:
+    radii = greatest_allowed(body.bound.at(k), body.strict)
+    term = _neighbourhoods(Nearest, rule, body.metric, radii, radii.min())
+    return Model(n, (term.take(np.isfinite(term.radius)),))
+
+
+def lower_separation(rule: Rule, body: bound.Separation, n: int, k: int | None) -> Model:
+    # Rows are too close for `separation >= D` where they are below D apart.
+    radii = greatest_allowed(body.bound.at(k), not body.strict)
+    term = _neighbourhoods(SoftSeparation, rule, body.metric, radii, radii.max())
+    term = term.take(term.radius >= 0)
+    if rule.weight is not None or not len(term):
+        return Model(n, (term,))
+    a, b = spanning_links(body.metric.coordinates, float(term.radius[0]))
+    return Model(n, (MustLinks(a, b, np.full(len(a), term.origin[0])),))
+
+
+def _neighbourhoods(kind: type[N], rule: Rule, metric: Metric, radii: Floats, strictest: float) -> N:
+    """One entry for each different radius of a soft rule, and for the strictest of a hard one."""
+    if rule.weight is None:
+        radii, weights = np.array([strictest]), np.array([HARD])
+    else:
+        radii, which = np.unique(each_iteration(radii, rule.iterations), return_inverse=True)
+        weights = np.bincount(which, each_iteration(rule.weight, rule.iterations)).astype(np.float64)
+    lines = np.array([metric.to_line(radius) for radius in radii.tolist()])
+    term = kind(np.full(len(lines), metric), lines, weights, np.full(len(lines), rule.origin[0]))
+    return term.take(weights > 0)
