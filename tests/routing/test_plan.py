@@ -107,6 +107,7 @@ def test_a_chain_of_objectives_that_has_no_route_is_refused():
     [
         ("features x; clusters 2; minimize diameter", "kmeans", "cannot optimise the diameter"),
         ("features x; clusters 3; Capacity(x, 21); CL(0, 1)", "poly", "has no polynomial algorithm for `"),
+        ("features x; clusters 2; MinSize(2)", "ward", r"cannot honour `MinSize\(2\)`"),
     ],
 )
 def test_explain_gives_the_refusal_that_solve_raises(source, backend, words):
