@@ -32,6 +32,7 @@ from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.layout import MAX_NESTING
+from knowclust.grammar.parser import SOFT_KEYWORDS, USAGE
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats
 
@@ -187,6 +188,8 @@ def _built_in_word(text: str, span: Span, scope: Scope) -> LinearExpression:
     if text.lower() in BOUNDED_ALONE:
         raise _stands_alone(text, span)
     help = did_you_mean(text, [*scope.known_names(), "size", *BOUNDED_ALONE])
+    if text.lower() in SOFT_KEYWORDS:
+        help = f"it is written `{USAGE[text.lower()]}`"
     if scope.table.has_column(text):
         help = f"`{text}` is a column: a cluster has `sum({text})`, `mean({text})` and `span({text})`"
     raise Error(f"expected a number, but nothing is called `{text}`", span, help)

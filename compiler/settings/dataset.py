@@ -253,6 +253,8 @@ def _refuse_id_as_feature(context: Context, left_out: set[str], span: Span) -> N
     if (column := context.undeclared_id) is None or column in left_out or context.id_is_feature:
         return
     as_id, as_feature = map(context.data_line_with_id, (column, "none"))
+    if context.data_line is None:
+        as_id = f"`{span.text}{',' if left_out else ' except'} {column}`"
     help = f"write {as_id} if it names the rows, or {as_feature} if it is a feature"
     raise Error(f"`features all` would take the column `{column}` as a feature", span, help)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler.bound import Rule, each_iteration
 from knowclust.compiler.program import Program
-from knowclust.compiler.verify.formulas import Evaluator
+from knowclust.compiler.verify.formulas import FormulaChecker
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.rules import Evidence, check_of
 from knowclust.compiler.verify.sse import sum_of_squares
@@ -56,7 +56,7 @@ def verify(program: Program, labels: Ints, threads: int | None = 1) -> Verdict:
 
 def judge(program: Program, measured: Measurements, sse: float | None) -> Verdict:
     """The verdict on a clustering that is known by its measurements."""
-    evaluator, k = Evaluator(measured), measured.k
+    checker, k = FormulaChecker(measured), measured.k
     hard: dict[int, StatementViolation] = {}
     soft: dict[int, StatementViolation] = {}
     if (count := program.clusters) and not count.low <= k <= count.high:
@@ -64,7 +64,7 @@ def judge(program: Program, measured: Measurements, sse: float | None) -> Verdic
             count.origin, 1.0, *Evidence(f"the number of clusters is {k}")
         )
     for rule in program.rules:
-        check = check_of(rule, evaluator)
+        check = check_of(rule, checker)
         if rule.weight is None:
             _add(hard, rule, check.violations(), check.evidence)
             continue

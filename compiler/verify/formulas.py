@@ -10,7 +10,7 @@ from knowclust.compiler.verify.measurements import Measurements
 from knowclust.support.arrays import Floats, Ints, no_ints, runs
 
 
-class Evaluator:
+class FormulaChecker:
     """Evaluates formulas on one clustering."""
 
     def __init__(self, measured: Measurements) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import at_iterations, each_iteration
-from knowclust.compiler.verify.formulas import Evaluator, has_loop, required_leaves
+from knowclust.compiler.verify.formulas import FormulaChecker, has_loop, required_leaves
 from knowclust.compiler.verify.leaves import TINY, Margin, look_up, meets
 from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
 
@@ -25,10 +25,10 @@ class Evidence(NamedTuple):
 
 
 class RuleCheck(ABC, Generic[Body]):
-    def __init__(self, body: Body, count: int, evaluator: Evaluator) -> None:
+    def __init__(self, body: Body, count: int, checker: FormulaChecker) -> None:
         self.body: Body = body
         self.iterations = np.arange(count)
-        self.evaluator, self.measured, self.k = evaluator, evaluator.measured, evaluator.measured.k
+        self.checker, self.measured, self.k = checker, checker.measured, checker.measured.k
         self.dense_cells = self.measured.tuning.dense_cells
 
     @abstractmethod
@@ -49,10 +49,10 @@ class RuleCheck(ABC, Generic[Body]):
 
 class PairsCheck(RuleCheck[bound.OnPairs]):
     def violations(self) -> Floats:
-        return self.evaluator.violation(self.body.formula, self.iterations, self.iterations)
+        return self.checker.violation(self.body.formula, self.iterations, self.iterations)
 
     def evidence(self, iteration: int) -> Evidence:
-        return Evidence(rows=self.evaluator.rows_of_broken_links(self.body.formula, np.array([iteration])))
+        return Evidence(rows=self.checker.rows_of_broken_links(self.body.formula, np.array([iteration])))
 
     def margins(self) -> Iterator[Margin]:
         return iter(())
@@ -68,7 +68,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         return self._over_touched_clusters()
 
     def _at(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
-        return self.evaluator.violation(self.body.formula, iterations, clusters, blank)
+        return self.checker.violation(self.body.formula, iterations, clusters, blank)
 
     def _over_grid(self, clusters: Ints, copies: np.ndarray, blank: bool) -> tuple[Floats, Floats]:
         """For each iteration, the total violation and how many clusters have any, each counted `copies` times."""
@@ -85,7 +85,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         """Many small sets over many clusters. Those that an iteration's sets do not touch fall into a few classes."""
         shared, touched, count = [np.zeros(self.k)], [no_ints()], len(self.iterations)
         for leaf in bound.leaves(self.body.formula):
-            numbers, sets = self.evaluator.check(leaf).inputs()
+            numbers, sets = self.checker.check(leaf).inputs()
             shared += numbers
             touched += [rows.owners * self.k + self.measured.labels[rows.members] for rows in sets]
         _, examples, copies = np.unique(
@@ -107,7 +107,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
             return Evidence(f"there is no cluster {clusters[0]}")
         clusters = clusters[self._at(np.full(len(clusters), iteration), clusters) > 0]
         values, rows = dict[str, float](), [no_ints()]
-        for check in map(self.evaluator.check, [] if has_loop(formula) else bound.leaves(formula)):
+        for check in map(self.checker.check, [] if has_loop(formula) else bound.leaves(formula)):
             if check.violation(here, clusters[:1])[0] > 0:
                 own_values, own_rows = check.evidence(iteration, int(clusters[0]))
                 values |= own_values
@@ -123,7 +123,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
             kept = clusters == self._for_each(self.body.number)[iterations]
             iterations, clusters = iterations[kept], clusters[kept]
         for leaf, is_required in required_leaves(self.body.formula, len(iterations) > 0):
-            if is_required and (margin := self.evaluator.check(leaf).margin(iterations, clusters)):
+            if is_required and (margin := self.checker.check(leaf).margin(iterations, clusters)):
                 yield margin
 
 
@@ -210,5 +210,5 @@ RULE_CHECKS: dict[type, type[RuleCheck[Any]]] = {
 }
 
 
-def check_of(rule: bound.Rule, evaluator: Evaluator) -> RuleCheck[Any]:
-    return look_up(RULE_CHECKS, type(rule.body))(rule.body, rule.iterations, evaluator)
+def check_of(rule: bound.Rule, checker: FormulaChecker) -> RuleCheck[Any]:
+    return look_up(RULE_CHECKS, type(rule.body))(rule.body, rule.iterations, checker)

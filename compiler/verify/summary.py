@@ -7,7 +7,7 @@ import numpy as np
 from knowclust.compiler import bound
 from knowclust.compiler.bound import each_iteration
 from knowclust.compiler.program import Program
-from knowclust.compiler.verify.formulas import Evaluator, required_leaves
+from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
 from knowclust.compiler.verify.leaves import Margin
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.rules import check_of
@@ -39,7 +39,7 @@ class SummaryColumn:
 
 
 def summary_columns(program: Program, measured: Measurements) -> list[SummaryColumn]:
-    evaluator = Evaluator(measured)
+    checker = FormulaChecker(measured)
     found = {"size": SummaryColumn.unbounded("size", measured.sizes.astype(np.float64))}
     for rule in program.rules:
         if not isinstance(body := rule.body, bound.OnClusters) or rule.iterations > _MOST_ITERATIONS:
@@ -51,7 +51,7 @@ def summary_columns(program: Program, measured: Measurements) -> list[SummaryCol
             for leaf, is_required in leaves:
                 if len(found) >= _MOST_QUANTITIES:
                     return list(found.values())
-                check = evaluator.check(leaf)
+                check = checker.check(leaf)
                 for label, values in check.summary(iteration).items():
                     column = found.setdefault(label, SummaryColumn.unbounded(label, values))
                     column.origins += [origin] * (origin not in column.origins)
@@ -62,10 +62,10 @@ def summary_columns(program: Program, measured: Measurements) -> list[SummaryCol
 
 def slacks(program: Program, measured: Measurements) -> dict[int, Margin]:
     """By origin, the least margin of any bound of a hard statement."""
-    evaluator = Evaluator(measured)
+    checker = FormulaChecker(measured)
     least: dict[int, Margin] = {}
     for rule in program.rules:
         if rule.weight is None and len(rule.origin) == 1:
-            for margin in check_of(rule, evaluator).margins():
+            for margin in check_of(rule, checker).margins():
                 least[int(rule.origin[0])] = min(margin, least.get(int(rule.origin[0]), margin))
     return least

@@ -273,7 +273,7 @@ def test_the_new_lines_are_laid_out_and_coloured():
     assert format_program(Source("t", text)) == tidy
     keywords = [text for kind, text in KcLexer().get_tokens(tidy + "Empty(id, sheet)") if kind is Keyword]
     assert keywords == ["data", "id", "sheet", "encoding", "empty"]
-    for mistake in ("empty - in a", 'empty "NA"', "empty NA"):
+    for mistake in ("empty - in a", 'empty "NA"', "empty NA", "empty - 1 in a"):
         with pytest.raises(kc.Error, match='it is written `empty "NA", -1 in'):
             kc.compile(mistake)
 
@@ -347,8 +347,16 @@ def test_an_id_column_is_never_silently_a_feature(folder, line):
     assert kc.compile(f"{as_id}\n{rules}").solve().labels.tolist() == [0, 1, 0, 1]
     assert kc.compile(f"{as_feature}\n{rules}").solve().labels.tolist() == [0, 0, 1, 1]
     assert kc.compile(f"{line}; features all except id").program.dataset.features.columns == ("x",)
-    with pytest.raises(kc.Error, match="as a feature"):
-        kc.compile(rules, {"id": [1, 2], "x": [3, 4]})
+
+
+@pytest.mark.parametrize("line", ["features all", "features all except y"])
+def test_nor_is_that_of_a_frame(line):
+    frame = {"id": [1, 2], "x": [3, 4], "y": [5, 6]}
+    with pytest.raises(kc.Error, match="as a feature") as caught:
+        kc.compile(line, frame)
+    left_out, kept = shown_lines(caught.value.diagnostics[0])
+    assert "id" not in kc.compile(left_out, frame).program.dataset.features.columns
+    assert "id" in kc.compile(f"{kept}; {line}", frame).program.dataset.features.columns
 
 
 CODES = ["3.1", "3.10", "8", "8", "5", "6"]
