@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache, partial, update_wrapper
 from pathlib import Path
 from types import FunctionType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from knowclust.support.clock import watch_compilation
 from knowclust.support.fingerprint import fingerprint
@@ -104,6 +104,16 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     """Let kernels call a function, which takes on their options. For Python it stays as it is."""
     function.jit_options = {"forceinline": True}  # type: ignore[attr-defined]
     return function
+
+
+def spliced(function: Callable[P, R]) -> Callable[P, R]:
+    """As `inline`, but pasted into its callers before it is compiled. Declaring one loads Numba.
+
+    It is for a step of a large kernel that calls other large ones: compiled by itself, it would optimise them all again.
+    """
+    import numba
+
+    return cast(Callable[P, R], numba.njit(function, inline="always"))
 
 
 @cache

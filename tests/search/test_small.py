@@ -5,33 +5,33 @@ import pytest
 from oracle import KINDS, random_case
 
 import knowclust as kc
-from knowclust.backends.kmeans.mixed.descent import descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
+from knowclust.backends.search.solve import general_descent
 from knowclust.support.budget import Budget
 from knowclust.support.threads import INLINE
 
 
 def prepared(case, effort=1.0):
-    """The case's form and descent, or None if its count of clusters alone refutes it."""
-    form = kc.compile(case.source, data=case.data).form
-    form = form.at(form.k) if len(form.counts) else form
-    if not len(form.counts) or form.blocks.count < form.k:
+    """The case's model and descent, or None if its count of clusters alone refutes it."""
+    model = kc.compile(case.source, data=case.data).program.model
+    model = model.at(model.k) if len(model.counts) else model
+    if not len(model.counts) or model.components.count < model.k:
         return None
-    budget, items = Budget(effort=effort, threads=1), Items.of(form.model)
-    return form, items, descent(form, items, INLINE, budget), budget
+    budget, items = Budget(effort=effort, threads=1), Items.of(model)
+    return model, items, general_descent(model, items, INLINE, budget), budget
 
 
 def check_search(case):
     if (ready := prepared(case, 1.0 if case.feasible else 0.02)) is None:
         assert not case.feasible
         return
-    form, _, engine, budget = ready
+    model, _, engine, budget = ready
     best = evolve(engine, INLINE, budget)
     labels = engine.items.row_labels(best.labels)
     assert (best.violation == 0) == case.holds(labels) == bool(case.feasible), case.source
     if case.feasible:
-        assert case.cost(labels) == pytest.approx(case.least_cost(form.k)), case.source
+        assert case.cost(labels) == pytest.approx(case.least_cost(model.k)), case.source
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -52,12 +52,12 @@ def test_costs_differ_as_the_objective_does_and_a_feasible_start_stays_so(first)
         case = random_case(seed, k=2 + seed % 3, n=6)
         if not case.feasible:
             continue
-        _, items, engine, _ = prepared(case)
+        model, items, engine, _ = prepared(case)
         offsets = []
         for start in case.feasible[:: 1 + len(case.feasible) // 4]:
             found = engine.improve(engine.items.item_labels(np.array(start)), seed)
             labels = engine.items.row_labels(found.labels)
             assert found.violation == 0 and case.holds(labels), case.source
             assert case.cost(labels) <= case.cost(start) + 1e-9, case.source
-            offsets.append(case.cost(labels) - found.cost * engine.form.objective.penalty / items.penalty)
+            offsets.append(case.cost(labels) - found.cost * model.penalty / items.penalty)
         assert offsets == pytest.approx([offsets[0]] * len(offsets), abs=1e-7), case.source

@@ -11,12 +11,11 @@ from scipy.optimize import linear_sum_assignment
 
 import knowclust as kc
 from knowclust.backends.exact import refute_quickly
-from knowclust.backends.kmeans.mixed import coarsen
-from knowclust.backends.kmeans.mixed.coarsen import boxes
-from knowclust.backends.kmeans.mixed.descent import descent
-from knowclust.backends.kmeans.search import search
 from knowclust.backends.memetic.items import Items
-from knowclust.compiler.misses import find_misses
+from knowclust.backends.search import coarsening
+from knowclust.backends.search.coarsening import boxes
+from knowclust.backends.search.solve import general_descent, search
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.budget import Budget
 from knowclust.support.threads import INLINE
 
@@ -60,7 +59,7 @@ RULES = {
     "choices": "for p in (rare = 1) { WithOneOf(p, p.friend, p.stranger) }",
     "nested": "for p in (rare = 1) { ML(p, p.friend) and CL(p, 5) or ML(p, 5) }",
     "small formulas": "for v in values(family) { each cluster: sum(load, family = v) <= 3.5 or size <= 1 }",
-    "small tallies": "for v in values(family) { each cluster: sum(load, family = v) <= 3.5 }",
+    "short sums": "for v in values(family) { each cluster: sum(load, family = v) <= 3.5 }",
     "spread": "spread(side = west) <= 6\nspread(rare = 1 and group = 2) <= 1",
     "blocks": "TogetherBy(couple)\nDiameter(2.0)\nMaxSize(1.1 * n / k)",
     "weights": "weight w\nFair(colour, 0.02)",
@@ -95,8 +94,8 @@ def test_many_columns(name):
 @pytest.mark.parametrize("n", [360, 7200])
 def test_threads_do_not_change_the_labels(n):
     data, _, head = planted(n)
-    form = kc.compile(head + RULES["city"], data=data).form.at(K)
-    one, two = (search(form, Budget(seed=5, effort=0.2, threads=threads)) for threads in (1, 2))
+    model = kc.compile(head + RULES["city"], data=data).program.model.at(K)
+    one, two = (search(model, Budget(seed=5, effort=0.2, threads=threads)) for threads in (1, 2))
     assert one.feasible and np.array_equal(one.labels, two.labels)
 
 
@@ -109,7 +108,7 @@ def test_a_feasible_start_is_never_lost(name, n, stopped):
     stop = threading.Event()
     if stopped:
         stop.set()
-    attempt = search(problem.form.at(K), Budget(effort=0.02, stop=stop), group)
+    attempt = search(problem.program.model.at(K), Budget(effort=0.02, stop=stop), group)
     result = problem.verify(attempt.labels)
     assert attempt.feasible and result.status == "feasible"
     assert result.sse <= problem.verify(group).sse * (1 + 1e-9)
@@ -125,17 +124,19 @@ def test_an_interrupted_search_claims_only_what_holds(name, polls):
             return next(self.asked) >= polls
 
     data, _, head = planted(7200)
-    form = kc.compile(head + RULES[name].replace("Neighbour(0.5)", "Neighbour(0.07)"), data=data).form.at(K)
-    attempt = search(form, Budget(effort=0.05, threads=1, stop=Impatient()))
+    model = kc.compile(
+        head + RULES[name].replace("Neighbour(0.5)", "Neighbour(0.07)"), data=data
+    ).program.model.at(K)
+    attempt = search(model, Budget(effort=0.05, threads=1, stop=Impatient()))
     assert len(np.unique(attempt.labels)) == K
-    assert not (attempt.feasible and find_misses(form, attempt.labels).broken)
+    assert not attempt.feasible or model.is_met_by(Clustering(attempt.labels, K))
 
 
 @pytest.mark.parametrize("n", [360, 7200])
 def test_gives_up_on_the_impossible_with_a_near_miss(n):
     data, _, head = planted(n)
-    form = kc.compile(head + "AtLeast(3, rare = 1)\nDiameter(2.5)", data=data).form.at(K)
-    attempt = search(form, Budget(effort=0.02))
+    model = kc.compile(head + "AtLeast(3, rare = 1)\nDiameter(2.5)", data=data).program.model.at(K)
+    attempt = search(model, Budget(effort=0.02))
     assert not attempt.feasible and len(np.unique(attempt.labels)) == K
 
 
@@ -190,13 +191,13 @@ def test_the_unit_of_an_amount_does_not_matter(power):
     assert extreme == pytest.approx(usual, rel=0.01)
 
 
-def test_small_tallies_take_no_table_by_cluster():
+def test_short_sums_take_no_table_by_cluster():
     n, k = 30_000, 1000
     data = {"x": np.arange(n) % 997.0, "family": np.arange(n) // 3, "load": np.arange(n) % 3 + 1}
     rules = "ApartBy(family)\nfor v in values(family) { each cluster: sum(load, family = v) <= 4 }"
-    form = kc.compile(f"features x\nclusters {k}\n{rules}", data=data).form
+    model = kc.compile(f"features x\nclusters {k}\n{rules}", data=data).program.model
     tracemalloc.start()
-    engine = descent(form, Items.of(form.model), INLINE, Budget())
+    engine = general_descent(model, Items.of(model), INLINE, Budget())
     found = engine.restart(0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -237,17 +238,17 @@ def test_other_kinds_of_features(kind):
     assert (labels[4:] == labels[4:8][group[4:]]).all() and len(set(labels[4:8])) == 4
 
 
-def test_blocks_are_small_and_their_boxes_merge():
+def test_nodes_are_small_and_their_boxes_merge():
     points = np.random.default_rng(0).random((20_000, 2))
-    tree = coarsen.Tree.grown(points[:2000], np.ones(2000), 100)
-    count, blocks = coarsen.numbered(tree.place(points))
+    tree = coarsening.Tree.grown(points[:2000], np.ones(2000), 100)
+    count, blocks = coarsening.numbered(tree.place(points))
     assert count == len(np.unique(tree.place(points))) <= 100
     low, high = boxes(points, blocks, count)
     assert (high - low).max() < 0.3
     halves = [boxes(points[half], blocks[half], count) for half in (slice(0, 9000), slice(9000, None))]
     assert np.array_equal(low, np.minimum(halves[0][0], halves[1][0]))
     assert np.array_equal(high, np.maximum(halves[0][1], halves[1][1]))
-    count, blocks = coarsen.narrowed(count, blocks, points, 0.6)
+    count, blocks = coarsening.narrowed(count, blocks, points, 0.6)
     low, high = boxes(points, blocks, count)
     assert (high - low).max() <= 0.05
 

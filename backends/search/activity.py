@@ -1,0 +1,60 @@
+"""Don't-look bits (Bentley), which expire by drift as the bounds of Hamerly's k-means do; and shortlists of clusters.
+
+An item sleeps until its cluster and the one that it watches have together drifted as far as its margin, or until a
+term wakes it. It then looks only at its shortlist, which a look at every cluster renews now and then.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.jit import inline
+
+SURPLUS, SHORTAGE = 0, 1  # The lines of `blame`.
+
+
+class Activity(NamedTuple):
+    # For each cluster.
+    drift: Floats  # How far its centre has travelled in all. A change of multiplier counts as a distance too.
+    woken: Ints  # For how many more iterations all its items, and those that watch it, are awake.
+    changed: Bools
+    blame: Floats  # For how long it has held too much of something; and too little.
+    # For each item.
+    wake_at: Floats
+    watched: Ints
+    rival: Ints  # The other cluster that it would like best, penalties aside.
+    reluctance: Floats  # The least that moving cost when it last looked, before any penalty on joining.
+    shortlist: np.ndarray  # With no columns where every look takes in all clusters.
+    looks_left: np.ndarray  # Before its shortlist is renewed.
+    degree: Ints  # How many pairs tie it to others.
+    is_volatile: Bools  # Its costs change in ways that drift does not track, so it never sleeps.
+    radius: float  # Of a typical cluster.
+
+    @classmethod
+    def blank(
+        cls, k: int, shortlist: np.ndarray, degree: Ints, is_volatile: Bools, radius: float
+    ) -> "Activity":
+        """With every item awake."""
+        count = len(degree)
+        by_cluster = np.zeros(k), np.zeros(k, np.int64), np.zeros(k, np.bool_), np.zeros((2, k))
+        watched, rival = np.zeros((2, count), np.int64)
+        by_item = np.full(count, -math.inf), watched, rival, np.zeros(count)
+        return cls(*by_cluster, *by_item, shortlist, np.zeros(count, np.uint8), degree, is_volatile, radius)
+
+
+@inline
+def wake(active: Activity, i: int) -> None:
+    active.wake_at[i] = -math.inf
+
+
+@inline
+def wake_cluster(active: Activity, c: int) -> None:
+    active.woken[c] = max(active.woken[c], 1)
+
+
+@inline
+def is_awake(active: Activity, i: int, a: int) -> bool:
+    c = active.watched[i]
+    return (active.drift[a] + active.drift[c] >= active.wake_at[i]) | (active.woken[a] + active.woken[c] > 0)

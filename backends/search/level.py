@@ -1,0 +1,153 @@
+"""A model laid out over one set of items, which all the runs on them share."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache, cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.search import terms
+from knowclust.backends.search.kernels import lagrangian
+from knowclust.backends.search.layout import Layout
+from knowclust.backends.search.limits import Limits
+from knowclust.compiler.model.model import Model
+from knowclust.support.arrays import Floats
+
+
+class Level:
+    def __init__(self, model: Model, layout: Layout) -> None:
+        self.model, self.layout, self.items, self.k, self.tuning = (
+            model,
+            layout,
+            layout.items,
+            layout.k,
+            layout.tuning,
+        )
+        given = terms.inputs(model, layout)
+        self.limits: Limits = given[lagrangian][0]  # type: ignore[assignment]
+        self._modules = [module for module, parts in given.items() if any(map(len, parts))]
+        self.terms = _absent() | {
+            _field(module): _protected(module.build(*given[module], layout), module.MUTABLE)
+            for module in self._modules
+        }
+
+    def has(self, *fields: str) -> bool:
+        """Whether the model has terms for any of these fields of the state."""
+        return any(_field(module) in fields for module in self._modules)
+
+    @cached_property
+    def has_cluster_rules(self) -> bool:
+        """Whether a move can change what every other member of two clusters pays."""
+        return self.has("lagrangian", "formulas", "spread")
+
+    @cached_property
+    def has_features(self) -> bool:
+        points = self.items.points
+        return bool((points[0] != points[-1]).any() or (points != points[0]).any())
+
+    def fresh_terms(self) -> dict[str, Any]:
+        """The terms' states, with a run's own copy of whatever it writes to."""
+        return self.terms | {_field(module): _copied(self.terms[_field(module)]) for module in self._modules}
+
+    @cached_property
+    def sweep_work(self) -> float:
+        """About what it takes to look at every item once."""
+        (count, d), entries = self.items.points.shape, len(self.terms["lagrangian"].constraint)
+        return (
+            count * (30 + d * (0.5 + 0.025 * self.k))
+            + float(self.layout.degree.sum())
+            + (20 + 0.5 * self.k) * entries
+        )
+
+    @cached_property
+    def soft_prices(self) -> tuple[Floats, Floats]:
+        """What it costs to violate each soft constraint by one row: those on pairs, and those on clusters."""
+        t, limits = self.terms, self.limits
+        on_pairs = np.concatenate([t[field].weights.price for field in PAIR_TERMS])
+        on_clusters = [t[field].weights.price for field in CLUSTER_TERMS]
+        on_clusters.append((limits.bounds.price * limits.unit[:, None]).ravel())
+        return tuple(
+            prices[(prices > 0) & (prices < np.inf)] for prices in (on_pairs, np.concatenate(on_clusters))
+        )
+
+
+# The fields of the state that have `weights`, by how those are updated.
+PAIR_TERMS, CLUSTER_TERMS = ("links", "cliques", "cardinality", "clauses"), ("formulas", "spread")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The size of a level's costs. Temperatures and penalties follow it, so that the data's units do not matter."""
+
+    gap: float  # About what a row pays to go to its second-best cluster.
+    soft_share: float  # How much of that is for soft rules.
+    margin: float  # What a typical item pays for it, in the sum of squares alone if there is one.
+    reach: float  # How much farther away that cluster's centre is.
+    radius: float  # Of a cluster.
+
+    @classmethod
+    def of(cls, level: Level, centres: Floats) -> "Scale":
+        items, rows = level.items, level.layout.row_count
+        sample = slice(None, None, 1 + len(items) // 4096)
+        weights = items.weights[sample]
+        first, second = distances.shortlists(items.points[sample].copy(), centres, 2)[1][:, [0, -1]].T
+        margins, (on_pairs, on_clusters) = (second - first) * weights, level.soft_prices
+        soft_price = _typical(np.r_[on_pairs, on_clusters])
+        soft_gap = soft_price * min(1.0, (len(on_pairs) or level.k) / rows)
+        gap = float(margins.mean()) * len(items) / rows + soft_gap or 1.0
+        counts = weights > 1e-6 * weights.mean()  # Rows of weight 0 set no scale.
+        margin = gap if level.has_cluster_rules else _typical(margins[counts]) or soft_price or 1.0
+        reach = _typical(np.sqrt(second) - np.sqrt(first)) or (margin / _typical(weights[counts])) ** 0.5
+        return cls(
+            gap, soft_gap / gap, margin, reach, float(np.average(first, weights=weights)) ** 0.5 or 1.0
+        )
+
+
+def _typical(values: Floats) -> float:
+    """The middle one of the positive values; 0 if there is none."""
+    positive = values[values > 0]
+    return float(np.partition(positive, len(positive) // 2)[len(positive) // 2]) if len(positive) else 0.0
+
+
+def _field(module: ModuleType) -> str:
+    return module.__name__.rpartition(".")[2]
+
+
+def _protected(part: Any, mutable: Collection[str], is_mutable: bool = False) -> Any:
+    """With every array contiguous, and read-only unless it is mutable. So all states have one type, and threads share safely."""
+    if isinstance(part, tuple):
+        fields = zip(part._fields, part, strict=True)  # type: ignore[attr-defined]
+        return type(part)(
+            *(_protected(x, mutable, is_mutable or name in (*mutable, "current")) for name, x in fields)
+        )
+    if isinstance(part, np.ndarray):
+        part = np.array(part, order="C") if is_mutable else np.ascontiguousarray(part).view()
+        part.flags.writeable = is_mutable
+    return part
+
+
+def _copied(part: Any) -> Any:
+    if isinstance(part, tuple):
+        return type(part)(*map(_copied, part))
+    return part.copy() if isinstance(part, np.ndarray) and part.flags.writeable else part
+
+
+def _emptied(part: Any) -> Any:
+    if isinstance(part, tuple):
+        return type(part)(*map(_emptied, part))
+    return part[:0] if isinstance(part, np.ndarray) else part
+
+
+@cache
+def _absent() -> dict[str, Any]:
+    """The state of each term in a model that lacks it."""
+    model = Model(1).at(1)
+    layout = Layout(Items.of(model), 1)
+    return {
+        _field(module): _emptied(_protected(module.build(*parts, layout), module.MUTABLE))
+        for module, parts in terms.inputs(model, layout).items()
+    }

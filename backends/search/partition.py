@@ -1,0 +1,132 @@
+"""The clustering that the kernels work on, and the buffers in which they price a move.
+
+An *item* is what moves as one: a row, a must-link component or a coarse node.
+"""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.jit import inline
+
+T = TypeVar("T")
+
+NOISE_STARTS = 4096  # The places in `Workspace.noise` at which one look's variates may start.
+
+
+def view(field: T) -> T:
+    """How a kernel reads a field of the search's state: without counting references. See `reference`."""
+    return field
+
+
+class Partition(NamedTuple):
+    labels: Ints
+    sizes: Ints  # Each cluster's number of items,
+    head: Ints  # and its items as a doubly linked list, which ends with -1.
+    successor: Ints
+    predecessor: Ints
+    locked: Bools  # The items that the compound move under way may not move again.
+    # Each of these holds one value.
+    spare: Ints  # How many more clusters may become empty.
+    is_exact: Bools  # Whether soft rules cost just what they should, and no surrogate steers the search.
+    random: Ints
+    work: Floats  # Counted effort, in about a nanosecond each.
+
+    @classmethod
+    def blank(cls, count: int, k: int, seed: int) -> "Partition":
+        labels, successor, predecessor = np.zeros((3, count), np.int64)
+        sizes, head = np.zeros((2, k), np.int64)
+        scalars = np.zeros(1, np.int64), np.zeros(1, np.bool_), np.array([seed]), np.zeros(1)
+        return cls(labels, sizes, head, successor, predecessor, np.zeros(count, np.bool_), *scalars)
+
+
+class Deltas(NamedTuple):
+    """What it costs to move one item, by destination. Only the entries of the clusters asked for mean anything."""
+
+    objective: Floats  # With soft pair constraints and the multipliers' share: what the item would like.
+    penalty: Floats  # What joining adds to the penalties: what stands in its way.
+    total: Floats  # Both, and the penalty on leaving.
+    squares: Floats  # The squared distance to each centre, the item's own included.
+    scratch: Floats  # All zero between uses.
+    candidates: Ints  # The clusters to ask for, as `propose` lists them.
+    is_listed: Bools
+    everywhere: Ints  # 0, 1, ..., k - 1.
+
+    @classmethod
+    def blank(cls, k: int) -> "Deltas":
+        objective, penalty, total, squares, scratch = np.zeros((5, k))
+        lists = np.zeros(k + 1, np.int64), np.zeros(k, np.bool_), np.arange(k)
+        return cls(objective, penalty, total, squares, scratch, *lists)
+
+
+class Workspace(NamedTuple):
+    """What the moves need, beside the terms."""
+
+    trail: Ints  # The items of the compound move under way,
+    sources: Ints  # and the clusters that they left.
+    tried: Ints  # For each item: where a failed chain has already sent it in this sweep, or -1.
+    guide: Ints  # Labels to relink towards.
+    partners: Ints  # The items that an ejection chain may move next.
+    keys: Floats  # Of a shortlist under renewal.
+    noise: Floats  # Gumbel variates.
+    chain_work: Floats  # One value: what is left of the iteration's.
+    path: (
+        Ints  # For each cluster on an augmenting path: its item, its predecessor, and whether it is settled;
+    )
+    path_costs: Floats  # its distance, and a penalty parameter that is set aside meanwhile.
+    margin: float  # What it costs a typical item to take its second choice.
+    shortlist_looks: int  # How often a shortlist is used before it is renewed.
+
+
+@inline
+def propose(out: Deltas, count: int, c: int) -> int:
+    """Add cluster c to `count` candidates, unless it is among them. Returns how many there are now."""
+    out.candidates[count] = c
+    count += not out.is_listed[c]
+    out.is_listed[c] = True
+    return count
+
+
+@inline
+def draw(p: Partition) -> int:
+    """31 random bits, from a linear congruential generator."""
+    p.random[0] = (p.random[0] * 25214903917 + 11) & 0xFFFFFFFFFFFF
+    return p.random[0] >> 17
+
+
+@inline
+def can_leave(p: Partition, i: int) -> bool:
+    return p.sizes[p.labels[i]] > 1 or p.spare[0] > 0
+
+
+@inline
+def _insert(p: Partition, i: int, c: int) -> None:
+    p.predecessor[i], p.successor[i] = -1, p.head[c]
+    if p.head[c] >= 0:
+        p.predecessor[p.head[c]] = i
+    p.head[c], p.labels[i] = i, c
+    p.sizes[c] += 1
+
+
+@inline
+def apply(p: Partition, i: int, a: int, b: int) -> None:
+    before, after = p.predecessor[i], p.successor[i]
+    if before >= 0:
+        p.successor[before] = after
+    else:
+        p.head[a] = after
+    if after >= 0:
+        p.predecessor[after] = before
+    p.sizes[a] -= 1
+    p.spare[0] += int(p.sizes[b] == 0) - int(p.sizes[a] == 0)
+    _insert(p, i, b)
+
+
+@inline
+def recompute(p: Partition) -> None:
+    for c in range(len(p.sizes)):
+        p.sizes[c], p.head[c] = 0, -1
+    for i in range(len(p.labels)):
+        _insert(p, i, p.labels[i])
+    p.work[0] += 3 * len(p.labels)

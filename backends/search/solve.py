@@ -1,0 +1,114 @@
+"""The way in: choose the descent that suits a model, and run the population search on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowclust.backends.kmeans import fast_paths
+from knowclust.backends.memetic.descent import Descent
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.population import evolve
+from knowclust.backends.memetic.sparse import OnSparse
+from knowclust.backends.search.kernels.links import list_small
+from knowclust.backends.search.layout import Layout
+from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES
+from knowclust.backends.search.tuning import Tuning
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import Moved, SumOfSquares
+from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
+from knowclust.compiler.terms.linear import Cliques
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.support.arrays import Ints
+from knowclust.support.budget import Budget
+from knowclust.support.interrupt import Stopped
+from knowclust.support.threads import Pool
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """The best labels found for the rows. One that violates a hard rule is no answer, but it guides the exact side."""
+
+    labels: Ints
+    feasible: bool
+
+
+def refuses(model: Model) -> str | None:
+    """Why the search cannot take a model, or None if it can."""
+    leaves = [leaf for term in model.terms if isinstance(term, Disjunctions) for leaf in term.conditions]
+    for term in (*model.terms, *leaves):
+        if type(term) not in ACCEPTED:
+            return f"the local search takes no {term.name}"
+    if tuple(map(type, model.objectives)) not in OBJECTIVES:
+        return f"the local search does not optimise {' then '.join(goal.name for goal in model.objectives)}"
+    return None
+
+
+def for_sum_of_squares(model: Model) -> Model:
+    """The model with its objectives replaced by one that the search takes, on the same features."""
+    return model.optimising(SumOfSquares(model.metric, model.weights))
+
+
+def search(
+    model: Model, budget: Budget, start: Ints | None = None, *, first_feasible: bool = False
+) -> Attempt:
+    """The best clustering found for a model with k fixed; with `first_feasible`, the first that meets the hard rules.
+
+    If `start` labels the rows within the hard rules, the result is feasible and no worse.
+    """
+    if reason := refuses(model):
+        raise ValueError(reason)
+    k, components = model.k, model.components
+    if components.count < k:
+        return Attempt(np.arange(model.n) % k, False)
+    if k == 1 or (
+        k == components.count and not model.is_numbered and not isinstance(model.objectives[0], Moved)
+    ):
+        labels = components.of_row % k
+        return Attempt(labels, model.is_met_by(Clustering(labels, k)))
+    with Pool(budget.threads) as pool:
+        items = Items.of(model, pool, budget)
+        given = None if start is None else items.item_labels(start)
+        try:
+            if fast := fast_paths.fast_path(model, items, pool, budget):
+                best = fast_paths.solve(fast, given, first_feasible=first_feasible)
+            else:
+                descent = general_descent(model, items, pool, budget, first_feasible)
+                descent = descent if items.sparse is None else OnSparse(descent, budget)
+                improved = None if given is None else descent.improve(given, budget.seed)
+                best = evolve(descent, pool, budget, improved, first_feasible=first_feasible)
+            attempt = Attempt(items.row_labels(best.labels), best.violation == 0)
+        except Stopped:  # While looking for the rows near each other.
+            attempt = Attempt(components.of_row % k, False)
+    # An interrupted search may not have judged the start, and one on sparse rows only approximates their cost.
+    if start is not None and not attempt.feasible and model.is_met_by(Clustering(start, k)):
+        return Attempt(start, True)
+    if start is not None and items.sparse is not None and _rank(model, start) < _rank(model, attempt.labels):
+        return Attempt(start, True)
+    return attempt
+
+
+def general_descent(
+    model: Model, items: Items, pool: Pool, budget: Budget, first_feasible: bool = False
+) -> Descent:
+    from knowclust.backends.search.descent import SingleLevel  # These load Numba.
+    from knowclust.backends.search.fewest_moves import FewestMoves
+    from knowclust.backends.search.level import Level
+    from knowclust.backends.search.multilevel import Multilevel
+
+    layout = Layout(items, model.k, budget.tuned(Tuning), budget.expired)
+    if isinstance(first := model.objectives[0], Moved):
+        return FewestMoves(Level(model, layout), first.previous, pool, budget, first_feasible)
+    # Coarse nodes would have to leave many links out, and what remained would be plain k-means.
+    is_links = model.only(MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques)
+    is_links = is_links and not len(list_small(model[Bicliques], layout)[1])
+    if model.metric is not None and not is_links and len(items) > 2 * layout.tuning.coarse_size(model.k):
+        return Multilevel(model, layout, pool, budget, first_feasible)
+    return SingleLevel(Level(model, layout), pool, budget, first_feasible)
+
+
+def _rank(model: Model, labels: Ints) -> tuple[float, ...]:
+    clustering = Clustering(labels, model.k)
+    if (cost := model.cost(clustering)) == np.inf:
+        return (np.inf,)
+    return *(objective.value(clustering) for objective in model.objectives[:-1]), cost

@@ -1,0 +1,199 @@
+"""The search's main loop. Each iteration offers every item that is awake its best move, and then updates the penalties."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.backends.search import terms
+from knowclust.backends.search.activity import is_awake
+from knowclust.backends.search.augmenting import augment
+from knowclust.backends.search.moves import (
+    candidates,
+    cheapest,
+    ejection_chain,
+    kempe_chain,
+    least,
+    push,
+    settle,
+)
+from knowclust.backends.search.partition import can_leave, draw, view
+from knowclust.backends.search.schedule import Iteration
+from knowclust.backends.search.terms import State
+from knowclust.backends.search.weights import Totals
+from knowclust.support.arrays import Ints
+from knowclust.support.jit import inline, kernel, spliced
+
+SHUFFLED_ITEMS = 30_000  # More are swept in order, for the cache's sake.
+_BLAME_MEMORY = 0.9
+
+
+class Progress(NamedTuple):
+    """Where a schedule has got to, and what its last iteration has done."""
+
+    iteration: int = 0
+    position: int = 0  # How many items that iteration has passed,
+    item: int = 0  # the last of them,
+    stride: int = 1  # and how far it steps to the next.
+    gain: float = 0.0
+    moves: int = 0
+    totals: Totals = Totals(0.0, 0.0, 0)
+
+
+@inline
+def _renew_shortlist(s: State, i: int) -> None:
+    """After a look at every cluster. Penalties come and go, so they count for only so much."""
+    out, w, active = view(s.deltas), view(s.workspace), view(s.activity)
+    shortlist, keys, last = active.shortlist[i], w.keys, len(w.keys) - 1
+    for slot in range(len(keys)):
+        keys[slot] = math.inf
+    best = least(out.total, out.everywhere)
+    for c in range(len(out.total)):
+        key = -math.inf if c == best else out.objective[c] + min(out.penalty[c], 2 * w.margin)
+        if key < keys[last]:
+            slot = last
+            while slot and keys[slot - 1] > key:
+                keys[slot], shortlist[slot], slot = keys[slot - 1], shortlist[slot - 1], slot - 1
+            keys[slot], shortlist[slot] = key, c
+    active.looks_left[i] = w.shortlist_looks
+    view(s.partition).work[0] += 60 + 2 * len(out.total)
+
+
+@spliced
+def _look(s: State, i: int, temperature: float) -> tuple[Ints, float]:
+    """Price item i's moves. Returns the clusters to choose from, and the penalty on leaving."""
+    active, out = view(s.activity), view(s.deltas)
+    if active.looks_left[i]:
+        active.looks_left[i] -= 1
+        clusters = candidates(s, i, active.shortlist[i, 0])
+        return clusters, terms.evaluate(s, i, clusters, temperature)
+    leaving = terms.evaluate(s, i, out.everywhere, temperature)
+    if active.shortlist.shape[1]:
+        _renew_shortlist(s, i)
+    return out.everywhere, leaving
+
+
+@inline
+def _sleep(s: State, i: int, watched: int, delta: float) -> None:
+    """Until the centres have drifted far enough to make up this delta."""
+    active, t, a = view(s.activity), view(s.squares), view(s.partition).labels[i]
+    gap, head_on = abs(delta) / t.weights[i], min(1.0, 2 / math.sqrt(len(t.point)))  # Most drift is sideways.
+    margin = gap / (head_on * 2 * math.sqrt(view(s.deltas).squares[a] + gap) + 1e-300)
+    active.watched[i] = watched
+    active.wake_at[i] = (
+        -math.inf if active.is_volatile[i] else active.drift[a] + active.drift[watched] + margin
+    )
+
+
+@spliced
+def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
+    """Make item i's best move; or, if the one that it would like is blocked, try an ejection chain.
+
+    Returns the gain, and a cluster that is worth a Kempe chain or else -1.
+    """
+    p, active, out, w = view(s.partition), view(s.activity), view(s.deltas), view(s.workspace)
+    a, degree, weight = p.labels[i], active.degree[i], view(s.squares).weights[i]
+    clusters, leaving = _look(s, i, step.temperature if degree >= step.least_degree else 0.0)
+    rival, best = least(out.objective, clusters), least(out.total, clusters)
+    wish, lowest = out.objective[rival], out.total[best]
+    active.rival[i], active.reluctance[i] = rival, wish + min(leaving, 0.0)
+    is_near = abs(lowest) < abs(wish)
+    _sleep(s, i, best if is_near else rival, lowest if is_near else wish)
+    slack = (
+        1e-10 * weight * (out.squares[a] + 1e-6 * active.radius**2) + 1e-13 * abs(leaving) + 1e-24 * w.margin
+    )
+    if lowest < -slack:
+        b, delta = cheapest(s, i, clusters, -slack) if terms.has_formulas(s) else (best, lowest)
+        if b >= 0:
+            settle(s, push(s, 0, i, b), True, step)
+            return -delta, -1
+    if leaving < 0 and step.insists:  # It is in a violation, and its shortlist has no way out.
+        active.looks_left[i] >>= 1
+
+    # Soft links may hold a whole group back from a nearer centre.
+    nearest = least(out.squares, clusters) if wish >= 0 and step.kempe_length and degree else rival
+    is_drawn = wish < 0 or out.squares[nearest] < out.squares[a]
+    gain, is_rationed, before = 0.0, not (degree or active.is_volatile[i]), p.work[0]
+    if step.ejections and active.reluctance[i] < -slack and (w.chain_work[0] > 0 or not is_rationed):
+        # Go where the objective would; or, for an item under a penalty, anywhere that might lift it.
+        b = clusters[draw(p) % len(clusters)]
+        b = b if leaving < 0 and out.objective[b] + leaving < 0 and draw(p) & 1 else rival
+        delta = out.objective[b] + (out.penalty[b] + leaving) + terms.remaining_delta(s, i, b, math.inf)
+        gain = ejection_chain(s, i, b, delta, -out.objective[b] - min(leaving, 0.0), slack, step)
+        w.chain_work[0] -= p.work[0] - before if is_rationed else 0.0
+    is_worthwhile = step.kempe_length and not step.repairs_pairs and degree and is_drawn and p.labels[i] == a
+    return gain, nearest if is_worthwhile else -1
+
+
+@spliced
+def _forced_cluster(s: State, i: int, step: Iteration) -> int:
+    """Where a Kempe chain is to take item i whatever its own deltas, or -1: to follow the guide, or to repair a pair.
+
+    Left to single moves, a pair constraint would be met at the cost of others, and the violation would wander and branch.
+    """
+    p, active = view(s.partition), view(s.activity)
+    if step.relinks:
+        return view(s.workspace).guide[i]
+    other = terms.conflict(s, i) if step.repairs_pairs and active.degree[i] else -1
+    return -1 if other < 0 else active.rival[i] if p.labels[other] == p.labels[i] else p.labels[other]
+
+
+@spliced
+def _begin(s: State, step: Iteration, most_work: float) -> tuple[int, int]:
+    """Start an iteration. Returns an item and a stride that between them pass every item once."""
+    p, w = view(s.partition), view(s.workspace)
+    count, stride = len(p.labels), 1
+    if 2 < count <= SHUFFLED_ITEMS:
+        stride = 1 + draw(p) % (count - 1)
+        while math.gcd(stride, count) > 1:
+            stride += 1
+    w.chain_work[0] = step.chain_work
+    for i in range(count if step.kempe_length else 0):
+        w.tried[i] = -1
+    if step.augments:
+        augment(s, step, most_work)
+    return draw(p) % count, stride
+
+
+@spliced
+def _end(s: State, step: Iteration) -> Totals:
+    active = view(s.activity)
+    for c in range(len(active.woken)):
+        active.woken[c] = max(active.woken[c] - 1, 0)
+        active.blame[0, c] *= _BLAME_MEMORY
+        active.blame[1, c] *= _BLAME_MEMORY
+    return terms.update(s, step)
+
+
+@kernel
+def iterate(s: State, schedule: np.ndarray, progress: Progress, most_work: float) -> Progress:
+    """Go on with a schedule until it ends or `most_work` is reached. From the last position, only the update is made."""
+    p, active, w = view(s.partition), view(s.activity), view(s.workspace)
+    iteration, position, i, stride, gain, moves, totals = progress
+    count = len(p.labels)
+    while iteration < len(schedule):
+        step = schedule[iteration]
+        if position == 0:
+            (i, stride), gain, moves = _begin(s, step, most_work), 0.0, 0
+            p.work[0] += 1.5 * count
+        while position < count:
+            position, i = position + 1, i + stride if i + stride < count else i + stride - count
+            a = p.labels[i]
+            is_due = is_awake(active, i, a) or (step.wakes_all and active.degree[i] >= step.least_degree)
+            if not (w.guide[i] != a if step.relinks else is_due) or not can_leave(p, i):
+                continue
+            b = _forced_cluster(s, i, step)
+            if b < 0:
+                gained, b = _visit(s, i, step)
+                gain += gained
+            if b >= 0 and b != w.tried[i]:
+                gain += kempe_chain(s, i, b, step)
+            moves += p.labels[i] != a
+            if p.work[0] > most_work:
+                return Progress(iteration, position, i, stride, gain, moves, totals)
+        totals, position = _end(s, step), 0
+        is_done = step.stops_if_feasible and totals.violation == 0 and totals.unsettled == 0
+        iteration = len(schedule) if is_done else iteration + 1
+        if p.work[0] > most_work:
+            break
+    return Progress(iteration, position, i, stride, gain, moves, totals)

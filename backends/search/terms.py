@@ -1,0 +1,318 @@
+"""The one list of the terms that the search takes, and the only place that calls their kernels.
+
+Numba cannot dispatch on a protocol, so each function below names the kernels that take part in it. A kernel module has
+a named tuple for its state, `build` to make that from its term, and `MUTABLE` for the fields that each run needs its
+own copy of. A term that the model lacks has a state of empty arrays.
+
+A *condition* is a rule about one cluster that can stand in a formula. Its module needs only `profile`, `row_classes`,
+`violation`, `apply` and `recompute`: `formulas` does its weighting and prices its moves. To add one, give it a field of
+`State`, an entry in CONDITIONS, and a line in each of `formula_violation`, `apply` and `recompute`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence, Sized
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.backends.search import partition
+from knowclust.backends.search.activity import Activity, wake
+from knowclust.backends.search.kernels import (
+    assignment,
+    cardinality,
+    clauses,
+    cliques,
+    diameter,
+    formulas,
+    lagrangian,
+    linear,
+    links,
+    spread,
+    squares,
+)
+from knowclust.backends.search.layout import Layout
+from knowclust.backends.search.limits import gather
+from knowclust.backends.search.partition import Deltas, Partition, Workspace, draw, view
+from knowclust.backends.search.schedule import Iteration
+from knowclust.backends.search.trees import fold, neutral
+from knowclust.backends.search.weights import Totals
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import Moved, SumOfSquares
+from knowclust.compiler.model.term import ClusterTerm, Term
+from knowclust.compiler.terms.clauses import Clauses
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
+from knowclust.compiler.terms.spread import Spread
+from knowclust.support.arrays import Ints, no_ints
+from knowclust.support.jit import inline, kernel
+
+
+class State(NamedTuple):
+    """One run's. Kernels get it by reference, and read each field through `view`."""
+
+    partition: Partition
+    deltas: Deltas
+    activity: Activity
+    workspace: Workspace
+    squares: squares.Squares
+    assignment: assignment.Assignment
+    links: links.Links
+    cliques: cliques.Cliques
+    cardinality: cardinality.Cardinality
+    clauses: clauses.NestedClauses
+    spread: spread.Spreads
+    lagrangian: lagrangian.Lagrangian
+    formulas: formulas.Formulas
+    linear: linear.Sums
+    diameter: diameter.Diameters
+
+
+# The cheapest to evaluate come first. Each module's field of `State` has its name.
+CONDITIONS: dict[type[ClusterTerm], ModuleType] = {Linear: linear, Diameter: diameter}
+_ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
+ACCEPTED = (*_ON_PAIRS, Spread, Disjunctions, *CONDITIONS)
+OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
+
+
+def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
+    """What each kernel module's `build` is given. Must-links are already contracted into the items."""
+    first, limits = model.objectives[0], gather(model[Linear], layout)
+    listed, bicliques = links.list_small(model[Bicliques], layout)
+    is_flat = cardinality.is_flat(model[Clauses])
+    alone = [model[Linear].take(~limits.taken) if kind is Linear else model[kind] for kind in CONDITIONS]
+    trees = formulas.joined([model[Disjunctions], bicliques], alone)
+    leaves = {type(condition): condition for condition in trees.conditions}
+    return {
+        squares: [layout.items],
+        assignment: [first.previous if isinstance(first, Moved) else no_ints()],
+        links: [CannotLinks.join([model[CannotLinks], listed]), model[SoftLinks]],
+        cliques: [model[Cliques]],
+        cardinality: [model[Clauses].take(is_flat), model[Nearest], model[SoftSeparation]],
+        clauses: [model[Clauses].take(~is_flat)],
+        spread: [model[Spread]],
+        lagrangian: [limits],
+        formulas: [formulas.Forest.of(trees, CONDITIONS, layout)],
+        **{module: [leaves.get(kind, kind())] for kind, module in CONDITIONS.items()},
+    }
+
+
+def _condition_module(term: Term) -> ModuleType | None:
+    return next((module for kind, module in CONDITIONS.items() if isinstance(term, kind)), None)
+
+
+def support(term: Term, layout: Layout) -> Ints:
+    """How many rows each entry depends on, at most. It lists no scope that may be long."""
+    if isinstance(term, Disjunctions):
+        return formulas.Forest.of(term, CONDITIONS, layout).profile.support
+    if module := _condition_module(term):
+        return module.profile(term, layout).support
+    return np.full(len(term), layout.row_count) if (scope := term.scope) is None else scope.sizes
+
+
+def row_classes(term: Term, layout: Layout) -> Iterator[Ints]:
+    """Sets of rows that a coarse node should not mix with others, the most important first."""
+    if module := _condition_module(term):
+        yield from module.row_classes(term)
+    elif (scope := term.scope) is not None:
+        yield from (
+            scope[entry]
+            for entry in np.flatnonzero(scope.sizes >= layout.tuning.few_rows_a_cluster * layout.k)
+        )
+
+
+@kernel
+def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float) -> float:
+    """In cluster c, with item i added (1), taken out (-1) or left as it is (0). It is exact if under `enough`."""
+    p, t = view(s.partition), view(s.formulas)
+    first, end = t.trees.starts[f], t.trees.starts[f + 1]
+    for at in range(first, end):
+        node = t.trees.node[at]
+        if node < 0:
+            violation = neutral(node)
+        elif t.kind[node] == 0:  # By place in CONDITIONS.
+            violation = linear.violation(view(s.linear), p, t.entry[node], c, i, sign)
+        else:
+            violation = diameter.violation(view(s.diameter), p, t.entry[node], c, i, sign, enough)
+        t.trees.partial[at - first] = violation
+    p.work[0] += 5 + 3 * (end - first)
+    return fold(t.trees, f)
+
+
+@inline
+def has_formulas(s: State) -> bool:
+    return len(view(s.formulas).starts) > 0
+
+
+@inline
+def propose(s: State, i: int, count: int) -> int:
+    """Add to `count` candidates the clusters that draw item i from afar. Returns how many there are then."""
+    p, out = view(s.partition), view(s.deltas)
+    if len(view(s.assignment).starts):
+        count = assignment.propose(view(s.assignment), i, out, count)
+    if len(view(s.links).starts):
+        count = links.propose(view(s.links), p, i, out, count)
+    if len(view(s.cardinality).starts):
+        count = cardinality.propose(view(s.cardinality), p, i, out, count)
+    if len(view(s.clauses).starts):
+        count = clauses.propose(view(s.clauses), p, i, out, count)
+    if len(view(s.spread).starts):
+        count = spread.propose(view(s.spread), i, out, count)
+    return count
+
+
+@kernel
+def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
+    """Fill in the deltas of moving item i to these clusters, all but `remaining_delta`. Returns the penalty on leaving."""
+    p, out = view(s.partition), view(s.deltas)
+    a, leaving = p.labels[i], 0.0
+    out.objective[a] = out.penalty[a] = 0.0
+    for c in clusters:
+        out.objective[c] = out.penalty[c] = 0.0
+    # Links come first, so that dear soft ones cancel exactly.
+    if len(view(s.links).starts):
+        leaving += links.add_deltas(view(s.links), p, i, clusters, out)
+    if len(view(s.assignment).starts):
+        assignment.add_deltas(view(s.assignment), p, i, clusters, out)
+    if len(view(s.cliques).starts):
+        leaving += cliques.add_deltas(view(s.cliques), p, i, out)
+    if len(view(s.cardinality).starts):
+        leaving += cardinality.add_deltas(view(s.cardinality), p, i, clusters, out)
+    if len(view(s.clauses).starts):
+        clauses.add_deltas(view(s.clauses), p, i, clusters, out)
+    if len(view(s.spread).starts):
+        leaving += spread.add_deltas(view(s.spread), p, i, clusters, out)
+    if len(view(s.lagrangian).starts):
+        leaving += lagrangian.add_deltas(view(s.lagrangian), p, i, clusters, out)
+    if has_formulas(s):
+        leaving += formulas.add_deltas(view(s.formulas), s, formula_violation, i, a, clusters, out)
+    squares.add_deltas(view(s.squares), p, i, clusters, out)
+    if temperature:  # With Gumbel noise, taking the least is a draw from the Boltzmann distribution.
+        noise = view(s.workspace).noise[draw(p) & (partition.NOISE_STARTS - 1) :]
+        for c in clusters:
+            out.objective[c] += temperature * (noise[a] - noise[c])
+    for c in clusters:
+        out.total[c] = out.objective[c] + (out.penalty[c] + leaving)
+    out.total[a] = out.objective[a] = math.inf
+    p.work[0] += 20 + 1.5 * len(clusters)
+    return leaving
+
+
+@kernel
+def remaining_delta(s: State, i: int, c: int, enough: float) -> float:
+    """What `evaluate` left out of the penalty on joining cluster c: never negative, and exact if under `enough`."""
+    return (
+        formulas.remaining_delta(view(s.formulas), s, formula_violation, i, c, enough)
+        if has_formulas(s)
+        else 0.0
+    )
+
+
+@kernel
+def apply(s: State, i: int, b: int) -> None:
+    """Move item i to cluster b, perhaps only on trial."""
+    p = view(s.partition)
+    a = p.labels[i]
+    partition.apply(p, i, a, b)
+    squares.apply(view(s.squares), p, i, a, b)
+    if len(view(s.cardinality).starts):
+        cardinality.apply(view(s.cardinality), p, i, a, b)
+    if len(view(s.spread).starts):
+        spread.apply(view(s.spread), p, i, a, b)
+    if len(view(s.lagrangian).starts):
+        lagrangian.apply(view(s.lagrangian), p, i, a, b)
+    if len(view(s.linear).starts):
+        linear.apply(view(s.linear), i, a, b)
+    if len(view(s.diameter).limit):
+        diameter.apply(view(s.diameter), p, i, a, b)
+    if has_formulas(s):
+        formulas.apply(view(s.formulas), s, formula_violation, i, a, b)
+    p.work[0] += 25
+
+
+@inline
+def notify(s: State, i: int, a: int) -> None:
+    """Item i has left cluster a for good: wake the items that this concerns."""
+    p, active = view(s.partition), view(s.activity)
+    wake(active, i)
+    if len(view(s.links).starts):
+        links.notify(view(s.links), p, active, i, a)
+    if len(view(s.cliques).starts):
+        cliques.notify(view(s.cliques), p, active, i, a)
+    if len(view(s.cardinality).starts):
+        cardinality.notify(view(s.cardinality), active, i)
+
+
+@kernel
+def conflict(s: State, i: int) -> int:
+    """An unlocked item that violates a pair constraint with item i, which is hard or dear; or -1."""
+    p, least_price, found = view(s.partition), view(s.workspace).margin, -1
+    if len(view(s.links).starts):
+        found = links.conflict(view(s.links), p, i, least_price)
+    if found < 0 and len(view(s.cliques).starts):
+        found = cliques.conflict(view(s.cliques), p, i)
+    if found < 0 and len(view(s.cardinality).starts):
+        found = cardinality.conflict(view(s.cardinality), p, i, least_price)
+    return found
+
+
+@inline
+def update(s: State, step: Iteration) -> Totals:
+    """End an iteration: find what is violated, raise its penalty, and wake the items that may repair it."""
+    p, active, zeros, totals = (
+        view(s.partition),
+        view(s.activity),
+        view(s.deltas).scratch,
+        Totals(0.0, 0.0, 0),
+    )
+    squares.update(view(s.squares), p, active, step)
+    if len(view(s.links).starts):
+        totals = links.update(view(s.links), p, active, step, totals)
+    if len(view(s.cliques).starts):
+        totals = cliques.update(view(s.cliques), p, active, step, zeros, totals)
+    if len(view(s.cardinality).starts):
+        totals = cardinality.update(view(s.cardinality), p, active, step, totals)
+    if len(view(s.clauses).starts):
+        totals = clauses.update(view(s.clauses), p, step, totals)
+    if len(view(s.lagrangian).starts):
+        totals = lagrangian.update(view(s.lagrangian), p, active, step, totals)
+    if len(view(s.spread).starts):
+        totals = spread.update(view(s.spread), p, step, totals)
+    if has_formulas(s):
+        totals = formulas.update(view(s.formulas), s, formula_violation, p, active, step, zeros, totals)
+    if len(view(s.assignment).starts) and step.measures:
+        totals = assignment.measure(view(s.assignment), p, totals)
+    if len(view(s.diameter).limit):
+        diameter.update(view(s.diameter), p)
+    return totals
+
+
+@kernel
+def recompute(s: State, first: int, most_work: float) -> int:
+    """Work every term's state out from the labels, free of the rounding that moves leave.
+
+    Diameters can take long, so call it from item 0, and again from the item that it returns, until that is the end. A
+    call from the end redoes only the other terms.
+    """
+    p = view(s.partition)
+    count, reached = len(p.labels), len(p.labels)
+    if first in (0, count):
+        partition.recompute(p)
+        squares.recompute(view(s.squares), p)
+        links.recompute(view(s.links))
+        if len(view(s.cardinality).starts):
+            cardinality.recompute(view(s.cardinality), p)
+        if len(view(s.spread).starts):
+            spread.recompute(view(s.spread), p)
+        if len(view(s.lagrangian).starts):
+            lagrangian.recompute(view(s.lagrangian), p)
+        if len(view(s.linear).starts):
+            linear.recompute(view(s.linear), p)
+    if len(view(s.diameter).limit):
+        reached = diameter.recompute(view(s.diameter), p, first, most_work)
+    if reached == count:
+        formulas.recompute(view(s.formulas), s, formula_violation)
+    return reached

@@ -1,0 +1,75 @@
+"""The search's tuning constants.
+
+Costs are given in *gaps*: what it costs a typical row to go to its second-best cluster. Work is counted in about a
+nanosecond of one core each.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Laying the terms out.
+    rare_share: float = 1 / 8  # The items of a rule on less than this share of the rows never sleep.
+    few_rows_a_cluster: int = 16  # A count of fewer needs its rows to move one by one.
+    most_limits: int = 4000  # Further linear constraints are left to the formulas,
+    coefficients: int = 20_000_000  # as are those past this many coefficients in all,
+    coefficients_a_row: int = 24  # or this many for each row if that is more.
+    listed_degree: int = 16  # A biclique is listed as links if it has at most so many for each of its items.
+    all_pairs_rows: int = 600  # Up to here, every pair within a rule's radius is listed.
+    neighbours: int = 12  # Beyond, so many for each row under a rule on neighbours,
+    near_pairs: int = 1_000_000  # and about so many in all for a soft separation.
+
+    # Moves.
+    shortlist: int = 5
+    shortlist_looks: int = 12
+    partners: int = (
+        48  # How many members of a cluster an ejection chain tries. A cluster of no more is *small*.
+    )
+    ejections: int = 3
+    kempe_length: int = 32
+    tiny_items: int = 30  # With so few, every item is always awake and tries every chain.
+    small_items: int = 1000  # So few are annealed, and polished until nothing gains.
+
+    # Penalties.
+    opening_weight: float = 0.5
+    opening_parameter: float = 3.0  # A cluster a third over a bound has a multiplier of one gap.
+    most_shift: float = 0.3  # Of a cluster's usual sum.
+    inherited: float = 30.0  # A child takes over penalties of at most so many times the opening ones.
+    exact_weight: float = 1e4  # Of a hard rule in the last phase.
+
+    # Annealing.
+    heat: float = 0.3
+    sweeps: int = 80
+    annealed_looks: int = 2_000_000
+    increment: float = 0.15
+    leaks: tuple[float, float] = (
+        0.03,
+        0.003,
+    )  # The share that a weight loses in the first sweep, and in the last.
+    hard_floor: float = 0.1
+    soft_floor: float = 2.0  # A soft constraint that costs less is always charged in full.
+    extra_drift: float = 0.15
+    forcing_sweeps: int = 600
+    relinkings: int = 5
+
+    # A descent, and the population of them.
+    tolerance: float = 1e-4  # A phase ends when an iteration gains less than this share of the cost.
+    hopeless: float = (
+        1.002  # A child that costs so many times its parent, with the rules still relaxed, is given up.
+    )
+    resplits: int = 3
+    setup_work: float = 2.5e5  # The interpreter's share of a descent,
+    call_work: float = 8e3  # and of a call to a kernel.
+    slice_work: float = 3e7  # How long a kernel may keep Ctrl-C waiting.
+    most_allowance: float = 2e9
+    long_sweep: float = 1e7  # About here, a search under pair constraints alone shrinks to one descent.
+
+    # Multilevel refinement.
+    coarse_nodes: int = 3000
+    coarse_nodes_a_cluster: int = 80
+    coarse_tolerance: float = 0.06  # Of a bound.
+    firm_weight: float = 100.0  # Of a rule that the coarse level has settled.
+
+    def coarse_size(self, k: int) -> int:
+        return max(self.coarse_nodes, self.coarse_nodes_a_cluster * k)

@@ -1,0 +1,119 @@
+"""Every kind of term, in the search's kernels: its violation is the term's, and each move's delta a recomputation."""
+
+import itertools
+
+import numpy as np
+import pytest
+from term_cases import KINDS, cases, clusterings
+
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.search import terms
+from knowclust.backends.search.layout import Layout
+from knowclust.backends.search.level import Level, Scale
+from knowclust.backends.search.moves import exact_delta
+from knowclust.backends.search.run import Run
+from knowclust.backends.search.solve import refuses, search
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.objectives import LargestDiameter, Moved
+from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.support.budget import Budget
+from knowclust.support.jit import kernel
+
+HARD_WEIGHT = 1000.0
+
+
+@kernel
+def moved(s, i, b):
+    """The move's delta, as the search prices it, once it is made."""
+    objective, penalty = exact_delta(s, i, b)
+    terms.apply(s, i, b)
+    return objective + penalty
+
+
+def exact_run(model, labels=None):
+    items = Items.of(model)
+    level = Level(model, Layout(items, model.k))
+    labels = np.arange(len(items)) % model.k if labels is None else labels
+    run = Run(level, Scale.of(level, items.points[: model.k].copy()), labels, 0)
+    run.make_exact()
+    run.penalties.make_exact(HARD_WEIGHT)
+    return run
+
+
+def models(kind):
+    """Each case's term alone; and with two rows merged, so that it is laid out over a must-link component."""
+    for place, case in enumerate(cases(kind, 12)):
+        a, b = np.array([[place % case.model.n], [(place + 2) % case.model.n]])
+        for model in (case.alone, case.alone.plus(MustLinks.derived(a, b))):
+            if model.components.count >= model.k:
+                yield case, model
+
+
+def check_moves(model, source):
+    run, rng = exact_run(model), np.random.default_rng(0)
+
+    def recomputed():
+        violation, cost = exact_run(model, run.labels).score()
+        return cost + HARD_WEIGHT * violation
+
+    before = recomputed()
+    for i, b in zip(rng.integers(len(run.labels), size=30), rng.integers(model.k, size=30), strict=True):
+        if b != run.labels[i] and (run.labels == run.labels[i]).sum() > 1:
+            delta, after = moved(run.reference, i, b), recomputed()
+            assert delta == pytest.approx(after - before, abs=1e-7), source
+            before = after
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_violation_is_the_terms(kind):
+    for case, model in models(kind):
+        run = exact_run(model)
+        items = run.level.items
+        for of_items in clusterings(len(items), model.k)[::3]:
+            run.move_to(of_items.labels)
+            violation, cost = run.score()
+            clustering = Clustering(items.row_labels(of_items.labels), model.k)
+            stated, is_hard = case.term.violation(clustering), case.term.is_hard
+            assert (violation > 0) == stated[is_hard].any(), case
+            soft_cost = items.penalty * stated[~is_hard] @ case.term.weight[~is_hard]
+            assert cost - run.sum_of_squares() == pytest.approx(soft_cost, abs=1e-9), case
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_delta_is_a_recomputation(kind):
+    for case, model in models(kind):
+        check_moves(model, case)
+
+
+def test_so_is_that_of_the_rows_moved():
+    for place, (case, model) in enumerate(models(CannotLinks)):
+        previous = np.random.default_rng(place).integers(-1, model.k, size=model.n)
+        check_moves(model.optimising(Moved(previous), *model.objectives), case)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_fewest_moves_come_first_and_then_the_cost(kind):
+    for place, case in enumerate(cases(kind, 4)):
+        previous = np.random.default_rng(place).integers(-1, case.model.k, size=case.model.n)
+        model = case.alone.hard().optimising(Moved(previous), *case.model.objectives)
+        ranks = {
+            tuple(one.labels): [objective.value(one) for objective in model.objectives]
+            for one in clusterings(model.n, model.k)
+            if model.is_met_by(one)
+        }
+        attempt = search(model, Budget(threads=1, effort=1 if ranks else 0.01))
+        assert attempt.feasible == bool(ranks), case
+        if ranks:
+            assert ranks[tuple(attempt.labels)] == pytest.approx(min(ranks.values())), case
+
+
+def test_what_it_does_not_take_is_refused_by_name():
+    class Unknown(CannotLinks):
+        name = "rule of a new kind"
+
+    model = cases(CannotLinks)[0].model
+    assert not any(refuses(case.model) for case in itertools.chain(*map(cases, KINDS)))
+    assert "rule of a new kind" in refuses(model.plus(Unknown.derived(np.array([0]), np.array([1]))))
+    assert "diameter" in refuses(narrowest := model.optimising(LargestDiameter(model.metric)))
+    with pytest.raises(ValueError, match="diameter"):
+        search(narrowest, Budget())
