@@ -5,7 +5,6 @@ from dataclasses import replace
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
@@ -24,9 +23,9 @@ def decided(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
 
 def improved(model: Model, budget: Budget, start: Ints, effort: float) -> Ints:
     """A clustering that meets the rules as `start` does, and costs no more."""
-    from knowclust.backends.kmeans.search import search
+    from knowclust.backends.search.solve import for_sum_of_squares, search
 
-    attempt = search(NormalForm.of(model), replace(budget, effort=effort * budget.effort), start)
+    attempt = search(for_sum_of_squares(model), replace(budget, effort=effort * budget.effort), start)
     return attempt.labels if attempt.feasible else start
 
 

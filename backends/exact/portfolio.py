@@ -170,18 +170,18 @@ def _from_local_search_on(model: Model, budget: Budget, hint: Ints | None, depth
 
 
 def _can_be_searched(model: Model) -> bool:
-    from knowclust.backends.kmeans.search import refuses
+    from knowclust.backends.search.solve import for_sum_of_squares, refuses
 
-    return refuses(model) is None
+    return refuses(for_sum_of_squares(model)) is None
 
 
 def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) -> tuple[Ints, Answer | None]:
     """Its labels, which guide the later methods, and an answer if they meet the rules."""
-    from knowclust.backends.kmeans.search import search
+    from knowclust.backends.search.solve import for_sum_of_squares, search
 
     poll(budget.expired)
     budget = replace(budget, effort=budget.effort * effort, seed=budget.seed + attempt)
-    found = search(model, budget, first_feasible=True)
+    found = search(for_sum_of_squares(model), budget, first_feasible=True)
     return found.labels, Answer("feasible", "kmeans", found.labels) if found.feasible else None
 
 

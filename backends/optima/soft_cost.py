@@ -30,7 +30,7 @@ def decided(decide: Decide, model: Model, budget: Budget) -> Answer:
 
 def searched(model: Model, budget: Budget, start: Ints) -> Ints:
     """With k fixed: labels by local search that meet the hard rules, as `start` does, and are no worse."""
-    from knowclust.backends.kmeans.search import refuses, search
+    from knowclust.backends.search.solve import refuses, search
 
     found = None if refuses(model) else search(model, budget, start)
     return found.labels if found and found.feasible else start

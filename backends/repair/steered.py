@@ -18,7 +18,7 @@ def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
 
     The homes are set `pull` times as far apart as a row typically is from its centre.
     """
-    from knowclust.backends.kmeans.search import search
+    from knowclust.backends.search.solve import search
 
     rows, k = draft[origin.blocks.of_row], origin.k
     sample = slice(None, None, 1 + len(rows) // 10_000)
@@ -28,7 +28,7 @@ def steer(origin: Origin, draft: Ints, pull: float, budget: Budget) -> Ints:
     points = np.hstack([origin.points, codes[np.where(origin.home < 0, rows, origin.home)]])
     form = replace(origin.form.hard(), objective=Objective("sse", Space(points)))
     start = rows if len(rows) <= _STARTED_ROWS and np.bincount(rows, minlength=k).all() else None
-    return search(form, budget, start).labels
+    return search(form.model, budget, start).labels
 
 
 def matched(origin: Origin, rows: Ints) -> Ints:

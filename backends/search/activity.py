@@ -27,7 +27,7 @@ class Activity(NamedTuple):
     rival: Ints  # The other cluster that it would like best, penalties aside.
     reluctance: Floats  # The least that moving cost when it last looked, before any penalty on joining.
     shortlist: np.ndarray  # With no columns where every look takes in all clusters.
-    looks_left: np.ndarray  # Before its shortlist is renewed.
+    age: np.ndarray  # How many looks its shortlist has served.
     degree: Ints  # How many pairs tie it to others.
     is_volatile: Bools  # Its costs change in ways that drift does not track, so it never sleeps.
     radius: float  # Of a typical cluster.

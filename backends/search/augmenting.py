@@ -7,7 +7,6 @@ import math
 
 from knowclust.backends.search import terms
 from knowclust.backends.search.moves import least, push, settle
-from knowclust.backends.search.partition import view
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.support.jit import spliced
@@ -16,7 +15,7 @@ from knowclust.support.jit import spliced
 @spliced
 def _shortest_path(s: State, q: int, start: int, is_surplus: bool, most_work: float) -> int:
     """The nearest cluster that has room for a row of constraint q, or one to spare; or -1."""
-    p, t, out, w = view(s.partition), view(s.lagrangian), view(s.deltas), view(s.workspace)
+    p, t, out, w = s.partition, s.lagrangian, s.deltas, s.workspace
     item, previous, is_settled, distance = w.path[0], w.path[1], w.path[2], w.path_costs[0]
     here, reached, end, bound = start, 0.0, -1, math.inf
     while reached < bound and p.work[0] < most_work:
@@ -51,7 +50,7 @@ def _shortest_path(s: State, q: int, start: int, is_surplus: bool, most_work: fl
 @spliced
 def augment(s: State, step: Iteration, most_work: float) -> None:
     """Pass one row along a path from or to each cluster that violates a hard count."""
-    p, t, w = view(s.partition), view(s.lagrangian), view(s.workspace)
+    p, t, w = s.partition, s.lagrangian, s.workspace
     k, parameter, set_aside = len(p.sizes), t.duals.parameter, w.path_costs[1]
     for q in range(len(t.sums)):
         for start in range(k if t.carrier_starts[q + 1] > t.carrier_starts[q] else 0):

@@ -6,7 +6,7 @@ A compound move is made on trial, item by item along a trail, and then committed
 import math
 
 from knowclust.backends.search import terms
-from knowclust.backends.search.partition import can_leave, propose, view
+from knowclust.backends.search.partition import can_leave, propose
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.support.arrays import Floats, Ints
@@ -26,22 +26,24 @@ def least(values: Floats, clusters: Ints) -> int:
 @inline
 def candidates(s: State, i: int, also: int) -> Ints:
     """The clusters worth pricing for item i: its shortlist, those that the terms propose, and one more."""
-    out, shortlist = view(s.deltas), view(s.activity).shortlist
+    out, shortlist, a = s.deltas, s.activity.shortlist, s.partition.labels[i]
     if not shortlist.shape[1]:
         return out.everywhere
-    count = propose(out, 0, also)
+    count, out.is_listed[a] = 0, True
     for c in shortlist[i]:
         count = propose(out, count, c)
+    count = propose(out, count, also)
     count = terms.propose(s, i, count)
     for c in out.candidates[:count]:
         out.is_listed[c] = False
-    return out.candidates[:count]
+    out.is_listed[a] = False
+    return out.candidates[:count] if count else out.everywhere
 
 
 @spliced
 def cheapest(s: State, i: int, clusters: Ints, bound: float) -> tuple[int, float]:
     """After `evaluate`: the best cluster to move to, and its exact delta. If none is under `bound`, -1 and that."""
-    total, best = view(s.deltas).total, -1
+    total, best = s.deltas.total, -1
     while True:
         c = least(total, clusters)
         if not total[c] < bound:
@@ -57,7 +59,7 @@ def cheapest(s: State, i: int, clusters: Ints, bound: float) -> tuple[int, float
 @spliced
 def exact_delta(s: State, i: int, c: int) -> tuple[float, float]:
     """What moving item i to another cluster c adds to the objective, and to the penalties."""
-    out = view(s.deltas)
+    out = s.deltas
     leaving = terms.evaluate(s, i, out.everywhere[c : c + 1], 0.0)
     return out.objective[c], out.penalty[c] + leaving + terms.remaining_delta(s, i, c, math.inf)
 
@@ -65,7 +67,7 @@ def exact_delta(s: State, i: int, c: int) -> tuple[float, float]:
 @kernel
 def push(s: State, length: int, i: int, b: int) -> int:
     """Move item i to cluster b on trial, at the end of the trail. Returns the new length."""
-    p, w = view(s.partition), view(s.workspace)
+    p, w = s.partition, s.workspace
     w.trail[length], w.sources[length], p.locked[i] = i, p.labels[i], True
     if p.labels[i] != b:
         terms.apply(s, i, b)
@@ -75,7 +77,7 @@ def push(s: State, length: int, i: int, b: int) -> int:
 @kernel
 def settle(s: State, length: int, is_kept: bool, step: Iteration) -> None:
     """Commit the moves of the trail, or undo them."""
-    p, w, active = view(s.partition), view(s.workspace), view(s.activity)
+    p, w, active = s.partition, s.workspace, s.activity
     for place in range(length - 1, -1, -1):
         i, a = w.trail[place], w.sources[place]
         b, p.locked[i] = p.labels[i], False
@@ -93,7 +95,7 @@ def settle(s: State, length: int, is_kept: bool, step: Iteration) -> None:
 @inline
 def _find_partners(s: State, i: int, b: int, source: int, credit: float, step: Iteration) -> int:
     """List the members of cluster b that might leave it for less than `credit`, if item i joins. Returns how many."""
-    p, active, partners = view(s.partition), view(s.activity), view(s.workspace).partners
+    p, active, partners = s.partition, s.activity, s.workspace.partners
     is_small, other, count, scanned = p.sizes[b] <= len(partners), p.head[b], 0, 0
     while other >= 0 and count < len(partners) and scanned < _SCANNED:
         if (step.tries_all or active.reluctance[other] < credit) and not p.locked[other]:
@@ -115,7 +117,7 @@ def ejection_chain(
     The item ejected is one in conflict with the newcomer, or else the cheapest. Steps that do not end the chain may
     cost `credit` between them.
     """
-    p, active, out, partners = view(s.partition), view(s.activity), view(s.deltas), view(s.workspace).partners
+    p, active, out, partners = s.partition, s.activity, s.deltas, s.workspace.partners
     source, length = p.labels[i], 0
     while i >= 0 and delta >= -slack:
         count = _find_partners(s, i, b, source, credit, step) if step.chain_work else 0
@@ -133,6 +135,8 @@ def ejection_chain(
                 out.everywhere[source : source + 1]
                 if is_last and length > 1
                 else candidates(s, other, source)
+                if step.shortlists_chains
+                else out.everywhere
             )
             terms.evaluate(s, other, clusters, step.temperature)
             closing = min(best, -slack - delta)
@@ -160,7 +164,7 @@ def kempe_chain(s: State, i: int, b: int, step: Iteration) -> float:
     together. When relinking, it goes where the guide has it instead. The move is kept if it pays; or, in a repair, if it
     lowers the penalties and costs less than a weight may grow by.
     """
-    p, w = view(s.partition), view(s.workspace)
+    p, w = s.partition, s.workspace
     length, scanned, objective, penalty, scale = 0, 0, 0.0, 0.0, 0.0
     while i >= 0 and length < step.kempe_length and can_leave(p, i) and p.labels[i] != b:
         change, charge = exact_delta(s, i, b)

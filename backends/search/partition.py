@@ -3,21 +3,14 @@
 An *item* is what moves as one: a row, a must-link component or a coarse node.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline
 
-T = TypeVar("T")
-
 NOISE_STARTS = 4096  # The places in `Workspace.noise` at which one look's variates may start.
-
-
-def view(field: T) -> T:
-    """How a kernel reads a field of the search's state: without counting references. See `reference`."""
-    return field
 
 
 class Partition(NamedTuple):
@@ -76,7 +69,7 @@ class Workspace(NamedTuple):
     )
     path_costs: Floats  # its distance, and a penalty parameter that is set aside meanwhile.
     margin: float  # What it costs a typical item to take its second choice.
-    shortlist_looks: int  # How often a shortlist is used before it is renewed.
+    shortlist_penalty: float  # The most that a penalty counts against a cluster's place on a shortlist.
 
 
 @inline

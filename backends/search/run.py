@@ -15,9 +15,9 @@ from knowclust.backends.search.activity import Activity
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.partition import NOISE_STARTS, Deltas, Partition, Workspace
 from knowclust.backends.search.penalties import Penalties
-from knowclust.backends.search.reference import by_reference
+from knowclust.backends.search.reference import boxed
 from knowclust.backends.search.schedule import Iteration, schedule
-from knowclust.backends.search.sweep import SHUFFLED_ITEMS, Progress, iterate
+from knowclust.backends.search.sweep import Progress, iterate
 from knowclust.backends.search.weights import Totals
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.arrays import Floats, Ints
@@ -33,7 +33,7 @@ def _gumbel_noise(k: int) -> Floats:
 def shortlist_length(level: Level) -> int:
     """0 where shortlists would not pay, or no geometry ranks the clusters."""
     length = level.tuning.shortlist
-    return length if level.k > 1.5 * length and level.has_features else 0
+    return length if level.k > level.tuning.shortlist_clusters and level.has_features else 0
 
 
 class Run:
@@ -72,13 +72,13 @@ class Run:
                     np.zeros((3, k), np.int64),
                     np.zeros((2, k)),
                     scale.margin,
-                    tuning.shortlist_looks,
+                    tuning.shortlist_penalty * scale.margin,
                 ),
             ),
             **level.fresh_terms(),
         )
-        self.reference, self.labels, self.activity = (
-            by_reference(state),
+        self.box, self.labels, self.activity = (
+            boxed(state),
             state.partition.labels,
             state.activity,
         )
@@ -86,6 +86,9 @@ class Run:
         has_small_clusters = level.has_cluster_rules and count <= tuning.partners * k
         self._usual = Iteration(
             wakes_all=self.is_tiny or (level.has_cluster_rules and not level.has_features),
+            shuffles=level.has_cluster_rules and count <= tuning.shuffled_items,
+            shortlist_looks=tuning.shortlist_looks,
+            shortlists_chains=not tuning.x[0],
             wakes_clusters=has_small_clusters,
             tries_all=self.is_tiny,
             chain_work=math.inf
@@ -105,12 +108,8 @@ class Run:
             )
             self.activity.shortlist[:] = nearest[:, :length]
             # An item that is not at its nearest centre has other reasons, which only a full look can weigh.
-            looks = (
-                1 + np.arange(count) % tuning.shortlist_looks
-                if level.has_cluster_rules
-                else tuning.shortlist_looks
-            )
-            self.activity.looks_left[:] = np.where(nearest[:, 0] == labels, looks, 0)
+            ages = np.arange(count) % tuning.shortlist_looks if level.has_cluster_rules else 0
+            self.activity.age[:] = np.where(nearest[:, 0] == labels, ages, tuning.shortlist_looks)
 
     @property
     def centres(self) -> Floats:
@@ -144,7 +143,7 @@ class Run:
     def score(self) -> tuple[float, float]:
         """The violation and the true cost, both worked out afresh. It ends the phases that are not exact."""
         self.state.partition.is_exact[0] = True
-        terms.recompute(self.reference, len(self.labels), 0.0)
+        terms.recompute(self.box, len(self.labels), 0.0)
         cost = self.cost()
         return self.violation, cost
 
@@ -167,7 +166,7 @@ class Run:
         self.activity.wake_at[self.labels != labels] = -math.inf
         self.labels[:], reached = labels, 0
         while reached < len(labels) and not (reached and self.expired()):
-            reached = terms.recompute(self.reference, reached, self.work + self.tuning.slice_work)
+            reached = terms.recompute(self.box, reached, self.work + self.tuning.slice_work)
         self._is_measured = reached == len(labels)
         self._measure()
 
@@ -240,6 +239,7 @@ class Run:
                 kempe_length=int(min(2 ** (iteration / 3), count)) if repairs_pairs else 0,
                 repairs_pairs=repairs_pairs,
                 augments=iteration >= 3,
+                shortlist_looks=self.tuning.shortlist_looks >> min(stalled * self.tuning.x[1], 8),
                 pair_growth=growth,
                 growth=growth,
                 most_growth=most_growth,
@@ -295,10 +295,10 @@ class Run:
         self.penalties.make_exact(self._hard_weight)
         self.state.partition.is_exact[0] = True
         if self.level.has("formulas", "spread", "lagrangian"):
-            terms.recompute(self.reference, len(self.labels), 0.0)
+            terms.recompute(self.box, len(self.labels), 0.0)
             self._measure()
         active = self.activity
-        if self.level.has_cluster_rules and len(self.labels) <= SHUFFLED_ITEMS:
+        if self.level.has_cluster_rules and len(self.labels) <= self.tuning.shuffled_items:
             active.woken[active.changed] = 1
         has_risen = self.level.has("assignment") or (active.degree > 0) & (dearest > 0)
         active.wake_at[((active.degree > 0) & (active.reluctance < 0)) | has_risen] = -math.inf
@@ -350,16 +350,14 @@ class Run:
     def _measure(self) -> None:
         """Find every violation, and change no penalty."""
         if self._is_measured:
-            self.totals = iterate(
-                self.reference, _MEASURE, Progress(position=len(self.labels)), math.inf
-            ).totals
+            self.totals = iterate(self.box, _MEASURE, Progress(position=len(self.labels)), math.inf).totals
         else:
             self.totals = Totals(float(len(self.labels)), 0.0, 0)
 
     def _iterate(self, iterations: np.ndarray) -> None:
         progress = Progress()
         while progress.iteration < len(iterations) and self.level.k > 1 and not self.is_spent():
-            progress = iterate(self.reference, iterations, progress, self.work + self.tuning.slice_work)
+            progress = iterate(self.box, iterations, progress, self.work + self.tuning.slice_work)
             self.add_work(self.tuning.call_work)
         self.progress, self.totals = progress, progress.totals
         if progress.iteration < len(iterations):

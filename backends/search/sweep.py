@@ -1,7 +1,7 @@
 """The search's main loop. Each iteration offers every item that is awake its best move, and then updates the penalties."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,13 @@ from knowclust.backends.search.moves import (
     push,
     settle,
 )
-from knowclust.backends.search.partition import can_leave, draw, view
+from knowclust.backends.search.partition import can_leave, draw
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.backends.search.weights import Totals
 from knowclust.support.arrays import Ints
 from knowclust.support.jit import inline, kernel, spliced
 
-SHUFFLED_ITEMS = 30_000  # More are swept in order, for the cache's sake.
 _BLAME_MEMORY = 0.9
 
 
@@ -40,45 +39,48 @@ class Progress(NamedTuple):
     totals: Totals = Totals(0.0, 0.0, 0)
 
 
-@inline
+@spliced
 def _renew_shortlist(s: State, i: int) -> None:
     """After a look at every cluster. Penalties come and go, so they count for only so much."""
-    out, w, active = view(s.deltas), view(s.workspace), view(s.activity)
+    out, w, active = s.deltas, s.workspace, s.activity
     shortlist, keys, last = active.shortlist[i], w.keys, len(w.keys) - 1
     for slot in range(len(keys)):
         keys[slot] = math.inf
     best = least(out.total, out.everywhere)
     for c in range(len(out.total)):
-        key = -math.inf if c == best else out.objective[c] + min(out.penalty[c], 2 * w.margin)
+        key = -1e300 if c == best else out.objective[c] + min(out.penalty[c], w.shortlist_penalty)
+        if key < keys[last] and terms.has_formulas(s):
+            key += terms.remaining_delta(s, i, c, keys[last] - key)
         if key < keys[last]:
             slot = last
             while slot and keys[slot - 1] > key:
                 keys[slot], shortlist[slot], slot = keys[slot - 1], shortlist[slot - 1], slot - 1
             keys[slot], shortlist[slot] = key, c
-    active.looks_left[i] = w.shortlist_looks
-    view(s.partition).work[0] += 60 + 2 * len(out.total)
+    s.partition.work[0] += 60 + 2 * len(out.total)
 
 
 @spliced
-def _look(s: State, i: int, temperature: float) -> tuple[Ints, float]:
+def _look(s: State, i: int, step: Iteration) -> tuple[Ints, float]:
     """Price item i's moves. Returns the clusters to choose from, and the penalty on leaving."""
-    active, out = view(s.activity), view(s.deltas)
-    if active.looks_left[i]:
-        active.looks_left[i] -= 1
-        clusters = candidates(s, i, active.shortlist[i, 0])
-        return clusters, terms.evaluate(s, i, clusters, temperature)
-    leaving = terms.evaluate(s, i, out.everywhere, temperature)
+    active, out = s.activity, s.deltas
+    is_due = active.age[i] >= step.shortlist_looks
+    clusters = out.everywhere if is_due else candidates(s, i, s.partition.labels[i])
+    leaving = terms.evaluate(
+        s, i, clusters, step.temperature if active.degree[i] >= step.least_degree else 0.0
+    )
     if active.shortlist.shape[1]:
-        _renew_shortlist(s, i)
-    return out.everywhere, leaving
+        active.age[i] = 0 if is_due else active.age[i] + 1
+        if is_due:
+            _renew_shortlist(s, i)
+    return clusters, leaving
 
 
 @inline
 def _sleep(s: State, i: int, watched: int, delta: float) -> None:
     """Until the centres have drifted far enough to make up this delta."""
-    active, t, a = view(s.activity), view(s.squares), view(s.partition).labels[i]
+    active, t, a = s.activity, s.squares, s.partition.labels[i]
     gap, head_on = abs(delta) / t.weights[i], min(1.0, 2 / math.sqrt(len(t.point)))  # Most drift is sideways.
-    margin = gap / (head_on * 2 * math.sqrt(view(s.deltas).squares[a] + gap) + 1e-300)
+    margin = gap / (head_on * 2 * math.sqrt(s.deltas.squares[a] + gap) + 1e-300)
     active.watched[i] = watched
     active.wake_at[i] = (
         -math.inf if active.is_volatile[i] else active.drift[a] + active.drift[watched] + margin
@@ -91,14 +93,14 @@ def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
 
     Returns the gain, and a cluster that is worth a Kempe chain or else -1.
     """
-    p, active, out, w = view(s.partition), view(s.activity), view(s.deltas), view(s.workspace)
-    a, degree, weight = p.labels[i], active.degree[i], view(s.squares).weights[i]
-    clusters, leaving = _look(s, i, step.temperature if degree >= step.least_degree else 0.0)
-    rival, best = least(out.objective, clusters), least(out.total, clusters)
-    wish, lowest = out.objective[rival], out.total[best]
+    p, active, out, w = s.partition, s.activity, s.deltas, s.workspace
+    a, degree, weight = p.labels[i], active.degree[i], s.squares.weights[i]
+    clusters, leaving = _look(s, i, step)
+    rival, wish, best, lowest = a, math.inf, a, math.inf
+    for c in clusters:
+        rival, wish = (c, out.objective[c]) if out.objective[c] < wish else (rival, wish)
+        best, lowest = (c, out.total[c]) if out.total[c] < lowest else (best, lowest)
     active.rival[i], active.reluctance[i] = rival, wish + min(leaving, 0.0)
-    is_near = abs(lowest) < abs(wish)
-    _sleep(s, i, best if is_near else rival, lowest if is_near else wish)
     slack = (
         1e-10 * weight * (out.squares[a] + 1e-6 * active.radius**2) + 1e-13 * abs(leaving) + 1e-24 * w.margin
     )
@@ -107,8 +109,10 @@ def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
         if b >= 0:
             settle(s, push(s, 0, i, b), True, step)
             return -delta, -1
-    if leaving < 0 and step.insists:  # It is in a violation, and its shortlist has no way out.
-        active.looks_left[i] >>= 1
+    is_near = abs(lowest) < abs(wish)
+    _sleep(s, i, best if is_near else rival, lowest if is_near else wish)
+    if not (step.ejections or step.kempe_length):
+        return 0.0, -1
 
     # Soft links may hold a whole group back from a nearer centre.
     nearest = least(out.squares, clusters) if wish >= 0 and step.kempe_length and degree else rival
@@ -131,9 +135,9 @@ def _forced_cluster(s: State, i: int, step: Iteration) -> int:
 
     Left to single moves, a pair constraint would be met at the cost of others, and the violation would wander and branch.
     """
-    p, active = view(s.partition), view(s.activity)
+    p, active = s.partition, s.activity
     if step.relinks:
-        return view(s.workspace).guide[i]
+        return s.workspace.guide[i]
     other = terms.conflict(s, i) if step.repairs_pairs and active.degree[i] else -1
     return -1 if other < 0 else active.rival[i] if p.labels[other] == p.labels[i] else p.labels[other]
 
@@ -141,9 +145,9 @@ def _forced_cluster(s: State, i: int, step: Iteration) -> int:
 @spliced
 def _begin(s: State, step: Iteration, most_work: float) -> tuple[int, int]:
     """Start an iteration. Returns an item and a stride that between them pass every item once."""
-    p, w = view(s.partition), view(s.workspace)
+    p, w = s.partition, s.workspace
     count, stride = len(p.labels), 1
-    if 2 < count <= SHUFFLED_ITEMS:
+    if step.shuffles and count > 2:
         stride = 1 + draw(p) % (count - 1)
         while math.gcd(stride, count) > 1:
             stride += 1
@@ -157,7 +161,7 @@ def _begin(s: State, step: Iteration, most_work: float) -> tuple[int, int]:
 
 @spliced
 def _end(s: State, step: Iteration) -> Totals:
-    active = view(s.activity)
+    active = s.activity
     for c in range(len(active.woken)):
         active.woken[c] = max(active.woken[c] - 1, 0)
         active.blame[0, c] *= _BLAME_MEMORY
@@ -166,9 +170,10 @@ def _end(s: State, step: Iteration) -> Totals:
 
 
 @kernel
-def iterate(s: State, schedule: np.ndarray, progress: Progress, most_work: float) -> Progress:
+def iterate(box: Any, schedule: np.ndarray, progress: Progress, most_work: float) -> Progress:
     """Go on with a schedule until it ends or `most_work` is reached. From the last position, only the update is made."""
-    p, active, w = view(s.partition), view(s.activity), view(s.workspace)
+    s = terms.borrowed(box.state)
+    p, active, w = s.partition, s.activity, s.workspace
     iteration, position, i, stride, gain, moves, totals = progress
     count = len(p.labels)
     while iteration < len(schedule):

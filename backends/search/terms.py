@@ -12,7 +12,7 @@ A *condition* is a rule about one cluster that can stand in a formula. Its modul
 import math
 from collections.abc import Iterator, Sequence, Sized
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from knowclust.backends.search.kernels import (
 )
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.limits import gather
-from knowclust.backends.search.partition import Deltas, Partition, Workspace, draw, view
+from knowclust.backends.search.partition import Deltas, Partition, Workspace, draw
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.trees import fold, neutral
 from knowclust.backends.search.weights import Totals
@@ -52,7 +52,7 @@ from knowclust.support.jit import inline, kernel
 
 
 class State(NamedTuple):
-    """One run's. Kernels get it by reference, and read each field through `view`."""
+    """One run's."""
 
     partition: Partition
     deltas: Deltas
@@ -69,6 +69,11 @@ class State(NamedTuple):
     formulas: formulas.Formulas
     linear: linear.Sums
     diameter: diameter.Diameters
+
+
+def borrowed(state: State) -> State:
+    """How a kernel that is called from Python takes the state out of its box, to pass it on. See `reference`."""
+    return state
 
 
 # The cheapest to evaluate come first. Each module's field of `State` has its name.
@@ -127,16 +132,16 @@ def row_classes(term: Term, layout: Layout) -> Iterator[Ints]:
 @kernel
 def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float) -> float:
     """In cluster c, with item i added (1), taken out (-1) or left as it is (0). It is exact if under `enough`."""
-    p, t = view(s.partition), view(s.formulas)
+    p, t = s.partition, s.formulas
     first, end = t.trees.starts[f], t.trees.starts[f + 1]
     for at in range(first, end):
         node = t.trees.node[at]
         if node < 0:
             violation = neutral(node)
         elif t.kind[node] == 0:  # By place in CONDITIONS.
-            violation = linear.violation(view(s.linear), p, t.entry[node], c, i, sign)
+            violation = linear.violation(s.linear, p, t.entry[node], c, i, sign)
         else:
-            violation = diameter.violation(view(s.diameter), p, t.entry[node], c, i, sign, enough)
+            violation = diameter.violation(s.diameter, p, t.entry[node], c, i, sign, enough)
         t.trees.partial[at - first] = violation
     p.work[0] += 5 + 3 * (end - first)
     return fold(t.trees, f)
@@ -144,54 +149,54 @@ def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float
 
 @inline
 def has_formulas(s: State) -> bool:
-    return len(view(s.formulas).starts) > 0
+    return len(s.formulas.starts) > 0
 
 
 @inline
 def propose(s: State, i: int, count: int) -> int:
     """Add to `count` candidates the clusters that draw item i from afar. Returns how many there are then."""
-    p, out = view(s.partition), view(s.deltas)
-    if len(view(s.assignment).starts):
-        count = assignment.propose(view(s.assignment), i, out, count)
-    if len(view(s.links).starts):
-        count = links.propose(view(s.links), p, i, out, count)
-    if len(view(s.cardinality).starts):
-        count = cardinality.propose(view(s.cardinality), p, i, out, count)
-    if len(view(s.clauses).starts):
-        count = clauses.propose(view(s.clauses), p, i, out, count)
-    if len(view(s.spread).starts):
-        count = spread.propose(view(s.spread), i, out, count)
+    p, out = s.partition, s.deltas
+    if len(s.assignment.starts):
+        count = assignment.propose(s.assignment, i, out, count)
+    if len(s.links.starts):
+        count = links.propose(s.links, p, i, out, count)
+    if len(s.cardinality.starts):
+        count = cardinality.propose(s.cardinality, p, i, out, count)
+    if len(s.clauses.starts):
+        count = clauses.propose(s.clauses, p, i, out, count)
+    if len(s.spread.starts):
+        count = spread.propose(s.spread, i, out, count)
     return count
 
 
 @kernel
 def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
     """Fill in the deltas of moving item i to these clusters, all but `remaining_delta`. Returns the penalty on leaving."""
-    p, out = view(s.partition), view(s.deltas)
+    p, out = s.partition, s.deltas
     a, leaving = p.labels[i], 0.0
     out.objective[a] = out.penalty[a] = 0.0
     for c in clusters:
         out.objective[c] = out.penalty[c] = 0.0
     # Links come first, so that dear soft ones cancel exactly.
-    if len(view(s.links).starts):
-        leaving += links.add_deltas(view(s.links), p, i, clusters, out)
-    if len(view(s.assignment).starts):
-        assignment.add_deltas(view(s.assignment), p, i, clusters, out)
-    if len(view(s.cliques).starts):
-        leaving += cliques.add_deltas(view(s.cliques), p, i, out)
-    if len(view(s.cardinality).starts):
-        leaving += cardinality.add_deltas(view(s.cardinality), p, i, clusters, out)
-    if len(view(s.clauses).starts):
-        clauses.add_deltas(view(s.clauses), p, i, clusters, out)
-    if len(view(s.spread).starts):
-        leaving += spread.add_deltas(view(s.spread), p, i, clusters, out)
-    if len(view(s.lagrangian).starts):
-        leaving += lagrangian.add_deltas(view(s.lagrangian), p, i, clusters, out)
+    if len(s.links.starts):
+        leaving += links.add_deltas(s.links, p, i, clusters, out)
+    if len(s.assignment.starts):
+        assignment.add_deltas(s.assignment, p, i, clusters, out)
+    if len(s.cliques.starts):
+        leaving += cliques.add_deltas(s.cliques, p, i, out)
+    if len(s.cardinality.starts):
+        leaving += cardinality.add_deltas(s.cardinality, p, i, clusters, out)
+    if len(s.clauses.starts):
+        clauses.add_deltas(s.clauses, p, i, clusters, out)
+    if len(s.spread.starts):
+        leaving += spread.add_deltas(s.spread, p, i, clusters, out)
+    if len(s.lagrangian.starts):
+        leaving += lagrangian.add_deltas(s.lagrangian, p, i, clusters, out)
     if has_formulas(s):
-        leaving += formulas.add_deltas(view(s.formulas), s, formula_violation, i, a, clusters, out)
-    squares.add_deltas(view(s.squares), p, i, clusters, out)
+        leaving += formulas.add_deltas(s.formulas, s, formula_violation, i, a, clusters, out)
+    squares.add_deltas(s.squares, p, i, clusters, out)
     if temperature:  # With Gumbel noise, taking the least is a draw from the Boltzmann distribution.
-        noise = view(s.workspace).noise[draw(p) & (partition.NOISE_STARTS - 1) :]
+        noise = s.workspace.noise[draw(p) & (partition.NOISE_STARTS - 1) :]
         for c in clusters:
             out.objective[c] += temperature * (noise[a] - noise[c])
     for c in clusters:
@@ -205,57 +210,55 @@ def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
 def remaining_delta(s: State, i: int, c: int, enough: float) -> float:
     """What `evaluate` left out of the penalty on joining cluster c: never negative, and exact if under `enough`."""
     return (
-        formulas.remaining_delta(view(s.formulas), s, formula_violation, i, c, enough)
-        if has_formulas(s)
-        else 0.0
+        formulas.remaining_delta(s.formulas, s, formula_violation, i, c, enough) if has_formulas(s) else 0.0
     )
 
 
 @kernel
 def apply(s: State, i: int, b: int) -> None:
     """Move item i to cluster b, perhaps only on trial."""
-    p = view(s.partition)
+    p = s.partition
     a = p.labels[i]
     partition.apply(p, i, a, b)
-    squares.apply(view(s.squares), p, i, a, b)
-    if len(view(s.cardinality).starts):
-        cardinality.apply(view(s.cardinality), p, i, a, b)
-    if len(view(s.spread).starts):
-        spread.apply(view(s.spread), p, i, a, b)
-    if len(view(s.lagrangian).starts):
-        lagrangian.apply(view(s.lagrangian), p, i, a, b)
-    if len(view(s.linear).starts):
-        linear.apply(view(s.linear), i, a, b)
-    if len(view(s.diameter).limit):
-        diameter.apply(view(s.diameter), p, i, a, b)
+    squares.apply(s.squares, p, i, a, b)
+    if len(s.cardinality.starts):
+        cardinality.apply(s.cardinality, p, i, a, b)
+    if len(s.spread.starts):
+        spread.apply(s.spread, p, i, a, b)
+    if len(s.lagrangian.starts):
+        lagrangian.apply(s.lagrangian, p, i, a, b)
+    if len(s.linear.starts):
+        linear.apply(s.linear, i, a, b)
+    if len(s.diameter.limit):
+        diameter.apply(s.diameter, p, i, a, b)
     if has_formulas(s):
-        formulas.apply(view(s.formulas), s, formula_violation, i, a, b)
+        formulas.apply(s.formulas, s, formula_violation, i, a, b)
     p.work[0] += 25
 
 
 @inline
 def notify(s: State, i: int, a: int) -> None:
     """Item i has left cluster a for good: wake the items that this concerns."""
-    p, active = view(s.partition), view(s.activity)
+    p, active = s.partition, s.activity
     wake(active, i)
-    if len(view(s.links).starts):
-        links.notify(view(s.links), p, active, i, a)
-    if len(view(s.cliques).starts):
-        cliques.notify(view(s.cliques), p, active, i, a)
-    if len(view(s.cardinality).starts):
-        cardinality.notify(view(s.cardinality), active, i)
+    if len(s.links.starts):
+        links.notify(s.links, p, active, i, a)
+    if len(s.cliques.starts):
+        cliques.notify(s.cliques, p, active, i, a)
+    if len(s.cardinality.starts):
+        cardinality.notify(s.cardinality, active, i)
 
 
 @kernel
 def conflict(s: State, i: int) -> int:
     """An unlocked item that violates a pair constraint with item i, which is hard or dear; or -1."""
-    p, least_price, found = view(s.partition), view(s.workspace).margin, -1
-    if len(view(s.links).starts):
-        found = links.conflict(view(s.links), p, i, least_price)
-    if found < 0 and len(view(s.cliques).starts):
-        found = cliques.conflict(view(s.cliques), p, i)
-    if found < 0 and len(view(s.cardinality).starts):
-        found = cardinality.conflict(view(s.cardinality), p, i, least_price)
+    p, least_price, found = s.partition, s.workspace.margin, -1
+    if len(s.links.starts):
+        found = links.conflict(s.links, p, i, least_price)
+    if found < 0 and len(s.cliques.starts):
+        found = cliques.conflict(s.cliques, p, i)
+    if found < 0 and len(s.cardinality.starts):
+        found = cardinality.conflict(s.cardinality, p, i, least_price)
     return found
 
 
@@ -263,56 +266,57 @@ def conflict(s: State, i: int) -> int:
 def update(s: State, step: Iteration) -> Totals:
     """End an iteration: find what is violated, raise its penalty, and wake the items that may repair it."""
     p, active, zeros, totals = (
-        view(s.partition),
-        view(s.activity),
-        view(s.deltas).scratch,
+        s.partition,
+        s.activity,
+        s.deltas.scratch,
         Totals(0.0, 0.0, 0),
     )
-    squares.update(view(s.squares), p, active, step)
-    if len(view(s.links).starts):
-        totals = links.update(view(s.links), p, active, step, totals)
-    if len(view(s.cliques).starts):
-        totals = cliques.update(view(s.cliques), p, active, step, zeros, totals)
-    if len(view(s.cardinality).starts):
-        totals = cardinality.update(view(s.cardinality), p, active, step, totals)
-    if len(view(s.clauses).starts):
-        totals = clauses.update(view(s.clauses), p, step, totals)
-    if len(view(s.lagrangian).starts):
-        totals = lagrangian.update(view(s.lagrangian), p, active, step, totals)
-    if len(view(s.spread).starts):
-        totals = spread.update(view(s.spread), p, step, totals)
+    squares.update(s.squares, p, active, step)
+    if len(s.links.starts):
+        totals = links.update(s.links, p, active, step, totals)
+    if len(s.cliques.starts):
+        totals = cliques.update(s.cliques, p, active, step, zeros, totals)
+    if len(s.cardinality.starts):
+        totals = cardinality.update(s.cardinality, p, active, step, totals)
+    if len(s.clauses.starts):
+        totals = clauses.update(s.clauses, p, step, totals)
+    if len(s.lagrangian.starts):
+        totals = lagrangian.update(s.lagrangian, p, active, step, totals)
+    if len(s.spread.starts):
+        totals = spread.update(s.spread, p, step, totals)
     if has_formulas(s):
-        totals = formulas.update(view(s.formulas), s, formula_violation, p, active, step, zeros, totals)
-    if len(view(s.assignment).starts) and step.measures:
-        totals = assignment.measure(view(s.assignment), p, totals)
-    if len(view(s.diameter).limit):
-        diameter.update(view(s.diameter), p)
+        totals = formulas.update(s.formulas, s, formula_violation, p, active, step, zeros, totals)
+    if len(s.assignment.starts) and step.measures:
+        totals = assignment.measure(s.assignment, p, totals)
+    if len(s.diameter.limit):
+        diameter.update(s.diameter, p)
     return totals
 
 
 @kernel
-def recompute(s: State, first: int, most_work: float) -> int:
+def recompute(box: Any, first: int, most_work: float) -> int:
     """Work every term's state out from the labels, free of the rounding that moves leave.
 
     Diameters can take long, so call it from item 0, and again from the item that it returns, until that is the end. A
     call from the end redoes only the other terms.
     """
-    p = view(s.partition)
+    s = borrowed(box.state)
+    p = s.partition
     count, reached = len(p.labels), len(p.labels)
     if first in (0, count):
         partition.recompute(p)
-        squares.recompute(view(s.squares), p)
-        links.recompute(view(s.links))
-        if len(view(s.cardinality).starts):
-            cardinality.recompute(view(s.cardinality), p)
-        if len(view(s.spread).starts):
-            spread.recompute(view(s.spread), p)
-        if len(view(s.lagrangian).starts):
-            lagrangian.recompute(view(s.lagrangian), p)
-        if len(view(s.linear).starts):
-            linear.recompute(view(s.linear), p)
-    if len(view(s.diameter).limit):
-        reached = diameter.recompute(view(s.diameter), p, first, most_work)
+        squares.recompute(s.squares, p)
+        links.recompute(s.links)
+        if len(s.cardinality.starts):
+            cardinality.recompute(s.cardinality, p)
+        if len(s.spread.starts):
+            spread.recompute(s.spread, p)
+        if len(s.lagrangian.starts):
+            lagrangian.recompute(s.lagrangian, p)
+        if len(s.linear.starts):
+            linear.recompute(s.linear, p)
+    if len(s.diameter.limit):
+        reached = diameter.recompute(s.diameter, p, first, most_work)
     if reached == count:
-        formulas.recompute(view(s.formulas), s, formula_violation)
+        formulas.recompute(s.formulas, s, formula_violation)
     return reached

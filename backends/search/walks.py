@@ -1,5 +1,7 @@
 """Two Markov chains on the search's kernels: a uniform walk over the feasible clusterings, and annealing with k free."""
 
+from typing import Any
+
 import numpy as np
 
 from knowclust.backends.memetic.items import Items
@@ -7,9 +9,8 @@ from knowclust.backends.search import terms
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.moves import exact_delta
-from knowclust.backends.search.partition import can_leave, draw, view
+from knowclust.backends.search.partition import can_leave, draw
 from knowclust.backends.search.run import Run
-from knowclust.backends.search.terms import State
 from knowclust.backends.search.tuning import Tuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -28,7 +29,7 @@ def random_walk(model: Model, start: Clustering, steps: int, budget: Budget) -> 
     run = _featureless_run(model.hard().at(start.k), start, budget)
     run.make_exact()
     while steps > 0 and not budget.expired():
-        steps = _walk(run.reference, steps, run.work + run.tuning.slice_work)
+        steps = _walk(run.box, steps, run.work + run.tuning.slice_work)
     return run.level.items.row_labels(run.labels)
 
 
@@ -52,10 +53,11 @@ def _featureless_run(model: Model, start: Clustering, budget: Budget) -> Run:
 
 
 @kernel
-def _walk(s: State, steps: int, most_work: float) -> int:
+def _walk(box: Any, steps: int, most_work: float) -> int:
     """Returns how many steps are left."""
-    p = view(s.partition)
-    count, least_penalty = len(p.labels), view(s.workspace).margin  # Any violation costs far more.
+    s = terms.borrowed(box.state)
+    p = s.partition
+    count, least_penalty = len(p.labels), s.workspace.margin  # Any violation costs far more.
     while steps and p.work[0] < most_work:
         i, j, is_swap = draw(p) % count, draw(p) % count, draw(p) >> 30
         a, b = p.labels[i], p.labels[j] if is_swap else draw(p) % len(p.sizes)

@@ -7,8 +7,8 @@ import pytest
 
 import knowclust as kc
 from knowclust.backends import exact
-from knowclust.backends.kmeans import search
-from knowclust.backends.kmeans.search import Attempt
+from knowclust.backends.search import solve
+from knowclust.backends.search.solve import Attempt
 from knowclust.support.budget import Budget
 
 RNG = np.random.default_rng(5)
@@ -33,7 +33,7 @@ def failing_engine(monkeypatch):
             time.sleep(0.005)
         return Attempt(np.arange(model.n) % model.k, False) if start is None else Attempt(start, True)
 
-    monkeypatch.setattr(search, "search", fail)
+    monkeypatch.setattr(solve, "search", fail)
     return calls
 
 

@@ -15,9 +15,9 @@ from sklearn.datasets import load_iris
 
 import knowclust as kc
 from knowclust.backends.kmeans import fast_paths
-from knowclust.backends.kmeans.search import search
 from knowclust.backends.kmeans.tuning import FastPathTuning
 from knowclust.backends.memetic.items import Items
+from knowclust.backends.search.solve import search
 from knowclust.support.budget import Budget
 from knowclust.support.threads import INLINE
 
@@ -218,8 +218,10 @@ def test_a_start_is_never_made_worse_and_a_spent_budget_still_answers(n, sized):
     problem = kc.compile(f"clusters 6\n{about_equal(n, 6) if sized else ''}", data=points)
     good = problem.solve(effort=3)
     for budget in (Budget(seed=5, effort=0.01), Budget(deadline=time.monotonic())):
-        assert problem.verify(search(problem.form, budget, good.labels).labels).sse <= good.sse * (1 + 1e-12)
-        assert problem.verify(search(problem.form, budget).labels).status == "feasible"
+        assert problem.verify(search(problem.program.model, budget, good.labels).labels).sse <= good.sse * (
+            1 + 1e-12
+        )
+        assert problem.verify(search(problem.program.model, budget).labels).status == "feasible"
 
 
 def test_solves_may_run_side_by_side_and_after_a_fork():
@@ -267,9 +269,9 @@ def test_thousands_of_clusters_find_their_groups(rules):
 def test_thousands_of_clusters_keep_a_start_and_answer_on_a_spent_budget(rules):
     problem = kc.compile(f"clusters 2500\n{rules}", data=blobs(7000, 2, 20))
     good, spent = problem.solve(effort=0.2), Budget(deadline=-1)
-    again = search(problem.form, Budget(seed=5, effort=0.1), good.labels)
+    again = search(problem.program.model, Budget(seed=5, effort=0.1), good.labels)
     assert problem.verify(again.labels).sse <= good.sse * (1 + 1e-12)
-    assert problem.verify(search(problem.form, spent).labels).status == "feasible"
+    assert problem.verify(search(problem.program.model, spent).labels).status == "feasible"
 
 
 def test_a_few_links_cost_little_under_heavy_tails():

@@ -23,8 +23,9 @@ HARD_WEIGHT = 1000.0
 
 
 @kernel
-def moved(s, i, b):
+def moved(box, i, b):
     """The move's delta, as the search prices it, once it is made."""
+    s = terms.borrowed(box.state)
     objective, penalty = exact_delta(s, i, b)
     terms.apply(s, i, b)
     return objective + penalty
@@ -59,7 +60,7 @@ def check_moves(model, source):
     before = recomputed()
     for i, b in zip(rng.integers(len(run.labels), size=30), rng.integers(model.k, size=30), strict=True):
         if b != run.labels[i] and (run.labels == run.labels[i]).sum() > 1:
-            delta, after = moved(run.reference, i, b), recomputed()
+            delta, after = moved(run.box, i, b), recomputed()
             assert delta == pytest.approx(after - before, abs=1e-7), source
             before = after
 

@@ -87,4 +87,4 @@ def test_the_source_uses_no_private_name_of_numba():
         for file in (root / top).rglob("*.py")
     ]
     users = {file.parent.name for file in files if private.search(file.read_text())}
-    assert len(files) > 50 and users <= {"mixed", "links"}
+    assert len(files) > 50 and not users

@@ -11,13 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.delayed import Delayed
 
-from knowclust.backends.kmeans.mixed.blocks import FEW_A_CLUSTER
-from knowclust.backends.kmeans.mixed.coarsen import SAMPLE_A_LEAF, Tree, boxes, numbered
-from knowclust.backends.kmeans.mixed.layered import coarse_size
-from knowclust.backends.kmeans.search import search
 from knowclust.backends.memetic import distances
+from knowclust.backends.search.coarsening import SAMPLE_A_LEAF, Tree, boxes, numbered
+from knowclust.backends.search.solve import for_sum_of_squares, search
+from knowclust.backends.search.tuning import Tuning as SearchTuning
 from knowclust.compiler import bound
-from knowclust.compiler.normal import NormalForm
 from knowclust.distributed import nodes as on_workers
 from knowclust.distributed.accepted import refusal, span_of
 from knowclust.distributed.cluster import Runner, merged, shared, task
@@ -64,7 +62,8 @@ class DistributedSearch:
     def __init__(self, compiled: Compiled, budget: Budget) -> None:
         self.runner, self.compiled, self.budget = Runner(compiled.runner), compiled, budget
         self.k, self.tuning = compiled.links.k, budget.tuned(DaskTuning)
-        self.target = coarse_size(self.k)
+        coarse = budget.tuned(SearchTuning)
+        self.target, self.few_rows = coarse.coarse_size(self.k), coarse.few_rows_a_cluster * self.k
         self.replicated_coordinates, self.columns = columns_of(compiled.program, compiled.quantities)
         self.limits = self._limits()
         self.classes = self._classes()
@@ -118,7 +117,7 @@ class DistributedSearch:
         ]
         sizes = np.array([compiled.own[at].rows[which] for at, which in sets])
         order, few = np.argsort(sizes, kind="stable"), np.zeros(len(sets), np.bool_)
-        few[order] = (sizes[order] < FEW_A_CLUSTER * self.k) & (np.cumsum(sizes[order]) <= self.target / 2)
+        few[order] = (sizes[order] < self.few_rows) & (np.cumsum(sizes[order]) <= self.target / 2)
         # A mean can be adjusted only if large values are in other nodes than small ones.
         two_sided = {
             quantities.place(measure.rows, measure.cells)
@@ -199,7 +198,7 @@ class DistributedSearch:
             )
         if len(model.counts) and model.components.count >= self.k:
             attempt = search(
-                NormalForm.of(model),
+                for_sum_of_squares(model),
                 budget,
                 start if start is not None and start.max() == self.k - 1 else None,
             )

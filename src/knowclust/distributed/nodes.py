@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.backends.kmeans.mixed.coarsen import Tree, boxes, mixed_in, numbered
 from knowclust.backends.memetic import distances
+from knowclust.backends.search.coarsening import Tree, boxes, mixed_in, numbered
 from knowclust.compiler.program import Program
 from knowclust.distributed.binding import Setup, sampled
 from knowclust.distributed.quantities import Quantities

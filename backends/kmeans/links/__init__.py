@@ -1,1 +1,0 @@
-"""The descent for must-links, cannot-links and soft links."""

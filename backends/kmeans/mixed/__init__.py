@@ -1,1 +1,0 @@
-"""The descent that takes every kind of rule, in any mix."""
