@@ -91,6 +91,12 @@ class LocalSearch(Method):
     is_complete = False
     at_one_k = "the local search minimises the sum of squares and soft costs, and proves nothing"
 
+    def refuses(self, model: Model) -> Error | None:
+        from knowclust.backends.search.solve import for_sum_of_squares, refuses
+
+        reason = refuses(for_sum_of_squares(model))
+        return super().refuses(model) if reason is None else Error(reason, help="use `auto`")
+
     def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:
         return portfolio.search(model, budget, start)[0]
 

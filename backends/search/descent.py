@@ -50,7 +50,7 @@ class SingleLevel(Descent):
     def _allow_for_pairs(self) -> None:
         """It is the constrained items that make a long search pay. Among many, one descent's luck evens out."""
         level, tuning, count, work = self.level, self.tuning, len(self.items), self.level.sweep_work
-        linked, ends = max(1, np.count_nonzero(level.layout.degree)), float(level.layout.degree.sum())
+        linked, ends = max(1, int(np.count_nonzero(level.layout.degree))), float(level.layout.degree.sum())
         most = tuning.most_allowance * min(1, max(0.3, 5000 / count))
         plenty = min(max(2e8, 6000 * ((work - ends) * linked / count + ends)), most)
         self.allowance = max(plenty * min(1, tuning.long_sweep / 2 / work) ** 2, 5 * work)

@@ -70,9 +70,9 @@ def transposed(sets: Sets, count: int, group: Ints | None = None) -> Sparse:
     """For each of `count` members, or groups of them, the sets that it is in, in order."""
     if not len(sets.members):
         return Sparse(np.zeros(count + 1, np.int64))
-    values = np.require(sets.values if isinstance(sets, Sparse) else no_floats(), np.float64, "CW")
+    values = np.require(sets.values if isinstance(sets, Sparse) else no_floats(), np.float64, ["C", "W"])
     indices = sets.starts, sets.members, np.arange(count) if group is None else group
-    starts, members, group = (np.require(array, np.int64, "CW") for array in indices)
+    starts, members, group = (np.require(array, np.int64, ["C", "W"]) for array in indices)
     sizes = np.zeros(count, np.int64)
     _deal(starts, members, values, group, np.full(count, -1), sizes, no_ints(), no_floats())
     firsts = offsets(sizes)

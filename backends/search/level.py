@@ -29,15 +29,16 @@ class Level:
         )
         given = terms.inputs(model, layout)
         self.limits: Limits = given[lagrangian][0]  # type: ignore[assignment]
-        self._modules = [module for module, parts in given.items() if any(map(len, parts))]
+        modules = [module for module, parts in given.items() if any(map(len, parts))]
+        self._present = set(map(_field, modules))
         self.terms = _absent() | {
             _field(module): _protected(module.build(*given[module], layout), module.MUTABLE)
-            for module in self._modules
+            for module in modules
         }
 
     def has(self, *fields: str) -> bool:
         """Whether the model has terms for any of these fields of the state."""
-        return any(_field(module) in fields for module in self._modules)
+        return not self._present.isdisjoint(fields)
 
     @cached_property
     def has_cluster_rules(self) -> bool:
@@ -51,7 +52,7 @@ class Level:
 
     def fresh_terms(self) -> dict[str, Any]:
         """The terms' states, with a run's own copy of whatever it writes to."""
-        return self.terms | {_field(module): _copied(self.terms[_field(module)]) for module in self._modules}
+        return self.terms | {field: _copied(self.terms[field]) for field in self._present}
 
     @cached_property
     def sweep_work(self) -> float:
@@ -70,9 +71,8 @@ class Level:
         on_pairs = np.concatenate([t[field].weights.price for field in PAIR_TERMS])
         on_clusters = [t[field].weights.price for field in CLUSTER_TERMS]
         on_clusters.append((limits.bounds.price * limits.unit[:, None]).ravel())
-        return tuple(
-            prices[(prices > 0) & (prices < np.inf)] for prices in (on_pairs, np.concatenate(on_clusters))
-        )
+        pairs, clusters = (x[(x > 0) & (x < np.inf)] for x in (on_pairs, np.concatenate(on_clusters)))
+        return pairs, clusters
 
 
 # The fields of the state that have `weights`, by how those are updated.

@@ -57,7 +57,9 @@ def gather(term: Linear, layout: Layout) -> Limits:
     places: dict[tuple[bytes, bytes, bool], int] = {}
     firsts: list[int] = []
     tables: list[Floats] = []
-    for entry, cluster, is_hard in zip(chosen, term.cluster[chosen], term.is_hard[chosen], strict=True):
+    for entry, cluster, is_hard in zip(
+        chosen.tolist(), term.cluster[chosen], term.is_hard[chosen], strict=True
+    ):
         where = slice(None) if cluster == EACH else slice(cluster, cluster + 1)
         key = term.factors[entry].tobytes(), term.factors.values_of(entry).tobytes(), bool(is_hard)
         if key not in places or (not is_hard and Bounds(*tables[places[key]]).price[where].any()):

@@ -135,7 +135,7 @@ def ejection_chain(
                 out.everywhere[source : source + 1]
                 if is_last and length > 1
                 else candidates(s, other, source)
-                if step.shortlists_chains
+                if step.shortlist_looks
                 else out.everywhere
             )
             terms.evaluate(s, other, clusters, step.temperature)

@@ -1,9 +1,9 @@
-"""The search's state as one reference, for kernels to pass to each other.
+"""The search's state by reference, for kernels to pass to each other.
 
-Numba passes a tuple by value and counts a reference to each of its arrays, which would cost more than pricing a move.
-So Python holds the state in a StructRef, and a kernel that it calls starts with `terms.borrowed`. That gives a pointer
-to a copy of the tuple on the stack, whose fields read as usual. Their arrays own no memory, but keep their shapes, so
-indices can still be checked.
+Numba passes a tuple by value and counts a reference to each of its arrays, which would cost more than pricing a move,
+and double the time to compile. So Python holds the state in a StructRef, and a kernel that it calls starts with
+`borrowed`. From there on, the state and each named tuple in it is a pointer, whose fields read as usual. Their
+arrays own no memory, but keep their shapes, so indices can still be checked.
 """
 
 from typing import Any
@@ -11,10 +11,8 @@ from typing import Any
 from numba import extending, types
 from numba.experimental import structref
 
-from knowclust.backends.search.terms import State, borrowed
+from knowclust.backends.search.terms import State
 from knowclust.support.jit import kernel
-
-intrinsic: Any = extending.intrinsic  # Its own type would have callers pass the typing context.
 
 
 @structref.register
@@ -22,23 +20,33 @@ class _BoxType(types.StructRef):
     pass
 
 
-class _Box(structref.StructRefProxy):
+class Box(structref.StructRefProxy):
     pass
 
 
-structref.define_proxy(_Box, _BoxType, ["state"])
+structref.define_proxy(Box, _BoxType, ["state"])
 
 
 @kernel
-def boxed(state: State) -> Any:
+def boxed(state: State) -> Box:
     """It shares the arrays of `state`."""
-    return _Box(state)
+    return Box(state)
 
 
-class _Borrowed(types.Type):
-    def __init__(self, state: Any) -> None:
-        self.state = state
-        super().__init__("knowclust.BorrowedState")  # Every state has the same type.
+def borrowed(box: Box) -> State:
+    raise NotImplementedError("only compiled code calls this")
+
+
+class _Borrowed(_BoxType):
+    """A pointer to a named tuple. Its base class gives the fields their types."""
+
+    def __init__(self, kind: Any) -> None:
+        members = [
+            _Borrowed(member) if isinstance(member, types.BaseNamedTuple) else member for member in kind
+        ]
+        super().__init__(list(zip(kind.fields, members, strict=True)))
+        # Each class of tuple has one type, since `Level` gives its arrays the same flags and layout every time.
+        self.kind, self.name = kind, f"Borrowed.{kind.instance_class.__name__}"
 
 
 extending.register_model(_Borrowed)(extending.models.OpaqueModel)
@@ -46,43 +54,40 @@ extending.register_model(_Borrowed)(extending.models.OpaqueModel)
 
 @extending.type_callable(borrowed)
 def _type_of_borrowed(context: Any) -> Any:
-    return lambda state: _Borrowed(state)
+    return lambda box: _Borrowed(box.field_dict["state"])
 
 
-@extending.lower_builtin(borrowed, types.BaseTuple)
-def _lower_borrowed(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    with builder.goto_entry_block():
-        copy = builder.alloca(arguments[0].type)
-    builder.store(arguments[0], copy)
-    return builder.bitcast(copy, context.get_value_type(signature.return_type))
-
-
-def _without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.Array):
-        place = context.data_model_manager[kind].get_field_position("meminfo")
-        return builder.insert_value(value, value.type.elements[place](None), place)
-    for place, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
-        part = _without_owners(context, builder, member, builder.extract_value(value, place))
-        value = builder.insert_value(value, part, place)
-    return value
-
-
-def _define_field(place: int, name: str) -> None:
-    @intrinsic
-    def field(typing: Any, reference: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            state = builder.bitcast(arguments[0], context.get_value_type(reference.state).as_pointer())
-            index = [context.get_constant(types.int32, number) for number in (0, place)]
-            return _without_owners(
-                context, builder, signature.return_type, builder.load(builder.gep(state, index))
-            )
-
-        return reference.state[place](reference), emit
-
-    extending.overload_attribute(_Borrowed, name, jit_options={"forceinline": True})(
-        lambda s: lambda s: field(s)
+@extending.lower_builtin(borrowed, _BoxType)
+def _borrow(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.nrt.meminfo_data(
+        builder, context.make_helper(builder, signature.args[0], arguments[0]).meminfo
     )
 
 
-for _place, _name in enumerate(State._fields):
-    _define_field(_place, _name)
+@extending.lower_getattr_generic(_Borrowed)
+def _read_field(context: Any, builder: Any, reference: Any, pointer: Any, name: str) -> Any:
+    def member(address: Any, place: int) -> Any:
+        return builder.gep(
+            address, [context.get_constant(types.int32, index) for index in (0, place)], inbounds=True
+        )
+
+    def load(address: Any, kind: Any, skipped: tuple[int, ...] = ()) -> Any:
+        if not hasattr(kind, "elements"):
+            value = builder.load(address)
+            value.set_metadata(
+                "invariant.load", builder.module.add_metadata([])
+            )  # So that loops can vectorise.
+            return value
+        value = kind(None)
+        for place, element in enumerate(kind.elements):
+            if place not in skipped:
+                value = builder.insert_value(value, load(member(address, place), element), place)
+        return value
+
+    start = builder.bitcast(pointer, context.get_data_type(reference.kind).as_pointer())
+    address, field = member(start, reference.kind.fields.index(name)), reference.field_dict[name]
+    if isinstance(field, _Borrowed):
+        return builder.bitcast(address, pointer.type)
+    owners = ("meminfo", "parent") if isinstance(field, types.Array) else ()
+    skipped = tuple(context.data_model_manager[field].get_field_position(owner) for owner in owners)
+    return load(address, context.get_data_type(field), skipped)

@@ -17,7 +17,7 @@ from knowclust.backends.search.partition import NOISE_STARTS, Deltas, Partition,
 from knowclust.backends.search.penalties import Penalties
 from knowclust.backends.search.reference import boxed
 from knowclust.backends.search.schedule import Iteration, schedule
-from knowclust.backends.search.sweep import Progress, iterate
+from knowclust.backends.search.sweep import Progress, iterate, recompute
 from knowclust.backends.search.weights import Totals
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.arrays import Floats, Ints
@@ -88,7 +88,6 @@ class Run:
             wakes_all=self.is_tiny or (level.has_cluster_rules and not level.has_features),
             shuffles=level.has_cluster_rules and count <= tuning.shuffled_items,
             shortlist_looks=tuning.shortlist_looks,
-            shortlists_chains=not tuning.x[0],
             wakes_clusters=has_small_clusters,
             tries_all=self.is_tiny,
             chain_work=math.inf
@@ -143,7 +142,7 @@ class Run:
     def score(self) -> tuple[float, float]:
         """The violation and the true cost, both worked out afresh. It ends the phases that are not exact."""
         self.state.partition.is_exact[0] = True
-        terms.recompute(self.box, len(self.labels), 0.0)
+        recompute(self.box, len(self.labels), 0.0)
         cost = self.cost()
         return self.violation, cost
 
@@ -166,7 +165,7 @@ class Run:
         self.activity.wake_at[self.labels != labels] = -math.inf
         self.labels[:], reached = labels, 0
         while reached < len(labels) and not (reached and self.expired()):
-            reached = terms.recompute(self.box, reached, self.work + self.tuning.slice_work)
+            reached = recompute(self.box, reached, self.work + self.tuning.slice_work)
         self._is_measured = reached == len(labels)
         self._measure()
 
@@ -239,7 +238,7 @@ class Run:
                 kempe_length=int(min(2 ** (iteration / 3), count)) if repairs_pairs else 0,
                 repairs_pairs=repairs_pairs,
                 augments=iteration >= 3,
-                shortlist_looks=self.tuning.shortlist_looks >> min(stalled * self.tuning.x[1], 8),
+                shortlist_looks=self.tuning.shortlist_looks >> min(stalled, 8),
                 pair_growth=growth,
                 growth=growth,
                 most_growth=most_growth,
@@ -295,7 +294,7 @@ class Run:
         self.penalties.make_exact(self._hard_weight)
         self.state.partition.is_exact[0] = True
         if self.level.has("formulas", "spread", "lagrangian"):
-            terms.recompute(self.box, len(self.labels), 0.0)
+            recompute(self.box, len(self.labels), 0.0)
             self._measure()
         active = self.activity
         if self.level.has_cluster_rules and len(self.labels) <= self.tuning.shuffled_items:

@@ -15,7 +15,6 @@ class Iteration(NamedTuple):
     # Which items and clusters are looked at.
     shuffles: bool = False
     shortlist_looks: int = 0  # How many looks a shortlist serves before it is renewed.
-    shortlists_chains: bool = True
     # Don't-look bits.
     wakes_all: bool = False
     wakes_clusters: bool = False  # Whether a move wakes both its clusters.

@@ -1,7 +1,7 @@
 """The search's main loop. Each iteration offers every item that is awake its best move, and then updates the penalties."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from knowclust.backends.search.moves import (
     settle,
 )
 from knowclust.backends.search.partition import can_leave, draw
+from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.backends.search.weights import Totals
@@ -79,8 +80,9 @@ def _look(s: State, i: int, step: Iteration) -> tuple[Ints, float]:
 def _sleep(s: State, i: int, watched: int, delta: float) -> None:
     """Until the centres have drifted far enough to make up this delta."""
     active, t, a = s.activity, s.squares, s.partition.labels[i]
-    gap, head_on = abs(delta) / t.weights[i], min(1.0, 2 / math.sqrt(len(t.point)))  # Most drift is sideways.
-    margin = gap / (head_on * 2 * math.sqrt(s.deltas.squares[a] + gap) + 1e-300)
+    weight, size = t.weights[i], abs(delta)
+    sideways = max(0.25, len(t.point) / 16)  # In many dimensions most drift is sideways.
+    margin = size * math.sqrt(sideways / (weight * (weight * s.deltas.squares[a] + size) + 1e-300))
     active.watched[i] = watched
     active.wake_at[i] = (
         -math.inf if active.is_volatile[i] else active.drift[a] + active.drift[watched] + margin
@@ -142,6 +144,22 @@ def _forced_cluster(s: State, i: int, step: Iteration) -> int:
     return -1 if other < 0 else active.rival[i] if p.labels[other] == p.labels[i] else p.labels[other]
 
 
+@inline
+def _next_due(s: State, position: int, i: int, stride: int, step: Iteration) -> tuple[int, int, bool]:
+    """Step on to the next item that is to be looked at. Returns its position, the item, and whether there is one."""
+    labels, active, count, is_due = s.partition.labels, s.activity, len(s.partition.labels), False
+    relinks, least_degree = step.relinks, step.least_degree if step.wakes_all else math.inf
+    while position < count and not is_due:
+        position, i = position + 1, i + stride if i + stride < count else i + stride - count
+        if relinks:
+            is_due = s.workspace.guide[i] != labels[i]
+        else:
+            is_due = is_awake(active, i, labels[i]) or (
+                least_degree < math.inf and active.degree[i] >= least_degree
+            )
+    return position, i, is_due
+
+
 @spliced
 def _begin(s: State, step: Iteration, most_work: float) -> tuple[int, int]:
     """Start an iteration. Returns an item and a stride that between them pass every item once."""
@@ -170,10 +188,10 @@ def _end(s: State, step: Iteration) -> Totals:
 
 
 @kernel
-def iterate(box: Any, schedule: np.ndarray, progress: Progress, most_work: float) -> Progress:
+def iterate(box: Box, schedule: np.ndarray, progress: Progress, most_work: float) -> Progress:
     """Go on with a schedule until it ends or `most_work` is reached. From the last position, only the update is made."""
-    s = terms.borrowed(box.state)
-    p, active, w = s.partition, s.activity, s.workspace
+    s = borrowed(box)
+    p, w = s.partition, s.workspace
     iteration, position, i, stride, gain, moves, totals = progress
     count = len(p.labels)
     while iteration < len(schedule):
@@ -182,10 +200,9 @@ def iterate(box: Any, schedule: np.ndarray, progress: Progress, most_work: float
             (i, stride), gain, moves = _begin(s, step, most_work), 0.0, 0
             p.work[0] += 1.5 * count
         while position < count:
-            position, i = position + 1, i + stride if i + stride < count else i + stride - count
+            position, i, is_found = _next_due(s, position, i, stride, step)
             a = p.labels[i]
-            is_due = is_awake(active, i, a) or (step.wakes_all and active.degree[i] >= step.least_degree)
-            if not (w.guide[i] != a if step.relinks else is_due) or not can_leave(p, i):
+            if not (is_found and can_leave(p, i)):
                 continue
             b = _forced_cluster(s, i, step)
             if b < 0:
@@ -202,3 +219,8 @@ def iterate(box: Any, schedule: np.ndarray, progress: Progress, most_work: float
         if p.work[0] > most_work:
             break
     return Progress(iteration, position, i, stride, gain, moves, totals)
+
+
+@kernel
+def recompute(box: Box, first: int, most_work: float) -> int:
+    return terms.recompute(borrowed(box), first, most_work)

@@ -12,7 +12,7 @@ A *condition* is a rule about one cluster that can stand in a formula. Its modul
 import math
 from collections.abc import Iterator, Sequence, Sized
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -71,11 +71,6 @@ class State(NamedTuple):
     diameter: diameter.Diameters
 
 
-def borrowed(state: State) -> State:
-    """How a kernel that is called from Python takes the state out of its box, to pass it on. See `reference`."""
-    return state
-
-
 # The cheapest to evaluate come first. Each module's field of `State` has its name.
 CONDITIONS: dict[type[ClusterTerm], ModuleType] = {Linear: linear, Diameter: diameter}
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
@@ -125,7 +120,7 @@ def row_classes(term: Term, layout: Layout) -> Iterator[Ints]:
     elif (scope := term.scope) is not None:
         yield from (
             scope[entry]
-            for entry in np.flatnonzero(scope.sizes >= layout.tuning.few_rows_a_cluster * layout.k)
+            for entry in np.flatnonzero(scope.sizes >= layout.tuning.few_rows_a_cluster * layout.k).tolist()
         )
 
 
@@ -293,14 +288,13 @@ def update(s: State, step: Iteration) -> Totals:
     return totals
 
 
-@kernel
-def recompute(box: Any, first: int, most_work: float) -> int:
+@inline
+def recompute(s: State, first: int, most_work: float) -> int:
     """Work every term's state out from the labels, free of the rounding that moves leave.
 
     Diameters can take long, so call it from item 0, and again from the item that it returns, until that is the end. A
     call from the end redoes only the other terms.
     """
-    s = borrowed(box.state)
     p = s.partition
     count, reached = len(p.labels), len(p.labels)
     if first in (0, count):

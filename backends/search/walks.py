@@ -1,7 +1,5 @@
 """Two Markov chains on the search's kernels: a uniform walk over the feasible clusterings, and annealing with k free."""
 
-from typing import Any
-
 import numpy as np
 
 from knowclust.backends.memetic.items import Items
@@ -10,6 +8,7 @@ from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.moves import exact_delta
 from knowclust.backends.search.partition import can_leave, draw
+from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.tuning import Tuning
 from knowclust.compiler.model.clustering import Clustering
@@ -53,9 +52,9 @@ def _featureless_run(model: Model, start: Clustering, budget: Budget) -> Run:
 
 
 @kernel
-def _walk(box: Any, steps: int, most_work: float) -> int:
+def _walk(box: Box, steps: int, most_work: float) -> int:
     """Returns how many steps are left."""
-    s = terms.borrowed(box.state)
+    s = borrowed(box)
     p = s.partition
     count, least_penalty = len(p.labels), s.workspace.margin  # Any violation costs far more.
     while steps and p.work[0] < most_work:

@@ -11,6 +11,7 @@ from knowclust.backends.search import terms
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.moves import exact_delta
+from knowclust.backends.search.reference import borrowed
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.solve import refuses, search
 from knowclust.compiler.model.clustering import Clustering
@@ -25,7 +26,7 @@ HARD_WEIGHT = 1000.0
 @kernel
 def moved(box, i, b):
     """The move's delta, as the search prices it, once it is made."""
-    s = terms.borrowed(box.state)
+    s = borrowed(box)
     objective, penalty = exact_delta(s, i, b)
     terms.apply(s, i, b)
     return objective + penalty
@@ -115,6 +116,7 @@ def test_what_it_does_not_take_is_refused_by_name():
     model = cases(CannotLinks)[0].model
     assert not any(refuses(case.model) for case in itertools.chain(*map(cases, KINDS)))
     assert "rule of a new kind" in refuses(model.plus(Unknown.derived(np.array([0]), np.array([1]))))
-    assert "diameter" in refuses(narrowest := model.optimising(LargestDiameter(model.metric)))
+    narrowest = model.optimising(LargestDiameter(model.metric))
+    assert "diameter" in refuses(narrowest)
     with pytest.raises(ValueError, match="diameter"):
         search(narrowest, Budget())

@@ -130,7 +130,7 @@ def conflict(t: Links, p: Partition, i: int, least_weight: float) -> int:
     p.work[0] += 4 + 0.7 * len(_entries(t, i, _HARD, _TOGETHER))
     for e in _entries(t, i, _HARD, _TOGETHER):
         if _is_violated(t, p, i, e) and t.weights.price[e] > least_weight and not p.locked[t.other[e]]:
-            return np.int64(t.other[e])
+            return t.other[e]
     return -1
 
 

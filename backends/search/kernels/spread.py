@@ -18,7 +18,7 @@ from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Floats, Ints, Sparse, offsets
 from knowclust.support.jit import inline
 
-MUTABLE = ("used", "cluster", "count")
+MUTABLE = ("used", "cluster", "held")
 
 
 class Spreads(NamedTuple):
@@ -31,7 +31,7 @@ class Spreads(NamedTuple):
     first: Ints  # For each set, from `first`: the `used` clusters that hold its rows, the fullest first.
     used: Ints
     cluster: Ints
-    count: Floats
+    held: Floats
 
 
 def build(term: Spread, layout: Layout) -> Spreads:
@@ -57,13 +57,13 @@ def _add(t: Spreads, entry: int, c: int, rows: float) -> None:
     end = first + t.used[entry]
     while at < end and t.cluster[at] != c:
         at += 1
-    count = rows + (t.count[at] if at < end else 0.0)
+    count = rows + (t.held[at] if at < end else 0.0)
     t.used[entry] += int(at == end) - int(count == 0)
-    while at > first and t.count[at - 1] < count:
-        t.cluster[at], t.count[at], at = t.cluster[at - 1], t.count[at - 1], at - 1
-    while at + 1 < end and t.count[at + 1] > count:
-        t.cluster[at], t.count[at], at = t.cluster[at + 1], t.count[at + 1], at + 1
-    t.cluster[at], t.count[at] = c, count
+    while at > first and t.held[at - 1] < count:
+        t.cluster[at], t.held[at], at = t.cluster[at - 1], t.held[at - 1], at - 1
+    while at + 1 < end and t.held[at + 1] > count:
+        t.cluster[at], t.held[at], at = t.cluster[at + 1], t.held[at + 1], at + 1
+    t.cluster[at], t.held[at] = c, count
 
 
 @inline
@@ -92,9 +92,9 @@ def add_deltas(t: Spreads, p: Partition, i: int, clusters: Ints, out: Deltas) ->
         _add(t, entry, a, -rows)
         used, most, weight = t.used[entry], t.most[entry], t.weights.current[entry]
         for at in _places(t, entry):
-            held[t.cluster[at]] = t.count[at]
+            held[t.cluster[at]] = t.held[at]
         if used >= most > 0 and _is_surrogate(t, p, entry):
-            cutoff = t.count[t.first[entry] + most - 1]
+            cutoff = t.held[t.first[entry] + most - 1]
             for c in clusters:
                 out.penalty[c] += weight * min(rows, max(cutoff - held[c], 0.0))
             leaving -= weight * min(rows, max(cutoff - held[a], 0.0))
@@ -135,7 +135,7 @@ def update(t: Spreads, p: Partition, step: Iteration, totals: Totals) -> Totals:
         if _is_surrogate(t, p, entry):
             violation = 0.0
             for at in range(t.first[entry] + max(t.most[entry], 0), t.first[entry] + t.used[entry]):
-                violation += t.count[at]
+                violation += t.held[at]
         adapt_cluster_weight(t.weights, entry, violation, step)
         totals = counted(totals, t.weights, entry, violation)
     p.work[0] += 8 * len(t.used)

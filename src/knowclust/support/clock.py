@@ -1,6 +1,7 @@
 """The clock that time limits run on. It stands still while Numba compiles, which cannot be cut short and happens
 once for each install: so a first run gives the same answer as every later one."""
 
+import gc
 import logging
 import time
 from functools import cache
@@ -19,12 +20,17 @@ def watch_compilation() -> None:
     from numba.core import event
 
     class Pause(event.Listener):
+        collects = True
+
         def on_start(self, compilation: Any) -> None:
             if _is_ours(compilation):
                 if not _pauses and not _paused_for:
                     logging.getLogger("knowclust").warning(
                         "compiling kernels; this happens once for each install"
                     )
+                if not _pauses:
+                    self.collects = gc.isenabled()
+                    gc.disable()  # Collecting the compiler's many objects would take a fifth of its time.
                 _pauses.append(time.monotonic())
 
         def on_end(self, compilation: Any) -> None:
@@ -32,6 +38,8 @@ def watch_compilation() -> None:
             if _is_ours(compilation):
                 if len(_pauses) == 1:
                     _paused_for += time.monotonic() - _pauses[0]
+                    if self.collects:
+                        gc.enable()
                 _pauses.pop()
 
     event.register("numba:compile", Pause())
