@@ -1,76 +1,58 @@
-"""A clustering that breaks few links, for programs with too many conflicts to list them all."""
+"""A clustering that violates few links, by simulated annealing: for programs with too many conflicts to list."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.backends.poly.outcome import compact
-from knowclust.compiler.normal import NormalForm
-from knowclust.compiler.parts import Links
-from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.support import clock
+from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
-from knowclust.support.jit import kernel
-
-_STEPS = 250_000_000
-_HOT, _COLD = 0.9, 0.13  # In broken links. Clusters form between these, and sweeps outside them are wasted.
-_SPARE_CLUSTERS = 200
-_UNBREAKABLE = 1e6
 
 
-def anneal(form: NormalForm, droppable: Ints, start: Ints, budget: Budget) -> Ints:
-    """Of a form with only links. What is not droppable holds in `start`, and is priced so that it goes on holding."""
-    links = Links.join([form.must, form.cannot])
-    price = np.where(np.isin(links.origin, droppable), 1.0, _UNBREAKABLE) * (links.a != links.b)
-    price[: len(form.must)] *= -1  # What sharing a cluster costs.
-    ends = Sets.grouping(np.r_[links.a, links.b], form.n)
-    others, prices = np.r_[links.b, links.a][ends.members], np.tile(price, 2)[ends.members]
-    labels, used = start.copy(), int(start.max()) + 1
+@dataclass(frozen=True)
+class AnnealingTuning:
+    link_visits: int = 125_000_000  # Over all sweeps,
+    sweeps: tuple[int, int] = (30, 3000)  # of which there are at least and at most so many.
+    # In violated links. Clusters form between these, and sweeps outside them are wasted.
+    temperatures: tuple[float, float] = (0.9, 0.13)
+    stages: int = 30  # The schedule is fitted to the time left after each.
+    spare_clusters: int = 200
+
+
+def anneal(model: Model, droppable: Ints, start: Ints, budget: Budget) -> Ints:
+    """Of a model with only hard links. Those that are not droppable hold in `start`, and go on holding."""
+    from knowclust.backends.search.featureless import featureless_run
+
+    tuning, counts, used = budget.tuned(AnnealingTuning), model.counts, Clustering.of(start).k
     fewest = most = used
-    if len(form.counts) == form.counts[-1] - form.counts[0] + 1:
-        fewest, most = int(form.counts[0]), min(int(form.counts[-1]), used + _SPARE_CLUSTERS)
-    rows, sizes = np.flatnonzero(ends.sizes), np.bincount(labels, minlength=most)
-    sweeps = min(3000, max(30, _STEPS // len(others)))
-    sweep, rng = _sweep.sized(sweeps * len(others)), np.random.default_rng(budget.seed)
-    done, seconds = 0.0, budget.remaining()
-    while done < 1 and not budget.expired():
+    if len(counts) == counts[-1] - counts[0] + 1:
+        fewest, most = int(counts[0]), min(int(counts[-1]), used + tuning.spare_clusters)
+    softened = _softened(model, droppable).at(most)
+    run = featureless_run(softened, Clustering(start, most), budget.seed, budget)
+    run.state.partition.spare[0] = used - fewest
+    sweeps = np.clip(tuning.link_visits // sum(map(len, model.terms)), *tuning.sweeps)
+    stages = np.array_split(np.geomspace(*tuning.temperatures, sweeps), tuning.stages)
+    stride = 1
+    for done, temperatures in enumerate(stages, 1):
+        began = clock.now()
+        run.sample(temperatures[::stride] * run.level.items.penalty)
         # Stopping while hot would leave noise, so cool faster when time runs short.
-        done = max(done + 1 / sweeps, 1.2 * (1 - budget.remaining() / seconds) if seconds < math.inf else 0)
-        temperature = _HOT * (_COLD / _HOT) ** done
-        sweep(
-            rows, ends.starts, others, prices, temperature, rng.random((len(rows), 2)), fewest, sizes, labels
-        )
-    return compact(labels)
+        needed = 1.2 * (clock.now() - began) * stride * (len(stages) - done)
+        stride = 1 + int(min(needed / max(budget.remaining(), 1e-9), sweeps))
+    return np.unique(run.level.items.row_labels(run.labels), return_inverse=True)[1]
 
 
-@kernel
-def _sweep(
-    rows: Ints,
-    starts: Ints,
-    others: Ints,
-    prices: Floats,
-    temperature: float,
-    draws: Floats,
-    fewest: int,
-    sizes: Ints,
-    labels: Ints,
-) -> None:
-    """Offer each row the cluster of a row that it must be with, or any cluster."""
-    used = int((sizes > 0).sum())
-    for turn in range(len(rows)):
-        row = rows[turn]
-        here, degree = labels[row], starts[row + 1] - starts[row]
-        place = draws[turn, 0] * (degree + 1)
-        entry = starts[row] + int(place)
-        follows = entry < starts[row + 1] and prices[entry] < 0
-        there = labels[others[entry]] if follows else int(place % 1 * len(sizes))
-        after = used - int(sizes[here] == 1) + int(sizes[there] == 0)
-        if there == here or after < fewest:
-            continue
-        change = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            label = labels[others[entry]]
-            change += prices[entry] * (int(label == there) - int(label == here))
-        if change <= -temperature * math.log(1 - draws[turn, 1]):
-            sizes[here] -= 1
-            sizes[there] += 1
-            labels[row], used = there, after
+def _softened(model: Model, droppable: Ints) -> Model:
+    """With each droppable link at a cost of 1, and any number of clusters."""
+    terms: list[MustLinks | CannotLinks | SoftLinks] = []
+    for links in (model[MustLinks], model[CannotLinks]):
+        is_soft = np.isin(links.origin, droppable)
+        soft = links.take(is_soft & (links.a != links.b))
+        terms += [
+            links.take(~is_soft),
+            SoftLinks(soft.a, soft.b, soft.origin, soft.same.copy(), np.ones(len(soft))),
+        ]
+    return Model(model.n, tuple(terms))

@@ -16,7 +16,6 @@ from knowclust.backends.conflict.subsets import decide, only_links, share, viola
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.normal import NormalForm
 from knowclust.support.arrays import Ints, distinct, no_ints, offsets
 from knowclust.support.budget import Budget
 
@@ -105,7 +104,7 @@ class _Search:
         """With many cores the proof may not end in time, so first find some correction set."""
         start = self._without(self.droppable)
         if isinstance(start, CorrectionSet) and only_links(self.model):
-            labels = anneal(NormalForm.of(self.model), self.droppable, start.witness, self.budget)
+            labels = anneal(self.model, self.droppable, start.witness, self.budget)
             violated = violated_origins(self.model, Clustering.of(labels))
             if len(violated) < len(start.origins) and np.isin(violated, self.droppable).all():
                 self.best, self.is_annealed = CorrectionSet(violated, labels), True

@@ -1,5 +1,5 @@
 """Changing a clustering so that it meets the hard rules, by moving the fewest rows."""
 
-from knowclust.backends.repair.api import repair
+from knowclust.backends.repair.cluster_count import repair
 
 __all__ = ["repair"]

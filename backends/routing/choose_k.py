@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from knowclust.backends.answer import Answer, as_last_resort
+from knowclust.backends.featureless.refinement import useful_counts
 from knowclust.backends.optima import optimise
 from knowclust.backends.optima.soft_cost import Decide
-from knowclust.backends.refine import useful_counts
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.silhouette import Silhouette
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time

@@ -7,9 +7,9 @@ from functools import partial
 
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation, is_overruled
-from knowclust.backends.draw import draw
+from knowclust.backends.featureless.draw import draw
+from knowclust.backends.featureless.refinement import loosest, refine
 from knowclust.backends.optima import optimise
-from knowclust.backends.refine import loosest, refine
 from knowclust.backends.routing import choose_k
 from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method

@@ -95,7 +95,7 @@ class Run:
             else level.has_cluster_rules * (2e5 + 5 * min(count, 100_000)),
         )
         self._ration = self._most_work = 1e9 + 40 * level.sweep_work
-        self.progress, self.totals, self._hard_weight = Progress(), Totals(0.0, 0.0, 0), 0.0
+        self.progress, self.totals, self.hard_weight = Progress(), Totals(0.0, 0.0, 0), 0.0
         self.move_to(labels)
         state.squares.earlier[:] = self.centres
         self._cost = self.sum_of_squares() + self.totals.soft_cost * (not level.has("assignment"))
@@ -285,13 +285,13 @@ class Run:
 
     def make_exact(self) -> None:
         """From here on soft rules cost their prices, and hard ones more than a move can gain."""
-        if self._hard_weight:
+        if self.hard_weight:
             return
         dearest = max(float(prices.max(initial=0.0)) for prices in self.level.soft_prices)
         dearest = max(dearest, float(self.state.assignment.weights.price.sum()))
         rows_an_item = self.level.layout.row_count / len(self.labels)
-        self._hard_weight = self.tuning.exact_weight * (self._heaviest_gap() + dearest * rows_an_item)
-        self.penalties.make_exact(self._hard_weight)
+        self.hard_weight = self.tuning.exact_weight * (self._heaviest_gap() + dearest * rows_an_item)
+        self.penalties.make_exact(self.hard_weight)
         self.state.partition.is_exact[0] = True
         if self.level.has("formulas", "spread", "lagrangian"):
             recompute(self.box, len(self.labels), 0.0)
@@ -311,8 +311,8 @@ class Run:
             self._iterate(step)
             if self.violation > violation * (1 + 1e-9):  # An outlier found a hard rule worth violating.
                 self.move_to(before)
-                self._hard_weight *= self.tuning.exact_weight
-                self.penalties.make_exact(self._hard_weight)
+                self.hard_weight *= self.tuning.exact_weight
+                self.penalties.make_exact(self.hard_weight)
                 self.activity.woken[:] = 1
             elif self.progress.gain <= tolerance * self._cost and self.violation == violation:
                 break

@@ -25,7 +25,6 @@ class Tuning:
     shortlist_clusters: int = 24
     shortlist_penalty: float = 2.0
     shuffled_items: int = 30_000  # More are swept in order, for the cache's sake.
-    x: tuple = (0,) * 10
     shortlist_looks: int = 6
     partners: int = (
         48  # How many members of a cluster an ejection chain tries. A cluster of no more is *small*.

@@ -88,11 +88,13 @@ class Components:
 
     @cached_property
     def rows(self) -> Sets:
+        if self.count == len(self.of_row):
+            return Sets(np.arange(self.count + 1), self.of_row)
         return Sets.grouping(self.of_row, self.count)
 
     @cached_property
     def first_rows(self) -> Ints:
-        return self.rows.members[self.rows.starts[:-1]]
+        return self.of_row if self.count == len(self.of_row) else self.rows.members[self.rows.starts[:-1]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -249,6 +249,9 @@ class Linear(ClusterTerm):
             out.bound(origin, active[entries].ravel(), literals, values, Bound(*bound), len(values) == count)
 
     def over_rows(self, region: Region) -> Self:
+        # A small region is looked up in a few long sums sooner than they are read through.
+        if 4 * len(self.coefficients) * (len(region.rows) + 1000) < len(self.coefficients.members):
+            return replace(self, coefficients=self.coefficients.columns(region.rows))
         return self.contract(region.position)
 
     def restrict(self, region: Region) -> Self:

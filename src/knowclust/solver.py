@@ -230,7 +230,9 @@ class Solver(Solvable):
             message = f"the rules speak of clusters by number, but no row is in cluster {gap}"
             raise Error(message, help="number the clusters from 0, leaving none out")
         with budgeted(seed, effort, time_limit, threads, progress) as budget:
-            result = self.answered(partial(repair, self.form, given.labels), budget, keep_numbers=True)
+            result = self.answered(
+                partial(repair, self.program.model, given.labels), budget, keep_numbers=True
+            )
         if result.verdict is None:
             return result
         clustering = result.verdict.clustering

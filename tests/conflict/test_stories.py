@@ -10,7 +10,6 @@ from knowclust.backends import exact
 from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict import explain, mus
 from knowclust.backends.conflict.anneal import anneal
-from knowclust.compiler.misses import find_misses
 from knowclust.support.budget import Budget
 
 
@@ -193,9 +192,10 @@ def test_annealing_breaks_no_more_pairs_than_were_wrong_in_a_large_sparse_file()
     truth, pairs = rng.integers(0, 4, n), rng.integers(0, n, (5 * n, 2))
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     same = (truth[pairs[:, 0]] == truth[pairs[:, 1]]) ^ (np.arange(len(pairs)) < wrong)
-    form = kc.compile(f"points {n}\nclusters 4", must_link=pairs[same], cannot_link=pairs[~same]).form
-    labels = anneal(form, form.origins(), np.arange(n) % 4, Budget())
-    assert find_misses(form, labels).broken <= wrong
+    problem = kc.compile(f"points {n}\nclusters 4", must_link=pairs[same], cannot_link=pairs[~same])
+    model = problem.program.model
+    labels = anneal(model, model.origins(), np.arange(n) % 4, Budget())
+    assert ((labels[pairs[:, 0]] == labels[pairs[:, 1]]) != same).sum() <= wrong
 
 
 def test_an_exact_figure_is_not_called_the_nearest_when_values_were_skipped():

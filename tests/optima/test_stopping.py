@@ -66,9 +66,9 @@ def test_optima(rules):
 def test_repair(rules):
     problem = problem_of(f"clusters 3\n{rules}", 270)
     old = np.digitize(problem.program.model.metric.coordinates[:, 0], [0.5, 0.8])
-    fewest = repair(problem.form, old, Budget()).details["moved"]
+    fewest = repair(problem.program.model, old, Budget()).details["moved"]
     for budget in stopped_budgets():
-        answer = repair(problem.form, old, budget)
+        answer = repair(problem.program.model, old, budget)
         assert answer.status == ("unknown" if answer.labels is None else "feasible")
         if answer.labels is not None:
             assert problem.verify(answer.labels).status == "feasible" and answer.details["at_least"] <= fewest

@@ -189,6 +189,16 @@ class Sparse(Sets):
         table = np.bincount(owners * width + members, values, len(self) * width)  # Nearly dense: no sorting.
         return Sparse.of_dense(table.reshape(len(self), width))
 
+    def columns(self, members: Ints) -> "Sparse":
+        """Only these members, each renumbered by its position. Each set must be in order, and is searched by bisection."""
+        parts = []
+        for index in range(len(self)):
+            own = self[index]
+            places = np.searchsorted(own, members).clip(max=len(own) - 1)
+            found = np.flatnonzero(own[places] == members) if len(own) else no_ints()
+            parts.append(Sparse(np.array([0, len(found)]), found, self.values_of(index)[places[found]]))
+        return Sparse.stack(parts)
+
     @classmethod
     def of_dense(cls, table: NDArray[Any]) -> "Sparse":
         filled = table != 0

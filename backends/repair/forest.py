@@ -1,49 +1,61 @@
 """The fewest moves that meet the must-links and cannot-links, leaving other rules aside.
 
-Only the links that get broken matter, and they nearly always form a forest, where the cheapest labels are found
-exactly by folding each leaf into its neighbour. With two clusters, each connected part has just two labellings.
+Only the links that get violated matter, so they are added lazily. They nearly always form a forest, where dynamic
+programming from the leaves finds the cheapest colouring. With two clusters, each connected part has just two.
 """
 
 import numpy as np
 
-from knowclust.backends.repair.layout import Origin
-from knowclust.compiler.graph import from_edges
+from knowclust.backends.repair.instance import Instance
+from knowclust.compiler.terms.implied import listed_cannot_links, listed_pair_count
+from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support.arrays import Floats, Ints, components, distinct
-from knowclust.support.budget import Budget
+from knowclust.support.graphs import from_edges
 from knowclust.support.jit import inline, kernel
 
-_ROUNDS = 60
-_MAX_CELLS = 50_000_000
-_BARRED = 1e9
+_FORBIDDEN = 1e9  # The price of a neighbour's colour.
 
 
-def mend_links(origin: Origin, tolls: Floats, budget: Budget) -> tuple[Ints, float]:
-    """Labels of blocks, and a bound on the moves plus each row's toll for its cluster.
+def cannot_links(instance: Instance) -> tuple[Ints, Ints]:
+    """Pairs of components: the cannot-links, with those of cliques and bicliques unless they are too many."""
+    model = instance.hard
+    is_listed = listed_pair_count(model) <= instance.tuning.listed_pairs
+    links = (listed_cannot_links(model) if is_listed else model[CannotLinks]).contract(
+        instance.components.of_row
+    )
+    return links.a, links.b
+
+
+def repair_links(instance: Instance, a: Ints, b: Ints, multipliers: Floats) -> tuple[Ints, float]:
+    """Labels that keep these pairs apart; and a bound on the moves plus the multiplier of each row's cluster.
 
     The labels may still break a link, or leave a cluster empty.
     """
-    (a, b), sizes, start = origin.rivals, origin.blocks.sizes, origin.gathered(tolls)
-    labels, active = start.copy(), np.zeros(len(a), np.bool_)
+    start, k = instance.cheapest_labels(multipliers), instance.k
+    labels, is_added = start.copy(), np.zeros(len(a), np.bool_)
 
     def total(labels: Ints) -> float:
-        return origin.moved(labels[origin.blocks.of_row]) + float(sizes @ tolls[labels])
+        return instance.moved(labels) + float(instance.components.sizes @ multipliers[labels])
 
     bound = total(labels)
-    for turn in range(_ROUNDS):
-        broken = labels[a] == labels[b]
-        if not (broken & ~active).any():
+    for iteration in range(instance.tuning.link_iterations):
+        is_violated = labels[a] == labels[b]
+        if not (is_violated & ~is_added).any():
             break
-        active |= broken | (origin.k == 2)
-        blocks = distinct(np.r_[a[active], b[active]])
-        if budget.expired() or len(blocks) * origin.k > _MAX_CELLS:
+        is_added |= is_violated | (k == 2)
+        linked = distinct(np.r_[a[is_added], b[is_added]])
+        if instance.budget.expired() or len(linked) * k > instance.tuning.link_cells:
             break
-        ends, prices = np.searchsorted(blocks, [a[active], b[active]]), origin.prices(blocks, tolls)
-        labels[blocks], is_exact = _orient(prices, *ends) if origin.k == 2 else _colour(prices.copy(), *ends)
+        ends, prices = (
+            np.searchsorted(linked, [a[is_added], b[is_added]]),
+            instance.prices(linked, multipliers),
+        )
+        labels[linked], is_exact = _two_colour(prices, *ends) if k == 2 else _colour(prices.copy(), *ends)
         if is_exact:
             bound = max(bound, total(labels))
-        elif turn == 0:  # A spanning forest of the links still gives a bound.
+        elif iteration == 0:  # A spanning forest of the links still gives a bound.
             relaxed = start.copy()
-            relaxed[blocks] = _colour(prices, *_forest(len(blocks), *ends))[0]
+            relaxed[linked] = _colour(prices, *_forest(len(linked), *ends))[0]
             bound = max(bound, total(relaxed))
     return labels, bound
 
@@ -56,7 +68,7 @@ def _forest(count: int, a: Ints, b: Ints) -> tuple[Ints, Ints]:
     return a[picked], b[picked]
 
 
-def _orient(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:
+def _two_colour(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:
     """Vertex v in cluster c is node 2v + c of a graph whose edges say "if and only if"."""
     count, side = components(prices.size, np.r_[2 * a, 2 * a + 1], np.r_[2 * b + 1, 2 * b])
     totals, side = np.bincount(side, prices.ravel(), count), side.reshape(-1, 2)
@@ -99,23 +111,22 @@ def _fold_leaves(
 
     A vertex that has been taken out has degree -1. `order` doubles as the queue of leaves.
     """
-    count, done, queued, turn, guesses = len(degree), 0, 0, 0, 0
+    count, done, queued, next_busiest, guesses = len(degree), 0, 0, 0, 0
     for vertex in range(count):
         if degree[vertex] <= 1:
             order[queued], queued = vertex, queued + 1
     while done < count:
         if done == queued:
-            while degree[busiest[turn]] < 0:
-                turn += 1
-            vertex, guesses = busiest[turn], guesses + 1
+            while degree[busiest[next_busiest]] < 0:
+                next_busiest += 1
+            vertex, guesses = busiest[next_busiest], guesses + 1
             order[queued], queued = vertex, queued + 1
             for other in members[starts[vertex] : starts[vertex + 1]]:
-                if (
-                    degree[other] >= 0
-                ):  # What each neighbour would lose, shared among those it may lose it to.
+                # What each neighbour would lose, shared among those it may lose it to.
+                if degree[other] >= 0:
                     best, second = _two_cheapest(prices, other)
                     loss = prices[other, second] - prices[other, best]
-                    prices[vertex, best] += loss if loss > _BARRED / 2 else loss / np.sqrt(degree[other])
+                    prices[vertex, best] += loss if loss > _FORBIDDEN / 2 else loss / np.sqrt(degree[other])
             labels[vertex] = _two_cheapest(prices, vertex)[0]
         vertex, done = order[done], done + 1
         best, second = _two_cheapest(prices, vertex)
@@ -124,7 +135,7 @@ def _fold_leaves(
             if degree[other] >= 0:
                 parent[vertex] = other
                 prices[other, best] += (
-                    _BARRED if labels[vertex] >= 0 else prices[vertex, second] - prices[vertex, best]
+                    _FORBIDDEN if labels[vertex] >= 0 else prices[vertex, second] - prices[vertex, best]
                 )
                 degree[other] -= 1
                 if degree[other] == 1:

@@ -9,29 +9,28 @@ import numpy as np
 
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation, noting_unconfirmed
-from knowclust.backends.repair.layout import Origin
-from knowclust.backends.repair.steps import Repair
-from knowclust.compiler.misses import total_cost
-from knowclust.compiler.normal import NormalForm
+from knowclust.backends.repair.instance import Instance
+from knowclust.backends.repair.portfolio import repair_at
+from knowclust.backends.repair.tuning import RepairTuning
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.support.arrays import Ints, offsets
 from knowclust.support.budget import Budget
 
 NAME = "repair"
-_NEAR_COUNTS = 12
-# Other choices of clusters to dissolve are tried while they handle fewer rows in all.
-_DISSOLVED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class _Result:
-    form: NormalForm
+    model: Model
     labels: Ints | None  # Of rows.
     was: Ints  # Each cluster's old number.
     moved: float
     bound: float
 
 
-def repair(form: NormalForm, labels: Ints, budget: Budget) -> Answer:
+def repair(model: Model, labels: Ints, budget: Budget) -> Answer:
     """Meet the hard rules by moving the fewest rows of `labels`, and with that at the least cost.
 
     The number of clusters changes only where that saves a move, and then by as little as it can.
@@ -39,32 +38,33 @@ def repair(form: NormalForm, labels: Ints, budget: Budget) -> Answer:
     and `was`, each cluster's old number, which differs only where the last ones fill the place of dissolved ones.
     """
     budget, labels = budget.for_exact_search(), np.asarray(labels, np.int64)
-    count, counts = int(labels.max()) + 1, form.counts[form.counts <= form.blocks.count]
+    model, tuning = model.optimising(SumOfSquares(model.metric, model.weights)), budget.tuned(RepairTuning)
+    count, counts = int(labels.max()) + 1, model.counts[model.counts <= model.components.count]
     nearest = counts[np.argsort(np.abs(counts - count), kind="stable")]
     # A new cluster takes a row at least, and a dissolved one gives up all of its own.
     given_up = offsets(np.sort(np.bincount(labels)))
     at_least = np.where(nearest < count, given_up[np.maximum(count - nearest, 0)], nearest - count)
     results, witness, untried = list[_Result](), None, np.ones(len(nearest), np.bool_)
-    for at, k in enumerate(nearest[:_NEAR_COUNTS].tolist()):
+    for at, k in enumerate(nearest[: tuning.nearest_counts].tolist()):
         fewest = min((result.moved for result in results), default=math.inf)
         is_open = any(result.bound < math.inf for result in results)
-        if is_open and (budget.expired() or (fewest > _NEAR_COUNTS and form.n > _DISSOLVED_ROWS)):
+        if is_open and (
+            budget.expired() or (fewest > tuning.nearest_counts and model.n > tuning.dissolved_rows)
+        ):
             break
         if at_least[at] < fewest:
-            results.append(_repair_at(form.at(k), labels, budget))
+            results.append(_with_count(model.at(k), labels, budget))
             untried[at] = False
         if not is_open and results[-1].bound == math.inf and witness is None and len(counts) > 1:
-            witness = exact.decide(form.hard().model, budget)
+            witness = exact.decide(model.hard(), budget)
             if witness.labels is None:
                 return witness
     if all(result.bound == math.inf for result in results):
         if witness is None or witness.labels is None:
-            return exact.refute_quickly(form.model, budget) or Answer(
-                "infeasible", NAME, refutation=Refutation()
-            )
-        results.append(_repair_at(form.at(int(witness.labels.max()) + 1), labels, budget))
+            return exact.refute_quickly(model, budget) or Answer("infeasible", NAME, refutation=Refutation())
+        results.append(_with_count(model.at(int(witness.labels.max()) + 1), labels, budget))
     best = min(results, key=lambda result: result.moved)  # The first of them is the nearest.
-    answer = _answer(best, min(at_least[untried].min(initial=form.n), *(result.bound for result in results)))
+    answer = _answer(best, min(at_least[untried].min(initial=model.n), *(result.bound for result in results)))
     return answer if answer.details.get("least") else noting_unconfirmed(answer, budget)
 
 
@@ -86,45 +86,47 @@ def _best(results: list[_Result]) -> _Result:
     if len(tied) == 1:
         return tied[0]
     return min(
-        tied, key=lambda result: 0 if result.labels is None else total_cost(result.form, result.labels)
+        tied,
+        key=lambda result: 0 if result.labels is None else result.model.cost(Clustering.of(result.labels)),
     )
 
 
-def _repair_at(form: NormalForm, labels: Ints, budget: Budget) -> _Result:
-    if not len(form.counts) or form.blocks.count < form.k:
-        return _Result(form, None, np.arange(0), math.inf, math.inf)
-    sizes, results, bound = np.bincount(labels, minlength=form.k), list[_Result](), math.inf
-    for turn, dissolved in enumerate(_choices(form, sizes)):
-        homeless = int(sizes[dissolved].sum())
+def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
+    if not len(model.counts) or model.components.count < model.k:
+        return _Result(model, None, np.arange(0), math.inf, math.inf)
+    sizes, results, bound = np.bincount(labels, minlength=model.k), list[_Result](), math.inf
+    for tries, dissolved in enumerate(_choices(model, sizes)):
+        dissolved_rows = int(sizes[dissolved].sum())
         if results and (
-            homeless > min(r.moved for r in results)
-            or turn * (form.n + 500) > _DISSOLVED_ROWS
+            dissolved_rows > min(r.moved for r in results)
+            or tries * (model.n + 500) > budget.tuned(RepairTuning).dissolved_rows
             or budget.expired()
         ):
-            bound = min(bound, homeless)
+            bound = min(bound, dissolved_rows)
             break
-        was, gone = np.arange(form.k), np.isin(np.arange(len(sizes)), dissolved)
-        was[gone[: form.k]] = form.k + np.flatnonzero(~gone[form.k :])
+        was, gone = np.arange(model.k), np.isin(np.arange(len(sizes)), dissolved)
+        was[gone[: model.k]] = model.k + np.flatnonzero(~gone[model.k :])
         number = np.full(len(sizes), -1)
-        number[was] = np.arange(form.k)
-        origin = Origin(form, number[labels] if dissolved else labels)
-        done = Repair(origin, budget).run()
-        rows = None if done.labels is None else done.labels[form.blocks.of_row]
-        results.append(_Result(form, rows, was, done.moved, done.bound))
+        number[was] = np.arange(model.k)
+        instance = Instance(model, number[labels] if dissolved else labels, budget)
+        done = repair_at(instance)
+        rows = None if done.labels is None else instance.clustering(done.labels).labels
+        moved = math.inf if done.labels is None else instance.moved(done.labels)
+        results.append(_Result(model, rows, was, moved, done.bound))
         bound = min(bound, done.bound)
         if rows is None:
             if dissolved and done.bound < math.inf:  # The untried choices might move fewer rows.
-                bound = min(bound, homeless)
+                bound = min(bound, dissolved_rows)
             break
     best = _best(results)
-    return _Result(form, best.labels, best.was, best.moved, bound)
+    return _Result(model, best.labels, best.was, best.moved, bound)
 
 
-def _choices(form: NormalForm, sizes: Ints) -> Iterator[list[int]]:
+def _choices(model: Model, sizes: Ints) -> Iterator[list[int]]:
     """The sets of clusters that could be dissolved, from the fewest rows up. Numbers that rules use are kept."""
-    surplus = len(sizes) - form.k
-    if not surplus or form.is_numbered:
-        yield list(range(form.k, len(sizes)))
+    surplus = len(sizes) - model.k
+    if not surplus or model.is_numbered:
+        yield list(range(model.k, len(sizes)))
         return
     order, first = np.argsort(sizes, kind="stable"), tuple(range(surplus))
     waiting, seen = [(0, first)], {first}

@@ -7,12 +7,12 @@ what the chain cannot reach owes nothing to their order.
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knowclust.backends.answer import Answer
-from knowclust.backends.random_walk import WalkTuning, random_walk
+from knowclust.backends.search.solve import refuses
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.support.arrays import Ints
@@ -28,17 +28,13 @@ class DrawTuning:
     most_samples: int = 200  # Of rejection sampling,
     sampled_rows: int = 1_000_000  # which labels no more rows than this in all, past its first sample.
     least_k_share: float = 0.8  # Of the time left.
-    walk: WalkTuning = field(default_factory=WalkTuning)
 
 
-DEFAULT = DrawTuning()
-
-
-def draw(model: Model, budget: Budget, witness: Find, least_k: Find, tuning: DrawTuning = DEFAULT) -> Answer:
+def draw(model: Model, budget: Budget, witness: Find, least_k: Find) -> Answer:
     """`witness` decides a model, and `least_k` finds a clustering with the fewest clusters that one allows."""
     # A stream of its own: the plain seed may have generated the table, and it drives the search for a witness.
     rng = np.random.default_rng([budget.seed, zlib.crc32(b"draw")])
-    budget = budget.for_exact_search()
+    budget, tuning = budget.for_exact_search(), budget.tuned(DrawTuning)
     note, least = NOTE.format(budget.seed), None
     if len(model.counts) > 1:
         least = _least_from_two(model, budget, witness, least_k, tuning)
@@ -56,7 +52,7 @@ def draw(model: Model, budget: Budget, witness: Find, least_k: Find, tuning: Dra
         return replace(start, refutation=refutation)
     if (labels := _by_rejection(model, rng, budget, tuning)) is None:
         labels = np.empty(model.n, np.int64)
-        labels[order] = random_walk(shuffled, start.labels, rng, budget, tuning.walk)
+        labels[order] = _walked(shuffled, start.labels, rng, budget)
         note += "; the random walk was cut short" if budget.expired() else ""
     return Answer("feasible", start.backend, labels, note=note)
 
@@ -84,6 +80,14 @@ def _by_rejection(model: Model, rng: np.random.Generator, budget: Budget, tuning
         if model.is_met_by(Clustering(labels, k)):
             return labels
     return None
+
+
+def _walked(model: Model, start: Ints, rng: np.random.Generator, budget: Budget) -> Ints:
+    if model.k == 1 or (model.k == model.components.count and not model.is_numbered) or refuses(model):
+        return start
+    from knowclust.backends.featureless.random_walk import random_walk  # It loads Numba.
+
+    return random_walk(model, start, rng, budget)
 
 
 def _shuffled(model: Model, rng: np.random.Generator) -> tuple[Model, Ints]:

@@ -30,9 +30,6 @@ class RefineTuning:
     idle_rows: int = 2_000_000
 
 
-DEFAULT = RefineTuning()
-
-
 def loosest(model: Model) -> Ints | None:
     """The components of the rules that ask for rows to be together, if as clusters they break no rule at all."""
     whole = Clustering(np.zeros(model.n, np.int64), 1)
@@ -53,7 +50,7 @@ def useful_counts(model: Model) -> Ints:
     return model.counts[: np.searchsorted(model.counts, math.isqrt(2 * cannot_links) + 1) + 1]
 
 
-def refine(model: Model, labels: Ints, budget: Budget, tuning: RefineTuning = DEFAULT) -> Ints:
+def refine(model: Model, labels: Ints, budget: Budget) -> Ints:
     """A clustering that joins no more rows than this valid one, breaks no hard rule, and costs no more."""
     clustering, rng = Clustering.of(labels), np.random.default_rng(budget.seed)
     if clustering.k == model.counts[-1]:
@@ -63,6 +60,7 @@ def refine(model: Model, labels: Ints, budget: Budget, tuning: RefineTuning = DE
     # A part that only unbroken links hold together has no cut that is free.
     is_cut_dear = by_links_alone and _is_at_no_cost(model, clustering)
     units = [held] if is_cut_dear else [held, model.components.of_row]
+    tuning = budget.tuned(RefineTuning)
     patience = int(np.clip(tuning.idle_rows // model.n, tuning.least_idle, tuning.most_idle))
     idle = 0
     for unit, propose in cycle(product(units, (_halves, _singles))):

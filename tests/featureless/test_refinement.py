@@ -7,7 +7,7 @@ import pytest
 from oracle import clusters_of, random_case
 
 import knowclust as kc
-from knowclust.backends.refine import refine
+from knowclust.backends.featureless.refinement import refine
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.budget import Budget
 

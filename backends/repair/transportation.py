@@ -6,37 +6,29 @@ gives or only takes. Which rows go where is a flow of least cost, to the old cen
 
 import numpy as np
 
-from knowclust.backends.repair.layout import Origin
+from knowclust.backends.repair.instance import Instance
+from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Floats, Ints, Sets
-from knowclust.support.budget import Budget
-
-_ARCS = 60_000  # A flow cannot be stopped, so each is kept to about this size.
 
 
-def size_bound(origin: Origin) -> int:
-    """No repair moves fewer rows."""
-    low, high, _ = origin.form.size_limits()
-    sizes = np.bincount(origin.home + 1, minlength=origin.k + 1)
-    return int(max(sizes[0] + np.maximum(sizes[1:] - high, 0).sum(), np.maximum(low - sizes[1:], 0).sum()))
+def multipliers(instance: Instance) -> tuple[Floats, float]:
+    """A Lagrange multiplier of 0 or 1 on each cluster's rows, and the most that they come to when sizes are right.
 
-
-def size_tolls(origin: Origin) -> tuple[Floats, float]:
-    """A toll of 0 or 1 on each cluster's rows, and what the tolls come to at most when sizes are right.
-
-    Moves plus tolls less that sum is still a bound on the moves, and it favours those that also help the sizes.
+    Moves plus multipliers less that sum is still a bound on the moves, and it favours those that also help the sizes.
     """
-    low, high, _ = origin.form.size_limits()
-    sizes = np.bincount(origin.home + 1, minlength=origin.k + 1)[1:]
+    low, high = instance.hard[Linear].size_bounds(instance.model.n, instance.k)
+    sizes = np.bincount(instance.previous + 1, minlength=instance.k + 1)[1:]
     over, under = sizes > high, sizes < low
     if (sizes - high)[over].sum() >= (low - sizes)[under].sum():
         return over.astype(float), float(high[over].sum())
-    return (~under).astype(float), float(origin.form.n - low[under].sum())
+    return (~under).astype(float), float(instance.model.n - low[under].sum())
 
 
-def mend_sizes(origin: Origin, labels: Ints, budget: Budget) -> Ints:
-    """These labels of blocks, after moving only loose ones. Unchanged if those are too few."""
-    (low, high, _), k, groups = origin.form.size_limits(), origin.k, origin.loose_groups(labels)
-    sizes = np.bincount(labels, origin.blocks.sizes, k) - np.bincount(labels[groups[k]], minlength=k)
+def repair_sizes(instance: Instance, labels: Ints) -> Ints:
+    """These labels of components, after moving only free ones. Unchanged if those are too few."""
+    k, groups = instance.k, instance.free_by_cluster(labels)
+    low, high = instance.hard[Linear].size_bounds(instance.model.n, k)
+    sizes = np.bincount(labels, instance.components.sizes, k) - np.bincount(labels[groups[k]], minlength=k)
     over, under = np.r_[np.maximum(sizes - high, 0), groups.sizes[k]], np.maximum(low - sizes, 0)
     if over.sum() >= under.sum():
         give, take = np.array([over, over]), np.array([under, np.maximum(high - sizes, 0)])
@@ -51,52 +43,52 @@ def mend_sizes(origin: Origin, labels: Ints, budget: Budget) -> Ints:
         or min(give[1].sum(), take[1].sum()) < total
     ):
         return labels
-    return hand_over(origin, labels, groups, give.astype(np.int64), take.astype(np.int64), budget)
+    return transport(instance, labels, groups, give.astype(np.int64), take.astype(np.int64))
 
 
-def hand_over(origin: Origin, labels: Ints, groups: Sets, give: Ints, take: Ints, budget: Budget) -> Ints:
-    """Move as few blocks as these quotas allow, from the `groups` to the clusters, at the least cost.
+def transport(instance: Instance, labels: Ints, groups: Sets, give: Ints, take: Ints) -> Ints:
+    """Move as few components as these quotas allow, from the `groups` to the clusters, at the least cost.
 
-    `give` and `take` each have a row of least and a row of most. The last group has no home.
+    `give` and `take` each have a row of least and a row of most. The last group is of dissolved clusters.
     """
     givers, takers = np.flatnonzero(give[1]).tolist(), np.flatnonzero(take[1])
     give, take = give[:, givers], take[:, takers]
     total = int(max(give[0].sum(), take[0].sum()))
 
-    def costs(blocks: Ints, targets: Ints) -> Floats:
-        squares = origin.squares(blocks)
-        return squares[:, targets] - squares[np.arange(len(blocks)), labels[blocks], None]
+    def costs(components: Ints, targets: Ints) -> Floats:
+        squares = instance.squares(components)
+        return squares[:, targets] - squares[np.arange(len(components)), labels[components], None]
 
     # First, how many go from each giver to each taker: from a sample, if there are many rows.
-    share = max(2, _ARCS // (len(givers) * len(takers)))
+    share = max(2, instance.tuning.arcs // (len(givers) * len(takers)))
     samples = [_sample(groups[giver], share) for giver in givers]
-    blocks, stands_for = (np.concatenate(column) for column in zip(*samples, strict=True))
+    components, stands_for = (np.concatenate(column) for column in zip(*samples, strict=True))
     owners = np.repeat(np.arange(len(givers)), [len(sample[0]) for sample in samples])
-    flow = _transport(costs(blocks, takers), stands_for, owners, give, take, total)
-    mended = labels.copy()
+    flow = _least_cost_flow(costs(components, takers), stands_for, owners, give, take, total)
+    repaired = labels.copy()
     for index, giver in enumerate(givers):
-        if budget.expired():
+        if instance.budget.expired():
             return labels
         rows, sent = groups[giver], flow[owners == index]
         if len(sent) == len(rows):
-            mended[rows[sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
+            repaired[rows[sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
         elif (used := np.flatnonzero(sent.any(axis=0))).size:
-            parts = np.array_split(rows, 1 + len(rows) * origin.k // 2**21)
+            parts = np.array_split(rows, 1 + len(rows) * instance.k // instance.tuning.chunk_cells)
             prices = np.vstack([costs(part, takers[used]) for part in parts])
             choice = _fill_quotas(prices, sent.sum(axis=0)[used])
-            mended[rows[choice >= 0]] = takers[used][choice[choice >= 0]]
-    return mended
+            repaired[rows[choice >= 0]] = takers[used][choice[choice >= 0]]
+    return repaired
 
 
-def _sample(blocks: Ints, count: int) -> tuple[Ints, Ints]:
-    """Up to `count` of these blocks, and how many each stands for."""
-    if len(blocks) <= count:
-        return blocks, np.ones(len(blocks), np.int64)
-    chosen = np.random.default_rng(0).choice(blocks, count, replace=False)
-    return chosen, np.diff(np.arange(count + 1) * len(blocks) // count)
+def _sample(components: Ints, count: int) -> tuple[Ints, Ints]:
+    """Up to `count` of these components, and how many each stands for."""
+    if len(components) <= count:
+        return components, np.ones(len(components), np.int64)
+    chosen = np.random.default_rng(0).choice(components, count, replace=False)
+    return chosen, np.diff(np.arange(count + 1) * len(components) // count)
 
 
-def _transport(costs: Floats, supply: Ints, owners: Ints, give: Ints, take: Ints, total: int) -> Ints:
+def _least_cost_flow(costs: Floats, supply: Ints, owners: Ints, give: Ints, take: Ints, total: int) -> Ints:
     """Items by takers: how much goes each way. `give` and `take` hold the least and the most for each."""
     from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 
@@ -122,19 +114,20 @@ def _transport(costs: Floats, supply: Ints, owners: Ints, give: Ints, take: Ints
 def _fill_quotas(costs: Floats, quotas: Ints) -> Ints:
     """A column for each row, or -1 for one that stays at no cost, so that each column has its quota cheaply.
 
-    Each column's price is set in turn to what would just fill it, and in the last round it takes its rows.
+    Coordinate ascent on the dual: each column's price is set to what would just fill it, and in the last iteration it
+    takes its rows.
     """
     priced, choice = np.ascontiguousarray(costs.T), np.full(len(costs), -1)
     stay = np.inf if quotas.sum() == len(costs) else 0.0
     if not stay:  # No column takes a row that is not among its cheapest.
         last = np.partition(priced, quotas.sum(), axis=1)[:, quotas.sum(), None]
         priced -= last
-    rounds = int(np.clip(2e7 // (costs.size * len(quotas)), 2, 12))
-    for turn in range(rounds if len(quotas) > 1 else 1):
+    iterations = int(np.clip(2e7 // (costs.size * len(quotas)), 2, 12))
+    for iteration in range(iterations if len(quotas) > 1 else 1):
         for column, quota in enumerate(quotas):
-            is_last = turn == rounds - 1 or len(quotas) == 1
-            rivals = priced[column + 1 :] if is_last else np.delete(priced, column, axis=0)
-            other = rivals.min(axis=0, initial=stay) if len(rivals) else 0.0
+            is_last = iteration == iterations - 1 or len(quotas) == 1
+            others = priced[column + 1 :] if is_last else np.delete(priced, column, axis=0)
+            other = others.min(axis=0, initial=stay) if len(others) else 0.0
             regret = np.where(choice < 0, priced[column] - other, np.inf)
             taken = np.argpartition(regret, quota - 1)[:quota]
             priced[column] -= regret[taken[-1]]

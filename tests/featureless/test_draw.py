@@ -5,11 +5,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from oracle import random_case
+from oracle import partitions, random_case
 from scipy.stats import chisquare
 
 import knowclust as kc
-from knowclust.backends.random_walk import WalkTuning, random_walk
+from knowclust.backends.featureless.random_walk import random_walk
 from knowclust.labels import in_order_of_first_row
 from knowclust.support.budget import Budget
 
@@ -18,12 +18,9 @@ SKILL = {"skill": [1, 2, 3, 4, 5, 6, 7, 8], "kind": list("AABBCCDD")}
 
 def valid_clusterings(problem, k):
     """By the verifier. Where no rule names a cluster, they are numbered in order of first row."""
-    every = (np.array(labels) for labels in itertools.product(range(k), repeat=problem.program.n))
-    is_numbered = problem.program.model.is_numbered
-    candidates = (
-        y for y in every if len(set(y)) == k and (is_numbered or (y == in_order_of_first_row(y)).all())
-    )
-    return [tuple(labels) for labels in candidates if problem.verify(labels).status == "feasible"]
+    model = problem.program.model.at(k)
+    every = itertools.product(range(k), repeat=model.n) if model.is_numbered else partitions(model.n)
+    return [y for y in every if len(set(y)) == k and problem.verify(list(y)).status == "feasible"]
 
 
 def assert_uniform(draws, valid):
@@ -44,13 +41,18 @@ def test_seeds_give_every_valid_clustering_alike(rules):
         (2, "BalancedBy(skill, 0)"),
         (2, "Balanced(); ML(0, 1); ML(2, 3)"),
         (2, "CL(0, 1); CL(0, 2); CL(0, 3); CL(4, 5); CL(5, 6); ML(6, 7)"),
+        (2, "spread({0, 1, 2, 3, 4}) <= 1; WithOneOf(5, 6, 7); Span(skill, 6)"),
+        (3, "Apart(0, 1, 2); Apart(3, 4, 5); CL(0, 3); CL(1, 4); CL(2, 5); ML(0, 6); CL(7, 1); CL(7, 3)"),
+        (3, "Load(skill, 12, 12)"),
+        (3, "Sizes(2, 2, 4); Together(0, 1); Together(2, 3); Together(4, 5, 6, 7)"),
+        (2, "FeaturesApart(kind = A, kind = B); each cluster: size = 2 or size = 6"),
     ],
 )
 def test_a_walk_from_one_clustering_reaches_all_alike(k, rules):
     problem = kc.compile(f"clusters {k}; {rules}", data=SKILL)
     model, valid = problem.program.model.at(k), valid_clusterings(problem, k)
-    rngs = map(np.random.default_rng, range(8 * len(valid)))
-    draws = [random_walk(model, np.array(valid[0]), rng, Budget(), WalkTuning()) for rng in rngs]
+    rngs = map(np.random.default_rng, range(40 + 12 * len(valid)))
+    draws = [random_walk(model, np.array(valid[0]), rng, Budget()) for rng in rngs]
     assert_uniform(draws if model.is_numbered else map(in_order_of_first_row, draws), valid)
 
 
@@ -76,7 +78,7 @@ def test_a_conflict_names_the_rows_as_given():
 @pytest.mark.parametrize("rules", ["Balanced()", "Balanced(); BalancedBy(skill, 1%); ApartBy(family)"])
 def test_a_large_draw_owes_nothing_to_the_order_of_the_rows(rules):
     n, k = 6000, 6
-    data = {"skill": np.random.default_rng(0).permutation(n), "family": np.arange(n) // 2}
+    data = {"skill": np.arange(n), "family": np.arange(n) // 2}
     problem = kc.compile(f"clusters {k}; {rules}", data=data)
     labels = problem.solve().labels
     for lag in (2, 3, k, 2 * k):
@@ -95,3 +97,27 @@ def test_the_summary_and_the_plan_say_that_it_is_a_draw(folder, command):
 def test_with_no_rule_features_are_suggested():
     with pytest.raises(kc.Error, match="features skill"):
         kc.compile("clusters 2", data=SKILL).solve()
+
+
+def test_large_two_colourings_flip_as_a_whole():
+    """Each star has two colourings, and a witness tends to give all the leaves one colour."""
+    hubs, leaves = np.repeat(np.arange(0, 40_000, 100), 99), np.delete(np.arange(40_000), np.s_[::100])
+    labels = (
+        kc.compile("points 40000; clusters 2", cannot_link=np.column_stack([hubs, leaves])).solve().labels
+    )
+    assert chisquare(np.bincount(labels[::100])).pvalue > 1e-3
+
+
+def test_components_of_different_sizes_mix_under_exact_sizes():
+    model = kc.compile(
+        "points 4000; clusters 2; Balanced()", must_link=np.arange(2000).reshape(-1, 2)
+    ).program.model
+    labels = random_walk(model.at(2), np.arange(4000) // 2000, np.random.default_rng(0), Budget())
+    assert labels.sum() == 2000 and labels[:2000].mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_walk_that_is_stopped_still_gives_a_valid_clustering():
+    model, budget = kc.compile("points 300; clusters 30; Balanced()").program.model.at(30), Budget()
+    budget.stop.set()
+    labels = random_walk(model, np.arange(300) % 30, np.random.default_rng(0), budget)
+    assert (np.bincount(labels) == 10).all()

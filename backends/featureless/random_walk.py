@@ -1,0 +1,237 @@
+"""A Markov chain on the valid clusterings whose stationary distribution is uniform, on the local search's kernels.
+
+Each kind of step is proposed as often as its reverse, and is kept only if it ends on a valid clustering:
+
+- a move or a swap of must-link components;
+- an excursion, which is a Metropolis chain of those through invalid clusterings, up to the first valid one;
+- an exchange of a few Kempe chains between two clusters (Wang, Swendsen and Kotecký), so that a part with two
+  colourings flips as one, and a large component trades places with several small ones;
+- a renumbering of the clusters, where rules name some by number.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from knowclust.backends.search import terms
+from knowclust.backends.search.featureless import featureless_run
+from knowclust.backends.search.moves import exact_delta
+from knowclust.backends.search.partition import draw
+from knowclust.backends.search.reference import Box, borrowed
+from knowclust.backends.search.run import Run
+from knowclust.backends.search.terms import State
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import ClusterTerm
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.linear import Cliques
+from knowclust.support.arrays import Ints, Sets, no_ints, offsets
+from knowclust.support.budget import Budget
+from knowclust.support.graphs import components_within
+from knowclust.support.jit import inline, kernel
+
+_ROUNDING = 1e-4  # A violation is at least `HARD_STEP`, so a total under this is none.
+_WORK_AN_ITEM = 1000  # The most that an exchange may spend, on average.
+
+
+@dataclass(frozen=True)
+class WalkTuning:
+    """Work is counted as in the local search."""
+
+    iterations: int = 24  # Each has every kind of step.
+    work: float = 1.5e9  # No further iteration begins after this much,
+    most_work: float = 4e9  # and one is cut short here.
+    excursions_an_item: int = 8  # In one iteration,
+    most_excursions: int = 400
+    longest_excursion: int = 200
+    temperatures: tuple[float, ...] = (0.3, 0.6, 1.2, 2.4)  # In violations of about one row. They take turns.
+
+
+class _Trail(NamedTuple):
+    """The moves that may yet be undone."""
+
+    items: Ints
+    sources: Ints
+    unit: float  # What the search charges for a violation of 1.
+
+
+_SWEEP, _EXCHANGE, _EXCURSION = range(3)
+
+
+class _Steps(NamedTuple):
+    """A number of steps of one kind. A sweep has one for each item."""
+
+    kind: int
+    length: int
+    starts: Ints = no_ints()  # Each exchange's items are `items[starts[i] : starts[i + 1]]`,
+    items: Ints = no_ints()
+    partner: Ints = no_ints()  # and each goes to the partner of its cluster.
+    longest: int = 0  # Of an excursion.
+    temperature: float = 0.0
+
+
+def random_walk(model: Model, start: Ints, rng: Generator, budget: Budget) -> Ints:
+    """From the labels of a valid clustering. The model is hard, with k fixed."""
+    tuning = budget.tuned(WalkTuning)
+    run = featureless_run(model, Clustering(start, model.k), int(rng.integers(2**47)), budget)
+    count, items, ties = len(run.labels), run.level.items, _ties(model)
+    moved, sources = np.empty((2, count + 2 * tuning.longest_excursion), np.int64)
+    trail = _Trail(moved, sources, run.hard_weight)
+    most_work = run.work + tuning.most_work * budget.effort
+
+    def take(steps: _Steps) -> None:
+        done = 0
+        while done < steps.length and run.work < most_work and not budget.expired():
+            done = _take_steps(run.box, trail, steps, done, run.work + run.tuning.slice_work)
+
+    enough = run.work + tuning.work * budget.effort
+    excursions = min(tuning.excursions_an_item * count, tuning.most_excursions)
+    for iteration in range(tuning.iterations):
+        if run.work > enough or budget.expired():
+            break
+        take(_Steps(_SWEEP, count))
+        partner = _matching(model.k, rng)
+        exchanges = _exchanges(ties, np.minimum(run.labels, partner[run.labels]), rng)
+        run.add_work(150 * (count + len(ties.members)))
+        take(_Steps(_EXCHANGE, len(exchanges), exchanges.starts, exchanges.members, partner))
+        temperature = tuning.temperatures[iteration % len(tuning.temperatures)]
+        take(_Steps(_EXCURSION, excursions, longest=tuning.longest_excursion, temperature=temperature))
+        if model.is_numbered:
+            _renumber(run, model, rng)
+    # The search only approximates some rules on very many rows.
+    labels = items.row_labels(run.labels)
+    return labels if model.is_met_by(Clustering(labels, model.k)) else start
+
+
+def _ties(model: Model) -> Sets:
+    """The sets of components that a rule relates. It holds as before if those in two clusters all change sides."""
+    related = (t for t in model.terms if not isinstance(t, ClusterTerm) or isinstance(t, Cliques | Bicliques))
+    ties = Sets.join([scope for term in related if (scope := term.scope) is not None])
+    return Sets(ties.starts, model.components.of_row[ties.members])
+
+
+def _matching(k: int, rng: Generator) -> Ints:
+    """Each cluster's partner in a random perfect matching. With k odd, one is its own."""
+    order, partner = rng.permutation(k), np.empty(k, np.int64)
+    partner[order] = order[::-1]
+    return partner
+
+
+def _exchanges(ties: Sets, pair_of: Ints, rng: Generator) -> Sets:
+    """Disjoint sets of items, each a few Kempe chains of one pair of clusters. No exchange alters the chains."""
+    count, chain = components_within(pair_of, ties)
+    pair = np.empty(count, np.int64)
+    pair[chain] = pair_of
+    order = rng.permutation(count)
+    order = order[Sets.grouping(pair[order], int(pair.max()) + 1).members]
+    is_first = (rng.random(count) < 0.5) | (np.diff(pair[order], prepend=-1) != 0)
+    exchange = np.empty(count, np.int64)
+    exchange[order] = np.cumsum(is_first) - 1
+    is_tried = (
+        rng.random(int(is_first.sum())) < 0.5
+    )  # Were all tried and kept, the clusters would only swap names.
+    return Sets.grouping(np.where(is_tried, offsets(is_tried)[:-1], -1)[exchange[chain]], int(is_tried.sum()))
+
+
+def _renumber(run: Run, model: Model, rng: Generator) -> None:
+    """Shuffle the clusters that no rule names, and try to swap one that is named with any other."""
+    number, unnamed = np.arange(model.k), np.setdiff1d(np.arange(model.k), model.numbered_clusters)
+    number[unnamed] = rng.permutation(unnamed)
+    labels, one, other = number[run.labels], rng.choice(model.numbered_clusters), rng.integers(model.k)
+    swapped = np.where(labels == one, other, np.where(labels == other, one, labels))
+    is_valid = model.is_met_by(Clustering(run.level.items.row_labels(swapped), model.k))
+    run.move_to(swapped if is_valid else labels)
+
+
+@inline
+def _below(s: State, count: int) -> int:
+    """A random number, from the generator's high bits, which are its best."""
+    return (draw(s.partition) * count) >> 31
+
+
+@kernel
+def _change(s: State, unit: float, i: int, b: int) -> float:
+    """What moving item i to cluster b adds to the violation. An empty cluster counts 1."""
+    p = s.partition
+    objective, penalty = exact_delta(s, i, b)
+    return (objective + penalty) / unit + int(p.sizes[p.labels[i]] == 1) - int(p.sizes[b] == 0)
+
+
+@inline
+def _push(s: State, trail: _Trail, length: int, i: int, b: int) -> int:
+    trail.items[length], trail.sources[length] = i, s.partition.labels[i]
+    terms.apply(s, i, b)
+    return length + 1
+
+
+@inline
+def _undo(s: State, trail: _Trail, length: int, kept: int) -> int:
+    for place in range(length - 1, kept - 1, -1):
+        terms.apply(s, trail.items[place], trail.sources[place])
+    return kept
+
+
+@kernel
+def _step(s: State, trail: _Trail, length: int, i: int, is_swap: bool, most: float) -> tuple[int, float]:
+    """Move item i to any cluster, or swap it with any item, if that adds less than `most` to the violation.
+
+    Returns the trail's length, and what was added.
+    """
+    p = s.partition
+    j = _below(s, len(p.labels))
+    a, b = p.labels[i], p.labels[j] if is_swap else _below(s, len(p.sizes))
+    if a == b:
+        return length, 0.0
+    change, end = _change(s, trail.unit, i, b), length
+    if is_swap:
+        end = _push(s, trail, length, i, b)
+        change, i, b = change + _change(s, trail.unit, j, a), j, a
+    if change < most:
+        return _push(s, trail, end, i, b), change
+    return _undo(s, trail, end, length), 0.0
+
+
+@inline
+def _excursion(s: State, trail: _Trail, steps: _Steps) -> None:
+    p, length, violation = s.partition, 0, 0.0
+    for _ in range(steps.longest):
+        most = _ROUNDING - steps.temperature * math.log((draw(p) + 1) / 2**31)
+        length, change = _step(s, trail, length, _below(s, len(p.labels)), _below(s, 2) == 1, most)
+        violation += change
+        if violation < _ROUNDING:
+            return
+    _undo(s, trail, length, 0)
+
+
+@inline
+def _exchange(s: State, trail: _Trail, items: Ints, partner: Ints, most_work: float) -> None:
+    """Under a diameter bound the way through may be very dear, so it is given up at `most_work`."""
+    p, length, violation = s.partition, 0, 0.0
+    for i in items:
+        if partner[p.labels[i]] == p.labels[i] or p.work[0] > most_work:
+            break
+        violation += _change(s, trail.unit, i, partner[p.labels[i]])
+        length = _push(s, trail, length, i, partner[p.labels[i]])
+    if length < len(items) or violation >= _ROUNDING:
+        _undo(s, trail, length, 0)
+
+
+@kernel
+def _take_steps(box: Box, trail: _Trail, steps: _Steps, first: int, most_work: float) -> int:
+    """From `first` on, until the end or `most_work`. Returns the next."""
+    s = borrowed(box)
+    for step in range(first, steps.length):
+        if steps.kind == _SWEEP:
+            for kind in range(2):
+                _step(s, trail, 0, step, kind == 1, _ROUNDING)
+        elif steps.kind == _EXCURSION:
+            _excursion(s, trail, steps)
+        else:
+            items = steps.items[steps.starts[step] : steps.starts[step + 1]]
+            _exchange(s, trail, items, steps.partner, most_work + _WORK_AN_ITEM * (1000 + len(items)))
+        if s.partition.work[0] > most_work:
+            return step + 1
+    return steps.length

@@ -1,0 +1,49 @@
+"""Repair by the local search, with the objective "fewest moves, then cost", on the clusters that are concerned."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from knowclust.backends.repair.instance import Instance
+from knowclust.backends.search.solve import refuses, search
+from knowclust.compiler.model.clustering import Region
+from knowclust.compiler.model.objectives import Moved
+from knowclust.support.arrays import Ints
+from knowclust.support.geometry.pairs import distance_matrix
+
+
+def neighbouring_clusters(instance: Instance, labels: Ints) -> Ints:
+    """Those that the violations of these labels concern, and the nearest to each of them."""
+    violated = instance.violated_at_start if labels is instance.start else instance.violated(labels)
+    concerned, means = np.flatnonzero(instance.clusters_concerned(labels, violated)), instance.centres[0]
+    if not means.size or len(concerned) == instance.k:
+        return np.arange(instance.k)
+    nearest = np.argsort(distance_matrix(means[concerned], means), axis=1, kind="stable")
+    return np.union1d(concerned, nearest[:, : 1 + instance.tuning.nearest_clusters])
+
+
+def improved(instance: Instance, labels: Ints, clusters: Ints) -> Ints:
+    """These labels after a search of these clusters. They may still break rules, but not if they met them before."""
+    model = instance.model.optimising(Moved(instance.previous), *instance.model.objectives)
+    if refuses(model):
+        return labels
+    clustering, budget = instance.clustering(labels), instance.budget
+    budget = replace(budget, effort=budget.effort * instance.tuning.search_effort)
+    if 0 < len(clusters) < instance.k and (part := model.restrict(region := Region.of(clustering, clusters))):
+        start = region.cluster_numbers(clustering.labels[region.rows])
+        rows = region.lift(search(part, budget, start).labels).labels
+    else:
+        rows = search(model, budget, clustering.labels).labels
+    return rows[instance.components.first_rows]
+
+
+def matched(instance: Instance, rows: Ints) -> Ints:
+    """Labels of components for any clustering, with the clusters that no rule names numbered to move the fewest rows."""
+    from scipy.optimize import linear_sum_assignment
+
+    k, previous = instance.k, instance.previous
+    unnamed = np.setdiff1d(np.arange(k), instance.model.numbered_clusters)
+    shared = np.bincount((rows * k + previous)[previous >= 0], minlength=k * k).reshape(k, k)
+    number = np.arange(k)
+    number[unnamed] = unnamed[linear_sum_assignment(shared[np.ix_(unnamed, unnamed)], maximize=True)[1]]
+    return number[rows[instance.components.first_rows]]
