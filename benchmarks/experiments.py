@@ -131,7 +131,7 @@ def faces(report, figure, settings):
         table["person"],
         table["pose"],
     )
-    pose, points = pose.to_numpy(), kc.compile("reduce 20", data=pixels).program.objective.space.points
+    pose, points = pose.to_numpy(), kc.compile("reduce 20", data=pixels).program.objective.metric.points
 
     def steered(count, seed):
         """The problem with so many images' poses given, and which images those are not."""

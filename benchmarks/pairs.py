@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
-from knowclust.support.arrays import components
+from knowclust.support.arrays import connected_components
 
 # Each suite, and how many times quicker than its published total it is to be solved.
 SUITES = {"pairs-small": 10, "pairs-many-clusters": 20, "pairs-synthetic": 20, "pairs-large": 20}
@@ -69,7 +69,7 @@ def measure(instance):
     peer, peer_seconds = timed(unconstrained, points, k)
     met, most = meets_links(result, must, cannot), rounded_up(instance["reference"])
     # No clustering that meets the must-links has less than the sum of squares inside their blocks.
-    floor = sum_of_squares(points, components(len(points), *must.T)[1])
+    floor = sum_of_squares(points, connected_components(len(points), *must.T)[1])
     reached = met and result.sse <= most
     # Many references of pairs-many-clusters are what the cannot-links alone allow.
     reached_without = not reached and solve_links(points, k, must[:0], cannot).sse <= most

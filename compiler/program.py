@@ -18,9 +18,9 @@ from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, 
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant
 from knowclust.compiler.bound import Rule, Statement
+from knowclust.compiler.bound.objective import Goal, StatedObjective
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.model import CountRule, Model
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.settings.dataset import (
     Dataset,
     empty_cells,
@@ -32,7 +32,6 @@ from knowclust.compiler.settings.dataset import (
 )
 from knowclust.compiler.settings.outline import Outline, parameters, path_of
 from knowclust.compiler.settings.penalty import default_penalty
-from knowclust.compiler.space import Goal, Objective
 from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
@@ -84,7 +83,7 @@ class Program:
     statements: tuple[Statement, ...]
     rules: tuple[Rule, ...]
     clusters: CountRule | None  # The `clusters` line.
-    objective: Objective
+    objective: StatedObjective
     warnings: tuple[Diagnostic, ...]
     named_columns: frozenset[str] = frozenset()  # Those that the rules and the `weight` line read.
     row_mentions: int = 0  # How many times rules and links name a row, by its id or position.
@@ -110,10 +109,6 @@ class Program:
     @cached_property
     def model(self) -> Model:
         return lower(self.n, self.rules, self.clusters, self.objective)
-
-    @property
-    def form(self) -> NormalForm:
-        return NormalForm.of(self.model)
 
     @property
     def files(self) -> list[Path]:
@@ -178,7 +173,7 @@ class _Builder:
         dataset = dataset or Dataset(table)
         context = Context(
             table,
-            dataset.space_for,
+            dataset.metric_for,
             mentioned={} if dry_run else None,
             extent=self.inputs.extent,
             data_line=self.outline.settings.get("data"),
@@ -273,17 +268,19 @@ class _Builder:
             raise Error.of(mistakes[:MAX_MISTAKES])
         return statements, rules, clusters[0] if clusters else None
 
-    def objective(self, dataset: Dataset, scope: Scope, has_soft: bool) -> Objective:
+    def objective(self, dataset: Dataset, scope: Scope, has_soft: bool) -> StatedObjective:
         settings, goal = self.outline.settings, self.goal()
         if "minimize" in settings and goal != "clusters":
-            dataset.space_for(settings["minimize"].span)
-        space, weights = dataset.objective_space, row_weights(self.outline, scope, self.inputs.weights)
+            dataset.metric_for(settings["minimize"].span)
+        metric, weights = dataset.objective_metric, row_weights(self.outline, scope, self.inputs.weights)
         if "penalty" not in settings:
-            return Objective(goal, space, weights, default_penalty(goal, space, weights) if has_soft else 1.0)
+            return StatedObjective(
+                goal, metric, weights, default_penalty(goal, metric, weights) if has_soft else 1.0
+            )
         (penalty,) = as_constant(settings["penalty"].values[0], scope)
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
-        return Objective(goal, space, weights, float(penalty))
+        return StatedObjective(goal, metric, weights, float(penalty))
 
     def goal(self) -> Goal:
         setting = self.outline.settings.get("minimize")

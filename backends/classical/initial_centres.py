@@ -11,7 +11,7 @@ from knowclust.backends.memetic.items import Items
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.terms.implied import listed_cannot_links
 from knowclust.compiler.terms.links import SoftLinks
-from knowclust.support.arrays import Bools, Floats, Ints, Sets, components
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, connected_components
 from knowclust.support.geometry.seeds import farthest_first
 
 
@@ -28,7 +28,7 @@ class Neighbourhoods:
         self.model, component = model, model.components.of_row
         self._soft = soft = model[SoftLinks].take(model[SoftLinks].weight * model.penalty > 0)
         ties = soft.same
-        self.count, self.of_component = components(
+        self.count, self.of_component = connected_components(
             model.components.count, component[soft.a[ties]], component[soft.b[ties]]
         )
         self.of_row = self.of_component[component]

@@ -20,7 +20,7 @@ from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks, Links, MustLinks
 from knowclust.grammar.errors import Error
 from knowclust.support import graphs
-from knowclust.support.arrays import Bools, Ints, Sets, components, distinct, no_ints
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct, no_ints
 from knowclust.support.budget import Budget
 
 _MOST_EDGES = 100_000
@@ -148,14 +148,14 @@ def _shape(model: Model) -> Shape | None:
     rows, ends = np.unique(np.r_[links.a, links.b], return_inverse=True)
     (a, b), degrees, same = ends.reshape(2, -1), np.bincount(ends), links.same
     is_odd = apart == 1 or (apart % 2 == 1 and most <= 2)
-    if is_odd and (degrees == 2).all() and components(len(rows), a, b)[0] == 1:
+    if is_odd and (degrees == 2).all() and connected_components(len(rows), a, b)[0] == 1:
         path = graphs.shortest_path(graphs.from_edges(len(rows), a[:-1], b[:-1]), a[-1], b[-1])
         assert path is not None
         place = np.argsort(path)
         in_order = links.take(np.r_[np.argsort(np.minimum(place[a], place[b])[:-1]), len(a) - 1])
         edges = replace(in_order, a=rows[path], b=np.roll(rows[path], -1)).edges()
         return Shape("chain" if apart == 1 else "cycle", rows[path], edges)
-    count, component = components(len(rows), a[same], b[same])
+    count, component = connected_components(len(rows), a[same], b[same])
     is_complete = (graphs.from_edges(count, component[a[~same]], component[b[~same]]).sizes == most).all()
     has_no_spare = apart == count * most // 2 and same.sum() == len(rows) - count and degrees.min() > 1
     if count == most + 1 and is_complete and has_no_spare:

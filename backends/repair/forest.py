@@ -9,7 +9,7 @@ import numpy as np
 from knowclust.backends.repair.instance import Instance
 from knowclust.compiler.terms.implied import listed_cannot_links, listed_pair_count
 from knowclust.compiler.terms.links import CannotLinks
-from knowclust.support.arrays import Floats, Ints, components, distinct
+from knowclust.support.arrays import Floats, Ints, connected_components, distinct
 from knowclust.support.graphs import from_edges
 from knowclust.support.jit import inline, kernel
 
@@ -70,7 +70,7 @@ def _forest(count: int, a: Ints, b: Ints) -> tuple[Ints, Ints]:
 
 def _two_colour(prices: Floats, a: Ints, b: Ints) -> tuple[Ints, bool]:
     """Vertex v in cluster c is node 2v + c of a graph whose edges say "if and only if"."""
-    count, side = components(prices.size, np.r_[2 * a, 2 * a + 1], np.r_[2 * b + 1, 2 * b])
+    count, side = connected_components(prices.size, np.r_[2 * a, 2 * a + 1], np.r_[2 * b + 1, 2 * b])
     totals, side = np.bincount(side, prices.ravel(), count), side.reshape(-1, 2)
     rank = np.argsort(np.argsort(totals, kind="stable"))
     return rank[side].argmin(axis=1), bool((side[:, 0] != side[:, 1]).all())

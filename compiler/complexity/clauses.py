@@ -10,7 +10,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.terms.clauses import Clauses, Pairs
 from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support import graphs
-from knowclust.support.arrays import Bools, Ints, Sets, components, distinct
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct
 
 _MAX_EQUATION_ROWS = 12
 _MAX_EQUATIONS = 5000  # Elimination is cubic, and beyond this SAT is the better way.
@@ -106,7 +106,7 @@ def sparse_choice_graph(model: Model, choices: Choices) -> Sets:
 def one_owner_a_group(model: Model, choices: Choices) -> bool:
     """Whether no two owners are tied by cannot-links, which then act as one-member choice sets."""
     cannot = model[CannotLinks].contract(model.components.of_row)
-    _, group = components(model.components.count, cannot.a, cannot.b)
+    _, group = connected_components(model.components.count, cannot.a, cannot.b)
     return len(distinct(group[choices.owners])) == len(choices.owners)
 
 

@@ -101,7 +101,7 @@ class Features:
             return cells * (1 / self.divisor)
         return cells.multiply(1 / self.divisor).tocsr()
 
-    def objective_space(
+    def objective_metric(
         self, cells: Any, table: Table, span: Span | None = None, row_by_row: bool = False
     ) -> Metric:
         if not self.reshapes:
@@ -120,7 +120,7 @@ class Features:
         cells, gaps = self.read(table)
         if gaps is not None and self.fill is None:
             raise self.empty_cell(table, cells, gaps, None)
-        return self.objective_space(self.filled(cells), table, row_by_row=True).points
+        return self.objective_metric(self.filled(cells), table, row_by_row=True).points
 
     # ---- Learning the steps
 

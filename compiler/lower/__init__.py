@@ -7,16 +7,21 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Rule
+from knowclust.compiler.bound.objective import StatedObjective
 from knowclust.compiler.lower import clusters, neighbourhoods, pairs, recognise, spread
 from knowclust.compiler.lower.entries import never
 from knowclust.compiler.lower.linear import with_sizes
 from knowclust.compiler.model.model import CountRule, Model, Pending
-from knowclust.compiler.model.objectives import ClusterCount, LargestDiameter, LeastSeparation, SumOfSquares
-from knowclust.compiler.model.objectives import Objective as Criterion
-from knowclust.compiler.space import Objective
+from knowclust.compiler.model.objectives import (
+    ClusterCount,
+    LargestDiameter,
+    LeastSeparation,
+    Objective,
+    SumOfSquares,
+)
 
 
-def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Objective) -> Model:
+def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: StatedObjective) -> Model:
     count_rules = () if count is None else (count,)
     base = Model(n, count_rules=count_rules, objectives=_objectives(objective), penalty=objective.penalty)
     if not n:
@@ -38,9 +43,9 @@ def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Obj
     return with_sizes(recognise.partial_labels(base.plus(*parts)))
 
 
-def _objectives(objective: Objective) -> tuple[Criterion, ...]:
-    sse = SumOfSquares(objective.space, objective.weights)
-    match objective.goal, objective.space:
+def _objectives(objective: StatedObjective) -> tuple[Objective, ...]:
+    sse = SumOfSquares(objective.metric, objective.weights)
+    match objective.goal, objective.metric:
         case "sse", _:
             return (sse,)
         case "clusters", _:

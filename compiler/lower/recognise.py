@@ -8,7 +8,7 @@ from knowclust.compiler.model.term import EACH, Term
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
-from knowclust.support.arrays import Bools, Ints, Sets, components, distinct
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct
 
 
 class _Counts:
@@ -96,7 +96,7 @@ def partial_labels(model: Model) -> Model:
     for origin, labelled in sorted(set(zip(origins[fits].tolist(), whole[fits].tolist(), strict=True))):
         these = fits & (origins == origin) & (whole == labelled)
         groups, links = linear.coefficients.take(group[these]), must.take(must.origin == origin)
-        component = components(model.n, links.a, links.b)[1]
+        component = connected_components(model.n, links.a, links.b)[1]
         leaders = groups.members[groups.starts[:-1]]
         is_partition = np.array_equal(np.sort(groups.members), linear.coefficients[labelled])
         if is_partition and (component[groups.members] == component[leaders][groups.owners]).all():

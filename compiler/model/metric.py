@@ -51,14 +51,6 @@ class Metric:
             )
         return np.ascontiguousarray(self.points.toarray(), np.float64)
 
-    @property
-    def dense(self) -> Floats:  # Superseded by `coordinates`.
-        return self.coordinates
-
-    @property
-    def metric(self) -> MetricKind:  # Superseded by `kind`.
-        return self.kind
-
     def take(self, rows: Ints) -> "Metric":
         return replace(self, points=self.points[rows])
 

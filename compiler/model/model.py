@@ -14,7 +14,7 @@ from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.objectives import Objective, SumOfSquares
 from knowclust.compiler.model.term import DERIVED, Closure, Term, all_or_none
-from knowclust.support.arrays import Floats, Ints, components, distinct, no_ints
+from knowclust.support.arrays import Floats, Ints, connected_components, distinct, no_ints
 
 T = TypeVar("T", bound=Term)
 
@@ -101,7 +101,7 @@ class Model:
     @cached_property
     def components(self) -> Components:
         ends = [(no_ints(), no_ints()), *(term.must_links for term in self.terms)]
-        return Components(*components(self.n, *map(np.concatenate, zip(*ends, strict=True))))
+        return Components(*connected_components(self.n, *map(np.concatenate, zip(*ends, strict=True))))
 
     @cached_property
     def numbered_clusters(self) -> Ints:

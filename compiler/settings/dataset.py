@@ -148,23 +148,23 @@ class Dataset:
     keys: KeyCache = field(default_factory=dict, init=False)  # Kept from one binding to the next.
 
     @cached_property
-    def own_space(self) -> Metric:
+    def own_metric(self) -> Metric:
         """The features in the table's own units, in which rules speak."""
         assert self.features is not None
         return self.features.in_own_units(self.cells, self.table, self.span)
 
     @cached_property
-    def objective_space(self) -> Metric | None:
+    def objective_metric(self) -> Metric | None:
         if self.features is None:
             return None
         if not self.features.reshapes:
-            return self.own_space
-        return self.features.objective_space(self.cells, self.table, self.span)
+            return self.own_metric
+        return self.features.objective_metric(self.cells, self.table, self.span)
 
-    def space_for(self, span: Span) -> Metric:
+    def metric_for(self, span: Span) -> Metric:
         if self.features is None:
             raise Error("this needs distances, but the program names no features", span, self.features_hint())
-        return self.own_space
+        return self.own_metric
 
     def features_hint(self) -> str:
         table = self.table
@@ -278,12 +278,12 @@ def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, threads
     if not 0 <= share < 1:
         help = "write it as in `outliers 20%`"
         raise Error("the share of outliers must be from 0% to below 100%", setting.span, help)
-    assert dataset.objective_space is not None
+    assert dataset.objective_metric is not None
     n = dataset.table.n
     candidates = np.delete(np.arange(n), np.concatenate([no_ints(), *scope.context.named_rows]))
     threads = usable_cores() if threads is None else min(max(threads, 1), usable_cores())
     with threadpool_limits(threads):
-        scores = local_outlier_factor(dataset.objective_space.points, threads=threads)[candidates]
+        scores = local_outlier_factor(dataset.objective_metric.points, threads=threads)[candidates]
     worst = candidates[np.argsort(-scores, kind="stable")[: min(int(share * n + 0.5), n - 1)]]
     return dataset.only(np.delete(np.arange(n), worst)) if len(worst) else dataset
 

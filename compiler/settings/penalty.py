@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.space import Goal, Space
+from knowclust.compiler.bound.objective import Goal
+from knowclust.compiler.model.metric import Metric
 from knowclust.support.arrays import Floats
 
 _LOG_ODDS = 1.5
@@ -23,13 +24,13 @@ _WIDE = 256  # With more columns than this, products are taken between rows inst
 _WIDE_SAMPLE_ROWS = 500
 
 
-def default_penalty(goal: Goal, space: Space | None, weights: Floats | None) -> float:
+def default_penalty(goal: Goal, metric: Metric | None, weights: Floats | None) -> float:
     """In the objective's units, so that rescaling the data leaves the answer as it was."""
-    if space is None:
+    if metric is None:
         return 1.0
-    total, along_an_axis = _variances(space.points)
+    total, along_an_axis = _variances(metric.points)
     if goal in ("diameter", "separation"):
-        penalty = space.from_line(math.sqrt(total))
+        penalty = metric.from_line(math.sqrt(total))
     else:
         penalty = 2 * _LOG_ODDS * along_an_axis * (1.0 if weights is None else float(weights.mean()))
     return penalty if 0 < penalty < math.inf else 1.0

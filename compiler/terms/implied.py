@@ -11,7 +11,7 @@ from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
-from knowclust.support.arrays import Bools, Ints, Sets, components, no_ints
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components, no_ints
 from knowclust.support.geometry.pairs import check_pair_count, estimate_far_pairs
 from knowclust.support.graphs import clique_edge_count, clique_edges
 
@@ -69,7 +69,7 @@ def all_must_links(model: Model) -> MustLinks:
     must, n = model[MustLinks], model.n
     # A vertex is a statement and a row, so that the closure stays within each statement.
     vertices, ends = np.unique(np.tile(must.origin + 1, 2) * n + np.r_[must.a, must.b], return_inverse=True)
-    count, component = components(len(vertices), ends[: len(must)], ends[len(must) :])
+    count, component = connected_components(len(vertices), ends[: len(must)], ends[len(must) :])
     sets = Sets.grouping(component, count)
     check_pair_count(clique_edge_count(sets), "must-links")
     a, b = clique_edges(sets)

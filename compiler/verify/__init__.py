@@ -49,8 +49,8 @@ def verify(program: Program, labels: Ints, threads: int | None = 1) -> Verdict:
     measured = Measurements(labels.astype(np.int64, copy=False), threads)
     if not measured.sizes.all():
         raise AssertionError("a cluster is empty")
-    space, weights = program.objective.space, program.objective.weights
-    sse = None if space is None else sum_of_squares(space.points, weights, measured.labels, measured.k)
+    metric, weights = program.objective.metric, program.objective.weights
+    sse = None if metric is None else sum_of_squares(metric.points, weights, measured.labels, measured.k)
     return judge(program, measured, sse)
 
 
@@ -97,7 +97,7 @@ def _add(
 
 
 def _objective(program: Program, measured: Measurements, sse: float | None, soft_cost: float) -> float:
-    match program.objective.goal, program.objective.space:
+    match program.objective.goal, program.objective.metric:
         case "clusters", _:
             return float(measured.k)
         case "sse", _:

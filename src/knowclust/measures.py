@@ -104,12 +104,12 @@ class _LinkSet:
         return np.concatenate(shares)
 
     def _ends(self, links: Ints) -> list[Floats]:
-        space = self.problem.program.objective.space
-        assert space is not None
-        if space.is_sparse:
-            return [space.points[end[links]].toarray() for end in (self.a, self.b)]
-        origin = space.points[0].astype(np.float64)  # Products of numbers far from zero lose digits.
-        return [space.points[end[links]] - origin for end in (self.a, self.b)]
+        metric = self.problem.program.objective.metric
+        assert metric is not None
+        if metric.is_sparse:
+            return [metric.points[end[links]].toarray() for end in (self.a, self.b)]
+        origin = metric.points[0].astype(np.float64)  # Products of numbers far from zero lose digits.
+        return [metric.points[end[links]] - origin for end in (self.a, self.b)]
 
 
 def _overlaps(a: Floats, b: Floats, u: Floats, v: Floats) -> Bools:

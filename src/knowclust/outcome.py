@@ -164,10 +164,10 @@ class Outcome:
         from knowclust.compiler.verify.sse import cluster_means
 
         objective = self.program.objective
-        if self.verdict is None or objective.space is None:
+        if self.verdict is None or objective.metric is None:
             return None
         clustering = self.verdict.clustering
-        means = cluster_means(objective.space.points, objective.weights, clustering.labels, clustering.k)
+        means = cluster_means(objective.metric.points, objective.weights, clustering.labels, clustering.k)
         return means[: self.clusters]
 
     @cached_property

@@ -17,7 +17,6 @@ from knowclust.backends.routing import router
 from knowclust.backends.routing.methods import known_backend
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
-from knowclust.compiler.normal import NormalForm
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify import Verdict, verify
 from knowclust.grammar.errors import Diagnostic, Error
@@ -144,10 +143,6 @@ class Solver(Solvable):
     @property
     def model(self) -> Model:
         return self.program.model
-
-    @property
-    def form(self) -> NormalForm:
-        return self.program.form
 
     def _solve(self, backend: str, budget: Budget) -> Answer:
         dataset, model = self.program.dataset, self.model

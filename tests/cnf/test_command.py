@@ -7,6 +7,7 @@ from pysat.solvers import Solver
 
 import knowclust as kc
 from knowclust.cli.main import kc as command
+from knowclust.compiler.terms.links import SoftLinks
 
 PROGRAM = 'points a, b, "c d", e\nclusters 3\nApart(a, b, "c d")\nML(a, e)\nsoft 2: ML(a, b)\nMaxSize(2)\n'
 
@@ -41,7 +42,7 @@ def test_pairs_read_back_and_say_what_they_leave_out(run):
     before, after = kc.compile(PROGRAM), kc.compile('points a, b, "c d", e\npairs "pairs.csv"')
     assert after.must_link.tolist() == before.must_link.tolist() == [[0, 3]]
     assert after.cannot_link.tolist() == before.cannot_link.tolist() == [[0, 1], [0, 2], [1, 2]]
-    assert after.form.soft_links.weight.tolist() == [2]
+    assert after.model[SoftLinks].weight.tolist() == [2]
 
 
 def test_the_program_is_not_written_over(run, tmp_path):

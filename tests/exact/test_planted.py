@@ -33,10 +33,10 @@ def planted(seed, sizes=(10, 14, 30, 80, 400, 2000)):
     metric = rng.choice(["features x, y", "features geo(x, y)", "features x, y; metric cosine"])
     x = x + 20
     data = {"x": x, "y": y, "w": w, "g": g, "hidden": labels, "part": labels * n + np.arange(n) // (2 * k)}
-    space = kc.compile(str(metric), data=data).program.model.metric
+    distance = kc.compile(str(metric), data=data).program.model.metric
     few = rng.choice(n, 6)
     members = [np.flatnonzero(labels == c) for c in range(k)]
-    lengths = np.linalg.norm(space.coordinates[:, None] - space.coordinates, axis=2)
+    lengths = np.linalg.norm(distance.coordinates[:, None] - distance.coordinates, axis=2)
     same = labels[:, None] == labels
     nearest = np.where(same & ~np.eye(n, dtype=bool), lengths, np.inf).min(axis=1)
 
@@ -68,9 +68,9 @@ def planted(seed, sizes=(10, 14, 30, 80, 400, 2000)):
         ),
         lambda: f"each cluster: mean(w) <= {float(max(w[rows].mean() for rows in members))!r}",
         lambda: f"each cluster: share(g = 0) >= {float(min((g[rows] == 0).mean() for rows in members))!r}",
-        lambda: f"Diameter({space.from_line(float(lengths[same].max()))!r})",
-        lambda: f"Separation({space.from_line(float(lengths[~same].min()))!r})",
-        lambda: f"Neighbour({space.from_line(float(nearest[nearest < np.inf].max()))!r})",
+        lambda: f"Diameter({distance.from_line(float(lengths[same].max()))!r})",
+        lambda: f"Separation({distance.from_line(float(lengths[~same].min()))!r})",
+        lambda: f"Neighbour({distance.from_line(float(nearest[nearest < np.inf].max()))!r})",
         lambda: f"Span(x, {float(max(np.ptp(x[rows]) for rows in members))!r})",
         lambda: "\n".join(link(a, b) for a, b in rng.choice(n, (min(n, 100), 2))),
         lambda: "TogetherBy(part)",

@@ -22,7 +22,7 @@ THIN = X * (RNG.random(X.shape) < 0.6)
 
 
 def points(source, data):
-    found = kc.compile(source, data=data).program.objective.space.points
+    found = kc.compile(source, data=data).program.objective.metric.points
     return found if isinstance(found, np.ndarray) else found.toarray()
 
 

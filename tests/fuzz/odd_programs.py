@@ -80,7 +80,7 @@ def exercise(source, data=TABLE):
         n = len(problem.ids)
         for k in range(1, min(n, 3) + 1):
             result = problem.verify(np.arange(n) % k)
-            _ = result.to_dict(), result.summary, problem.form.at(k)
+            _ = result.to_dict(), result.summary, problem.model.at(k)
     except kc.Error as error:
         str(error)
         return None

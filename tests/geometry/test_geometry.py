@@ -4,10 +4,10 @@ import sys
 import numpy as np
 import pytest
 from scipy.cluster.hierarchy import linkage
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
-from knowclust.support.arrays import components
+from knowclust.support.arrays import connected_components
 from knowclust.support.geometry import queries as geometry
 from knowclust.support.geometry import spanning
 from knowclust.support.geometry.tuning import GeometryTuning
@@ -45,9 +45,9 @@ def test_links_span_exactly_the_pairs(far, tuning):
                 points, bound, tuning=tuning
             )
             pairs = (table > bound) == far
-            count = connected_components(pairs)[0]
+            count = csgraph.connected_components(pairs)[0]
             assert pairs[a, b].all()
-            assert components(len(points), a, b)[0] == count == len(points) - len(a)
+            assert connected_components(len(points), a, b)[0] == count == len(points) - len(a)
 
 
 @TUNINGS
@@ -88,10 +88,10 @@ def test_tiny_inputs_load_no_heavy_library():
     script = """
 import sys, numpy as np
 from knowclust.support.geometry import queries as geometry
-from knowclust.compiler import graph
+from knowclust.support import graphs
 points = np.arange(120.0).reshape(60, 2)
 a, b = geometry.spanning_links(points, 3.0)
-assert len(a) == 59 and graph.peel(graph.from_edges(60, a, b)).degeneracy == 1
+assert len(a) == 59 and graphs.peel(graphs.from_edges(60, a, b)).degeneracy == 1
 assert geometry.widest_pairs(points, np.zeros(60, int), 1)[1] == 59
 assert not geometry.isolated(points, 3.0).any()
 assert not {"numba", "scipy"} & set(sys.modules)
@@ -103,5 +103,5 @@ def test_the_shortest_tree_is_exact():
     tuning = GeometryTuning(boruvka_rows=50, prim_dimensions=(9, 32))
     for points in clouds():
         a, b, found = spanning.shortest_tree(points, tuning=tuning)
-        assert components(len(points), a, b)[0] == 1 == len(points) - len(a)
+        assert connected_components(len(points), a, b)[0] == 1 == len(points) - len(a)
         assert len(points) == 1 or np.allclose(found, linkage(points, "single")[:, 2], rtol=1e-12, atol=0)

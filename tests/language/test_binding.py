@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import knowclust as kc
+from knowclust.compiler.terms.disjunctions import Bicliques
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import MustLinks, SoftLinks
 
 TABLE = {
     "name": ["ana", "bo", "cy", "Di", "007", "P-17"],
@@ -132,20 +135,20 @@ def test_the_order_of_statements_does_not_matter():
     ]
     for order in (lines, lines[::-1]):
         problem = compiled("\n".join(order))
-        assert (problem.cannot_link.tolist(), problem.form.k) == ([[0, 1]], 2)
+        assert (problem.cannot_link.tolist(), problem.model.k) == ([[0, 1]], 2)
 
 
 def test_parameters_override_lets():
     rules = "let most = 9; let who = ana; let some = {ana}\nMaxSize(most); CL(who, cy); Together(some)"
     problem = compiled(rules, params={"most": 2, "who": "bo", "some": ["Di", "007"]})
     assert (problem.cannot_link.tolist(), problem.must_link.tolist()) == ([[1, 2]], [[3, 4]])
-    assert problem.form.at(3).size_limits()[1].tolist() == [2, 2, 2]
+    assert problem.model.at(3)[Linear].size_bounds(6, 3)[1].tolist() == [2, 2, 2]
     with pytest.raises(kc.Error, match="did you mean `most`"):
         compiled(rules, params={"mots": 2})
 
 
 def test_lists_keep_order_and_duplicates():
-    assert compiled("Sizes(2, 2, 1, 1)").form.size_limits()[0].tolist() == [2, 2, 1, 1]
+    assert compiled("Sizes(2, 2, 1, 1)").model[Linear].size_bounds(6, 4)[0].tolist() == [2, 2, 1, 1]
     problem = compiled(
         "rule Avoid(a, others...) { for o in others { CL(a, o) } }\nAvoid(Di, kind = School, cy)"
     )
@@ -176,8 +179,12 @@ def test_imports_are_relative_and_a_cycle_is_harmless(folder):
 
 def test_pairs_files(folder):
     (folder / "links.csv").write_text("A;B;Kind;weight\nana;BO;ml;\ncy;007;Cannot-Link;2,5\ncy;cy;CL;1\n")
-    form = compiled('pairs "links.csv"').form
-    assert (form.must.a.tolist(), form.soft_links.weight.tolist(), form.fixed_miss) == ([0], [2.5], 1)
+    model = compiled('pairs "links.csv"').model
+    assert (model[MustLinks].a.tolist(), model[SoftLinks].weight.tolist(), model.fixed_violation) == (
+        [0],
+        [2.5],
+        1,
+    )
     (folder / "g.col").write_text("c a path\np edge 4 3\ne 1 2\ne 2 2\ne 2 3\n")
     for rows in ("", "points 4"):
         problem = kc.compile(f'{rows}\npairs "g.col"')
@@ -219,12 +226,16 @@ def test_a_bound_met_up_to_rounding(rule, holds):
 
 
 def test_shapes_are_recognised_whatever_they_were_called():
-    form = compiled(
+    model = compiled(
         "each cluster: 2 > count(x < 3)\neach cluster: count(ana) > 0 implies count(x > 9) < 1"
-    ).form
-    assert (form.cliques.rows[0].tolist(), form.bicliques.right[0].tolist()) == ([0, 1, 2], [3, 4, 5])
-    form = compiled("Labels(kind)").form
-    assert (form.blocks.count, len(form.cluster_rules), form.cliques.rows[0].tolist()) == (4, 1, [0, 2, 4])
+    ).model
+    assert (model[Cliques].rows[0].tolist(), model[Bicliques].right[0].tolist()) == ([0, 1, 2], [3, 4, 5])
+    model = compiled("Labels(kind)").model
+    assert (
+        model.components.count,
+        sum(len(term) for term in model.without(MustLinks).terms),
+        model[Cliques].rows[0].tolist(),
+    ) == (4, 1, [0, 2, 4])
 
 
 def test_groups_in_bulk_stay_sparse():
@@ -232,8 +243,8 @@ def test_groups_in_bulk_stay_sparse():
     problem = kc.compile(
         "TogetherBy(a); ApartBy(b)", data={"a": np.arange(n) // 2, "b": np.arange(n) % 50_000}
     )
-    assert len(problem.form.must) == n // 2
-    assert len(problem.form.cluster_rules.tallies.members) == 2 * n
+    assert len(problem.model[MustLinks]) == n // 2
+    assert len(problem.model[Cliques].coefficients.members) == 2 * n
     assert problem.verify(np.arange(n) // 2).status == "feasible"
     assert [violation.text for violation in problem.verify(np.arange(n) // 2 % 25_000).violations] == [
         "ApartBy(b)"

@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 
 import knowclust as kc
+from knowclust.compiler.terms.clauses import Clauses
+from knowclust.compiler.terms.linear import Cliques
+from knowclust.compiler.terms.links import MustLinks, SoftLinks
+from knowclust.compiler.terms.spread import Spread
 
 TABLE = {
     "name": ["ana", "bo", "cy", "di"],
@@ -47,7 +51,7 @@ def test_meanings(rules, met, broken):
 
 
 def test_a_k_that_divides_by_zero_is_ruled_out():
-    assert compiled("total(rows) / (k - 1) <= 2").form.counts.tolist() == [3, 4]
+    assert compiled("total(rows) / (k - 1) <= 2").model.counts.tolist() == [3, 4]
     assert (
         compiled("each cluster: size <= total(rows) / (k - 1); Together(rows)").check().status == "infeasible"
     )
@@ -143,8 +147,10 @@ def test_a_misspelt_weight_column_is_pointed_out(folder):
 
 def test_a_loop_over_rows_lists_each_group_once():
     data = {"g": np.arange(20_000) % 2}
-    form = kc.compile("for p in rows { Together(g = p.g); Apart(g = p.g); spread(g = p.g) <= 2 }", data).form
-    assert (len(form.must), len(form.cliques), len(form.spreads)) == (19_998, 2, 2)
+    model = kc.compile(
+        "for p in rows { Together(g = p.g); Apart(g = p.g); spread(g = p.g) <= 2 }", data
+    ).model
+    assert (len(model[MustLinks]), len(model[Cliques]), len(model[Spread])) == (19_998, 2, 2)
     for rule in ("soft: spread(g = p.g) <= 2", "FeaturesApart(p, g = 1)"):
         with pytest.raises(kc.Error, match="sets expand to"):
             kc.compile(f"for p in rows {{ {rule} }}", data)
@@ -166,8 +172,8 @@ def test_links_and_parameters_outlast_what_they_were_given_in():
 
 
 def test_a_soft_choice_among_falsehoods_costs_one():
-    form = compiled("for p in {ana, bo} { soft: p.x > 5 or (p.x < 5 and p.x > 5) }").form
-    assert (form.fixed_miss, len(form.soft_links), len(form.clauses)) == (2, 0, 0)
+    model = compiled("for p in {ana, bo} { soft: p.x > 5 or (p.x < 5 and p.x > 5) }").model
+    assert (model.fixed_violation, len(model[SoftLinks]), len(model[Clauses])) == (2, 0, 0)
 
 
 @pytest.mark.parametrize("operator", ["<=", "<", "=", ">=", ">"])

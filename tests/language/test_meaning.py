@@ -1,4 +1,4 @@
-"""The verifier and the normal form each mean what the language says."""
+"""The verifier and the model each mean what the language says."""
 
 import random
 
@@ -7,9 +7,10 @@ import pytest
 from nested import nested_program
 from oracle import KINDS, PENALTY, clusters_of, random_case
 
-from knowclust.compiler.formulas import ALL
+from knowclust.compiler.model.formulas import ALL
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import with_imports
+from knowclust.compiler.terms import clauses, diameter, disjunctions, linear, links, neighbourhoods, spread
 from knowclust.compiler.verify import judge, verify
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.tuning import VerifierTuning
@@ -32,51 +33,48 @@ def tree_misses(formulas, leaf_miss):
     return [miss(root) for root in formulas.starts[:-1]]
 
 
-def form_misses(form, y):
-    """Every (weight, miss) of a normal form, read as its documentation says."""
-    y, rules, pairs = np.array(y), form.cluster_rules, form.clauses.pairs
-    yield np.inf, (y[form.must.a] != y[form.must.b]).sum() + (y[form.cannot.a] == y[form.cannot.b]).sum()
-    soft = form.soft_links
-    yield 1, form.fixed_miss + soft.weight[(y[soft.a] == y[soft.b]) != soft.same].sum()
-    link_misses = (y[pairs.a] == y[pairs.b]) != pairs.same
-    yield from zip(
-        form.clauses.formulas.weight,
-        tree_misses(form.clauses.formulas, lambda i: int(link_misses[i])),
-        strict=True,
-    )
+def apart(metric):
+    return np.linalg.norm(metric.coordinates[:, None] - metric.coordinates, axis=2)
 
-    def apart(space):
-        return np.linalg.norm(space.dense[:, None] - space.dense, axis=2)
 
-    for c in range(y.max() + 1):
-        atoms, inside = rules.atoms, y == c
-        tallies = rules.tallies.totals(rules.tallies.values * inside[rules.tallies.members])
+def violations_in_cluster(term, inside):
+    match term:
+        case linear.Linear(bounds=bounds, coefficients=coefficients):
+            sums = coefficients.totals(coefficients.values * inside[coefficients.members])
+            value = np.array([term.factors.values_of(i) @ sums[term.factors[i]] for i in range(len(term))])
+            holds = (bounds.low <= value) & (value <= bounds.high)
+            return np.where(holds, 0, abs(value - bounds.target) * bounds.unit + bounds.step)
+        case diameter.Diameter():
+            return np.array([apart(metric)[inside][:, inside].max() for metric in term.metric]) > term.limit
+        case disjunctions.Disjunctions():
+            leaves = np.concatenate([violations_in_cluster(leaf, inside) * 1.0 for leaf in term.conditions])
+            return np.array(tree_misses(term.formulas, leaves.__getitem__))
+    raise AssertionError(f"no reading of {term.name}")
 
-        def atom_miss(i, atoms=atoms, inside=inside, tallies=tallies):
-            if atoms.width[i] >= 0:
-                width = rules.widths[atoms.width[i]]
-                return int(apart(width.space)[inside][:, inside].max() > width.limit)
-            value = atoms.terms.values_of(i) @ tallies[atoms.terms[i]]
-            return (
-                0
-                if atoms.low[i] <= value <= atoms.high[i]
-                else abs(value - atoms.target[i]) * atoms.unit[i] + atoms.step[i]
-            )
 
-        for f, miss in enumerate(tree_misses(rules.formulas, atom_miss)):
-            yield rules.formulas.weight[f], miss * (rules.cluster[f] in (-1, c))
-    for i in range(len(form.spreads)):
-        held = len(set(y[form.spreads.rows[i]]))
-        yield form.spreads.weight[i], (held - form.spreads.target[i]) * (held > form.spreads.most[i])
-    same = y[:, None] == y
-    for rule in form.separations:
-        yield rule.weight, ((apart(rule.space) <= rule.reach) & ~same).any(axis=1).sum()
-    for rule in form.neighbours:
-        others = same & ~np.eye(len(y), dtype=bool)
-        yield (
-            rule.weight,
-            (others.any(axis=1) & ~((apart(rule.space) <= rule.reach) & others).any(axis=1)).sum(),
-        )
+def term_violations(term, y):
+    same, others = y[:, None] == y, (y[:, None] == y) & ~np.eye(len(y), dtype=bool)
+    match term:
+        case links.Links():
+            return same[term.a, term.b] != term.same
+        case clauses.Clauses(pairs=pairs):
+            return tree_misses(term.formulas, lambda i: int(same[pairs.a[i], pairs.b[i]] != pairs.same[i]))
+        case spread.Spread():
+            held = np.array([len(set(y[term.rows[i]])) for i in range(len(term))])
+            return (held - term.target) * (held > term.most)
+        case neighbourhoods.Neighbourhoods():
+            near = np.array([apart(metric) for metric in term.metric]) <= term.radius[:, None, None]
+            if isinstance(term, neighbourhoods.SoftSeparation):
+                return (near & ~same).any(axis=2).sum(axis=1)
+            return (others.any(axis=1) & ~(near & others).any(axis=2)).sum(axis=1)
+    return sum(violations_in_cluster(term, y == c) * np.isin(term.cluster, (-1, c)) for c in set(y))
+
+
+def model_violations(model, labels):
+    """Every (weight, violation) of a model, read as its documentation says and with none of its own measures."""
+    yield 1, model.fixed_violation
+    for term in model.terms:
+        yield from zip(term.weight, term_violations(term, np.array(labels)), strict=True)
 
 
 def check_case(case, verify=verify):
@@ -87,9 +85,9 @@ def check_case(case, verify=verify):
     for labels in some:
         holds, verdict = case.holds(labels), verify(program, np.array(labels))
         assert (not verdict.violations) == holds, (case.source, case.data, labels)
-        form = program.form.at(len(clusters_of(labels)))
-        found = list(form_misses(form, labels))
-        assert (len(form.counts) == 1 and not any(m for w, m in found if np.isinf(w))) == holds, (
+        model = program.model.at(len(clusters_of(labels)))
+        found = list(model_violations(model, labels))
+        assert (len(model.counts) == 1 and not any(m for w, m in found if np.isinf(w))) == holds, (
             case.source,
             case.data,
             labels,
@@ -133,14 +131,16 @@ def test_nested_loops_lets_and_lists(is_soft):
         source, data, miss = nested_program(seed, is_soft)
         program = build(Inputs(with_imports(Source("case", source)), data))
         labels = np.unique(np.random.default_rng(seed).integers(3, size=5), return_inverse=True)[1]
-        verdict, form = verify(program, labels), program.form.at(int(labels.max()) + 1)
-        found, expected = list(form_misses(form, labels)), miss(labels.tolist())
+        verdict, model = verify(program, labels), program.model.at(int(labels.max()) + 1)
+        found, expected = list(model_violations(model, labels)), miss(labels.tolist())
         if is_soft:
             assert verdict.soft_cost == pytest.approx(expected), source
             assert sum(w * m for w, m in found if np.isfinite(w)) == pytest.approx(expected), source
         else:
             assert bool(verdict.violations) == bool(expected), source
-            assert (not len(form.counts) or any(m for w, m in found if np.isinf(w))) == bool(expected), source
+            assert (not len(model.counts) or any(m for w, m in found if np.isinf(w))) == bool(expected), (
+                source
+            )
 
 
 def test_an_any_over_nothing_is_no_cheap_way_out():
@@ -149,4 +149,4 @@ def test_an_any_over_nothing_is_no_cheap_way_out():
     soft: Crowd(0.friend, 1)"""
     program = build(Inputs(with_imports(Source("t", source)), {"friend": [None, "0"]}))
     assert verify(program, np.array([0, 0])).soft_cost == 4
-    assert sum(w * m for w, m in form_misses(program.form.at(1), (0, 0)) if np.isfinite(w)) == 4
+    assert sum(w * m for w, m in model_violations(program.model.at(1), (0, 0)) if np.isfinite(w)) == 4

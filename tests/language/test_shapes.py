@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from fuzz.odd_programs import TABLE, odd_program
-from language.test_meaning import form_misses
+from language.test_meaning import model_violations
 
 import knowclust as kc
 from knowclust.grammar.parser import parse, pieces
@@ -53,10 +53,10 @@ def judged(source, data, labels):
     try:
         problem = kc.compile(source, data=data)
         result = problem.verify(labels)
-        form = problem.form.at((clustering := result.verdict.clustering).k)
+        model = problem.model.at((clustering := result.verdict.clustering).k)
     except kc.Error as error:
         return str(error)
-    misses = list(form_misses(form, clustering.labels))
+    misses = list(model_violations(model, clustering.labels))
     return (
         [
             (v.line, v.rows, pytest.approx(v.miss), v.message)
@@ -64,7 +64,7 @@ def judged(source, data, labels):
         ],
         sorted(warning.render() for warning in problem.warnings),
         [problem.program.numbers(origin) for origin in range(len(problem.program.statements))][:5],
-        not len(form.counts) or any(miss for weight, miss in misses if np.isinf(weight)),
+        not len(model.counts) or any(miss for weight, miss in misses if np.isinf(weight)),
         pytest.approx(sum(weight * miss for weight, miss in misses if np.isfinite(weight))),
     )
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.settings.penalty import default_penalty
-from knowclust.compiler.space import Space
 
 
 def price(points, goal="sse", weights=None):
-    return default_penalty(goal, Space(points), weights)
+    return default_penalty(goal, Metric(points), weights)
 
 
 def cloud(n, spreads):

@@ -8,6 +8,7 @@ import scipy.sparse
 import xlsxwriter
 
 import knowclust as kc
+from knowclust.compiler.terms.links import MustLinks
 
 CLEAN = "id,x,y,kind\n007,1234.5,2,Café\n7,-0.25,30,Shop\nb,3,4,café\n"
 RULES = "features x, y\nTogetherBy(kind)"
@@ -15,7 +16,7 @@ RULES = "features x, y\nTogetherBy(kind)"
 
 def read(path, rules=RULES):
     problem = kc.compile(f'data "{path}" id id\n{rules}')
-    return problem.ids, problem.form.objective.space.points.tolist(), problem.must_link.tolist()
+    return problem.ids, problem.model.metric.points.tolist(), problem.must_link.tolist()
 
 
 EXPECTED = (["007", "7", "b"], [[1234.5, 2], [-0.25, 30], [3, 4]], [[0, 2]])
@@ -127,7 +128,7 @@ def test_another_column_settles_an_ambiguous_one(folder):
 
 def test_a_late_decimal_is_not_lost(folder):
     (folder / "d.csv").write_text("x\n" + "1\n" * 60_000 + "1.6\n")
-    assert kc.compile('data "d.csv"\nfeatures x').form.objective.space.points[-1, 0] == 1.6
+    assert kc.compile('data "d.csv"\nfeatures x').model.metric.points[-1, 0] == 1.6
 
 
 def test_frames_and_arrays_agree_and_are_left_alone():
@@ -144,8 +145,8 @@ def test_frames_and_arrays_agree_and_are_left_alone():
         array.tolist(),
         scipy.sparse.coo_array(array),
     ):
-        form = kc.compile("features all\nTogether(x1 < 2)", data=data).form
-        assert (form.objective.space.dense.tolist(), form.must.b.tolist()) == (array.tolist(), [2])
+        model = kc.compile("features all\nTogether(x1 < 2)", data=data).model
+        assert (model.metric.coordinates.tolist(), model[MustLinks].b.tolist()) == (array.tolist(), [2])
     assert frame.equals(pd.DataFrame(columns, index=[7, 8, 9]))
 
 
@@ -206,7 +207,7 @@ def test_truth_values_are_numbers_and_words(frame):
     for rule in ("Apart(flag = TRUE)", "Apart(flag = 1)", "Apart(flag != false)"):
         problem = kc.compile(f"features all; {rule}", data=data)
         assert problem.cannot_link.tolist() == [[0, 2]]
-    assert problem.form.objective.space.points.tolist() == [[1], [0], [1]]
+    assert problem.model.metric.points.tolist() == [[1], [0], [1]]
 
 
 def test_masked_cells_are_empty():

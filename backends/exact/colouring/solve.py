@@ -16,7 +16,7 @@ from knowclust.backends.exact.colouring.tuning import ColouringTuning
 from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula
 from knowclust.compiler.boolean.formula import FALSE, TRUE, UNTRACED, values
-from knowclust.support.arrays import Bools, Ints, Sets, components
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components
 from knowclust.support.budget import Budget
 from knowclust.support.graphs import colour_greedily, peel, subgraph
 from knowclust.support.interrupt import poll
@@ -51,7 +51,7 @@ def colour(
     core = subgraph(graph, vertices)
     poll(budget.expired)
     once = core.owners < core.members
-    part_count, part_of = components(len(core), core.owners[once], core.members[once])
+    part_count, part_of = connected_components(len(core), core.owners[once], core.members[once])
     parts = Sets.grouping(part_of, part_count)
     failed = np.unique(part_of[colours[vertices] >= k])
     undecided = False

@@ -218,7 +218,7 @@ def aggregates_of(frame: Any, first: int, checksum: int | None, setup: Setup, n:
 
 def penalty_sample(program: Program, start: int, seed: int, n: int) -> Floats:
     """From the program's rows after `start`, their part of a sample of all n."""
-    space, weights = program.objective.space, program.objective.weights
-    assert space is not None
-    rows = start + sampled(seed, program.n - start, _PENALTY_CELLS / max(space.points.shape[1], 10) / n)
-    return np.column_stack([space.points[rows], np.ones(len(rows)) if weights is None else weights[rows]])
+    metric, weights = program.objective.metric, program.objective.weights
+    assert metric is not None
+    rows = start + sampled(seed, program.n - start, _PENALTY_CELLS / max(metric.points.shape[1], 10) / n)
+    return np.column_stack([metric.points[rows], np.ones(len(rows)) if weights is None else weights[rows]])

@@ -32,18 +32,18 @@ class CoarseModel:
         self.leaders: Ints = self.replicated + offsets(self.copies)[:-1]
         self.node_of: Ints = np.repeat(np.arange(len(nodes)), self.copies)
         self.n = self.replicated + len(self.node_of)
-        # Lowering tells by identity which sums and spaces are the same.
+        # Lowering tells by identity which sums and metrics are the same.
         self._family, self._cells = cache(self._family_of), cache(self._cells_of)
         self._metric = cache(self._metric_of)
 
     def model(self, k: int) -> Model:
         program, nodes = self.compiled.program, self.nodes
         objective = program.objective
-        assert objective.space is not None
+        assert objective.metric is not None
         masses = np.where(nodes.masses > 2 * LEAST_WEIGHT * nodes.sizes, nodes.masses, 0.0)
         objective = replace(
             objective,
-            space=Metric(np.concatenate([objective.space.coordinates, nodes.means[self.node_of]])),
+            metric=Metric(np.concatenate([objective.metric.coordinates, nodes.means[self.node_of]])),
             weights=self._shared_out(objective.weights, masses),
         )
         rows, leaders = np.arange(self.replicated, self.n), self.leaders[self.node_of]
@@ -98,8 +98,8 @@ class CoarseModel:
                 return replace(formula, parts=tuple(self._formula(part, scale) for part in parts))
             case bound.Quantifier(body=body):
                 return replace(formula, body=self._formula(body, scale))
-            case bound.Bounded(data=space):
-                return replace(formula, data=self._metric(self.quantities.metrics.index(space)))
+            case bound.Bounded(data=metric):
+                return replace(formula, data=self._metric(self.quantities.metrics.index(metric)))
             case Compare(left=left, operator=operator, right=right):
                 if left.terms[0][1].kind in ("mean", "share"):  # A ratio is c where sum - c * size is 0.
                     ratio = right.constant

@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from knowclust.compiler import bound
 from knowclust.compiler.bind import links
 from knowclust.compiler.bind.scope import Context
+from knowclust.compiler.bound.objective import StatedObjective
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
@@ -24,7 +25,6 @@ from knowclust.compiler.settings.dataset import (
 )
 from knowclust.compiler.settings.outline import Outline, parameters, path_of
 from knowclust.compiler.settings.penalty import default_penalty
-from knowclust.compiler.space import Objective
 from knowclust.compiler.tables.columns import fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
@@ -212,7 +212,7 @@ class _FixedPoint:
         warnings = tuple(warning for warning in program.warnings if warning.message in aggregates.warnings)
         program = replace(program, objective=objective, warnings=warnings)
         model = lower(
-            min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, Objective()
+            min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, StatedObjective()
         )
         return Compiled(self.runner, program, quantities, setup, self.partitions, self.n, own, whole, model)
 
@@ -246,7 +246,7 @@ def _names_in_pairs_files(outline: Outline) -> Iterator[str]:
 def _pairs(inputs: Inputs, name: str, length: int) -> Ints:
     """Positions given from Python, checked as usual."""
     table, given = Table(length), getattr(inputs, name)
-    rules = [] if given is None else links.of_array(given, name, Context(table, Dataset(table).space_for), 0)
+    rules = [] if given is None else links.of_array(given, name, Context(table, Dataset(table).metric_for), 0)
     link: Any = rules and rules[0].body.formula  # type: ignore[union-attr]
     return np.column_stack([link.a, link.b]) if rules else no_ints().reshape(0, 2)
 

@@ -148,8 +148,8 @@ class DistributedSearch:
     def _first_nodes(self, coordinates: Floats, weights: Floats, classes: Ints) -> FirstNodes:
         """As fine as makes about the target number of nodes, going by the sample."""
         compiled, target = self.compiled, self.target
-        assert compiled.program.objective.space is not None
-        d = compiled.program.objective.space.points.shape[1]
+        assert compiled.program.objective.metric is not None
+        d = compiled.program.objective.metric.points.shape[1]
         sides = np.zeros(coordinates.shape[1])
         for part, limit in zip(self.columns, self.limits, strict=True):
             sides[part] = min(limit, 1e300) / (8 if part.stop - part.start == 1 else 3)

@@ -63,13 +63,14 @@ class LocalRows:
 
 def columns_of(program: Program, quantities: Quantities) -> tuple[Floats, list[slice]]:
     """The program's rows as `LocalRows.coordinates`, and the columns of each metric."""
-    assert program.objective.space is not None
-    spaces = list(dict.fromkeys([program.objective.space, *quantities.metrics]))
-    ends = np.cumsum([space.coordinates.shape[1] for space in spaces]).tolist()
+    assert program.objective.metric is not None
+    metrics = list(dict.fromkeys([program.objective.metric, *quantities.metrics]))
+    ends = np.cumsum([metric.coordinates.shape[1] for metric in metrics]).tolist()
     where = {
-        space: slice(end - space.coordinates.shape[1], end) for space, end in zip(spaces, ends, strict=True)
+        metric: slice(end - metric.coordinates.shape[1], end)
+        for metric, end in zip(metrics, ends, strict=True)
     }
-    return np.hstack([space.coordinates for space in spaces]), [
+    return np.hstack([metric.coordinates for metric in metrics]), [
         where[metric] for metric in quantities.metrics
     ]
 
@@ -79,7 +80,7 @@ def local_rows_of(
 ) -> LocalRows:
     program, own = setup.on_partition(frame, first, checksum)
     quantities, objective, start = Quantities(program), program.objective, len(setup.replicated)
-    assert objective.space is not None
+    assert objective.metric is not None
     listed = {at: quantities.row_sums[at].sets for at in {at for at, _ in classes.sets}}
     sets = [listed[at][which] for at, which in classes.sets]
     cells: Any = [row_sum.cells for row_sum in quantities.row_sums]
@@ -95,7 +96,7 @@ def local_rows_of(
         first,
         own,
         columns_of(program, quantities)[0][start:],
-        objective.space.points.shape[1],
+        objective.metric.points.shape[1],
         None if objective.weights is None else objective.weights[start:],
         [_compact(np.nan_to_num(column[start:])) for column in cells if column is not None],
         row_class.astype(np.min_scalar_type(count)),

@@ -16,10 +16,10 @@ from dask.delayed import Delayed
 
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.conflict import Conflict, explain
+from knowclust.compiler.bound.objective import StatedObjective
 from knowclust.compiler.complexity import classify
 from knowclust.compiler.model.term import DERIVED, counted
 from knowclust.compiler.program import Inputs, Program, build
-from knowclust.compiler.space import Objective
 from knowclust.compiler.tables.alignment import counts_rows, index_of
 from knowclust.compiler.verify import Verdict
 from knowclust.distributed.accepted import MOST_CLUSTERS, refusal, span_of
@@ -92,7 +92,7 @@ class DaskProblem(Solvable):
         return f"DaskProblem(rows={self.compiled.n}, partitions={len(self.compiled.partitions)})"
 
     def __getattr__(self, name: str) -> Any:
-        if name == "form" or (hasattr(Problem, name) and not name.startswith("_")):
+        if hasattr(Problem, name) and not name.startswith("_"):
             _needs_one_process(name)
         raise AttributeError(name)
 
@@ -138,7 +138,7 @@ class DaskProblem(Solvable):
         if refutation.statements is not None and not refutation.statements <= {DERIVED, *links.origins()}:
             return as_cited(refutation)
         linking = replace(
-            _FullSizeProgram.of(program, links.n), rules=link_rules(program), objective=Objective()
+            _FullSizeProgram.of(program, links.n), rules=link_rules(program), objective=StatedObjective()
         )
         return explain(linking, refutation, budget, with_ways_out=False)
 

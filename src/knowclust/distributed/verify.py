@@ -125,7 +125,7 @@ def _measure(
 ) -> PartialMeasurements:
     program, own = setup.on_partition(frame, first, checksum)
     quantities, objective, start = Quantities(program), program.objective, len(setup.replicated)
-    assert objective.space is not None
+    assert objective.metric is not None
     which, places = setup.replicated_in(first, len(own))
     rows = np.r_[np.arange(start)[which], start : program.n]
     given = np.r_[labels[places], labels[own]].astype(np.int64)
@@ -149,7 +149,7 @@ def _measure(
         given[: len(places)],
         sums,
         [Hulls.of(metric.coordinates[rows], given, metric.kind == "geo") for metric in quantities.metrics],
-        Scatter.of(objective.space.coordinates[rows], weights, given),
+        Scatter.of(objective.metric.coordinates[rows], weights, given),
     )
 
 
@@ -184,17 +184,17 @@ class MergedMeasurements(Measurements):
         held[sets.owners, self.labels[sets.members]] = True
         return held.sum(axis=1)
 
-    def diameters(self, space: Metric, low: float = 0.0, high: float = np.inf) -> Floats:
-        hulls = self.measures.hulls[self.quantities.metrics.index(space)]
+    def diameters(self, metric: Metric, low: float = 0.0, high: float = np.inf) -> Floats:
+        hulls = self.measures.hulls[self.quantities.metrics.index(metric)]
         clusters = Sets.grouping(hulls.labels, self.k)
         return in_units(
-            space, Distances().diameters(hulls.points, clusters, space.to_line(low), space.to_line(high))
+            metric, Distances().diameters(hulls.points, clusters, metric.to_line(low), metric.to_line(high))
         )
 
-    def farthest_pair(self, space: Metric, cluster: int) -> tuple[float, Ints]:
-        hulls = self.measures.hulls[self.quantities.metrics.index(space)]
+    def farthest_pair(self, metric: Metric, cluster: int) -> tuple[float, Ints]:
+        hulls = self.measures.hulls[self.quantities.metrics.index(metric)]
         length = Distances().farthest_pair(hulls.points[hulls.labels == cluster])[0]
-        return space.from_line(length), no_ints()
+        return metric.from_line(length), no_ints()
 
 
 def verify(compiled: Compiled, labels: list[Delayed], k: int) -> Verdict:

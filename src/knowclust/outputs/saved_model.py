@@ -47,17 +47,17 @@ class Model:
         program, details = result.program, result.details
         if result.labels is None or result.verdict is None:
             raise Error(f"there is no clustering to save: the status is `{result.status}`")
-        features, space, table = features_to_save(program), program.objective.space, program.table
-        assert space is not None
+        features, metric, table = features_to_save(program), program.objective.metric, program.table
+        assert metric is not None
         labels = table.kept(result.labels)
         if "core" in details or result.backend == "single":  # Their clusters are not round a centre.
             rows = np.flatnonzero(details.get("core", labels >= 0))
             rows = rows[np.argsort(labels[rows], kind="stable")]
-            prototypes, labels = space.points[rows].astype(np.float64), labels[rows]
+            prototypes, labels = metric.points[rows].astype(np.float64), labels[rows]
         else:
             labels, own = np.unique(labels, return_inverse=True)
             weights = details.get("weights", program.objective.weights)
-            prototypes = cluster_means(space.points, weights, own, len(labels))[labels >= 0]
+            prototypes = cluster_means(metric.points, weights, own, len(labels))[labels >= 0]
             labels = labels[labels >= 0]
         whole, policies = table.given, ("error", "drop", "mean")
         missing = Outline.of(program.inputs.statements).choice("missing", policies, "error")
@@ -65,7 +65,7 @@ class Model:
             features,
             prototypes,
             labels,
-            space.to_line(details["eps"]) if "eps" in details else None,
+            metric.to_line(details["eps"]) if "eps" in details else None,
             details.get("stretch"),
             missing == "drop" or features.kind == "text",  # New texts often hold no known word.
             None if whole.id_column is None else whole.id_column.name,
@@ -107,7 +107,7 @@ class Model:
             rows = rows[~gaps]
             cells, table = cells[rows], table.take(rows)
         if len(rows) and len(self.labels):
-            points = features.objective_space(features.filled(cells), table, row_by_row=True).points
+            points = features.objective_metric(features.filled(cells), table, row_by_row=True).points
             nearest, lengths = _nearest(self._transformed(points), self._transformed(self.prototypes))
             labels[rows] = np.where(lengths <= (self.radius or np.inf), self.labels[nearest], UNCLUSTERED)
         return labels

@@ -21,9 +21,9 @@ def of_result(result: Outcome, truth: Any = None) -> dict[str, float]:
         raise Error(f"there is no clustering to measure: the status is `{result.status}`")
     program, labels = result.program, result.verdict.clustering.labels
     found, table = {}, program.table
-    if (space := program.objective.space) is not None:
+    if (metric := program.objective.metric) is not None:
         rows = np.flatnonzero(~result.details["noise"]) if "noise" in result.details else slice(None)
-        found["silhouette"] = Silhouette(space.points[rows]).score(labels[rows]) if result.clusters else 0.0
+        found["silhouette"] = Silhouette(metric.points[rows]).score(labels[rows]) if result.clusters else 0.0
     if truth is None:
         return found
     if isinstance(truth, str):

@@ -64,7 +64,7 @@ def roots(parent: Ints) -> Ints:
     return above
 
 
-def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
+def connected_components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
     """Connected components of the graph with edges `a[i]`-`b[i]`, numbered in order of first vertex.
 
     Hooking and pointer jumping (Shiloach and Vishkin), so that tiny programs need not import SciPy.
@@ -80,9 +80,6 @@ def components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
         a, b = a[apart], b[apart]
     number = np.cumsum(root == np.arange(n)) - 1
     return (int(number[-1]) + 1 if n else 0), number[root]
-
-
-connected_components = components
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowclust.support.arrays import Bools, Ints, Sets, components, offsets, runs
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components, offsets, runs
 from knowclust.support.jit import kernel
 
 
@@ -37,7 +37,7 @@ def components_within(labels: Ints, sets: Sets) -> tuple[int, Ints]:
     keys = sets.owners * (int(labels.max()) + 1) + labels[sets.members]
     order = np.argsort(keys, kind="stable")
     members, is_joined = sets.members[order], np.diff(keys[order]) == 0
-    return components(len(labels), members[:-1][is_joined], members[1:][is_joined])
+    return connected_components(len(labels), members[:-1][is_joined], members[1:][is_joined])
 
 
 def subgraph(graph: Sets, vertices: Ints) -> Sets:

@@ -6,9 +6,10 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.routing import router
+from knowclust.compiler.bound.objective import Goal, StatedObjective
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.program import Program
 from knowclust.compiler.settings.penalty import default_penalty
-from knowclust.compiler.space import Goal, Objective, Space
 from knowclust.compiler.verify import verify
 from knowclust.feedback.active.groups import Groups
 from knowclust.feedback.active.selection import Selection
@@ -74,8 +75,8 @@ def _on_posteriors(posterior: Floats, program: Program, groups: Groups) -> Progr
     axes = np.linalg.eigh(sample.points.T @ sample.points)[1][:, -groups.tuning.position_axes :]
     steps = np.array_split(np.arange(program.n), 1 + program.n // 10_000)
     positions = np.vstack([sample.points_of(rows) @ axes for rows in steps])
-    space = Space(np.ascontiguousarray(np.hstack([posterior, groups.tuning.position_weight * positions])))
-    strictness = old.penalty / default_penalty(old.goal, old.space, old.weights)
-    penalty = strictness * default_penalty("sse", space, old.weights)
+    metric = Metric(np.ascontiguousarray(np.hstack([posterior, groups.tuning.position_weight * positions])))
+    strictness = old.penalty / default_penalty(old.goal, old.metric, old.weights)
+    penalty = strictness * default_penalty("sse", metric, old.weights)
     goal: Goal = "clusters" if old.goal == "clusters" else "sse"
-    return replace(program, objective=Objective(goal, space, old.weights, penalty))
+    return replace(program, objective=StatedObjective(goal, metric, old.weights, penalty))

@@ -22,8 +22,8 @@ class Projection:
 
     @classmethod
     def of(cls, program: Program) -> "Projection | None":
-        features, space, cells = program.dataset.features, program.objective.space, program.dataset.cells
-        if features is None or space is None:
+        features, metric, cells = program.dataset.features, program.objective.metric, program.dataset.cells
+        if features is None or metric is None:
             return None
         if features.kind == "geo":
             north, east = np.asarray(cells, np.float64).T
@@ -38,12 +38,12 @@ class Projection:
             return cls(program, features.columns, cells, aspect=1.0 if is_to_scale else None)
         from sklearn.decomposition import PCA
 
-        sample = space.points[:: max(1, program.n // _ROWS_TO_FIT)]
+        sample = metric.points[:: max(1, program.n // _ROWS_TO_FIT)]
         axes = np.eye(2, sample.shape[1])
         if min(sample.shape) > 2:
             with np.errstate(all="ignore"):
                 axes = PCA(2, random_state=0).fit(sample).components_
-        return cls(program, ("first principal component", "second principal component"), space.points, axes)
+        return cls(program, ("first principal component", "second principal component"), metric.points, axes)
 
     def at(self, rows: Ints) -> Floats:
         points = self.points[rows]

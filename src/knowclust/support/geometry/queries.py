@@ -12,7 +12,7 @@ from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_floats, no_in
 from knowclust.support.geometry import diameter, threshold_graph, tiles
 from knowclust.support.geometry.kdtree import KDTree, in_short_calls
 from knowclust.support.geometry.tuning import DEFAULT, GeometryTuning
-from knowclust.support.interrupt import Expired, Stopped, never, poll  # noqa: F401
+from knowclust.support.interrupt import Expired, never
 
 _COPY_SAMPLE = 2000
 
