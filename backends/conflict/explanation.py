@@ -9,7 +9,7 @@ from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.mus import Core, shrink
 from knowclust.backends.conflict.narrowing import narrow
 from knowclust.backends.conflict.story import tell
-from knowclust.backends.conflict.subsets import Edge, at_any_k, decide, share
+from knowclust.backends.conflict.subsets import Edge, at_any_k, decide
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.backends.conflict.ways_out import WayOut, WaysOut
 from knowclust.compiler.bound import OnClusters, Spread
@@ -41,7 +41,7 @@ def explain(program: Program, refutation: Refutation, budget: Budget, with_ways_
     core = shrink(model, _first_core(model, refutation, budget), budget)
     set_rules = (rule for rule in program.rules if isinstance(rule.body, OnClusters | Spread))
     about_sets = np.concatenate([no_ints(), *(rule.origin for rule in set_rules)])
-    narrowed = narrow(model, core, about_sets, share(budget, 0.5).within(scale * tuning.narrowing_seconds))
+    narrowed = narrow(model, core, about_sets, budget.share(0.5).within(scale * tuning.narrowing_seconds))
     budget.progress("looking for ways out", None)
     ways = WaysOut(program, model, core, tuning)
     with suppress(Stopped):
@@ -66,7 +66,7 @@ def _first_core(model: Model, refutation: Refutation, budget: Budget) -> Core:
         Core.cited(model, everything, refutation) if refutation.statements else Core(everything, refutation)
     )
     if len(core.origins) < len(everything):
-        briefly = share(budget, 0.25).within(budget.tuned(ConflictTuning).confirming_seconds)
+        briefly = budget.share(0.25).within(budget.tuned(ConflictTuning).confirming_seconds)
         if decide(model.hard(core.origins), briefly).status == "feasible":
             return Core(everything, Refutation())
     return core

@@ -12,7 +12,7 @@ from knowclust.backends import exact, poly
 from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.anneal import anneal
 from knowclust.backends.conflict.mus import Core, shrink
-from knowclust.backends.conflict.subsets import decide, only_links, share, violated_origins
+from knowclust.backends.conflict.subsets import decide, only_links, violated_origins
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -87,7 +87,7 @@ class _Search:
             return found
         core = Core.cited(self.model, kept[kept >= 0], answer.refutation or Refutation())
         if core.refutation.kind not in _MINIMAL_PROOFS:
-            core = shrink(self.model, core, share(self.budget, 0.2))
+            core = shrink(self.model, core, self.budget.share(0.2))
         self.cores.append(core.origins[np.isin(core.origins, self.droppable)])
         return self.cores[-1]
 

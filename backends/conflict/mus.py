@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.backends.answer import Refutation
-from knowclust.backends.conflict.subsets import HardLinks, decide, only_links, share
+from knowclust.backends.conflict.subsets import HardLinks, decide, only_links
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -44,7 +44,7 @@ def shrink(model: Model, start: Core, budget: Budget) -> Core:
     while len(candidates) and not budget.expired():
         run = min(run, len(candidates))
         rest = candidates[:-run]
-        answer = decide(model.hard(np.r_[necessary, rest]), share(budget, 0.25))
+        answer = decide(model.hard(np.r_[necessary, rest]), budget.share(0.25))
         if answer.status == "infeasible":
             refutation = answer.refutation or Refutation()
             candidates = Core.cited(model, rest, refutation).origins

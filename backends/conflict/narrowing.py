@@ -11,7 +11,7 @@ import numpy as np
 
 from knowclust.backends.answer import Refutation
 from knowclust.backends.conflict.mus import Core, shrink
-from knowclust.backends.conflict.subsets import Edge, HardLinks, decide, itemised, only_links, share
+from knowclust.backends.conflict.subsets import Edge, HardLinks, decide, itemised, only_links
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import DERIVED, ClusterTerm
@@ -67,7 +67,7 @@ def narrow(model: Model, core: Core, about_sets: Ints, budget: Budget) -> Narrow
     listed, has_shape = _as_links(model, refutation, budget)
     if has_shape:
         model = listed
-    elif listed is not model and (proof := decide(listed, share(budget, 0.5)).refutation):
+    elif listed is not model and (proof := decide(listed, budget.share(0.5)).refutation):
         model, refutation = _needed_entries(listed, proof, budget)
     if _shape(model) and (shape := _shape(model := _without_hubs(model, about_sets))):
         return Narrowed(model, refutation, shape)
@@ -86,7 +86,7 @@ def _needed_entries(model: Model, refutation: Refutation, budget: Budget) -> tup
     if len(distinct(origin)) == len(origin) or _shape(model) or (refutation.kind == "counting" and too_many):
         return model, refutation
     core = Core(np.arange(len(origin)), refutation)
-    if (proof := decide(items, share(budget, 0.5)).refutation) is not None:
+    if (proof := decide(items, budget.share(0.5)).refutation) is not None:
         core = Core.cited(items, core.origins, proof)
     if not _shape(items.hard(core.origins)):
         core = shrink(items, core, budget)

@@ -48,10 +48,6 @@ def only_links(model: Model) -> bool:
     return model.only(MustLinks, CannotLinks)
 
 
-def share(budget: Budget, fraction: float) -> Budget:
-    return budget.within(fraction * budget.remaining())
-
-
 def _depends_on_k(rule: Rule) -> bool:
     return rule.weight is None and rule.uses_k and not is_about_k(rule)
 

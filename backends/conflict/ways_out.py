@@ -28,7 +28,6 @@ from knowclust.backends.conflict.subsets import (
     decide,
     itemised,
     only_links,
-    share,
     violated_origins,
 )
 from knowclust.backends.conflict.tuning import ConflictTuning
@@ -77,7 +76,7 @@ class WaysOut:
         for change in self._changes():
             if budget.expired():
                 break
-            if (start := self._first_unrefuted(change, share(budget, 0.2))) is not None:
+            if (start := self._first_unrefuted(change, budget.share(0.2))) is not None:
                 starts[change] = start
             elif isinstance(change, CountChange):
                 self._closed.add(change.direction)
@@ -90,10 +89,10 @@ class WaysOut:
             position = searches.index(self._drop_statements) if is_easy else len(searches)
             searches.insert(position, partial(self._find_nearest, change, *start))
         for search in searches:
-            search(share(budget, 0.8 if self.is_large else 0.6))
+            search(budget.share(0.8 if self.is_large else 0.6))
             self.found.sort(key=lambda way: way.kind)
         if budget.remaining() > 0:
-            self._drop_others(share(budget, 0.5))
+            self._drop_others(budget.share(0.5))
 
     def _verified(self, labels: Ints, excused: set[int]) -> bool:
         """Whether the verifier finds only these statements violated."""
@@ -111,7 +110,7 @@ class WaysOut:
 
     def _is_refuted(self, model: Model, budget: Budget) -> bool:
         """Whether it is soon proved infeasible."""
-        answer = exact.refute_quickly(model, budget) if self.is_large else decide(model, share(budget, 0.3))
+        answer = exact.refute_quickly(model, budget) if self.is_large else decide(model, budget.share(0.3))
         return answer is not None and answer.status == "infeasible"
 
     def _witness(self, model: Model, budget: Budget) -> Ints | Literal[False] | None:
@@ -119,7 +118,7 @@ class WaysOut:
         hint = next((witness for witness in self._witnesses if witness.k in model.counts), None)
         if hint is not None and self.is_large and len(violated_origins(model, hint)):
             hint = None  # It would stand in for the local search, which should run.
-        budget = budget if self.is_large else share(budget, 0.5)
+        budget = budget if self.is_large else budget.share(0.5)
         answer = decide(model, budget, None if hint is None else hint.labels)
         return False if answer.status == "infeasible" else answer.labels
 

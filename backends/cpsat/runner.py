@@ -49,7 +49,7 @@ def run(
         model = formula.solver_model()
     except Stopped:
         return Run("unknown")
-    share = budget.within(_FIRST_SHARE * budget.remaining()) if prove_bound else budget
+    share = budget.share(_FIRST_SHARE) if prove_bound else budget
     first = _run_once(model, share, work, parameters)
     is_proof = first.status == "infeasible" or (prove_bound and first.status == "optimal")
     if first.status != "infeasible":

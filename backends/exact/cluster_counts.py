@@ -50,11 +50,7 @@ def feasible_counts(model: Model, budget: Budget) -> Counts:
         while untried.any() and not budget.expired():
             k = _next_count(untried, upwards or downwards)
             untried[k], fixed = False, model.at(k).hard()
-            answer = (
-                decide_lightly(fixed, budget)
-                if share is None
-                else decide(fixed, budget.within(share * budget.remaining()))
-            )
+            answer = decide_lightly(fixed, budget) if share is None else decide(fixed, budget.share(share))
             if answer is not None and answer.status != "unknown":
                 holds = answer.status == "feasible"
                 above, below = (upwards, downwards) if holds else (downwards, upwards)

@@ -230,7 +230,7 @@ def _open_count(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) 
     while left:
         for k in list(left):
             poll(budget.expired)
-            part = budget.within(share * budget.remaining()) if len(left) > 1 else budget
+            part = budget.share(share) if len(left) > 1 else budget
             answer = decide(model.at(k), part, hint)
             if answer.status == "infeasible":
                 del left[k]

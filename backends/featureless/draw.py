@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.backends.answer import Answer
-from knowclust.backends.search.solve import refuses
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.support.arrays import Ints
@@ -64,7 +63,7 @@ def _least_from_two(model: Model, budget: Budget, witness: Find, least_k: Find, 
     k, least = Clustering.of(found.labels).k, int(model.counts[model.counts > 1][0])
     if k == least:
         return replace(found, status="optimal")
-    share = budget.within(tuning.least_k_share * budget.remaining())
+    share = budget.share(tuning.least_k_share)
     fewer = least_k(model.plus(CountRule(least, k if k > 1 else model.n)), share)
     if fewer.labels is None:
         return replace(found, status="optimal" if fewer.status == "infeasible" else "feasible")
@@ -83,7 +82,7 @@ def _by_rejection(model: Model, rng: np.random.Generator, budget: Budget, tuning
 
 
 def _walked(model: Model, start: Ints, rng: np.random.Generator, budget: Budget) -> Ints:
-    if model.k == 1 or (model.k == model.components.count and not model.is_numbered) or refuses(model):
+    if model.k == 1 or (model.k == model.components.count and not model.is_numbered):
         return start
     from knowclust.backends.featureless.random_walk import random_walk  # It loads Numba.
 

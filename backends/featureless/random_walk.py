@@ -22,6 +22,7 @@ from knowclust.backends.search.moves import exact_delta
 from knowclust.backends.search.partition import draw
 from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.run import Run
+from knowclust.backends.search.solve import refuses
 from knowclust.backends.search.terms import State
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -75,6 +76,8 @@ class _Steps(NamedTuple):
 
 def random_walk(model: Model, start: Ints, rng: Generator, budget: Budget) -> Ints:
     """From the labels of a valid clustering. The model is hard, with k fixed."""
+    if refuses(model):
+        return start
     tuning = budget.tuned(WalkTuning)
     run = featureless_run(model, Clustering(start, model.k), int(rng.integers(2**47)), budget)
     count, items, ties = len(run.labels), run.level.items, _ties(model)
@@ -130,9 +133,8 @@ def _exchanges(ties: Sets, pair_of: Ints, rng: Generator) -> Sets:
     is_first = (rng.random(count) < 0.5) | (np.diff(pair[order], prepend=-1) != 0)
     exchange = np.empty(count, np.int64)
     exchange[order] = np.cumsum(is_first) - 1
-    is_tried = (
-        rng.random(int(is_first.sum())) < 0.5
-    )  # Were all tried and kept, the clusters would only swap names.
+    # Were all tried and kept, the clusters would only swap names.
+    is_tried = rng.random(int(is_first.sum())) < 0.5
     return Sets.grouping(np.where(is_tried, offsets(is_tried)[:-1], -1)[exchange[chain]], int(is_tried.sum()))
 
 

@@ -27,7 +27,7 @@ def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, dec
     if witness.labels is None:
         return witness
     # Without the rules the search is far quicker, and what it proves holds with them.
-    share = budget.within(min(budget.remaining() / 4, tuning.first_probe_seconds(model, budget)))
+    share = budget.share(0.25).within(tuning.first_probe_seconds(model, budget))
     relaxed = _unconstrained(Model(model.n, objectives=(objective,)).at(k), metric, share, decide)
     low, high = relaxed.bound or 0.0, metric.from_line(metric.extent)
     first = high if model.has_soft else low if relaxed.status == "optimal" else None

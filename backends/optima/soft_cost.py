@@ -46,9 +46,7 @@ def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
     is_tiny = model.components.count <= tuning.branched_components
     is_tiny = is_tiny and branch_and_bound.suits(model.at(best.k), budget)
     if not is_tiny and model.soft_cost(best) > floor:
-        best = Clustering(
-            searched(model.at(best.k), budget.within(budget.remaining() / 2), best.labels), best.k
-        )
+        best = Clustering(searched(model.at(best.k), budget.share(0.5), best.labels), best.k)
     cost, bound = model.soft_cost(best), math.inf
     for part in by_count(model, one_at_a_time=is_tiny):
         if cost <= floor or budget.expired() or not (is_tiny or cpsat.fits(part, tuning.cpsat_terms)):

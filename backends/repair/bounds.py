@@ -123,7 +123,7 @@ def _of_linear(term: Linear, instance: Instance) -> float:
 
 def _to_shed(values: Floats, labels: Ints, excess: Floats) -> int:
     """How many rows must move for each cluster's sum of these values to fall by its excess."""
-    over = np.flatnonzero(excess > 0)
+    over: list[int] = np.flatnonzero(excess > 0).tolist()
     is_over = np.r_[excess > 0, False][labels]
     # Each cluster's own, if only leaving helps. No row leaves two clusters.
     if values.min(initial=0) >= 0:

@@ -35,7 +35,7 @@ def repair_links(instance: Instance, a: Ints, b: Ints, multipliers: Floats) -> t
     labels, is_added = start.copy(), np.zeros(len(a), np.bool_)
 
     def total(labels: Ints) -> float:
-        return instance.moved(labels) + float(instance.components.sizes @ multipliers[labels])
+        return instance.moved(labels) + float(np.bincount(labels, instance.components.sizes, k) @ multipliers)
 
     bound = total(labels)
     for iteration in range(instance.tuning.link_iterations):

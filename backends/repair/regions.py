@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from knowclust.backends.repair.instance import Instance
-from knowclust.backends.search.solve import refuses, search
 from knowclust.compiler.model.clustering import Region
 from knowclust.compiler.model.objectives import Moved
 from knowclust.support.arrays import Ints
@@ -24,6 +23,8 @@ def neighbouring_clusters(instance: Instance, labels: Ints) -> Ints:
 
 def improved(instance: Instance, labels: Ints, clusters: Ints) -> Ints:
     """These labels after a search of these clusters. They may still break rules, but not if they met them before."""
+    from knowclust.backends.search.solve import refuses, search  # It loads Numba.
+
     model = instance.model.optimising(Moved(instance.previous), *instance.model.objectives)
     if refuses(model):
         return labels

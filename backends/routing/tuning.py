@@ -21,4 +21,4 @@ class RoutingTuning:
 
 
 def leaving_time(budget: Budget) -> Budget:
-    return budget.within(budget.tuned(RoutingTuning).search_share * budget.remaining())
+    return budget.share(budget.tuned(RoutingTuning).search_share)

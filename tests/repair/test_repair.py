@@ -3,6 +3,8 @@
 import itertools
 import math
 import random
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -160,12 +162,14 @@ def test_many_links_need_as_few_moves_as_cp_sat_proves(k):
     assert by_cpsat_alone(problem, old) == (quick.moved, quick.moved)
 
 
-@pytest.mark.parametrize(("arcs", "slack"), [(60_000, 1e-6), (300, 0.02)])
+@pytest.mark.parametrize(("cells", "slack"), [(10_000, 1e-6), (1000, 0.02)])
 @pytest.mark.parametrize(("low", "high"), [(100, 100), (1, 110), (90, 600), (80, 130)])
-def test_sizes_match_an_assignment_to_the_old_centres(low, high, arcs, slack):
+def test_sizes_match_an_assignment_to_the_old_centres(low, high, cells, slack):
     points, old = blobs(600, 6)
     result = repair(
-        kc.compile(f"clusters 6\nSize({low}, {high})", data=points).program.model, old, tuned(arcs=arcs)
+        kc.compile(f"clusters 6\nSize({low}, {high})", data=points).program.model,
+        old,
+        tuned(chunk_cells=cells),
     )
     centres = np.array([points[old == c].mean(axis=0) for c in range(6)])
     costs = np.square(points[:, None] - centres).sum(axis=2) + 1e3 * (old[:, None] != np.arange(6))
@@ -254,3 +258,12 @@ def test_one_link_among_full_clusters_is_proved_to_take_a_swap(kind):
     rules = f"features x\nclusters 12\nCapacity(w, 4000)\n{kind}(1999, {2000 if kind == 'ML' else 1998})"
     result = kc.compile(rules, data={"x": x, "w": np.full(len(x), 2)}).repair(np.arange(len(x)) // 2000)
     assert result.moved == 2 and result.details["least"]
+
+
+def test_one_link_on_a_small_table_loads_no_compiler_or_solver():
+    script = (
+        "import sys, knowclust as kc\n"
+        "assert kc.compile('clusters 2; CL(0, 1)', data=[0, 1, 8, 9]).repair([0, 0, 1, 1]).moved == 1\n"
+        "assert not {'numba', 'ortools', 'scipy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

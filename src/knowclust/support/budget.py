@@ -68,6 +68,10 @@ class Budget:
     def within(self, seconds: float) -> "Budget":
         return self._with(deadline=min(self.deadline, clock.now() + seconds))
 
+    def share(self, fraction: float) -> "Budget":
+        """With this fraction of the time that is left."""
+        return self.within(fraction * self.remaining())
+
     def silent(self) -> "Budget":
         """For a search inside another, whose progress would mislead."""
         return self._with(progress=lambda stage, done: None)
