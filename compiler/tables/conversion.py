@@ -58,7 +58,8 @@ def table_of_columns(keys: Sequence[Any], columns: Sequence[Any], separator: str
             raise Error(f"column `{name}` is a single value, not a list of cells")
         if len(column) != len(columns[0]):
             raise Error(f"column `{name}` has {len(column)} cells, but `{names[0]}` has {len(columns[0])}")
-    return Table(len(columns[0]) if columns else 0, names, ColumnLoader(names, columns, separator))
+    loader = ColumnLoader(names, columns, separator)
+    return Table(len(columns[0]) if columns else 0, names, loader, headings=list(map(str, keys)))
 
 
 @dataclass(frozen=True, eq=False)

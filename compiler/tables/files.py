@@ -63,7 +63,7 @@ def read_table(
         if suffix in _WORKBOOKS:
             from knowclust.compiler.tables.workbooks import read_workbook
 
-            return read_workbook(content, path.name, wanted, sheet)
+            return read_workbook(content, path.name, suffix, wanted, sheet)
         if suffix in PARQUET:
             return replace(_of_parquet(content, path), label=path.name)
         if suffix == ".npy":

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Matching = Literal["default", "exact", "loose"]
 
-_WORDS_FOR_NONE = ["na", "n/a", "none", "null", "-", "?"]
+_WORD_FOR_NONE = r"(?i)^(na|n/a|n\.a\.?|nan|none|null|\p{Dash}+|\?+)$"
 _SHORTEST_CASED_CODE = 8  # Characters. Shorter ones, such as `4b` and `4B`, are typed by hand.
 _MOST_VALUES_COMPARED = 10_000
 _LARGEST_EXACT = 2.0**53
@@ -129,7 +129,7 @@ class Keys:
             numbers = column.numbers[self.examples] if isinstance(column.numbers, np.ndarray) else np.nan
             return np.zeros(len(self.examples), np.bool_), np.broadcast_to(numbers, len(self.examples))
         texts = column.cells.gather(self.examples)
-        is_word = texts.str.to_lowercase().is_in(_WORDS_FOR_NONE)
+        is_word = texts.str.contains(_WORD_FOR_NONE)
         return is_word.to_numpy(), texts.cast(float, strict=False).to_numpy()
 
     @cached_property

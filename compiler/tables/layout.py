@@ -18,12 +18,13 @@ _EDGE_ROWS = 8  # Totals and notes are looked for among so many at each end.
 _SAMPLE_ROWS = 200
 _MOST_COLUMNS = 200
 _MOST_SUBTOTALS = 1000
+_FEWEST_TERMS = 8  # Different numbers. Fewer may add up to another row by chance.
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?%?", re.IGNORECASE)
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _SUMMARY = (
     r"(?i)^\s*((grand|sub|overall|all)[ -]?)?"
     r"(tota(ls?|le|al|lt)|sum(me|a|ma)?|somme|gesamt\w*|insgesamt|razem|average|avg|mean|median|"
-    r"mittelwert|durchschnitt|moyenne|promedio|overall)\b|\stotal:?\s*$"
+    r"mittelwert|durchschnitt|moyenne|promedio|overall|all\s*$)\b|\stotal:?\s*$"
 )
 _PROSE_MARKS = (r"\d", ":", r"[*#(\[©]")
 
@@ -120,7 +121,10 @@ def _has_units(head: Sequence[Sequence[str]]) -> bool:
 def _summary_row(
     table: Table, text_rows: TextRows, head: Sequence[Sequence[str]], is_whole: bool
 ) -> int | None:
-    """One that is labelled as a total or an average, or has no label, and whose numbers bear that out."""
+    """One that is labelled as a total or an average, or has no label, and whose numbers bear that out.
+
+    At either end, the label alone is enough in a row that has nothing else, and the numbers alone if all are sums.
+    """
     assert table.load is not None
     rows = np.unique(np.r_[:_EDGE_ROWS, table.n - _EDGE_ROWS : table.n].clip(0, table.n - 1))
     if isinstance(first_column := table.load(0), TextColumn):
@@ -130,12 +134,16 @@ def _summary_row(
     labelled, unlabelled = [], []
     for row, cells in zip(rows.tolist(), text_rows(rows), strict=True):
         words = [cell for cell in cells if cell and not _is_number(cell)]
+        is_end = row in (0, table.n - 1)
         if words and re.search(_SUMMARY, words[0]):
             labelled.append(row)
-            if not is_whole and row in (0, table.n - 1) and len(words) == 1:
+            is_bare = re.fullmatch(_SUMMARY, words[0].rstrip(":")) and set(cells) - {"", "0"} == {words[0]}
+            if is_end and len(words) == 1 and (is_bare or not is_whole):
                 return row
-        elif has_labels and not cells[0] and not words and row in (0, table.n - 1):
+        elif is_end and has_labels and not cells[0] and not words:
             unlabelled.append(row)
+        if is_end and _holds_only_sums(table, row, cells):
+            return row
     if not labelled + unlabelled:
         return None
     for at in range(min(len(table.names), _MOST_COLUMNS)):
@@ -151,6 +159,19 @@ def _summary_row(
                 if _sums_up(numbers[row], data, False):
                     return row
     return None
+
+
+def _holds_only_sums(table: Table, row: int, cells: Sequence[str]) -> bool:
+    assert table.load is not None
+    terms = 0
+    for at in (at for at, cell in enumerate(cells) if _is_number(cell) and cell != "0"):
+        if not isinstance(numbers := table.load(at).numbers, np.ndarray):
+            return False
+        others = np.nan_to_num(np.delete(numbers, row))
+        if not np.isclose(others.sum(), numbers[row], rtol=1e-6, atol=0):
+            return False
+        terms += np.count_nonzero(np.unique(others))
+    return terms >= _FEWEST_TERMS
 
 
 def _sums_up(value: float, numbers: Floats, or_averages: bool) -> bool:

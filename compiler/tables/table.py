@@ -90,7 +90,8 @@ class Table:
     positions: Ints | None = None  # Where rows have been dropped: each row's position in `whole`.
     whole: Table | None = None
     dialect: Dialect | None = None  # Of the text file that it was read from.
-    column_letters: Sequence[str] = ()  # In the sheet that it was read from.
+    first_column: int | None = None  # From 0, in the sheet that it was read from.
+    headings: Sequence[str] = ()  # `names` as they were written, padding and all.
     index: Any = None  # The pandas index of the frame that it was given as, if it was.
     _loaded: dict[int, Column] = field(default_factory=dict)
 
@@ -150,8 +151,10 @@ class Table:
         where = f"row `{self.row_name(row)}`" + ("" if column is None else f", column `{column.name}`")
         if self.lines is None:
             return where
-        if column is not None and self.column_letters and self.has_column(column.name):
-            letters = self.column_letters[self.headers.find(column.name)]
+        if column is not None and self.first_column is not None and self.has_column(column.name):
+            from xlsxwriter.utility import xl_col_to_name
+
+            letters = xl_col_to_name(self.first_column + self.headers.find(column.name))
             return f"{where} ({self.label}, cell {letters}{self.lines[row]})"
         return f"{where} ({self.line(row)})"
 
@@ -184,7 +187,7 @@ class Table:
             None if self.lines is None else self.lines[rows],
             positions=rows,
             whole=self,
-            column_letters=self.column_letters,
+            first_column=self.first_column,
         )
 
     def _rows_of_column(self, rows: Ints, position: int) -> Column:

@@ -1,4 +1,7 @@
-"""Tables from workbooks. Calamine reads each cell in its own type; openpyxl shows which cells are formulas."""
+"""Tables from workbooks. Calamine reads each cell in its own type.
+
+It shows neither formulas nor the merged cells of an OpenDocument sheet, so openpyxl and odfdo are asked for those.
+"""
 
 import io
 import warnings
@@ -19,7 +22,7 @@ from python_calamine import (
 )
 
 from knowclust.compiler.tables.cells import PADDING, SheetError, Uncalculated, text_of
-from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.columns import Column, MixedColumn
 from knowclust.compiler.tables.conversion import ColumnLoader
 from knowclust.compiler.tables.layout import HEAD_ROWS, check_layout, header_position, names_found
 from knowclust.compiler.tables.table import UNKNOWN, Names, Table
@@ -27,9 +30,8 @@ from knowclust.compiler.tables.text import MAX_FILE_BYTES
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints
 
-_FIRST_EXCEL_NOT_IMITATED = (
-    14  # Libraries that write formulas without results give an older version as theirs.
-)
+# Libraries that write formulas without results give an older version as theirs.
+_FIRST_EXCEL_NOT_IMITATED = 14
 _LARGEST_EXACT = 2**53
 _AS_IN_A_FILE_OF = ";"  # A spreadsheet leaves a number as text where its marks are foreign to it.
 
@@ -37,19 +39,22 @@ Rows = list[list[Any]]
 Range = tuple[int, int, int, int]  # Top, left, bottom and right, from 0 and inclusive.
 
 
-def read_workbook(content: bytes, name: str, wanted: Collection[str], sheet_name: str | None) -> Table:
-    suffix = name.rpartition(".")[2].lower()
+def read_workbook(
+    content: bytes, name: str, suffix: str, wanted: Collection[str], sheet_name: str | None
+) -> Table:
     if zipfile.is_zipfile(io.BytesIO(content)):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_FILE_BYTES:
                 raise Error(f"{name} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheet = _chosen_sheet(book, name, wanted, sheet_name, has_merges=suffix != "ods")
+        sheet = _chosen_sheet(book, name, wanted, sheet_name, has_merges=suffix != ".ods")
         rows: Rows = sheet.to_python(preserve_errors=True, empty_as_none=True)
-        merged = sheet.merged_cell_ranges if suffix != "ods" else []
-        may_lack_results = suffix in ("xlsx", "xlsm") and not _was_calculated(book)
-    except CalamineError as error:
+        merged = _merged_in_ods(content, sheet) if suffix == ".ods" else sheet.merged_cell_ranges
+        placeholders = _placeholders(book) if suffix in (".xlsx", ".xlsm") else set()
+    except Error:
+        raise
+    except (CalamineError, KeyError, ValueError, SyntaxError) as error:
         raise Error(f"cannot read {name} as a workbook: {str(error).partition(chr(10))[0]}") from None
     top, left = sheet.start or (0, 0)
     ranges = [(a - top, b - left, c - top, d - left) for (a, b), (c, d) in merged if a >= top and b >= left]
@@ -58,19 +63,18 @@ def read_workbook(content: bytes, name: str, wanted: Collection[str], sheet_name
     _fill(rows, [(a, b, c, b) for a, b, c, _ in ranges])
     at = header_position([_texts(row) for row in rows[:HEAD_ROWS]], wanted)
     at = min(len(rows) - 1, max([at] + [bottom for first, _, bottom, _ in ranges if first <= at]))
+    headings = [cell if isinstance(cell, str) else _text(cell) for cell in rows[at]]
     names = _texts(rows[at])
     kept = [row for row in range(at + 1, len(rows)) if any(map(_text, rows[row])) and rows[row] != rows[at]]
     lines, body = np.array(kept, np.int64) + top + 1, [rows[row] for row in kept]
     label = name if len(book.sheet_names) == 1 else f'{name}, sheet "{sheet.name}"'
-    letters = [_letters(left + column) for column in range(len(names))]
-    table = Table(len(body), names, _loader(names, body), label, lines, column_letters=letters)
+    loader = _loader(names, body)
+    table = Table(len(body), names, loader, label, lines, first_column=left, headings=headings)
     check_layout(table, partial(_text_rows, body), wanted)
     if ranges:
         _fill(rows, ranges)
-        table = replace(table, load=_loader(names, body))
-    if may_lack_results and isinstance(table.load, ColumnLoader):
-        table = replace(table, load=_FormulaCheck(table.load, content, sheet.name, lines, left + 1))
-    return table
+        loader = _loader(names, body)
+    return replace(table, load=_FormulaCheck(loader, placeholders, content, sheet.name, lines, left + 1))
 
 
 def _chosen_sheet(
@@ -106,14 +110,29 @@ def _chosen_sheet(
     return best
 
 
-def _was_calculated(book: CalamineWorkbook) -> bool:
-    """Whether a spreadsheet program saved it, which stores every formula's result."""
-    application, version = (
-        book.workbook_properties.application or "",
-        book.workbook_properties.app_version or "",
-    )
-    major = version.partition(".")[0]
-    return "LibreOffice" in application or (major.isdecimal() and int(major) >= _FIRST_EXCEL_NOT_IMITATED)
+def _merged_in_ods(content: bytes, sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """As calamine gives them for the other formats: the first and the last cell of each range."""
+    from odfdo import Document
+
+    table = Document(io.BytesIO(content)).body.get_table(name=sheet.name)
+    if table is None or table.get_element("descendant::table:covered-table-cell") is None:
+        return []
+    (bottom, right), ranges = sheet.end or (0, 0), []
+    for top, row in enumerate(table.iter_rows(0, bottom)):
+        for left, cell in enumerate(row.iter_cells(0, right)):
+            if cell.is_spanned(covered=False):
+                width, height = (max(1, length) for length in cell.span_area())
+                ranges.append(((top, left), (top + height - 1, left + width - 1)))
+    return ranges
+
+
+def _placeholders(book: CalamineWorkbook) -> set[int | None]:
+    """What its writer may have stored in the place of a formula's result. A spreadsheet program stores the result."""
+    properties = book.workbook_properties
+    application, major = properties.application or "", (properties.app_version or "").partition(".")[0]
+    if "LibreOffice" in application or (major.isdecimal() and int(major) >= _FIRST_EXCEL_NOT_IMITATED):
+        return set()
+    return {None} if "Openpyxl" in application else {None, 0}
 
 
 def _fill(rows: Rows, ranges: Sequence[Range]) -> None:
@@ -134,10 +153,6 @@ def _text_rows(body: Rows, rows: Ints) -> list[list[str]]:
     return [_texts(body[row]) for row in rows.tolist()]
 
 
-def _letters(column: int) -> str:
-    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
-
-
 def _loader(names: Sequence[str], body: Rows) -> ColumnLoader:
     columns = [_own_types(cells) for cells in zip(*body, strict=True)] if body else [[] for _ in names]
     return ColumnLoader(names, columns, _AS_IN_A_FILE_OF)
@@ -147,7 +162,7 @@ def _own_types(cells: Sequence[Any]) -> list[Any]:
     """A sheet has only floats. A column of whole ones holds integers."""
     types = set(map(type, cells))
     if CellError in types:
-        return [SheetError(cell.value) if isinstance(cell, CellError) else cell for cell in cells]
+        cells = [SheetError(cell.value) if isinstance(cell, CellError) else cell for cell in cells]
     if float in types and all(c.is_integer() and abs(c) < _LARGEST_EXACT for c in cells if type(c) is float):
         return [int(cell) if type(cell) is float else cell for cell in cells]
     return list(cells)
@@ -155,9 +170,10 @@ def _own_types(cells: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class _FormulaCheck:
-    """Marks formulas that have no result, which read as empty or as 0. Only such a cell costs the second reading."""
+    """Marks formulas that have no result, which read as a placeholder. Only such a cell costs the second reading."""
 
     loader: ColumnLoader
+    placeholders: set[int | None]
     content: bytes
     sheet: str
     lines: Ints
@@ -165,10 +181,10 @@ class _FormulaCheck:
 
     def __call__(self, at: int) -> Column:
         cells = self.loader.columns[at]
-        if (None not in cells and 0 not in cells) or not self._uncalculated.get(at):
+        if self.placeholders.isdisjoint(cells) or not self._uncalculated.get(at):
             return self.loader(at)
         marked = [self._uncalculated[at].get(row, cell) for row, cell in enumerate(cells)]
-        return replace(self.loader, columns=[*self.loader.columns[:at], marked])(at)
+        return MixedColumn(self.loader.names[at], marked)
 
     @cached_property
     def _uncalculated(self) -> dict[int, dict[int, Uncalculated]]:

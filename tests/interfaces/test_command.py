@@ -46,6 +46,14 @@ def test_repair_moves_the_fewest_rows(command, homes, folder):
     assert pl.read_csv("labels.csv")["cluster"].to_list() == [1, 1, 1, 1, 2, 2]
 
 
+@pytest.mark.parametrize("name", ["repair", "verify"])
+def test_a_backend_that_plays_no_part_is_not_passed_over_in_silence(command, homes, folder, name):
+    (folder / "labels.csv").write_text("cluster\n1\n1\n1\n1\n2\n2\n")
+    assert not command(name, homes, "--labels", "labels.csv").stderr
+    done = command(name, homes, "--labels", "labels.csv", "--backend", "sat")
+    assert done.exit_code == 0 and f"play no part in `kc {name}`" in done.stderr
+
+
 def test_the_users_table_comes_back_whole_and_as_text(command, homes):
     assert command("run", homes, "--table", "t.csv", "--summary", "s.parquet").exit_code == 0
     with open("t.csv", newline="") as file:

@@ -42,6 +42,7 @@ def links(rules, cells):
     "cells",
     [
         *(["u", "u", word, word, "v", "v"] for word in ("-", "NA", "n/a", "None", "NULL", "?")),
+        *(["u", "u", word, word, "v", "v"] for word in ("--", "\N{EN DASH}", "nan", "n.a.")),
         [4, 4, -1, -1, 0, 0],
         [4.0, 4.0, -1.0, -1.0, 0.0, 0.0],
         ["4", "4", "-1", "-1", "0", "0"],

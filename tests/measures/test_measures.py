@@ -1,3 +1,7 @@
+import math
+from collections import Counter
+from itertools import combinations
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -9,16 +13,27 @@ X = np.random.default_rng(0).normal(size=(80, 2))
 SQUARE = np.array([[0, 0], [1, 0], [0, 9], [1, 9]])  # Left alone, k-means pairs 0 with 1, and 2 with 3.
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_agreement_is_scikit_learns(seed):
+def entropy(values):
+    return -sum(count / len(values) * math.log(count / len(values)) for count in Counter(values).values())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_agreement_follows_the_definitions(seed):
     rng = np.random.default_rng(seed)
-    truth, labels = rng.integers(rng.integers(1, 9, size=(2, 1)), size=(2, rng.choice([1, 2, 5, 300])))
-    (_, wrong), (missed, right) = metrics.cluster.pair_confusion_matrix(truth, labels)
-    assert measures.nmi(truth, labels) == pytest.approx(metrics.normalized_mutual_info_score(truth, labels))
-    assert measures.adjusted_rand(truth, labels) == pytest.approx(metrics.adjusted_rand_score(truth, labels))
-    assert measures.pairwise_f(truth, labels) == (
-        2 * right / (2 * right + wrong + missed) if right + wrong + missed else 1
-    )
+    truth, labels = rng.integers(rng.integers(1, 9, size=(2, 1)), size=(2, rng.choice([2, 5, 60]))).tolist()
+    pairs = list(combinations(range(len(truth)), 2))
+    in_class, in_cluster = ({(a, b) for a, b in pairs if side[a] == side[b]} for side in (truth, labels))
+    both, mean = len(in_class & in_cluster), (len(in_class) + len(in_cluster)) / 2
+    chance = len(in_class) * len(in_cluster) / len(pairs)
+    entropies = entropy(truth) + entropy(labels)
+    shared = entropies - entropy(list(zip(truth, labels, strict=True)))
+    expected = {
+        measures.nmi: 2 * shared / entropies if entropies else 1,
+        measures.adjusted_rand: (both - chance) / (mean - chance) if mean != chance else 1,
+        measures.pairwise_f: both / mean if mean else 1,
+    }
+    for measure, value in expected.items():
+        assert measure(truth, labels) == pytest.approx(value, abs=1e-9)
 
 
 def test_known_values():

@@ -244,6 +244,12 @@ def test_what_a_format_cannot_hold_is_refused_before_the_search(
     assert done.exit_code == 2 and words in done.stderr and not (folder / target).exists()
 
 
+def test_padded_headings_come_back_as_they_were(folder):
+    for ending in ("csv", "parquet", "xlsx"):
+        source = save({" id": ["a", "b"], "x ": [1, 2]}, folder / f"in.{ending}")
+        assert list(cells_of(write_back(source, folder / f"out.{ending}"))) == [" id", "x ", "cluster"]
+
+
 def test_text_becomes_numbers_only_where_they_print_the_same(folder):
     (folder / "t.csv").write_text("n;price;comma;phone;room\n1;2.50;0,5;+44;1.1\n20;3.10;12;+1;1.10\n")
     assert cells_of(write_back(folder / "t.csv", folder / "t.parquet")) == {

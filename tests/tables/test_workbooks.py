@@ -1,9 +1,12 @@
 """Workbooks are read cell by cell, as their users see them."""
 
 import datetime
+import gzip
 import struct
 import zipfile
+from pathlib import Path
 
+import odfdo
 import openpyxl
 import pytest
 import xlsxwriter
@@ -49,6 +52,28 @@ def test_every_row_of_a_merged_range_has_its_value():
     assert links("TogetherBy(v)") == [[1, 2], [1, 3], [2, 3]]
 
 
+def test_merged_ranges_in_an_opendocument_sheet():
+    table = odfdo.Table("Sheet")
+    rows = [["Families"], [], ["id", "v", "w"], ["p", "u", 1], ["q", "t"], ["r"], ["s", "z", 2]]
+    table.set_values(rows, "B2")
+    for merged in ("B2:D2", "C6:D7"):
+        table.set_span(merged)
+    table.append_row(odfdo.Row(repeated=1_000_000))  # As LibreOffice ends a sheet.
+    document = odfdo.Document("spreadsheet")
+    document.body.clear()
+    document.body.append(table)
+    document.save("t.ods")
+    read = as_table("t.ods")
+    assert {name: "".join(read.column(name).texts()) for name in read.names} == {
+        "id": "pqrs",
+        "v": "uttz",
+        "w": "1tt2",
+    }
+    workbook([])
+    with pytest.raises(kc.Error, match=r"cannot read t\.ods as a workbook"):
+        as_table(Path("t.xlsx").replace("t.ods"))
+
+
 def test_an_error_cell_matters_only_in_a_column_that_is_used():
     workbook("uuww", lambda _, sheet: sheet.write_formula("C4", "=1/0", None, "#DIV/0!"))
     assert links("") == []
@@ -65,6 +90,9 @@ def test_a_formula_needs_its_result():
     assert links("") == []
     with pytest.raises(kc.Error, match=r"never calculated.*cell C4"):
         links("Together(v > 1)")
+    Path("t.xlsx.gz").write_bytes(gzip.compress(Path("t.xlsx").read_bytes()))
+    with pytest.raises(kc.Error, match=r"never calculated.*cell C4"):
+        as_table("t.xlsx.gz").column("v")
     workbook([], lambda _, sheet: [sheet.write_formula(row, 2, "=B2", None, row % 2) for row in range(1, 5)])
     assert links("Together(v = 0)") == [[1, 3]]
 

@@ -103,6 +103,10 @@ class Invocation:
             raise Error(f"`{name}` is not a method's parameter", help=f"use --{name.replace('_', '-')}")
         return {"backend": self.backend, **options}
 
+    def warn_of_unused_method(self, command: str) -> None:
+        if self.backend != "auto" or self.options:
+            click.echo(f"warning: --backend and --option play no part in `kc {command}`", err=True)
+
     def load(
         self, file: Path, out: Path | None = None, others: Iterable[Path | None] = (), frame: Any = None
     ) -> Problem:

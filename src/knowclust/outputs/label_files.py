@@ -44,14 +44,15 @@ def table_file(path: str | os.PathLike[str], table: Table) -> TableFile:
         return labels_file(path, table)
     columns = []
     for at, name in enumerate(table.names):
-        column = table.load(at)
+        column, heading = table.load(at), (table.headings or table.names)[at]
         if not name and column.empty.all():  # Left by separators at the ends of the rows.
             continue
         if name.lower() == "cluster":
-            while name.lower() == "cluster" or name in table.names:
-                name += "_before"
+            heading = f"{name}_before"
+            while heading in table.names:
+                heading += "_before"
         may_be_numbers = table.dialect and is_typed(path) and name != getattr(table.id_column, "name", None)
-        columns.append((name, _as_numbers_if_exact(column) if may_be_numbers else column.stored))
+        columns.append((heading, _as_numbers_if_exact(column) if may_be_numbers else column.stored))
     return TableFile.of(path, columns, table.dialect or Dialect())
 
 
@@ -112,7 +113,7 @@ def holds_only_labels(path: Path, table: Table) -> bool:
     """Whether writing labels over this file loses nothing else. A workbook may have other sheets."""
     given = as_table(path, ["cluster"], beside=table)
     needed = 1 + (_id_column(given, table.given) is not None)
-    return len(given.names) <= needed and not given.column_letters
+    return len(given.names) <= needed and given.first_column is None
 
 
 def _id_column(given: Table, table: Table) -> Column | None:

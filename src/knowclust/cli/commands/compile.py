@@ -33,6 +33,7 @@ def command(call: Invocation, file: Path, to: str, out: Path | None, map_path: P
 
     if out and not map_path and (out.is_file() or not out.exists()):
         map_path = out.with_name(f"{out.name}.map.json")
+    call.warn_of_unused_method("compile")
     problem = call.load(file, others=[out, map_path])
     program, text = problem.program, ""
     if to == "pairs":

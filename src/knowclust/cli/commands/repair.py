@@ -16,6 +16,7 @@ def command(call: Invocation, file: Path, labels: Path, out: Path | None) -> Non
     from knowclust.outputs.atomic import same_file
     from knowclust.outputs.label_files import holds_only_labels, read_labels
 
+    call.warn_of_unused_method("repair")
     problem = call.load(file, out)
     if out and same_file(out, labels) and not holds_only_labels(labels, problem.program.table):
         message = f"{out} holds more than labels, and will not be written over"

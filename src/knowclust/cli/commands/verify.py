@@ -15,5 +15,6 @@ def command(call: Invocation, file: Path, labels: Path) -> None:
     """List what any tool's clustering breaks."""
     from knowclust.outputs.label_files import read_labels
 
+    call.warn_of_unused_method("verify")
     problem = call.load(file)
     call.finish(problem.verify(read_labels(labels, problem.program.table), threads=call.threads))
