@@ -16,7 +16,8 @@ from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.neighbours import TREE_COLUMNS
-from knowclust.support.interrupt import Stopped
+from knowclust.support.interrupt import poll
+from knowclust.support.threads import Pool
 
 MOST_ROWS_BY_PAIRS = 200_000
 _QUOTED_LETTERS = 80
@@ -33,6 +34,7 @@ class Call:
     budget: Budget
     options: dict[str, Any]
     choose_k: ChooseK | None
+    pool: Pool
 
     @property
     def tuning(self) -> ClassicalTuning:
@@ -48,10 +50,15 @@ class Call:
     @property
     def row_weights(self) -> Floats:
         """All positive, so that every cluster has a mean."""
-        weights = self.model.weights
-        return (
-            np.ones(self.model.n) if weights is None else np.maximum(weights, _LEAST_WEIGHT * weights.mean())
-        )
+        if (weights := self.model.weights) is None:
+            return np.ones(self.model.n)
+        return np.maximum(weights, _LEAST_WEIGHT * weights.mean())
+
+    def dense_rows(self) -> Floats:
+        """A copy of the features, less the first row so that sums keep their digits."""
+        self.need_dense_rows()
+        rows = self.metric.points.toarray() if self.metric.is_sparse else self.metric.points
+        return np.subtract(rows, rows[0], dtype=np.float64)
 
     def need_dense_rows(self) -> None:
         """For a method that works on dense copies of the features."""
@@ -75,15 +82,11 @@ class Call:
 
     def poll(self, stage: str, done: float | None = None) -> None:
         """For the stages that have no clustering to give yet."""
-        if self.budget.expired():
-            raise Stopped
+        poll(self.budget.expired)
         self.budget.progress(stage, done)
 
     def found(self, labels: Ints, note: str = "", **details: Any) -> Answer:
         return Answer("feasible", self.name, labels, note=note, details=details)
-
-    def unknown(self, note: str) -> Answer:
-        return Answer("unknown", self.name, note=note)
 
 
 def refusal(

@@ -9,7 +9,6 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.threads import Pool
 
 
 class CopKMeans(Lloyd):
@@ -36,11 +35,9 @@ class CopKMeans(Lloyd):
 
 
 def solve(call: Call) -> Answer:
-    with Pool(call.budget.threads) as pool:
-        method = CopKMeans(call, pool)
-        best = None if method.is_infeasible else method.best_run()
+    method = CopKMeans(call)
+    best = None if method.is_infeasible else method.best_run()
     if best is None or best.violations:
-        return call.unknown(
-            "`cop-kmeans` reached a dead end, which does not show that the rules conflict; `auto` decides that"
-        )
+        note = "reached a dead end, which does not show that the rules conflict; `auto` decides that"
+        return Answer("unknown", call.name, note=f"`{call.name}` {note}")
     return call.found(method.items.row_labels(best.labels))

@@ -23,7 +23,7 @@ def solve(call: Call) -> Answer:
     a, b = cannot_pairs(call)
     if (a == b).any():
         return fallback.decided(model, call.budget)
-    eps = call.options["eps"] or metric.from_line(_usual_radius(call))
+    eps = call.options["eps"] or metric.from_line(_default_radius(call))
     found = core_points(call, radius := metric.to_line(eps))
     forest = ConstrainedForest.of(model.components.count)
     forest.join(component[found.links[:, 0]], component[found.links[:, 1]])
@@ -36,7 +36,7 @@ def solve(call: Call) -> Answer:
     return call.found(labels, note, noise=noise, core=found.is_core, eps=eps)
 
 
-def _usual_radius(call: Call) -> float:
+def _default_radius(call: Call) -> float:
     n, others = call.model.n, min(call.options["min_samples"], call.model.n) - 1
     if n < 2:
         return 1.0
@@ -53,20 +53,15 @@ def _regrown(
 
     The pairs within the radius may be billions, so it goes by each core row's nearest, and by the links that span the cluster.
     """
-    budget, component, forest = (
-        call.budget,
-        call.model.components.of_row,
-        ConstrainedForest.of(len(roots), a, b),
-    )
+    budget, component = call.budget, call.model.components.of_row
+    forest = ConstrainedForest.of(len(roots), a, b)
     is_violated = np.isin(roots, roots[a][roots[a] == roots[b]])
     forest.join(np.flatnonzero(~is_violated), roots[~is_violated])
     if len(rows := found.cores[is_violated[component[found.cores]]]) < 2:
         return forest
     call.poll("dividing clusters")
-    count, links = (
-        min(call.tuning.regrow_neighbours, len(rows) - 1),
-        found.links[is_violated[component[found.links[:, 0]]]],
-    )
+    count = min(call.tuning.regrow_neighbours, len(rows) - 1)
+    links = found.links[is_violated[component[found.links[:, 0]]]]
     lengths, nearest = nearest_rows(call.metric.points[rows], count, budget.expired, budget.threads)
     is_repeat = (nearest < np.arange(len(rows))[:, None]) & (lengths < lengths[:, -1][nearest])
     owners, ranks = np.nonzero((lengths <= radius) & ~is_repeat)
@@ -118,6 +113,5 @@ def _check_count(call: Call, labels: Ints, noise: Bools) -> None:
         if not rule.low <= k <= rule.high or k in rule.banned:
             reason = f"it finds the number of clusters itself: here {k - noisy:,}"
             reason += f", and {noisy:,} noise rows that each count as one more" if noisy else ""
-            raise refusal(
-                call.name, call.program, rule.origin, reason, "leave that line out, or change `eps`"
-            )
+            help = "leave that line out, or change `eps`"
+            raise refusal(call.name, call.program, rule.origin, reason, help)

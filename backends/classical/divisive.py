@@ -39,10 +39,8 @@ class Splits(NamedTuple):
 
 class Division:
     def __init__(self, call: Call) -> None:
-        call.need_dense_rows()
-        rows = call.metric.points.toarray() if call.metric.is_sparse else call.metric.points
-        rows = np.subtract(rows, rows[0], dtype=np.float64)
-        self.call, self._components = call, _means(rows, call.row_weights, call.model.components.of_row)
+        self.call = call
+        self._components = _means(call.dense_rows(), call.row_weights, call.model.components.of_row)
 
     def grow(self) -> Dendrogram:
         splits = _split(self.call, *self._components, np.zeros(self.call.model.components.count, np.int64))
@@ -60,10 +58,8 @@ class Division:
     def _tree(self, pairs: Ints, costs: Floats, is_first: Bools) -> Dendrogram:
         # Stable, so on a tie a split comes before those below it.
         order = np.lexsort((-costs, ~is_first))[::-1]
-        heights = np.sqrt(2 * costs[order])
-        return Dendrogram.of_merges(
-            self.call.model.components, pairs[order], heights, 1 + int(is_first.sum())
-        )
+        heights, fewest = np.sqrt(2 * costs[order]), 1 + int(is_first.sum())
+        return Dendrogram.of_merges(self.call.model.components, pairs[order], heights, fewest)
 
 
 def _means(points: Floats, weights: Floats, labels: Ints) -> tuple[Floats, Floats]:

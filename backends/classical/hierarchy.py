@@ -52,10 +52,8 @@ class Hierarchy:
     def tree(self) -> Dendrogram:
         if self._suits_scipy():
             return self._by_scipy()
-        is_narrow = (
-            not self.metric.is_sparse
-            and self.metric.points.shape[1] <= self.call.tuning.spanning_tree_columns
-        )
+        columns = self.metric.points.shape[1]
+        is_narrow = not self.metric.is_sparse and columns <= self.call.tuning.spanning_tree_columns
         if self.call.name == "single" and is_narrow and not self._keeps_apart:
             from knowclust.backends.classical.agglomerative import by_spanning_tree
 
@@ -111,11 +109,8 @@ class Hierarchy:
             if count == model.components.count or call.budget.expired():
                 answer = fallback.within_rules(call, model, call.budget)
                 break
-            answer = fallback.within_rules(
-                call,
-                _with_whole_clusters(model, self.tree.cut(count)),
-                call.budget.within(call.tuning.regroup_seconds),
-            )
+            coarse = _with_whole_clusters(model, self.tree.cut(count))
+            answer = fallback.within_rules(call, coarse, call.budget.within(call.tuning.regroup_seconds))
             if answer.labels is not None:
                 break
             count = min(2 * count, model.components.count)

@@ -30,15 +30,9 @@ class MergeState(NamedTuple):
     @classmethod
     def of(cls, linkages: Floats, masses: Floats) -> "MergeState":
         n = len(masses)
-        unseen = np.zeros(n, np.uint64), np.full(n, -1)
-        return cls(
-            linkages,
-            linkages.view(np.uint64),
-            masses,
-            *unseen,
-            np.zeros((n - 1, 2), np.int64),
-            np.zeros(n - 1),
-        )
+        least, partner = np.zeros(n, np.uint64), np.full(n, -1)
+        pairs, heights = np.zeros((n - 1, 2), np.int64), np.zeros(n - 1)
+        return cls(linkages, linkages.view(np.uint64), masses, least, partner, pairs, heights)
 
 
 @inline
@@ -185,27 +179,18 @@ def merge(
         for c in range(n):  # The union takes the later number, b.
             if masses[c] > 0 and c != a and c != b:
                 from_a, from_b = _at(a, c, n), _at(b, c, n)
-                linkage = _joined(
-                    method,
-                    abs(linkages[from_a]),
-                    abs(linkages[from_b]),
-                    height,
-                    masses[a],
-                    masses[b],
-                    masses[c],
-                )
-                linkages[from_b] = math.copysign(
-                    linkage, -1.0 if (keys[from_a] | keys[from_b]) >= _FORBIDDEN else 1.0
-                )
+                ac, bc = abs(linkages[from_a]), abs(linkages[from_b])
+                linkage = _joined(method, ac, bc, height, masses[a], masses[b], masses[c])
+                is_forbidden = (keys[from_a] | keys[from_b]) >= _FORBIDDEN
+                linkages[from_b] = math.copysign(linkage, -1.0 if is_forbidden else 1.0)
                 keys[from_a] = _FORBIDDEN
                 if c < b and keys[from_b] < least[c]:
                     least[c], partner[c] = keys[from_b], b
         masses[a], masses[b] = 0.0, masses[a] + masses[b]
         least[a], least[b], partner[b] = _FORBIDDEN, 0, -1
         for bound in range(len(most)):
-            both = (
-                sums[bound, a] > 0 and sums[bound, b] > 0
-            )  # Otherwise the inherited marks are all there is.
+            # Unless both parts count towards a bound, the inherited marks are all there is.
+            both = sums[bound, a] > 0 and sums[bound, b] > 0
             sums[bound, b] += sums[bound, a]
             if both:
                 for c in range(n):

@@ -1,7 +1,6 @@
 """The links between must-link components, and a pass of iterated conditional modes (Besag) over the linked ones."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,23 +12,14 @@ from knowclust.support.arrays import Floats, Ints, Sets, distinct
 from knowclust.support.jit import kernel
 
 
-class _Adjacency(NamedTuple):
-    hard_starts: Ints
-    hard: Ints
-    soft_starts: Ints
-    soft: Ints
-    cost_of_sharing: Floats  # A cluster with each entry of `soft`.
-
-
 class LinkGraph:
     """Only the components in `linked` have links. Graphs, orders and labels here go by position in it."""
 
     def __init__(self, call: Call) -> None:
         component, soft, (a, b) = call.model.components.of_row, call.model[SoftLinks], cannot_pairs(call)
         self.is_contradictory = bool((a == b).any())
-        self.soft = soft = soft.take(
-            component[soft.a] != component[soft.b]
-        )  # Nothing changes the others' cost.
+        # A soft link inside a component costs the same in every clustering.
+        self.soft = soft = soft.take(component[soft.a] != component[soft.b])
         self.linked = distinct(np.concatenate([a, b, component[soft.a], component[soft.b]]))
         position = np.zeros(call.model.components.count, np.int64)
         position[self.linked] = np.arange(len(self.linked))
@@ -43,11 +33,8 @@ class LinkGraph:
 
     def set_costs(self, costs: Floats) -> None:
         """What violating each soft link costs."""
-        sharing = np.where(self.soft.same, -costs, costs)[self._link_of_entry]
-        self._costs, self._adjacency = (
-            costs,
-            _Adjacency(self.hard.starts, self.hard.members, *self._partners, sharing),
-        )
+        self._costs = costs
+        self._cost_of_sharing = np.where(self.soft.same, -costs, costs)[self._link_of_entry]
 
     @cached_property
     def inductive_order(self) -> Ints:
@@ -60,7 +47,8 @@ class LinkGraph:
         One labelled -1 is in no cluster yet. `sizes` counts the components in each cluster, and a cluster's last
         one stays. Returns how many found no cluster free of their cannot-links.
         """
-        return _sweep(self._adjacency, costs, order, labels, sizes)
+        hard = self.hard.starts, self.hard.members
+        return _sweep(hard, (*self._partners, self._cost_of_sharing), costs, order, labels, sizes)
 
     def violations(self, labels: Ints) -> int:
         return int(np.count_nonzero(labels[self._hard_ends[0]] == labels[self._hard_ends[1]])) // 2
@@ -73,8 +61,9 @@ class LinkGraph:
 
 
 @kernel
-def _sweep(adjacency: _Adjacency, costs: Floats, order: Ints, labels: Ints, sizes: Ints) -> int:
-    hard_starts, hard, soft_starts, soft, cost_of_sharing = adjacency
+def _sweep(cannot: tuple, soft_links: tuple, costs: Floats, order: Ints, labels: Ints, sizes: Ints) -> int:
+    """The links are adjacency lists. Each soft one has what it costs to share a cluster with its other end."""
+    (hard_starts, hard), (soft_starts, soft, cost_of_sharing) = cannot, soft_links
     violations, total, stuck = np.empty(len(sizes), np.int64), np.empty(len(sizes)), 0
     for item in order:
         old = labels[item]

@@ -16,7 +16,6 @@ from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.seeding import oversampled
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.threads import Pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +31,21 @@ class Run:
 
 
 class Lloyd:
-    """As it stands, PCKMeans with a hard link weighted above all else. Subclasses change one step or another."""
+    """By itself, PCKMeans with a hard link weighted above all else. Subclasses change one step or another."""
 
     fewest_starts = 1
     far_apart = False  # See `Neighbourhoods.centres`.
 
-    def __init__(self, call: Call, pool: Pool) -> None:
+    def __init__(self, call: Call) -> None:
         call.need_dense_rows()
-        self.call, self.pool, self.k = call, pool, call.model.k
+        self.call, self.pool, self.k = call, call.pool, call.model.k
         self.rng = np.random.default_rng(call.budget.seed)
         self.links = LinkGraph(call)
         purpose = f"the distances from {len(self.links.linked):,} linked rows to {self.k:,} centres"
         memory.require(16.0 * len(self.links.linked) * self.k, call.name, purpose, "use `auto`")
-        self.use(Items.of(call.model, pool))
-        self.neighbourhoods: Neighbourhoods | None = None
-        if call.options.get("init") == "neighbourhoods" and len(
-            (groups := Neighbourhoods(call.model)).largest
-        ):
-            self.neighbourhoods = groups
+        self.use(Items.of(call.model, call.pool))
+        groups = Neighbourhoods(call.model) if call.options.get("init") == "neighbourhoods" else None
+        self.neighbourhoods = groups if groups and len(groups.largest) else None
 
     def use(self, items: Items) -> None:
         """Work on these points and weights from now on."""

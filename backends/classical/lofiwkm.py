@@ -18,25 +18,19 @@ from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.support.arrays import Floats, Ints, Sets
 from knowclust.support.geometry.neighbours import local_outlier_factor
 from knowclust.support.interrupt import Stopped
-from knowclust.support.threads import Pool
 
 _EXPLODED = 1e6  # Only a row beside a heap of duplicates scores this much.
 
 
 def inlier_weights(call: Call, rows: Ints) -> Floats:
     """Among these rows: from 0 for the worst outlier to 1 for the densest, times the program's own weights."""
-
-    def factor(points: np.ndarray) -> Floats:
-        return local_outlier_factor(
-            points, call.options["neighbours"], call.budget.expired, call.budget.threads
-        )
-
-    points, own = call.metric.points[rows], call.model.weights
-    scores = factor(points)
+    points, own, budget = call.metric.points[rows], call.model.weights, call.budget
+    settings = call.options["neighbours"], budget.expired, budget.threads
+    scores = local_outlier_factor(points, *settings)
     if scores.max() > _EXPLODED:  # Such scores would flatten every other weight.
         dense = points.toarray() if call.metric.is_sparse else points
         _, firsts, which = np.unique(dense, axis=0, return_index=True, return_inverse=True)
-        scores = factor(points[firsts])[which.ravel()]
+        scores = local_outlier_factor(points[firsts], *settings)[which.ravel()]
     extent = np.ptp(scores)
     weights = (scores.max() - scores) / extent if extent > 1e-9 else np.ones(len(rows))
     if own is None:
@@ -69,8 +63,8 @@ class OutlierWeights:
 
 
 class Lofiwkm(Lloyd):
-    def __init__(self, call: Call, pool: Pool, outliers: OutlierWeights) -> None:
-        super().__init__(replace(call, model=outliers.model(outliers.overall)), pool)
+    def __init__(self, call: Call, outliers: OutlierWeights) -> None:
+        super().__init__(replace(call, model=outliers.model(outliers.overall)))
         self._outliers, self._overall = outliers, self.items
         # Random starts are often poor, and cost little beside measuring the outliers once.
         self.fewest_starts = 1 if outliers.is_iterative else call.tuning.most_starts
@@ -95,15 +89,13 @@ def solve(call: Call) -> Answer:
     call.need_neighbours()
     call.need_dense_rows()
     count = min(call.options["neighbours"], call.model.n)
-    memory.require(
-        48.0 * call.model.n * count, call.name, f"{count:,} neighbours of each row", "lower `neighbours`"
-    )
+    purpose = f"{count:,} neighbours of each row"
+    memory.require(48.0 * call.model.n * count, call.name, purpose, "lower `neighbours`")
     call.budget.progress("measuring outliers", None)
     outliers = OutlierWeights(call)
     if not fallback.has_only_listed_links(call.model):
         return _by_local_search(call, outliers)
-    with Pool(call.budget.threads) as pool:
-        return Lofiwkm(call, pool, outliers).answer()
+    return Lofiwkm(call, outliers).answer()
 
 
 def _by_local_search(call: Call, outliers: OutlierWeights) -> Answer:
@@ -116,7 +108,6 @@ def _by_local_search(call: Call, outliers: OutlierWeights) -> Answer:
         if hash(labels.tobytes()) in seen or call.budget.expired():
             break
         seen.add(hash(labels.tobytes()))
-        labels = fallback.improved(
-            outliers.model(outliers.weights(labels)), call.budget, labels, call.tuning.effort_of_a_pass
-        )
+        model = outliers.model(outliers.weights(labels))
+        labels = fallback.improved(model, call.budget, labels, call.tuning.effort_of_a_pass)
     return call.found(labels, weights=outliers.weights(labels))

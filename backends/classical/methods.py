@@ -13,6 +13,7 @@ from knowclust.compiler.program import Program
 from knowclust.grammar.errors import Error
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped
+from knowclust.support.threads import Pool
 
 _MODULES = {
     "cop-kmeans": "cop_kmeans",
@@ -39,9 +40,10 @@ def solve(
             raise Error(f"`{name}` cannot optimise the {objective.name}", help="`auto` can")
     if refused := refuses(name, program, model):
         raise refused
-    call = Call(name, program, model, budget, read_options(name, budget.options), choose_k)
+    options = read_options(name, budget.options)
     method: Callable[[Call], Answer] = import_module(f"{__package__}.{_MODULES[name]}").solve
     try:
-        return method(call)
+        with Pool(budget.threads) as pool:
+            return method(Call(name, program, model, budget, options, choose_k, pool))
     except Stopped:
-        return call.unknown(f"`{name}` was stopped before it had a clustering")
+        return Answer("unknown", name, note=f"`{name}` was stopped before it had a clustering")

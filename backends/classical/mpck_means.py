@@ -15,7 +15,6 @@ from knowclust.backends.classical.lloyd import Lloyd, Run
 from knowclust.backends.memetic import distances
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.threads import Pool
 
 _FLOOR = 1e-3  # No direction is taken to vary less than this within clusters, beside 1 for a whole feature.
 
@@ -26,11 +25,9 @@ class MpckMeans(Lloyd):
     far_apart = True
     fewest_starts = 2  # One for each kind of first metric.
 
-    def __init__(self, call: Call, pool: Pool) -> None:
-        super().__init__(call, pool)
-        model, points = call.model, call.metric.points
-        rows = np.array(points.toarray() if call.metric.is_sparse else points, np.float64)
-        rows -= rows[0]
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        model, rows, pool = call.model, call.dense_rows(), call.pool
         self._is_full = call.options["matrix"] == "full"
         if self._is_full:
             purpose = f"a full matrix over {rows.shape[1]:,} features"
@@ -59,9 +56,8 @@ class MpckMeans(Lloyd):
             unit = np.diag(self._varies) if self._is_full else self._varies
             self._learn((within + prior * unit) / (known + prior))
         else:
-            root = (
-                self._spread / np.sqrt(np.mean(self._spread**2)) if start % 2 else np.ones(len(self._spread))
-            )
+            own_units = self._spread / np.sqrt(np.mean(self._spread**2))
+            root = own_units if start % 2 else np.ones(len(own_units))
             self._measure_by(np.diag(root) if self._is_full else root)
         return super().first_centres(start)
 
@@ -123,5 +119,4 @@ class MpckMeans(Lloyd):
 
 
 def solve(call: Call) -> Answer:
-    with Pool(call.budget.threads) as pool:
-        return MpckMeans(call, pool).answer()
+    return MpckMeans(call).answer()

@@ -5,7 +5,6 @@ from knowclust.backends.classical.call import Call
 from knowclust.backends.classical.lloyd import Lloyd
 from knowclust.backends.memetic import distances
 from knowclust.support.arrays import Floats
-from knowclust.support.threads import Pool
 
 
 class PckMeans(Lloyd):
@@ -17,11 +16,9 @@ class PckMeans(Lloyd):
         return centres if self.wanted_starts > 1 else min(centres, super().first_centres(1), key=self._cost)
 
     def _cost(self, centres: Floats) -> float:
-        return distances.weighted_sum(
-            distances.nearest(self.items.points, centres, self.pool)[1], self.items.weights
-        )
+        squares = distances.nearest(self.items.points, centres, self.pool)[1]
+        return distances.weighted_sum(squares, self.items.weights)
 
 
 def solve(call: Call) -> Answer:
-    with Pool(call.budget.threads) as pool:
-        return PckMeans(call, pool).answer()
+    return PckMeans(call).answer()

@@ -1,5 +1,5 @@
 """Graphs as adjacency lists: the smallest-last order (Matula and Beck), greedy colouring, breadth-first search and
-strongly connected components (Tarjan).
+strongly connected components.
 """
 
 from dataclasses import dataclass
@@ -110,8 +110,13 @@ def shortest_path(graph: Sets, start: int, end: int) -> Ints | None:
 
 def strong_components(graph: Sets) -> Ints:
     """Of a directed graph, numbered from 0 so that no arc leads to a higher number."""
-    number = np.full(len(graph), -1)
-    _strong.sized(2 * len(graph) + 2 * len(graph.members))(graph.starts, graph.members, number)
+    from scipy.sparse import csgraph, csr_array
+
+    arcs = csr_array((np.ones(len(graph.members)), graph.members, graph.starts), (len(graph), len(graph)))
+    number = csgraph.connected_components(arcs, connection="strong")[1].astype(np.int64)
+    # A depth-first method numbers them in this order, but SciPy does not promise it, and proofs rest on it.
+    if (number[graph.owners] < number[graph.members]).any():
+        raise AssertionError("the strong components are not in reverse topological order")
     return number
 
 
@@ -161,36 +166,3 @@ def _search(starts: Ints, members: Ints, sources: Ints, order: Ints, parent: Int
                     parent[members[entry]], order[count] = vertex, members[entry]
                     count += 1
     return count
-
-
-@kernel
-def _strong(starts: Ints, members: Ints, number: Ints) -> None:
-    """Tarjan's search without recursion. `held` has the vertices seen and not yet numbered."""
-    n = len(number)
-    place, low, entry = np.full(n, -1), np.empty(n, np.int64), starts.copy()
-    path, held = np.empty(n, np.int64), np.empty(n, np.int64)
-    count = holding = 0
-    for source in range(n):
-        path[0], depth = source, int(place[source] < 0)
-        while depth:
-            vertex = path[depth - 1]
-            if place[vertex] < 0:
-                place[vertex] = low[vertex] = holding
-                held[holding] = vertex
-                holding += 1
-            if entry[vertex] < starts[vertex + 1]:
-                other = members[entry[vertex]]
-                if place[other] < 0:
-                    path[depth] = other
-                    depth += 1
-                    continue
-                if number[other] < 0:
-                    low[vertex] = min(low[vertex], low[other])
-                entry[vertex] += 1
-                continue
-            depth -= 1
-            if low[vertex] == place[vertex]:
-                while holding > place[vertex]:
-                    holding -= 1
-                    number[held[holding]] = count
-                count += 1

@@ -32,6 +32,7 @@ class Kernel(Generic[P, R]):
         self.python: Any = python
         self.jit_options = {"error_model": "numpy", "fastmath": False, "forceinline": False, **options}
         self._dispatcher: Any = None  # Made without a lock, which a fork could leave held.
+        self._steps = 0.0
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._dispatcher is None:
@@ -47,8 +48,12 @@ class Kernel(Generic[P, R]):
         return self(*args, **kwargs)
 
     def sized(self, steps: float) -> Callable[P, R]:
-        """The quicker version for about this many inner steps, if the function gives the same result interpreted."""
-        return self if steps > INTERPRETED_STEPS or self._dispatcher is not None else self.python
+        """For about this many inner steps: the function as it is, until its calls have added up to what loading costs.
+
+        The function must give the same result interpreted.
+        """
+        self._steps += steps
+        return self if self._steps > INTERPRETED_STEPS or self._dispatcher is not None else self.python
 
     def _cached_dispatcher(self) -> Any:
         """Numba notices changes to a kernel's own file only, so the name that it caches under has the rest."""

@@ -4,10 +4,12 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array, eye_array
+from scipy.sparse.linalg import cg
 
 from knowclust.feedback.active.sample import squared_distances
 from knowclust.feedback.active.tuning import QuestionTuning
-from knowclust.support.arrays import Floats, Ints, Sparse
+from knowclust.support.arrays import Floats, Ints
 
 
 class Classifier(Protocol):
@@ -27,7 +29,7 @@ class LabelPropagation:
     """Spreads the answers along a graph of nearest neighbours, and so follows clusters of any shape.
 
     It is kernel regression under the squared inverse of the graph's regularised Laplacian (Zhou and Belkin's iterated
-    Laplacian). A new answer costs one column of the kernel.
+    Laplacian). A new answer costs one column of the kernel, by conjugate gradients.
     """
 
     def __init__(self, points: Floats, scale: Floats, tuning: QuestionTuning) -> None:
@@ -36,8 +38,8 @@ class LabelPropagation:
         self.coverage = np.zeros(len(points))  # Near 1 where answers have spread, and near 0 elsewhere.
 
     @cached_property
-    def _adjacency(self) -> Sparse:
-        """The edges' weights, normalised by degree on both sides."""
+    def _laplacian(self) -> tuple[csr_array, Floats]:
+        """The normalised Laplacian plus the regulariser, and the roots of the degrees."""
         n = len(self._points)
         count = min(self._tuning.graph_neighbours + 1, n)
         squares = squared_distances(self._points, self._points)
@@ -45,33 +47,19 @@ class LabelPropagation:
         near = np.argpartition(squares, count - 1, axis=1)[:, :count]
         lengths = np.take_along_axis(squares, near, axis=1).astype(np.float64)
         weights = np.exp(-3 * lengths / (lengths.max(axis=1, keepdims=True) + 1e-12)).ravel()
-        a, b, each = np.repeat(np.arange(n), count), near.ravel(), np.arange(n)
-        weights[a == b] = 0
-        edges = Sparse.summing(
-            n, np.r_[a, b, each], np.r_[b, a, each], np.r_[weights, weights, np.full(n, 1e-6)]
-        )
-        self._root_degree = root = np.sqrt(edges.totals())
-        return Sparse(edges.starts, edges.members, edges.values / (root[edges.owners] * root[edges.members]))
-
-    def _solve(self, source: Floats) -> Floats:
-        """Solve (Laplacian + regulariser) x = source by conjugate gradients."""
-        adjacency = self._adjacency
-        found, residual, direction = np.zeros_like(source), source.copy(), source.copy()
-        size = first = residual @ residual
-        while size > 1e-7 * first:
-            image = (1 + self._tuning.graph_regulariser) * direction
-            image -= np.add.reduceat(adjacency.values * direction[adjacency.members], adjacency.starts[:-1])
-            step = size / (direction @ image)
-            found += step * direction
-            residual -= step * image
-            size, before = residual @ residual, size
-            direction = residual + size / before * direction
-        return found
+        a, b = np.repeat(np.arange(n), count), near.ravel()
+        arcs = csr_array((weights * (a != b), (a, b)), (n, n))
+        edges = arcs + arcs.T + 1e-6 * eye_array(n)
+        roots = np.sqrt(edges.sum(axis=1))
+        normalised = diags_array(1 / roots) @ edges @ diags_array(1 / roots)
+        return csr_array((1 + self._tuning.graph_regulariser) * eye_array(n) - normalised), roots
 
     def _column(self, member: int) -> Floats:
-        source = np.zeros(len(self._points))
-        source[member] = 1
-        column = self._solve(self._solve(source)) / self._root_degree
+        laplacian, roots = self._laplacian
+        column = (np.arange(len(roots)) == member).astype(np.float64)
+        for _ in range(2):
+            column = cg(laplacian, column, rtol=3e-4)[0]
+        column /= roots
         return column / column[member]
 
     def fit(self, placed: Ints, groups: Ints, posterior: Floats) -> Floats:

@@ -3,14 +3,13 @@
 The two on the single-linkage tree are Awasthi and Zadeh's, and the local edits are Awasthi, Balcan and Voevodski's.
 """
 
-from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
 
 from knowclust.feedback.learners.protocol import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Bools, Floats, Ints, Sets, offsets
+from knowclust.support.arrays import Bools, Floats, Ints, connected_components, offsets
 from knowclust.support.geometry.spanning import shortest_tree
 
 MOST_SINGLE_LINKAGE_ROWS = 50_000  # In many columns its time is quadratic,
@@ -23,39 +22,33 @@ def _at_most(given: Any, most: int) -> Floats:
     return points
 
 
-def _single_linkage(points: Floats) -> tuple[Ints, Floats]:
-    """Each row's place in Prim's order, and the height of the tree between each place and the next.
+class _SpanningTree:
+    """The minimum spanning tree, with its edges from the longest down. Cutting the first few gives single linkage."""
 
-    In that order every node of the tree is a run of places.
-    """
-    a, b, lengths = shortest_tree(points)
-    at_row, others = Sets.grouping(np.r_[a, b], len(points)), np.r_[b, a]
-    place, lengths = np.full(len(points), -1), np.tile(lengths, 2)
-    heights, waiting = list[float](), [(0.0, 0)]
-    while waiting:
-        height, row = heappop(waiting)
-        place[row] = len(heights)
-        heights.append(height)
-        for link in at_row[row].tolist():
-            if place[others[link]] < 0:
-                heappush(waiting, (lengths[link], others[link]))
-    return place, np.array(heights[1:])
+    def __init__(self, given: Any) -> None:
+        points = _at_most(given, MOST_SINGLE_LINKAGE_ROWS)
+        self.a, self.b = (ends[::-1] for ends in shortest_tree(points)[:2])
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    def labels(self, kept: Bools | slice) -> Ints:
+        return connected_components(len(self) + 1, self.a[kept], self.b[kept])[1]
 
 
 class ThresholdSeparation:
     """Where every distance within a cluster is less than every distance between two. At most floor(log2 m) requests."""
 
     def __init__(self, points: Any) -> None:
-        self._place, heights = _single_linkage(_at_most(points, MOST_SINGLE_LINKAGE_ROWS))
-        self._gap_rank = np.argsort(np.argsort(-heights, kind="stable"))  # When each gap opens, from the top.
-        self._fewest, self._most = 0, len(heights)  # Cuts.
+        self._tree = _SpanningTree(points)
+        self._fewest, self._most = 0, len(self._tree)  # Cuts.
 
     @property
     def _cuts(self) -> int:
         return (self._fewest + self._most) // 2
 
     def propose(self) -> Ints:
-        return offsets(self._gap_rank < self._cuts)[self._place]
+        return self._tree.labels(slice(self._cuts, None))
 
     def split(self, rows: Bools) -> None:
         self._narrow(self._cuts + 1, self._most)
@@ -75,17 +68,17 @@ class StrictSeparation:
     _ASSUMPTION = "each row is nearer to all of its cluster than to any other row"
 
     def __init__(self, points: Any) -> None:
-        self._place, self._heights = _single_linkage(_at_most(points, MOST_SINGLE_LINKAGE_ROWS))
-        self._is_cut = np.zeros(len(self._heights), np.bool_)
+        self._tree = _SpanningTree(points)
+        self._is_kept = np.ones(len(self._tree), np.bool_)
 
     def propose(self) -> Ints:
-        return offsets(self._is_cut)[self._place]
+        return self._tree.labels(self._is_kept)
 
     def split(self, rows: Bools) -> None:
-        low, high = self._place[rows].min(), self._place[rows].max()
-        if low == high:
+        """At the cluster's longest edge."""
+        if not (inside := self._is_kept & rows[self._tree.a]).any():
             raise ruled_out(self._ASSUMPTION)
-        self._is_cut[low + self._heights[low:high].argmax()] = True
+        self._is_kept[inside.argmax()] = False
 
     def merge(self, one: Bools, other: Bools) -> None:
         raise ruled_out(self._ASSUMPTION)
