@@ -49,6 +49,11 @@ class Answer:
         return Clustering.of(self.labels).k
 
 
+def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> Answer:
+    note = "interrupted" if budget.stop.is_set() else "the time limit ran out"
+    return Answer("unknown", backend, note=str(reason) if isinstance(reason, ChildProcessError) else note)
+
+
 def as_last_resort(witness: Answer) -> Answer:
     note = "the search ended too soon to improve on a clustering that just meets the rules"
     return replace(witness, note=note)

@@ -16,8 +16,7 @@ class ConflictTuning:
     counted_links: int = 200  # An argument by counting tends to need every must-link, so few are questioned.
 
     bound_changes: int = 12  # How many numbers, each in one direction, are tried as ways out.
-    large_rows: int = (
-        5000  # With more, a question may take seconds, so only quick refutations guide the search.
-    )
+    # With more rows, a question may take seconds, so only quick refutations guide the search.
+    large_rows: int = 5000
     enumerated_conflicts: int = 8  # So few are hit optimally without loading a solver.
     many_links: int = 100_000  # Among more, each conflict takes long to find, and annealing needs the time.

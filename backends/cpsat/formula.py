@@ -35,9 +35,7 @@ class CpSatFormula(Formula):
         super().__init__(expired)
         self.limit = limit
         self._tops = np.ones(64, np.int64)
-        self._waiting: list[
-            Callable[[Any], None]
-        ] = []  # Each writes constraints that the solver has not seen.
+        self._waiting: list[Callable[[Any], None]] = []  # Each writes what the solver has not yet seen.
         self._model: Any = None
 
     def expect(self, clauses: float, literals: float = 0) -> None:
@@ -119,11 +117,8 @@ class CpSatFormula(Formula):
 
         def write(proto: Any) -> None:
             for column in self._polling(np.flatnonzero(guards != FALSE).tolist()):
-                constraint, used, constant = (
-                    proto.constraints.add(),
-                    signed[:, column] != 0,
-                    int(constants[column]),
-                )
+                constraint = proto.constraints.add()
+                used, constant = signed[:, column] != 0, int(constants[column])
                 if guards[column] != TRUE:
                     constraint.enforcement_literal.append(int(_references(guards[column])))
                 constraint.linear.vars.extend((np.abs(literals[used, column]) - 1).tolist())
@@ -137,10 +132,8 @@ class CpSatFormula(Formula):
     def multiply(self, product: int, left: int, right: int) -> None:
         def write(proto: Any) -> None:
             constraint = proto.constraints.add().int_prod
-            for side, variable in (
-                (constraint.target, product),
-                *((constraint.exprs.add(), x) for x in (left, right)),
-            ):
+            sides = constraint.target, constraint.exprs.add(), constraint.exprs.add()
+            for side, variable in zip(sides, (product, left, right), strict=True):
                 side.vars.append(variable - 1)
                 side.coeffs.append(1)
 

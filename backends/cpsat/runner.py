@@ -50,7 +50,7 @@ def run(
     except Stopped:
         return Run("unknown")
     share = budget.share(_FIRST_SHARE) if prove_bound else budget
-    first = _run_once(model, share, work, parameters)
+    first = run_once(model, share, work, parameters)
     is_proof = first.status == "infeasible" or (prove_bound and first.status == "optimal")
     if first.status != "infeasible":
         if not prove_bound:
@@ -62,7 +62,7 @@ def run(
         model.proto.objective.domain.extend([0, first.bound - 1])
     other = {"cp_model_presolve": not parameters.get("cp_model_presolve", True)}
     allowance = _CONFIRMING_WORK * work if is_proof else work
-    second = _run_once(model, replace(budget, seed=budget.seed + 1), allowance, parameters | other)
+    second = run_once(model, replace(budget, seed=budget.seed + 1), allowance, parameters | other)
     if second.status == "infeasible":
         return first
     if second.values is not None:
@@ -73,8 +73,8 @@ def run(
     return Run(status, first.values, min(first.bound, second.bound), first.work)
 
 
-def _run_once(model: Any, budget: Budget, work: float, parameters: dict[str, Any]) -> Run:
-    """What one run says. It has one worker, since more do not repeat."""
+def run_once(model: Any, budget: Budget, work: float, parameters: dict[str, Any]) -> Run:
+    """What one run says, which is no proof. It has one worker, since more do not repeat."""
     if budget.expired() or work <= 0:
         return Run("unknown")
     from ortools.sat.python.cp_model import CpSolver

@@ -76,11 +76,8 @@ class CannotLinkGraph:
             if len(term):
                 violations = term.violation_by_cluster(clustering).at(sets.owners, labels[sets.members])
                 found.append(sets.members[violations > 0])
-        for (
-            points,
-            limit,
-            _,
-        ) in self._diameters:  # A double sweep finds a far pair for less than it takes to rule one out.
+        # A double sweep finds a far pair for less than it takes to rule one out.
+        for points, limit, _ in self._diameters:
             for cluster in np.flatnonzero(clustering.sizes > 1).tolist():
                 rows = clustering.clusters[cluster]
                 end = rows[distance_matrix(points[rows[:1]], points[rows]).argmax()]

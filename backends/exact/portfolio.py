@@ -7,8 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from knowclust.backends import cpsat, poly
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends import cpsat, heuristic, poly
+from knowclust.backends.answer import Answer, Refutation, gave_up
 from knowclust.backends.exact.aggregation import decide_by_aggregation
 from knowclust.backends.exact.as_colouring import decide_colouring, is_colouring
 from knowclust.backends.exact.counting import counts_left
@@ -21,7 +21,6 @@ from knowclust.compiler.complexity.presolve import without_redundant
 from knowclust.compiler.complexity.profile import APART
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.model.term import Closure, ClusterTerm
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
@@ -62,9 +61,9 @@ def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
     """Whether the hard rules can be met, with k open or fixed. `hint` is a clustering that nearly meets them."""
     budget = budget.for_exact_search()
     try:
-        return _decide(model, budget, hint, _Depth.FULL) or sat.gave_up(BACKEND, budget)
+        return _decide(model, budget, hint, _Depth.FULL) or gave_up(BACKEND, budget)
     except (Stopped, ChildProcessError) as reason:
-        return sat.gave_up(BACKEND, budget, reason)
+        return gave_up(BACKEND, budget, reason)
 
 
 def decide_lightly(model: Model, budget: Budget) -> Answer | None:
@@ -149,8 +148,7 @@ def _before_local_search(model: Model, budget: Budget, hint: Ints | None, depth:
 
 def _from_local_search_on(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
     tuning, answer = budget.tuned(PortfolioTuning), None
-    model = model.optimising(SumOfSquares(model.metric, model.weights))  # It guides the local search.
-    is_searched = _cells(model) > tuning.brief_cells and _can_be_searched(model)
+    is_searched = _cells(model) > tuning.brief_cells and not heuristic.refuses(model)
     if hint is None and is_searched:
         hint, answer = _by_local_search(model, budget, tuning.light_effort, 0)
     if answer or depth < _Depth.FULL:
@@ -169,19 +167,12 @@ def _from_local_search_on(model: Model, budget: Budget, hint: Ints | None, depth
     return _by_solver(model, budget, hint)
 
 
-def _can_be_searched(model: Model) -> bool:
-    from knowclust.backends.search.solve import for_sum_of_squares, refuses
-
-    return refuses(for_sum_of_squares(model)) is None
-
-
 def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) -> tuple[Ints, Answer | None]:
     """Its labels, which guide the later methods, and an answer if they meet the rules."""
-    from knowclust.backends.search.solve import for_sum_of_squares, search
-
     poll(budget.expired)
     budget = replace(budget, effort=budget.effort * effort, seed=budget.seed + attempt)
-    found = search(for_sum_of_squares(model), budget, first_feasible=True)
+    found = heuristic.attempt(model, budget, first_feasible=True)
+    assert found is not None
     return found.labels, Answer("feasible", "kmeans", found.labels) if found.feasible else None
 
 
@@ -200,10 +191,8 @@ def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None
 
 
 def _open_count(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
-    allowed, (upwards, downwards) = (
-        model.counts[model.counts <= model.components.count],
-        monotony(model, budget),
-    )
+    allowed = model.counts[model.counts <= model.components.count]
+    upwards, downwards = monotony(model, budget)
     if upwards or downwards:  # Then one k is feasible if any is.
         answer = _decide(model.at(k := int(allowed[-1 if upwards else 0])), budget, hint, depth)
         if answer and answer.refutation and upwards and k < model.counts[-1]:
@@ -251,7 +240,6 @@ def _worth_trying(model: Model, counts: Ints, budget: Budget) -> Ints:
 def _likely_counts(model: Model, budget: Budget, counts: Ints, hint: Ints | None) -> list[int]:
     """A few of the counts, spread out: first the hint's and any that leave just one clustering to check."""
     first = [1, model.components.count, *([] if hint is None else [Clustering.of(hint).k])]
-    places = np.geomspace(1, min(len(counts), 1000), budget.tuned(PortfolioTuning).light_counts).astype(
-        np.int64
-    )
+    tried = budget.tuned(PortfolioTuning).light_counts
+    places = np.geomspace(1, min(len(counts), 1000), tried).astype(np.int64)
     return list(dict.fromkeys([*(k for k in first if k in counts), *counts[places - 1].tolist()]))

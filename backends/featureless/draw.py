@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from knowclust.backends import heuristic
 from knowclust.backends.answer import Answer
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import CountRule, Model
@@ -82,7 +83,7 @@ def _by_rejection(model: Model, rng: np.random.Generator, budget: Budget, tuning
 
 
 def _walked(model: Model, start: Ints, rng: np.random.Generator, budget: Budget) -> Ints:
-    if model.k == 1 or (model.k == model.components.count and not model.is_numbered):
+    if model.has_one_clustering or heuristic.refuses(model):
         return start
     from knowclust.backends.featureless.random_walk import random_walk  # It loads Numba.
 

@@ -22,7 +22,6 @@ from knowclust.backends.search.moves import exact_delta
 from knowclust.backends.search.partition import draw
 from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.run import Run
-from knowclust.backends.search.solve import refuses
 from knowclust.backends.search.terms import State
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -76,8 +75,6 @@ class _Steps(NamedTuple):
 
 def random_walk(model: Model, start: Ints, rng: Generator, budget: Budget) -> Ints:
     """From the labels of a valid clustering. The model is hard, with k fixed."""
-    if refuses(model):
-        return start
     tuning = budget.tuned(WalkTuning)
     run = featureless_run(model, Clustering(start, model.k), int(rng.integers(2**47)), budget)
     count, items, ties = len(run.labels), run.level.items, _ties(model)

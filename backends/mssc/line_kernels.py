@@ -102,9 +102,6 @@ def extend_runs(
             head += 1
         if tail > head and queue[head, 0] >= first[j]:
             start = queue[head, 0]
-            best[j, 0], best[j, 1], before[j] = (
-                best[start, 0] + _cost(sums, start, j),
-                best[start, 1] + 1,
-                start,
-            )
+            best[j, 0], best[j, 1] = best[start, 0] + _cost(sums, start, j), best[start, 1] + 1
+            before[j] = start
     ends[0], ends[1] = head, tail

@@ -21,9 +21,7 @@ def is_mssc(model: Model) -> bool:
 class ComponentMeans:
     points: Floats  # Shifted by `near_zero`. With no features, there are no columns.
     weights: Floats
-    floor: (
-        float  # What every clustering pays: the squares inside components, and soft costs that none escapes.
-    )
+    floor: float  # What every clustering pays: the squares inside components, and unavoidable soft costs.
 
     @classmethod
     def of(cls, model: Model) -> "ComponentMeans":

@@ -99,9 +99,8 @@ def _linear(term: Linear, of_row: Ints, stands_alone: bool = True) -> _Bound:
     def least(inside: Floats) -> Floats:
         sums, depth = np.ascontiguousarray(_sums(inside, values).T), inside.shape[2]
         found = term.bounds.violation(entries, sums + losses[depth][entries], sums + gains[depth][entries])
-        for (
-            entry
-        ) in shared:  # The clusters compete for the components that are left, so their shortfalls add up.
+        # The clusters compete for the components that are left, so their shortfalls add up.
+        for entry in shared:
             found[entry, 0] += np.maximum(low[entry] - sums[entry], 0).sum(axis=0) > gains[depth, entry]
         return found
 

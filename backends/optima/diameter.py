@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from knowclust.backends import heuristic
 from knowclust.backends.answer import Answer
 from knowclust.backends.exact import refute_by_geometry
 from knowclust.backends.optima.bisection import Bisection, BisectionTuning, Scale
 from knowclust.backends.optima.diameter_sample import DiameterSample
-from knowclust.backends.optima.soft_cost import Decide, decided, least_soft_cost, searched
+from knowclust.backends.optima.soft_cost import Decide, decided, least_soft_cost
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
@@ -35,10 +36,9 @@ def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, dec
     bisection.offer(witness.labels, witness.backend)
     if model.components.count > tuning.few_components and not budget.expired():
         # A witness may be of any shape, whereas a low sum of squares makes narrow clusters.
-        compact = model.at(Clustering.of(witness.labels).k).hard().optimising(SumOfSquares(metric))
-        bisection.offer(
-            searched(compact, replace(budget, effort=budget.effort / 10), witness.labels), "kmeans"
-        )
+        compact = model.at(witness.k).hard().optimising(SumOfSquares(metric))
+        briefly = replace(budget, effort=budget.effort / 10)
+        bisection.offer(heuristic.improved(compact, briefly, witness.labels), "kmeans")
     if relaxed.labels is not None and model.is_met_by(Clustering(relaxed.labels, k)):
         bisection.offer(relaxed.labels, relaxed.backend)
     return bisection.search(budget)

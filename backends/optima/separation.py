@@ -52,15 +52,11 @@ class _Separations(FiniteScale):
     """Negated, so that less is better."""
 
     def __init__(self, model: Model, decide: Decide, metric: Metric, budget: Budget) -> None:
-        self.metric, (self.a, self.b, self.lengths) = (
-            metric,
-            shortest_tree(metric.coordinates, budget.expired),
-        )
+        self.metric = metric
+        self.a, self.b, self.lengths = shortest_tree(metric.coordinates, budget.expired)
         # To merge more edges than this would leave too few clusters.
         self.steps = np.unique(self.lengths[: model.n - max(2, int(model.counts[0])) + 1])[::-1]
-        gaps = (
-            self.steps if metric.kind == "euclidean" else np.array([metric.from_line(s) for s in self.steps])
-        )
+        gaps = self.steps if metric.kind == "euclidean" else np.array(list(map(metric.from_line, self.steps)))
         super().__init__(model, decide, -gaps)
 
     def value(self, clustering: Clustering) -> float:

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from knowclust.backends import cpsat
+from knowclust.backends import cpsat, heuristic
 from knowclust.backends.answer import Answer, is_overruled
 from knowclust.backends.mssc import branch_and_bound
 from knowclust.compiler.encoding import by_count
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, SumOfSquares
-from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
 Decide = Callable[[Model, Budget], Answer | None]
@@ -28,14 +27,6 @@ def decided(decide: Decide, model: Model, budget: Budget) -> Answer:
     return decide(model.hard(), budget) or Answer("unknown", "poly", note="no polynomial algorithm is known")
 
 
-def searched(model: Model, budget: Budget, start: Ints) -> Ints:
-    """With k fixed: labels by local search that meet the hard rules, as `start` does, and are no worse."""
-    from knowclust.backends.search.solve import refuses, search
-
-    found = None if refuses(model) else search(model, budget, start)
-    return found.labels if found and found.feasible else start
-
-
 def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
     """`optimal` or `feasible` with a `bound` on the soft cost alone; or what `decide` says if it has no labels."""
     witness, tuning = decided(decide, model, budget), budget.tuned(SoftCostTuning)
@@ -46,7 +37,7 @@ def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
     is_tiny = model.components.count <= tuning.branched_components
     is_tiny = is_tiny and branch_and_bound.suits(model.at(best.k), budget)
     if not is_tiny and model.soft_cost(best) > floor:
-        best = Clustering(searched(model.at(best.k), budget.share(0.5), best.labels), best.k)
+        best = Clustering(heuristic.improved(model.at(best.k), budget.share(0.5), best.labels), best.k)
     cost, bound = model.soft_cost(best), math.inf
     for part in by_count(model, one_at_a_time=is_tiny):
         if cost <= floor or budget.expired() or not (is_tiny or cpsat.fits(part, tuning.cpsat_terms)):

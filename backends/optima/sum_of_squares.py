@@ -50,20 +50,18 @@ def _search(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
     if model.n > tuning.cpsat_terms or not cpsat.fits(model, tuning.cpsat_terms * budget.effort):
         return answer
     answer = answer or Answer("feasible", "kmeans", start)
-    return cpsat.better(
-        model, answer, cpsat.minimise(model, budget, answer.labels, tuning.cpsat_work * budget.effort)
-    )
+    other = cpsat.minimise(model, budget, answer.labels, tuning.cpsat_work * budget.effort)
+    return cpsat.better(model, answer, other)
 
 
 def _is_plainly_best(model: Model, labels: Ints) -> bool:
     """Whether this is the only clustering there is, or costs nothing that another could save."""
-    if model.k == 1 or (model.k == model.components.count and not model.is_numbered):
+    if model.has_one_clustering:
         return True
     points = np.zeros((model.n, 0)) if model.metric is None else model.metric.points
+    weights = np.ones(model.n) if model.weights is None else model.weights
     for count in (64 + model.k, model.n):  # The first few rows nearly always show a cluster with two points.
-        rows = (
-            np.arange(min(count, model.n)) if model.weights is None else np.flatnonzero(model.weights[:count])
-        )
+        rows = np.flatnonzero(weights[:count])
         example = np.zeros(model.k, np.int64)
         example[labels[rows]] = rows
         if len(rows) and (points[rows] != points[example[labels[rows]]]).sum():

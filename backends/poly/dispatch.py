@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, gave_up
 from knowclust.backends.poly import choice_sets, counts, links, neighbour, one_axis, two_clusters
 from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler.complexity import Family
-from knowclust.compiler.complexity.profile import Profile
+from knowclust.compiler.complexity.profile import Profile, ProfileLimits
 from knowclust.compiler.complexity.recognise import easy_family
 from knowclust.compiler.model.model import Model
 from knowclust.support.budget import Budget
@@ -47,11 +47,11 @@ def decide(model: Model, budget: Budget) -> Answer | None:
     try:
         return _for_each_count(model, budget) if model.pending else _decide(model, budget)
     except Stopped:
-        return Answer("unknown", "poly", note="interrupted" if budget.stop.is_set() else "out of time")
+        return gave_up("poly", budget)
 
 
 def _decide(model: Model, budget: Budget) -> Answer | None:
-    profile = Profile(model, budget.expired)
+    profile = Profile(model, budget.expired, budget.tuned(ProfileLimits))
     family = easy_family(profile)
     outcome = None if family is None else _ALGORITHMS[family](profile)
     if outcome is None:

@@ -58,10 +58,8 @@ def solve_links(profile: Profile) -> Parity | Refutation:
         if isinstance(parity, Parity):  # A far pair outside the forest may close an odd cycle.
             a, b, _ = queries.widest_pairs(metric.coordinates, parity.side, 2, limit, profile.expired)
             if len(a):
-                cannot, parity = (
-                    CannotLinks.join([cannot, CannotLinks(a, b, np.full(len(a), origin))]),
-                    int(a[0]),
-                )
+                cannot = CannotLinks.join([cannot, CannotLinks(a, b, np.full(len(a), origin))])
+                parity = int(a[0])
     return parity if isinstance(parity, Parity) else _odd_cycle(profile, cannot, parity)
 
 
@@ -161,11 +159,8 @@ def _by_subset_sum(profile: Profile, rows: Ints, low: Floats, high: Floats) -> O
         return parity.side
     second, group, side = min(1, len(low) - 1), parity.group[rows], parity.side[rows]
     zeros, ones = (np.bincount(group[side == s], minlength=parity.count) for s in (0, 1))
-    base, gain, flips = (
-        int(np.minimum(zeros, ones).sum()),
-        np.abs(zeros - ones),
-        (zeros > ones).astype(np.int64),
-    )
+    base, gain = int(np.minimum(zeros, ones).sum()), np.abs(zeros - ones)
+    flips = (zeros > ones).astype(np.int64)
     # Where no link fills both clusters, a group that counts for nothing can, or else each needs a counted row.
     low = low if parity.side.any() or not gain.all() else np.maximum(low, 1)
     least, most = max(low[0], n - high[second], base) - base, min(high[0], n - low[second]) - base

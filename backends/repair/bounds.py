@@ -1,7 +1,8 @@
 """Lower bounds on the number of moves, from each violated term as if it stood alone.
 
-Any term has the bound of a packing of its violated entries, and some kinds have a sharper one. Where taking rows out
-cannot break a rule, a bound counts only undivided components, and so comes on top of the moves that are forced.
+Any term has the bound of a packing of its violated entries, or of the clusters that violate it, and some kinds have a
+sharper one. Where taking rows out cannot break a rule, a bound counts only undivided components, and so comes on top
+of the moves that are forced.
 """
 
 from functools import singledispatch
@@ -14,7 +15,7 @@ from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.spread import Spread
-from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, distinct, no_ints
 from knowclust.support.geometry.queries import widest_pairs
 from knowclust.support.interrupt import poll
 
@@ -23,7 +24,7 @@ _ROUNDING = 1 - 1e-9  # An excess is taken to be a little less, so that rounding
 
 def lower_bound(instance: Instance) -> float:
     violated = (_bound(found.term, instance) for found in instance.violated_at_start)
-    return max(instance.forced, _size_bound(instance), *violated)
+    return max(instance.forced, _size_bound(instance), _cluster_bound(instance), *violated)
 
 
 def _size_bound(instance: Instance) -> int:
@@ -31,6 +32,14 @@ def _size_bound(instance: Instance) -> int:
     low, high = instance.hard[Linear].size_bounds(instance.model.n, instance.k)
     dissolved, *sizes = np.bincount(instance.previous + 1, minlength=instance.k + 1)
     return int(max(dissolved + np.maximum(sizes - high, 0).sum(), np.maximum(low - sizes, 0).sum()))
+
+
+def _cluster_bound(instance: Instance) -> int:
+    """A cluster that violates a cluster term of any kind must change, and a move changes two."""
+    if len(instance.divided):  # They change clusters at no further cost.
+        return 0
+    violating = (found.clusters.members for found in instance.violated_at_start if found.clusters is not None)
+    return (len(distinct(np.concatenate([no_ints(), *violating]))) + 1) // 2
 
 
 @singledispatch

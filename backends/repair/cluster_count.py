@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,6 @@ NAME = "repair"
 
 @dataclass(frozen=True, eq=False)
 class _Result:
-    model: Model
     labels: Ints | None  # Of rows.
     was: Ints  # Each cluster's old number.
     moved: float
@@ -71,29 +70,14 @@ def repair(model: Model, labels: Ints, budget: Budget) -> Answer:
 def _answer(best: _Result, bound: float) -> Answer:
     if best.labels is None:
         return Answer("unknown", NAME, note="the search was stopped before it had found a repair")
-    details = {
-        "moved": int(best.moved),
-        "least": bool(best.moved <= bound),
-        "at_least": int(bound),
-        "was": best.was,
-    }
+    moved, at_least = int(best.moved), int(bound)
+    details = {"moved": moved, "least": moved <= at_least, "at_least": at_least, "was": best.was}
     return Answer("feasible", NAME, best.labels, details=details)
-
-
-def _best(results: list[_Result]) -> _Result:
-    fewest = min(result.moved for result in results)
-    tied = [result for result in results if result.moved == fewest]
-    if len(tied) == 1:
-        return tied[0]
-    return min(
-        tied,
-        key=lambda result: 0 if result.labels is None else result.model.cost(Clustering.of(result.labels)),
-    )
 
 
 def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
     if not len(model.counts) or model.components.count < model.k:
-        return _Result(model, None, np.arange(0), math.inf, math.inf)
+        return _Result(None, np.arange(0), math.inf, math.inf)
     sizes, results, bound = np.bincount(labels, minlength=model.k), list[_Result](), math.inf
     for tries, dissolved in enumerate(_choices(model, sizes)):
         dissolved_rows = int(sizes[dissolved].sum())
@@ -112,14 +96,17 @@ def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
         done = repair_at(instance)
         rows = None if done.labels is None else instance.clustering(done.labels).labels
         moved = math.inf if done.labels is None else instance.moved(done.labels)
-        results.append(_Result(model, rows, was, moved, done.bound))
+        results.append(_Result(rows, was, moved, done.bound))
         bound = min(bound, done.bound)
         if rows is None:
             if dissolved and done.bound < math.inf:  # The untried choices might move fewer rows.
                 bound = min(bound, dissolved_rows)
             break
-    best = _best(results)
-    return _Result(model, best.labels, best.was, best.moved, bound)
+    fewest = min(result.moved for result in results)
+    best, *tied = (result for result in results if result.moved == fewest)
+    if tied and fewest < math.inf:
+        best = min(best, *tied, key=lambda result: model.cost(Clustering.of(np.asarray(result.labels))))
+    return replace(best, bound=bound)
 
 
 def _choices(model: Model, sizes: Ints) -> Iterator[list[int]]:

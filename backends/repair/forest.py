@@ -20,10 +20,8 @@ def cannot_links(instance: Instance) -> tuple[Ints, Ints]:
     """Pairs of components: the cannot-links, with those of cliques and bicliques unless they are too many."""
     model = instance.hard
     is_listed = listed_pair_count(model) <= instance.tuning.listed_pairs
-    links = (listed_cannot_links(model) if is_listed else model[CannotLinks]).contract(
-        instance.components.of_row
-    )
-    return links.a, links.b
+    links = listed_cannot_links(model) if is_listed else model[CannotLinks]
+    return instance.components.of_row[links.a], instance.components.of_row[links.b]
 
 
 def repair_links(instance: Instance, a: Ints, b: Ints, multipliers: Floats) -> tuple[Ints, float]:
@@ -46,10 +44,8 @@ def repair_links(instance: Instance, a: Ints, b: Ints, multipliers: Floats) -> t
         linked = distinct(np.r_[a[is_added], b[is_added]])
         if instance.budget.expired() or len(linked) * k > instance.tuning.link_cells:
             break
-        ends, prices = (
-            np.searchsorted(linked, [a[is_added], b[is_added]]),
-            instance.prices(linked, multipliers),
-        )
+        ends = np.searchsorted(linked, [a[is_added], b[is_added]])
+        prices = instance.prices(linked, multipliers)
         labels[linked], is_exact = _two_colour(prices, *ends) if k == 2 else _colour(prices.copy(), *ends)
         if is_exact:
             bound = max(bound, total(labels))

@@ -30,12 +30,8 @@ def repair_at(instance: Instance) -> Finding:
 
 class _Portfolio:
     def __init__(self, instance: Instance) -> None:
-        self.instance, self.hard, self.budget, self.tuning = (
-            instance,
-            instance.hard,
-            instance.budget,
-            instance.tuning,
-        )
+        self.instance, self.hard = instance, instance.hard
+        self.budget, self.tuning = instance.budget, instance.tuning
         self.labels: Ints | None = None  # The best repair so far.
         self.moved, self.bound = math.inf, float(instance.forced)
         self.is_cheapest = False
@@ -59,12 +55,8 @@ class _Portfolio:
         for method in (self._by_aggregation, self._by_search, self._by_cpsat):
             if self.bound < self.moved < math.inf and not self.budget.expired():
                 method()
-        if (
-            self.labels is not None
-            and self.moved
-            and not (self.is_cheapest or self.budget.expired())
-            and self._is_small
-        ):
+        has_ties = self.moved > 0 and not self.is_cheapest
+        if self.labels is not None and has_ties and not self.budget.expired() and self._is_small:
             self.labels = integer_program.least_cost(self.instance, self.labels)
 
     @cached_property

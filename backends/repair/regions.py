@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from knowclust.backends import heuristic
 from knowclust.backends.repair.instance import Instance
 from knowclust.compiler.model.clustering import Region
 from knowclust.compiler.model.objectives import Moved
@@ -23,19 +24,16 @@ def neighbouring_clusters(instance: Instance, labels: Ints) -> Ints:
 
 def improved(instance: Instance, labels: Ints, clusters: Ints) -> Ints:
     """These labels after a search of these clusters. They may still break rules, but not if they met them before."""
-    from knowclust.backends.search.solve import refuses, search  # It loads Numba.
-
     model = instance.model.optimising(Moved(instance.previous), *instance.model.objectives)
-    if refuses(model):
-        return labels
     clustering, budget = instance.clustering(labels), instance.budget
     budget = replace(budget, effort=budget.effort * instance.tuning.search_effort)
     if 0 < len(clusters) < instance.k and (part := model.restrict(region := Region.of(clustering, clusters))):
-        start = region.cluster_numbers(clustering.labels[region.rows])
-        rows = region.lift(search(part, budget, start).labels).labels
+        found = heuristic.attempt(part, budget, region.cluster_numbers(clustering.labels[region.rows]))
+        rows = region.lift(found.labels).labels if found else None
     else:
-        rows = search(model, budget, clustering.labels).labels
-    return rows[instance.components.first_rows]
+        found = heuristic.attempt(model, budget, clustering.labels)
+        rows = found.labels if found else None
+    return labels if rows is None else rows[instance.components.first_rows]
 
 
 def matched(instance: Instance, rows: Ints) -> Ints:

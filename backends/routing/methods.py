@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from knowclust.backends import cpsat, exact, poly, sat
+from knowclust.backends import cpsat, exact, heuristic, poly, sat
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical import methods as classical
 from knowclust.backends.classical.options import OPTIONS
@@ -92,9 +92,7 @@ class LocalSearch(Method):
     at_one_k = "the local search minimises the sum of squares and soft costs, and proves nothing"
 
     def refuses(self, model: Model) -> Error | None:
-        from knowclust.backends.search.solve import for_sum_of_squares, refuses
-
-        reason = refuses(for_sum_of_squares(model))
+        reason = heuristic.refuses(model)
         return super().refuses(model) if reason is None else Error(reason, help="use `auto`")
 
     def solve(self, model: Model, budget: Budget, start: Ints | None, known: Answer | None) -> Answer:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from knowclust.backends import exact, optima
+from knowclust.backends import exact, heuristic, optima
 from knowclust.backends.answer import Answer, as_last_resort
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.compiler.model.clustering import Clustering
@@ -15,9 +15,7 @@ from knowclust.support.budget import Budget
 
 def search(model: Model, budget: Budget, start: Ints | None) -> tuple[Answer, Ints | None]:
     """The local search's answer and, if it has no clustering, the labels that came nearest to one."""
-    from knowclust.backends.search.solve import for_sum_of_squares, search
-
-    attempt = search(for_sum_of_squares(model), budget, start) if model.components.count >= model.k else None
+    attempt = heuristic.attempt(model, budget, start) if model.components.count >= model.k else None
     if attempt is not None and attempt.feasible:
         return Answer("feasible", "kmeans", attempt.labels), None
     note = "the engine found no clustering that meets every rule, which does not show that there is none"

@@ -1,11 +1,10 @@
 """Deciding a model by SAT with lazy clauses, and finding its least soft cost by core-guided MaxSAT."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
 
-from knowclust.backends.answer import Answer, Refutation
+from knowclust.backends.answer import Answer, Refutation, gave_up
 from knowclust.backends.sat.solver import Outcome, SatTuning, Solver
 from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula, CnfTuning
 from knowclust.compiler.boolean.formula import TooLarge, values
@@ -23,7 +22,7 @@ def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
     """Whether the hard rules can be met, with k open or fixed. The search starts near `hint`."""
     budget = budget.for_exact_search()
     try:
-        for part in _parts(model, budget):
+        for part in by_count(model.hard()):
             answer = _search(part, budget, hint, brief=False)
             if answer.status != "infeasible":
                 return answer
@@ -57,23 +56,6 @@ def solve(model: Model, budget: Budget) -> Answer:
         return Answer("feasible", "sat", labels)
     bound = model.penalty * violation if isinstance(model.objectives[0], SumOfSquares) else None
     return Answer("optimal", "sat", labels, bound)
-
-
-def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> Answer:
-    if isinstance(reason, ChildProcessError):
-        return Answer("unknown", backend, note=str(reason))
-    return Answer(
-        "unknown", backend, note="interrupted" if budget.stop.is_set() else "the time limit ran out"
-    )
-
-
-def _parts(model: Model, budget: Budget) -> Iterable[Model]:
-    """The model whole, or over growing ranges of k if a formula for them all would be large."""
-    copies = len(model.counts) if model.pending else 1
-    cells = model.components.count * int(model.counts.max(initial=0)) * copies
-    if len(model.counts) <= 1 or cells <= budget.tuned(SatTuning).open_cells:
-        return [model]
-    return by_count(model.hard())
 
 
 def _encoding(model: Model, budget: Budget, lazy: bool, limit: int = MAX_CLAUSES) -> Encoding:

@@ -33,7 +33,6 @@ class SatTuning:
     tiny_tries: int = 500
     guided_conflicts: int = 20_000  # How long given phases are kept to.
     confirming_work: int = 4  # How many times the first solver's allowance the second gets.
-    open_cells: int = 100_000  # Up to this many components times clusters, one formula covers every k.
     literals_a_call: int = 200  # Of the soft ones, in the greedy pass before MaxSAT.
 
 
@@ -75,11 +74,8 @@ class Solver:
         for literal, weight in zip(preferred.tolist(), weights.tolist(), strict=True):
             weight_of[literal] += weight
         waiting, seen = [(0, tuple[int, ...]())], set[tuple[int, ...]]()
-        for _ in range(
-            self._tuning.tiny_tries
-            if self._brief and self._formula.literals <= self._tuning.tiny_literals
-            else 0
-        ):
+        is_tiny = self._brief and self._formula.literals <= self._tuning.tiny_literals
+        for _ in range(self._tuning.tiny_tries if is_tiny else 0):
             if not waiting:
                 return False
             lost, dropped = heapq.heappop(waiting)

@@ -14,8 +14,6 @@ from knowclust.support.arrays import Bools, Ints, distinct, no_ints
 from knowclust.support.geometry import queries
 from knowclust.support.interrupt import Expired
 
-_MAX_PINNED_CLUSTERS = 1000  # Each two of them get a cannot-link.
-
 
 @dataclass(frozen=True, eq=False)
 class Pins:
@@ -35,7 +33,7 @@ class Pins:
         return numbers[labels]
 
 
-def pins_as_links(model: Model) -> tuple[Model, Pins]:
+def pins_as_links(model: Model, most_clusters: int) -> tuple[Model, Pins]:
     """If every numbered rule pins a set to its cluster: links that say the same but for the numbers."""
     linear, others = model[Linear], model.without(Linear)
     numbered = linear.cluster != EACH
@@ -44,7 +42,7 @@ def pins_as_links(model: Model) -> tuple[Model, Pins]:
     sizes, bounds = linear.coefficients.sizes[linear.lone_sum[numbered]], linear.bounds.take(numbered)
     clusters, first, which = np.unique(linear.cluster[numbered], return_index=True, return_inverse=True)
     is_pin = (sizes > 0) & (np.ceil(bounds.low) == sizes) & (bounds.high >= sizes)
-    if not is_pin.all() or len(clusters) > _MAX_PINNED_CLUSTERS:
+    if not is_pin.all() or len(clusters) > most_clusters:
         return model, Pins()
     sets, origins = linear.counted_rows(numbered), linear.origin[numbered]
     rows = sets.members[sets.starts[first]]

@@ -1,6 +1,7 @@
 """What a model's hard rules come to: the facts that classification and the polynomial algorithms both use."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -22,9 +23,13 @@ from knowclust.support.interrupt import Expired, never, poll
 
 APART = (CannotLinks, Cliques, Bicliques, Diameter)  # The kinds that only keep pairs of rows apart.
 
-_MAX_IMPLIED_PAIRS = 2_000_000  # Beyond this the cannot-link graph is not built.
-_MAX_MEASURED_ROWS = 1000
-_MAX_SIGNATURE_RULES = 31
+
+@dataclass(frozen=True)
+class ProfileLimits:
+    implied_pairs: int = 2_000_000  # With more, the cannot-link graph is not built,
+    measured_rows: int = 1000  # nor under a diameter with more rows.
+    signature_rules: int = 31  # Bicliques, each of which takes two bits of a word.
+    pinned_clusters: int = 1000  # Each two of them get a cannot-link.
 
 
 def _shared_points(metrics: Iterable[Metric]) -> Floats | None:
@@ -36,9 +41,9 @@ def _shared_points(metrics: Iterable[Metric]) -> Floats | None:
 class Profile:
     """Of a model with only hard rules and nothing pending. Each fact is worked out when first asked for."""
 
-    def __init__(self, model: Model, expired: Expired = never) -> None:
-        self._unpinned, self.pins = pins_as_links(model)
-        self.expired = expired
+    def __init__(self, model: Model, expired: Expired = never, limits: ProfileLimits | None = None) -> None:
+        self.expired, self._limits = expired, limits or ProfileLimits()
+        self._unpinned, self.pins = pins_as_links(model, self._limits.pinned_clusters)
         self.component_count = self._unpinned.components.count if len(self._unpinned[MustLinks]) else model.n
         self.counts = model.counts[: np.searchsorted(model.counts, self.component_count, "right")]
 
@@ -124,13 +129,13 @@ class Profile:
     def _signatures(self, left: bool) -> Ints | None:
         """For each component, a bit for the right side of each biclique that it meets, and if asked, the left."""
         bicliques, components = self.model[Bicliques], self.model.components
-        if len(bicliques) > _MAX_SIGNATURE_RULES:
+        if len(bicliques) > self._limits.signature_rules:
             return None
         bits = np.zeros(components.count, np.int64)
         for i in range(len(bicliques)):
             bits[components.of_row[bicliques.right[i]]] |= 1 << i
             if left:
-                bits[components.of_row[bicliques.left[i]]] |= 1 << i + _MAX_SIGNATURE_RULES
+                bits[components.of_row[bicliques.left[i]]] |= 1 << i + self._limits.signature_rules
         return bits
 
     @cached_property
@@ -148,7 +153,8 @@ class Profile:
         model, component = self.model, self.model.components.of_row
         cannot, cliques, bicliques = model[CannotLinks], model[Cliques], model[Bicliques]
         diameter = model[Diameter].for_each_cluster
-        if cliques.pair_count > _MAX_IMPLIED_PAIRS or (len(diameter) and model.n > _MAX_MEASURED_ROWS):
+        limits = self._limits
+        if cliques.pair_count > limits.implied_pairs or (len(diameter) and model.n > limits.measured_rows):
             return None
         pairs = [(cannot.a, cannot.b), graphs.clique_edges(cliques.rows)]
         pairs += [metric.far_pairs(limit, self.expired) for metric, limit, _ in diameter.distinct_bounds()]
@@ -159,7 +165,7 @@ class Profile:
                 bits[a], bits[b] = -1 - a, -1 - b
                 vertex = np.searchsorted(distinct(bits), bits)
             left, right = (side.renamed(vertex[component]) for side in (bicliques.left, bicliques.right))
-            if left.sizes @ right.sizes > _MAX_IMPLIED_PAIRS:
+            if left.sizes @ right.sizes > limits.implied_pairs:
                 return None
             lefts, rights = graphs.biclique_edges(left, right)
             a, b = np.r_[vertex[a], lefts], np.r_[vertex[b], rights]

@@ -112,6 +112,11 @@ class Model:
     def is_numbered(self) -> bool:
         return len(self.numbered_clusters) > 0
 
+    @property
+    def has_one_clustering(self) -> bool:
+        """With k fixed: whether the must-links leave no choice, but for the numbers of interchangeable clusters."""
+        return self.k == 1 or (self.k == self.components.count and not self.is_numbered)
+
     @cached_property
     def has_soft(self) -> bool:
         soft_terms = any(not term.is_hard.all() for term in self.terms)

@@ -60,13 +60,13 @@ def test_splitting_into_digits_changes_no_solution(bits):
 
 def with_runs_changed(monkeypatch, presolved, change):
     """Makes CP-SAT's runs with, or without, presolve report `change(what they found)`."""
-    real = runner._run_once
+    real = runner.run_once
 
     def run_once(model, budget, work, parameters):
         outcome = real(model, budget, work, parameters)
         return change(outcome) if parameters.get("cp_model_presolve", True) == presolved else outcome
 
-    monkeypatch.setattr(runner, "_run_once", run_once)
+    monkeypatch.setattr(runner, "run_once", run_once)
 
 
 def test_a_false_infeasible_is_caught(monkeypatch):

@@ -109,6 +109,6 @@ def check(source, data, labels):
 def test_loose_sums_need_no_search(monkeypatch):
     rng = np.random.default_rng(0)
     data = {"load": rng.integers(1, 50, 5000), "g": rng.choice(["a", "b", "c"], 5000)}
-    monkeypatch.setattr("knowclust.backends.exact.portfolio._by_local_search", None)
+    monkeypatch.setattr("knowclust.backends.heuristic.attempt", None)
     problem = kc.compile("clusters 50\nBalancedBy(load, 0.05)\nFair(g, 0.02)\nBalanced()", data=data)
     assert problem.check().status == "feasible"

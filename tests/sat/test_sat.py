@@ -33,7 +33,7 @@ def test_verdicts_with_lazy_geometry_and_hints():
 
 
 def test_verdicts_over_growing_ranges_of_k():
-    agrees_with_enumeration(range(2500, 2560), SatTuning(open_cells=0), k="open")
+    agrees_with_enumeration(range(2500, 2560), k="open")
 
 
 def test_verdicts_in_the_child():
