@@ -16,10 +16,10 @@ from knowclust.backends.argument import either
 from knowclust.backends.exact.proofs import count_origins, figure, must_origins, refuted
 from knowclust.backends.exact.sum_bounds import ROUNDING, SumBounds
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import EACH, counted
+from knowclust.compiler.model.term import EACH, CountBound, counted
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.spread import Spread
-from knowclust.support.arrays import Ints, distinct
+from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
 
@@ -28,22 +28,6 @@ class CountingTuning:
     entries: int = 32  # So many linear entries, and as many bicliques, get the arguments that read each row.
     crossed_entries: int = 6  # Likewise for the argument that reads each row for each entry and biclique.
     most_per_cluster: int = 7  # An item counts as large if no more than so many of its size fit in a cluster.
-
-
-@dataclass(frozen=True, eq=False)
-class _CountBound:
-    """A proof that k is from `least` to `most`. It reads "`have`, k clusters, `need`"."""
-
-    least: float
-    most: float
-    origins: list[int]
-    have: str
-    need: str
-    rows: Ints | None = None
-    names_k: bool = True
-
-    def words(self, k: int) -> str:
-        return ", ".join([self.have, *[counted(k, "cluster")] * self.names_k, self.need])
 
 
 def counts_left(model: Model, budget: Budget) -> Ints:
@@ -69,14 +53,15 @@ def refute_by_counting(sums: SumBounds, budget: Budget) -> Answer | None:
     return _overfull_spread(sums, tuning) or _needed_side(sums, tuning) or _numbered_totals(sums)
 
 
-def _tightest(sums: SumBounds, tuning: CountingTuning) -> tuple[_CountBound, _CountBound]:
+def _tightest(sums: SumBounds, tuning: CountingTuning) -> tuple[CountBound, CountBound]:
     """The best proofs from below and from above. Of equals, the first is the plainest."""
     model = sums.model
-    bounds = [_CountBound(1, model.n, [], counted(model.n, "row"), "at least 1 each")]
+    bounds = [CountBound(1, model.n, [], counted(model.n, "row"), "at least 1 each")]
     if sums.has_must_links:
         have = f"{counted(model.components.count, 'group')} of rows that must stay together"
-        bounds.append(_CountBound(1, model.components.count, must_origins(model), have, "at least 1 each"))
-    bounds += [*_from_spreads(model), *_from_totals(sums)]
+        bounds.append(CountBound(1, model.components.count, must_origins(model), have, "at least 1 each"))
+    bounds += [bound for term in model.terms for bound in term.count_bounds(model.n)]
+    bounds += _from_totals(sums)
     for entry in np.flatnonzero(sums.is_increasing & sums.is_for_each)[: tuning.entries].tolist():
         bounds += [*_from_bin_packing(sums, entry, tuning), *_from_bicliques(sums, entry, tuning)]
     top, bottom = (int(model.counts[-1]), int(model.counts[0])) if len(model.counts) else (model.n, 1)
@@ -84,7 +69,7 @@ def _tightest(sums: SumBounds, tuning: CountingTuning) -> tuple[_CountBound, _Co
     return lower, min(bounds, key=lambda bound: max(bound.most, bottom - 1))
 
 
-def _from_totals(sums: SumBounds) -> Iterator[_CountBound]:
+def _from_totals(sums: SumBounds) -> Iterator[CountBound]:
     """The k clusters' values add up to the total. For rules on each cluster, no linear relaxation says more."""
     each = sums.is_for_each
     for sign, bounds, word in ((1, sums.high, "most"), (-1, sums.low, "least")) if len(each) else ():
@@ -101,22 +86,10 @@ def _from_totals(sums: SumBounds) -> Iterator[_CountBound]:
                 have, names_k = "all the rows together break the bound", bool(least[entry] <= sums.model.n)
                 need = "so one of those must too" if names_k else "so some cluster must too"
             origins, rows = [int(sums.origin[entry])], sums.named_rows(entry)
-            yield _CountBound(least[entry], most[entry], origins, have, need, rows, names_k)
+            yield CountBound(least[entry], most[entry], origins, have, need, rows, names_k)
 
 
-def _from_spreads(model: Model) -> Iterator[_CountBound]:
-    """Sets that may be in only a few clusters leave the other clusters to the other rows."""
-    spread = model[Spread].take(model[Spread].most < model[Spread].rows.sizes)
-    if not len(spread):
-        return
-    for some in (spread.take(np.array([(spread.most - spread.rows.sizes).argmin()])), spread):
-        free, held = model.n - len(distinct(some.rows.members)), int(some.most.sum())
-        have = f"{counted(model.n - free, 'row')} in at most {counted(held, 'cluster')}"
-        have += f" and {counted(free, 'other row')}" * (free > 0)
-        yield _CountBound(1, held + free, distinct(some.origin).tolist(), have, "at least 1 each")
-
-
-def _from_bin_packing(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iterator[_CountBound]:
+def _from_bin_packing(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iterator[CountBound]:
     """Components cannot be cut: few large ones fit together, a surplus is wasted, and sums go in steps."""
     low, high, heaviest, total = sums.low[entry], sums.high[entry], sums.heaviest[entry], sums.total[entry]
     if sums.linear.is_count[entry] and heaviest <= 1:
@@ -128,11 +101,11 @@ def _from_bin_packing(sums: SumBounds, entry: int, tuning: CountingTuning) -> It
         if heaviest > (large := high / (fit + 1) * (1 + ROUNDING)) > 0:
             count = int((values > large).sum())
             many = f"{counted(count, noun)} {above} {figure(high / (fit + 1))}"
-            yield _CountBound(math.ceil(count / fit), math.inf, origins, many, f"at most {fit} each")
+            yield CountBound(math.ceil(count / fit), math.inf, origins, many, f"at most {fit} each")
     if heaviest > low > 0:
         most = math.floor(np.minimum(values, low).sum() / low * (1 + ROUNDING))
         need = f"at least {sums.shown(entry, low)} each, and enough to go round only {most:,}"
-        yield _CountBound(1, most, origins, have, need, sums.named_rows(entry))
+        yield CountBound(1, most, origins, have, need, sums.named_rows(entry))
     if 1 < heaviest < 2**53 and all(
         (part == np.rint(part)).all() and (step := int(np.gcd.reduce(part.astype(np.int64)))) > 1
         for part in (values[:64], values)
@@ -141,14 +114,14 @@ def _from_bin_packing(sums: SumBounds, entry: int, tuning: CountingTuning) -> It
         if step <= high < math.inf:
             top = high // step * step
             least = math.ceil(total / top * (1 - ROUNDING))
-            yield _CountBound(least, math.inf, origins, have, f"at most {figure(top)} each")
+            yield CountBound(least, math.inf, origins, have, f"at most {figure(top)} each")
         if 0 < low < math.inf:
             bottom = -(-low // step) * step
             most = math.floor(total / bottom * (1 + ROUNDING))
-            yield _CountBound(1, most, origins, have, f"at least {figure(bottom)} each")
+            yield CountBound(1, most, origins, have, f"at least {figure(bottom)} each")
 
 
-def _from_bicliques(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iterator[_CountBound]:
+def _from_bicliques(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iterator[CountBound]:
     """The two sides of a biclique fill clusters of their own, and each may leave one part empty."""
     counts, bicliques, high = sums.model.counts, sums.model[Bicliques], sums.high[entry]
     is_tight = 0 < high < math.inf and len(counts) and sums.total[entry] / high + 1 > counts[-1]
@@ -160,7 +133,7 @@ def _from_bicliques(sums: SumBounds, entry: int, tuning: CountingTuning) -> Iter
         least = sum(max(1, math.ceil(total / high * (1 - ROUNDING))) for total in totals)
         have = f"{sums.amount(entry, totals[0])} apart from {sums.amount(entry, totals[1])}"
         origins = [int(sums.origin[entry]), int(bicliques.origin[index])]
-        yield _CountBound(least, math.inf, origins, have, f"at most {sums.shown(entry, high)} each")
+        yield CountBound(least, math.inf, origins, have, f"at most {sums.shown(entry, high)} each")
 
 
 def _overfull_spread(sums: SumBounds, tuning: CountingTuning) -> Answer | None:

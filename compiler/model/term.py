@@ -5,8 +5,8 @@ plainly and inclusively.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -36,10 +36,26 @@ class Closure(Flag):
         return (cls.SPLIT if split else cls.NONE) | (cls.MERGE if merge else cls.NONE)
 
 
+@dataclass(frozen=True, eq=False)
+class CountBound:
+    """A proof that k is from `least` to `most`. It reads "`have`, k clusters, `need`"."""
+
+    least: float
+    most: float
+    origins: list[int]
+    have: str
+    need: str
+    rows: Ints | None = None
+    names_k: bool = True
+
+    def words(self, k: int) -> str:
+        return ", ".join([self.have, *[counted(k, "cluster")] * self.names_k, self.need])
+
+
 class Term(ABC):
     """One kind of rule, in bulk: any number of entries, hard or soft. `Kind()` has none.
 
-    A term opts in to closure, restriction and contraction. Nothing is assumed of one that does not.
+    A term opts in to closure, restriction, contraction and bounds on k. Nothing is assumed of one that does not.
     """
 
     name: ClassVar[str]  # For one entry, as messages say it: "cannot-link".
@@ -90,6 +106,10 @@ class Term(ABC):
     def contract(self, group: Ints) -> Self | None:
         """The same entries over groups of rows: row i goes wherever group `group[i]` does."""
         return None
+
+    def count_bounds(self, n: int) -> Iterator[CountBound]:
+        """Of a term with only hard entries, over n rows: pigeonhole arguments, which SAT solvers are slow to find."""
+        return iter(())
 
     @property
     def scope(self) -> Sets | None:

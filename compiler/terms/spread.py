@@ -1,5 +1,6 @@
 """An upper bound on the number of clusters that hold rows of a set."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.encoder import Bound, Encoder
-from knowclust.compiler.model.term import LEAST_VIOLATION, Closure, Term
-from knowclust.support.arrays import Columns, Floats, Ints, Sets, alike, no_floats, no_ints
+from knowclust.compiler.model.term import LEAST_VIOLATION, Closure, CountBound, Term, counted
+from knowclust.support.arrays import Columns, Floats, Ints, Sets, alike, distinct, no_floats, no_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,16 @@ class Spread(Columns, Term):
     @property
     def closed_under(self) -> Closure:
         return Closure.MERGE
+
+    def count_bounds(self, n: int) -> Iterator[CountBound]:
+        """Sets that may be in only a few clusters leave the other clusters to the other rows."""
+        if not len(tight := self.take(self.most < self.rows.sizes)):
+            return
+        for some in (tight.take(np.array([(tight.most - tight.rows.sizes).argmin()])), tight):
+            free, held = n - len(distinct(some.rows.members)), int(some.most.sum())
+            have = f"{counted(n - free, 'row')} in at most {counted(held, 'cluster')}"
+            have += f" and {counted(free, 'other row')}" * (free > 0)
+            yield CountBound(1, held + free, distinct(some.origin).tolist(), have, "at least 1 each")
 
     @property
     def scope(self) -> Sets:

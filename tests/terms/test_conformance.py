@@ -62,6 +62,16 @@ def test_entries_can_be_taken_and_joined(kind):
 
 
 @every_kind
+def test_claimed_bounds_on_k_hold(kind):
+    for case in cases(kind):
+        term, n = case.term.take(case.term.is_hard), case.model.n
+        for bound, k in itertools.product(term.count_bounds(n), range(1, n + 1)):
+            if not bound.least <= k <= bound.most:
+                cited = term.take(np.isin(term.origin, bound.origins))
+                assert all(cited.violation(one).any() for one in clusterings(n, k)), (case, k)
+
+
+@every_kind
 def test_only_numbered_clusters_depend_on_their_numbers(kind):
     for case in cases(kind):
         free = np.setdiff1d(np.arange(case.model.k), case.term.numbered_clusters)
