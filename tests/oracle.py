@@ -371,6 +371,25 @@ class Maker:
             f"k {operator} {c} implies {text}", lambda y: 0 if off(max(y) + 1, operator, c) else miss(y)
         )
 
+    def make_distinct(self):
+        rng, column = self.rng, self.rng.choice("ggw")
+        operator, bound = (
+            rng.choice(["<", "<=", "<=", "=", "!=", ">=", ">=", ">"]),
+            rng.choice([1, 1, 2, 2, 1.5]),
+        )
+        text = f"distinct({column}) {operator} {bound}"
+
+        def alone(s, k):
+            return off(len({self.data[column][i] for i in s} - {None}), operator, Fraction(bound))
+
+        other_text, other, _ = self.comparison()
+        return rng.choice([
+            self.each(f"each cluster: {text}", alone),
+            self.each(f"each cluster: {text}", alone),
+            self.each(f"each cluster: {text} or {other_text}", lambda s, k: min(alone(s, k), other(s, k))),
+            Rule(f"cluster 1: {text}", lambda y: alone(clusters_of(y)[1], max(y) + 1), None, 1, True),
+        ])  # fmt: skip
+
 
 KINDS = [name.removeprefix("make_") for name in vars(Maker) if name.startswith("make_")]
 

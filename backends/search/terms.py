@@ -24,6 +24,7 @@ from knowclust.backends.search.kernels import (
     clauses,
     cliques,
     diameter,
+    distinct,
     formulas,
     lagrangian,
     linear,
@@ -43,6 +44,7 @@ from knowclust.compiler.model.term import ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
+from knowclust.compiler.terms.distinct import Distinct
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
@@ -68,11 +70,12 @@ class State(NamedTuple):
     lagrangian: lagrangian.Lagrangian
     formulas: formulas.Formulas
     linear: linear.Sums
+    distinct: distinct.Counts
     diameter: diameter.Diameters
 
 
 # The cheapest to evaluate come first. Each module's field of `State` has its name.
-CONDITIONS: dict[type[ClusterTerm], ModuleType] = {Linear: linear, Diameter: diameter}
+CONDITIONS: dict[type[ClusterTerm], ModuleType] = {Linear: linear, Distinct: distinct, Diameter: diameter}
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
 ACCEPTED = (*_ON_PAIRS, Spread, Disjunctions, *CONDITIONS)
 OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
@@ -135,6 +138,8 @@ def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float
             violation = neutral(node)
         elif t.kind[node] == 0:  # By place in CONDITIONS.
             violation = linear.violation(s.linear, p, t.entry[node], c, i, sign)
+        elif t.kind[node] == 1:
+            violation = distinct.violation(s.distinct, p, t.entry[node], c, i, sign)
         else:
             violation = diameter.violation(s.diameter, p, t.entry[node], c, i, sign, enough)
         t.trees.partial[at - first] = violation
@@ -224,6 +229,8 @@ def apply(s: State, i: int, b: int) -> None:
         lagrangian.apply(s.lagrangian, p, i, a, b)
     if len(s.linear.starts):
         linear.apply(s.linear, i, a, b)
+    if len(s.distinct.starts):
+        distinct.apply(s.distinct, p, i, a, b)
     if len(s.diameter.limit):
         diameter.apply(s.diameter, p, i, a, b)
     if has_formulas(s):
@@ -309,6 +316,8 @@ def recompute(s: State, first: int, most_work: float) -> int:
             lagrangian.recompute(s.lagrangian, p)
         if len(s.linear.starts):
             linear.recompute(s.linear, p)
+        if len(s.distinct.starts):
+            distinct.recompute(s.distinct, p)
     if len(s.diameter.limit):
         reached = diameter.recompute(s.diameter, p, first, most_work)
     if reached == count:

@@ -11,12 +11,21 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bind.arithmetic import FUNCTIONS
-from knowclust.compiler.bind.atoms import arguments_of, as_column, built_in_name, call_of, filled_numbers
+from knowclust.compiler.bind.atoms import (
+    arguments_of,
+    as_column,
+    as_keys,
+    built_in_name,
+    call_of,
+    filled_numbers,
+)
+from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.scope import Deferred, Scope
 from knowclust.compiler.model.metric import Metric, MetricKind, on_sphere
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
+from knowclust.support.arrays import Ints
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,18 @@ def _axes(item: Deferred) -> tuple[tuple[str, ...], np.ndarray]:
     return names, on_sphere(numbers[0], numbers[1], home.table.place, written.span) if geo else numbers[0]
 
 
+def _codes(columns: Sequence[Deferred], scope: Scope, span: Span) -> Ints:
+    """For each row, a number from 0 that equal values share; -1 for an empty cell."""
+    written, home = columns[0].scope.follow(columns[0].expression)
+    keys = as_keys(written, home)
+    refuse_ambiguous_groups(keys, scope, written.span)
+    return keys.codes
+
+
 QUANTITIES = {
     "diameter": Quantity("diameter", None, _metric),
     "span": Quantity("diameter", 1, _metric),
+    "distinct": Quantity("distinct", 1, _codes, is_two_sided=True),
 }
 
 

@@ -8,7 +8,9 @@ from knowclust.compiler import bound
 from knowclust.compiler.lower.entries import greatest_allowed, values_of
 from knowclust.compiler.model.term import ClusterTerm, unplaced
 from knowclust.compiler.terms.diameter import Diameter
-from knowclust.support.arrays import Bools, Ints
+from knowclust.compiler.terms.distinct import Distinct, Values
+from knowclust.compiler.terms.linear import Bounds
+from knowclust.support.arrays import Bools, Ints, Sets
 
 
 class Lowered(NamedTuple):
@@ -32,4 +34,17 @@ def _diameter(leaf: bound.Bounded, iterations: Ints, k: int | None) -> Lowered:
     return Lowered(term, lines >= metric.extent, lines < 0)
 
 
-_LOWERINGS = {"diameter": _diameter}
+def _distinct(leaf: bound.Bounded, iterations: Ints, k: int | None) -> Lowered:
+    count, target = len(iterations), values_of(leaf.bound, iterations, k).copy()
+    values = Values(Sets.grouping(leaf.data, int(leaf.data.max()) + 1))
+    low, high = np.full(count, -np.inf), np.full(count, np.inf)
+    if leaf.operator in ("<", "<="):
+        high = np.floor(greatest_allowed(target, leaf.strict))
+    else:
+        low = np.ceil(-greatest_allowed(-target, leaf.strict))
+    bounds = Bounds(low, high, target, np.ones(count), np.full(count, float(leaf.strict)))
+    term = Distinct(np.full(count, values), bounds, **unplaced(count))
+    return Lowered(term, (low <= 0) & (high >= len(values.rows)), np.zeros(count, np.bool_))
+
+
+_LOWERINGS = {"diameter": _diameter, "distinct": _distinct}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.verify.measurements import Measurements
-from knowclust.support.arrays import Floats, Ints, no_ints
+from knowclust.support.arrays import Floats, Ints, distinct, no_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,4 +52,13 @@ class Diameter(ClusterQuantity):
         return self.measured.farthest_pair(self.data, cluster)
 
 
-QUANTITIES: dict[str, type[ClusterQuantity]] = {"diameter": Diameter}
+class Distinct(ClusterQuantity):
+    """`data` is each row's value as a number, or -1 for none."""
+
+    def values(self) -> Floats:
+        k, is_filled = self.measured.k, self.data >= 0
+        held = distinct(self.data[is_filled] * k + self.measured.labels[is_filled])
+        return np.bincount(held % k, minlength=k).astype(np.float64)
+
+
+QUANTITIES: dict[str, type[ClusterQuantity]] = {"diameter": Diameter, "distinct": Distinct}

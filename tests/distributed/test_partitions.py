@@ -230,6 +230,7 @@ def test_rows_that_change_are_noticed(town, spread):
     [
         "Separation(1)",
         "Neighbour(5)",
+        "each cluster: distinct(people) <= 3",
         "Diameter(9, x, y, people, debt)",
         "outliers 5%",
         "reduce 1",

@@ -10,7 +10,16 @@ from oracle import KINDS, PENALTY, clusters_of, random_case
 from knowclust.compiler.model.formulas import ALL
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import with_imports
-from knowclust.compiler.terms import clauses, diameter, disjunctions, linear, links, neighbourhoods, spread
+from knowclust.compiler.terms import (
+    clauses,
+    diameter,
+    disjunctions,
+    distinct,
+    linear,
+    links,
+    neighbourhoods,
+    spread,
+)
 from knowclust.compiler.verify import judge, verify
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.tuning import VerifierTuning
@@ -44,6 +53,10 @@ def violations_in_cluster(term, inside):
             value = np.array([term.factors.values_of(i) @ sums[term.factors[i]] for i in range(len(term))])
             holds = (bounds.low <= value) & (value <= bounds.high)
             return np.where(holds, 0, abs(value - bounds.target) * bounds.unit + bounds.step)
+        case distinct.Distinct(bounds=bounds):
+            held = np.array([len(set(each.rows.owners[inside[each.rows.members]])) for each in term.values])
+            holds = (bounds.low <= held) & (held <= bounds.high)
+            return np.where(holds, 0, abs(held - bounds.target) + bounds.step)
         case diameter.Diameter():
             return np.array([apart(metric)[inside][:, inside].max() for metric in term.metric]) > term.limit
         case disjunctions.Disjunctions():
