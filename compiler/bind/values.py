@@ -115,7 +115,7 @@ def as_amount(expression: t.Expression, scope: Scope) -> Amount:
     linear = as_linear(expression, scope)
     if linear.terms:
         label = scope.wording(expression)
-        help = "it is about one cluster, so it belongs after `each cluster:`; `total(...)` is over all rows"
+        help = "it is about one cluster, and only a constant can stand here; `total(...)` is over all rows"
         raise Error(f"`{label}` cannot be used here", scope.follow(expression)[0].span, help)
     return linear.constant
 
