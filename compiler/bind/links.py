@@ -9,7 +9,8 @@ import numpy as np
 
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_iterations
-from knowclust.compiler.tables.columns import Column, fold
+from knowclust.compiler.tables.cells import fold
+from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN, Table

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from knowclust.compiler.tables.cells import PADDING, BadCell, Uncalculated, fold, text_of
+from knowclust.compiler.tables.cells import PADDING, BadCell, Uncalculated, text_of
+from knowclust.grammar.quoting import column_word
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.forks import need_polars
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from knowclust.compiler.tables.numbers import Notation
-
-__all__ = ["BadCell", "Column", "MixedColumn", "NumberColumn", "TextColumn", "fold"]
 
 _SHEET_ERRORS = r"^#(REF!|DIV/0!|NAME\?|VALUE!|N/A|NUM!|NULL!|SPILL!|CALC!|GETTING_DATA)$"
 _NOT_SINGLE = "is neither a number nor text, and a column must have one cell in each row"
@@ -183,12 +181,8 @@ class TextColumn(Column):
     def whole(self) -> pl.Series:
         return self.cells if self._whole is None else self._whole
 
-    @property
-    def empty(self) -> Bools:
-        return self._empty
-
     @cached_property
-    def _empty(self) -> Bools:
+    def empty(self) -> Bools:
         return self.cells.is_null().to_numpy()
 
     @cached_property
@@ -220,12 +214,9 @@ class TextColumn(Column):
             return None
         if not len(rows := self.cells.str.contains(_SHEET_ERRORS).arg_true()):
             return None
-        line = (
-            f'empty "{self.cells[rows[0]]}" in {self.name if self.name.isidentifier() else f"`{self.name}`"}'
-        )
-        return BadCell(
-            rows[0], "is a spreadsheet's error", f"correct the cell or, if it has no value, add: {line}"
-        )
+        line = f'empty "{self.cells[rows[0]]}" in {column_word(self.name)}'
+        help = f"correct the cell or, if it has no value, add: {line}"
+        return BadCell(rows[0], "is a spreadsheet's error", help)
 
     def _first_compound_cell(self) -> int | None:
         dtype = self._stored.dtype
@@ -240,10 +231,8 @@ class TextColumn(Column):
         return texts if rows is None else [texts[row] for row in rows.tolist()]
 
     def _with_cells(self, stored: Any, words_are_empty: bool) -> Self:
-        column = copy.copy(self)
-        for cached in ("_cells", "_empty", "numbers", "times", "flaw"):
-            vars(column).pop(cached, None)
-        column._stored, column._whole, column._words_are_empty = stored, self.whole, words_are_empty
+        column = type(self)(self.name, stored, self._notation, self.whole)
+        column._words_are_empty = words_are_empty
         return column
 
     def take(self, rows: Ints) -> Column:

@@ -72,11 +72,9 @@ class ColumnLoader:
 
     def __call__(self, at: int) -> Column:
         column = as_column(self.names[at], self.columns[at])
-        return (
-            type(column)(column.name, column.stored, self.notation)
-            if isinstance(column, TextColumn)
-            else column
-        )
+        if isinstance(column, TextColumn):
+            return type(column)(column.name, column.stored, self.notation)
+        return column
 
     @cached_property
     def notation(self) -> Notation:
@@ -104,15 +102,13 @@ class _TextOfColumns:
 
 def as_column(name: str, cells: Any) -> Column:
     library, dtype = type(cells).__module__.partition(".")[0], getattr(cells, "dtype", None)
-    if library == "polars":
+    if library in ("polars", "pyarrow"):
         return _of_series(name, cells)
-    if library == "pyarrow":
-        return _of_arrow(name, cells)
     if isinstance(cells, list | tuple):
         return _of_values(name, list(cells))
     if library == "pandas" and not isinstance(dtype, np.dtype):
         if getattr(dtype, "storage", None) == "pyarrow":
-            return _of_arrow(name, getattr(cells, "array", cells).__arrow_array__())
+            return _of_series(name, getattr(cells, "array", cells).__arrow_array__())
         if (plain := getattr(dtype, "numpy_dtype", None)) is not None:  # Nullable numbers or truth values.
             return NumberColumn(name, cells.to_numpy(plain, na_value=plain.type(0)), np.asarray(cells.isna()))
         if dtype == "category" and len(cells.dtype.categories):
@@ -125,9 +121,7 @@ def as_column(name: str, cells: Any) -> Column:
     if array.dtype.kind in "biuf":
         return NumberColumn(name, array, gaps)
     if array.dtype.kind in "Mm" and gaps is None:
-        import polars as pl
-
-        return _of_series(name, pl.Series(array.astype(f"{array.dtype.kind}8[us]")))
+        return _of_series(name, array.astype(f"{array.dtype.kind}8[us]"))
     return _of_values(name, (array if gaps is None else cells).tolist())
 
 
@@ -138,16 +132,13 @@ def _of_categories(name: str, categorical: Any) -> Column:
     return column.blanked(codes < 0) if (codes < 0).any() else column
 
 
-def _of_arrow(name: str, cells: Any) -> Column:
-    import polars as pl
-
-    need_polars()
-    return _of_series(name, pl.Series(cells))
-
-
 def _of_series(name: str, series: Any) -> Column:
+    """From anything that polars takes without a change of type."""
     import polars as pl
 
+    if not isinstance(series, pl.Series):
+        need_polars()
+        series = pl.Series(series)
     dtype = series.dtype
     if dtype == pl.Object:
         return _of_values(name, series.to_list())

@@ -6,11 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from knowclust.compiler.tables.conversion import as_column, table_of_array, table_of_columns, table_of_matrix
+from knowclust.compiler.tables.conversion import table_of_array, table_of_columns, table_of_matrix
 from knowclust.compiler.tables.table import Table
 from knowclust.support.forks import need_polars
-
-__all__ = ["as_column", "as_table"]
 
 
 def as_table(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from knowclust.compiler.tables.columns import Column, TextColumn, fold
+from knowclust.compiler.tables.cells import fold
+from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 
 if TYPE_CHECKING:

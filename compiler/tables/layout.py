@@ -170,7 +170,7 @@ def _holds_only_sums(table: Table, row: int, cells: Sequence[str]) -> bool:
         others = np.nan_to_num(np.delete(numbers, row))
         if not np.isclose(others.sum(), numbers[row], rtol=1e-6, atol=0):
             return False
-        terms += np.count_nonzero(np.unique(others))
+        terms += int(np.count_nonzero(np.unique(others)))
     return terms >= _FEWEST_TERMS
 
 

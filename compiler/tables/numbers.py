@@ -13,7 +13,6 @@ from knowclust.support.arrays import Floats
 _WORDS_FOR_EMPTY = ["na", "n/a", "nan", "null", "none"]
 _TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 _PROBE_ROWS = 100
-_NOT_A_NUMBER = "is not a number"
 _THOUSANDS = {".": ", '\N{RIGHT SINGLE QUOTATION MARK}", ",": ". '\N{RIGHT SINGLE QUOTATION MARK}"}
 # For each decimal mark, the numbers that can be written with it.
 _WRITTEN_WITH = {
@@ -81,7 +80,7 @@ def _first(rows: pl.Series) -> int:
 
 
 def _word(rows: pl.Series) -> BadCell:
-    return BadCell(_first(rows), _NOT_A_NUMBER)
+    return BadCell(_first(rows), "is not a number")
 
 
 def _tidy(cells: pl.Series, words_are_empty: bool = True) -> pl.Series:
@@ -140,12 +139,11 @@ def _decimal_mark(cells: pl.Series, whole: pl.Series, notation: Notation) -> str
         return BadCell(_first(rarer), "has another decimal mark than the rest of its column", help)
     marked = cells.str.contains("[.,]")
     if own or len(shown) == 1 or not marked.any():
-        return _any_of(own or shown)
-    has_commas = cells.str.contains(",").any()
-    if has_commas:
+        return next(iter(own or shown), ".")
+    if cells.str.contains(",").any():
         notation = Notation(notation.columns, ";")
     if len(notation.marks) == 1:
-        return _any_of(notation.marks)
+        return next(iter(notation.marks))
     # Whatever writes 300 without decimals would write a fraction as 1.2, not as 1.200.
     is_uneven = whole.str.contains(r"^\d+$").any() and whole.str.contains(r"\.\d\d0$").any()
     if notation.separator == "," or not (notation.separator == ";" or notation.marks or is_uneven):
@@ -155,10 +153,6 @@ def _decimal_mark(cells: pl.Series, whole: pl.Series, notation: Notation) -> str
         "could have a thousands separator or a decimal mark, and nothing else in the file says which",
         "save it without thousands separators; if it is a fraction, give one cell a fourth decimal",
     )
-
-
-def _any_of(marks: Iterable[str]) -> str:
-    return next(iter(marks), ".")
 
 
 def beside_percentages(numbers: Floats, cells: pl.Series, whole: pl.Series) -> BadCell | None:

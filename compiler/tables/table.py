@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -69,12 +70,9 @@ class Names:
         if key in self._loose:
             twins = [f"`{other}`" for other in self.names if fold(other) == key]
             return f"it could be {' or '.join(twins[:5])}: write it exactly"
-        if len(self.names) > _MOST_TO_SUGGEST_FROM:
-            alike = (other for other in self.names if other[:3].lower() == key[:3])
-            return did_you_mean(
-                name, (other for other, _ in zip(alike, range(_MOST_TO_SUGGEST_FROM), strict=False))
-            )
-        return did_you_mean(name, self.names)
+        is_few = len(self.names) <= _MOST_TO_SUGGEST_FROM
+        alike = (other for other in self.names if is_few or other[:3].lower() == key[:3])
+        return did_you_mean(name, islice(alike, _MOST_TO_SUGGEST_FROM))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS, Outline, with_imports
 from knowclust.compiler.tables.alignment import by_index, index_of
-from knowclust.compiler.tables.columns import Column, fold
+from knowclust.compiler.tables.cells import fold
+from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.compiler.tables.text import plain_text

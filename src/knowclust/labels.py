@@ -9,7 +9,7 @@ import numpy as np
 from knowclust.compiler.bound import Rule
 from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.columns import Column
-from knowclust.compiler.tables.frames import as_column
+from knowclust.compiler.tables.conversion import as_column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error

@@ -3,7 +3,7 @@
 import pytest
 
 import knowclust as kc
-from knowclust.outputs.label_files import read_labels, write_labels, write_with_clusters
+from knowclust.outputs.label_files import read_labels, table_file, write_labels
 
 
 def read(folder, text, source="points ana, bo, cy", data=None):
@@ -28,7 +28,7 @@ def test_outputs_of_an_awkward_table(folder):
     result = problem.verify([0, 0, 1])
     write_labels(folder / "labels.csv", result)
     assert read_labels(folder / "labels.csv", problem.program.table).tolist() == [0, 0, 1]
-    write_with_clusters(folder / "table.xlsx", result)
+    table_file(folder / "table.xlsx", result.program.table).with_column("cluster", result.labels).write()
     assert kc.compile("Apart(flag = true)", folder / "table.xlsx").cannot_link.tolist() == [[0, 2]]
 
 

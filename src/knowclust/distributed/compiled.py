@@ -25,7 +25,7 @@ from knowclust.compiler.settings.dataset import (
 )
 from knowclust.compiler.settings.outline import Outline, parameters, path_of
 from knowclust.compiler.settings.penalty import default_penalty
-from knowclust.compiler.tables.columns import fold
+from knowclust.compiler.tables.cells import fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.distributed import binding

@@ -16,8 +16,8 @@ from dask.delayed import Delayed
 
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.tables.columns import Column, TextColumn
+from knowclust.compiler.tables.conversion import as_column
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
-from knowclust.compiler.tables.frames import as_column
 from knowclust.compiler.tables.numbers import Notation
 from knowclust.compiler.tables.table import UNKNOWN, Dialect, Names, Table
 from knowclust.distributed.sources import frame_of

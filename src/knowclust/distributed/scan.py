@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from knowclust.compiler.features.pipeline import Features
-from knowclust.compiler.tables.columns import BadCell, Column, TextColumn
+from knowclust.compiler.tables.cells import BadCell
+from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.dates import telling_dates
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.numbers import Notation, needs_other_columns, telling_numbers

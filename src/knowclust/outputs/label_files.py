@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Dialect, Table
 from knowclust.grammar.errors import Error
 from knowclust.outcome import Outcome
-from knowclust.outputs.table_files import TableFile, is_typed, write_table
+from knowclust.outputs.table_files import TableFile, is_typed, own_table
 
 _MOST_ID_CANDIDATES = 5
 _EXACT_DIGITS = 15  # That a float, and so a spreadsheet, keeps.
@@ -58,8 +59,6 @@ def table_file(path: str | os.PathLike[str], table: Table) -> TableFile:
 
 def _as_numbers_if_exact(column: Column) -> Any:
     """A text file has no types. Its column becomes one of numbers only if they print just as the cells are."""
-    import polars as pl
-
     if not isinstance(column.numbers, np.ndarray) or column.empty.all():
         return column.stored
     cells = column.cells.str.replace(",", ".", literal=True)
@@ -79,13 +78,9 @@ def write_labels(path: str | os.PathLike[str], result: Outcome) -> None:
     labels_file(path, result.program.table.given).with_column("cluster", result.labels).write()
 
 
-def write_with_clusters(path: str | os.PathLike[str], result: Outcome) -> None:
-    table_file(path, result.program.table.given).with_column("cluster", result.labels).write()
-
-
 def write_summary(path: str | os.PathLike[str], result: Outcome) -> None:
     """A row for each cluster: its size, and whatever else the rules bound."""
-    write_table(path, result.summary)
+    own_table(path, result.summary).write()
 
 
 def read_labels(path: Path, table: Table) -> Any:

@@ -7,13 +7,14 @@ import io
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import polars as pl
 
 from knowclust.compiler.tables.cells import SheetError, text_of
 from knowclust.compiler.tables.columns import MixedColumn, TextColumn
@@ -50,14 +51,10 @@ def check_ending(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
-def write_table(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
+def own_table(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> TableFile:
     """Columns of our own, in which NaN is an empty cell."""
-    import polars as pl
-
     need_polars()
-    TableFile.of(
-        path, list(pl.DataFrame(dict(columns), nan_to_null=True).to_dict().items()), Dialect()
-    ).write()
+    return TableFile.of(path, pl.DataFrame(dict(columns), nan_to_null=True).to_dict().items(), Dialect())
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +68,7 @@ class TableFile:
 
     @classmethod
     def of(
-        cls, path: str | os.PathLike[str], columns: Sequence[tuple[str, Any]], dialect: Dialect
+        cls, path: str | os.PathLike[str], columns: Iterable[tuple[str, Any]], dialect: Dialect
     ) -> TableFile:
         check_ending(path)
         file = cls(Path(path), (), (), dialect)
@@ -80,8 +77,6 @@ class TableFile:
         return file
 
     def with_column(self, name: str, cells: Any) -> TableFile:
-        import polars as pl
-
         need_polars()
         suffix = self.path.suffix.lower()
         if isinstance(cells, np.ndarray) or (isinstance(cells, list) and set(map(type, cells)) <= {str}):
@@ -108,8 +103,6 @@ class TableFile:
             self._refuse(f"the data does not say its encoding, so `{others[0][:40]}` is a guess", help)
 
     def _check_single_values(self, name: str, cells: Cells) -> None:
-        import polars as pl
-
         if isinstance(cells, list):
             is_compound = any(isinstance(cell, list | dict | bytes) for cell in cells)
         else:
@@ -127,9 +120,12 @@ class TableFile:
                 self._refuse(why, "write .csv or .parquet")
 
     def write(self) -> None:
-        import polars as pl
+        content = self.content()  # Given the file itself, some versions of polars pass over a failed write.
+        with atomic(self.path) as stream:
+            stream.write(content)
 
-        content = io.BytesIO()  # Given the file itself, some versions of polars pass over a failed write.
+    def content(self) -> bytes:
+        content = io.BytesIO()
         match self.path.suffix.lower():
             case ".parquet":
                 pl.DataFrame(dict(zip(self.names, self.columns, strict=True))).write_parquet(content)
@@ -142,9 +138,8 @@ class TableFile:
                     frame = pl.DataFrame({str(at): cells for at, cells in enumerate(columns)})
                     frame.write_csv(content, include_header=False, separator=separator)
                 if self.dialect.encoding not in ("utf_8", "ascii"):
-                    content = io.BytesIO(content.getvalue().decode().encode(self.dialect.encoding))
-        with atomic(self.path) as stream:
-            stream.write(content.getbuffer())
+                    return content.getvalue().decode().encode(self.dialect.encoding)
+        return content.getvalue()
 
 
 def _as_text(cells: Cells) -> Cells:
@@ -153,8 +148,6 @@ def _as_text(cells: Cells) -> Cells:
 
 def _of_one_type(values: list[Any]) -> Cells:
     """Text, if the values have no type in common."""
-    import polars as pl
-
     types = set(map(type, values)) - {type(None)}
     if types == {datetime.date, datetime.datetime}:  # A sheet gives midnight as a date.
         midnight = datetime.time()
@@ -185,7 +178,6 @@ class _AllDigits(float):
 
 
 def _write_sheet(names: Sequence[str], columns: Sequence[Cells], stream: IO[bytes]) -> None:
-    import polars as pl
     import xlsxwriter
 
     with xlsxwriter.Workbook(stream, {"in_memory": True}) as book:

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from knowclust.cli.invocation import PATH, Invocation, print_data, print_json, s
 
 if TYPE_CHECKING:
     from knowclust.compiler.program import Program
+    from knowclust.outputs.table_files import TableFile
 
 Plain = dict[str, Any]
 
@@ -29,20 +29,15 @@ Plain = dict[str, Any]
 def command(call: Invocation, file: Path, to: str, out: Path | None, map_path: Path | None) -> None:
     """Write the rules as pairs, or as a formula for another solver, with a map back to rows and lines."""
     from knowclust.outputs.atomic import accompanying, write_text
-    from knowclust.outputs.table_files import write_table
 
     if out and not map_path and (out.is_file() or not out.exists()):
         map_path = out.with_name(f"{out.name}.map.json")
     call.warn_of_unused_method("compile")
     problem = call.load(file, others=[out, map_path])
-    program, text = problem.program, ""
+    program = problem.program
     if to == "pairs":
-        table, mapping = _pairs(program)
-        sizes = {"pairs": len(table["a"])}
-        if not out:
-            with tempfile.TemporaryDirectory() as scratch:
-                write_table(path := Path(scratch, "pairs.csv"), table)
-                text = path.read_text("utf-8")
+        pairs, mapping = _pairs(program, out or Path("pairs.csv"))
+        text, sizes = "" if out else pairs.content().decode(), {"pairs": len(pairs.columns[0])}
     elif to == "cpsat":
         (text, mapping), sizes = _cpsat(program), {}
     else:
@@ -52,7 +47,7 @@ def command(call: Invocation, file: Path, to: str, out: Path | None, map_path: P
         text = "".join(f"c {line}\n" for line in _json_lines(mapping)) + cnf.dimacs()
     with accompanying(map_path, "\n".join([*_json_lines(mapping), ""])) if map_path else nullcontext():
         if out and to == "pairs":
-            write_table(out, table)
+            pairs.write()
         elif out:
             write_text(out, text)
     if call.as_json:
@@ -87,13 +82,14 @@ def _cpsat(program: Program) -> tuple[str, Plain]:
     return text, mapping | {"rows": program.table.row_names(), "statements": _statements(program)}
 
 
-def _pairs(program: Program) -> tuple[Plain, Plain]:
-    """The columns that a `pairs` statement reads, and which of the table's rows each statement made."""
+def _pairs(program: Program, path: Path) -> tuple[TableFile, Plain]:
+    """The file that a `pairs` statement reads, and which of the table's rows each statement made."""
     import numpy as np
     import polars as pl
 
     from knowclust.compiler.terms.implied import all_cannot_links, all_must_links, beyond_links
     from knowclust.compiler.terms.links import SoftLinks
+    from knowclust.outputs.table_files import own_table
 
     model = program.model
     must, cannot, soft = all_must_links(model), all_cannot_links(model), model[SoftLinks]
@@ -118,4 +114,4 @@ def _pairs(program: Program) -> tuple[Plain, Plain]:
     if lines := [str(statements[i]["line"]) for i in sorted(partial - count_lines)]:
         shown = ", ".join(lines[:10]) + (" and more" if lines[10:] else "")
         click.echo(f"warning: pairs cannot say all that these lines do: {shown}", err=True)
-    return table, {"format": "knowclust-pairs-map", "version": 1, "statements": statements}
+    return own_table(path, table), {"format": "knowclust-pairs-map", "version": 1, "statements": statements}

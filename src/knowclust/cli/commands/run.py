@@ -1,10 +1,19 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from knowclust.cli.invocation import PATH, Invocation, out_option, shared_options
 from knowclust.grammar.errors import Error
+
+if TYPE_CHECKING:
+    from knowclust.compiler.program import Program
+    from knowclust.result import Result
 
 
 @click.command("run")
@@ -39,35 +48,33 @@ def command(
         from knowclust.cli.on_dask import run
 
         run(call, file, scheduler, workers, {**paths, "truth": truth})
-    from knowclust.outputs import label_files
-    from knowclust.outputs.atomic import check_text_ending
-    from knowclust.outputs.saved_model import features_to_save
-    from knowclust.outputs.table_files import check_ending
-
     out = paths.pop("out")
     problem = call.load(file, out, paths.values())
-    # Whatever would refuse an output does so before the search.
-    if paths["table"]:
-        label_files.table_file(paths["table"], problem.program.table.given)
-    if paths["summary"]:
-        check_ending(paths["summary"])
-    if paths["save"]:
-        features_to_save(problem.program)
-    for path in filter(None, (paths["save"], paths["report"])):
-        check_text_ending(path)
+    writers = {kind: _writer(kind, path, problem.program) for kind, path in paths.items() if path}
     if truth is not None:
         problem.program.table.column(truth)
     result = call.search(problem.solve)
     call.write_labels(out, result)
-    writers = {
-        "table": label_files.write_with_clusters,
-        "summary": label_files.write_summary,
-        "save": lambda path, result: result.save(path),
-        "report": lambda path, result: result.write_report(path),
-    }
-    for kind, write in writers.items():
-        if (target := paths[kind]) and (result or kind == "report"):
-            write(target, result)
-            call.written.append(target)
+    for kind, path in paths.items():
+        if path and (result or kind == "report"):
+            writers[kind](result)
+            call.written.append(path)
     measures = result.measures(truth) if result and truth else {}
     call.finish(result, **{name: round(value, 4) for name, value in measures.items()})
+
+
+def _writer(kind: str, path: Path, program: Program) -> Callable[[Result], None]:
+    """Whatever would refuse an output does so here, before the search."""
+    from knowclust.outputs import atomic, label_files, saved_model, table_files
+
+    if kind == "table":
+        table = label_files.table_file(path, program.table.given)
+        return lambda result: table.with_column("cluster", result.labels).write()
+    if kind == "summary":
+        table_files.check_ending(path)
+        return partial(label_files.write_summary, path)
+    atomic.check_text_ending(path)
+    if kind == "save":
+        saved_model.features_to_save(program)
+        return lambda result: result.save(path)
+    return lambda result: result.write_report(path)
