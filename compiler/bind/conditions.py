@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,8 @@ def comparison(
             return _against_value(keys, operator, right, scope, constant)
         if column_name(right, scope) is not None:
             other = as_keys(right, scope)
-            is_exact = operator in ("=", "!=") and "exact" in (keys.matching, other.matching)
-            if is_exact or not keys.column.is_numeric:
+            is_exact = "exact" in (keys.matching, other.matching) or (keys.are_long and other.are_long)
+            if (is_exact and operator in ("=", "!=")) or not keys.column.is_numeric:
                 return _between_columns(keys, operator, other, scope.follow(right)[0].span, scope)
     elif not _mentions_column(left, scope):
         span = scope.follow(left)[0].span
@@ -222,7 +223,10 @@ def _codes_in(keys: Keys, cells: Cells) -> Ints:
 def _code_of_text(keys: Keys, text: str) -> int:
     code = keys.code_of(text)
     if code == UNKNOWN and keys.takes_numbers and re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", text):
-        return int(_codes_of_numbers(keys, np.array([float(text)]))[0])
+        code = int(_codes_of_numbers(keys, np.array([float(text)]))[0])
+        # Long whole numbers may differ and yet be the same float.
+        if code != UNKNOWN and keys.are_long and re.fullmatch(r"-?\d+", cell := keys.texts[code]):
+            return code if Decimal(cell) == Decimal(text) else UNKNOWN
     return code
 
 

@@ -18,6 +18,7 @@ from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS, Outline, path_of
 from knowclust.compiler.tables.alignment import in_row_order
+from knowclust.compiler.tables.columns import NumberColumn
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, Table
@@ -151,13 +152,21 @@ class Dataset:
     def own_metric(self) -> Metric:
         """The features in the table's own units, in which rules speak."""
         assert self.features is not None
-        return self.features.in_own_units(self.cells, self.table, self.span)
+        cells = self.cells
+        if self._is_narrow:  # A rule reads each as the decimal that it prints as.
+            cells = self.table.numbers(NumberColumn("", cells.ravel())).reshape(cells.shape)
+        return self.features.in_own_units(cells, self.table, self.span)
+
+    @property
+    def _is_narrow(self) -> bool:
+        """Whether the cells are an array of 32-bit floats, which the search reads in place."""
+        return isinstance(self.cells, np.ndarray) and self.cells.dtype == np.float32
 
     @cached_property
     def objective_metric(self) -> Metric | None:
         if self.features is None:
             return None
-        if not self.features.reshapes:
+        if not (self.features.reshapes or self._is_narrow):
             return self.own_metric
         return self.features.objective_metric(self.cells, self.table, self.span)
 

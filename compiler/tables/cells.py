@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+LARGEST_EXACT = 2**53  # Floats hold every whole number up to here.
 PADDING = " \t\n\r\0\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
 
 

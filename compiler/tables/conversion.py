@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from knowclust.compiler.tables.cells import LARGEST_EXACT
 from knowclust.compiler.tables.columns import Column, MixedColumn, NumberColumn, TextColumn
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -17,7 +18,6 @@ from knowclust.support.forks import need_polars
 if TYPE_CHECKING:
     from knowclust.compiler.tables.numbers import Notation
 
-_LARGEST_EXACT = 2**53
 _GAP_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 
 
@@ -161,7 +161,7 @@ def _of_values(name: str, values: list[Any]) -> Column:
     if types and all(issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in types):
         filled = np.array([value for value in values if value is not None] if has_gaps else values)
         has_integers = any(issubclass(kind, int | np.integer) for kind in types)
-        is_rounded = filled.dtype.kind == "f" and has_integers and np.abs(filled).max() >= _LARGEST_EXACT
+        is_rounded = filled.dtype.kind == "f" and has_integers and np.abs(filled).max() >= LARGEST_EXACT
         is_one_kind = len(types) == 1 or types.isdisjoint({bool, np.bool_, np.float32, np.float16})
         if filled.dtype.kind != "O" and is_one_kind and not is_rounded:
             if not has_gaps:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from knowclust.compiler.tables.cells import fold
+from knowclust.compiler.tables.cells import LARGEST_EXACT, fold
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 
@@ -20,7 +20,6 @@ Matching = Literal["default", "exact", "loose"]
 _WORD_FOR_NONE = r"(?i)^(na|n/a|n\.a\.?|nan|none|null|\p{Dash}+|\?+)$"
 _SHORTEST_CASED_CODE = 8  # Characters. Shorter ones, such as `4b` and `4B`, are typed by hand.
 _MOST_VALUES_COMPARED = 10_000
-_LARGEST_EXACT = 2.0**53
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 
 
@@ -45,7 +44,13 @@ class Keys:
         if self.matching == "exact" or not isinstance(column.numbers, np.ndarray):
             return False
         is_padded = self.matching == "default" and column.cells.str.contains(r"^0\d").any()
-        return not (is_padded or (np.abs(column.numbers) >= _LARGEST_EXACT).any())
+        return not (is_padded or self.are_long)
+
+    @cached_property
+    def are_long(self) -> bool:
+        """Whether these are numbers, of which some have more digits than a float tells apart."""
+        numbers = self.column.numbers
+        return isinstance(numbers, np.ndarray) and bool((np.abs(numbers) >= LARGEST_EXACT).any())
 
     @property
     def takes_numbers(self) -> bool:

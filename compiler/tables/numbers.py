@@ -61,7 +61,8 @@ def read_numbers(
     """`cells` are trimmed, and null where empty. `whole` is the column that they are part of."""
     probe = _tidy(cells[:_PROBE_ROWS], words_are_empty)
     if (is_word := probe.str.contains(r"^[^\d]+$") & ~probe.str.contains("(?i)^[+-]?inf")).any():
-        return _truth_values(cells) if probe[_first(is_word)].lower() in _TRUTH_VALUES else _word(is_word)
+        is_truth = probe[_first(is_word)].lower() in _TRUTH_VALUES
+        return _truth_values(_tidy(cells, words_are_empty)) if is_truth else _word(is_word)
     numbers = cells.cast(pl.Float64, strict=False)
     is_plain = numbers.null_count() == cells.null_count() and (words_are_empty or not numbers.is_nan().any())
     if not is_plain or _points_may_be_thousands(cells, probe):

@@ -21,7 +21,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from knowclust.compiler.tables.cells import PADDING, SheetError, Uncalculated, text_of
+from knowclust.compiler.tables.cells import LARGEST_EXACT, PADDING, SheetError, Uncalculated, text_of
 from knowclust.compiler.tables.columns import Column, MixedColumn
 from knowclust.compiler.tables.conversion import ColumnLoader
 from knowclust.compiler.tables.layout import HEAD_ROWS, check_layout, header_position, names_found
@@ -32,7 +32,6 @@ from knowclust.support.arrays import Ints
 
 # Libraries that write formulas without results give an older version as theirs.
 _FIRST_EXCEL_NOT_IMITATED = 14
-_LARGEST_EXACT = 2**53
 _AS_IN_A_FILE_OF = ";"  # A spreadsheet leaves a number as text where its marks are foreign to it.
 
 Rows = list[list[Any]]
@@ -163,7 +162,7 @@ def _own_types(cells: Sequence[Any]) -> list[Any]:
     types = set(map(type, cells))
     if CellError in types:
         cells = [SheetError(cell.value) if isinstance(cell, CellError) else cell for cell in cells]
-    if float in types and all(c.is_integer() and abs(c) < _LARGEST_EXACT for c in cells if type(c) is float):
+    if float in types and all(c.is_integer() and abs(c) < LARGEST_EXACT for c in cells if type(c) is float):
         return [int(cell) if type(cell) is float else cell for cell in cells]
     return list(cells)
 

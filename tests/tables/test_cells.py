@@ -87,6 +87,26 @@ def test_long_keys_with_a_gap_are_exact(cells):
     assert together("TogetherBy(v)", {"v": cells}) == [0, 3]
 
 
+@pytest.mark.parametrize("kind", [int, str])
+def test_long_keys_are_exact_against_another_column_or_a_number(kind):
+    offsets = {"a": [1, 2, 3, 4], "b": [2, 2, 5, 4]}
+    data = {name: [kind(10**17 + offset) for offset in cells] for name, cells in offsets.items()}
+    assert together("Together(a = b)", data) == [1, 3]
+    assert together("Together(a != b)", data) == [0, 2]
+    assert together("for p in {2} { Together(p, a = p.b) }", data) == []
+    with pytest.warns(kc.ProgramWarning, match="no cell of `b` holds|no row"):
+        assert together(f"Together(0, b = {10**17 + 3})", data) == []
+
+
+def test_distances_in_an_array_of_narrow_floats_are_between_their_decimals():
+    problem = kc.compile("clusters 2; Diameter(0.3)", np.array([[0.1], [0.4], [5], [5.3]], np.float32))
+    assert problem.check().labels.tolist() == [0, 0, 1, 1]
+
+
+def test_truth_values_with_a_word_for_a_gap(file):
+    assert np.array_equal(numbers(file("v,w\nNA,1\nTRUE,2\nFALSE,3\n")), [np.nan, 1, 0], equal_nan=True)
+
+
 @pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame])
 def test_a_narrow_float_means_the_decimal_that_it_prints_as(frame):
     data = frame({"v": np.array([0.3, 0.7, 0.1, 0.9], np.float32)})
