@@ -34,8 +34,6 @@ def singletons(rows: Ints) -> Family:
 
 def chosen_groups(groups: Sets, choice: Ints) -> Family:
     """For each iteration the chosen group, or no rows where the choice is UNKNOWN."""
-    if len(choice) == 1:
-        return Family.one(no_ints() if choice[0] == UNKNOWN else groups[choice[0]])
     with_empty = Sets(np.r_[groups.starts, groups.starts[-1]], groups.members)
     return Family(with_empty, np.where(choice == UNKNOWN, len(groups), choice))
 

@@ -29,11 +29,8 @@ def alternatives(clauses: Clauses) -> Sets | None:
 
 def flat_leaves(clauses: Clauses) -> tuple[Pairs, Ints] | None:
     """The leaves in order and the clause of each, if every clause is a plain disjunction."""
-    formulas = clauses.formulas
-    leaves = formulas.node >= 0
-    if len(leaves) - leaves.sum() != len(clauses):
-        return None
-    return clauses.pairs.take(formulas.node[leaves]), formulas.owners[leaves]
+    owners, leaves = clauses.formulas.leaves
+    return (clauses.pairs.take(leaves), owners) if clauses.formulas.is_flat.all() else None
 
 
 @dataclass(frozen=True, eq=False)

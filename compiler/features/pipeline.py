@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from knowclust.compiler.model.metric import Metric, MetricKind, on_sphere
+from knowclust.compiler.model.metric import Metric, on_sphere
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -31,10 +31,6 @@ class Features:
     centre: Floats | None = None
     axes: Floats | None = None  # (components, columns)
     empty: EmptyCells = field(default_factory=dict)  # What the `empty` lines say of these columns.
-
-    @property
-    def metric_kind(self) -> MetricKind:
-        return "geo" if self.kind == "geo" else "cosine" if self.cosine else "euclidean"
 
     def read(self, table: Table, span: Span | None = None) -> tuple[Any, Bools | None]:
         """The cells as a matrix, and the rows that have an empty one if any do."""
@@ -85,7 +81,7 @@ class Features:
         if self.kind == "geo":
             latitude, longitude = cells.astype(np.float64).T
             return Metric(on_sphere(latitude, longitude, table.place, span), "geo")
-        return Metric(_unit_rows(cells, table, span) if self.cosine else cells, self.metric_kind)
+        return Metric(_unit_rows(cells, table, span), "cosine") if self.cosine else Metric(cells)
 
     @property
     def reshapes(self) -> bool:

@@ -20,9 +20,8 @@ AddLeaves = Callable[[bound.Formula, Ints], Ints]
 @dataclass
 class _Level(Columns):
     node: Ints = field(default_factory=no_ints)
-    parent: Ints = field(
-        default_factory=no_ints
-    )  # A position in the level above, or at the top an iteration.
+    # A position in the level above, or at the top an iteration.
+    parent: Ints = field(default_factory=no_ints)
 
 
 @dataclass(frozen=True)

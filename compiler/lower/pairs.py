@@ -46,8 +46,7 @@ def lower(rule: Rule, formula: bound.Formula, n: int, k: int | None) -> Model:
 def _without_needless_falsehoods(clauses: Clauses) -> Clauses:
     """In a flat soft `or`, a false part has a violation of 1, which is no better than any link beside it."""
     formulas = clauses.formulas
-    owners = formulas.owners
-    is_flat = np.bincount(owners[formulas.node < 0], minlength=len(formulas)) == 1
+    owners, is_flat = formulas.owners, formulas.is_flat & (formulas.sizes > 1)
     kept = ~((formulas.node == 0) & is_flat[owners])
     sizes = np.bincount(owners[kept], minlength=len(formulas))
     kept[formulas.starts[1:][is_flat & (sizes == 1)] - 1] = True  # Where every part is false, one stays.

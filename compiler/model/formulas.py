@@ -59,13 +59,9 @@ class Formulas:
         return np.diff(self.starts)
 
     @property
-    def hard(self) -> Bools:
-        return np.isinf(self.weight)
-
-    @property
-    def roots(self) -> Ints:
-        """Each formula's root: its leaf where it has just one, else ANY."""
-        return self.node[self.starts[:-1]]
+    def is_flat(self) -> Bools:
+        """Which formulas are one leaf, or one ANY over leaves."""
+        return np.bincount(self.owners[self.node < 0], minlength=len(self)) <= 1
 
     @property
     def owners(self) -> Ints:

@@ -49,7 +49,7 @@ class Distinct(Columns, ClusterTerm):
         return self.in_scope(self.bounds.violation(np.arange(len(self))[:, None], counts), clustering)
 
     def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
-        formula, bounds = out.formula, self.bounds
+        formula, numbers = out.formula, (*self.bounds.columns, self.weight)
         for (values, origin), entries in alike(self.values, self.origin):
             holders = values.rows.renamed(out.component)
             formula.expect(len(holders.members) * len(out.used))
@@ -57,13 +57,7 @@ class Distinct(Columns, ClusterTerm):
             formula.add(origin, -out.member[holders.members], is_present[holders.owners])
             formula.add_runs(origin, [-is_present], holders.sizes, out.member[holders.members])
             for e in entries.tolist():
-                bound = Bound(
-                    bounds.low[e],
-                    bounds.high[e],
-                    bounds.target[e],
-                    step=bounds.step[e],
-                    weight=self.weight[e],
-                )
+                bound = Bound(*(each[e] for each in numbers))
                 origins = np.full(clusters.shape[1], origin)
                 out.bound(origins, active[e], is_present[:, clusters[e]], np.ones(len(holders)), bound)
 

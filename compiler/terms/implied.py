@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, ClusterTerm
 from knowclust.compiler.terms.diameter import Diameter
@@ -12,7 +13,7 @@ from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.support.arrays import Bools, Ints, Sets, connected_components, no_ints
-from knowclust.support.geometry.pairs import check_pair_count, estimate_far_pairs
+from knowclust.support.geometry.pairs import check_pair_count
 from knowclust.support.graphs import clique_edge_count, clique_edges
 
 L = TypeVar("L", MustLinks, CannotLinks)
@@ -47,7 +48,7 @@ def listed_cannot_links(model: Model) -> CannotLinks:
 def all_cannot_links(model: Model) -> CannotLinks:
     """Every pair that some one hard statement keeps apart, once, with a <= b and in order."""
     bounds = pairwise_diameters(model)
-    far = sum(map(estimate_far_pairs, (metric.coordinates for metric in bounds.metric), bounds.limit))
+    far = sum(map(Metric.estimate_far_pairs, bounds.metric, bounds.limit))
     check_pair_count(listed_pair_count(model) + far, "cannot-links")
     parts = [listed_cannot_links(model)]
     for metric, limit, origin in zip(bounds.metric, bounds.limit, bounds.origin, strict=True):

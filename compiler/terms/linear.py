@@ -44,6 +44,11 @@ class Bounds(Columns):
     step: Floats = field(default_factory=no_floats)
 
     @property
+    def columns(self) -> tuple[Floats, ...]:
+        """In the order in which the encoder's `Bound` takes them."""
+        return self.low, self.high, self.target, self.unit, self.step
+
+    @property
     def hold_at_zero(self) -> Bools:
         return (self.low <= 0) & (self.high >= 0)
 
@@ -233,14 +238,13 @@ class Linear(ClusterTerm):
         return Sparse.stack(parts).take(np.argsort(np.r_[local, others]))
 
     def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
-        count, bounds = len(out.member), self.bounds
+        count = len(out.member)
         lengths = self.factors.totals(self.coefficients.sizes[self.factors.members])
         out.formula.expect(np.minimum(lengths, count).sum() * clusters.shape[1] / 2)
         table = self.contract(out.component).row_values()
         shapes = (table.values_of(entry).tobytes() for entry in range(len(self)))
         # Entries that differ only in their rows, such as those of a loop, are encoded together.
-        numbers = bounds.low, bounds.high, bounds.target, bounds.unit, bounds.step, self.weight
-        for (_, *bound), entries in alike(shapes, *numbers):
+        for (_, *bound), entries in alike(shapes, *self.bounds.columns, self.weight):
             values = table.values_of(entries[0])
             held = table.members[table.entries(entries)].reshape(len(entries), len(values))
             literals = out.member[held.T[:, :, None], clusters[entries]]
