@@ -11,7 +11,7 @@ import numpy as np
 
 from knowclust.backends.exact.colouring import set_cover
 from knowclust.backends.exact.colouring.cliques import greedy_clique, improve_clique, mycielski_base
-from knowclust.backends.exact.colouring.heuristics import ColouringSearch, dsatur, is_proper, repair_colouring
+from knowclust.backends.exact.colouring.heuristics import ColouringSearch, dsatur, is_proper
 from knowclust.backends.exact.colouring.tuning import ColouringTuning
 from knowclust.backends.sat.solver import Outcome, Solver
 from knowclust.compiler.boolean.cnf import MAX_CLAUSES, CnfFormula
@@ -35,11 +35,10 @@ def colour(
     graph: Sets, k: int, budget: Budget, hint: Ints | None = None, rounds: int | None = None
 ) -> Colouring:
     """Search for so many rounds, or until the budget raises `Stopped`. The answer keeps near `hint` if it can."""
-    if (
-        hint is not None
-        and (colours := repair_colouring(graph, k, hint, budget.seed, budget.expired)) is not None
-    ):
-        return Colouring(colours)
+    if hint is not None:  # A few evictions may be enough.
+        steps = min(len(graph.members) + 2000, budget.tuned(ColouringTuning).hinted_steps)
+        if (colours := ColouringSearch(graph, k, hint, budget.seed).run(steps, budget.expired)) is not None:
+            return Colouring(colours)
     peeling = peel(graph)
     poll(budget.expired)
     order, hard = peeling.order[::-1], peeling.hard_part(k)

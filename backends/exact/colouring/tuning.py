@@ -11,6 +11,7 @@ class ColouringTuning:
     subgraph_vertices: int = 4000  # The largest subgraph of one that is coloured exactly,
     vertices_a_round: int = 100  # or so many for each round, where rounds are limited.
     greedy_clique_edges: int = 200_000  # Up to here a clique is sought before every solve.
+    hinted_steps: int = 5_000_000  # Of local search from a hint, before anything else.
     most_cells: int = 100_000_000  # Vertices times colours.
     dsatur_vertices: int = 20_000
     dense_vertices: int = 4000  # Up to here a graph is also kept as a matrix,
