@@ -1,7 +1,7 @@
 """Colouring a graph with at most k colours, or proving that it cannot be done.
 
-The graph is reduced to its k-core, split into components and rid of dominated vertices. Then heuristics look for a
-colouring or a clique, beside SAT with the clique precoloured (Van Gelder) and, where it suits, set covering.
+The graph is reduced to its k-core and split into components. Then heuristics look for a colouring or a clique,
+beside SAT with the clique precoloured (Van Gelder) and, where it suits, set covering.
 """
 
 from dataclasses import dataclass, replace
@@ -90,32 +90,9 @@ def _colour_core(graph: Sets, k: int, budget: Budget, start: Ints, rounds: int |
         clique = improve_clique(adjacent, clique, k + 1, min(10 * n, 5000), budget.seed, budget.expired)
         if len(clique) > k:
             return Colouring(uncolourable=clique, kind="clique")
-    if adjacent is None or n > tuning.product_vertices:
-        return _search(graph, None, k, budget, clique, start, rounds)
-    dominator = _dominators(adjacent)
-    kept = np.flatnonzero(dominator == np.arange(n))
-    if len(kept) == n:
-        return _search(graph, adjacent, k, budget, clique, start, rounds)
-    result = colour(subgraph(graph, kept), k, budget, start[kept], rounds)
-    if result.colours is not None:
-        return Colouring(result.colours[np.searchsorted(kept, dominator)])
-    return result if result.uncolourable is None else replace(result, uncolourable=kept[result.uncolourable])
-
-
-def _dominators(adjacent: Bools) -> Ints:
-    """For each vertex the one of highest degree, perhaps itself, that has all its neighbours and can lend its colour."""
-    n, dominator = len(adjacent), np.arange(len(adjacent))
-    edges = adjacent.astype(np.float32)
-    for _ in range(50):  # Taking vertices away lets more go.
-        kept = np.flatnonzero(dominator == np.arange(n))
-        inner = edges[np.ix_(kept, kept)]
-        better = np.where(inner @ (1 - inner) == 0, inner.sum(axis=1), -1).argmax(axis=1)
-        if (better == np.arange(len(kept))).all():
-            break
-        dominator = kept[better[np.searchsorted(kept, dominator)]]
-        if (better != np.arange(len(kept))).sum() * 50 < len(kept):
-            break
-    return dominator
+    return _search(
+        graph, adjacent if n <= tuning.product_vertices else None, k, budget, clique, start, rounds
+    )
 
 
 def _search(
