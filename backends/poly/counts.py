@@ -5,7 +5,6 @@ import numpy as np
 from knowclust.backends.answer import Refutation
 from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.support.arrays import filled
 
 
 def round_robin(profile: Profile) -> Outcome:
@@ -36,4 +35,5 @@ def fill_numbered(profile: Profile) -> Outcome:
         return Refutation(kind="counting")
     clusters = np.arange(profile.counts[fits.argmax()])
     least, most = (bound[np.minimum(clusters, len(bound) - 1)].astype(np.int64) for bound in (low, high))
-    return np.repeat(clusters, filled(least, most, n))
+    extra = np.diff(np.minimum(np.cumsum(most - least), n - least.sum()), prepend=0)
+    return np.repeat(clusters, least + extra)

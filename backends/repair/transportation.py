@@ -1,14 +1,14 @@
 """The fewest moves that bring every cluster within its bounds on size: a transportation problem.
 
 As many rows move as the clusters have too many, or as they have too few, whichever is more. So each cluster only
-gives or only takes. Which rows go where is a minimum-cost flow, by their distances to the old centres.
+gives or only takes. Which rows go where is a flow of least cost, to the old centres.
 """
 
 import numpy as np
 
 from knowclust.backends.repair.instance import Instance
 from knowclust.compiler.terms.linear import Linear
-from knowclust.support.arrays import Floats, Ints, Sets, filled, runs
+from knowclust.support.arrays import Floats, Ints, Sets
 
 
 def multipliers(instance: Instance) -> tuple[Floats, float]:
@@ -51,31 +51,86 @@ def transport(instance: Instance, labels: Ints, groups: Sets, give: Ints, take: 
 
     `give` and `take` each have a row of least and a row of most. The last group is of dissolved clusters.
     """
-    from knowclust.backends.kmeans.bounded import Sizes  # These load Numba.
-    from knowclust.backends.kmeans.flow import reassigned
-
-    givers, takers = np.flatnonzero(give[1]), np.flatnonzero(take[1])
-    give, take, groups = give[:, givers], take[:, takers], groups.take(givers)
+    givers, takers = np.flatnonzero(give[1]).tolist(), np.flatnonzero(take[1])
+    give, take = give[:, givers], take[:, takers]
     total = int(max(give[0].sum(), take[0].sum()))
-    # The network has a node for each giver, which holds those that stay, and then one for each taker.
-    components, home, away = groups.members, groups.owners, len(givers) + np.arange(len(takers))
-    given, taken = filled(give[0], give[1], total), filled(take[0], take[1], total)
-    least, most = np.hstack([groups.sizes - give[::-1], take])
-    sizes, duals = Sizes(np.r_[groups.sizes - given, taken], least, most), np.zeros(len(least))
-    node = home.copy()  # Any solution will do to start from.
-    node[runs(groups.starts[:-1], given)] = np.repeat(away, taken)
-    # A sample gives the dual variables, after which each random part needs few augmenting paths.
-    order, width = np.random.default_rng(0).permutation(len(node)), 1 + len(takers)
-    parts = np.array_split(order, 1 + len(order) * instance.k // instance.tuning.chunk_cells)
-    for part in [order[: instance.tuning.dual_sample // width], *parts]:
+
+    def costs(components: Ints, targets: Ints) -> Floats:
+        squares = instance.squares(components)
+        return squares[:, targets] - squares[np.arange(len(components)), labels[components], None]
+
+    # First, how many go from each giver to each taker: from a sample, if there are many rows.
+    share = max(2, instance.tuning.arcs // (len(givers) * len(takers)))
+    samples = [_sample(groups[giver], share) for giver in givers]
+    components, stands_for = (np.concatenate(column) for column in zip(*samples, strict=True))
+    owners = np.repeat(np.arange(len(givers)), [len(sample[0]) for sample in samples])
+    flow = _least_cost_flow(costs(components, takers), stands_for, owners, give, take, total)
+    repaired = labels.copy()
+    for index, giver in enumerate(givers):
         if instance.budget.expired():
-            break
-        choices = np.column_stack([home[part], np.tile(away, (len(part), 1))])
-        squares = instance.squares(components[part])
-        costs = np.column_stack([squares[np.arange(len(part)), labels[components[part]]], squares[:, takers]])
-        own_first = (np.arange(width) + (choices == node[part, None]).argmax(axis=1)[:, None]) % width
-        choices, costs = (np.take_along_axis(table, own_first, axis=1) for table in (choices, costs))
-        node[part] = reassigned(choices, costs, duals, sizes, instance.budget)[0]
-    repaired, leaves = labels.copy(), node != home
-    repaired[components[leaves]] = takers[node[leaves] - len(givers)]
+            return labels
+        rows, sent = groups[giver], flow[owners == index]
+        if len(sent) == len(rows):
+            repaired[rows[sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
+        elif (used := np.flatnonzero(sent.any(axis=0))).size:
+            parts = np.array_split(rows, 1 + len(rows) * instance.k // instance.tuning.chunk_cells)
+            prices = np.vstack([costs(part, takers[used]) for part in parts])
+            choice = _fill_quotas(prices, sent.sum(axis=0)[used])
+            repaired[rows[choice >= 0]] = takers[used][choice[choice >= 0]]
     return repaired
+
+
+def _sample(components: Ints, count: int) -> tuple[Ints, Ints]:
+    """Up to `count` of these components, and how many each stands for."""
+    if len(components) <= count:
+        return components, np.ones(len(components), np.int64)
+    chosen = np.random.default_rng(0).choice(components, count, replace=False)
+    return chosen, np.diff(np.arange(count + 1) * len(components) // count)
+
+
+def _least_cost_flow(costs: Floats, supply: Ints, owners: Ints, give: Ints, take: Ints, total: int) -> Ints:
+    """Items by takers: how much goes each way. `give` and `take` hold the least and the most for each."""
+    from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
+
+    (items, takers), givers = costs.shape, give.shape[1]
+    item, taker, giver = np.arange(items), items + np.arange(takers), items + takers + np.arange(givers)
+    source, sink = giver[-1] + 1, giver[-1] + 2
+    tails = np.r_[np.repeat(item, takers), giver[owners], np.full(givers, source), taker]
+    heads = np.r_[np.tile(taker, items), item, giver, np.full(takers, sink)]
+    room = np.r_[np.repeat(supply, takers), supply, give[1] - give[0], take[1] - take[0]]
+    prices = np.zeros(len(tails), np.int64)
+    prices[: costs.size] = ((costs - costs.min()) / (np.ptp(costs) or 1.0) * 2**28).ravel()
+    flow = SimpleMinCostFlow()
+    arcs = flow.add_arcs_with_capacity_and_unit_cost(tails, heads, room, prices)
+    supplies = np.r_[
+        np.zeros(items, np.int64), -take[0], give[0], total - give[0].sum(), take[0].sum() - total
+    ]
+    flow.set_nodes_supplies(np.arange(sink + 1), supplies)
+    if (status := flow.solve()) != flow.OPTIMAL:
+        raise RuntimeError(f"a transportation problem that was known to be solvable gave {status}")
+    return flow.flows(arcs[: costs.size]).reshape(costs.shape)
+
+
+def _fill_quotas(costs: Floats, quotas: Ints) -> Ints:
+    """A column for each row, or -1 for one that stays at no cost, so that each column has its quota cheaply.
+
+    Coordinate ascent on the dual: each column's price is set to what would just fill it, and in the last iteration it
+    takes its rows.
+    """
+    priced, choice = np.ascontiguousarray(costs.T), np.full(len(costs), -1)
+    stay = np.inf if quotas.sum() == len(costs) else 0.0
+    if not stay:  # No column takes a row that is not among its cheapest.
+        last = np.partition(priced, quotas.sum(), axis=1)[:, quotas.sum(), None]
+        priced -= last
+    iterations = int(np.clip(2e7 // (costs.size * len(quotas)), 2, 12))
+    for iteration in range(iterations if len(quotas) > 1 else 1):
+        for column, quota in enumerate(quotas):
+            is_last = iteration == iterations - 1 or len(quotas) == 1
+            others = priced[column + 1 :] if is_last else np.delete(priced, column, axis=0)
+            other = others.min(axis=0, initial=stay) if len(others) else 0.0
+            regret = np.where(choice < 0, priced[column] - other, np.inf)
+            taken = np.argpartition(regret, quota - 1)[:quota]
+            priced[column] -= regret[taken[-1]]
+            if is_last:
+                choice[taken] = column
+    return choice

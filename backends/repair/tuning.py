@@ -26,7 +26,7 @@ class RepairTuning:
     link_cells: int = 50_000_000
 
     # Flows, and the aggregated integer program.
-    dual_sample: int = 20_000  # Rows times clusters, on which a flow's dual variables are first estimated.
+    arcs: int = 60_000  # A flow cannot be stopped, so each is kept to about this size.
     routes: int = 2000  # So many pairs of clusters have a price of their own,
     route_shares: tuple[float, ...] = (0.1, 0.3, 0.6)  # in steps, since the nearest rows go first,
     route_sample: int = 200  # as estimated on so many rows.

@@ -162,14 +162,14 @@ def test_many_links_need_as_few_moves_as_cp_sat_proves(k):
     assert by_cpsat_alone(problem, old) == (quick.moved, quick.moved)
 
 
-@pytest.mark.parametrize(("cells", "slack"), [(10_000, 1e-6), (1000, 0.02)])
+@pytest.mark.parametrize(("arcs", "slack"), [(60_000, 1e-6), (300, 0.02)])
 @pytest.mark.parametrize(("low", "high"), [(100, 100), (1, 110), (90, 600), (80, 130)])
-def test_sizes_match_an_assignment_to_the_old_centres(low, high, cells, slack):
+def test_sizes_match_an_assignment_to_the_old_centres(low, high, arcs, slack):
     points, old = blobs(600, 6)
     result = repair(
         kc.compile(f"clusters 6\nSize({low}, {high})", data=points).program.model,
         old,
-        tuned(chunk_cells=cells),
+        tuned(arcs=arcs),
     )
     centres = np.array([points[old == c].mean(axis=0) for c in range(6)])
     costs = np.square(points[:, None] - centres).sum(axis=2) + 1e3 * (old[:, None] != np.arange(6))

@@ -42,11 +42,6 @@ def runs(firsts: Ints, sizes: Ints) -> Ints:
     return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
 
 
-def filled(low: Ints, high: Ints, total: int) -> Ints:
-    """Amounts within these bounds that add up to `total`. Each has its least, and the rest fills them in order."""
-    return low + np.diff(np.minimum(np.cumsum(high - low), total - low.sum()), prepend=0)
-
-
 def distinct(values: Ints) -> Ints:
     """Sorted, without repeats. Sorting is several times quicker than the hashing in `np.unique`."""
     ordered = np.sort(values)
