@@ -292,7 +292,10 @@ def _code_of_literal(keys: Keys, written: t.Literal, scope: Scope) -> int:
         whole and scope.context.keys(whole.column(column.name), keys.matching).code_of(text) != UNKNOWN
     ):
         message = f"no cell of `{column.name}` holds `{text}`"
-        hint = Names(keys.texts).hint(text) or f"its values include {', '.join(keys.texts[:8])}"
+        values = (
+            f"its values include {', '.join(keys.texts[:8])}" if keys.texts else "all its cells are empty"
+        )
+        hint = Names(keys.texts).hint(text) or values
         if isinstance(written, t.Word):
             raise Error(message, written.span, hint)
         scope.context.warn(message, written.span, hint)

@@ -46,11 +46,16 @@ class Column:
         raise NotImplementedError
 
     @property
+    def whole(self) -> pl.Series:
+        """The text, or the telling cells, of the column that these rows are a part of."""
+        return self.cells
+
+    @cached_property
     def times(self) -> Floats | BadCell:
         """Microseconds since 1970, and NaN for an empty cell."""
         from knowclust.compiler.tables.dates import read_times
 
-        return read_times(self.cells, self.cells)
+        return read_times(self.cells, self.whole)
 
     @property
     def flaw(self) -> BadCell | None:
@@ -147,7 +152,6 @@ class TextColumn(Column):
     def __init__(
         self, name: str, stored: Any, notation: Notation | None = None, whole: pl.Series | None = None
     ) -> None:
-        """`whole` is the text, or the telling cells, of the column that these rows are a part of."""
         self.name, self._stored, self._notation, self._whole = name, stored, notation, whole
         self._words_are_empty = True
 
@@ -199,12 +203,6 @@ class TextColumn(Column):
 
         notation = self._notation if self._notation and not self._stored.dtype.is_numeric() else Notation()
         return read_numbers(self.cells, self.whole, notation, self._words_are_empty)
-
-    @cached_property
-    def times(self) -> Floats | BadCell:
-        from knowclust.compiler.tables.dates import read_times
-
-        return read_times(self.cells, self.whole)
 
     @cached_property
     def flaw(self) -> BadCell | None:
