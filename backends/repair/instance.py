@@ -120,7 +120,7 @@ class Instance:
         means[new] = self.points[np.arange(len(new)) * len(labels) // max(1, len(new))]
         return means[:-1], weights[:-1]
 
-    def squares(self, components: Ints) -> Floats:
+    def squares(self, components: Ints, clusters: Ints | slice = slice(None)) -> Floats:
         """The sum of squares about the previous centres, up to a constant for each component."""
         rows = self.components.first_rows[components]
         points, weights = self.points[rows], self.weights[rows]
@@ -129,7 +129,7 @@ class Instance:
             points, weights = cluster_means(
                 self.points[sets.members], self.weights[sets.members], sets.owners, len(sets)
             )
-        return _squared_distances(points, self.centres[0]) * weights[:, None]
+        return _squared_distances(points, self.centres[0][clusters]) * weights[:, None]
 
     def single_move_costs(self, rows: Ints) -> Floats:
         """Rows by clusters: as `squares`, with Hartigan's correction, which makes it exact if no other row moves."""

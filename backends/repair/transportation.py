@@ -8,7 +8,7 @@ import numpy as np
 
 from knowclust.backends.repair.instance import Instance
 from knowclust.compiler.terms.linear import Linear
-from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.arrays import Floats, Ints, Sets, distinct
 
 
 def multipliers(instance: Instance) -> tuple[Floats, float]:
@@ -56,8 +56,10 @@ def transport(instance: Instance, labels: Ints, groups: Sets, give: Ints, take: 
     total = int(max(give[0].sum(), take[0].sum()))
 
     def costs(components: Ints, targets: Ints) -> Floats:
-        squares = instance.squares(components)
-        return squares[:, targets] - squares[np.arange(len(components)), labels[components], None]
+        homes = distinct(labels[components])
+        squares = instance.squares(components, np.r_[targets, homes])
+        own = squares[np.arange(len(components)), len(targets) + np.searchsorted(homes, labels[components])]
+        return squares[:, : len(targets)] - own[:, None]
 
     # First, how many go from each giver to each taker: from a sample, if there are many rows.
     share = max(2, instance.tuning.arcs // (len(givers) * len(takers)))
@@ -73,7 +75,7 @@ def transport(instance: Instance, labels: Ints, groups: Sets, give: Ints, take: 
         if len(sent) == len(rows):
             repaired[rows[sent.any(axis=1)]] = takers[sent.argmax(axis=1)[sent.any(axis=1)]]
         elif (used := np.flatnonzero(sent.any(axis=0))).size:
-            parts = np.array_split(rows, 1 + len(rows) * instance.k // instance.tuning.chunk_cells)
+            parts = np.array_split(rows, 1 + len(rows) * len(used) // instance.tuning.chunk_cells)
             prices = np.vstack([costs(part, takers[used]) for part in parts])
             choice = _fill_quotas(prices, sent.sum(axis=0)[used])
             repaired[rows[choice >= 0]] = takers[used][choice[choice >= 0]]
