@@ -126,9 +126,12 @@ class _Portfolio:
             self._take(integer_program.fewest_moves(self.instance, hint, self.bound))
 
     def _by_regional_search(self) -> None:
-        clusters = regions.neighbouring_clusters(self.instance, self.near_miss)
-        if len(clusters) < self.instance.k:
-            self._offer(regions.improved(self.instance, self.near_miss, clusters))
+        instance, start = self.instance, self.near_miss
+        clusters = regions.neighbouring_clusters(instance, start)
+        if (first := regions.first_repair(instance, start)) is not None:
+            clusters, start = np.union1d(clusters, [start[first != start], first[first != start]]), first
+        if first is not None or len(clusters) < instance.k:
+            self._offer(regions.improved(instance, start, clusters))
             self.is_searched = self.labels is not None
 
     def _by_search(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from knowclust.backends import heuristic
 from knowclust.backends.repair.instance import Instance
 from knowclust.compiler.model.clustering import Region
-from knowclust.compiler.model.objectives import Moved
+from knowclust.compiler.model.objectives import Moved, SumOfSquares
 from knowclust.support.arrays import Ints
 from knowclust.support.geometry.pairs import distance_matrix
 
@@ -20,6 +20,14 @@ def neighbouring_clusters(instance: Instance, labels: Ints) -> Ints:
         return np.arange(instance.k)
     nearest = np.argsort(distance_matrix(means[concerned], means), axis=1, kind="stable")
     return np.union1d(concerned, nearest[:, : 1 + instance.tuning.nearest_clusters])
+
+
+def first_repair(instance: Instance, labels: Ints) -> Ints | None:
+    """The first valid labels that a search from these finds. With no cost to lure them, few rows move needlessly."""
+    model, budget = instance.hard.optimising(Moved(instance.previous), SumOfSquares()), instance.budget
+    budget = replace(budget, effort=budget.effort * instance.tuning.first_effort)
+    found = heuristic.attempt(model, budget, instance.clustering(labels).labels, first_feasible=True)
+    return found.labels[instance.components.first_rows] if found and found.feasible else None
 
 
 def improved(instance: Instance, labels: Ints, clusters: Ints) -> Ints:

@@ -40,6 +40,7 @@ class RepairTuning:
 
     # The local search.
     nearest_clusters: int = 4  # A region has so many for each cluster that is concerned.
+    first_effort: float = 0.05  # For the first repair, which goes by the rules alone.
     search_effort: float = 0.3
     short_seconds: float = 30.0  # With less time left, a witness is looked for before the slower methods run.
 
