@@ -64,6 +64,10 @@ class _Portfolio:
         cells = self.instance.components.count * self.instance.k
         return cells <= self.tuning.cpsat_terms and cpsat.fits(self.instance.model, self.tuning.cpsat_terms)
 
+    @property
+    def _is_near(self) -> bool:
+        return self.bound - self.instance.forced <= self.tuning.few_moves
+
     def _take(self, finding: Finding) -> None:
         """Its labels must meet the rules."""
         self.bound = max(self.bound, finding.bound)
@@ -108,8 +112,7 @@ class _Portfolio:
             self.bound = math.inf
 
     def _by_aggregation(self) -> None:
-        is_few = self.labels is None and self.bound - self.instance.forced <= self.tuning.aggregated_moves
-        if not (self.is_aggregated or is_few):
+        if not (self.is_aggregated or (self.labels is None and self._is_near)):
             self.is_aggregated = True
             self.budget.progress("counting what must move", None)
             start = self.instance.start if self.instance.is_free.all() else self.near_miss
@@ -128,7 +131,8 @@ class _Portfolio:
     def _by_regional_search(self) -> None:
         instance, start = self.instance, self.near_miss
         clusters = regions.neighbouring_clusters(instance, start)
-        if (first := regions.first_repair(instance, start)) is not None:
+        first = regions.first_repair(instance, start) if self._is_near else None
+        if first is not None:
             clusters, start = np.union1d(clusters, [start[first != start], first[first != start]]), first
         if first is not None or len(clusters) < instance.k:
             self._offer(regions.improved(instance, start, clusters))

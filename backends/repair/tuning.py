@@ -30,7 +30,6 @@ class RepairTuning:
     routes: int = 2000  # So many pairs of clusters have a price of their own,
     route_shares: tuple[float, ...] = (0.1, 0.3, 0.6)  # in steps, since the nearest rows go first,
     route_sample: int = 200  # as estimated on so many rows.
-    aggregated_moves: int = 25  # For fewer, the search goes first.
 
     # CP-SAT.
     tiny_cells: int = 1500  # Components times clusters. Up to here it goes before the search.
@@ -40,7 +39,8 @@ class RepairTuning:
 
     # The local search.
     nearest_clusters: int = 4  # A region has so many for each cluster that is concerned.
-    first_effort: float = 0.05  # For the first repair, which goes by the rules alone.
+    few_moves: int = 25  # If no more may do, it goes before aggregation, and begins by the rules alone,
+    first_effort: float = 0.05  # with this much effort.
     search_effort: float = 0.3
     short_seconds: float = 30.0  # With less time left, a witness is looked for before the slower methods run.
 

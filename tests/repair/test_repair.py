@@ -72,7 +72,7 @@ def test_the_same_without_the_tree():
         assert_best(*found)
 
 
-@pytest.mark.parametrize("changes", [{"nearest_clusters": 0}, {"aggregated_moves": -1}])
+@pytest.mark.parametrize("changes", [{"nearest_clusters": 0}, {"few_moves": -1}])
 def test_heuristics_meet_the_rules_and_claim_no_more_than_is_true(changes):
     excess = []
     for case, old, answer, feasible in repairs(range(800, 880), **NO_TREE, **NO_CPSAT, **changes):
@@ -209,8 +209,8 @@ def test_counting_types_of_row_agrees_with_a_model_of_every_row(rule):
     problem = kc.compile(
         f"features x, y\nclusters 3\n{rule}", data={"x": points[:, 0], "y": points[:, 1], "g": g}
     )
-    counted = repair(problem.program.model, old, tuned(aggregated_moves=0, **NO_CPSAT))
-    whole = repair(problem.program.model, old, tuned(aggregated_moves=300))
+    counted = repair(problem.program.model, old, tuned(few_moves=0, **NO_CPSAT))
+    whole = repair(problem.program.model, old, tuned(few_moves=300))
     assert (
         counted.details["least"]
         and 10 < whole.details["at_least"] <= counted.details["moved"] <= whole.details["moved"]
@@ -267,3 +267,11 @@ def test_one_link_on_a_small_table_loads_no_compiler_or_solver():
         "assert not {'numba', 'ortools', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_rows_go_back_to_far_clusters_where_no_near_one_can_take_them():
+    rng, hours = np.random.default_rng(0), np.arange(1600) % 40
+    data = {"x": rng.random(1600), "y": rng.random(1600), "hour": hours}
+    old = np.where(np.arange(1600) < 12, (hours + 20) % 40, hours)
+    result = kc.compile("features x, y\nclusters 40\nSpan(hour, 0.5)", data=data).repair(old)
+    assert result.moved == 12 and result.details["least"]
