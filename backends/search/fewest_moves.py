@@ -45,8 +45,8 @@ class FewestMoves(SingleLevel):
             )
         labels = np.where(goes_home, self.home, labels)
         self._make_room(labels, centres, rng.random(len(labels)) + (labels != self.home))
-        # Until the exact phase a move costs only some gaps, so that the sum of squares can choose which items move.
-        steering = self.scale.gap * 100 ** rng.random()
+        # Until the exact phase a move costs only about a gap, so that the sum of squares can choose which items move.
+        steering = self.scale.gap * 100 ** rng.uniform(-1, 1)
         run = Run(self.level, replace(self.scale, gap=steering, margin=steering), labels, seed)
         if self.is_small and rng.random() < 0.5:
             run.anneal(int(rng.integers(4, 40)), rng.uniform(0.1, 0.6))
