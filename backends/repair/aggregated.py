@@ -15,6 +15,7 @@ from knowclust.backends.exact.aggregation import Aggregation
 from knowclust.backends.repair.instance import Finding, Instance
 from knowclust.backends.repair.transportation import transport
 from knowclust.compiler.boolean.formula import TRUE
+from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Ints, Sets
 
 
@@ -25,8 +26,8 @@ def repair_sums(instance: Instance, labels: Ints) -> Finding:
     """
     budget, work = instance.budget, instance.tuning.cpsat_work * instance.budget.effort
     aggregation = Aggregation.of(instance.hard, budget)
-    if not aggregation.terms:
-        return Finding(None, 0)
+    if all(isinstance(term, Linear) and term.is_size.all() for term in aggregation.terms):
+        return Finding(None, 0)  # The transportation problem alone does as well.
     k, formula, types = instance.k, CpSatFormula(), aggregation.types
     type_of = np.empty(len(types.members), np.int64)
     type_of[types.members] = types.owners
@@ -45,11 +46,14 @@ def repair_sums(instance: Instance, labels: Ints) -> Finding:
     if fewest.values is None:
         return Finding(None, bound)
 
-    _add_sum(formula, given.ravel().tolist(), [], None, fewest.values[given].sum())
-    formula.hint(np.arange(1, len(fewest.values)), fewest.values[1:])
-    _price_routes(formula, instance, groups, taken, given, held + free[:k])
-    nearest = run(formula, budget, work / 4, linearization_level=2, relative_gap_limit=0.01)
-    gains = (fewest.values if nearest.values is None else nearest.values)[taken] - held - free[:k]
+    counts = fewest.values
+    if near := min(k - 1, instance.tuning.routes // max(1, int(np.count_nonzero(free[:k])))):
+        _add_sum(formula, given.ravel().tolist(), [], None, counts[given].sum())
+        formula.hint(np.arange(1, len(counts)), counts[1:])
+        _price_routes(formula, instance, groups, taken, given, held + free[:k], near)
+        nearest = run(formula, budget, work / 4, linearization_level=2, relative_gap_limit=0.01)
+        counts = counts if nearest.values is None else nearest.values
+    gains = counts[taken] - held - free[:k]
     for group, gain in zip(groups, gains.T, strict=True):
         give, take = np.r_[np.maximum(-gain, 0), group.sizes[k]], np.maximum(gain, 0)
         if take.any():
@@ -65,13 +69,16 @@ def _add_sum(formula: CpSatFormula, added: list[Any], subtracted: list[Any], low
 
 
 def _price_routes(
-    formula: CpSatFormula, instance: Instance, groups: list[Sets], taken: Ints, given: Ints, had: Ints
+    formula: CpSatFormula,
+    instance: Instance,
+    groups: list[Sets],
+    taken: Ints,
+    given: Ints,
+    had: Ints,
+    near: int,
 ) -> None:
-    """Minimise about what the moves add to the sum of squares. Only routes to near clusters have their own price."""
+    """Minimise about what the moves add to the sum of squares. Only routes to the `near` nearest have their own price."""
     k, terms, shares = instance.k, [], np.array(instance.tuning.route_shares)
-    near = min(
-        k - 1, instance.tuning.routes // max(1, sum(np.count_nonzero(group.sizes[:k]) for group in groups))
-    )
     for index, group in enumerate(groups):
         arrivals: list[list[Any]] = [[] for _ in range(k)]
         for home in np.flatnonzero(group.sizes[:k]).tolist():
@@ -81,9 +88,8 @@ def _price_routes(
             usual, flows = prices[1, targets[near:]].mean() if targets[near:] else prices.max(), []
             for target in targets[:near]:
                 for share, price in zip(shares, prices[:, target], strict=True):
-                    flows.append(
-                        flow := formula.integers(np.array([math.ceil(share * group.sizes[home])]))[0]
-                    )
+                    flow = formula.integers(np.array([math.ceil(share * group.sizes[home])]))[0]
+                    flows.append(flow)
                     arrivals[target].append(flow)
                     terms.append((price - usual, flow))
             _add_sum(formula, flows, [given[home, index]], None, 0)

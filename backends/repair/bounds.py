@@ -35,11 +35,11 @@ def _size_bound(instance: Instance) -> int:
 
 
 def _cluster_bound(instance: Instance) -> int:
-    """A cluster that violates a cluster term of any kind must change, and a move changes two."""
-    if len(instance.divided):  # They change clusters at no further cost.
+    """Any violation takes a move. A cluster that violates a cluster term must change, and a move changes two."""
+    if len(instance.divided) or not instance.violated_at_start:  # The divided move at no further cost.
         return 0
     violating = (found.clusters.members for found in instance.violated_at_start if found.clusters is not None)
-    return (len(distinct(np.concatenate([no_ints(), *violating]))) + 1) // 2
+    return max(1, (len(distinct(np.concatenate([no_ints(), *violating]))) + 1) // 2)
 
 
 @singledispatch

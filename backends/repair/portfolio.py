@@ -32,6 +32,7 @@ class _Portfolio:
     def __init__(self, instance: Instance) -> None:
         self.instance, self.hard = instance, instance.hard
         self.budget, self.tuning = instance.budget, instance.tuning
+        self.cells = instance.components.count * instance.k
         self.labels: Ints | None = None  # The best repair so far.
         self.moved, self.bound = math.inf, float(instance.forced)
         self.is_cheapest = False
@@ -42,7 +43,7 @@ class _Portfolio:
     def run(self) -> None:
         quick = [self._by_search_tree, self._by_links_and_sizes, self._refute]
         # On a tiny table CP-SAT ends before the search's kernels have loaded.
-        is_tiny = self.instance.components.count * self.instance.k <= self.tuning.tiny_cells
+        is_tiny = self.cells <= self.tuning.tiny_cells
         slower = [self._by_aggregation, self._by_cpsat if is_tiny else self._by_regional_search]
         witness = [self._find_witness]
         is_short = self.budget.remaining() < self.tuning.short_seconds
@@ -61,8 +62,9 @@ class _Portfolio:
 
     @cached_property
     def _is_small(self) -> bool:
-        cells = self.instance.components.count * self.instance.k
-        return cells <= self.tuning.cpsat_terms and cpsat.fits(self.instance.model, self.tuning.cpsat_terms)
+        return self.cells <= self.tuning.cpsat_terms and cpsat.fits(
+            self.instance.model, self.tuning.cpsat_terms
+        )
 
     @property
     def _is_near(self) -> bool:
@@ -129,14 +131,22 @@ class _Portfolio:
             self._take(integer_program.fewest_moves(self.instance, hint, self.bound))
 
     def _by_regional_search(self) -> None:
+        """If a few moves may do, the rules alone show where: before the search if that is quick, else if it fails."""
         instance, start = self.instance, self.near_miss
         clusters = regions.neighbouring_clusters(instance, start)
-        first = regions.first_repair(instance, start) if self._is_near else None
-        if first is not None:
-            clusters, start = np.union1d(clusters, [start[first != start], first[first != start]]), first
-        if first is not None or len(clusters) < instance.k:
+        is_quick = self._is_near and instance.k <= self.tuning.first_clusters
+        if not is_quick and len(clusters) < instance.k:
             self._offer(regions.improved(instance, start, clusters))
-            self.is_searched = self.labels is not None
+        if (
+            self.labels is None
+            and self._is_near
+            and (first := regions.first_repair(instance, start)) is not None
+        ):
+            clusters = np.union1d(clusters, [start[first != start], first[first != start]])
+            self._offer(regions.improved(instance, first, clusters))
+        elif is_quick and len(clusters) < instance.k:
+            self._offer(regions.improved(instance, start, clusters))
+        self.is_searched = self.labels is not None
 
     def _by_search(self) -> None:
         if not self.is_searched:

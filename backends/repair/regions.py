@@ -13,12 +13,19 @@ from knowclust.support.geometry.pairs import distance_matrix
 
 
 def neighbouring_clusters(instance: Instance, labels: Ints) -> Ints:
-    """Those that the violations of these labels concern, and the nearest to each of them."""
+    """Those that the violations of these labels concern, and the nearest to each and to its farthest row."""
     violated = instance.violated_at_start if labels is instance.start else instance.violated(labels)
     concerned, means = np.flatnonzero(instance.clusters_concerned(labels, violated)), instance.centres[0]
     if not means.size or len(concerned) == instance.k:
         return np.arange(instance.k)
-    nearest = np.argsort(distance_matrix(means[concerned], means), axis=1, kind="stable")
+    inside = np.flatnonzero(np.isin(labels, concerned))
+    points = instance.points[instance.components.first_rows[inside]]
+    outward = np.argsort(np.square(points - means[labels[inside]]).sum(axis=1))
+    places = means.copy()
+    places[labels[inside[outward]]] = points[outward]
+    nearest = np.argsort(
+        distance_matrix(np.r_[means[concerned], places[concerned]], means), axis=1, kind="stable"
+    )
     return np.union1d(concerned, nearest[:, : 1 + instance.tuning.nearest_clusters])
 
 
