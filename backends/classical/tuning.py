@@ -16,6 +16,8 @@ class ClassicalTuning:
     full_effort_components: int = 400  # Under links alone, fewer need a search that is as much shorter.
     scipy_seconds: float = 2.0  # The longest job that SciPy is given.
     spanning_tree_columns: int = 8  # In more, a spanning tree takes as long as all the distances do.
+    power_passes: int = 4  # For the axis that a divisive split starts across.
+    two_means_passes: int = 20
 
     # DBSCAN.
     chunk_pairs: int = 4_000_000

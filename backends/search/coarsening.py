@@ -1,17 +1,25 @@
-"""Coarsening by bisecting k-means: rows that are close and alike become one node. It works on plain arrays.
+"""Coarsening by bisecting k-means: rows that are close, and that the rules count alike, become one node.
 
-A `Tree` is grown from a sample, and can then place any rows, wherever they are held. So it serves Dask too.
+A row's node is known by a key, made of its class and its leaf in a `Tree` that is grown on a sample. Nodes are then cut
+along a grid for the diameter bounds. Each step works on any part of the rows, so it serves one process and Dask alike.
 """
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.geometry.bisection import Splits
 from knowclust.support.jit import REORDER, kernel
 from knowclust.support.threads import INLINE, Pool
 
+Nodes = TypeVar("Nodes")
+
 SAMPLE_A_LEAF = 6
+_LEAVES_A_CLUSTER = 12  # At the least.
 _CELLS_ACROSS = {1: 24, 2: 12, 3: 6}  # By dimension: how many nodes make up a diameter bound, at the least.
 _GOLDEN = -7046029254386353131  # 2**64 over the golden ratio, which scatters keys well.
 
@@ -24,13 +32,16 @@ class Tree:
     child: Ints  # 0 for a leaf.
 
     @classmethod
-    def grown(cls, sample: Floats, weights: Floats, leaves: int) -> "Tree":
-        """By two-means, into at most so many leaves with about equal sums of squares."""
-        nodes, d = 2 * leaves + 1, sample.shape[1]
-        tree = cls(np.zeros((nodes, d + 1)), np.zeros(nodes, np.int64))
-        spans = np.zeros((nodes, 3), np.int64)
-        spans[0] = 0, len(sample), leaves
-        _grow(np.array(sample, np.float64), weights.copy(), spans, tree.planes, tree.child, np.zeros((4, d)))
+    def of(cls, splits: Splits, leaves: int) -> "Tree":
+        """The splits of the greatest sums of squares, which make at most so many leaves."""
+        chosen = np.sort(
+            np.argsort(-splits.cost, kind="stable")[: min(leaves - 1, np.count_nonzero(splits.cost))]
+        )
+        parent, count = splits.parent[chosen], 2 * len(chosen) + 1
+        is_second = splits.first[chosen] != splits.first[parent]
+        node = np.where(parent < 0, 0, 2 * np.searchsorted(chosen, parent) + 1 + is_second)
+        tree = cls(np.zeros((count, splits.planes.shape[1])), np.zeros(count, np.int64))
+        tree.planes[node], tree.child[node] = splits.planes[chosen], np.arange(1, count, 2)
         return tree
 
     def place(self, points: np.ndarray, pool: Pool = INLINE) -> Ints:
@@ -46,9 +57,46 @@ class Tree:
         return leaves
 
 
-def mixed_in(keys: Ints, more: Ints) -> Ints:
+def first_nodes(
+    sample: tuple[np.ndarray, Floats, Ints],
+    k: int,
+    target: int,
+    place: Callable[[Tree], tuple[Nodes, int, int]],
+) -> Nodes:
+    """About `target` nodes, by a tree over a sample's points, weights and classes.
+
+    `place` gives a tree's nodes, how many they are, and how many once they are cut for the diameter bounds.
+    """
+    points, weights, classes = sample
+    one_root = np.zeros(len(points), np.int64)
+    splits = Splits.of(points, weights, one_root, power_passes=0, lloyd_passes=3, with_planes=True)
+    shares = np.bincount(numbered(classes)[1]) / len(classes)
+    perplexity = math.exp(-float((shares * np.log(shares)).sum()))
+    leaves, fewest = target / perplexity**0.7, _LEAVES_A_CLUSTER * k
+    nodes, whole, cut = place(Tree.of(splits, max(int(leaves), fewest)))
+    if cut > max(
+        4 * target, whole
+    ):  # A bound is on other columns than the features, so those get fewer cuts.
+        nodes = place(Tree.of(splits, max(int(leaves * 2 * target / cut), fewest)))[0]
+    return nodes
+
+
+def class_keys(n: int, sets: Iterable[Ints | Bools]) -> Ints:
+    """A key for each of n rows, the same for those that are in the same sets: Zobrist hashing."""
+    keys, rng = np.zeros(n, np.int64), np.random.default_rng(0)
+    for rows in sets:
+        keys[rows] ^= rng.integers(2**62)
+    return keys
+
+
+def own_keys(positions: Ints) -> Ints:
+    """For rows that are nodes of their own."""
+    return mixed_in(positions, -1)  # No leaf has this number.
+
+
+def mixed_in(keys: Ints, more: Ints | int) -> Ints:
     """Keys that differ where either of these do, but for a vanishing chance that costs only a little quality."""
-    return (keys ^ (keys >> 29)) * _GOLDEN + more
+    return ((keys ^ (keys >> 29)) + 1) * _GOLDEN + more
 
 
 def numbered(keys: Ints) -> tuple[int, Ints]:
@@ -66,27 +114,41 @@ def boxes(points: Floats, of_row: Ints, count: int) -> tuple[Floats, Floats]:
     return low, high
 
 
+def first_members(nodes: Ints, count: int) -> Ints:
+    first = np.full(count, len(nodes))
+    np.minimum.at(first, nodes, np.arange(len(nodes)))
+    return first
+
+
+def slices_for(extents: Floats, limit: float) -> Floats:
+    """Into how many slices along each column boxes must be cut, to be small beside a diameter bound."""
+    side = limit / _CELLS_ACROSS[extents.shape[1]]
+    return np.clip(extents / side, 1, 1e6) if side > 0 else np.ones(extents.shape)
+
+
+def cut_keys(keys: Ints, nodes: Ints, points: Floats, low: Floats, high: Floats, slices: Ints) -> Ints:
+    """Each point's key once its node's box is cut along a grid. All but `nodes` and `points` go by node."""
+    found = keys[nodes]
+    for j in np.flatnonzero((slices > 1).any(axis=0)):
+        own = nodes[rows := np.flatnonzero((slices[:, j] > 1)[nodes])]
+        least, count = low[:, j][own], slices[:, j][own]
+        along = (points[rows, j] - least) / (high[:, j][own] - least + 1e-300)
+        found[rows] = mixed_in(found[rows], np.minimum((along * count).astype(np.int64), count - 1))
+    return found
+
+
 def narrowed(count: int, nodes: Ints, points: Floats, limit: float) -> tuple[int, Ints]:
-    """The nodes cut along a grid until each is small beside a diameter bound."""
-    side = limit / _CELLS_ACROSS.get(points.shape[1], np.inf)
-    if not 0 < side < np.inf:
+    """The nodes, cut until each is small beside a diameter bound."""
+    if points.shape[1] not in _CELLS_ACROSS:
         return count, nodes
     low, high = boxes(points, nodes, count)
-    cuts = np.ceil(np.clip((high - low) / side, 1, 1e6))
-    rows = np.flatnonzero(cuts.max(axis=1)[nodes] > 1)
-    own = keys = nodes[rows]
-    for j in range(points.shape[1]):
-        along = (points[rows, j] - low[own, j]) / (high[own, j] - low[own, j] + 1e-300)
-        keys = mixed_in(keys + 1, np.minimum(along * cuts[own, j], cuts[own, j] - 1).astype(np.int64))
-    finer = nodes.copy()
-    finer[rows] = keys
-    return numbered(finer)
+    slices = np.ceil(slices_for(high - low, limit)).astype(np.int64)
+    return numbered(cut_keys(np.arange(count), nodes, points, low, high, slices))
 
 
 def are_copies(points: np.ndarray, count: int, nodes: Ints) -> Bools:
     """Which nodes seem to be copies of one point, going by their first and last members."""
-    members, (first, last) = np.arange(len(nodes)), np.zeros((2, count), np.int64)
-    first[nodes[::-1]], last[nodes] = members[::-1], members
+    first, last = first_members(nodes, count), -1 - first_members(nodes[::-1], count)
     return (points[first] == points[last]).all(axis=1)
 
 
@@ -99,7 +161,7 @@ def sliced(count: int, nodes: Ints, most: Ints) -> tuple[int, Ints]:
     return numbered(slices // most[nodes] * count + nodes)
 
 
-@kernel(_nrt=False)
+@kernel
 def _widen(points: Floats, of_row: Ints, low: Floats, high: Floats) -> None:
     for row in range(len(points)):
         node = of_row[row]
@@ -108,7 +170,7 @@ def _widen(points: Floats, of_row: Ints, low: Floats, high: Floats) -> None:
             high[node, j] = max(high[node, j], points[row, j])
 
 
-@kernel(_nrt=False)
+@kernel
 def _number(keys: Ints, table: Ints, numbers: Ints) -> int:
     count, mask = 0, len(table) - 1
     for i in range(len(keys)):
@@ -124,7 +186,7 @@ def _number(keys: Ints, table: Ints, numbers: Ints) -> int:
     return count
 
 
-@kernel(_nrt=False, fastmath=REORDER)
+@kernel(fastmath=REORDER)
 def _place(points: Floats, planes: Floats, child: Ints, nodes: Ints) -> None:
     d, busy = points.shape[1], True
     while busy:  # A level at a time, so that one point's wait for memory overlaps the next's.
@@ -136,59 +198,3 @@ def _place(points: Floats, planes: Floats, child: Ints, nodes: Ints) -> None:
                 for j in range(d):
                     height += planes[node, j] * points[i, j]
                 nodes[i], busy = child[node] + (height > 0), True
-
-
-@kernel(_nrt=False, fastmath=REORDER)
-def _grow(points: Floats, weights: Floats, spans: Ints, planes: Floats, child: Ints, room: Floats) -> None:
-    """`spans` holds each node's first point, end and share of the leaves. `room` holds two means and two sums."""
-    d, nodes, node = points.shape[1], 1, -1
-    while node + 1 < nodes:
-        node += 1
-        first, end, leaves = spans[node, 0], spans[node, 1], spans[node, 2]
-        if leaves < 2 or end - first < 2:
-            continue
-        far = first
-        for side in range(2):  # Start from two points far apart.
-            origin, longest = far, -1.0
-            for i in range(first, end):
-                square = 0.0
-                for j in range(d):
-                    square += (points[i, j] - points[origin, j]) * (points[i, j] - points[origin, j])
-                if square > longest:
-                    far, longest = i, square
-            for j in range(d):
-                room[side, j] = points[far, j]
-        middle, low_squares, high_squares = first, 0.0, 0.0
-        for _ in range(3):
-            planes[node, d] = 0.0
-            for j in range(d):
-                planes[node, j], room[2, j], room[3, j] = room[1, j] - room[0, j], 0.0, 0.0
-                planes[node, d] -= planes[node, j] * (room[0, j] + room[1, j]) / 2
-            middle, low_mass, high_mass, low_squares, high_squares = first, 0.0, 0.0, 0.0, 0.0
-            for i in range(first, end):
-                height, weight, square = planes[node, d], weights[i], 0.0
-                for j in range(d):
-                    height += planes[node, j] * points[i, j]
-                side = int(height > 0)
-                for j in range(d):
-                    room[2 + side, j] += weight * points[i, j]
-                    square += (points[i, j] - room[side, j]) * (points[i, j] - room[side, j])
-                if side:
-                    high_mass, high_squares = high_mass + weight, high_squares + weight * square
-                    continue
-                low_mass, low_squares = low_mass + weight, low_squares + weight * square
-                if i != middle:
-                    weights[i], weights[middle] = weights[middle], weight
-                    for j in range(d):
-                        points[i, j], points[middle, j] = points[middle, j], points[i, j]
-                middle += 1
-            if not first < middle < end:
-                break
-            for j in range(d):
-                room[0, j], room[1, j] = room[2, j] / low_mass, room[3, j] / high_mass
-        if first < middle < end:
-            share = (low_squares**0.5 + 1e-150) / (low_squares**0.5 + high_squares**0.5 + 2e-150)
-            lower = min(max(int(leaves * share + 0.5), 1), leaves - 1)
-            spans[nodes, 0], spans[nodes, 1], spans[nodes, 2] = first, middle, lower
-            spans[nodes + 1, 0], spans[nodes + 1, 1], spans[nodes + 1, 2] = middle, end, leaves - lower
-            child[node], nodes = nodes, nodes + 2

@@ -1,6 +1,5 @@
 """The coarse problem: which rows may share a node, and which rules the nodes are held to."""
 
-import math
 from dataclasses import dataclass
 from itertools import islice
 
@@ -36,7 +35,7 @@ def contract(model: Model, layout: Layout, alone: Ints, pool: Pool, seed: int) -
     model, is_single = _without_small_statements(model.without(MustLinks, SoftSeparation), layout, target)
     is_single[alone] = True
     classes = _row_classes(model, layout)
-    classes[is_single] = coarsening.mixed_in(np.flatnonzero(is_single) + 1, np.ones(1, np.int64))
+    classes[is_single] = coarsening.own_keys(np.flatnonzero(is_single))
     if len(items) < model.n:
         classes, of_rows = np.zeros(len(items), np.int64), classes
         np.add.at(classes, items.of_row, of_rows)
@@ -53,25 +52,17 @@ def _nodes(
 ) -> tuple[int, Ints]:
     items, k, target = layout.items, layout.k, layout.tuning.coarse_size(layout.k)
     sample = np.sort(rng.integers(len(items), size=min(len(items), coarsening.SAMPLE_A_LEAF * target)))
-    shares = np.bincount(coarsening.numbered(classes[sample])[1]) / len(sample)
-    perplexity = math.exp(-float((shares * np.log(shares)).sum()))
     some_rows = slice(None) if len(items) == model.n else items.item_labels(np.arange(model.n))
     diameters = [term for term in _conditions(model) if isinstance(term, Diameter)]
 
-    def merged(leaves: float) -> list[tuple[int, Ints]]:
-        """By place and class; and then cut small enough for the diameter bounds."""
-        tree = coarsening.Tree.grown(items.points[sample], items.weights[sample], max(int(leaves), 12 * k))
+    def place(tree: coarsening.Tree) -> tuple[tuple[int, Ints], int, int]:
         cut = whole = coarsening.numbered(coarsening.mixed_in(classes, tree.place(items.points, pool)))
         for metric, limit, _ in islice(Diameter.join(diameters).distinct_bounds(), _MOST_DIAMETERS):
             cut = coarsening.narrowed(*cut, metric.coordinates[some_rows], limit)
-        return [whole, cut]
+        return cut if cut[0] <= 8 * target else whole, whole[0], cut[0]
 
-    whole, cut = merged(leaves := target / perplexity**0.7)
-    if cut[0] > max(
-        4 * target, whole[0]
-    ):  # A bound is on other columns than the features, so those get fewer cuts.
-        cut = merged(leaves * 2 * target / cut[0])[1]
-    count, of_item = cut if cut[0] <= 8 * target else whole
+    sampled = items.points[sample], items.weights[sample], classes[sample]
+    count, of_item = coarsening.first_nodes(sampled, k, target, place)
     # No cut divides copies of one point, yet linear constraints need them in pieces as fine as the other nodes.
     parts = np.where(coarsening.are_copies(items.points, count, of_item), target // 2, _NODES_A_CLUSTER * k)
     return coarsening.sliced(count, of_item, np.maximum(len(items) // parts, 1))
@@ -108,8 +99,5 @@ def _conditions(model: Model) -> list:
 
 def _row_classes(model: Model, layout: Layout) -> Ints:
     """A key for each row, the same for rows that the rules count alike."""
-    keys, rng = np.zeros(model.n, np.int64), np.random.default_rng(0)
-    for term in _conditions(model):
-        for rows in islice(terms.row_classes(term, layout), _MOST_CLASSES):
-            keys[rows if len(rows) < model.n else no_ints()] ^= rng.integers(2**62)
-    return keys
+    each = (islice(terms.row_classes(term, layout), _MOST_CLASSES) for term in _conditions(model))
+    return coarsening.class_keys(model.n, (rows for sets in each for rows in sets if len(rows) < model.n))

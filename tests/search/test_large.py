@@ -240,7 +240,8 @@ def test_other_kinds_of_features(kind):
 
 def test_nodes_are_small_and_their_boxes_merge():
     points = np.random.default_rng(0).random((20_000, 2))
-    tree = coarsening.Tree.grown(points[:2000], np.ones(2000), 100)
+    sample = points[:2000], np.ones(2000), np.zeros(2000, np.int64)
+    tree = coarsening.first_nodes(sample, 1, 100, lambda tree: (tree, 100, 100))
     count, blocks = coarsening.numbered(tree.place(points))
     assert count == len(np.unique(tree.place(points))) <= 100
     low, high = boxes(points, blocks, count)

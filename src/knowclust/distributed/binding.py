@@ -12,15 +12,13 @@ from knowclust.compiler.bound import Family
 from knowclust.compiler.program import Inputs, Program, build
 from knowclust.compiler.settings.dataset import Dataset
 from knowclust.distributed.accepted import refusal, span_of
-from knowclust.distributed.partitions import POSITION, PartitionTable, Reading, together
+from knowclust.distributed.partitions import POSITION, PartitionTable, Reading, first_position, together
 from knowclust.distributed.quantities import Quantities, RowSum
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints, no_ints
 
-MOST_REPLICATED = (
-    200_000  # That loops and small sets may ask for. Rows named by links are as many as are given.
-)
+MOST_REPLICATED = 200_000  # That loops and small sets may ask for. Links may name any number of rows.
 MOST_SETS = 256  # A loop over more sets is taken to be about small groups, whose rows are replicated.
 _PENALTY_CELLS = 200_000  # In the sample that the default penalty is worked out from.
 
@@ -75,13 +73,13 @@ class Setup:
     def own_rows(self, rows: pl.DataFrame) -> Bools:
         """Which of a partition's rows are clustered, and are not replicated."""
         own = self.reading.kept(rows)
-        own[self.replicated_in(int(rows[POSITION][0]), len(rows))[1]] = False
+        own[self.replicated_in(rows)[1]] = False
         return own
 
-    def replicated_in(self, first: int, length: int) -> tuple[slice, Ints]:
+    def replicated_in(self, rows: pl.DataFrame) -> tuple[slice, Ints]:
         """Which replicated rows are in a partition, and where."""
-        places = self.replicated[POSITION].to_numpy()
-        which = slice(*np.searchsorted(places, [first, first + length]))
+        places, first = self.replicated[POSITION].to_numpy(), first_position(rows)
+        which = slice(*np.searchsorted(places, [first, first + len(rows)]))
         return which, places[which] - first
 
     def table(self, own: pl.DataFrame | None = None) -> PartitionTable:
@@ -92,12 +90,10 @@ class Setup:
         features, span = self.reading.features, self.reading.span
         cells, gaps = features.read(table, span)
         dataset = Dataset(table, features, cells if gaps is None else features.filled(cells), span)
-        return build(
-            replace(self.inputs, extent=share or PartitionExtent(self.totals, table.replicated, 0)), dataset
-        )
+        extent = share or PartitionExtent(self.totals, table.replicated, 0)
+        return build(replace(self.inputs, extent=extent), dataset)
 
-    def on_partition(self, frame: Any, first: int, checksum: int | None) -> tuple[Program, Bools]:
-        rows = self.reading.rows(frame, first, checksum)
+    def on_partition(self, rows: pl.DataFrame) -> tuple[Program, Bools]:
         own = self.own_rows(rows)
         return self.bind(self.table(rows.filter(own))), own
 
@@ -189,9 +185,8 @@ def sampled(first: int, count: int, rate: float) -> Ints:
     return np.sort(rng.choice(count, rng.binomial(count, min(rate, 1.0)), replace=False))
 
 
-def aggregates_of(frame: Any, first: int, checksum: int | None, setup: Setup, n: int) -> GlobalAggregates:
-    rows = setup.reading.rows(frame, first, checksum)
-    rows = rows.filter(setup.own_rows(rows))
+def aggregates_of(rows: pl.DataFrame, setup: Setup, n: int) -> GlobalAggregates:
+    first, rows = first_position(rows), rows.filter(setup.own_rows(rows))
     table = setup.table(rows)
     share = PartitionExtent(setup.totals, table.replicated, table.replicated)
     found: dict[str, Any] = {}
@@ -204,9 +199,7 @@ def aggregates_of(frame: Any, first: int, checksum: int | None, setup: Setup, n:
         for row_sum, origin in zip(quantities.row_sums, quantities.origins, strict=True):
             if row_sum.rows is not None and len(row_sum.rows.of_iteration) > MOST_SETS:
                 share.need(row_sum.sets.members, span_of(program, origin))
-        found["amounts"] = [
-            SetTotals.of(row_sum, table.replicated, table.n) for row_sum in quantities.row_sums
-        ]
+        found["amounts"] = [SetTotals.of(each, table.replicated, table.n) for each in quantities.row_sums]
         found["warnings"] = frozenset(warning.message for warning in program.warnings)
         found["sample"] = penalty_sample(program, table.replicated, first, n)
     wanted = np.unique(np.concatenate([no_ints(), *(some for some, _ in share.wanted)]))

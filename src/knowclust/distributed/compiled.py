@@ -31,8 +31,8 @@ from knowclust.compiler.tables.table import Table
 from knowclust.distributed import binding
 from knowclust.distributed.accepted import MOST_CLUSTERS, check_rules, check_settings, refusal, span_of
 from knowclust.distributed.binding import GlobalAggregates, PartitionExtent, SetTotals, Setup
-from knowclust.distributed.cluster import Runner, merged, shared, task
-from knowclust.distributed.partitions import POSITION, Partition, Reading, together
+from knowclust.distributed.cluster import Runner, merged
+from knowclust.distributed.partitions import POSITION, Partition, Reading, on_rows, together
 from knowclust.distributed.quantities import Quantities
 from knowclust.distributed.scan import Wanted, partitioned, scan
 from knowclust.distributed.sources import source_of
@@ -68,31 +68,16 @@ class Compiled:
         count = self.program.clusters
         return self.links.n == self.n or (count is not None and count.high <= self.links.n)
 
-    def on_partitions(
-        self, function: Any, *arguments: Any, each: list[Delayed] | None = None
-    ) -> list[Delayed]:
-        """Tasks that are given a partition, the setup, their entry of `each` if there is one, and the arguments."""
-        setup = shared(self.setup)
-        return [
-            task(
-                function,
-                p.frame,
-                p.first,
-                p.checksum,
-                setup,
-                *([] if each is None else [each[at]]),
-                *arguments,
-            )
-            for at, p in enumerate(self.partitions)
-        ]
+    def on_partitions(self, function: Any, *arguments: Any, each: list[Any] | None = None) -> list[Delayed]:
+        """As `on_rows`, with the setup as the first argument."""
+        return on_rows(function, self.partitions, self.setup.reading, self.setup, *arguments, each=each)
 
 
 def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
     outline = Outline.of(inputs.statements)
     check_settings(inputs, outline)
-    words = {
-        fold(word) for word in _words([*inputs.statements, *parameters(inputs.params, outline.lets).values()])
-    }
+    values = parameters(inputs.params, outline.lets).values()
+    words = set(map(fold, _words([*inputs.statements, *values])))
     source = source_of(inputs.data, columns_in_settings(outline, top_scope(inputs, Table(0))))
     partitions, reading = partitioned(runner, source, _reading(inputs, source.names, outline, words))
     length = sum(partition.length for partition in partitions)
@@ -101,21 +86,15 @@ def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
     scale = outline.choice("scale", ("standard", "minmax"), "")
     words |= {fold(name) for name in _names_in_pairs_files(outline)}
     listed = np.arange(length) if length <= _FEW_ROWS else positions
-    found = scan(
-        runner,
-        partitions,
-        reading,
-        Wanted(frozenset(words), listed, reading.missing == "mean" or bool(scale)),
-    )
+    wanted = Wanted(frozenset(words), listed, reading.missing == "mean" or bool(scale))
+    found = scan(runner, partitions, reading, wanted)
     if not found.kept:
         raise Error("every row has an empty feature cell", reading.span)
     if len(dropped := np.setdiff1d(positions, found.replicated[POSITION].to_numpy())):
         raise Error(
             f"the row at position {dropped[0]} has an empty feature cell, but a named row cannot be dropped"
         )
-    partitions = [
-        replace(p, checksum=checksum) for p, checksum in zip(partitions, found.checksums, strict=True)
-    ]
+    partitions = [replace(p, checksum=each) for p, each in zip(partitions, found.checksums, strict=True)]
     table = reading.table(found.replicated, len(found.replicated))
     features = prepare(table, outline, lambda table: top_scope(inputs, table)).features
     assert features is not None
@@ -123,9 +102,8 @@ def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
         reading = replace(reading, features=found.moments.applied(features, scale, found.kept))
     rules = [s for s in inputs.statements if not (isinstance(s, t.Setting) and s.name == "pairs")]
     setup = Setup(Inputs(rules, params=inputs.params), reading, found.replicated)
-    return _FixedPoint(runner, replace(inputs, data=None), arrays, partitions, words, found.kept).settled(
-        setup
-    )
+    fixed_point = _FixedPoint(runner, replace(inputs, data=None), arrays, partitions, words, found.kept)
+    return fixed_point.settled(setup)
 
 
 @dataclass(eq=False)
@@ -148,20 +126,15 @@ class _FixedPoint:
                 error = raised
             if error and (unsought := set(map(fold, table.missed)) - self.sought):
                 self.sought |= unsought
-                more = scan(
-                    self.runner, self.partitions, setup.reading, Wanted(frozenset(unsought), no_ints())
-                )
+                wanted = Wanted(frozenset(unsought), no_ints())
+                more = scan(self.runner, self.partitions, setup.reading, wanted)
                 setup = replace(setup, replicated=together([setup.replicated, more.replicated]))
                 continue
             if program is not None:
                 check_rules(program, are_totals_known=len(setup.totals) == len(share.shares))
             elif error and not share.is_provisional:
                 raise error
-            here = shared(setup)
-            tasks = [
-                task(binding.aggregates_of, p.frame, p.first, p.checksum, here, self.n)
-                for p in self.partitions
-            ]
+            tasks = on_rows(binding.aggregates_of, self.partitions, setup.reading, setup, self.n)
             aggregates: GlobalAggregates = self.runner.result(merged(GlobalAggregates.merge, tasks))
             totals = binding.added([share.shares, aggregates.totals])
             if len(aggregates.wanted):
@@ -268,12 +241,5 @@ def _reading(inputs: Inputs, names: tuple[str, ...], outline: Outline, words: se
         if names.count(name) > 1:
             raise Error(f"the table has two columns called `{name}`", help="rename one")
     missing = outline.choice("missing", ("error", "drop", "mean"), "error")
-    return Reading(
-        names,
-        used,
-        getattr(empty.id_column, "name", None),
-        features,
-        settings["features"].span,
-        missing,
-        scope.context.empty_cells,
-    )
+    id_name, span = getattr(empty.id_column, "name", None), settings["features"].span
+    return Reading(names, used, id_name, features, span, missing, scope.context.empty_cells)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from knowclust.distributed.binding import Setup
-from knowclust.distributed.cluster import Runner, shared, task
+from knowclust.distributed.cluster import Runner, task
 from knowclust.distributed.compiled import Compiled
 from knowclust.grammar.errors import Error
 from knowclust.outputs.label_files import labels_file
@@ -32,17 +33,13 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
     if format not in FORMATS.values():
         raise Error(f"labels are written as `parquet` or `csv`, not `{format}`")
     check_folder(folder)
-    target, runner, setup = folder.resolve(), Runner(compiled.runner), shared(compiled.setup)
+    target = folder.resolve()
     draft, old = (target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part") for _ in range(2))
     files = [draft / f"labels-{at:05}.{format}" for at in range(len(labels))]
-    each = zip(compiled.partitions, labels, files, strict=True)
+    writing = compiled.on_partitions(_write, each=list(zip(labels, files, strict=True)))
     try:
         draft.mkdir()
-        runner.result(
-            task(
-                len, [task(_write, p.frame, p.first, p.checksum, setup, part, file) for p, part, file in each]
-            )
-        )
+        Runner(compiled.runner).result(task(len, writing))
         if not all(file.exists() for file in files):
             raise Error(f"cannot write {folder}: the workers do not share this file system")
         for stray in set(draft.iterdir()) - set(files):  # Left by a worker that died while writing.
@@ -59,8 +56,6 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _write(
-    frame: Any, first: int, checksum: int | None, setup: Setup, labels: np.ndarray, file: Path
-) -> None:
-    table = setup.reading.table(setup.reading.rows(frame, first, checksum))
+def _write(rows: pl.DataFrame, setup: Setup, labels_and_file: tuple[np.ndarray, Path]) -> None:
+    table, (labels, file) = setup.reading.table(rows), labels_and_file
     labels_file(file, table, table.places).with_column("cluster", labels.astype(np.int64)).write()

@@ -12,7 +12,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from knowclust.backends.memetic import distances
-from knowclust.backends.search.coarsening import SAMPLE_A_LEAF, Tree, boxes, numbered
+from knowclust.backends.search import coarsening
+from knowclust.backends.search.coarsening import Tree, boxes
 from knowclust.backends.search.solve import for_sum_of_squares, search
 from knowclust.backends.search.tuning import Tuning as SearchTuning
 from knowclust.compiler import bound
@@ -21,16 +22,7 @@ from knowclust.distributed.accepted import refusal, span_of
 from knowclust.distributed.cluster import Runner, merged, shared, task
 from knowclust.distributed.coarse_model import CoarseModel
 from knowclust.distributed.compiled import Compiled
-from knowclust.distributed.nodes import (
-    LEAST_WEIGHT,
-    FirstNodes,
-    Labelling,
-    Nodes,
-    Refinement,
-    Regrouping,
-    RowClasses,
-    columns_of,
-)
+from knowclust.distributed.nodes import LEAST_WEIGHT, Labelling, Nodes, Refinement, Regrouping, RowClasses
 from knowclust.distributed.partitions import POSITION
 from knowclust.distributed.quantities import leaves_of
 from knowclust.distributed.tuning import DaskTuning
@@ -38,8 +30,6 @@ from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.neighbours import nearest_rows
 from knowclust.support.interrupt import Stopped
-
-_NODES_ACROSS = {1: 32, 2: 12, 3: 6}  # By dimension: how many nodes make up a diameter bound at first.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +54,12 @@ class DistributedSearch:
         self.k, self.tuning = compiled.links.k, budget.tuned(DaskTuning)
         coarse = budget.tuned(SearchTuning)
         self.target, self.few_rows = coarse.coarse_size(self.k), coarse.few_rows_a_cluster * self.k
-        self.replicated_coordinates, self.columns = columns_of(compiled.program, compiled.quantities)
+        self.replicated_coordinates, self.columns = on_workers.columns_of(
+            compiled.program, compiled.quantities
+        )
         self.limits = self._limits()
         self.classes = self._classes()
-        self.local_rows = self.runner.kept(
-            compiled.on_partitions(on_workers.local_rows_of, shared(self.classes))
-        )
+        self.local_rows = self.runner.kept(compiled.on_partitions(on_workers.local_rows_of, self.classes))
 
     def labels(self) -> list[Delayed] | None:
         """For each partition, if the nodes could be made to meet every rule."""
@@ -86,7 +76,10 @@ class DistributedSearch:
             edges = self._margins(solved)
             for iteration in range(1, 0 if edges is None else self.tuning.regroupings + 1):
                 self.budget.progress(f"regrouping, round {iteration}", None)
-                level, before = self._regrouped(solved, np.array(edges)), solved
+                how = Regrouping(
+                    solved.level.nodes.keys, solved.of_node, self._centres(solved), np.array(edges)
+                )
+                level, before = self._refined(solved.level, how), solved
                 if (after := self._solved(level, before)).feasible:
                     solved = after
                 moved = level.nodes.sizes @ (after.of_node != before.of_node[level.nodes.parents])
@@ -132,47 +125,29 @@ class DistributedSearch:
         return RowClasses(sets, few, splits, compiled.own[0].rows[0] <= 2 * self.target)
 
     def _first_level(self) -> Level:
-        rate = SAMPLE_A_LEAF * self.target / self.compiled.n
+        compiled, target = self.compiled, self.target
+        rate = coarsening.SAMPLE_A_LEAF * target / compiled.n
         samples = [task(on_workers.sample_of, local, rate) for local in self.local_rows]
         sample = self.runner.result(merged(on_workers.joined, samples), self.budget.expired)
-        plan = shared(self._first_nodes(*sample))
-        level = self._level([task(FirstNodes.place, plan, local) for local in self.local_rows])
-        nodes, nowhere = level.nodes, np.zeros(len(level.nodes), np.bool_)
-        across = self._narrowing(nodes, [~nowhere] * len(self.columns), 1)
-        return (
-            self._refined(level, Refinement(nodes.keys, nodes.low, nodes.high, across, nowhere))
-            if (across > 1).any()
-            else level
-        )
-
-    def _first_nodes(self, coordinates: Floats, weights: Floats, classes: Ints) -> FirstNodes:
-        """As fine as makes about the target number of nodes, going by the sample."""
-        compiled, target = self.compiled, self.target
-        assert compiled.program.objective.metric is not None
-        d = compiled.program.objective.metric.points.shape[1]
-        sides = np.zeros(coordinates.shape[1])
-        for part, limit in zip(self.columns, self.limits, strict=True):
-            sides[part] = min(limit, 1e300) / (8 if part.stop - part.start == 1 else 3)
-        plan = FirstNodes(None, sides[d:])
-        if not len(coordinates):
-            return plan
-        if numbered(classes)[0] > target:
+        if not len(sample[2]):
+            return self._placed(None)[0]
+        if coarsening.numbered(sample[2])[0] > target:
             origin = compiled.quantities.origins[(self.classes.sets + self.classes.splits)[-1][0]]
             why = f"with the rules before it, it tells more than {target:,} kinds of row apart"
             raise refusal(span_of(compiled.program, origin), why)
-        while numbered(plan.keys(coordinates, classes))[0] > target and np.isfinite(plan.sides).all():
-            plan = FirstNodes(None, np.maximum(2 * plan.sides, 1e-9 * np.ptp(coordinates[:, d:], axis=0)))
-        leaves = target
-        while True:
-            plan = replace(
-                plan, tree=Tree.grown(coordinates[:, :d], np.maximum(weights, LEAST_WEIGHT), leaves)
-            )
-            # Nodes with one row in the sample stand for about as many more that have none.
-            counts = np.bincount(numbered(plan.keys(coordinates, classes))[1])
-            expected = len(counts) + np.count_nonzero(counts == 1)
-            if expected <= 1.25 * target or leaves <= 4 * self.k:
-                return plan
-            leaves = max(int(leaves * (target / expected) ** 1.2), 4 * self.k)
+        level = coarsening.first_nodes(sample, self.k, target, self._placed)
+        nodes, needed = level.nodes, self._slices(level.nodes)
+        # Unlike one process, this needs the rules met on whole boxes, so much coarser cuts are worth many more nodes.
+        slices = np.maximum(_at_most(needed, nodes, target), _at_most(needed / 3, nodes, 8 * target))
+        if (slices == 1).all():
+            return level
+        nowhere = np.zeros(len(nodes), np.bool_)
+        return self._refined(level, Refinement(nodes.keys, nodes.low, nodes.high, slices, nowhere))
+
+    def _placed(self, tree: Tree | None) -> tuple[Level, int, int]:
+        how = shared(tree)
+        level = self._level([task(on_workers.first_membership, how, local) for local in self.local_rows])
+        return level, len(level.nodes), _count_when_cut(self._slices(level.nodes), level.nodes)
 
     def _level(self, memberships: list[Delayed]) -> Level:
         memberships = self.runner.kept(memberships)
@@ -181,12 +156,8 @@ class DistributedSearch:
 
     def _refined(self, level: Level, refinement: Refinement | Regrouping) -> Level:
         how = shared(refinement)
-        return self._level(
-            [
-                task(type(refinement).place, how, *pair)
-                for pair in zip(self.local_rows, level.memberships, strict=True)
-            ]
-        )
+        pairs = zip(self.local_rows, level.memberships, strict=True)
+        return self._level([task(type(refinement).place, how, *pair) for pair in pairs])
 
     def _solved(self, level: Level, before: Solved | None) -> Solved:
         coarse, budget, start = CoarseModel(self.compiled, self.classes, level.nodes), self.budget, None
@@ -207,79 +178,57 @@ class DistributedSearch:
             labels, feasible = np.zeros(coarse.n, np.int64), False
         return Solved(level, labels[: coarse.replicated], labels[coarse.leaders], feasible)
 
-    def _narrowing(self, nodes: Nodes, chosen: list[Bools], fineness: int) -> Ints:
-        """Slices that make the chosen nodes small beside each diameter bound, as far as there is room for more nodes."""
-        sides, extent = np.full(nodes.low.shape, np.inf), nodes.high - nodes.low
-        for part, limit, which in zip(self.columns, self.limits, chosen, strict=True):
-            sides[which, part] = limit / _NODES_ACROSS[part.stop - part.start] / fineness
-        across = np.clip(extent / (sides + 1e-200), 1, 64)
-        while np.minimum(np.ceil(across).prod(axis=1), nodes.sizes).sum() > len(nodes) + self.target:
-            across = np.maximum(across / 1.2, 1)
-        return np.ceil(across).astype(np.int64)
+    def _slices(self, nodes: Nodes, fineness: int = 1) -> Floats:
+        """Along each column, how many would make each node small beside every diameter bound."""
+        slices, extent = np.ones(nodes.low.shape), nodes.high - nodes.low
+        for part, limit in zip(self.columns, self.limits, strict=True):
+            slices[:, part] = coarsening.slices_for(extent[:, part], limit / fineness)
+        return slices
 
     def _finer(self, solved: Solved, iteration: int) -> Refinement:
         """How to divide the nodes where clusters meet, and those that make a cluster wide."""
         nodes, labels = solved.level.nodes, solved.of_node
-        means, d = nodes.means, nodes.d
-        across = self._narrowing(
-            nodes, [self._outermost(solved, at) for at in range(len(self.columns))], 2**iteration
-        )
+        means, d, needed = nodes.means, nodes.d, self._slices(nodes, 2**iteration)
+        for at, part in enumerate(self.columns):
+            needed[~self._outermost(solved, at), part] = 1
+        slices = _at_most(needed, nodes, self.target)
         border = np.ones(len(nodes), np.bool_)
         if len(nodes) > self.tuning.neighbours and labels.any():
-            border = (
-                labels[nearest_rows(means, self.tuning.neighbours, self.budget.expired)[1]] != labels[:, None]
-            ).any(axis=1)
+            near = nearest_rows(means, self.tuning.neighbours, self.budget.expired)[1]
+            border = (labels[near] != labels[:, None]).any(axis=1)
         extent = (nodes.high - nodes.low)[:, :d]
         scatter = border * (nodes.sizes > 1) * nodes.masses * np.square(extent).sum(axis=1)
         chosen = np.argsort(-scatter, kind="stable")[: min(self.target // 2, np.count_nonzero(scatter))]
         for column in np.argsort(-extent[chosen], axis=1, kind="stable").T[:2]:
-            across[chosen, column] = np.maximum(across[chosen, column], 2)
+            slices[chosen, column] = np.maximum(slices[chosen, column], 2)
         fragmented = np.zeros(len(nodes), np.bool_)
         if not solved.feasible:
             able = np.flatnonzero(border & (nodes.sizes > 1))
             fragmented[np.random.default_rng(iteration).permutation(able)[: self.target // 8]] = True
-            across[fragmented] = 1
-        refinement = Refinement(nodes.keys, nodes.low, nodes.high, across, fragmented)
+            slices[fragmented] = 1
+        refinement = Refinement(nodes.keys, nodes.low, nodes.high, slices, fragmented)
         if len(nodes) > 6 * self.target or not solved.feasible:
             return refinement
         centres = self._centres(solved)
-        return replace(
-            refinement, centres=centres, choices=distances.shortlists(means, centres, self.tuning.choices)[0]
-        )
+        choices = distances.shortlists(means, centres, self.tuning.choices)[0]
+        return replace(refinement, centres=centres, choices=choices)
 
     def _centres(self, solved: Solved) -> Floats:
-        nodes, objective = solved.level.nodes, self.compiled.program.objective
-        own = (
-            np.ones(len(solved.of_replicated))
-            if objective.weights is None
-            else objective.weights + LEAST_WEIGHT
-        )
+        nodes, weights = solved.level.nodes, self.compiled.program.objective.weights
+        own = np.ones(len(solved.of_replicated)) if weights is None else weights + LEAST_WEIGHT
         points = np.concatenate([self.replicated_coordinates[:, : nodes.d], nodes.means])
-        return distances.means(
-            points, np.r_[own, nodes.masses], np.r_[solved.of_replicated, solved.of_node], self.k
-        )
+        labels = np.r_[solved.of_replicated, solved.of_node]
+        return distances.means(points, np.r_[own, nodes.masses], labels, self.k)
 
     def _margins(self, solved: Solved) -> Sequence[float] | None:
         """None where regrouping would not help, or would make too many nodes. It gives up their boxes."""
         nodes, k = solved.level.nodes, self.k
-        if (
-            not solved.feasible
-            or self.columns
-            or self.classes.alone
-            or nodes.d < self.tuning.regrouping_features
-            or k < 2
-        ):
+        may_help = nodes.d >= self.tuning.regrouping_features and k > 1 and not self.classes.alone
+        if self.columns or not (may_help and solved.feasible):
             return None
         classes = len(np.unique(nodes.member[nodes.sizes > 1], axis=0)) * 2 ** len(self.classes.splits)
-        return next(
-            (edges for edges in self.tuning.margins if classes * k * k * len(edges) <= 12 * self.target), None
-        )
-
-    def _regrouped(self, solved: Solved, edges: Floats) -> Level:
-        level = solved.level
-        return self._refined(
-            level, Regrouping(level.nodes.keys, solved.of_node, self._centres(solved), edges)
-        )
+        fitting = (edges for edges in self.tuning.margins if classes * k * k * len(edges) <= 12 * self.target)
+        return next(fitting, None)
 
     def _outermost(self, solved: Solved, at: int) -> Bools:
         """The nodes that may be as far from another of their cluster as the diameter bound."""
@@ -297,3 +246,14 @@ class DistributedSearch:
             np.minimum.at(first, np.r_[solved.of_replicated, solved.of_node], np.r_[replicated, nodes.first])
             numbers = np.argsort(np.argsort(first))
         return Labelling(nodes.keys, numbers[solved.of_node], replicated, numbers[solved.of_replicated])
+
+
+def _count_when_cut(slices: Floats, nodes: Nodes) -> int:
+    return int(np.minimum(np.ceil(slices).prod(axis=1), nodes.sizes).sum())
+
+
+def _at_most(slices: Floats, nodes: Nodes, more: int) -> Ints:
+    """The slices, made coarser until they add at most so many nodes."""
+    while _count_when_cut(slices, nodes) > len(nodes) + more:
+        slices = slices / 1.2
+    return np.ceil(slices).astype(np.int64)

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from knowclust.backends.memetic import distances
-from knowclust.backends.search.coarsening import Tree, boxes, mixed_in, numbered
+from knowclust.backends.search import coarsening
+from knowclust.backends.search.coarsening import Tree, boxes, first_members, mixed_in, numbered
 from knowclust.compiler.program import Program
 from knowclust.distributed.binding import Setup, sampled
+from knowclust.distributed.partitions import first_position
 from knowclust.distributed.quantities import Quantities
 from knowclust.labels import UNCLUSTERED
 from knowclust.support.arrays import Bools, Floats, Ints
@@ -37,9 +40,7 @@ class LocalRows:
 
     first: int
     own: Bools  # Which of the partition's rows these are.
-    coordinates: (
-        Floats  # The objective's points, and then those of the other metrics that diameters are taken in.
-    )
+    coordinates: Floats  # The objective's points, and then those of other metrics that bound diameters.
     d: int
     weights: Floats | None
     cells: list[np.ndarray]  # Each column that rules sum.
@@ -66,41 +67,31 @@ def columns_of(program: Program, quantities: Quantities) -> tuple[Floats, list[s
     assert program.objective.metric is not None
     metrics = list(dict.fromkeys([program.objective.metric, *quantities.metrics]))
     ends = np.cumsum([metric.coordinates.shape[1] for metric in metrics]).tolist()
-    where = {
-        metric: slice(end - metric.coordinates.shape[1], end)
-        for metric, end in zip(metrics, ends, strict=True)
-    }
-    return np.hstack([metric.coordinates for metric in metrics]), [
-        where[metric] for metric in quantities.metrics
-    ]
+    where = dict(zip(metrics, map(slice, [0, *ends], ends), strict=True))
+    return np.hstack([metric.coordinates for metric in metrics]), [where[each] for each in quantities.metrics]
 
 
-def local_rows_of(
-    frame: Any, first: int, checksum: int | None, setup: Setup, classes: RowClasses
-) -> LocalRows:
-    program, own = setup.on_partition(frame, first, checksum)
+def local_rows_of(partition: pl.DataFrame, setup: Setup, classes: RowClasses) -> LocalRows:
+    program, own = setup.on_partition(partition)
     quantities, objective, start = Quantities(program), program.objective, len(setup.replicated)
     assert objective.metric is not None
     listed = {at: quantities.row_sums[at].sets for at in {at for at, _ in classes.sets}}
     sets = [listed[at][which] for at, which in classes.sets]
     cells: Any = [row_sum.cells for row_sum in quantities.row_sums]
-    marks = [*sets, *(cells[at] > value for at, value in classes.splits)]
-    keys = np.zeros(program.n, np.int64)
-    for rows, code in zip(marks, np.random.default_rng(0).integers(2**62, size=len(marks)), strict=True):
-        keys[rows] ^= code
+    keys = coarsening.class_keys(program.n, [*sets, *(cells[at] > value for at, value in classes.splits)])
     count, row_class = numbered(keys[start:])
     member = np.zeros((count, len(sets)), np.bool_)
     for at, rows in enumerate(sets):
         member[row_class[rows[rows >= start] - start], at] = True
     return LocalRows(
-        first,
+        first_position(partition),
         own,
         columns_of(program, quantities)[0][start:],
         objective.metric.points.shape[1],
         None if objective.weights is None else objective.weights[start:],
         [_compact(np.nan_to_num(column[start:])) for column in cells if column is not None],
         row_class.astype(np.min_scalar_type(count)),
-        keys[start:][_examples(row_class, count)],
+        keys[start:][first_members(row_class, count)],
         member,
         np.logical_or(member[:, classes.few].any(axis=1), classes.alone),
     )
@@ -112,19 +103,12 @@ def _compact(cells: Floats) -> np.ndarray:
         return next((each for each in narrow if np.array_equal(each, cells)), cells)
 
 
-def _examples(groups: Ints, count: int) -> Ints:
-    """The first row of each group."""
-    rows = np.full(count, len(groups))
-    np.minimum.at(rows, groups, np.arange(len(groups)))
-    return rows
-
-
 def sample_of(local: LocalRows, rate: float) -> tuple[Floats, Floats, Ints]:
-    """The coordinates, weights and classes of some rows that will share nodes."""
+    """The points, weights and classes of some rows that will share nodes."""
     rows = sampled(local.first, len(local.row_class), rate)
     rows = rows[~local.alone[local.row_class[rows]]]
-    weights = np.ones(len(rows)) if local.weights is None else local.weights[rows]
-    return local.coordinates[rows], weights, local.keys[local.row_class[rows]]
+    weights = np.ones(len(rows)) if local.weights is None else np.maximum(local.weights[rows], LEAST_WEIGHT)
+    return local.coordinates[rows, : local.d], weights, local.keys[local.row_class[rows]]
 
 
 def joined(parts: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
@@ -142,7 +126,7 @@ class Membership:
     @classmethod
     def of(cls, keys: Ints, parents: Ints) -> "Membership":
         count, of_row = numbered(keys)
-        rows = _examples(of_row, count)
+        rows = first_members(of_row, count)
         return cls(keys[rows], of_row.astype(np.min_scalar_type(count)), parents[rows])
 
     def among(self, keys: Ints) -> Ints:
@@ -153,25 +137,13 @@ class Membership:
         return self.keys.nbytes + self.of_row.nbytes + self.parents.nbytes
 
 
-@dataclass(frozen=True, eq=False)
-class FirstNodes:
-    """The first nodes: by class, by a tree over the objective's points, and by a grid over the other coordinates."""
-
-    tree: Tree | None
-    sides: Floats
-
-    def keys(self, coordinates: Floats, classes: Ints) -> Ints:
-        d = coordinates.shape[1] - len(self.sides)
-        for column, side in zip(coordinates.T[d:], self.sides, strict=True):
-            classes = mixed_in(
-                classes + 1, ((np.floor(column / side) if side else column) + 0.0).view(np.int64)
-            )
-        return classes if self.tree is None else mixed_in(classes + 1, self.tree.place(coordinates[:, :d]))
-
-    def place(self, local: LocalRows) -> Membership:
-        keys, alone = self.keys(local.coordinates, local.keys[local.row_class]), local.alone[local.row_class]
-        keys[alone] = mixed_in(local.positions[alone] + 1, np.ones(1, np.int64))
-        return Membership.of(keys, np.zeros(len(keys), np.int64))
+def first_membership(tree: Tree | None, local: LocalRows) -> Membership:
+    """By class, and by a tree over the objective's points."""
+    keys, alone = local.keys[local.row_class], local.alone[local.row_class]
+    if tree is not None:
+        keys = mixed_in(keys, tree.place(local.coordinates[:, : local.d]))
+    keys[alone] = coarsening.own_keys(local.positions[alone])
+    return Membership.of(keys, np.zeros(len(keys), np.int64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +153,7 @@ class Refinement:
     keys: Ints
     low: Floats
     high: Floats
-    across: Ints  # Into how many slices along each column of its box.
+    slices: Ints  # How many along each column of its box.
     # Nodes that fall into halves, quarters and so on down to single rows, from which any sum can be made up.
     fragmented: Bools
     # Rows also part by which of `centres` is nearest, if it is one of their node's `choices`.
@@ -190,22 +162,15 @@ class Refinement:
 
     def place(self, local: LocalRows, before: Membership) -> Membership:
         node = before.among(self.keys)
-        parts = np.zeros(len(node), np.int64)
-        for j in np.flatnonzero((self.across > 1).any(axis=0)):
-            rows = np.flatnonzero((self.across[:, j] > 1)[node])
-            own = node[rows]
-            low, slices = self.low[:, j][own], self.across[:, j][own]
-            along = (local.coordinates[rows, j] - low) / (self.high[:, j][own] - low + 1e-300)
-            parts[rows] = parts[rows] * slices + np.minimum((along * slices).astype(np.int64), slices - 1)
+        keys = coarsening.cut_keys(self.keys, node, local.coordinates, self.low, self.high, self.slices)
         if self.centres is not None and self.choices is not None and len(node):
             nearest = distances.nearest(local.points, self.centres)[0]
-            parts *= self.choices.shape[1] + 1
-            for rank, choice in enumerate(self.choices.T):
-                parts += (rank + 1) * (choice[node] == nearest)
+            is_choice = np.logical_or.reduce([choice[node] == nearest for choice in self.choices.T])
+            keys = mixed_in(keys, np.where(is_choice, nearest, -1))
         rows = np.flatnonzero(self.fragmented[node])
         draws = np.random.default_rng([local.first, len(self.keys)]).geometric(0.4, len(rows))
-        parts[rows] = parts[rows] * 128 + draws
-        return Membership.of(mixed_in(self.keys[node] + 1, parts), node)
+        keys[rows] = mixed_in(keys[rows], draws)
+        return Membership.of(keys, node)
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +194,7 @@ class Regrouping:
         margin = (squares[other] - distances.own_squares(points, self.centres, own)) / (apart + 1e-200)
         band = np.searchsorted(self.edges, margin)
         second = np.where(band < len(self.edges), ids[other], own)
-        keys = mixed_in(local.keys[local.row_class] + 1, (band * k + own) * k + second)
+        keys = mixed_in(local.keys[local.row_class], (band * k + own) * k + second)
         return Membership.of(np.where(local.alone[local.row_class], self.keys[node], keys), node)
 
 
@@ -269,15 +234,12 @@ class Nodes:
     @classmethod
     def of(cls, local: LocalRows, membership: Membership) -> "Nodes":
         count, node = len(membership.keys), membership.of_row.astype(np.int64)
-        rows, order = _examples(node, count), np.argsort(membership.keys)
+        rows, order = first_members(node, count), np.argsort(membership.keys)
         weights = np.ones(len(node)) if local.weights is None else np.maximum(local.weights, LEAST_WEIGHT)
-        columns = [
-            None,
-            weights,
-            *(column * weights for column in local.coordinates.T[: local.d]),
-            *local.cells,
-        ]
-        totals = np.column_stack([np.bincount(node, column, count) for column in columns])
+        weighted = (column * weights for column in local.coordinates.T[: local.d])
+        totals = np.column_stack(
+            [np.bincount(node, x, count) for x in (None, weights, *weighted, *local.cells)]
+        )
         arrays = (
             membership.keys,
             membership.parents,

@@ -1,11 +1,11 @@
 """A partition as a table that the binder can read.
 
 The few rows that must be known everywhere are *replicated*: those that rules name or loop over, and an example of
-each value that they mention. The coordinator's table is just the replicated rows, and each worker's is the replicated rows and then
-its partition's other rows. So a program binds to rules of one shape, with the same links, wherever it is bound.
+each value that they mention. The coordinator's table is just those, and each worker's is those and then its
+partition's other rows. So a program binds to rules of one shape, with the same links, wherever it is bound.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -20,6 +20,7 @@ from knowclust.compiler.tables.conversion import as_column
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.numbers import Notation
 from knowclust.compiler.tables.table import UNKNOWN, Dialect, Names, Table
+from knowclust.distributed.cluster import shared, task
 from knowclust.distributed.sources import frame_of
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
@@ -89,16 +90,6 @@ class Reading:
     notation: Notation = field(default_factory=Notation)
     dialect: Dialect | None = None
 
-    def rows(self, frame: Any, first: int, checksum: int | None) -> pl.DataFrame:
-        """A partition, with each row's position."""
-        rows = frame_of(frame, self.used).with_columns(
-            pl.int_range(first, first + len(frame), dtype=pl.Int64).alias(POSITION)
-        )
-        if checksum is not None and checksum != checksum_of(rows):
-            help = "if the frame is shuffled or sampled at random, write it to Parquet first"
-            raise Error(f"the rows from position {first:,} changed between two readings", help=help)
-        return rows
-
     def table(self, rows: pl.DataFrame, replicated: int = 0) -> PartitionTable:
         def load(at: int) -> Column:
             name = self.names[at]
@@ -124,6 +115,37 @@ class Reading:
         """The rows that are clustered."""
         gaps = self.features.read(self.table(rows), self.span)[1] if self.missing == "drop" else None
         return np.ones(len(rows), np.bool_) if gaps is None else ~gaps
+
+
+def on_rows(
+    function: Callable[..., Any],
+    partitions: Sequence[Partition],
+    reading: Reading,
+    *arguments: Any,
+    each: Sequence[Any] | None = None,
+) -> list[Delayed]:
+    """Tasks that read a partition, and pass on its rows, the arguments, and its entry of `each` if there is one."""
+    common = [shared(value) for value in (function, reading, *arguments)]
+    own = [()] * len(partitions) if each is None else [(entry,) for entry in each]
+    return [
+        task(_on_rows, p.frame, p.first, p.checksum, *common, *more)
+        for p, more in zip(partitions, own, strict=True)
+    ]
+
+
+def _on_rows(
+    frame: Any, first: int, checksum: int | None, function: Any, reading: Reading, *more: Any
+) -> Any:
+    positions = pl.int_range(first, first + len(frame), dtype=pl.Int64).alias(POSITION)
+    rows = frame_of(frame, reading.used).with_columns(positions)
+    if checksum is not None and checksum != checksum_of(rows):
+        help = "if the frame is shuffled or sampled at random, write it to Parquet first"
+        raise Error(f"the rows from position {first:,} changed between two readings", help=help)
+    return function(rows, *more)
+
+
+def first_position(rows: pl.DataFrame) -> int:
+    return int(rows[POSITION][0])
 
 
 def checksum_of(rows: pl.DataFrame) -> int:

@@ -13,13 +13,14 @@ from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.dates import telling_dates
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.numbers import Notation, needs_other_columns, telling_numbers
-from knowclust.distributed.cluster import Runner, merged, shared, task
+from knowclust.distributed.cluster import Runner, merged, task
 from knowclust.distributed.partitions import (
     POSITION,
     Partition,
     PartitionTable,
     Reading,
     checksum_of,
+    on_rows,
     together,
 )
 from knowclust.distributed.sources import Source, frame_of
@@ -139,13 +140,11 @@ def scan(runner: Runner, partitions: list[Partition], reading: Reading, wanted: 
     """Ids are checked the first time, when the partitions have no checksums yet."""
     rows = partitions[-1].first + partitions[-1].length
     buckets = 1 + rows // _IDS_A_TASK if reading.id_name and partitions[0].checksum is None else 0
-    how, what = shared(reading), shared(wanted)
-    read: list[Any] = [task(_scan, p.frame, p.first, p.checksum, how, what, buckets) for p in partitions]
+    read: list[Any] = on_rows(_scan, partitions, reading, reading, wanted, buckets)
     repeats = [task(_repeats, [one[1 + bucket] for one in read]) for bucket in range(buckets)]
     found, *hashes = runner.result(task(list, [merged(Scan.merge, [one[0] for one in read]), *repeats]))
     if sum(map(len, hashes)):  # Equal hashes are nearly always equal ids. The texts decide.
-        suspects = shared(np.concatenate(hashes))
-        twins = [task(_with_hashes, p.frame, p.first, how, suspects) for p in partitions]
+        twins = on_rows(_with_hashes, partitions, reading, reading, np.concatenate(hashes))
         _check_ids(reading.table(runner.result(merged(together, twins))))
     return found
 
@@ -165,17 +164,13 @@ def _repeats(parts: list[np.ndarray]) -> np.ndarray:
     return hashes[1:][hashes[1:] == hashes[:-1]][:8]
 
 
-def _with_hashes(frame: object, first: int, reading: Reading, hashes: np.ndarray) -> pl.DataFrame:
-    rows = reading.rows(frame, first, None)
+def _with_hashes(rows: pl.DataFrame, reading: Reading, hashes: np.ndarray) -> pl.DataFrame:
     return rows[np.flatnonzero(np.isin(_hashes(reading.table(rows)), hashes))[:1000]]
 
 
-def _scan(
-    frame: object, first: int, checksum: int | None, reading: Reading, wanted: Wanted, buckets: int
-) -> tuple[object, ...]:
+def _scan(rows: pl.DataFrame, reading: Reading, wanted: Wanted, buckets: int) -> tuple[object, ...]:
     """The partition's scan, and then the hashes of its ids that fall in each bucket."""
-    rows = reading.rows(frame, first, checksum)
-    checksum, table, hashes = checksum or checksum_of(rows), reading.table(rows), []
+    checksum, table, hashes = checksum_of(rows), reading.table(rows), []
     if buckets:
         assert table.id_column is not None
         if table.id_column.empty.any():

@@ -6,9 +6,9 @@ merge, and the usual verifier judges them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+import polars as pl
 from dask.delayed import Delayed
 
 from knowclust.compiler.bound import Aggregate, Family
@@ -120,13 +120,11 @@ class PartialMeasurements:
         )
 
 
-def _measure(
-    frame: Any, first: int, checksum: int | None, setup: Setup, labels: np.ndarray, k: int
-) -> PartialMeasurements:
-    program, own = setup.on_partition(frame, first, checksum)
+def _measure(partition: pl.DataFrame, setup: Setup, k: int, labels: np.ndarray) -> PartialMeasurements:
+    program, own = setup.on_partition(partition)
     quantities, objective, start = Quantities(program), program.objective, len(setup.replicated)
     assert objective.metric is not None
-    which, places = setup.replicated_in(first, len(own))
+    which, places = setup.replicated_in(partition)
     rows = np.r_[np.arange(start)[which], start : program.n]
     given = np.r_[labels[places], labels[own]].astype(np.int64)
     if len(labels) != len(own) or (given >= k).any():
@@ -139,9 +137,8 @@ def _measure(
         if family is not None and family.sets.members.max(initial=0) < start:
             sums.append(None)
             continue
-        iterations, clusters = np.divmod(
-            np.arange((1 if family is None else len(family.of_iteration)) * k), k
-        )
+        count = 1 if family is None else len(family.of_iteration)
+        iterations, clusters = np.divmod(np.arange(count * k), k)
         table = clustering.value(Aggregate("sum", family, cells, str), iterations, clusters).reshape(-1, k)
         sums.append(table if table.any() else None)
     weights = None if objective.weights is None else objective.weights[rows]
