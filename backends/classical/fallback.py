@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from knowclust.backends import heuristic
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical.call import Call
 from knowclust.compiler.model.model import Model
@@ -22,11 +23,7 @@ def decided(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
 
 
 def improved(model: Model, budget: Budget, start: Ints, effort: float) -> Ints:
-    """A clustering that meets the rules as `start` does, and costs no more."""
-    from knowclust.backends.search.solve import for_sum_of_squares, search
-
-    attempt = search(for_sum_of_squares(model), replace(budget, effort=effort * budget.effort), start)
-    return attempt.labels if attempt.feasible else start
+    return heuristic.improved(model, replace(budget, effort=effort * budget.effort), start)
 
 
 def within_rules(call: Call, model: Model, budget: Budget) -> Answer:

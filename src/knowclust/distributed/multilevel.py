@@ -12,11 +12,14 @@ import numpy as np
 from dask.delayed import Delayed
 
 from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.population import PopulationTuning
 from knowclust.backends.search import coarsening
 from knowclust.backends.search.coarsening import Tree, boxes
-from knowclust.backends.search.solve import for_sum_of_squares, search
+from knowclust.backends.search.solve import Attempt, for_sum_of_squares, general_descent, search
 from knowclust.backends.search.tuning import Tuning as SearchTuning
 from knowclust.compiler import bound
+from knowclust.compiler.model.model import Model
 from knowclust.distributed import nodes as on_workers
 from knowclust.distributed.accepted import refusal, span_of
 from knowclust.distributed.cluster import Runner, merged, shared, task
@@ -30,6 +33,7 @@ from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.neighbours import nearest_rows
 from knowclust.support.interrupt import Stopped
+from knowclust.support.threads import Pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,23 +164,35 @@ class DistributedSearch:
         return self._level([task(type(refinement).place, how, *pair) for pair in pairs])
 
     def _solved(self, level: Level, before: Solved | None) -> Solved:
-        coarse, budget, start = CoarseModel(self.compiled, self.classes, level.nodes), self.budget, None
-        model = coarse.model(self.k)
-        if before is not None:
-            start = coarse.row_labels(before.of_replicated, before.of_node[level.nodes.parents])
-            budget = replace(
-                budget, effort=self.tuning.polishing_effort if before.feasible else budget.effort / 4
-            )
+        coarse = CoarseModel(self.compiled, self.classes, level.nodes)
+        model = for_sum_of_squares(coarse.model(self.k))
+        # Nodes that cannot meet the rules say nothing of finer ones.
+        attempt = Attempt(np.zeros(coarse.n, np.int64), False)
         if len(model.counts) and model.components.count >= self.k:
-            attempt = search(
-                for_sum_of_squares(model),
-                budget,
-                start if start is not None and start.max() == self.k - 1 else None,
+            start = before and coarse.row_labels(before.of_replicated, before.of_node[level.nodes.parents])
+            attempt = self._searched(
+                model, start if start is not None and start.max() == self.k - 1 else None
             )
-            labels, feasible = attempt.labels, attempt.feasible
-        else:  # These nodes cannot meet the rules, which says nothing of finer ones.
-            labels, feasible = np.zeros(coarse.n, np.int64), False
-        return Solved(level, labels[: coarse.replicated], labels[coarse.leaders], feasible)
+        return Solved(
+            level, attempt.labels[: coarse.replicated], attempt.labels[coarse.leaders], attempt.feasible
+        )
+
+    def _searched(self, model: Model, start: Ints | None) -> Attempt:
+        """Where rules stay violated, finer nodes help more than a longer search does."""
+        budget = self.budget.retuned(PopulationTuning, infeasible_factor=1)
+        if start is None:
+            return search(model, budget)
+        # The nodes are not coarsened again: their clustering comes from the coarser level already.
+        budget = budget.retuned(SearchTuning, coarse_nodes=model.n)
+        with Pool(budget.threads) as pool:
+            items = Items.of(model, pool, budget)
+            descent = general_descent(model, items, pool, budget.retuned(SearchTuning, resplits=0))
+            best = descent.improve(items.item_labels(start), budget.seed)
+            best = min(best, descent.from_centres(best.centres, None, budget.seed), key=lambda one: one.rank)
+        if not best.violation:
+            return Attempt(items.row_labels(best.labels), True)
+        budget = replace(budget, effort=budget.effort * self.tuning.later_effort)
+        return search(model, budget, items.row_labels(best.labels))
 
     def _slices(self, nodes: Nodes, fineness: int = 1) -> Floats:
         """Along each column, how many would make each node small beside every diameter bound."""

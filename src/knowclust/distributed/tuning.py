@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class DaskTuning:
     refinements: int = 2
     most_refinements: int = 6  # While some rule is still violated.
-    polishing_effort: float = 1e-6  # The search then only improves the clustering that it is given.
+    later_effort: float = 0.25  # Of a search on finer nodes, when two descents have not met the rules.
     neighbours: int = 6  # A node is on a boundary if one of so many nearest is in another cluster.
     choices: int = 3  # Of nearest centres, that a node's rows are divided among.
     regrouping_features: int = 4  # With fewer, boxes serve better than margins.

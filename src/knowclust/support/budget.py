@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -54,6 +54,9 @@ class Budget:
 
     def tuned(self, kind: type[T]) -> T:
         return next((tuning for tuning in self.tunings if isinstance(tuning, kind)), None) or kind()
+
+    def retuned(self, kind: type[Any], **changes: Any) -> "Budget":
+        return self._with(tunings=(replace(self.tuned(kind), **changes), *self.tunings))
 
     @property
     def asked_threads(self) -> int | None:
