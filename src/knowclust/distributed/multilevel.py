@@ -169,10 +169,10 @@ class DistributedSearch:
         # Nodes that cannot meet the rules say nothing of finer ones.
         attempt = Attempt(np.zeros(coarse.n, np.int64), False)
         if len(model.counts) and model.components.count >= self.k:
-            start = before and coarse.row_labels(before.of_replicated, before.of_node[level.nodes.parents])
-            attempt = self._searched(
-                model, start if start is not None and start.max() == self.k - 1 else None
-            )
+            start = None
+            if before is not None:
+                start = coarse.row_labels(before.of_replicated, before.of_node[level.nodes.parents])
+            attempt = self._searched(model, start)
         return Solved(
             level, attempt.labels[: coarse.replicated], attempt.labels[coarse.leaders], attempt.feasible
         )
@@ -180,7 +180,7 @@ class DistributedSearch:
     def _searched(self, model: Model, start: Ints | None) -> Attempt:
         """Where rules stay violated, finer nodes help more than a longer search does."""
         budget = self.budget.retuned(PopulationTuning, infeasible_factor=1)
-        if start is None:
+        if start is None or start.max() < self.k - 1:
             return search(model, budget)
         # The nodes are not coarsened again: their clustering comes from the coarser level already.
         budget = budget.retuned(SearchTuning, coarse_nodes=model.n)
