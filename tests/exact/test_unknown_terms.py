@@ -16,6 +16,8 @@ from knowclust.backends.exact.portfolio import PortfolioTuning
 from knowclust.backends.exact.round_robin import assign_round_robin
 from knowclust.backends.mssc import branch_and_bound
 from knowclust.backends.mssc.line import least_on_line
+from knowclust.backends.repair import repair
+from knowclust.backends.repair.tuning import RepairTuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.formulas import ANY, HARD, Formulas
 from knowclust.compiler.model.objectives import ClusterCount, LargestDiameter, LeastSeparation, Moved
@@ -154,6 +156,23 @@ def test_other_objectives(kind):
         if valid:
             found, bound = model.cost(Clustering.of(answer.labels)), answer.bound * (-1) ** kind.is_maximised
             assert [found, bound] == pytest.approx([min(map(model.cost, valid))] * 2), seed
+
+
+@pytest.mark.parametrize("changes", [{}, {"few_violations": -1}, {"few_violations": -1, "cpsat_terms": 0}])
+def test_repair(changes):
+    budget = Budget(tunings=(RepairTuning(**changes),))
+    for seed in range(21):
+        model, valid = case(seed)
+        old = np.random.default_rng(seed).permutation(N) % model.k
+        answer = repair(model, old, budget)
+        assert answer.status == ("feasible" if valid else "infeasible"), seed
+        if valid:
+            numbers = np.array(list(itertools.permutations(range(model.k))))
+            numbers = numbers[(numbers[:, model.numbered_clusters] == model.numbered_clusters).all(axis=1)]
+            fewest = min((numbers[:, one.labels] != old).sum(axis=1).min() for one in valid)
+            assert model.is_met_by(Clustering.of(answer.labels))
+            assert answer.details["at_least"] <= fewest <= answer.details["moved"], seed
+            assert answer.details["least"] or "cpsat_terms" in changes, seed
 
 
 def test_the_proofs_for_a_sum_of_squares_refuse_another_objective():
