@@ -98,15 +98,14 @@ def _least_violation(model: Model, budget: Budget, labels: Ints) -> tuple[Ints, 
             return truth if isinstance(truth, np.ndarray) and not encoding.refine(truth) else None
 
         with Solver(formula, budget, preferred.tolist()) as solver:
-            if (truth := holds(solver.optimise_briefly(preferred, weights))) is None:
-                # MaxSAT has no model until its last step, so first find a fair one to fall back on.
-                heaviest, least = preferred[np.argsort(-weights, kind="stable")], soft_cost(labels)
-                for first in range(0, len(preferred), step):
-                    if (truth := holds(solver.satisfy_greedily(heaviest[first : first + step]))) is None:
-                        break
-                    if (cost := soft_cost(greedy := encoding.clustering(truth).labels)) < least:
-                        labels, least = greedy, cost
-                truth = truth if truth is not None and values(truth, preferred).all() else None
+            # MaxSAT has no model until its last step, so first find a fair one to fall back on.
+            heaviest, least, truth = preferred[np.argsort(-weights, kind="stable")], soft_cost(labels), None
+            for first in range(0, len(preferred), step):
+                if (truth := holds(solver.satisfy_greedily(heaviest[first : first + step]))) is None:
+                    break
+                if (cost := soft_cost(greedy := encoding.clustering(truth).labels)) < least:
+                    labels, least = greedy, cost
+            truth = truth if truth is not None and values(truth, preferred).all() else None
             while truth is None:
                 if (truth := holds(solver.optimise(preferred, weights))) is not None:
                     labels = encoding.clustering(truth).labels  # Kept if the second solver is stopped.

@@ -3,8 +3,6 @@
 "No model" is claimed only once a second solver agrees: Glucose confirms MiniSat, and CaDiCaL 1.5 confirms 1.9.
 """
 
-import heapq
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -29,8 +27,6 @@ class SatTuning:
     brief_literals: int = 200_000
     brief_conflicts: int = 2_000
     brief_propagations: int = 1_000_000
-    tiny_literals: int = 20_000  # Up to here MaxSAT is tried in this process too.
-    tiny_tries: int = 500
     guided_conflicts: int = 20_000  # How long given phases are kept to.
     confirming_work: int = 4  # How many times the first solver's allowance the second gets.
     literals_a_call: int = 200  # Of the soft ones, in the greedy pass before MaxSAT.
@@ -42,20 +38,19 @@ class Solver:
     def __init__(self, formula: Formula, budget: Budget, phases: list[int] | None = None) -> None:
         self._formula, self._budget, self._phases = formula, budget, phases or []
         self._tuning = budget.tuned(SatTuning)
-        self._local: Any = None
-        self._checker: Any = None  # The second solver in this process.
-        self._checked = 0  # How many of the formula's pieces it has.
+        self._locals: dict[
+            type, tuple[Any, int]
+        ] = {}  # Each solver in this process, and how many pieces it has.
         self._child: Child | None = None
-        self._loaded = 0  # How many of the formula's pieces the solver in use has.
+        self._loaded = 0  # How many of the formula's pieces the child has.
         self._brief = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for local in (self._local, self._checker):
-            if local is not None:
-                local.delete()
+        for local, _loaded in self._locals.values():
+            local.delete()
         if self._child is not None:
             self._child.close()
 
@@ -64,55 +59,24 @@ class Solver:
         if not self._brief or self._formula.literals > self._tuning.brief_literals:
             self._formula.expect(0)
             return None
-        found = self._try([], self._tuning.brief_propagations)
+        from pysat.solvers import Glucose4, Minisat22
+
+        found = self._solve_here(Minisat22, 1)
+        found = self._solve_here(Glucose4, self._tuning.confirming_work) if found is False else found
         self._brief = found is not None
         return found
 
-    def optimise_briefly(self, preferred: Ints, weights: Ints) -> Outcome:
-        """`optimise` with no process, for a tiny formula. Of literals that conflict each is given up in turn."""
-        weight_of = Counter[int]()
-        for literal, weight in zip(preferred.tolist(), weights.tolist(), strict=True):
-            weight_of[literal] += weight
-        waiting, seen = [(0, tuple[int, ...]())], set[tuple[int, ...]]()
-        is_tiny = self._brief and self._formula.literals <= self._tuning.tiny_literals
-        for _ in range(self._tuning.tiny_tries if is_tiny else 0):
-            if not waiting:
-                return False
-            lost, dropped = heapq.heappop(waiting)
-            kept = [literal for literal in weight_of if literal not in dropped]
-            if (found := self._try(kept, self._tuning.tiny_literals)) is not False:
-                return found
-            for literal in self._local.get_core() or ():
-                if (more := tuple(sorted((*dropped, literal)))) not in seen:
-                    seen.add(more)
-                    heapq.heappush(waiting, (lost + weight_of[literal], more))
-        return None
-
-    def _try(self, assumed: list[int], propagations: int) -> Outcome:
-        from pysat.solvers import Glucose4, Minisat22
-
+    def _solve_here(self, kind: type, times: int) -> Outcome:
         self._formula.expect(0)
-        fresh = self._local is None
-        self._local = local = self._local or Minisat22()
-        if pieces := self._unloaded():
+        local, loaded = self._locals.get(kind) or (kind(), 0)
+        self._locals[kind] = local, len(self._formula.pieces)
+        if pieces := self._formula.pieces[loaded:]:
             local.append_formula(as_lists(np.concatenate(pieces)))
-        if fresh and self._phases:
+        if self._phases and not loaded and times == 1:
             local.set_phases(self._phases)
-        if (found := self._solve_here(local, assumed, propagations, 1)) is not False:
-            return found
-        self._checker = checker = self._checker or Glucose4()
-        if pieces := self._formula.pieces[self._checked :]:
-            checker.append_formula(as_lists(np.concatenate(pieces)))
-        self._checked += len(pieces)
-        core = (local.get_core() or []) if assumed else []
-        found = self._solve_here(checker, core, propagations, self._tuning.confirming_work)
-        return None if assumed and found is not False else found
-
-    def _solve_here(self, local: Any, assumed: list[int], propagations: int, times: int) -> Outcome:
         local.conf_budget(times * self._tuning.brief_conflicts)
-        local.prop_budget(times * propagations)
-        # So it frees the GIL and leaves SIGINT alone.
-        found = local.solve_limited(assumed, expect_interrupt=True)
+        local.prop_budget(times * self._tuning.brief_propagations)
+        found = local.solve_limited(expect_interrupt=True)  # So it frees the GIL and leaves SIGINT alone.
         return self._truth(np.array(local.get_model())) if found else found
 
     def solve(self, conflicts: int = FOREVER) -> Outcome:
@@ -172,14 +136,10 @@ class Solver:
     def _send(self, call: tuple[Any, ...]) -> None:
         first: list[tuple[Any, ...]] = []
         if self._child is None:
-            self._child, self._loaded, self._brief = Child(), 0, False
+            self._child, self._brief = Child(), False
             first = [("restart", self._phases)]
-        self._child.send([*first, *(("add", piece.tobytes()) for piece in self._unloaded()), call])
-
-    def _unloaded(self) -> list[Any]:
-        pieces = self._formula.pieces[self._loaded :]
-        self._loaded += len(pieces)
-        return pieces
+        pieces, self._loaded = self._formula.pieces[self._loaded :], len(self._formula.pieces)
+        self._child.send([*first, *(("add", piece.tobytes()) for piece in pieces), call])
 
     def _truth(self, model: Any) -> Bools:
         truth = np.zeros(self._formula.variables + 1, np.bool_)

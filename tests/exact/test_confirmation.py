@@ -100,7 +100,6 @@ def test_an_unconfirmed_proof_is_not_claimed_and_the_result_says_so(monkeypatch)
 
 def test_sat_claims_no_proof_that_the_second_solver_did_not_finish(monkeypatch):
     monkeypatch.setattr(solver.Solver, "solve_briefly", lambda _: None)
-    monkeypatch.setattr(solver.Solver, "optimise_briefly", lambda *_: None)
     hard, soft = kc.compile(SOFT_RING.replace("soft: ", "")), kc.compile(SOFT_RING)
     assert hard.check(backend="sat").status == "infeasible" and soft.solve("sat").status == "optimal"
     send, receive, calls = child.Child.send, child.Child.receive, []

@@ -61,8 +61,7 @@ def test_threads_get_the_same_answer():
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups and fork")
 def test_after_ctrl_c_the_next_answers_are_right_in_a_fork_too():
     code = f"""
-import os, knowclust as kc, knowclust.backends.sat.solver as solver
-solver.Solver.optimise_briefly = lambda *_: None
+import os, knowclust as kc
 stopped = kc.compile({HARD!r}).check(backend="sat")
 wish = kc.compile({EASY + chr(10) + "soft: ML(0, 1)"!r})
 if not os.fork():

@@ -41,8 +41,7 @@ def test_verdicts_in_the_child():
     agrees_with_enumeration(range(2400, 2425), *tunings, hinted=True)
 
 
-@pytest.mark.parametrize("tries", [0, 500])
-def test_least_soft_cost_is_optimal_only_without_features(tries):
+def test_least_soft_cost_is_optimal_only_without_features():
     for seed in range(3000, 3030):
         case = random_case(seed, k="fixed", n=5, rules=4)
         for rule in case.rules[2:]:
@@ -55,7 +54,7 @@ def test_least_soft_cost_is_optimal_only_without_features(tries):
         )
         if seed % 3:
             model = model.optimising(SumOfSquares())
-        answer = sat.solve(model, Budget(tunings=(SatTuning(tiny_tries=tries),)))
+        answer = sat.solve(model, Budget())
         assert case.holds(answer.labels)
         assert case.soft_miss(answer.labels) == pytest.approx(least, abs=1e-6), case.source
         assert answer.status == ("optimal" if seed % 3 else "feasible")
