@@ -9,11 +9,11 @@ import numpy as np
 
 from knowclust.backends.classical import memory
 from knowclust.backends.classical.call import Call
+from knowclust.backends.classical.constrained_forest import ConstrainedForest
 from knowclust.support.arrays import Bools, Ints, no_ints, offsets
 from knowclust.support.geometry.kdtree import STACK, KDTree, between, next_node, to_box
-from knowclust.support.geometry.threshold_graph import ThresholdForest, links_by_tree
+from knowclust.support.geometry.threshold_graph import links_by_tree
 from knowclust.support.jit import kernel
-from knowclust.support.union_find import root_of, unite
 
 _CHUNK_PRODUCTS = 2e9  # How many coordinates are multiplied between two looks at the clock.
 
@@ -66,34 +66,24 @@ def _by_pairs(call: Call, radius: float) -> tuple[Ints, Ints, Ints, Ints]:
         points = points - points[0]  # Distances come from products, which lose digits far from zero.
     index = NearestNeighbors(radius=radius, algorithm="brute").fit(points)
     most_rows = _CHUNK_PRODUCTS / (n * (8 + (points.nnz / n if call.metric.is_sparse else d)))
-    is_core, forest = np.zeros(n, np.bool_), ThresholdForest.of(n, radius * radius)
-    sparse, neighbours, kept, done, step = [], [], 0, 0, call.tuning.chunk_pairs // n
+    is_core, forest = np.zeros(n, np.bool_), ConstrainedForest.of(n)
+    links, around_sparse, kept, done, step = [], [], 0, 0, call.tuning.chunk_pairs // n
     while done < n:
         call.poll("finding neighbours", done / n)
         rows = np.arange(done, min(n, done + max(16, int(min(step, most_rows)))))
         lists = index.radius_neighbors(points[rows], return_distance=False)
         sizes, others = np.fromiter(map(len, lists), np.int64), np.concatenate(lists).astype(np.int64)
         is_core[rows] = np.maximum(sizes, 1) >= least
-        _link_cores.sized(10 * len(others))(rows, sizes, others, is_core, forest)
-        sparse.append(np.repeat(rows[sizes < least], sizes[sizes < least]))
-        neighbours.append(others[np.repeat(sizes < least, sizes)])
-        _need_room(call, kept := kept + len(sparse[-1]))
+        owners = np.repeat(rows, sizes)
+        # A pair of core rows is met once both are known to be so, at the later one.
+        both = np.flatnonzero(is_core[owners] & is_core[others] & (others < owners))
+        made = both[forest.join(owners[both], others[both])]
+        links.append(np.column_stack([owners[made], others[made]]))
+        sparse = np.flatnonzero(~is_core[owners])
+        around_sparse.append(np.column_stack([owners[sparse], others[sparse]]))
+        _need_room(call, kept := kept + len(sparse))
         done, step = done + len(rows), min(8 * len(rows), call.tuning.chunk_pairs // (1 + int(sizes.mean())))
-    return np.flatnonzero(is_core), forest.pairs, np.concatenate(sparse), np.concatenate(neighbours)
-
-
-@kernel
-def _link_cores(rows: Ints, sizes: Ints, others: Ints, is_core: Bools, forest: ThresholdForest) -> None:
-    """Unite each core row with its core neighbours."""
-    end, parent, links = 0, forest.parent, forest.links
-    for i in range(len(rows)):
-        end += sizes[i]
-        if is_core[rows[i]]:
-            own = root_of(parent, rows[i])
-            for entry in range(end - sizes[i], end):
-                other = root_of(parent, others[entry]) if is_core[others[entry]] else own
-                if other != own:
-                    own = unite(parent, links, own, other, rows[i], others[entry])
+    return np.flatnonzero(is_core), np.concatenate(links), *np.concatenate(around_sparse).T
 
 
 @kernel
