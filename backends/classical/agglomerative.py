@@ -18,7 +18,7 @@ from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_floats
-from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.geometry.spanning import minimum_spanning_tree
 
 _CHUNK_CELLS = 500_000
 _STEPS_PER_CALL = 5_000_000
@@ -29,7 +29,7 @@ def by_spanning_tree(call: Call) -> Dendrogram:
     """Single linkage where nothing keeps rows apart: it merges along the rows' minimum spanning tree."""
     call.poll("merging")
     components = call.model.components
-    a, b, lines = shortest_tree(call.metric.coordinates, call.budget.expired)
+    a, b, lines = minimum_spanning_tree(call.metric.coordinates, call.budget.expired)
     a, b = components.of_row[a], components.of_row[b]
     made = ConstrainedForest.of(components.count).join(a, b)
     heights = _lengths(np.square(lines), call.metric.kind)

@@ -25,9 +25,8 @@ class ConstrainedForest(NamedTuple):
         """`a[i]` and `b[i]` stay apart."""
         apart = from_edges(count, no_ints() if a is None else a, no_ints() if b is None else b)
         refused = np.full(_REMEMBERED if len(apart.members) else 1, -1)
-        return cls(
-            np.arange(count), np.arange(count), apart.sizes.copy(), apart.starts, apart.members, refused
-        )
+        parent, ring = np.arange(count), np.arange(count)
+        return cls(parent, ring, apart.sizes.copy(), apart.starts, apart.members, refused)
 
     def roots(self) -> Ints:
         return roots(self.parent)

@@ -83,7 +83,8 @@ def _by_pairs(call: Call, radius: float) -> tuple[Ints, Ints, Ints, Ints]:
         around_sparse.append(np.column_stack([owners[sparse], others[sparse]]))
         _need_room(call, kept := kept + len(sparse))
         done, step = done + len(rows), min(8 * len(rows), call.tuning.chunk_pairs // (1 + int(sizes.mean())))
-    return np.flatnonzero(is_core), np.concatenate(links), *np.concatenate(around_sparse).T
+    rows, others = np.concatenate(around_sparse).T
+    return np.flatnonzero(is_core), np.concatenate(links), rows, others
 
 
 @kernel

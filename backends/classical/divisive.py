@@ -48,11 +48,8 @@ def _means(points: Floats, weights: Floats, labels: Ints) -> tuple[Floats, Float
 
 
 def _split(call: Call, points: Floats, weights: Floats, roots: Ints) -> Splits:
-    power, lloyd, poll = (
-        call.tuning.power_passes,
-        call.tuning.two_means_passes,
-        partial(call.poll, "splitting"),
-    )
+    power, lloyd = call.tuning.power_passes, call.tuning.two_means_passes
+    poll = partial(call.poll, "splitting")
     return Splits.of(points, weights, roots, power_passes=power, lloyd_passes=lloyd, poll=poll)
 
 

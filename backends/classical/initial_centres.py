@@ -27,10 +27,8 @@ class Neighbourhoods:
     def __init__(self, model: Model) -> None:
         self.model, component = model, model.components.of_row
         self._soft = soft = model[SoftLinks].take(model[SoftLinks].weight * model.penalty > 0)
-        ties = soft.same
-        self.count, self.of_component = connected_components(
-            model.components.count, component[soft.a[ties]], component[soft.b[ties]]
-        )
+        a, b = component[soft.a[soft.same]], component[soft.b[soft.same]]
+        self.count, self.of_component = connected_components(model.components.count, a, b)
         self.of_row = self.of_component[component]
         self.sizes = np.bincount(self.of_row)
         several = np.flatnonzero(self.sizes > 1)

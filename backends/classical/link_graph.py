@@ -78,9 +78,8 @@ def _sweep(cannot: tuple, soft_links: tuple, costs: Floats, order: Ints, labels:
         best = old if old >= 0 else 0  # Ties keep the old cluster, so that passes come to an end.
         if old < 0 or sizes[old] > 1:
             for c in range(len(sizes)):
-                if violations[c] < violations[best] or (
-                    violations[c] == violations[best] and total[c] < total[best]
-                ):
+                is_cheaper = violations[c] == violations[best] and total[c] < total[best]
+                if violations[c] < violations[best] or is_cheaper:
                     best = c
         if old >= 0:
             sizes[old] -= 1

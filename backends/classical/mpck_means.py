@@ -47,9 +47,8 @@ class MpckMeans(Lloyd):
     def first_centres(self, start: int) -> Floats:
         """Starts alternate: they begin under what the neighbourhoods teach, and under the features' own units."""
         if start % 2 == 0 and (groups := self.neighbourhoods) is not None:
-            means = distances.means(
-                self._plain.points, self._plain.weights, groups.of_component, groups.count
-            )
+            plain = self._plain
+            means = distances.means(plain.points, plain.weights, groups.of_component, groups.count)
             within = self._scatter(self._rows - means[groups.of_row], self._weights)
             # A few rows say little about many features, so the estimate leans towards unit variances.
             prior, known = len(self._spread) / 2, len(self._rows) - groups.count

@@ -14,7 +14,7 @@ from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_ints
 from knowclust.support.geometry.pairs import distance_chunks, distance_matrix
-from knowclust.support.geometry.queries import widest_pairs
+from knowclust.support.geometry.queries import diametral_pairs
 from knowclust.support.graphs import from_edges
 from knowclust.support.interrupt import Expired, never
 
@@ -84,7 +84,7 @@ class CannotLinkGraph:
                 if (lengths := distance_matrix(points[[end]], points[rows])).max() > limit:
                     found.append(np.array([end, rows[lengths.argmax()]]))
         for points, limit, _ in self._diameters if not sum(map(len, found)) else ():
-            found += widest_pairs(points, labels, clustering.k, limit, self._expired)[:2]
+            found += diametral_pairs(points, labels, clustering.k, limit, self._expired)[:2]
         return np.concatenate(found)
 
     def adjacency(self) -> Bools:

@@ -131,7 +131,7 @@ class DiameterSample:
             members = rows[worst[suspects[cluster][: 2 * tuning.suspects]]]
             ends += farthest_pairs(self.points, limit, members, 1 + tuning.new_rows // self.k)
         if not sum(map(len, ends)):
-            a, b, _ = geometry.widest_pairs(self.points[rows], labels, self.k, limit, budget.expired)
+            a, b, _ = geometry.diametral_pairs(self.points[rows], labels, self.k, limit, budget.expired)
             ends += [rows[a], rows[b]]
         return labels, np.setdiff1d(np.concatenate(ends), self.rows)
 

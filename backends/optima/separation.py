@@ -17,7 +17,7 @@ from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import LeastSeparation
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.support.budget import Budget
-from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.geometry.spanning import minimum_spanning_tree
 from knowclust.support.interrupt import Stopped
 
 
@@ -53,7 +53,7 @@ class _Separations(FiniteScale):
 
     def __init__(self, model: Model, decide: Decide, metric: Metric, budget: Budget) -> None:
         self.metric = metric
-        self.a, self.b, self.lengths = shortest_tree(metric.coordinates, budget.expired)
+        self.a, self.b, self.lengths = minimum_spanning_tree(metric.coordinates, budget.expired)
         # To merge more edges than this would leave too few clusters.
         self.steps = np.unique(self.lengths[: model.n - max(2, int(model.counts[0])) + 1])[::-1]
         gaps = self.steps if metric.kind == "euclidean" else np.array(list(map(metric.from_line, self.steps)))

@@ -118,7 +118,7 @@ def _apart_pair_in_component(profile: Profile) -> tuple[int, int, int] | None:
             return int(left.members[i]), int(other), int(model[Bicliques].origin[left_keys[i] // count])
     diameter = model[Diameter].for_each_cluster
     for metric, limit, entries in diameter.distinct_bounds() if profile.has_must else ():
-        a, b, _ = queries.widest_pairs(metric.coordinates, component, count, limit, profile.expired)
+        a, b, _ = queries.diametral_pairs(metric.coordinates, component, count, limit, profile.expired)
         if len(a):
             return int(a[0]), int(b[0]), int(diameter.origin[entries[0]])
     return None

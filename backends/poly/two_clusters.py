@@ -56,7 +56,7 @@ def solve_links(profile: Profile) -> Parity | Refutation:
     parity = _parity(model.n, model[MustLinks].a, model[MustLinks].b, cannot.a, cannot.b)
     for metric, limit, origin in diameters:
         if isinstance(parity, Parity):  # A far pair outside the forest may close an odd cycle.
-            a, b, _ = queries.widest_pairs(metric.coordinates, parity.side, 2, limit, profile.expired)
+            a, b, _ = queries.diametral_pairs(metric.coordinates, parity.side, 2, limit, profile.expired)
             if len(a):
                 cannot = CannotLinks.join([cannot, CannotLinks(a, b, np.full(len(a), origin))])
                 parity = int(a[0])

@@ -16,7 +16,7 @@ from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, distinct, no_ints
-from knowclust.support.geometry.queries import widest_pairs
+from knowclust.support.geometry.queries import diametral_pairs
 from knowclust.support.interrupt import poll
 
 _ROUNDING = 1 - 1e-9  # An excess is taken to be a little less, so that rounding never adds a move.
@@ -104,7 +104,7 @@ def _of_diameter(term: Diameter, instance: Instance) -> float:
     for metric, limit, entries in term.distinct_bounds():
         points, leaving, about = metric.coordinates[undivided.assigned], 0, term.cluster[entries]
         for a, b, length in zip(
-            *widest_pairs(points, homes, instance.k, limit, instance.budget.expired), strict=True
+            *diametral_pairs(points, homes, instance.k, limit, instance.budget.expired), strict=True
         ):
             if EACH in about or homes[a] in about:
                 along = np.sort((points[clusters[homes[a]]] - points[a]) @ ((points[b] - points[a]) / length))

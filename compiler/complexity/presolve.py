@@ -70,7 +70,7 @@ def _never_exceeded(diameter: Diameter, expired: Expired) -> Bools:
         points = metric.coordinates
         if (np.ptp(points[:: max(1, len(points) // 500)], axis=0) <= limit * (1 + 1e-12)).all():
             together = np.zeros(len(points), np.int64)
-            redundant[entries] = not len(queries.widest_pairs(points, together, 1, limit, expired)[0])
+            redundant[entries] = not len(queries.diametral_pairs(points, together, 1, limit, expired)[0])
     return redundant
 
 

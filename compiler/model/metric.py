@@ -14,7 +14,7 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 from knowclust.support.geometry import pairs, queries
-from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.geometry.spanning import minimum_spanning_tree
 from knowclust.support.interrupt import Expired, never
 
 EARTH_RADIUS_KM = 6371.0088
@@ -113,12 +113,12 @@ class Metric:
 
     def largest_diameter(self, clustering: Clustering) -> float:
         labels, points = self._assigned(clustering)
-        return float(queries.widest_pairs(points, labels, clustering.k)[2].max(initial=0))
+        return float(queries.diametral_pairs(points, labels, clustering.k)[2].max(initial=0))
 
     def least_separation(self, clustering: Clustering) -> float:
         """The closest pair across clusters is an edge of the minimum spanning tree."""
         labels, points = self._assigned(clustering)
-        a, b, lengths = shortest_tree(points, never)
+        a, b, lengths = minimum_spanning_tree(points, never)
         return float(lengths[labels[a] != labels[b]].min(initial=math.inf))
 
     def wider_than(self, clustering: Clustering, limit: float) -> Bools:

@@ -51,7 +51,7 @@ def test_links_span_exactly_the_pairs(far, tuning):
 
 
 @TUNINGS
-def test_widest_pairs_are_exact(tuning):
+def test_diametral_pairs_are_exact(tuning):
     rng = np.random.default_rng(1)
     for points in clouds():
         table = lengths(points)
@@ -59,7 +59,7 @@ def test_widest_pairs_are_exact(tuning):
             labels = rng.integers(0, k, len(points))
             widths = np.array([table[np.ix_(labels == c, labels == c)].max(initial=0) for c in range(k)])
             for limit in (0, np.sort(widths)[k // 2]):
-                a, b, length = geometry.widest_pairs(points, labels, k, limit, tuning=tuning)
+                a, b, length = geometry.diametral_pairs(points, labels, k, limit, tuning=tuning)
                 assert labels[a].tolist() == labels[b].tolist() == np.flatnonzero(widths > limit).tolist()
                 assert length.tolist() == table[a, b].tolist() == widths[widths > limit].tolist()
 
@@ -92,16 +92,16 @@ from knowclust.support import graphs
 points = np.arange(120.0).reshape(60, 2)
 a, b = geometry.spanning_links(points, 3.0)
 assert len(a) == 59 and graphs.peel(graphs.from_edges(60, a, b)).degeneracy == 1
-assert geometry.widest_pairs(points, np.zeros(60, int), 1)[1] == 59
+assert geometry.diametral_pairs(points, np.zeros(60, int), 1)[1] == 59
 assert not geometry.isolated(points, 3.0).any()
 assert not {"numba", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_the_shortest_tree_is_exact():
+def test_the_minimum_spanning_tree_is_exact():
     tuning = GeometryTuning(boruvka_rows=50, prim_dimensions=(9, 32))
     for points in clouds():
-        a, b, found = spanning.shortest_tree(points, tuning=tuning)
+        a, b, found = spanning.minimum_spanning_tree(points, tuning=tuning)
         assert connected_components(len(points), a, b)[0] == 1 == len(points) - len(a)
         assert len(points) == 1 or np.allclose(found, linkage(points, "single")[:, 2], rtol=1e-12, atol=0)

@@ -12,9 +12,7 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 
 MOST_CLUSTERS = 5000
-MOST_DIAMETER_COLUMNS = (
-    3  # A node is represented by the corners of its box, and a cluster by its convex hull.
-)
+MOST_DIAMETER_COLUMNS = 3  # A node stands as the corners of its box, and a cluster as its convex hull.
 _QUARTER_OF_THE_GLOBE = 10_000  # Kilometres. A wider cluster's farthest rows need not be on its hull.
 
 _INPUTS = {"statements", "data", "must_link", "cannot_link", "params", "extent", "threads", "id_is_feature"}
@@ -71,9 +69,8 @@ def check_settings(inputs: Inputs, outline: Outline) -> None:
         calls = [value.name.text.lower() for value in setting.values if isinstance(value, t.Call)]
         if setting.name == "features" and "text" in calls:
             raise refusal(setting.span, "its vocabulary is learned from all the rows at once")
-        if setting.name == "minimize" and [
-            value.span.text.strip("\"'").lower() for value in setting.values
-        ] != ["sse"]:
+        words = [value.span.text.strip("\"'").lower() for value in setting.values]
+        if setting.name == "minimize" and words != ["sse"]:
             raise refusal(setting.span, _ONLY_SSE)
 
 

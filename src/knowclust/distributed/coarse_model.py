@@ -41,11 +41,8 @@ class CoarseModel:
         objective = program.objective
         assert objective.metric is not None
         masses = np.where(nodes.masses > 2 * LEAST_WEIGHT * nodes.sizes, nodes.masses, 0.0)
-        objective = replace(
-            objective,
-            metric=Metric(np.concatenate([objective.metric.coordinates, nodes.means[self.node_of]])),
-            weights=self._shared_out(objective.weights, masses),
-        )
+        metric = Metric(np.concatenate([objective.metric.coordinates, nodes.means[self.node_of]]))
+        objective = replace(objective, metric=metric, weights=self._shared_out(objective.weights, masses))
         rows, leaders = np.arange(self.replicated, self.n), self.leaders[self.node_of]
         model = lower(self.n, list(map(self._rule, program.rules)), CountRule(k, k), objective)
         return model.plus(MustLinks.derived(leaders, rows).take(leaders != rows))
@@ -73,11 +70,9 @@ class CoarseModel:
     def _kept_together(self, formula: bound.Formula) -> int | None:
         """The sum of S, if this is `count(S) = 0 or count(S) = total(S)`, which lowering cannot tell from sums."""
         leaves = bound.leaves(formula)
-        if (
-            not isinstance(formula, bound.Junction)
-            or formula.every
-            or not len(formula.parts) == len(leaves) == 2
-        ):
+        if not isinstance(formula, bound.Junction) or formula.every:
+            return None
+        if not len(formula.parts) == len(leaves) == 2:
             return None
         places, targets = set(), []
         for part, leaf in zip(formula.parts, leaves, strict=True):
@@ -104,19 +99,14 @@ class CoarseModel:
                 if left.terms[0][1].kind in ("mean", "share"):  # A ratio is c where sum - c * size is 0.
                     ratio = right.constant
                     less = Amount(lambda k: -ratio.at(k), ratio.uses_k)
-                    left, right = (
-                        LinearExpression((*left.terms, (less, CLUSTER_SIZE)), left.constant),
-                        LinearExpression((), left.constant),
-                    )
+                    left = LinearExpression((*left.terms, (less, CLUSTER_SIZE)), left.constant)
+                    right = LinearExpression((), left.constant)
                 typical = scale / formula.unit
-                sides = [
-                    LinearExpression(
-                        tuple((factor, self._measure(m, typical)) for factor, m in side.terms), side.constant
-                    )
-                    for side in (left, right)
-                ]
-                return Compare(sides[0], operator, sides[1])
+                return Compare(self._side(left, typical), operator, self._side(right, typical))
         return formula
+
+    def _side(self, side: LinearExpression, typical: float) -> LinearExpression:
+        return replace(side, terms=tuple((factor, self._measure(m, typical)) for factor, m in side.terms))
 
     def _measure(self, measure: Aggregate, typical: float) -> Aggregate:
         at = self.quantities.place(measure.rows, measure.cells)

@@ -179,9 +179,8 @@ class _FixedPoint:
         if is_soft and "penalty" not in Outline.of(self.inputs.statements).settings:
             assert aggregates.sample is not None
             sample = np.r_[binding.penalty_sample(program, 0, 0, self.n), aggregates.sample]
-            objective = replace(
-                objective, penalty=default_penalty("sse", Metric(sample[:, :-1]), sample[:, -1])
-            )
+            penalty = default_penalty("sse", Metric(sample[:, :-1]), sample[:, -1])
+            objective = replace(objective, penalty=penalty)
         warnings = tuple(warning for warning in program.warnings if warning.message in aggregates.warnings)
         program = replace(program, objective=objective, warnings=warnings)
         model = lower(

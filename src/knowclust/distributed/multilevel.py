@@ -4,7 +4,7 @@ It chooses how rows merge into coarse nodes, clusters those by the local search,
 on the clusters' boundaries.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -58,9 +58,7 @@ class DistributedSearch:
         self.k, self.tuning = compiled.links.k, budget.tuned(DaskTuning)
         coarse = budget.tuned(SearchTuning)
         self.target, self.few_rows = coarse.coarse_size(self.k), coarse.few_rows_a_cluster * self.k
-        self.replicated_coordinates, self.columns = on_workers.columns_of(
-            compiled.program, compiled.quantities
-        )
+        self.columns = on_workers.columns_of(compiled.program, compiled.quantities)[1]
         self.limits = self._limits()
         self.classes = self._classes()
         self.local_rows = self.runner.kept(compiled.on_partitions(on_workers.local_rows_of, self.classes))
@@ -69,31 +67,35 @@ class DistributedSearch:
         """For each partition, if the nodes could be made to meet every rule."""
         solved = None
         with suppress(Stopped):
-            self.budget.progress("coarsening", None)
-            solved = self._solved(self._first_level(), None)
-            for iteration in range(1, 0 if self.classes.alone else self.tuning.most_refinements + 1):
-                if solved.feasible and iteration > self.tuning.refinements:
-                    break
-                self.budget.progress(f"refining, round {iteration}", None)
-                finer = self._solved(self._refined(solved.level, self._finer(solved, iteration)), solved)
-                solved = finer if finer.feasible or not solved.feasible else solved
-            edges = self._margins(solved)
-            for iteration in range(1, 0 if edges is None else self.tuning.regroupings + 1):
-                self.budget.progress(f"regrouping, round {iteration}", None)
-                how = Regrouping(
-                    solved.level.nodes.keys, solved.of_node, self._centres(solved), np.array(edges)
-                )
-                level, before = self._refined(solved.level, how), solved
-                if (after := self._solved(level, before)).feasible:
-                    solved = after
-                moved = level.nodes.sizes @ (after.of_node != before.of_node[level.nodes.parents])
-                if solved is before or moved < 1e-3 * self.compiled.n:
-                    break
+            for better in self._levels():
+                solved = better
         if solved is None or not solved.feasible:
             return None
         answer = shared(self._labelling(solved))
         pairs = zip(self.local_rows, solved.level.memberships, strict=True)
         return self.runner.kept([task(Labelling.labels, answer, *pair) for pair in pairs])
+
+    def _levels(self) -> Iterator[Solved]:
+        """The best clustering so far, after each level."""
+        self.budget.progress("coarsening", None)
+        yield (solved := self._solved(self._first_level(), None))
+        for iteration in range(1, 0 if self.classes.alone else self.tuning.most_refinements + 1):
+            if solved.feasible and iteration > self.tuning.refinements:
+                break
+            self.budget.progress(f"refining, round {iteration}", None)
+            finer = self._solved(self._refined(solved.level, self._finer(solved, iteration)), solved)
+            yield (solved := finer if finer.feasible or not solved.feasible else solved)
+        edges = self._margins(solved)
+        for iteration in range(1, 0 if edges is None else self.tuning.regroupings + 1):
+            self.budget.progress(f"regrouping, round {iteration}", None)
+            how = Regrouping(solved.level.nodes.keys, solved.of_node, self._centres(solved), np.array(edges))
+            level, before = self._refined(solved.level, how), solved
+            if not (solved := self._solved(level, before)).feasible:
+                return
+            yield solved
+            moved = level.nodes.sizes @ (solved.of_node != before.of_node[level.nodes.parents])
+            if moved < 1e-3 * self.compiled.n:
+                return
 
     def _limits(self) -> Floats:
         """For each metric, the least diameter that a rule speaks of."""
@@ -173,9 +175,8 @@ class DistributedSearch:
             if before is not None:
                 start = coarse.row_labels(before.of_replicated, before.of_node[level.nodes.parents])
             attempt = self._searched(model, start)
-        return Solved(
-            level, attempt.labels[: coarse.replicated], attempt.labels[coarse.leaders], attempt.feasible
-        )
+        labels = attempt.labels
+        return Solved(level, labels[: coarse.replicated], labels[coarse.leaders], attempt.feasible)
 
     def _searched(self, model: Model, start: Ints | None) -> Attempt:
         """Where rules stay violated, finer nodes help more than a longer search does."""
@@ -230,9 +231,11 @@ class DistributedSearch:
         return replace(refinement, centres=centres, choices=choices)
 
     def _centres(self, solved: Solved) -> Floats:
-        nodes, weights = solved.level.nodes, self.compiled.program.objective.weights
+        nodes, objective = solved.level.nodes, self.compiled.program.objective
+        assert objective.metric is not None
+        weights = objective.weights
         own = np.ones(len(solved.of_replicated)) if weights is None else weights + LEAST_WEIGHT
-        points = np.concatenate([self.replicated_coordinates[:, : nodes.d], nodes.means])
+        points = np.concatenate([objective.metric.coordinates, nodes.means])
         labels = np.r_[solved.of_replicated, solved.of_node]
         return distances.means(points, np.r_[own, nodes.masses], labels, self.k)
 

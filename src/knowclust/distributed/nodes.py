@@ -237,16 +237,12 @@ class Nodes:
         rows, order = first_members(node, count), np.argsort(membership.keys)
         weights = np.ones(len(node)) if local.weights is None else np.maximum(local.weights, LEAST_WEIGHT)
         weighted = (column * weights for column in local.coordinates.T[: local.d])
-        totals = np.column_stack(
-            [np.bincount(node, x, count) for x in (None, weights, *weighted, *local.cells)]
-        )
-        arrays = (
-            membership.keys,
-            membership.parents,
-            local.member[local.row_class[rows]],
-            local.positions[rows],
-        )
-        found: Any = [array[order] for array in (*arrays, *boxes(local.coordinates, node, count), totals)]
+        columns = None, weights, *weighted, *local.cells
+        totals = np.column_stack([np.bincount(node, column, count) for column in columns])
+        member, first = local.member[local.row_class[rows]], local.positions[rows]
+        low, high = boxes(local.coordinates, node, count)
+        arrays = membership.keys, membership.parents, member, first, low, high, totals
+        found: Any = [array[order] for array in arrays]
         return cls(*found, d=local.d)  # type: ignore[misc]
 
     @classmethod

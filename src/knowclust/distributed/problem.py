@@ -108,12 +108,10 @@ class DaskProblem(Solvable):
             if compiled.links_have_every_k:
                 return Answer("infeasible", _BACKEND, refutation=refutation)
             k = compiled.links.k
-            return Answer(
-                "unknown", _BACKEND, note=f"no {k:,} clusters meet the rules; add `clusters {k}` to see why"
-            )
-        tried = (
-            "time ran out before any merged rows" if budget.expired() else "no merged rows that were tried"
-        )
+            note = f"no {k:,} clusters meet the rules; add `clusters {k}` to see why"
+            return Answer("unknown", _BACKEND, note=note)
+        is_late = budget.expired()
+        tried = "time ran out before any merged rows" if is_late else "no merged rows that were tried"
         note = f"{tried} met every rule, which does not show that the rows cannot"
         return Answer("unknown", _BACKEND, note=note)
 
@@ -151,9 +149,8 @@ class DaskProblem(Solvable):
         """List what any tool's clustering breaks. The labels are whole numbers, in an array or a Dask collection."""
         compiled, start = self.compiled, time.perf_counter()
         given = _by_partition(labels, compiled)
-        numbers = Runner(compiled.runner).result(
-            task(_numbers_in, [task(_numbers_in, [part]) for part in given])
-        )
+        each = [task(_numbers_in, [part]) for part in given]
+        numbers = Runner(compiled.runner).result(task(_numbers_in, each))
         if not len(numbers):
             raise Error("no row is in a cluster")
         if self._numbered_statements() and numbers[-1] != len(numbers) - 1:

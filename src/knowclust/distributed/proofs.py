@@ -44,28 +44,19 @@ def _by_totals(compiled: Compiled, k: int) -> Refutation | None:
             if measure.kind not in ("count", "sum"):
                 continue
             amounts = compiled.whole[compiled.quantities.place(measure.rows, measure.cells)]
-            totals, limits = (
-                each_iteration(each, rule.iterations) for each in (amounts.sums, leaf.right.constant.at(k))
-            )
-            slack = _MARGIN * np.maximum(
-                k * np.abs(limits), 0 if measure.cells is None else amounts.magnitude
-            )
+            totals = each_iteration(amounts.sums, rule.iterations)
+            limits = each_iteration(leaf.right.constant.at(k), rule.iterations)
+            magnitude = 0 if measure.cells is None else amounts.magnitude
+            slack = _MARGIN * np.maximum(k * np.abs(limits), magnitude)
             over = (totals > k * limits + slack) & (operator != ">")
             under = (totals < k * limits - slack) & (operator != "<")
-            for iteration in np.flatnonzero(over | under)[:1].tolist():
-                have = (
-                    counted(round(totals[iteration]), "row")
-                    if measure.cells is None
-                    else f"a total of {figure(totals[iteration])}"
-                )
-                need = f"at {'most' if over[iteration] else 'least'} {figure(limits[iteration])} each"
-                origins = {
-                    int(each_iteration(rule.origin, rule.iterations)[iteration]),
-                    *(r.origin for r in compiled.links.count_rules),
-                }
-                return Refutation(
-                    frozenset(origins), kind="counting", words=f"{have}, {counted(k, 'cluster')}, {need}"
-                )
+            for at in np.flatnonzero(over | under)[:1].tolist():
+                rows, total = counted(round(totals[at]), "row"), f"a total of {figure(totals[at])}"
+                need = f"at {'most' if over[at] else 'least'} {figure(limits[at])} each"
+                words = f"{rows if measure.cells is None else total}, {counted(k, 'cluster')}, {need}"
+                origin = int(each_iteration(rule.origin, rule.iterations)[at])
+                origins = frozenset({origin, *(count.origin for count in compiled.links.count_rules)})
+                return Refutation(origins, kind="counting", words=words)
     return None
 
 

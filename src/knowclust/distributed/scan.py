@@ -42,7 +42,7 @@ class Wanted:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Of each feature's filled cells."""
+    """Of each feature's filled cells. They merge by the formula of Chan, Golub and LeVeque."""
 
     count: Floats
     mean: Floats

@@ -89,11 +89,8 @@ class Folder:
     def of(cls, path: Path, sheet: str | None = None, encoding: str | None = None) -> "Folder":
         if not path.exists():
             raise Error(f"cannot read {path}: there is no such file or folder")
-        files = (
-            sorted(_data_files(path), key=lambda file: natural_sort_key(str(file)))
-            if path.is_dir()
-            else [path]
-        )
+        found = _data_files(path) if path.is_dir() else [path]
+        files = sorted(found, key=lambda file: natural_sort_key(str(file)))
         formats = {"parquet" if format_of(file) in PARQUET else "csv" for file in files}
         if len(formats) != 1:
             raise Error(

@@ -48,10 +48,8 @@ class Scatter:
 
     @classmethod
     def merge(cls, parts: Sequence["Scatter"]) -> "Scatter":
-        means, masses, clusters = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("means", "masses", "clusters")
-        )
+        means, masses = np.concatenate([p.means for p in parts]), np.concatenate([p.masses for p in parts])
+        clusters = np.concatenate([p.clusters for p in parts])
         between = cls.of(means, masses, clusters)
         return replace(between, squares=between.squares + sum(part.squares for part in parts))
 
@@ -108,10 +106,8 @@ class PartialMeasurements:
 
     @classmethod
     def merge(cls, parts: Sequence["PartialMeasurements"]) -> "PartialMeasurements":
-        tables = (
-            [table for table in each if table is not None]
-            for each in zip(*(p.sums for p in parts), strict=True)
-        )
+        by_sum = zip(*(part.sums for part in parts), strict=True)
+        tables = ([table for table in each if table is not None] for each in by_sum)
         return cls(
             np.concatenate([part.of_replicated for part in parts]),
             [np.sum(each, axis=0) if each else None for each in tables],
@@ -165,9 +161,7 @@ class MergedMeasurements(Measurements):
         table, varies = self.measures.sums[at], family is not None and not family.is_shared
         if table is None or at == 0:  # The size is whole already.
             return values
-        assert not (blank and varies), (
-            "sets that reach beyond the replicated rows are too few to be judged by kind"
-        )
+        assert not (blank and varies), "sets beyond the replicated rows are too few to be judged by kind"
         more = table[iterations if varies else 0, clusters]
         return values + (more / self.sizes[clusters] if measure.kind in ("mean", "share") else more)
 

@@ -84,11 +84,8 @@ class _Edit:
 
     def index_of(self, cluster: int) -> int:
         if not is_whole(cluster) or cluster not in self._numbers:
-            help = (
-                f"the clusters are numbered from {self._numbers[0]} to {self._numbers[-1]}"
-                if self.count
-                else None
-            )
+            ends = " to ".join(map(str, self._numbers[:1] + self._numbers[-1:]))
+            help = f"the clusters are numbered from {ends}" if self.count else None
             raise Error(f"there is no cluster {cluster!r}", help=help)
         return self._numbers.index(cluster)
 
@@ -104,9 +101,8 @@ class _Edit:
         return Error(message, span, "drop the rule, or make it `soft`")
 
     def result(self, program: Program, labels: Ints, budget: Budget) -> Result:
-        answer = Answer(
-            "feasible", BACKEND, labels, details={"noise": self._noise} if self._noise.any() else {}
-        )
+        details = {"noise": self._noise} if self._noise.any() else {}
+        answer = Answer("feasible", BACKEND, labels, details=details)
         result = Solver(program).answered(lambda _: answer, budget, keep_numbers=True)
         if result.labels is None:
             violation = verify(program, labels).violations[0]

@@ -50,16 +50,12 @@ def _parts(value: Any) -> Iterator[Any]:
         if isinstance(value, FunctionType | type) and _is_ours(value.__module__):
             yield _file_hash(getattr(sys.modules.get(value.__module__), "__file__", None))
             yield getattr(value, "_fields", None)
-            with suppress(
-                NameError
-            ):  # A name that is imported only for type checkers is of no use to a kernel.
+            # A name that is imported only for type checkers is of no use to a kernel.
+            with suppress(NameError):
                 yield get_type_hints(value)
             if isinstance(value, FunctionType):
-                yield (
-                    value.__code__,
-                    value.__defaults__,
-                    [cell.cell_contents for cell in value.__closure__ or ()],
-                )
+                closure = [cell.cell_contents for cell in value.__closure__ or ()]
+                yield value.__code__, value.__defaults__, closure
                 yield list(_named(_names(value.__code__), value.__globals__, set()))
 
 

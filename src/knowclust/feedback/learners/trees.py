@@ -10,7 +10,7 @@ import numpy as np
 from knowclust.feedback.learners.protocol import as_points, checked_overlap, ruled_out, share_of
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, connected_components, offsets
-from knowclust.support.geometry.spanning import shortest_tree
+from knowclust.support.geometry.spanning import minimum_spanning_tree
 
 MOST_SINGLE_LINKAGE_ROWS = 50_000  # In many columns its time is quadratic,
 MOST_AVERAGE_LINKAGE_ROWS = 10_000  # and so is this one's memory.
@@ -27,7 +27,7 @@ class _SpanningTree:
 
     def __init__(self, given: Any) -> None:
         points = _at_most(given, MOST_SINGLE_LINKAGE_ROWS)
-        self.a, self.b = (ends[::-1] for ends in shortest_tree(points)[:2])
+        self.a, self.b = (ends[::-1] for ends in minimum_spanning_tree(points)[:2])
 
     def __len__(self) -> int:
         return len(self.a)

@@ -8,8 +8,8 @@ from knowclust.support.jit import kernel
 
 
 @kernel
-def widen_by_tree(tree: KDTree, best: Floats, pair: Ints, leaf: int, steps: int) -> int:
-    """Raise `best[0]` to the widest `pair` that has a point in a leaf from `leaf` on."""
+def farthest_by_tree(tree: KDTree, best: Floats, pair: Ints, leaf: int, steps: int) -> int:
+    """Raise `best[0]` to the farthest `pair` that has a point in a leaf from `leaf` on."""
     (points, _, span, low, high), stack = tree, np.empty(STACK, np.int64)
     while leaf < len(span) and steps > 0:
         stack[0], depth = 1, 1
@@ -35,7 +35,7 @@ def widen_by_tree(tree: KDTree, best: Floats, pair: Ints, leaf: int, steps: int)
 
 
 @kernel
-def widen_by_radius(points: Floats, radius: Floats, best: Floats, pair: Ints, i: int, steps: int) -> int:
+def farthest_by_radius(points: Floats, radius: Floats, best: Floats, pair: Ints, i: int, steps: int) -> int:
     """The same for points in order of falling distance from a centre, from point i on. Boxes fail in many dimensions."""
     while i < len(points) and steps > 0:
         needed = np.sqrt(max(best[0], 0.0)) - radius[i]

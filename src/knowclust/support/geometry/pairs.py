@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, distinct, no_ints
-from knowclust.support.geometry.queries import widest_pairs
+from knowclust.support.geometry.queries import diametral_pairs
 from knowclust.support.interrupt import Expired, never, poll
 
 MAX_PAIRS = 20_000_000  # No list is longer.
@@ -65,7 +65,7 @@ def farthest_pairs(
     """Up to `most` pairs of `rows` that are more than `limit` apart, farthest first; none only if there is none."""
     members, ends = points[rows], np.arange(len(rows))
     if len(rows) > _BRUTE_FORCE_POINTS:
-        a, b, _ = widest_pairs(members, np.zeros(len(rows), np.int64), 1, limit, expired)
+        a, b, _ = diametral_pairs(members, np.zeros(len(rows), np.int64), 1, limit, expired)
         ends = distinct(np.r_[a, b, members.argmin(axis=0)[:8], members.argmax(axis=0)[:8]]) if len(a) else a
     partner, length = np.zeros(len(ends), np.int64), np.zeros(len(ends))
     for first, lengths in distance_chunks(members[ends], members, expired):
@@ -79,7 +79,7 @@ def labels_wider_than(points: Floats, limit: float, labels: Ints, k: int) -> Boo
     """Which of k labels two points share that are more than `limit` apart."""
     wide = np.zeros(k, np.bool_)
     if len(labels) > _BRUTE_FORCE_POINTS:
-        wide[labels[widest_pairs(points, labels, k, limit)[0]]] = True
+        wide[labels[diametral_pairs(points, labels, k, limit)[0]]] = True
         return wide
     groups = Sets.grouping(labels, k)
     for label in np.flatnonzero(groups.sizes > 1).tolist():

@@ -70,7 +70,7 @@ def without_copies(points: Floats, tuning: GeometryTuning = DEFAULT) -> tuple[In
     return order[is_new], order[~is_new], order[is_new][np.cumsum(is_new)[~is_new] - 1]
 
 
-def widest_pairs(
+def diametral_pairs(
     points: Floats,
     labels: Ints,
     k: int,
@@ -94,14 +94,14 @@ def widest_pairs(
         if len(members) > tuning.index_rows:
             members = members[np.sort(without_copies(points[members], tuning)[0])]
         if len(members) > tuning.index_rows and points.shape[1] > tuning.tile_dimensions:
-            ends = tiles.may_be_widest(points[members], radius[members], widest[0], expired)
+            ends = tiles.may_be_farthest(points[members], radius[members], widest[0], expired)
             members = members[ends]
         if len(members) > tuning.index_rows and points.shape[1] <= tuning.diameter_tree_dimensions:
             tree = KDTree.of(points[members], expired)
-            tree.visit(diameter.widen_by_tree, widest, pair, expired=expired)
+            tree.visit(diameter.farthest_by_tree, widest, pair, expired=expired)
             members = members[tree.rows]
         else:
-            widen = diameter.widen_by_radius.sized(work)
+            widen = diameter.farthest_by_radius.sized(work)
             arguments = (points[members], radius[members], widest, pair)
             in_short_calls(widen, arguments, range(len(members)), points.shape[1], expired)
         if pair[0] >= 0:

@@ -30,9 +30,8 @@ def kmeans_plus_plus(
         if len(batch):
             closest = squares_to(batch) if closest is None else np.minimum(closest, squares_to(batch))
         size = min(count - len(chosen), max(1, int(growth * (len(chosen) + 1))))
-        batch = weighted_draws(
-            closest * weights if closest is not None and closest.any() else weights, size, rng
-        )
+        odds = closest * weights if closest is not None and closest.any() else weights
+        batch = weighted_draws(odds, size, rng)
         chosen = np.concatenate([chosen, batch])
     return chosen
 

@@ -27,7 +27,7 @@ class _Forest(NamedTuple):
         return cls(np.arange(n), np.full(n, np.inf), np.zeros((n, 2), np.int64), np.full((n, 2), -1))
 
 
-def shortest_tree(
+def minimum_spanning_tree(
     points: Floats, expired: Expired = never, tuning: GeometryTuning = DEFAULT
 ) -> tuple[Ints, Ints, Floats]:
     """The tree's links and their lengths, shortest first. Raises `Stopped` when `expired` says so."""

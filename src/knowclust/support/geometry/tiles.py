@@ -50,8 +50,8 @@ class Tiles:
         )
 
 
-def may_be_widest(points: Floats, radius: Floats, best: float, expired: Expired) -> Ints:
-    """Of points in order of falling `radius`, those that may end the widest pair, if its square passes `best`."""
+def may_be_farthest(points: Floats, radius: Floats, best: float, expired: Expired) -> Ints:
+    """Of points in order of falling `radius`, those that may end the farthest pair, if its square passes `best`."""
     most = np.full(len(points), -np.inf)
     tiles = [slice(first, first + _TILE_ROWS) for first in range(0, len(points), _TILE_ROWS)]
     for place, these in enumerate(tiles):
