@@ -30,7 +30,7 @@ def neighbouring_clusters(instance: Instance, labels: Ints) -> Ints:
 
 
 def first_repair(instance: Instance, labels: Ints) -> Ints | None:
-    """The first valid labels that a search from these finds. With no cost to lure them, few rows move needlessly."""
+    """The first valid labels that a search from these finds. It has no features, so it tries every cluster."""
     model, budget = instance.hard.optimising(Moved(instance.previous), SumOfSquares()), instance.budget
     budget = replace(budget, effort=budget.effort * instance.tuning.first_effort)
     found = heuristic.attempt(model, budget, instance.clustering(labels).labels, first_feasible=True)
