@@ -22,6 +22,7 @@ REORDER = {"reassoc", "contract"}  # For `fastmath`: lets a sum vectorise, and l
 
 # The interpreter does this many steps in less time than it takes to load Numba and one cached kernel.
 INTERPRETED_STEPS = 100_000
+_STEPS_ONCE_LOADED = 10_000  # The same for one more kernel.
 
 
 class Kernel(Generic[P, R]):
@@ -53,7 +54,8 @@ class Kernel(Generic[P, R]):
         The function must give the same result interpreted.
         """
         self._steps += steps
-        return self if self._steps > INTERPRETED_STEPS or self._dispatcher is not None else self.python
+        most = _STEPS_ONCE_LOADED if "numba" in sys.modules else INTERPRETED_STEPS
+        return self if self._steps > most or self._dispatcher is not None else self.python
 
     def _cached_dispatcher(self) -> Any:
         """Numba notices changes to a kernel's own file only, so the name that it caches under has the rest."""
