@@ -58,6 +58,8 @@ class Distances:
 
     def farthest_pair(self, points: Floats, at_least: float = 0.0) -> tuple[float, int, int]:
         """The diameter and its ends, if it is `at_least` or more; otherwise some smaller distance."""
+        if points.shape[1] <= 3:  # NumPy is quick along a long axis, and slow along a short one.
+            points = np.asfortranarray(points)
         a = int(_lengths(points - points[0]).argmax())
         b = int(_lengths(points - points[a]).argmax())
         best = float(_lengths(points[a] - points[b]))
@@ -88,7 +90,8 @@ class Distances:
 
     def diameters(self, points: Floats, clusters: Sets, low: float, high: float) -> Floats:
         """Each cluster's diameter, exactly where it is from `low` to `high`, and otherwise on the right side of them."""
-        ordered, starts = points[clusters.members], clusters.starts[:-1]
+        # `take` gathers short rows several times faster than indexing does.
+        ordered, starts = points.take(clusters.members, axis=0), clusters.starts[:-1]
         extent = np.maximum.reduceat(ordered, starts) - np.minimum.reduceat(ordered, starts)
         least, most = extent.max(axis=1), _lengths(extent)
         found = np.where((least > high) | (points.shape[1] == 1), least, most)

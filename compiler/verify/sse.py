@@ -29,7 +29,7 @@ def cluster_means(points: Any, weights: Floats | None, labels: Ints, k: int) -> 
     sums, step = np.zeros(k * d), max(1, max(_CHUNK_CELLS, k * d) // d)
     for at in range(0, n, step):
         rows = slice(at, at + step)
-        offsets = (points[rows] - origins[labels[rows]]) * share[rows, None]
+        offsets = (points[rows] - origins.take(labels[rows], axis=0)) * share[rows, None]
         sums += np.bincount((labels[rows, None] * d + np.arange(d)).ravel(), offsets.ravel(), k * d)
     return sums.reshape(k, d) + origins
 
@@ -49,6 +49,6 @@ def sum_of_squares(points: Any, weights: Floats | None, labels: Ints, k: int) ->
         return max(0.0, float(own - shared))
     total, step = 0.0, max(1, _CHUNK_CELLS // d)
     for at in range(0, n, step):
-        offsets = points[at : at + step] - means[labels[at : at + step]]
+        offsets = points[at : at + step] - means.take(labels[at : at + step], axis=0)
         total += float(np.einsum("ij,ij,i->", offsets, offsets, weights[at : at + step]))
     return total
