@@ -243,7 +243,9 @@ class TextColumn(Column):
         return self._with_cells(pl.select(pl.when(pl.Series(~rows)).then(self._stored)).to_series(), False)
 
     def first_repeat(self) -> tuple[int, int] | None:
-        return None if self.cells.n_unique() == len(self.cells) else super().first_repeat()
+        # Sorting hashes is many times quicker than a hash table of the texts. Equal hashes only raise the question.
+        hashes = np.sort(self.cells.hash().to_numpy())
+        return super().first_repeat() if (hashes[1:] == hashes[:-1]).any() else None
 
 
 class MixedColumn(TextColumn):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -64,13 +64,19 @@ def table_of_columns(keys: Sequence[Any], columns: Sequence[Any], separator: str
 
 @dataclass(frozen=True, eq=False)
 class ColumnLoader:
-    """Converts a table's columns as they are asked for."""
+    """Converts a table's columns as they are asked for, each once."""
 
     names: Sequence[str]
     columns: Sequence[Any]
     separator: str
+    _converted: dict[int, Column] = field(default_factory=dict, init=False)
 
     def __call__(self, at: int) -> Column:
+        if at not in self._converted:
+            self._converted[at] = self._convert(at)
+        return self._converted[at]
+
+    def _convert(self, at: int) -> Column:
         column = as_column(self.names[at], self.columns[at])
         if isinstance(column, TextColumn):
             return type(column)(column.name, column.stored, self.notation)

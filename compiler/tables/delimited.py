@@ -1,6 +1,7 @@
 """Tables from CSV and its kin, as people save them. One process and Dask's workers both read them here."""
 
 import csv
+import io
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ _QUOTED_CELL = rf"(?<![^{_SEPARATORS}\r\n]){_QUOTED}(?![^{_SEPARATORS}\r\n])"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _RECORD = re.compile(rf'(?:[^"\r\n]+|{_QUOTED_CELL}|")*+(?:{_LINE_END.pattern}|$)')
 _LONGEST_SNIFFED_LINE = 2000
+_LINE_FEED = ord("\n")
+_PIECE = 2**18  # So many characters stay in the processor's cache.
 _QUOTE_HELP = 'a cell that starts with a quote goes in quotes, with its own doubled, as in """Big"'
 
 
@@ -119,16 +122,33 @@ def _as_rfc_4180(text: str, separator: str, name: str, lines_above: int) -> str:
 
 def _cells(text: str, separator: str, name: str) -> pl.DataFrame:
     """Every row, the header too, and as many columns as the longest row has or more."""
-    width, rows = head_lines(text)[0].count(separator) + 3, text.count("\n")
+    width = head_lines(text)[0].count(separator) + 3
     while True:
-        check_size(name, rows, width, 16)
-        try:  # The first line sets the number of columns.
-            content = (separator * (width - 1) + "\n" + text).encode()
+        content = _encoded(separator * (width - 1) + "\n", text)  # The first line sets the number of columns.
+        check_size(name, _line_feeds(content) - 1, width, 16)
+        try:
             return pl.read_csv(content, has_header=False, infer_schema=False, separator=separator)[1:]
         except pl.exceptions.ComputeError:
             if width > text.count(separator):
                 raise
             width *= 2
+
+
+def _encoded(first_line: str, text: str) -> bytes:
+    """In pieces, so that the text is not copied whole before it is encoded."""
+    buffer = io.BytesIO()
+    buffer.write(first_line.encode())
+    for at in range(0, len(text), _PIECE):
+        buffer.write(text[at : at + _PIECE].encode())
+    return buffer.getvalue()
+
+
+def _line_feeds(content: bytes) -> int:
+    """Several times quicker than `bytes.count`."""
+    codes = np.frombuffer(content, np.uint8)
+    return sum(
+        int(np.count_nonzero(codes[at : at + _PIECE] == _LINE_FEED)) for at in range(0, len(codes), _PIECE)
+    )
 
 
 def _line_numbers(grid: pl.DataFrame, text: str) -> Ints:
@@ -157,7 +177,10 @@ def _refuse_swallowed_rows(grid: pl.DataFrame, separator: str, name: str, lines:
 
 
 def _is_blank(cells: pl.Series) -> np.ndarray:
-    return (cells.str.strip_chars(PADDING).fill_null("") == "").to_numpy()
+    # A cell that starts with a visible ASCII character is not, and comparing is far quicker than trimming.
+    blank = ((cells < "!") | (cells > "~")).fill_null(True).to_numpy(writable=True)
+    blank[blank] = (cells.filter(pl.Series(blank)).str.strip_chars(PADDING).fill_null("") == "").to_numpy()
+    return blank
 
 
 def _data_rows(grid: pl.DataFrame) -> Ints:

@@ -142,7 +142,7 @@ def _summary_row(
                 return row
         elif is_end and has_labels and not cells[0] and not words:
             unlabelled.append(row)
-        if is_end and _holds_only_sums(table, row, cells):
+        if is_end and (_holds_only_sums(table, row, cells) or _holds_only_counts(table, cells)):
             return row
     if not labelled + unlabelled:
         return None
@@ -167,11 +167,23 @@ def _holds_only_sums(table: Table, row: int, cells: Sequence[str]) -> bool:
     for at in (at for at, cell in enumerate(cells) if _is_number(cell) and cell != "0"):
         if not isinstance(numbers := table.load(at).numbers, np.ndarray):
             return False
-        others = np.nan_to_num(np.delete(numbers, row))
-        if not np.isclose(others.sum(), numbers[row], rtol=1e-6, atol=0):
+        is_term = ~np.isnan(numbers)
+        is_term[row] = False
+        if not np.isclose(numbers.sum(where=is_term), numbers[row], rtol=1e-6, atol=0):
             return False
-        terms += int(np.count_nonzero(np.unique(others)))
+        terms += int(np.count_nonzero(np.unique(numbers[is_term])))
     return terms >= _FEWEST_TERMS
+
+
+def _holds_only_counts(table: Table, cells: Sequence[str]) -> bool:
+    """Labelled `Count`, with the number of other filled cells in each column. One column may do that by chance."""
+    assert table.load is not None
+    filled = [(at, cell) for at, cell in enumerate(cells) if cell]
+    return (
+        len(filled) > 2
+        and fold(filled[0][1]).rstrip(":") == "count"
+        and all(cell == str(np.count_nonzero(~table.load(at).empty) - 1) for at, cell in filled[1:])
+    )
 
 
 def _sums_up(value: float, numbers: Floats, or_averages: bool) -> bool:

@@ -185,6 +185,7 @@ BODY = "ann,3\nbob,5\ncat,4\ndan,9\n"
         ("name,v\n" + BODY + "All,21\n", "line 6, is a row of totals"),
         ("name,v\n" + BODY + "Total:,\n", "line 6, is a row of totals"),
         ("name,v,w\na,3,1\nb,5,2\nc,4,7\nd,9,8\n合計,21,18\n", "line 6, is a row of totals"),
+        ("name,v,w\na,3,1\nb,5,\nc,4,7\nd,9,8\nCount,4,3\n", "line 6, is a row of totals"),
         ("name,v\n" + BODY + ",21\n", "line 6, is a row of totals"),
         ("name,v\n" + BODY * 3 + "North total,63\n" + BODY * 3, "line 14, is a row of totals"),
         ("name,v\n" + BODY + "\nConfidential\n", "line 7, seems to be a note"),
@@ -205,6 +206,9 @@ def test_what_is_not_a_row_is_named(file, content, words):
     ("content", "names"),
     [
         ("name,v\n" + BODY + "Total,7\n", "ann bob cat dan Total"),
+        ("name,v,w\na,3,1\nb,5,2\nc,4,7\nCount,3,5\n", "a b c Count"),
+        ("name,v,w\na,9,1\nb,5,2\nc,4,7\nMax,9,7\n", "a b c Max"),
+        ("name,v\n" + BODY + "\u3000, \n~,1\né,2\n", "ann bob cat dan ~ é"),
         ("name,v\n" + BODY + "All Saints,21\n", "ann bob cat dan All Saints"),
         ("name,v\n" + BODY + "Summa Rao,\n", "ann bob cat dan Summa Rao"),
         ("name,v,w\na,0,0\nb,1,1\nc,2,2\nd,3,3\n", "a b c d"),
