@@ -26,6 +26,13 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
 }
 
 
+def compare_long_numbers(left: tuple[Any, Any], operator: str, right: tuple[Any, Any]) -> Bools:
+    """Each side is floats, and their remainders or NaN. Rounding keeps order, so remainders only settle ties."""
+    difference = left[1] - right[1]
+    is_tie = (left[0] == right[0]) & ~np.isnan(difference)
+    return np.where(is_tie, compare(difference, operator, 0, 0), compare_numbers(left[0], operator, right[0]))
+
+
 def compare_numbers(left: Any, operator: str, right: Any) -> Bools:
     """Whole numbers have no rounding to forgive: two timestamps a second apart are different."""
     exact = ((left == np.round(left)) & (right == np.round(right))) | np.isinf(left) | np.isinf(right)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bind import rowsets
-from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS, compare_numbers
+from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS, compare_long_numbers, compare_numbers
 from knowclust.compiler.bind.atoms import (
     as_cells,
     as_column,
@@ -24,6 +24,7 @@ from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.rowsets import RowSet, RowTest
 from knowclust.compiler.bind.scope import Cells, Scope
 from knowclust.compiler.bound import MIRRORED, Family, at_iterations
+from knowclust.compiler.tables.cells import LARGEST_EXACT
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Names
@@ -53,6 +54,9 @@ def comparison(
             is_exact = "exact" in (keys.matching, other.matching) or (keys.are_long and other.are_long)
             if (is_exact and operator in ("=", "!=")) or not keys.column.is_numeric:
                 return _between_columns(keys, operator, other, scope.follow(right)[0].span, scope)
+            if keys.are_long and other.are_long:
+                ours, theirs = ((each.column.numbers, each.remainders) for each in (keys, other))
+                return Family.one(np.flatnonzero(compare_long_numbers(ours, operator, theirs)))
     elif not _mentions_column(left, scope):
         span = scope.follow(left)[0].span
         raise Error(f"expected a column on the left of `{operator}`, not `{span.text}`", span)
@@ -149,9 +153,14 @@ def cell_test(
     """A column against a value, and whether that depends on the iteration. An empty cell meets no comparison."""
     if operator not in ("=", "!="):
         numbers, bounds = _ordered(keys.column, value, scope, constant)
+        remainders = _remainders(value, scope) if keys.are_long else None
 
         def compares(iterations: Ints, rows: Ints) -> Bools:
-            return compare_numbers(numbers[rows], operator, at_iterations(bounds, iterations))
+            bound = at_iterations(bounds, iterations)
+            if remainders is None:
+                return compare_numbers(numbers[rows], operator, bound)
+            cells = numbers[rows], keys.remainders[rows]
+            return compare_long_numbers(cells, operator, (bound, at_iterations(remainders, iterations)))
 
         return compares, len(bounds) != 1
     keys, cells = _matched_with(keys, value, scope), as_cells(value, scope)
@@ -197,6 +206,21 @@ def _ordered(
         raise _arithmetic_on_text(column, written)
     numbers = scope.table.numbers(column, written.span)
     return numbers, constant(value, scope) if cells is None else cell_numbers(cells, scope, written.span)
+
+
+def _remainders(value: t.Expression, scope: Scope) -> Floats:
+    """What a value has beyond its float. NaN for the result of arithmetic, which is done in floats."""
+    if (cells := as_cells(value, scope)) is not None and cells.keys.are_long:
+        return np.r_[cells.keys.remainders, np.nan][cells.rows]
+    written, home = scope.follow(value)
+    if isinstance(written, t.Minus):
+        return -scope.broadcast(_remainders(written.operand, home), home)
+    if isinstance(written, t.Number):
+        if placeholder := scope.context.placeholders.get(written):
+            placeholder.scope.unbatch(np.abs(placeholder.values) >= LARGEST_EXACT)
+        elif abs(written.value) >= LARGEST_EXACT and not written.text.endswith("%"):
+            return np.array([float(Decimal(written.text) - Decimal(written.value))])
+    return np.full(1, np.nan)
 
 
 def _arithmetic_on_text(column: Column, written: t.Expression) -> Error:

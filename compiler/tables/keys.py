@@ -52,6 +52,19 @@ class Keys:
         numbers = self.column.numbers
         return isinstance(numbers, np.ndarray) and bool((np.abs(numbers) >= LARGEST_EXACT).any())
 
+    @cached_property
+    def remainders(self) -> Floats:
+        """What each whole number has beyond its float. NaN for a cell that is not written out in digits."""
+        import polars as pl
+
+        numbers = self.column.numbers
+        assert isinstance(numbers, np.ndarray)
+        digits = self.column.cells.str.replace(r"[.,]00?$", "").str.replace_all(r"[^\deE-]", "")
+        exact, rounded = (each.cast(pl.Int128, strict=False) for each in (digits, pl.Series(numbers)))
+        remainders = (exact - rounded).cast(pl.Float64).to_numpy()
+        # More than rounding can lose shows that the digits held a fraction.
+        return np.where(np.abs(remainders) <= np.spacing(np.abs(numbers)), remainders, np.nan)
+
     @property
     def takes_numbers(self) -> bool:
         """Whether a number in the program finds a cell by its value, however either is spelled."""

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+from operator import ge, gt, le, lt
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,25 @@ def test_long_keys_are_exact_against_another_column_or_a_number(kind):
     assert together("for p in {2} { Together(p, a = p.b) }", data) == []
     with pytest.warns(kc.ProgramWarning, match="no cell of `b` holds|no row"):
         assert together(f"Together(0, b = {10**17 + 3})", data) == []
+
+
+@pytest.mark.parametrize("kind", [int, str, "{:,}".format])
+@pytest.mark.parametrize("base", [2**53 - 2, 10**17, -(10**17), 10**25])
+@pytest.mark.parametrize(("sign", "test"), [("<", lt), ("<=", le), (">", gt), (">=", ge)])
+def test_long_whole_numbers_are_ordered_exactly(kind, base, sign, test):
+    a, b = ([base + offset for offset in cells] for cells in ([0, 1, 2, 3, 4, 5, 6], [1, 2, 2, 3, 3, 4, 6]))
+    data = {"a": [*map(kind, a), None], "b": [*map(kind, b), kind(base)]}
+    against_number = [row for row, cell in enumerate(a) if test(cell, base + 3)]
+    assert together(f"Together(a {sign} {base + 3})", data) == against_number
+    assert together(f"let most = {base + 3}\nTogether(a {sign} most)", data) == against_number
+    assert together(f"for p in {{3}} {{ Together(a {sign} p.b) }}", data) == against_number
+    assert together(f"Together(a {sign} b)", data) == [row for row in range(7) if test(a[row], b[row])]
+
+
+def test_long_bounds_are_exact_in_statements_that_are_bound_together():
+    data = {"a": [10**17 + offset for offset in range(60)]}
+    lines = [f"Together(a > {10**17 + offset})" for offset in range(5, 55)]
+    assert together("\n".join(lines), data) == list(range(6, 60))
 
 
 def test_distances_in_an_array_of_narrow_floats_are_between_their_decimals():
