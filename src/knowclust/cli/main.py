@@ -68,7 +68,7 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Libraries make objects by the hundred thousand. Searching them for cycles, as they load and again at the exit,
     # would slow a short run.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # Unwinding removes a half-written file, and ends any process that was started.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

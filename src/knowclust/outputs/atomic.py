@@ -1,7 +1,6 @@
 """Writes a file whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +38,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
                 yield stream
             return
         target = target.resolve()
-        draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+        draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
         try:
             with draft.open("xb") as stream:
                 if target.exists():
