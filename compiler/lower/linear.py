@@ -53,7 +53,9 @@ class LinearLeaves:
             if known_cells is cells and _same_sets(known_sets, sets):
                 return numbers[of_iteration]
         rows = Sets.one(np.arange(self.n)) if sets is None else sets
-        values = np.ones(len(rows.members)) if cells is None else np.nan_to_num(cells[rows.members])
+        values = (
+            np.ones(len(rows.members)) if cells is None else np.nan_to_num(cells[rows.members], copy=False)
+        )
         coefficients = Sparse(rows.starts, rows.members, values).without_zeros()
         numbers = len(self.least) + np.arange(len(rows))
         if cells is None:

@@ -116,7 +116,10 @@ class Keys:
     @cached_property
     def examples(self) -> Ints:
         """The first row of each value."""
-        return self.groups.members[self.groups.starts[:-1]]
+        codes = self.codes
+        firsts = np.full(codes.max(initial=-1) + 2, len(codes))  # The last is for the empty cells.
+        np.minimum.at(firsts, codes, np.arange(len(codes)))
+        return firsts[:-1]
 
     @cached_property
     def texts(self) -> list[str]:

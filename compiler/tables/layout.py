@@ -128,7 +128,8 @@ def _summary_row(
     assert table.load is not None
     rows = np.unique(np.r_[:_EDGE_ROWS, table.n - _EDGE_ROWS : table.n].clip(0, table.n - 1))
     if isinstance(first_column := table.load(0), TextColumn):
-        subtotals = first_column.untrimmed().str.contains("(?i)total").arg_true()[:_MOST_SUBTOTALS]
+        has_word = first_column.untrimmed().str.contains_any(["total"], ascii_case_insensitive=True)
+        subtotals = has_word.arg_true()[:_MOST_SUBTOTALS]
         rows = np.union1d(rows, subtotals.to_numpy().astype(np.int64))
     has_labels = all(row[0] for row in head[1:-1])
     labelled, unlabelled = [], []

@@ -170,6 +170,12 @@ class Sparse(Sets):
     def stack(cls, parts: Sequence["Sparse"]) -> "Sparse":
         if len(parts) == 1:
             return parts[0]
+        if len(filled := [part for part in parts if len(part.members)]) == 1:  # Its entries need no copy.
+            starts = offsets(np.concatenate([part.sizes for part in parts]))
+            members, values = filled[0].members, filled[0].values
+            return cls(
+                starts, np.ascontiguousarray(members, np.int64), np.ascontiguousarray(values, np.float64)
+            )
         sets = Sets.join(parts)
         return cls(sets.starts, sets.members, np.concatenate([no_floats(), *(p.values for p in parts)]))
 
