@@ -7,6 +7,7 @@ from knowclust.backends.kmeans.hartigan import Hartigan
 from knowclust.backends.kmeans.progressive import by_samples
 from knowclust.backends.kmeans.regions import by_regions
 from knowclust.backends.kmeans.size_constrained import SizeConstrained
+from knowclust.backends.kmeans.tuning import FastPathTuning
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
@@ -28,6 +29,9 @@ def fast_path(model: Model, items: Items, pool: Pool, budget: Budget) -> Bounded
         return Hartigan(items, model.k, pool, budget)
     n, limits = model.n, model[Linear]
     if not model.only(MustLinks, Linear) or len(items) < n or not (limits.is_size & limits.is_hard).all():
+        return None
+    tuning = budget.tuned(FastPathTuning)
+    if n <= tuning.least_per_cluster * model.k and model.k <= tuning.most_handed_over:
         return None
     least, most = limits.size_bounds(n, model.k)
     low, high = np.ceil(least.clip(1, n + 1)).astype(np.int64), most.clip(0, n).astype(np.int64)

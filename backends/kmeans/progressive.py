@@ -12,6 +12,7 @@ import numpy as np
 from knowclust.backends.kmeans.bounded import BoundedDescent
 from knowclust.backends.memetic.descent import Candidate
 from knowclust.backends.memetic.population import Population, evolve
+from knowclust.backends.memetic.stopping import Stopping
 
 
 def by_samples(whole: BoundedDescent, start: Candidate | None = None) -> Candidate:
@@ -24,7 +25,7 @@ def by_samples(whole: BoundedDescent, start: Candidate | None = None) -> Candida
     ):  # Too few rows for a sample, and too many for a long search.
         population = Population(whole, whole.pool, budget)
         return population.run(
-            [start] if start else [], whole.allowance * budget.effort / 2, 2 * budget.effort
+            [start] if start else [], Stopping(whole.allowance * budget.effort / 2), 2 * budget.effort
         )[0]
     best, done, effort = start or whole.warm_start(), 0.0, 1.0
     while best is None or (budget.effort > max(done, tuning.warm_start_effort) and not budget.expired()):
@@ -52,7 +53,7 @@ def _race(whole: BoundedDescent, best: Candidate | None, effort: float, work: fl
     for sample in (smallest, *larger):
         sample.precision = 1e-4
     starts = [smallest.from_centres(best.centres, best, 0)] if best else []
-    candidates = Population(smallest, whole.pool, budget).run(starts, 0.3 * work, effort)
+    candidates = Population(smallest, whole.pool, budget).run(starts, Stopping(0.3 * work), effort)
     for sample in larger:
         candidates = _survivors(sample, candidates, 0.1 * work)
     return candidates[0]

@@ -25,6 +25,10 @@ class FastPathTuning:
     poll_work: float = 3e7  # Between two looks at the budget.
 
     # Bounds on sizes.
+    # With no more rows in a cluster every move shifts the means, and flows miss too much. The general search takes
+    # those, unless they are so many that finding each cluster's neighbours would take too long.
+    least_per_cluster: int = 4
+    most_handed_over: int = 20_000
     flow_batch: int = 50_000  # Rows in one flow. Heaps of more would not stay in the processor's cache.
     swap_rows: int = 5000  # With no more rows, a descent goes on until no move or swap gains.
     lagrangian_work: float = 2e9  # At most, since it runs on one thread.

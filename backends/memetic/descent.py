@@ -32,6 +32,8 @@ class Descent(ABC):
     """
 
     allowance: float = 2e8  # The work that the population search may count at effort 1.
+    extension: float = 1.0  # While it gains, it may count up to so many times that.
+    least_descents: int = 0  # Within that, it waits for a gain for at least so many descents.
     lower_bound: float = 0.0  # A feasible candidate of this cost ends the search.
     precision: float = 1e-11  # Costs that differ by a smaller share are taken for one clustering.
     repeats_factor: float = 1.0  # Multiplies how often the best must be found again before the search ends.

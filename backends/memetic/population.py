@@ -15,6 +15,7 @@ from numpy.random import Generator
 
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
+from knowclust.backends.memetic.stopping import Stopping
 from knowclust.support.arrays import Floats
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
@@ -69,7 +70,8 @@ def evolve(
         ):  # A start that is merely feasible may be far from any good clustering.
             starts.append(descent.restart(budget.seed))
     population = Population(descent, pool, budget)
-    return population.run(starts, descent.allowance * budget.effort, repeats * budget.effort)[0]
+    stopping = Stopping(descent.allowance * budget.effort, descent.extension, tuning.infeasible_factor)
+    return population.run(starts, stopping, repeats * budget.effort)[0]
 
 
 class Population:
@@ -86,14 +88,14 @@ class Population:
         self.rewards, self.spent = np.zeros((2, len(Operator)))
         self.operator_work = _operator_work(len(descent.points), descent.points.shape[1], descent.k)
 
-    def run(self, starts: Sequence[Candidate], allowance: float, repeats: float) -> list[Candidate]:
-        """The members, best first, once the allowance is spent or the best has been found again `repeats` times."""
+    def run(self, starts: Sequence[Candidate], stopping: Stopping, repeats: float) -> list[Candidate]:
+        """The members, best first, once `stopping` says so or the best has been found again `repeats` times."""
         budget, descent = self.budget, self.descent
         self.members = sorted(starts or [descent.restart(budget.seed)], key=lambda one: one.rank)
         self.descents, self.work = len(self.members), sum(one.work for one in self.members)
         while descent.k > 1 and not budget.expired():
             best, each = self.members[0], self.work / self.descents
-            allowed = allowance * (self.tuning.infeasible_factor if best.violation else 1)
+            allowed = stopping.allowed(best, self.work, each * descent.least_descents * budget.effort)
             converged = not best.violation and (self.repeats >= repeats or best.cost <= descent.lower_bound)
             if converged or self.work + each > allowed:
                 break

@@ -1,7 +1,8 @@
 """Don't-look bits (Bentley), which expire by drift as the bounds of Hamerly's k-means do; and shortlists of clusters.
 
 An item sleeps until its cluster and the one that it watches have together drifted as far as its margin, or until a
-term wakes it. It then looks only at its shortlist, which a look at every cluster renews now and then.
+term wakes it. It then looks only at its shortlist, which a wide look renews now and then: at every cluster, or
+with many of them at the neighbours of its own.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knowclust.backends.search.layout import Layout
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline
 
@@ -21,6 +23,7 @@ class Activity(NamedTuple):
     woken: Ints  # For how many more iterations all its items, and those that watch it, are awake.
     changed: Bools
     blame: Floats  # For how long it has held too much of something; and too little.
+    neighbours: Ints  # The clusters nearest to it. With no columns where a wide look takes in all.
     # For each item.
     wake_at: Floats
     watched: Ints
@@ -33,15 +36,23 @@ class Activity(NamedTuple):
     radius: float  # Of a typical cluster.
 
     @classmethod
-    def blank(
-        cls, k: int, shortlist: np.ndarray, degree: Ints, is_volatile: Bools, radius: float
-    ) -> "Activity":
+    def blank(cls, layout: Layout, shortlist: int, radius: float) -> "Activity":
         """With every item awake."""
-        count = len(degree)
+        count, k, tuning = len(layout.items), layout.k, layout.tuning
+        neighbours = tuning.neighbour_clusters if shortlist and k > 4 * tuning.neighbour_clusters else 0
         by_cluster = np.zeros(k), np.zeros(k, np.int64), np.zeros(k, np.bool_), np.zeros((2, k))
         watched, rival = np.zeros((2, count), np.int64)
         by_item = np.full(count, -math.inf), watched, rival, np.zeros(count)
-        return cls(*by_cluster, *by_item, shortlist, np.zeros(count, np.uint8), degree, is_volatile, radius)
+        lists = np.zeros((count, shortlist), np.uint32), np.zeros(count, np.uint8)
+        return cls(
+            *by_cluster,
+            np.zeros((k, neighbours), np.int64),
+            *by_item,
+            *lists,
+            layout.degree,
+            layout.is_volatile,
+            radius,
+        )
 
 
 @inline

@@ -6,7 +6,6 @@ from knowclust.backends.memetic.items import Items
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.run import Run
-from knowclust.backends.search.tuning import Tuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
@@ -17,7 +16,7 @@ def featureless_run(model: Model, start: Clustering, seed: int, budget: Budget) 
     """Only the rules count, at their exact costs."""
     model = model.optimising(SumOfSquares())
     items = Items.of(model)
-    level = Level(model, Layout(items, start.k, budget.tuned(Tuning), budget.expired))
+    level = Level(model, Layout(items, start.k, budget))
     run = Run(level, Scale.of(level, np.zeros((start.k, 1))), items.item_labels(start.labels), seed)
     run.make_exact()
     return run

@@ -1,6 +1,5 @@
 """What a kernel module is given to lay its term out over the items."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -11,6 +10,7 @@ from knowclust.backends.memetic.items import Items
 from knowclust.backends.search.tuning import Tuning
 from knowclust.compiler.model.term import Term
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, no_floats, no_ints, offsets
+from knowclust.support.budget import Budget
 from knowclust.support.jit import kernel
 
 T = TypeVar("T", bound=Term)
@@ -22,12 +22,18 @@ class Layout:
 
     items: Items
     k: int
-    tuning: Tuning = field(default_factory=Tuning)
-    expired: Callable[[], bool] = lambda: False
+    budget: Budget = field(default_factory=Budget)
     is_coarse: bool = False
     watched_rows: Ints | None = None  # Those that a rule on neighbours is laid out for. None stands for all.
     singletons: Ints = field(default_factory=no_ints)  # Items that need a cluster to themselves.
     is_approximate: bool = False  # Whether some term is, so that a result has to be scored on the model.
+
+    @cached_property
+    def tuning(self) -> Tuning:
+        return self.budget.tuned(Tuning)
+
+    def expired(self) -> bool:
+        return self.budget.expired()
 
     @cached_property
     def degree(self) -> Ints:

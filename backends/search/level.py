@@ -15,7 +15,7 @@ from knowclust.backends.search.kernels import lagrangian
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.limits import Limits
 from knowclust.compiler.model.model import Model
-from knowclust.support.arrays import Floats
+from knowclust.support.arrays import Floats, Ints, distinct
 
 
 class Level:
@@ -53,6 +53,41 @@ class Level:
     def fresh_terms(self) -> dict[str, Any]:
         """The terms' states, with a run's own copy of whatever it writes to."""
         return self.terms | {field: _copied(self.terms[field]) for field in self._present}
+
+    @cached_property
+    def has_small_clusters(self) -> bool:
+        return self.has_cluster_rules and len(self.items) <= self.tuning.partners * self.k
+
+    @cached_property
+    def shortlist_length(self) -> int:
+        """0 where shortlists would not pay, or no geometry ranks the clusters."""
+        least = 4 * self.tuning.neighbour_clusters if self.has("formulas") else self.tuning.shortlist_clusters
+        return self.tuning.shortlist if self.k > least and self.has_features else 0
+
+    @cached_property
+    def pools(self) -> dict[int, Ints]:
+        """The linear constraints that count few items in a cluster, each with its items."""
+        rows, most = (
+            self.limits.rows,
+            self.tuning.partners if self.has_small_clusters else self.tuning.few_rows_a_cluster,
+        )
+        is_few = (rows.sizes > 1) & (
+            rows.sizes <= most * self.k * (self.layout.row_count / len(self.items)) ** self.has_small_clusters
+        )
+        return {
+            q: distinct(self.items.of_row[rows[q]]) for q in np.flatnonzero(is_few & (self.k > 3)).tolist()
+        }
+
+    @cached_property
+    def signatures(self) -> Floats:
+        """For each item, a random projection of its coefficients in the linear constraints, each in its own unit."""
+        t, count = self.terms["lagrangian"], len(self.items)
+        rng, owners = np.random.default_rng(0), np.repeat(np.arange(len(t.starts) - 1), np.diff(t.starts))
+        directions = rng.standard_normal((min(len(t.unit), 6) or 1, len(t.unit))) / t.unit
+        return (
+            np.column_stack([np.bincount(owners, t.coefficient * x[t.constraint], count) for x in directions])
+            * 1.0
+        )
 
     @cached_property
     def sweep_work(self) -> float:

@@ -1,6 +1,7 @@
 """The linear constraints on many rows, gathered into tables by cluster for the augmented Lagrangian."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ class Limits:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def is_count(self) -> Bools:
+        return self.rows.totals(self.rows.values != 1) == 0
 
     @property
     def keys(self) -> list[tuple[int, int]]:
@@ -83,7 +88,19 @@ def gather(term: Linear, layout: Layout) -> Limits:
     for step in (bounds.step_under, bounds.step_over):
         np.copyto(step, HARD_STEP * typical[:, None], where=np.isinf(bounds.price))
     limits = Limits(taken, first_entries.origin, rows, typical, bounds)
+    _tighten(limits)
     return limits if (np.abs(np.log10(typical)) < 30).all() else _rescaled(limits)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _tighten(limits: Limits) -> None:
+    """A cluster must hold of a count what the others cannot. With that bound too, a shortage draws a surplus to it."""
+    bounds, rows = limits.bounds, limits.rows
+    is_count = limits.is_count[:, None] & np.isinf(bounds.price)
+    low, high = np.ceil(bounds.low).clip(0), np.floor(bounds.high).clip(None, rows.sizes[:, None])
+    least, most = (rows.sizes[:, None] - x.sum(axis=1, keepdims=True) + x for x in (high, low))
+    np.copyto(bounds.low, least, where=is_count & (low < least) & (least <= high))
+    np.copyto(bounds.high, most, where=is_count & (low <= most) & (most < high))
 
 
 @np.errstate(over="ignore")

@@ -24,14 +24,17 @@ def least(values: Floats, clusters: Ints) -> int:
 
 
 @inline
-def candidates(s: State, i: int, also: int) -> Ints:
+def candidates(s: State, i: int, also: int, is_wide: bool) -> Ints:
     """The clusters worth pricing for item i: its shortlist, those that the terms propose, and one more."""
     out, shortlist, a = s.deltas, s.activity.shortlist, s.partition.labels[i]
-    if not shortlist.shape[1]:
+    neighbours = s.activity.neighbours
+    if not shortlist.shape[1] or (is_wide and not neighbours.shape[1]):
         return out.everywhere
     count, out.is_listed[a] = 0, True
     for c in shortlist[i]:
         count = propose(out, count, c)
+    for place in range(neighbours.shape[1] if is_wide else 0):
+        count = propose(out, count, neighbours[a, place])
     count = propose(out, count, also)
     count = terms.propose(s, i, count)
     for c in out.candidates[:count]:
@@ -134,7 +137,7 @@ def ejection_chain(
             clusters = (
                 out.everywhere[source : source + 1]
                 if is_last and length > 1
-                else candidates(s, other, source)
+                else candidates(s, other, source, False)
                 if step.shortlist_looks
                 else out.everywhere
             )

@@ -12,7 +12,7 @@ import numpy as np
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.population import evolve
-from knowclust.backends.search.contraction import contract
+from knowclust.backends.search.contraction import Contraction
 from knowclust.backends.search.descent import LocalOptimum, SingleLevel
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level
@@ -28,6 +28,7 @@ _CHILDREN = 4
 _DESCENTS_A_CLUSTER = 8  # A population pays only where the allowance holds this many fresh descents.
 _INFEASIBLE_FACTOR = 15  # Multiplies the allowance while nothing meets the hard rules.
 _GENERATIONS = 10  # Of constraints.
+_MOST_GENERATED = 0.01  # Of the rows. With more, one repair would break others without end.
 _REPAIR_ITERATIONS = 100
 
 
@@ -36,21 +37,38 @@ class Refined(Candidate):
     coarse: LocalOptimum | None  # What it was refined from.
 
 
+def isolated_rows(model: Model, layout: Layout) -> Ints:
+    """At most k of those that have no neighbour at all under a hard rule."""
+    return _without_neighbour(model.hard()[Nearest], Clustering(np.zeros(model.n, np.int64), 1), layout)[
+        : layout.k
+    ]
+
+
+def _without_neighbour(term: Nearest, clustering: Clustering, layout: Layout) -> Ints:
+    rows = (term.violating_rows(entry, clustering, layout.expired) for entry in range(len(term)))
+    return distinct(np.concatenate([no_ints(), *rows]))
+
+
 class Multilevel(Descent):
     """One descent is a whole coarse search, and counts as the whole allowance. More effort buys more of them."""
 
     allowance = 1.0
 
     def __init__(
-        self, model: Model, layout: Layout, pool: Pool, budget: Budget, first_feasible: bool = False
+        self,
+        model: Model,
+        layout: Layout,
+        coarse: Contraction,
+        isolated: Ints,
+        pool: Pool,
+        budget: Budget,
+        first_feasible: bool = False,
     ) -> None:
         super().__init__(layout.items, layout.k)
         self.model, self.layout, self.pool, self.first_feasible = model, layout, pool, first_feasible
-        everything = Clustering(np.zeros(model.n, np.int64), 1)
-        self.isolated = self._without_neighbour(model.hard()[Nearest], everything)[: self.k]
-        # Each of those needs a cluster to itself. With k of them, there is nothing to search for.
+        self.contraction, self.isolated = coarse, isolated
+        # Each isolated row needs a cluster to itself. With k of them, there is nothing to search for.
         self.budget = budget if len(self.isolated) < self.k else budget.within(0.0)
-        self.contraction = coarse = contract(model, layout, self.isolated, pool, budget.seed)
         builds = [
             partial(
                 Level,
@@ -61,7 +79,7 @@ class Multilevel(Descent):
         ]
         coarse_level, self.level = pool.map(lambda build: build(), builds)
         self.coarse = SingleLevel(coarse_level, pool, self.budget, first_feasible)
-        self.coarse.allowance = min(1.2e9, 2e8 + 2e7 * self.k)
+        self.coarse.allowance, self.coarse.extension = min(1.2e9, 2e8 + 2e7 * self.k), 1.0
         self._searched: dict[int, Refined] = {}  # By seed: what `improve` found afresh.
 
     def initial_centres(self, seed: int) -> Floats:
@@ -82,6 +100,8 @@ class Multilevel(Descent):
             tolerance = self.level.tuning.tolerance
             run.relax(30, tolerance * (1 if parent else min(max(1, 6e-6 * len(labels)), 6)))
         run.repair(_REPAIR_ITERATIONS, is_hurried=True)
+        if run.violation:
+            run.repair_exactly(10)
         if run.violation and was_feasible:
             run = Run(self.level, self.coarse.scale, labels, seed)
         return self._finished(run, seed, best)
@@ -109,9 +129,6 @@ class Multilevel(Descent):
         coarse, k, rng = self.coarse, self.k, np.random.default_rng(seed)
         budget = replace(self.budget, seed=seed, effort=min(self.budget.effort, 1.0))
 
-        def restarted(seed: int) -> LocalOptimum:
-            return coarse.from_centres(coarse.initial_centres(seed), None, seed)
-
         def relocated(seed: int) -> LocalOptimum:
             own = np.random.default_rng(seed)
             count = int((1 + k / 25) ** own.random())
@@ -120,7 +137,7 @@ class Multilevel(Descent):
             )
             return coarse.from_centres(centres, best, seed)
 
-        children = [start] if start else self.pool.map(restarted, rng.integers(2**31, size=2).tolist())
+        children = [start] if start else self.pool.map(coarse.restart, [2 * seed, 2 * seed + 1])
         best, work = min(children, key=lambda one: one.rank), sum(one.work for one in children)
         if k < 3 or work / len(children) * _DESCENTS_A_CLUSTER * k < coarse.allowance:
             evolved = evolve(coarse, self.pool, budget, best, first_feasible=self.first_feasible)
@@ -136,10 +153,6 @@ class Multilevel(Descent):
             work += sum(one.work for one in children)
         return best
 
-    def _without_neighbour(self, term: Nearest, clustering: Clustering) -> Ints:
-        rows = (term.violating_rows(entry, clustering, self.layout.expired) for entry in range(len(term)))
-        return distinct(np.concatenate([no_ints(), *rows]))
-
     def _finished(self, run: Run, seed: int, coarse: LocalOptimum | None) -> Refined:
         if not self.first_feasible:
             run.polish(10, min(self.level.tuning.tolerance, 1e-10 * len(self.items)), 1)
@@ -148,8 +161,11 @@ class Multilevel(Descent):
         for _ in range(_GENERATIONS):
             if is_known or self.budget.expired():
                 break
-            violating = self._without_neighbour(term, Clustering(self.items.row_labels(run.labels), self.k))
-            if is_known := bool(np.isin(violating, watched).all()):
+            violating = _without_neighbour(
+                term, Clustering(self.items.row_labels(run.labels), self.k), self.layout
+            )
+            is_known = bool(np.isin(violating, watched).all())
+            if is_known or (term.is_hard.all() and len(violating) > _MOST_GENERATED * self.model.n):
                 break
             watched = distinct(np.r_[watched, violating])
             run = Run(self._level(watched), run.scale, run.labels, seed)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knowclust.backends.search.tuning import Tuning
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline
 
@@ -22,6 +23,7 @@ class Partition(NamedTuple):
     locked: Bools  # The items that the compound move under way may not move again.
     # Each of these holds one value.
     spare: Ints  # How many more clusters may become empty.
+    parking: Ints  # A cluster that holds items only while their moves are priced, or -1.
     is_exact: Bools  # Whether soft rules cost just what they should, and no surrogate steers the search.
     random: Ints
     work: Floats  # Counted effort, in about a nanosecond each.
@@ -30,7 +32,7 @@ class Partition(NamedTuple):
     def blank(cls, count: int, k: int, seed: int) -> "Partition":
         labels, successor, predecessor = np.zeros((3, count), np.int64)
         sizes, head = np.zeros((2, k), np.int64)
-        scalars = np.zeros(1, np.int64), np.zeros(1, np.bool_), np.array([seed]), np.zeros(1)
+        scalars = np.zeros(1, np.int64), np.full(1, -1), np.zeros(1, np.bool_), np.array([seed]), np.zeros(1)
         return cls(labels, sizes, head, successor, predecessor, np.zeros(count, np.bool_), *scalars)
 
 
@@ -64,12 +66,23 @@ class Workspace(NamedTuple):
     keys: Floats  # Of a shortlist under renewal.
     noise: Floats  # Gumbel variates.
     chain_work: Floats  # One value: what is left of the iteration's.
-    path: (
-        Ints  # For each cluster on an augmenting path: its item, its predecessor, and whether it is settled;
-    )
+    # For each cluster on an augmenting path: its item, its predecessor, and whether it is settled;
+    path: Ints
     path_costs: Floats  # its distance, and a penalty parameter that is set aside meanwhile.
     margin: float  # What it costs a typical item to take its second choice.
     shortlist_penalty: float  # The most that a penalty counts against a cluster's place on a shortlist.
+
+    @classmethod
+    def blank(
+        cls, count: int, k: int, tuning: Tuning, shortlist: int, noise: Floats, margin: float
+    ) -> "Workspace":
+        trail, sources, tried, guide = np.empty((4, count), np.int64)
+        lists = np.zeros(tuning.partners, np.int64), np.zeros(shortlist)
+        paths, costs = (
+            (np.zeros((3, k), np.int64), np.zeros((2, k))),
+            (margin, tuning.shortlist_penalty * margin),
+        )
+        return cls(trail, sources, tried, guide, *lists, noise, np.zeros(1), *paths, *costs)
 
 
 @inline

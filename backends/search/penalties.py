@@ -82,6 +82,20 @@ class Penalties:
         """So that a few violations are repaired, and little else changes."""
         self.set(self._opening(self.tuning.firm_weight))
 
+    def hold_at(self, weight: float, firmness: float) -> None:
+        """Charge up to this weight for one row too many or too few, and keep the multipliers.
+
+        At a `firmness` of 0 a sum may stray by a good part of itself for that, and at 1 by about one row.
+        """
+        now, t = self.learned(), self.lagrangian
+        gentle = np.minimum(self.tuning.opening_parameter / np.maximum(t.crowd, 3.0), 0.5)
+        now.parameter[:] = (gentle ** (1 - firmness) * 0.5**firmness * weight / t.unit**2)[:, None]
+        for field in filter(self.level.has, CLUSTER_TERMS):
+            now.weights[field][:] = np.minimum(self.weights[field].price, weight)
+        if self.level.has("lagrangian"):
+            now.multiplier[:] = t.duals.parameter * t.duals.shift
+        self.set(now)
+
     def stiffen(self) -> None:
         """Double the penalty parameters, and keep the multipliers."""
         duals = self.lagrangian.duals
@@ -96,6 +110,12 @@ class Penalties:
             duals.parameter[:] = np.where(np.isinf(bounds.price), hard_weight / unit, bounds.price)
             duals.refund[bounds.tolerance > 0] = 0.0
             self._shift_bounds(-bounds.tolerance, 0.0)
+
+    def raise_violated(self, growth: float) -> None:
+        """In an exact phase. The constraint's other clusters rise a little too, or a surplus would visit each in turn."""
+        parameter, is_violated = self.lagrangian.duals.parameter, self.excess() != 0
+        parameter[is_violated] *= 1 + growth
+        parameter[is_violated.any(axis=1)[:, None] & np.isinf(self.lagrangian.bounds.price)] *= 1 + growth / 6
 
     def aim_inside(self) -> None:
         """Penalise hard bounds on very many rows from a little inside, where there is the room.
@@ -118,6 +138,12 @@ class Penalties:
     def aim_at_bounds(self) -> None:
         own, stated = self.lagrangian.bounds, self.level.terms["lagrangian"].bounds
         own.low[:], own.high[:], own.tolerance[:] = stated.low, stated.high, stated.tolerance
+
+    def excess(self) -> Floats:
+        """Of each hard linear constraint in each cluster: positive over its bounds, and negative under them."""
+        t, bounds = self.lagrangian, self.lagrangian.bounds
+        excess = t.sums - t.sums.clip(bounds.low - bounds.tolerance, bounds.high + bounds.tolerance)
+        return excess * np.isinf(bounds.price)
 
     def cost_of_tolerance(self) -> float:
         """About what it would take to meet the bounds that coarse nodes may overstep."""

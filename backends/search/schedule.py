@@ -22,6 +22,7 @@ class Iteration(NamedTuple):
     extra_drift: float = 0.0  # Heat moves no centre far, but it is a reason to look again.
     # Compound moves.
     ejections: int = 0  # The depth of an ejection chain.
+    focuses: bool = False  # Whether one starts only where a rule has lately been violated.
     tries_all: bool = False  # Whether it tries every member of a cluster, however reluctant.
     chain_work: float = 0.0  # What may be spent on those that only crowded clusters call for.
     kempe_length: int = 0  # The most items in a Kempe chain.
@@ -37,6 +38,7 @@ class Iteration(NamedTuple):
     hard_floor: float = 0.0
     soft_floor: float = 0.0
     # The weights of constraints on clusters, and the penalty parameters of the augmented Lagrangian.
+    updates_duals: bool = False
     growth: float = 0.0
     decay: float = 1.0
     most_growth: float = math.inf  # In one iteration, of a weight of either sort.

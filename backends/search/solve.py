@@ -1,17 +1,18 @@
 """The way in: choose the descent that suits a model, and run the population search on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knowclust.backends.kmeans import fast_paths
-from knowclust.backends.memetic.descent import Descent
+from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
 from knowclust.backends.memetic.sparse import OnSparse
+from knowclust.backends.search.groups import with_groups_merged
 from knowclust.backends.search.kernels.links import list_small
 from knowclust.backends.search.layout import Layout
-from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES
+from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES, support
 from knowclust.backends.search.tuning import Tuning
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -23,6 +24,8 @@ from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped
 from knowclust.support.threads import Pool
+
+_LINKS = MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,8 @@ def search(
         return Attempt(labels, model.is_met_by(Clustering(labels, k)))
     with Pool(budget.threads) as pool:
         items = Items.of(model, pool, budget)
+        if start is None and (merged := _merged(model, items, budget, first_feasible)) is not None:
+            start, budget = merged, replace(budget, effort=budget.effort / 3)
         given = None if start is None else items.item_labels(start)
         try:
             if fast := fast_paths.fast_path(model, items, pool, budget):
@@ -76,7 +81,7 @@ def search(
                 descent = general_descent(model, items, pool, budget, first_feasible)
                 descent = descent if items.sparse is None else OnSparse(descent, budget)
                 improved = None if given is None else descent.improve(given, budget.seed)
-                best = evolve(descent, pool, budget, improved, first_feasible=first_feasible)
+                best = _outer_search(descent, pool, budget, improved, first_feasible)
             attempt = Attempt(items.row_labels(best.labels), best.violation == 0)
         except Stopped:  # While looking for the rows near each other.
             attempt = Attempt(components.of_row % k, False)
@@ -88,23 +93,72 @@ def search(
     return attempt
 
 
+def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:
+    """A clustering within the hard rules that keeps the groups of soft constraints together, if there are any."""
+    if (
+        model.only(*_LINKS)
+        or isinstance(model.objectives[0], Moved)
+        or len(items) <= budget.tuned(Tuning).tiny_items
+    ):
+        return None
+    if (merged := with_groups_merged(model, items)) is None:
+        return None
+    attempt = search(merged, budget.within(0.7 * budget.remaining()), first_feasible=first_feasible)
+    return attempt.labels if attempt.feasible else None
+
+
+def _outer_search(
+    descent: Descent, pool: Pool, budget: Budget, start: Candidate | None, first_feasible: bool
+) -> Candidate:
+    from knowclust.backends.search.descent import SingleLevel
+    from knowclust.backends.search.level import Level
+    from knowclust.backends.search.multilevel import Multilevel
+    from knowclust.backends.search.regions import by_regions
+
+    if isinstance(descent, Multilevel):
+        best = evolve(descent, pool, budget, start, first_feasible=first_feasible)
+        if not best.violation or budget.expired() or len(descent.isolated) >= descent.k:
+            return best
+        # The rules are too fine for the coarse nodes to say much.
+        level = Level(descent.model, Layout(descent.items, descent.k, budget))
+        descent, start = SingleLevel(level, pool, budget, first_feasible), None
+    if type(descent) is SingleLevel and descent.has_regions:
+        starts = [start] if start else pool.map(descent.restart, [2 * budget.seed, 2 * budget.seed + 1])
+        return by_regions(descent, min(starts, key=lambda one: one.rank))
+    return evolve(descent, pool, budget, start, first_feasible=first_feasible)
+
+
 def general_descent(
     model: Model, items: Items, pool: Pool, budget: Budget, first_feasible: bool = False
 ) -> Descent:
-    from knowclust.backends.search.descent import SingleLevel  # These load Numba.
+    from knowclust.backends.search.contraction import contract  # These load Numba.
+    from knowclust.backends.search.descent import SingleLevel
     from knowclust.backends.search.fewest_moves import FewestMoves
     from knowclust.backends.search.level import Level
-    from knowclust.backends.search.multilevel import Multilevel
+    from knowclust.backends.search.multilevel import Multilevel, isolated_rows
 
-    layout = Layout(items, model.k, budget.tuned(Tuning), budget.expired)
+    layout = Layout(items, model.k, budget)
     if isinstance(first := model.objectives[0], Moved):
         return FewestMoves(Level(model, layout), first.previous, pool, budget, first_feasible)
     # Coarse nodes would have to leave many links out, and what remained would be plain k-means.
-    is_links = model.only(MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques)
+    is_links = model.only(*_LINKS)
     is_links = is_links and not len(list_small(model[Bicliques], layout)[1])
     if model.metric is not None and not is_links and len(items) > 2 * layout.tuning.coarse_size(model.k):
-        return Multilevel(model, layout, pool, budget, first_feasible)
+        if _ties_many_rows(model, layout):
+            single = SingleLevel(Level(model, replace(layout)), pool, budget, first_feasible)
+            if single.is_frustrated:
+                return single
+        coarse = contract(model, layout, isolated := isolated_rows(model, layout), pool, budget.seed)
+        if 2 * len(coarse.items) < len(items):
+            return Multilevel(model, layout, coarse, isolated, pool, budget, first_feasible)
     return SingleLevel(Level(model, layout), pool, budget, first_feasible)
+
+
+def _ties_many_rows(model: Model, layout: Layout) -> bool:
+    """Whether constraints on a few rows each take in a good part of all the rows."""
+    supports = (support(term, layout) for term in model.without(MustLinks).terms)
+    tied = sum(int(sizes[sizes < layout.tuning.few_rows_a_cluster * model.k].sum()) for sizes in supports)
+    return tied > 2 * layout.tuning.least_frustration * model.n
 
 
 def _rank(model: Model, labels: Ints) -> tuple[float, ...]:

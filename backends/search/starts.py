@@ -5,12 +5,14 @@ from numpy.random import Generator
 
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.items import Items
+from knowclust.backends.search.limits import Limits
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, ClusterTerm
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.support.arrays import Floats, Ints
 
+_MOST_LOADS = 12
 _MOST_RENUMBERED = 4_000_000  # Entries by clusters.
 
 
@@ -26,16 +28,63 @@ def isolate(labels: Ints, singletons: Ints, points: np.ndarray, centres: Floats)
     labels[others] = np.flatnonzero(~taken)[distances.nearest(points[others], centres[~taken])[0]]
 
 
-def compact_in_diameters(term: Diameter, items: Items, radius: float, k: int, rng: Generator) -> Ints:
+def other_diameters(model: Model, items: Items) -> list[tuple[Floats, float]]:
+    """The bounds on diameters in other columns than the features, each with the items' coordinates in those."""
+    bounds = [
+        (metric, limit)
+        for metric, limit, _ in model[Diameter].distinct_bounds()
+        if metric is not model.metric
+    ]
+    row = items.item_labels(np.arange(len(items.of_row))) if bounds else None
+    return [
+        (metric.coordinates[row] - metric.coordinates[row].mean(axis=0), limit) for metric, limit in bounds
+    ]
+
+
+def compact_in_diameters(model: Model, items: Items, radius: float, k: int, rng: Generator) -> Ints:
     """Clusters that are compact in the diameter bounds' columns too. `radius` is that of a cluster in the features."""
-    parts, row = [items.points], items.item_labels(np.arange(len(items.of_row)))
-    for metric, limit, _ in term.distinct_bounds():
-        points = metric.coordinates[row] - metric.coordinates[row].mean(axis=0)
+    parts = [items.points]
+    for points, limit in other_diameters(model, items):
         parts.append(
             points * (radius * rng.uniform(1.5, 6) / max(limit, 1e-6 * np.abs(points).max(), 1e-100))
         )
     points = np.hstack(parts)
     return distances.nearest(points, seeding.oversampled(points, items.weights, k, rng))[0].copy()
+
+
+def cluster_shares(limits: Limits, items: Items, labels: Ints, k: int) -> Floats:
+    """How much of a cluster each item should get, by water-filling.
+
+    Each cluster of `labels` counts the same, except that its rows need some number of clusters under their upper
+    bounds, and can fill only some number to their lower ones.
+    """
+    rows, bounds = limits.rows, limits.bounds
+    needed, allowed, loads = np.zeros(k), np.full(k, np.inf), np.zeros(len(items))
+    for q in np.flatnonzero(rows.totals(rows.values < 0) == 0)[:_MOST_LOADS].tolist():
+        amounts = np.bincount(items.of_row[rows[q]], rows.values_of(q), len(items))
+        low, high, total = bounds.low[q].clip(0).mean(), bounds.high[q].mean(), amounts.sum()
+        if rows.sizes[q] < 2 * k or not high > 0:
+            continue
+        held = np.bincount(labels, amounts, k)
+        needed = np.maximum(needed, held / high)
+        allowed = np.minimum(allowed, held / low) if low > 0 else allowed
+        loads += amounts / total * max(total / (k * high), k * low / total) ** 8
+    allowed, loads = np.maximum(allowed, needed), loads + 1e-9 * items.sizes / len(items.of_row)
+    under, over = 0.0, float(k)
+    for _ in range(20):
+        level = (under + over) / 2
+        under, over = (level, over) if np.clip(level, needed, allowed).sum() < k else (under, level)
+    return loads * (np.clip(over, needed, allowed) / (np.bincount(labels, loads, k) + 1e-300))[labels]
+
+
+def strata(limits: Limits, items: Items, k: int) -> Ints | None:
+    """Classes of items that every cluster must hold an exact number of, if there are any."""
+    bounds, keys = limits.bounds, np.zeros(len(items), np.int64)
+    is_exact = (np.ceil(bounds.low) == np.floor(bounds.high)).all(axis=1) & np.isinf(bounds.price).all(axis=1)
+    for q in np.flatnonzero(is_exact & limits.is_count & (limits.rows.sizes < len(items.of_row))).tolist():
+        keys[items.of_row[limits.rows[q]]] += np.random.default_rng(q).integers(2**40)
+    values, classes = np.unique(keys, return_inverse=True)
+    return classes if 1 < len(values) <= 2 * len(items) / k else None
 
 
 def renumbering(model: Model, clustering: Clustering, rng: Generator) -> Ints:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knowclust.backends.search import terms
-from knowclust.backends.search.activity import is_awake
+from knowclust.backends.search.activity import SHORTAGE, SURPLUS, is_awake
 from knowclust.backends.search.augmenting import augment
 from knowclust.backends.search.moves import (
     candidates,
@@ -26,6 +26,10 @@ from knowclust.support.arrays import Ints
 from knowclust.support.jit import inline, kernel, spliced
 
 _BLAME_MEMORY = 0.9
+_FRESH_BLAME = 0.7
+_BLOCKED = (
+    2.0  # Multiplies the penalty against a cluster where an item would violate a formula, however much.
+)
 
 
 class Progress(NamedTuple):
@@ -41,23 +45,23 @@ class Progress(NamedTuple):
 
 
 @spliced
-def _renew_shortlist(s: State, i: int) -> None:
-    """After a look at every cluster. Penalties come and go, so they count for only so much."""
+def _renew_shortlist(s: State, i: int, clusters: Ints) -> None:
+    """After a wide look. Penalties come and go, so they count for only so much."""
     out, w, active = s.deltas, s.workspace, s.activity
     shortlist, keys, last = active.shortlist[i], w.keys, len(w.keys) - 1
     for slot in range(len(keys)):
         keys[slot] = math.inf
-    best = least(out.total, out.everywhere)
-    for c in range(len(out.total)):
+    best = least(out.total, clusters)
+    for c in clusters:
         key = -1e300 if c == best else out.objective[c] + min(out.penalty[c], w.shortlist_penalty)
         if key < keys[last] and terms.has_formulas(s):
-            key += terms.remaining_delta(s, i, c, keys[last] - key)
+            key += _BLOCKED * w.shortlist_penalty * (terms.remaining_delta(s, i, c, 1e-9 * w.margin) > 0)
         if key < keys[last]:
             slot = last
             while slot and keys[slot - 1] > key:
                 keys[slot], shortlist[slot], slot = keys[slot - 1], shortlist[slot - 1], slot - 1
             keys[slot], shortlist[slot] = key, c
-    s.partition.work[0] += 60 + 2 * len(out.total)
+    s.partition.work[0] += 60 + 2 * len(clusters)
 
 
 @spliced
@@ -65,14 +69,14 @@ def _look(s: State, i: int, step: Iteration) -> tuple[Ints, float]:
     """Price item i's moves. Returns the clusters to choose from, and the penalty on leaving."""
     active, out = s.activity, s.deltas
     is_due = active.age[i] >= step.shortlist_looks
-    clusters = out.everywhere if is_due else candidates(s, i, s.partition.labels[i])
+    clusters = candidates(s, i, s.partition.labels[i], is_due) if step.shortlist_looks else out.everywhere
     leaving = terms.evaluate(
         s, i, clusters, step.temperature if active.degree[i] >= step.least_degree else 0.0
     )
     if active.shortlist.shape[1]:
         active.age[i] = 0 if is_due else active.age[i] + 1
         if is_due:
-            _renew_shortlist(s, i)
+            _renew_shortlist(s, i, clusters)
     return clusters, leaving
 
 
@@ -113,7 +117,10 @@ def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
             return -delta, -1
     is_near = abs(lowest) < abs(wish)
     _sleep(s, i, best if is_near else rival, lowest if is_near else wish)
-    if not (step.ejections or step.kempe_length):
+    is_blamed = active.blame[SURPLUS, a] + active.blame[SHORTAGE, rival] > _FRESH_BLAME or (
+        degree and leaving < 0
+    )
+    if not (step.ejections or step.kempe_length) or (step.focuses and not is_blamed):
         return 0.0, -1
 
     # Soft links may hold a whole group back from a nearer centre.
@@ -122,8 +129,8 @@ def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
     gain, is_rationed, before = 0.0, not (degree or active.is_volatile[i]), p.work[0]
     if step.ejections and active.reluctance[i] < -slack and (w.chain_work[0] > 0 or not is_rationed):
         # Go where the objective would; or, for an item under a penalty, anywhere that might lift it.
-        b = clusters[draw(p) % len(clusters)]
-        b = b if leaving < 0 and out.objective[b] + leaving < 0 and draw(p) & 1 else rival
+        b = clusters[draw(p) % len(clusters)] if draw(p) & 64 else best
+        b = b if b != a and leaving < 0 and out.objective[b] + leaving < 0 and draw(p) & 64 else rival
         delta = out.objective[b] + (out.penalty[b] + leaving) + terms.remaining_delta(s, i, b, math.inf)
         gain = ejection_chain(s, i, b, delta, -out.objective[b] - min(leaving, 0.0), slack, step)
         w.chain_work[0] -= p.work[0] - before if is_rationed else 0.0

@@ -83,17 +83,21 @@ OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
 
 def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     """What each kernel module's `build` is given. Must-links are already contracted into the items."""
-    first, limits = model.objectives[0], gather(model[Linear], layout)
+    is_counted = cliques.is_large(model[Cliques], layout)
+    sums = (
+        Linear.join([model[Linear], model[Cliques].take(is_counted)]) if is_counted.any() else model[Linear]
+    )
+    first, limits = model.objectives[0], gather(sums, layout)
     listed, bicliques = links.list_small(model[Bicliques], layout)
-    is_flat = cardinality.is_flat(model[Clauses])
-    alone = [model[Linear].take(~limits.taken) if kind is Linear else model[kind] for kind in CONDITIONS]
+    is_flat = model[Clauses].formulas.is_flat
+    alone = [sums.take(~limits.taken) if kind is Linear else model[kind] for kind in CONDITIONS]
     trees = formulas.joined([model[Disjunctions], bicliques], alone)
     leaves = {type(condition): condition for condition in trees.conditions}
     return {
         squares: [layout.items],
         assignment: [first.previous if isinstance(first, Moved) else no_ints()],
         links: [CannotLinks.join([model[CannotLinks], listed]), model[SoftLinks]],
-        cliques: [model[Cliques]],
+        cliques: [model[Cliques].take(~is_counted) if is_counted.any() else model[Cliques]],
         cardinality: [model[Clauses].take(is_flat), model[Nearest], model[SoftSeparation]],
         clauses: [model[Clauses].take(~is_flat)],
         spread: [model[Spread]],

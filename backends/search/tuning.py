@@ -23,6 +23,7 @@ class Tuning:
     # Moves.
     shortlist: int = 8
     shortlist_clusters: int = 24
+    neighbour_clusters: int = 32
     shortlist_penalty: float = 2.0
     shuffled_items: int = 30_000  # More are swept in order, for the cache's sake.
     shortlist_looks: int = 6
@@ -30,6 +31,9 @@ class Tuning:
         48  # How many members of a cluster an ejection chain tries. A cluster of no more is *small*.
     )
     ejections: int = 3
+    exchange_shortlist: int = 12
+    exchange_patience: int = 16
+    pricing_rounds: int = 30
     kempe_length: int = 32
     tiny_items: int = 30  # With so few, every item is always awake and tries every chain.
     small_items: int = 1000  # So few are annealed, and polished until nothing gains.
@@ -62,6 +66,8 @@ class Tuning:
         1.002  # A child that costs so many times its parent, with the rules still relaxed, is given up.
     )
     resplits: int = 3
+    least_ration: float = 1e9  # A run may take this much work,
+    ration_sweeps: int = 40  # and so many sweeps' more.
     setup_work: float = 2.5e5  # The interpreter's share of a descent,
     call_work: float = 8e3  # and of a call to a kernel.
     slice_work: float = 3e7  # How long a kernel may keep Ctrl-C waiting.
@@ -73,6 +79,26 @@ class Tuning:
     coarse_nodes_a_cluster: int = 80
     coarse_tolerance: float = 0.06  # Of a bound.
     firm_weight: float = 100.0  # Of a rule that the coarse level has settled.
+
+    # Regions.
+    region_items: int = 300
+    region_clusters: tuple[int, int] = (8, 100)
+    region_work: float = 3e4  # For each item.
+    region_setup_work: float = 3e6
+    exchange_tolerance: float = 3e-4
+    focused_items: int = 5000
+    least_frustration: float = 0.08
+    even_sweeps: int = 400
+    even_work: float = 1e9
+    patience: float = 1.5e8
+    patience_an_item: float = 1e5
+    extension: float = 6.0
+    least_descents: int = 50
+    exact_count: int = 6
+    region_from: float = 3.0
+
+    def region_size(self, items: int, k: int) -> float:
+        return min(max(self.region_items * k / items, self.region_clusters[0]), self.region_clusters[1])
 
     def coarse_size(self, k: int) -> int:
         return max(self.coarse_nodes, self.coarse_nodes_a_cluster * k)

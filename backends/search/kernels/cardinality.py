@@ -54,12 +54,6 @@ class _Constraints(Columns):
     exempt: Ints = field(default_factory=no_ints)
 
 
-def is_flat(clauses: Clauses) -> Bools:
-    """Which clauses are one `or` of pairs."""
-    formulas = clauses.formulas
-    return np.bincount(formulas.owners[formulas.node < 0], minlength=len(formulas)) <= 1
-
-
 def build(flat: Clauses, nearest: Nearest, separation: SoftSeparation, layout: Layout) -> Cardinality:
     owners, leaves = flat.formulas.leaves
     ones = np.ones(len(flat), np.int64)

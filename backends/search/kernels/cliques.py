@@ -10,7 +10,7 @@ from knowclust.backends.search.partition import Deltas, Partition
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import Totals, Weights, counted, leak_pair_weights, raise_pair_weight
 from knowclust.compiler.terms import linear
-from knowclust.support.arrays import Ints, Sets
+from knowclust.support.arrays import Bools, Ints, Sets
 from knowclust.support.jit import inline
 
 MUTABLE = ()
@@ -23,6 +23,13 @@ class Cliques(NamedTuple):
     clique: Ints
     weights: Weights
     fixed_violation: float  # Of the pairs inside items.
+
+
+def is_large(term: linear.Cliques, layout: Layout) -> Bools:
+    """Which have a row in most clusters. Those are better kept as counts, with a multiplier in each cluster."""
+    sizes = term.rows.sizes
+    is_large = (sizes >= layout.tuning.few_rows_a_cluster) & (2 * sizes > layout.k)
+    return is_large & (is_large.sum() <= layout.tuning.most_limits // 2)
 
 
 def build(term: linear.Cliques, layout: Layout) -> Cliques:

@@ -137,6 +137,8 @@ def _farthest_rows(t: Diameters, p: Partition, w: int, i: int, other: int) -> fl
 @inline
 def _excess_with(t: Diameters, p: Partition, w: int, i: int, c: int, sign: int, enough: float) -> int:
     """Between item i and cluster c, which it is not in. `sign` times each pair's is added to its other item."""
+    if c == p.parking[0]:  # Or parking a bundle from each cluster would take time in the square of k.
+        return 0
     columns, limit, shells = range(t.first_column[w], t.end_column[w]), t.limit[w], t.shells
     innermost = max(0, int(_SHELLS - _depth(t, w, i, c)))
     excess, compared, shell = t.is_too_wide[w, i], 0, shells.outermost[w, c]

@@ -202,7 +202,7 @@ def update(t: Lagrangian, p: Partition, active: Activity, step: Iteration, total
                 active.blame[SURPLUS if excess > 0 else SHORTAGE, c] += is_hard
                 if (p.is_exact[0] and is_hard) or (step.insists and step.wakes_clusters):
                     wake_cluster(active, c)
-            if not step.growth:
+            if not step.updates_duals:
                 continue
             factor = 1.0 if excess else step.decay
             if excess and abs(_excess(t, q, c, value + duals.shift[q, c])) < duals.cap[q, c]:

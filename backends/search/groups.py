@@ -1,0 +1,85 @@
+"""Groups of rows that move as one: a first search holds them together by must-links, in place of the rules that tie them.
+
+Moved one by one, such rows would violate the rule on the way, and so would freeze wherever they first met.
+"""
+
+import numpy as np
+
+from knowclust.backends.memetic import distances
+from knowclust.backends.memetic.items import Items
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.term import Term
+from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.spread import Spread
+from knowclust.support.arrays import Bools, Ints, Sets, connected_components
+
+_MOST_PARTS = 16
+_LARGEST_GROUP = 0.5  # Of an average cluster's rows.
+
+
+def with_groups_merged(model: Model, items: Items) -> Model | None:
+    """The model with must-links in place of such constraints, or None if it has none."""
+    links, terms = model[MustLinks], []
+    for term in model.terms:
+        if isinstance(term, Spread):
+            term, links = _divided(term, links, model, items)
+        is_merged = np.zeros(len(term), np.bool_)
+        for origin in np.unique(term.origin[~term.is_hard])[:8]:
+            entries = np.flatnonzero((term.origin == origin) & ~term.is_hard)
+            is_merged[entries], links = _merged(term.take(entries), links, model, items)
+        terms.append(term.take(~is_merged) if is_merged.any() else term)
+    if len(links) == len(model[MustLinks]):
+        return None
+    return model.with_terms(terms).without(MustLinks).plus(links)
+
+
+def _merged(term: Term, links: MustLinks, model: Model, items: Items) -> tuple[Bools, MustLinks]:
+    """Which of one statement's entries are merged, and the must-links with theirs."""
+    none, largest = np.zeros(len(term), np.bool_), _LARGEST_GROUP * model.n / model.k
+    if (scope := term.scope) is None or scope.sizes.max() > largest:
+        return none, links
+    members = items.of_row[scope.members]
+    points, weights = items.points[members], (items.weights / items.sizes)[members]
+    centres = distances.means(points, weights, scope.owners, len(term))
+    scatter = np.bincount(
+        scope.owners, distances.own_squares(points, centres, scope.owners) * weights, len(term)
+    )
+    is_cheap = scatter <= items.penalty * term.weight * scope.sizes
+    more = MustLinks.join([links, MustLinks.derived(*_chains(scope.take(np.flatnonzero(is_cheap))))])
+    group = connected_components(model.n, more.a, more.b)[1]
+    if np.bincount(group).max() > largest:
+        return none, links
+    # A rule that wants its rows together holds wherever the groups go.
+    if term.take(is_cheap).violation(Clustering(group % model.k, model.k)).any():
+        return none, links
+    return is_cheap, more
+
+
+def _divided(term: Spread, links: MustLinks, model: Model, items: Items) -> tuple[Spread, MustLinks]:
+    """A set that may spread over m clusters becomes m groups, by farthest-first traversal. Returns what is left."""
+    is_small = (
+        term.is_hard & (term.most > 0) & (term.rows.sizes <= _LARGEST_GROUP * term.most * model.n / model.k)
+    )
+    sets, most = term.rows.take(np.flatnonzero(is_small)), term.most[is_small]
+    if not len(sets) or model.metric is None or most.max() > _MOST_PARTS:
+        return term, links
+    points, owners = items.points[items.of_row[sets.members]], sets.owners
+    squares = distances.own_squares(
+        points, distances.means(points, np.ones(len(points)), owners, len(sets)), owners
+    )
+    leaders = np.empty(len(points), np.int64)
+    for part in range(most.max()):
+        farthest = np.lexsort((squares, owners))[sets.starts[1:] - 1][owners]
+        new = np.square(points - points[farthest]).sum(axis=1)
+        is_nearer = (new < squares) & (part < most[owners]) if part else np.ones(len(points), np.bool_)
+        leaders[is_nearer], squares[is_nearer] = sets.members[farthest[is_nearer]], new[is_nearer]
+    more = MustLinks.join([links, MustLinks.derived(sets.members, leaders)])
+    if np.bincount(connected_components(model.n, more.a, more.b)[1]).max() > model.n / model.k:
+        return term, links
+    return term.take(~is_small), more
+
+
+def _chains(sets: Sets) -> tuple[Ints, Ints]:
+    is_inside = np.diff(sets.owners) == 0
+    return sets.members[:-1][is_inside], sets.members[1:][is_inside]
