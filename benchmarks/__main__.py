@@ -16,10 +16,12 @@ def main() -> None:
     parser.add_argument("--cities", type=Path, help="a folder of cities to use instead of generated ones")
     parser.add_argument("--out", type=Path, help="keep results as JSON, and figures, in this folder")
     parser.add_argument("--quick", action="store_true", help="a few instances only")
+    parser.add_argument("--families", type=Path, help="a module that generates feasible programs")
+    parser.add_argument("--seed", type=int, default=0, help="for generated tables")
     args = parser.parse_args()
     for name in args.names:
         importlib.import_module(f"benchmarks.{name}").run(
-            Settings(args.data, args.cities, args.out, args.quick)
+            Settings(args.data, args.cities, args.out, args.quick, args.families, args.seed)
         )
 
 

@@ -15,6 +15,8 @@ class Settings:
     cities: Path | None  # A folder of generated cities, each with districts.kc and planted.json.
     out: Path | None  # Where results are kept as JSON, and figures are drawn.
     quick: bool  # A few instances only.
+    families: Path | None = None  # A module that generates feasible programs.
+    seed: int = 0  # Of generated tables, where a benchmark lets it vary.
 
     def suite(self, name: str) -> list[dict]:
         """The rows of a suite's index, with its file columns as paths."""

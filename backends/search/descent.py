@@ -1,4 +1,4 @@
-"""The descent on one level: explore under gentle penalties, repair until the hard rules hold, and polish within them."""
+"""The descent on one level, as the outer searches call it: where each run starts, and how long they go on."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,13 +11,16 @@ from knowclust.backends.kmeans.hartigan import quick_centres
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.search import starts
-from knowclust.backends.search.level import Level, Scale
+from knowclust.backends.search.level import PAIR_TERMS, Level, Scale
 from knowclust.backends.search.penalties import Learned
 from knowclust.backends.search.run import Run
+from knowclust.backends.search.strategy import Strategy
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
+
+_MISFIT = 0.25  # How far the natural groups may be, on average, from one cluster's worth each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,31 +39,23 @@ class SingleLevel(Descent):
     def __init__(self, level: Level, pool: Pool, budget: Budget, first_feasible: bool = False) -> None:
         super().__init__(level.items, level.k)
         self.level, self.tuning, self.pool, self.budget = level, level.tuning, pool, budget
-        self.first_feasible, self.numbered = first_feasible, level.model.is_numbered
-        self.singletons, self.is_hasty = level.layout.singletons[: self.k - 1], False
+        self.numbered, self.singletons = level.model.is_numbered, level.layout.singletons[: self.k - 1]
         self.scale = Scale.of(level, centres := super().initial_centres(0))
-        count, tuning, self.is_frustrated = len(self.items), self.tuning, False
-        self.is_small, self.is_tiny = count <= tuning.small_items, count <= tuning.tiny_items
+        self.strategy = Strategy(level, first_feasible)
         if level.has_cluster_rules:
-            patience = tuning.patience * min(1, 0.1 + count / 200) + tuning.patience_an_item * count
-            self.allowance = min(tuning.most_allowance / 3, patience * (1 if level.has_features else 3))
-            self.extension, self.least_descents = tuning.extension, tuning.least_descents * self.is_small
-            self.precision = self.precision if self.is_small else tuning.tolerance
-            if not self.is_tiny and level.has("links", "cliques", "cardinality", "clauses", "spread"):
-                rng = np.random.default_rng(0)
-                self.is_frustrated = self._begun(centres, rng).frustration() > tuning.least_frustration
+            self._allow_for_cluster_rules(centres)
         else:
             self._allow_for_pairs()
 
-    @property
-    def has_regions(self) -> bool:
-        """Whether there are so many clusters that a few at a time are better searched than all at once."""
-        size = self.tuning.region_size(len(self.items), self.k)
-        return (
-            self.level.has_cluster_rules
-            and self.level.has_features
-            and self.k >= self.tuning.region_from * size
-        )
+    def _allow_for_cluster_rules(self, centres: Floats) -> None:
+        level, tuning, count = self.level, self.tuning, len(self.items)
+        patience = tuning.patience * min(1, 0.1 + count / 200) + tuning.patience_an_item * count
+        self.allowance = min(tuning.most_allowance / 3, patience * (1 if level.has_features else 3))
+        self.extension, self.least_descents = tuning.extension, tuning.least_descents * level.is_small
+        self.precision = self.precision if level.is_small else tuning.tolerance
+        if level.has(*PAIR_TERMS, "spread") and not level.is_tiny:
+            frustration = self._begun(centres, np.random.default_rng(0)).frustration()
+            self.strategy = replace(self.strategy, is_frustrated=frustration > tuning.least_frustration)
 
     def _allow_for_pairs(self) -> None:
         """It is the constrained items that make a long search pay. Among many, one descent's luck evens out."""
@@ -71,48 +66,49 @@ class SingleLevel(Descent):
         self.allowance = max(plenty * min(1, tuning.long_sweep / 2 / work) ** 2, 5 * work)
         # With fewer pairs than clusters an item mostly has somewhere to go, so that haste does little harm.
         is_loose = ends < self.k * linked or self.k == 2
-        self.is_hasty = is_loose and (work > tuning.long_sweep or count > max(2000, 100 * linked))
+        is_hasty = is_loose and (work > tuning.long_sweep or count > max(2000, 100 * linked))
+        self.strategy = replace(self.strategy, is_hasty=is_hasty)
         self.loosen_if_large()
 
     # ---- Where a descent starts.
 
     def initial_centres(self, seed: int) -> Floats:
         level, rng = self.level, np.random.default_rng(seed)
-        is_long = self.is_hasty or level.sweep_work > self.tuning.long_sweep / 5
+        is_long = self.strategy.is_hasty or level.sweep_work > self.tuning.long_sweep / 5
         if is_long and level.has_features and not level.has_cluster_rules and not len(self.singletons):
             return quick_centres(self.items, self.k, self.pool, self.budget, seed)
         # Under a diameter bound, thin regions need more centres than their weight would bring them.
-        points, weights = (
-            self.points,
-            self.weights ** rng.uniform(0.4, 1) if level.has("diameter") else self.weights,
-        )
+        points, weights = self.points, self.weights
+        weights = weights ** rng.uniform(0.4, 1) if level.has("diameter") else weights
         if len(self.singletons):
             points, weights = np.delete(points, self.singletons, axis=0), np.delete(weights, self.singletons)
         others = seeding.oversampled(points, weights, self.k - len(self.singletons), rng)
         return np.vstack([others, self.points[self.singletons]])
 
     def restart(self, seed: int) -> LocalOptimum:
-        """Where the natural groups are far from what the linear constraints allow, it starts from a recursive bisection."""
-        level, centres, rng = self.level, self.initial_centres(seed), np.random.default_rng(seed)
-        if (
-            level.has("lagrangian")
-            and level.has_features
-            and not (self.numbered or self.is_tiny or len(self.singletons))
-        ):
+        """Where the natural groups are far from what the linear constraints allow, from a recursive bisection.
+
+        Even seeds always take that, and cut each class of an exact count by itself. Odd ones try the other ways.
+        """
+        level, centres, is_even = self.level, self.initial_centres(seed), seed % 2 == 0
+        is_free = not (self.numbered or level.is_tiny or len(self.singletons))
+        is_wanted = is_even or (self.k > 32 and not level.has("diameter"))
+        if is_free and is_wanted and level.has("lagrangian") and level.has_features:
             natural = distances.nearest(self.points, centres, self.pool)[0]
             shares = starts.cluster_shares(level.limits, self.items, natural, self.k)
-            misfit = np.abs(np.bincount(natural, shares) - 1).mean()
-            strata = starts.strata(level.limits, self.items, self.k) if seed % 2 == 0 else None
-            is_needed = misfit > 0.25 or strata is not None
-            if is_needed and (seed % 2 == 0 or (self.k > 32 and not level.has("diameter"))):
-                diameters = starts.other_diameters(level.model, self.items)
-                labels = bisection_labels(self.points, shares, self.k, rng, diameters, strata)
-                run = Run(level, self.scale, labels, seed)
-                if strata is None:
-                    return self._descend(run, None, rng)
-                run.exchange(3)
-                return self._repair_and_polish(run, None, rng)
+            strata = starts.strata(level.limits, self.items, self.k) if is_even else None
+            if strata is not None or np.abs(np.bincount(natural, shares) - 1).mean() > _MISFIT:
+                return self._bisected(shares, strata, seed)
         return self.from_centres(centres, None, seed)
+
+    def _bisected(self, shares: Floats, strata: Ints | None, seed: int) -> LocalOptimum:
+        diameters = starts.other_diameters(self.level.model, self.items)
+        labels = bisection_labels(self.points, shares, self.k, np.random.default_rng(seed), diameters, strata)
+        run = Run(self.level, self.scale, labels, seed)
+        if strata is None:
+            return self._descend(run, None)
+        run.exchange(3)  # Gentle penalties would give up the exact counts, which are hard to win back.
+        return self.result(run, self.strategy.repair_and_polish(run, None))
 
     def adopted(self, labels: Ints) -> LocalOptimum:
         """The labels, as they are."""
@@ -130,7 +126,7 @@ class SingleLevel(Descent):
                 run = self._resumed(self._shifted(centres, parent, rng), parent, rng)
             else:
                 run = self._begun(centres, rng)
-            best = self._descend(run, parent, rng)
+            best = self._descend(run, parent)
             work = best.work
         for _ in range(self.tuning.resplits if parent is None or parent.violation else 0):
             if self._can_resplit(best) and not self.budget.expired():
@@ -138,7 +134,7 @@ class SingleLevel(Descent):
                 labels = starts.split_and_dissolve(
                     self.items, best.labels, best.centres, best.blame, count, rng
                 )
-                child = self._descend(self._resumed(labels, best, rng), best, rng)
+                child = self._descend(self._resumed(labels, best, rng), best)
                 best, work = min(child, best, key=lambda one: one.rank), work + child.work
         return replace(best, work=work)
 
@@ -153,7 +149,7 @@ class SingleLevel(Descent):
         return min(self.result(run, learned), given, key=lambda one: one.rank)
 
     def _can_resplit(self, optimum: LocalOptimum) -> bool:
-        has_room = self.level.has_features and not self.is_tiny and self.k > 2
+        has_room = self.level.has_features and not self.level.is_tiny and self.k > 2
         return bool(has_room and optimum.violation and optimum.blame.any())
 
     def _begun(self, centres: Floats, rng: Generator) -> Run:
@@ -164,14 +160,14 @@ class SingleLevel(Descent):
         labels, is_by_centres = nearest[:, 0].copy(), False
         if not self.level.has_features:
             labels = rng.permutation(count) % k
-        elif self.is_tiny and rng.random() < 0.3:  # So few can be far from any nearest centre.
+        elif self.level.is_tiny and rng.random() < 0.3:  # So few can be far from any nearest centre.
             labels = rng.integers(k, size=count)
         elif starts.other_diameters(model, self.items) and rng.random() < 0.7:
             labels = starts.compact_in_diameters(model, self.items, self.scale.radius, k, rng)
         else:
             is_by_centres = not self.numbered
         self._make_room(labels, centres, squares[:, 0])
-        if self.numbered and (not self.is_tiny or rng.random() < 0.5):
+        if self.numbered and (not self.level.is_tiny or rng.random() < 0.5):
             labels = starts.renumbering(model, Clustering(self.items.row_labels(labels), k), rng)[labels]
         return Run(
             self.level, self.scale, labels, int(rng.integers(2**40)), nearest if is_by_centres else None
@@ -213,104 +209,15 @@ class SingleLevel(Descent):
             starts.isolate(labels, self.singletons, self.points, centres)
         distances.fill_empty(labels, squares, self.k)
 
-    # ---- The descent.
+    # ---- Where it ends.
 
-    def _descend(self, run: Run, parent: Candidate | None, rng: Generator) -> LocalOptimum:
-        if not self.is_hasty:
-            self._explore(run, parent is not None, rng)
-        return self._repair_and_polish(run, parent, rng)
-
-    def _explore(self, run: Run, is_warm: bool, rng: Generator) -> None:
-        """Pair constraints and soft rules make the landscape rugged, and there heat pays. Each run draws its own."""
-        count, tuning = len(self.items), self.tuning
-        if not self.level.has_cluster_rules:
-            heat, length = np.exp(rng.uniform(-1, 1, 2))
-            run.anneal(int(tuning.sweeps * length), tuning.heat * heat)
-        elif self.is_frustrated and (not self.is_small or rng.random() < (0.15 if is_warm else 0.5)):
-            run.anneal_evenly(rng.uniform(0.2, 0.8) if is_warm else 1.0, rng.uniform(0, 0.5) * is_warm)
-        elif rng.random() < self.scale.soft_share:
-            sweeps = min(50 + 6 * count, max(30, tuning.annealed_looks // count))
-            run.anneal(
-                int(sweeps * rng.uniform(0.1, 1)) + 1, rng.uniform(0.3, 0.65) * (0.7 if is_warm else 1.0)
-            )
-        elif self.is_small and rng.random() < 0.7:
-            heat = (
-                0.5 if self.is_tiny else 0.3 if self.is_frustrated or not is_warm else 0.15
-            ) * 0.2 ** rng.random()
-            run.anneal(int(rng.integers(4, 8 + min(count, 120) // 2)), heat)
-        else:
-            run.relax(12 if is_warm else 30, tuning.tolerance)
-
-    def _repair_and_polish(self, run: Run, parent: Candidate | None, rng: Generator) -> LocalOptimum:
-        level, tuning, is_pairwise = self.level, self.tuning, not self.level.has_cluster_rules
-        learned = run.penalties.learned()
-        can_judge = (
-            parent and not parent.violation and level.has_features and not (self.is_tiny or is_pairwise)
-        )
-        bar = parent.cost * tuning.hopeless if parent and can_judge else math.inf
-        if can_judge and run.cost() > bar:
-            return self.result(run, learned)  # Meeting the rules would only cost more.
-        heat = 0.02 if self.is_small or not level.has_features else 0.0
-        patience, iterations = (
-            (30, 20 + min(len(self.items), 60))
-            if self.is_small
-            else (6, 20)
-            if self.has_regions
-            else (15, 50)
-        )
-        if run.violation and self.is_frustrated and not is_pairwise and not (self.is_small and parent):
-            run.force(4.0)
-        if is_exact := self._suits_exact_penalties(run, rng):
-            run.repair_exactly(patience, bar * 1.1)
-        else:
-            run.repair(iterations, heat, self.is_hasty, bar * 1.1)
-        learned = replace(learned, weights=learned.weights if is_exact else run.penalties.learned().weights)
-        if can_judge and run.cost() > bar * 1.1:
-            return self.result(run, learned)
-        if run.violation and (is_pairwise or (self.is_small and run.frustration() > 0 and not can_judge)):
-            run.force(0.3 if is_pairwise else 2.0)
-        if run.violation and not (is_pairwise or level.layout.is_coarse or (is_exact and run.hard_weight)):
-            run.repair_exactly(patience, bar * 1.1)
-        if (self.is_small or run.violation < 1) and (run.violation or not self.first_feasible):
-            if is_pairwise and not self.is_hasty and not run.violation:
-                self._relink(run, learned, rng)
-            tolerance = 0.0 if self.is_small else tuning.tolerance / 10
-            ejections = 0 if is_pairwise else tuning.ejections if self.is_small else 1
-            run.polish(30, tolerance, ejections)
-            if level.pools and run.exchange(1 if parent else 3):
-                run.polish(10, tolerance, ejections)
-        return self.result(run, learned)
-
-    def _suits_exact_penalties(self, run: Run, rng: Generator) -> bool:
-        """They suit counts of a few rows. For other sums the augmented Lagrangian does better, if it has the time."""
-        level, limits = self.level, self.level.limits
-        is_tight_count = limits.is_count & (limits.rows.sizes <= self.tuning.exact_count * self.k)
-        is_dense = 2 * limits.rows.sizes[is_tight_count].sum() > len(self.items)
-        if self.is_tiny or not (level.has_small_clusters or is_dense):
-            return False
-        is_violated = run.penalties.excess()[is_tight_count].any() or (
-            is_dense and not run.penalties.excess().any()
-        )
-        return rng.random() < (
-            (0.9 if self.is_small else 1) if is_violated else 0.1 if self.is_small else 0.5
-        )
-
-    def _relink(self, run: Run, learned: Learned, rng: Generator) -> None:
-        """A copy roams nearby at a low heat, and the run takes from it every local change that pays."""
-        rover = Run(self.level, self.scale, run.labels, int(rng.integers(2**40)), run.activity.shortlist)
-        rover.penalties.set(learned)
-        for _ in range(self.tuning.relinkings):
-            rover.roam()
-            run.relink(rover.labels)
-        run.add_work(rover.work)
+    def _descend(self, run: Run, parent: Candidate | None) -> LocalOptimum:
+        return self.result(run, self.strategy.descend(run, parent))
 
     def result(self, run: Run, learned: Learned) -> LocalOptimum:
         (violation, cost), active = run.score(), run.activity
-        if (
-            self.level.layout.is_approximate
-            and not self.level.layout.is_coarse
-            and (violation or self.level.model.has_soft)
-        ):
+        layout = self.level.layout
+        if layout.is_approximate and not layout.is_coarse and (violation or self.level.model.has_soft):
             violation, cost = run.score_on_model()
         margin = active.wake_at - active.drift[run.labels] - active.drift[active.watched]
         state = learned, active.watched.copy(), margin, active.blame.copy()

@@ -48,8 +48,8 @@ class FewestMoves(SingleLevel):
         # Until the exact phase a move costs only about a gap, so that the sum of squares can choose which items move.
         steering = self.scale.gap * 100 ** rng.uniform(-1, 1)
         run = Run(self.level, replace(self.scale, gap=steering, margin=steering), labels, seed)
-        if self.is_small and rng.random() < 0.5:
+        if self.level.is_small and rng.random() < 0.5:
             run.anneal(int(rng.integers(4, 40)), rng.uniform(0.1, 0.6))
         elif rng.random() < 0.5:
             run.relax(12, self.tuning.tolerance)
-        return self._repair_and_polish(run, parent, rng)
+        return self.result(run, self.strategy.repair_and_polish(run, parent))

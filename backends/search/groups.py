@@ -19,7 +19,7 @@ _LARGEST_GROUP = 0.5  # Of an average cluster's rows.
 
 
 def with_groups_merged(model: Model, items: Items) -> Model | None:
-    """The model with must-links in place of such constraints, or None if it has none."""
+    """With must-links in place of soft rules that ask for rows together and of hard bounds on spread, or else None."""
     links, terms = model[MustLinks], []
     for term in model.terms:
         if isinstance(term, Spread):

@@ -20,13 +20,8 @@ from knowclust.support.arrays import Floats, Ints, distinct
 
 class Level:
     def __init__(self, model: Model, layout: Layout) -> None:
-        self.model, self.layout, self.items, self.k, self.tuning = (
-            model,
-            layout,
-            layout.items,
-            layout.k,
-            layout.tuning,
-        )
+        self.model, self.layout = model, layout
+        self.items, self.k, self.tuning = layout.items, layout.k, layout.tuning
         given = terms.inputs(model, layout)
         self.limits: Limits = given[lagrangian][0]  # type: ignore[assignment]
         modules = [module for module, parts in given.items() if any(map(len, parts))]
@@ -54,6 +49,20 @@ class Level:
         """The terms' states, with a run's own copy of whatever it writes to."""
         return self.terms | {field: _copied(self.terms[field]) for field in self._present}
 
+    @property
+    def is_tiny(self) -> bool:
+        return len(self.items) <= self.tuning.tiny_items
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.items) <= self.tuning.small_items
+
+    @cached_property
+    def has_regions(self) -> bool:
+        """Whether there are so many clusters that a few at a time are better searched than all at once."""
+        least = self.tuning.least_regions * self.tuning.region_size(len(self.items), self.k)
+        return self.has_cluster_rules and self.has_features and self.k >= least
+
     @cached_property
     def has_small_clusters(self) -> bool:
         return self.has_cluster_rules and len(self.items) <= self.tuning.partners * self.k
@@ -66,27 +75,20 @@ class Level:
 
     @cached_property
     def pools(self) -> dict[int, Ints]:
-        """The linear constraints that count few items in a cluster, each with its items."""
-        rows, most = (
-            self.limits.rows,
-            self.tuning.partners if self.has_small_clusters else self.tuning.few_rows_a_cluster,
-        )
-        is_few = (rows.sizes > 1) & (
-            rows.sizes <= most * self.k * (self.layout.row_count / len(self.items)) ** self.has_small_clusters
-        )
-        return {
-            q: distinct(self.items.of_row[rows[q]]) for q in np.flatnonzero(is_few & (self.k > 3)).tolist()
-        }
+        """For cyclic exchanges: the linear constraints that count few items in a cluster, each with its items."""
+        rows = self.limits.rows
+        is_few = self.has_small_clusters | (rows.sizes <= self.tuning.few_rows_a_cluster * self.k)
+        is_pool = is_few & (rows.sizes > 1) & (self.k > 3)
+        return {q: distinct(self.items.of_row[rows[q]]) for q in np.flatnonzero(is_pool).tolist()}
 
     @cached_property
     def signatures(self) -> Floats:
         """For each item, a random projection of its coefficients in the linear constraints, each in its own unit."""
         t, count = self.terms["lagrangian"], len(self.items)
-        rng, owners = np.random.default_rng(0), np.repeat(np.arange(len(t.starts) - 1), np.diff(t.starts))
-        directions = rng.standard_normal((min(len(t.unit), 6) or 1, len(t.unit))) / t.unit
-        return (
-            np.column_stack([np.bincount(owners, t.coefficient * x[t.constraint], count) for x in directions])
-            * 1.0
+        owners = np.repeat(np.arange(count), np.diff(t.starts))
+        directions = np.random.default_rng(0).standard_normal((min(len(t.unit), 6), len(t.unit))) / t.unit
+        return np.column_stack(
+            [np.bincount(owners, t.coefficient * x[t.constraint], count) for x in directions]
         )
 
     @cached_property

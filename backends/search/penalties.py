@@ -26,7 +26,7 @@ class Penalties:
         fields = filter(level.has, (*PAIR_TERMS, *CLUSTER_TERMS, "assignment"))
         self.weights: dict[str, Weights] = {field: getattr(state, field).weights for field in fields}
         # Among very few items, a multiplier says little about which moves are worth trying.
-        self.smooths = len(level.items) > self.tuning.tiny_items
+        self.smooths = not level.is_tiny
         self.reopen()
 
     def reopen(self) -> None:

@@ -56,7 +56,7 @@ def by_regions(whole: SingleLevel, start: Candidate) -> Candidate:
     longer = budget.tuned(PopulationTuning).infeasible_factor
     stopping = Stopping(whole.allowance * budget.effort, whole.extension, longer)
     while spent < (allowed := stopping.allowed(best, spent)) and not budget.expired():
-        if whole.first_feasible and not best.violation:
+        if whole.strategy.first_feasible and not best.violation:
             break
         budget.progress("searching", spent / allowed)
         before = run.work

@@ -1,7 +1,8 @@
 """The phases that a descent is made of.
 
-Hard rules are relaxed into penalties. `relax` and `anneal` explore under gentle ones, `repair` and `force` raise them
-until the rules hold, and `polish` and `relink` lower the true cost without violating anything more.
+Hard rules are relaxed into penalties. `relax` and the two kinds of annealing explore under gentle ones. `repair`,
+`repair_exactly` and `force` raise them until the rules hold. `polish`, `exchange` and `relink` lower the true cost
+without violating anything more.
 """
 
 import math
@@ -29,15 +30,15 @@ class Run(Solution):
     ) -> None:
         super().__init__(level, scale, labels, seed, nearest)
         tuning, count = self.tuning, len(labels)
-        self.rng, self.is_tiny = np.random.default_rng(seed), count <= tuning.tiny_items
+        self.rng = np.random.default_rng(seed)
         self._focuses = level.has_small_clusters and count > tuning.focused_items
         rationed = level.has_cluster_rules * (2e5 + 5 * min(count, 100_000))
         self._usual = Iteration(
-            wakes_all=self.is_tiny or (level.has_cluster_rules and not level.has_features),
+            wakes_all=level.is_tiny or (level.has_cluster_rules and not level.has_features),
             shuffles=level.has_cluster_rules and count <= tuning.shuffled_items,
             shortlist_looks=tuning.shortlist_looks,
             wakes_clusters=level.has_small_clusters,
-            tries_all=self.is_tiny,
+            tries_all=level.is_tiny,
             chain_work=math.inf if level.has_small_clusters else rationed,
         )
 
@@ -66,19 +67,13 @@ class Run(Solution):
 
     def frustration(self) -> float:
         """The share of the items that constraints on a few rows would keep from where they are."""
-        state, self_prices = self.state, np.concatenate(self.level.soft_prices)
-        in_sums = np.abs(excess := self.penalties.excess()) / state.lagrangian.unit[:, None] + HARD_STEP * (
-            excess != 0
-        )
+        state, excess, count = self.state, self.penalties.excess(), len(self.labels)
+        in_sums = np.abs(excess) / state.lagrangian.unit[:, None] + HARD_STEP * (excess != 0)
         in_formulas = state.formulas.violation[np.isinf(state.formulas.weights.price)]
-        hard = round(self.violation - in_sums.sum() - in_formulas.sum(), 3)
-        on_pairs = self.level.soft_prices[0]
-        soft = (
-            self.totals.soft_cost / np.median(self_prices)
-            if len(on_pairs) > self.tuning.least_frustration * len(self.labels)
-            else 0.0
-        )
-        return float(hard + soft) / len(self.labels)
+        violated = round(self.violation - in_sums.sum() - in_formulas.sum(), 3)
+        if len(self.level.soft_prices[0]) > self.tuning.least_frustration * count:
+            violated += self.totals.soft_cost / np.median(np.concatenate(self.level.soft_prices))
+        return float(violated) / count
 
     def anneal_evenly(self, length: float = 1.0, first: float = 0.0) -> None:
         """Simulated annealing under equal weights, from where they begin to tell against the heat until they rule.
@@ -105,12 +100,9 @@ class Run(Solution):
                 smoothing=0.2 * self.penalties.smooths,
             )
             # Stopping while hot would leave noise, so cool faster when time runs short.
-            affordable = (
-                0.5 * self.level.layout.budget.remaining() * done / (clock.now() - began + 1e-9)
-                if done
-                else 4 * stages
-            )
-            count = max(1, int(min(sweeps / stages, affordable / (stages - stage))))
+            spare = 0.5 * self.level.layout.budget.remaining() / (stages - stage)
+            affordable = spare * done / (clock.now() - began + 1e-9) if done else 4
+            count = max(1, int(min(sweeps / stages, affordable)))
             self.follow(schedule(step, count))
             done += count
 
@@ -121,7 +113,7 @@ class Run(Solution):
         tuning, margin = self.tuning, self.scale.margin
         step = self._usual._replace(
             wakes_all=self._usual.wakes_all or self.level.has_cluster_rules,
-            ejections=int(self.is_tiny),
+            ejections=int(self.level.is_tiny),
             increment=increment * tuning.increment * margin,
             hard_floor=tuning.hard_floor * margin,
             soft_floor=tuning.soft_floor * margin,
@@ -136,7 +128,7 @@ class Run(Solution):
     # ---- Meeting the hard rules.
 
     def repair(
-        self, iterations: int, heat: float = 0.0, is_hurried: bool = False, bar: float = math.inf
+        self, iterations: int, heat: float = 0.0, is_hurried: bool = False, most_cost: float = math.inf
     ) -> None:
         """Raise the penalty of whatever is violated until nothing is, or else go back to the least violation seen.
 
@@ -159,7 +151,7 @@ class Run(Solution):
         nearest, least, idle, stalled = self.labels.copy(), self.violation, 0, 0
         for iteration in range(4 * iterations):
             holds = not self.violation and (not self.totals.unsettled or iteration >= 12)
-            if holds or (iteration >= iterations and stalled >= 8) or self._is_hopeless(iteration, bar):
+            if holds or (iteration >= iterations and stalled >= 8) or self._is_hopeless(iteration, most_cost):
                 break
             idle = 0 if self.progress.moves else idle + 1
             growth = 2.0 if idle >= 3 else 1.0 if is_hurried else 0.4
@@ -190,7 +182,7 @@ class Run(Solution):
         if least < self.violation:
             self.move_to(nearest)
 
-    def repair_exactly(self, patience: int, bar: float = math.inf) -> None:
+    def repair_exactly(self, patience: int, most_cost: float = math.inf) -> None:
         """As `repair`, with exact penalty functions in place of the augmented Lagrangian, and with cyclic exchanges.
 
         Where a cluster holds few items, the rules leave it no room to meet a bound by degrees.
@@ -209,7 +201,7 @@ class Run(Solution):
             focuses=self._focuses,
         )
         for iteration in range(5 * patience):
-            if not self.violation or stalled >= patience or self._is_hopeless(iteration, bar):
+            if not self.violation or stalled >= patience or self._is_hopeless(iteration, most_cost):
                 break
             # Exchanges get a share of the work that follows how often they have lately helped.
             credit = min(credit, 0.0) + share * sweep_work
@@ -232,14 +224,16 @@ class Run(Solution):
         if least < self.violation:
             self.move_to(nearest)
 
-    def _is_hopeless(self, iteration: int, bar: float) -> bool:
-        return self.is_spent() or (bar < math.inf and iteration % 4 == 3 and self.sum_of_squares() > bar)
+    def _is_hopeless(self, iteration: int, most_cost: float) -> bool:
+        return self.is_spent() or (
+            iteration % 4 == 3 and most_cost < math.inf and self.sum_of_squares() > most_cost
+        )
 
     def force(self, first: float) -> None:
         """For rules that are hard to meet at all: raise all weights and the heat together, until they hold.
 
         So the objective fades, and a satisfiability problem remains. Were only the violated constraints to grow, they
-        would outweigh all others, and each move would violate more than it repairs.
+        would outweigh all others, and each move would violate more than it repairs. `first` is the first weight, in margins.
         """
         margin, is_pairwise, stages = self.scale.margin, not self.level.has_cluster_rules, 30
         nearest, least = self.labels.copy(), self.violation
@@ -292,8 +286,7 @@ class Run(Solution):
                 break
 
     def exchange(self, patience: int) -> bool:
-        """Cyclic exchanges, until so many in a row have gained next to nothing. Each that gains
-        earns more. Returns whether any did."""
+        """Cyclic exchanges, until so many in a row gain next to nothing. Returns whether any gained."""
         self.make_exact()
         self.renew_ration()
         pools, left, has_gained = self.rng.permutation(list(self.level.pools)).tolist(), patience, False
@@ -314,7 +307,7 @@ class Run(Solution):
         self.most_work = math.inf
         self.follow(schedule(step, len(temperatures), temperature=temperatures))
 
-    def roam(self) -> None:
+    def perturb(self) -> None:
         """A few mild sweeps, which leave the clustering near where it was."""
         self.follow(self._heated(np.array([0.15, 0.15, 0.15, 0.15, 0.0, 0.0]), 0.02, increment=2.0))
 

@@ -1,4 +1,4 @@
-"""The way in: choose the descent that suits a model, and run the population search on it."""
+"""The way in: choose the descent that suits a model, and the outer search that calls it."""
 
 from dataclasses import dataclass, replace
 
@@ -94,7 +94,7 @@ def search(
 
 
 def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:
-    """A clustering within the hard rules that keeps the groups of soft constraints together, if there are any."""
+    """A clustering within the hard rules that keeps each group of tied rows together, if there are such groups."""
     if (
         model.only(*_LINKS)
         or isinstance(model.objectives[0], Moved)
@@ -122,7 +122,7 @@ def _outer_search(
         # The rules are too fine for the coarse nodes to say much.
         level = Level(descent.model, Layout(descent.items, descent.k, budget))
         descent, start = SingleLevel(level, pool, budget, first_feasible), None
-    if type(descent) is SingleLevel and descent.has_regions:
+    if type(descent) is SingleLevel and descent.level.has_regions:
         starts = [start] if start else pool.map(descent.restart, [2 * budget.seed, 2 * budget.seed + 1])
         return by_regions(descent, min(starts, key=lambda one: one.rank))
     return evolve(descent, pool, budget, start, first_feasible=first_feasible)
@@ -141,12 +141,11 @@ def general_descent(
     if isinstance(first := model.objectives[0], Moved):
         return FewestMoves(Level(model, layout), first.previous, pool, budget, first_feasible)
     # Coarse nodes would have to leave many links out, and what remained would be plain k-means.
-    is_links = model.only(*_LINKS)
-    is_links = is_links and not len(list_small(model[Bicliques], layout)[1])
+    is_links = model.only(*_LINKS) and not len(list_small(model[Bicliques], layout)[1])
     if model.metric is not None and not is_links and len(items) > 2 * layout.tuning.coarse_size(model.k):
         if _ties_many_rows(model, layout):
             single = SingleLevel(Level(model, replace(layout)), pool, budget, first_feasible)
-            if single.is_frustrated:
+            if single.strategy.is_frustrated:
                 return single
         coarse = contract(model, layout, isolated := isolated_rows(model, layout), pool, budget.seed)
         if 2 * len(coarse.items) < len(items):
