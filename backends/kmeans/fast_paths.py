@@ -7,7 +7,6 @@ from knowclust.backends.kmeans.hartigan import Hartigan
 from knowclust.backends.kmeans.progressive import by_samples
 from knowclust.backends.kmeans.regions import by_regions
 from knowclust.backends.kmeans.size_constrained import SizeConstrained
-from knowclust.backends.kmeans.tuning import FastPathTuning
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
@@ -30,13 +29,17 @@ def fast_path(model: Model, items: Items, pool: Pool, budget: Budget) -> Bounded
     n, limits = model.n, model[Linear]
     if not model.only(MustLinks, Linear) or len(items) < n or not (limits.is_size & limits.is_hard).all():
         return None
-    tuning = budget.tuned(FastPathTuning)
-    if n <= tuning.least_per_cluster * model.k and model.k <= tuning.most_handed_over:
-        return None
     least, most = limits.size_bounds(n, model.k)
     low, high = np.ceil(least.clip(1, n + 1)).astype(np.int64), most.clip(0, n).astype(np.int64)
     can_hold = (low <= high).all() and low.sum() <= n <= high.sum()
     return SizeConstrained(items, low, high, pool, budget) if can_hold else None
+
+
+def needs_exchanges(descent: BoundedDescent) -> bool:
+    """Whether the general search should go on from this descent's result."""
+    tuning, k = descent.tuning, descent.k
+    has_tiny_clusters = descent.has_bounds and len(descent.items) <= tuning.least_per_cluster * k
+    return has_tiny_clusters and k <= tuning.most_handed_over and descent.items.sparse is None
 
 
 def solve(descent: BoundedDescent, start: Ints | None = None, *, first_feasible: bool = False) -> Candidate:

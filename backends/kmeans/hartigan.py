@@ -14,6 +14,7 @@ from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import Population
+from knowclust.backends.memetic.stopping import Stopping
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
@@ -61,7 +62,7 @@ class Hartigan(BoundedDescent):
         size = min(n // 2, max(2 * self.tuning.sample_per_cluster * k, n // 128))
         (sample,) = self.samples([size], np.random.default_rng(budget.seed), None)
         sample.allowance = 10 * sample.pass_work
-        rough = Population(sample, self.pool, budget).run([], 0.4 * self.pass_work, 0.5)[0]
+        rough = Population(sample, self.pool, budget).run([], Stopping(0.4 * self.pass_work), 0.5)[0]
         if budget.effort > self.tuning.warm_start_effort:
             return self.refine(rough.centres, rough, 0.0)
         labels, centres = self._descend(rough.centres, 0.0)
@@ -147,5 +148,5 @@ def quick_centres(items: Items, k: int, pool: Pool, budget: Budget, seed: int) -
     rough = whole.refine(whole.initial_centres(seed), None, 0.0)
     sizes = [max(whole.tuning.least_sample, each * k) for each in (64, 512)]
     small, large = whole.samples(sizes, np.random.default_rng(seed), rough)
-    best = Population(small, pool, whole.budget).run([], 5 * whole.pass_work, 1)[0]
+    best = Population(small, pool, whole.budget).run([], Stopping(5 * whole.pass_work), 1)[0]
     return large.refine(best.centres, best, 10 * large.pass_work).centres

@@ -25,8 +25,8 @@ class FastPathTuning:
     poll_work: float = 3e7  # Between two looks at the budget.
 
     # Bounds on sizes.
-    # With no more rows in a cluster every move shifts the means, and flows miss too much. The general search takes
-    # those, unless they are so many that finding each cluster's neighbours would take too long.
+    # With no more rows in a cluster every move shifts the means, and flows miss too much. The general search goes
+    # on with those, unless they are so many that finding each cluster's neighbours would take too long.
     least_per_cluster: int = 4
     most_handed_over: int = 20_000
     flow_batch: int = 50_000  # Rows in one flow. Heaps of more would not stay in the processor's cache.

@@ -146,6 +146,8 @@ class SingleLevel(Descent):
         learned = run.penalties.learned()
         given = self.result(run, learned)
         run.polish(50, 1e-6, 2)
+        if self.level.pools and not self.strategy.first_feasible:
+            run.exchange(3)
         return min(self.result(run, learned), given, key=lambda one: one.rank)
 
     def _can_resplit(self, optimum: LocalOptimum) -> bool:

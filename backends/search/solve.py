@@ -75,13 +75,7 @@ def search(
             start, budget = merged, replace(budget, effort=budget.effort / 3)
         given = None if start is None else items.item_labels(start)
         try:
-            if fast := fast_paths.fast_path(model, items, pool, budget):
-                best = fast_paths.solve(fast, given, first_feasible=first_feasible)
-            else:
-                descent = general_descent(model, items, pool, budget, first_feasible)
-                descent = descent if items.sparse is None else OnSparse(descent, budget)
-                improved = None if given is None else descent.improve(given, budget.seed)
-                best = _outer_search(descent, pool, budget, improved, first_feasible)
+            best = _best(model, items, pool, budget, given, first_feasible)
             attempt = Attempt(items.row_labels(best.labels), best.violation == 0)
         except Stopped:  # While looking for the rows near each other.
             attempt = Attempt(components.of_row % k, False)
@@ -91,6 +85,21 @@ def search(
     if start is not None and items.sparse is not None and _rank(model, start) < _rank(model, attempt.labels):
         return Attempt(start, True)
     return attempt
+
+
+def _best(
+    model: Model, items: Items, pool: Pool, budget: Budget, start: Ints | None, first_feasible: bool
+) -> Candidate:
+    if fast := fast_paths.fast_path(model, items, pool, budget):
+        is_start = fast_paths.needs_exchanges(fast) and not first_feasible
+        best = fast_paths.solve(fast, start, first_feasible=first_feasible or is_start)
+        if not is_start or budget.expired():
+            return best
+        start = best.labels
+    descent = general_descent(model, items, pool, budget, first_feasible)
+    descent = descent if items.sparse is None else OnSparse(descent, budget)
+    improved = None if start is None else descent.improve(start, budget.seed)
+    return _outer_search(descent, pool, budget, improved, first_feasible)
 
 
 def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:
