@@ -11,7 +11,7 @@ from knowclust.backends.kmeans.hartigan import quick_centres
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.search import starts
-from knowclust.backends.search.level import PAIR_TERMS, Level, Scale
+from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.penalties import Learned
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.strategy import Strategy
@@ -53,7 +53,8 @@ class SingleLevel(Descent):
         self.allowance = min(tuning.most_allowance / 3, patience * (1 if level.has_features else 3))
         self.extension, self.least_descents = tuning.extension, tuning.least_descents * level.is_small
         self.precision = self.precision if level.is_small else tuning.tolerance
-        if level.has(*PAIR_TERMS, "spread") and not level.is_tiny:
+        # A row escapes a cannot-link by any move, but there may be just one that meets these.
+        if (level.has("cardinality", "clauses", "spread") or len(level.soft_prices[0])) and not level.is_tiny:
             frustration = self._begun(centres, np.random.default_rng(0)).frustration()
             self.strategy = replace(self.strategy, is_frustrated=frustration > tuning.least_frustration)
 

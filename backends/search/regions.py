@@ -132,7 +132,7 @@ def _solved(part: _Part, budget: Budget) -> tuple[Ints, Ints, float]:
     descent.least_descents = 0
     given, tuning = descent.adopted(items.item_labels(part.labels)), descent.tuning
     population = Population(descent, INLINE, budget)
-    stopping = Stopping(tuning.region_work * len(items), extension=2, infeasible_factor=2)
+    stopping = Stopping(tuning.region_work * max(1, len(items) / tuning.region_items[1]), extension=2, infeasible_factor=2)
     labels = items.row_labels(population.run([given], stopping, np.inf)[0].labels)
     is_moved = labels != part.labels
     return part.rows[is_moved], part.clusters[labels[is_moved]], population.work + tuning.region_setup_work

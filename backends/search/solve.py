@@ -72,7 +72,7 @@ def search(
     with Pool(budget.threads) as pool:
         items = Items.of(model, pool, budget)
         if start is None and (merged := _merged(model, items, budget, first_feasible)) is not None:
-            start, budget = merged, replace(budget, effort=budget.effort / 3)
+            start, budget = merged, budget if len(items) <= budget.tuned(Tuning).small_items else replace(budget, effort=budget.effort / 3)
         given = None if start is None else items.item_labels(start)
         try:
             best = _best(model, items, pool, budget, given, first_feasible)

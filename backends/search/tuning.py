@@ -84,10 +84,10 @@ class Tuning:
     long_sweep: float = 1e7  # About here, a search under pair constraints alone shrinks to one descent.
 
     # Regions.
-    region_items: int = 300  # A region has about so many,
-    region_clusters: tuple[int, int] = (8, 100)  # within these numbers of clusters.
-    least_regions: float = 3.0  # With room for fewer, the population searches the whole.
-    region_work: float = 3e4  # For each item.
+    region_items: tuple[int, int] = (100, 300)  # A region has a third of the items, within these,
+    region_clusters: tuple[int, int] = (7, 100)  # and within these numbers of clusters.
+    least_regions: float = 2.4  # With room for fewer, the population searches the whole.
+    region_work: float = 1e7  # Its patience.
     region_setup_work: float = 3e6
 
     # Multilevel refinement.
@@ -98,7 +98,8 @@ class Tuning:
 
     def region_size(self, items: int, k: int) -> float:
         """In clusters."""
-        return min(max(self.region_items * k / items, self.region_clusters[0]), self.region_clusters[1])
+        wanted = min(max(items / 3, self.region_items[0]), self.region_items[1])
+        return min(max(wanted * k / items, self.region_clusters[0]), self.region_clusters[1])
 
     def coarse_size(self, k: int) -> int:
         return max(self.coarse_nodes, self.coarse_nodes_a_cluster * k)
