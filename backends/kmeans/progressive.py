@@ -20,9 +20,8 @@ def by_samples(whole: BoundedDescent, start: Candidate | None = None) -> Candida
     budget, tuning = whole.budget, whole.tuning
     if whole.allowance > tuning.passes_without_sampling * whole.pass_work or whole.k == 1:
         return evolve(whole, whole.pool, budget, start)
-    if len(whole.points) < 3 * _sample_size(
-        whole, 1
-    ):  # Too few rows for a sample, and too many for a long search.
+    # Too few rows for a sample, and too many for a long search.
+    if len(whole.points) < 3 * _sample_size(whole, 1):
         population = Population(whole, whole.pool, budget)
         return population.run(
             [start] if start else [], Stopping(whole.allowance * budget.effort / 2), 2 * budget.effort

@@ -38,9 +38,8 @@ class Descent(ABC):
     precision: float = 1e-11  # Costs that differ by a smaller share are taken for one clustering.
     repeats_factor: float = 1.0  # Multiplies how often the best must be found again before the search ends.
     numbered: bool = False  # Whether rules tell the clusters apart.
-    size_bounds: tuple[Ints, Ints] | None = (
-        None  # Each cluster's least and most items, if there is no other rule.
-    )
+    # Each cluster's least and most items, if there is no other rule.
+    size_bounds: tuple[Ints, Ints] | None = None
 
     def __init__(self, items: Items, k: int) -> None:
         self.items, self.k = items, k

@@ -65,9 +65,8 @@ def evolve(
     starts, repeats, tuning = [start] if start else [], 0.0, budget.tuned(PopulationTuning)
     if not first_feasible:
         repeats = (tuning.repeats + tuning.repeats_per_cluster * descent.k) * descent.repeats_factor
-        if (
-            start and not budget.expired()
-        ):  # A start that is merely feasible may be far from any good clustering.
+        # A start that is merely feasible may be far from any good clustering.
+        if start and not budget.expired():
             starts.append(descent.restart(budget.seed))
     population = Population(descent, pool, budget)
     stopping = Stopping(descent.allowance * budget.effort, descent.extension, tuning.infeasible_factor)

@@ -1,1 +1,1 @@
-"""The general local search, which takes any mix of terms. docs/search.md is its map, and `solve` its way in."""
+"""The general local search, which takes any mix of terms. docs/search.md defines its words; start at `solve`."""

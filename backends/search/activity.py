@@ -1,8 +1,8 @@
 """Don't-look bits (Bentley), which expire by drift as the bounds of Hamerly's k-means do; and shortlists of clusters.
 
-An item sleeps until its cluster and the one that it watches have together drifted as far as its margin, or until a
-term wakes it. It then looks only at its shortlist, which a wide look renews now and then: at every cluster, or
-with many of them at the neighbours of its own.
+A *look* prices one item's moves. An item *sleeps*, and gets no look, until its cluster and the one that it watches have
+together drifted as far as its margin, or until a term wakes it. A look covers only the item's shortlist. Now and then a
+*wide* look renews that from every cluster or, where there are many, from the neighbours of the item's own.
 """
 
 import math
@@ -22,7 +22,7 @@ class Activity(NamedTuple):
     drift: Floats  # How far its centre has travelled in all. A change of multiplier counts as a distance too.
     woken: Ints  # For how many more iterations all its items, and those that watch it, are awake.
     changed: Bools
-    blame: Floats  # For how long it has held too much of something; and too little.
+    blame: Floats  # A decaying count of its violated hard rules: by holding too much, and too little.
     neighbours: Ints  # The clusters nearest to it. With no columns where a wide look takes in all.
     # For each item.
     wake_at: Floats

@@ -74,9 +74,8 @@ def first_nodes(
     perplexity = math.exp(-float((shares * np.log(shares)).sum()))
     leaves, fewest = target / perplexity**0.7, _LEAVES_A_CLUSTER * k
     nodes, whole, cut = place(Tree.of(splits, max(int(leaves), fewest)))
-    if cut > max(
-        4 * target, whole
-    ):  # A bound is on other columns than the features, so those get fewer cuts.
+    # A bound is on other columns than the features, so those get fewer cuts.
+    if cut > max(4 * target, whole):
         nodes = place(Tree.of(splits, max(int(leaves * 2 * target / cut), fewest)))[0]
     return nodes
 

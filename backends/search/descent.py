@@ -1,4 +1,7 @@
-"""The descent on one level, as the outer searches call it: where each run starts, and how long they go on."""
+"""The descent on one level, as the outer searches call it: where each run starts, and how long they go on.
+
+The *natural groups* are the clusters that the nearest centres make, with no regard to the rules.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,12 +28,12 @@ _MISFIT = 0.25  # How far the natural groups may be, on average, from one cluste
 
 @dataclass(frozen=True, eq=False)
 class LocalOptimum(Candidate):
-    """With what lets a descent from near it leave most of it alone."""
+    """With its penalties and don't-look state, so that a child's descent looks only at what has changed."""
 
     learned: Learned
-    rival: Ints
+    rival: Ints  # Each item's `Activity.watched`.
     margin: Floats  # How far the centres may drift before each item wakes.
-    blame: Floats
+    blame: Floats  # As in `Activity`.
 
 
 class SingleLevel(Descent):

@@ -1,8 +1,9 @@
 """Cyclic exchanges (Thompson and Psaraftis), found by solving an assignment problem.
 
 Every cluster gives up one *bundle* of items, chosen so that the linear constraints count all the bundles about alike.
-Each cluster then takes at most one back. The clusters do not interact, so the best way is a least-cost assignment,
-and its cycles and paths may be of any length. Full clusters change in no other way.
+Each cluster then takes at most one back. Each bundle is priced by itself, so the best way is a least-cost assignment,
+whose cycles and paths may be of any length. Each of those is then priced exactly, and kept if it gains. Clusters that
+are all at their bounds have no feasible single move, but may have such a cycle.
 """
 
 import math
@@ -28,9 +29,9 @@ _WAKING = schedule(Iteration(wakes_clusters=True))
 
 
 def exchange(run: Solution, rng: Generator, most_items: int, pool: int | None = None) -> float:
-    """One exchange of bundles of at most so many items, for a linear constraint: a violated one, or else `pool`.
+    """One exchange of bundles of at most so many items, for one linear constraint. Returns the gain.
 
-    Returns the gain.
+    The constraint is a key of `Level.pools`: a violated one if there is any, or else `pool`, or else one at random.
     """
     labels, k = run.labels, run.level.k
     parking = int(rng.integers(k))  # Holds the bundles while they are priced, and takes no other part.
@@ -62,7 +63,10 @@ def try_moves(run: Solution, starts: Ints, items: Ints, clusters: Ints) -> float
 
 
 def _bundles(run: Solution, q: int, excess: Floats, parking: int, most_items: int, rng: Generator) -> Sets:
-    """Each as like a model bundle as can be, which has an item that constraint q counts."""
+    """At most one bundle from each cluster, each as like a random template as can be.
+
+    The template has an item that constraint q counts. Bundles are compared by the sums of their `Level.signatures`.
+    """
     level, labels, k, t = run.level, run.labels, run.level.k, run.state.lagrangian
     items = pool = level.pools[q]
     surplus = pool[excess[q, labels[pool]] > 0]
@@ -110,9 +114,8 @@ def _assignment(
                 points, run.centres, length - near.shape[1], duals=duals, weights=weights
             )[0]
             listed = np.hstack([best, near[clusters]])
-        if (
-            len(violated) and k > length
-        ):  # One cluster's surplus may be just what another lacks, however far away.
+        # One cluster's surplus may be just what another lacks, however far away.
+        if len(violated) and k > length:
             listed[is_violated[homes], -3:] = rng.choice(violated, (is_violated[homes].sum(), 3))
         is_void = (listed == parking) | (listed == clusters[:, None])
         choices = np.column_stack([clusters, np.where(is_void, -1, listed)])

@@ -1,6 +1,7 @@
-"""Groups of rows that move as one: a first search holds them together by must-links, in place of the rules that tie them.
+"""A warm start by contraction: must-links replace the rules that keep rows together, and that model is searched first.
 
-Moved one by one, such rows would violate the rule on the way, and so would freeze wherever they first met.
+A *group* is a set of rows that is so contracted. Moved one by one, its rows would violate their rule on the way, so they
+would stay in the cluster where they first met.
 """
 
 import numpy as np

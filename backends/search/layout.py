@@ -1,4 +1,4 @@
-"""What a kernel module is given to lay its term out over the items."""
+"""What a kernel module's `build` is given, to turn a term over rows into arrays over items."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,7 +56,7 @@ class Layout:
         return row_count < self.tuning.rare_share * self.row_count
 
     def is_large(self, row_count: Ints) -> Bools:
-        """Whether a set of so many rows may have a number kept for every cluster."""
+        """Whether a set of so many rows is worth a dense table, with an entry for every cluster."""
         return 4 * row_count >= self.k
 
     def by_item(self, sets: Sets) -> Sparse:

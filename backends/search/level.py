@@ -1,4 +1,7 @@
-"""A model laid out over one set of items, which all the runs on them share."""
+"""A *level* is a model as the kernels' arrays, over one set of items: must-link components, or coarse nodes.
+
+All the runs on a level share it. `Scale` has the units of their temperatures and penalties.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -122,7 +125,7 @@ class Scale:
 
     gap: float  # About what a row pays to go to its second-best cluster.
     soft_share: float  # How much of that is for soft rules.
-    margin: float  # What a typical item pays for it, in the sum of squares alone if there is one.
+    margin: float  # The gap, under rules on clusters. Otherwise the median item's, without soft rules if it can be.
     reach: float  # How much farther away that cluster's centre is.
     radius: float  # Of a cluster.
 

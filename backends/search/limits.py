@@ -1,4 +1,8 @@
-"""The linear constraints on many rows, gathered into tables by cluster for the augmented Lagrangian."""
+"""The linear constraints on many rows, gathered into tables by cluster for the augmented Lagrangian.
+
+A *limit* is one weighted sum of rows, with a lower and an upper bound in each cluster. "Many" is `Layout.is_large`.
+`kernels/lagrangian.py` prices the limits, and the term's other entries go to `kernels/formulas.py`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -94,7 +98,10 @@ def gather(term: Linear, layout: Layout) -> Limits:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _tighten(limits: Limits) -> None:
-    """A cluster must hold of a count what the others cannot. With that bound too, a shortage draws a surplus to it."""
+    """Bound propagation on hard counts: a cluster holds at least what the others cannot, and at most what they leave.
+
+    So where one cluster has too many, another is penalised for too few, and attracts them.
+    """
     bounds, rows = limits.bounds, limits.rows
     is_count = limits.is_count[:, None] & np.isinf(bounds.price)
     low, high = np.ceil(bounds.low).clip(0), np.floor(bounds.high).clip(None, rows.sizes[:, None])
@@ -105,7 +112,7 @@ def _tighten(limits: Limits) -> None:
 
 @np.errstate(over="ignore")
 def _rescaled(limits: Limits) -> Limits:
-    """By powers of two, which round nothing. Penalties square the amounts, and extreme ones would not bear it."""
+    """By powers of two, which round nothing. Penalties square the amounts, which could overflow or vanish."""
     power = 1 - np.frexp(limits.unit)[1]
     rows = replace(limits.rows, values=np.ldexp(limits.rows.values, power[limits.rows.owners]))
     bounds = Bounds(*(np.ldexp(table, power[:, None]) for table in limits.bounds))

@@ -161,7 +161,7 @@ def ejection_chain(
 
 @spliced
 def kempe_chain(s: State, i: int, b: int, step: Iteration) -> float:
-    """Move item i to cluster b, with all that this forces, Returns the gain.
+    """Move item i to cluster b, with all that this forces. Returns the gain.
 
     An item in conflict with one that has moved follows it if they are apart, and takes its old cluster if they are
     together. When relinking, it goes where the guide has it instead. The move is kept if it pays; or, in a repair, if it
@@ -187,9 +187,8 @@ def kempe_chain(s: State, i: int, b: int, step: Iteration) -> float:
     is_kept = i < 0 and (
         delta < -slack or (step.repairs_pairs and penalty < -slack and delta < step.most_growth)
     )
-    if not is_kept and (
-        not step.relinks or length > 8
-    ):  # Part of a short guided chain may pay where all did not.
+    # Part of a short guided chain may pay where all did not.
+    if not is_kept and (not step.relinks or length > 8):
         for place in range(length):
             w.tried[w.trail[place]] = p.labels[w.trail[place]]
     settle(s, length, is_kept, step)

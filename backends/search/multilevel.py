@@ -94,9 +94,8 @@ class Multilevel(Descent):
         run = Run(self.level, self.coarse.scale, labels, seed)
         was_feasible = not run.violation
         run.penalties.hand_down(best.learned, self.coarse.level)
-        if (
-            not self.first_feasible
-        ):  # The last sweeps gain least, so only further effort spends them on very many rows.
+        if not self.first_feasible:
+            # The last sweeps gain least, so only further effort spends them on very many rows.
             tolerance = self.level.tuning.tolerance
             run.relax(30, tolerance * (1 if parent else min(max(1, 6e-6 * len(labels)), 6)))
         run.repair(_REPAIR_ITERATIONS, is_hurried=True)

@@ -1,4 +1,9 @@
-"""Setting a run's penalties between phases: their opening values, those of a parent or a coarser level, and exact ones."""
+"""Setting a run's penalties between phases: their opening values, those of a parent or a coarser level, and exact ones.
+
+The penalties are the constraint weights of `weights.py`, and the multipliers and penalty parameters of
+`kernels/lagrangian.py`. *Opening* values are those that a run starts with. In an *exact* phase a soft rule costs its
+true price, and a hard one has an exact (L1) penalty function.
+"""
 
 from dataclasses import dataclass
 
@@ -12,7 +17,7 @@ from knowclust.support.arrays import Bools, Floats
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """What a run has learned of how dear each constraint has to be."""
+    """A copy of a run's constraint weights, penalty parameters and multipliers."""
 
     weights: dict[str, Floats]
     parameter: Floats
@@ -126,9 +131,8 @@ class Penalties:
         if not self.level.has("lagrangian"):
             return
         rows = np.minimum(0.003 * t.crowd, 4)
-        margin = np.where(rows >= 0.5, np.ldexp(1.0, np.frexp(rows * t.unit)[1]), 0.0)[
-            :, None
-        ]  # Whole bounds stay exact.
+        # A power of two, so that whole bounds stay exact.
+        margin = np.where(rows >= 0.5, np.ldexp(1.0, np.frexp(rows * t.unit)[1]), 0.0)[:, None]
         with np.errstate(over="ignore"):
             room = np.minimum((bounds.high - t.sums).mean(axis=1), (t.sums - bounds.low).mean(axis=1))
             room = np.minimum(room[:, None], bounds.high - bounds.low)

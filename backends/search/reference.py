@@ -74,9 +74,8 @@ def _read_field(context: Any, builder: Any, reference: Any, pointer: Any, name: 
     def load(address: Any, kind: Any, skipped: tuple[int, ...] = ()) -> Any:
         if not hasattr(kind, "elements"):
             value = builder.load(address)
-            value.set_metadata(
-                "invariant.load", builder.module.add_metadata([])
-            )  # So that loops can vectorise.
+            # So that loops can vectorise.
+            value.set_metadata("invariant.load", builder.module.add_metadata([]))
             return value
         value = kind(None)
         for place, element in enumerate(kind.elements):

@@ -71,7 +71,7 @@ def by_regions(whole: SingleLevel, start: Candidate) -> Candidate:
 
 
 def _round(whole: SingleLevel, run: Run, rng: Generator) -> float:
-    """Returns the work."""
+    """Cut the clusters into regions, search each, and keep the changes that gain on the whole. Returns the work."""
     level, items, budget = whole.level, whole.items, whole.budget.silent()
     everything = _Part(
         level.model, items.row_labels(run.labels), np.arange(level.model.n), np.arange(level.k)
@@ -104,9 +104,8 @@ def _round(whole: SingleLevel, run: Run, rng: Generator) -> float:
 def _groups(centres: Floats, size: float, rng: Generator) -> list[Ints]:
     """Compact groups of these clusters. Unequal loads put the borders somewhere new each time."""
     count = int(np.clip(round(len(centres) / size), 2, _BRANCHES))
-    pieces = (
-        2 * count if rng.random() < 0.25 else count
-    )  # Regions of two distant parts let a spare cluster go far.
+    # Regions of two distant parts let a spare cluster go far.
+    pieces = 2 * count if rng.random() < 0.25 else count
     height = centres @ rng.standard_normal(centres.shape[1])
     loads = 1 + 0.6 * np.sin(rng.uniform(0, 7) + np.argsort(np.argsort(height)) * 5 / len(centres))
     groups = Sets.grouping(

@@ -1,8 +1,11 @@
 """The phases that a descent is made of.
 
-Hard rules are relaxed into penalties. `relax` and the two kinds of annealing explore under gentle ones. `repair`,
-`repair_exactly` and `force` raise them until the rules hold. `polish`, `exchange` and `relink` lower the true cost
-without violating anything more.
+A *run* is one clustering under local search, with its own penalties for the hard rules. `relax` (greedy descent) and
+the two kinds of simulated annealing explore under low penalties. `repair` (constraint weighting and the augmented
+Lagrangian), `repair_exactly` (exact penalty functions) and `force` (penalty continuation) raise them until the rules
+hold. `polish`, `exchange` and `relink` lower the true cost, with each hard rule at a prohibitive weight.
+
+A *heat* is a temperature, in units of `Scale.margin`.
 """
 
 import math
@@ -66,7 +69,7 @@ class Run(Solution):
         self.follow(self._heated(heat * (1 - done), first * (last / first) ** done))
 
     def frustration(self) -> float:
-        """The share of the items that constraints on a few rows would keep from where they are."""
+        """About how many constraints on a few rows each are now violated, for each item."""
         state, excess, count = self.state, self.penalties.excess(), len(self.labels)
         in_sums = np.abs(excess) / state.lagrangian.unit[:, None] + HARD_STEP * (excess != 0)
         in_formulas = state.formulas.violation[np.isinf(state.formulas.weights.price)]
@@ -76,7 +79,7 @@ class Run(Solution):
         return float(violated) / count
 
     def anneal_evenly(self, length: float = 1.0, first: float = 0.0) -> None:
-        """Simulated annealing under equal weights, from where they begin to tell against the heat until they rule.
+        """Simulated annealing under equal weights, which rise from about twice the temperature to twenty times it.
 
         It is for many constraints on a few rows each. Were the violated ones to grow dearer, they would freeze the
         rows before the groups that they describe had formed. `first` is the share of the schedule to leave out.
@@ -230,10 +233,11 @@ class Run(Solution):
         )
 
     def force(self, first: float) -> None:
-        """For rules that are hard to meet at all: raise all weights and the heat together, until they hold.
+        """Penalty continuation, for rules that are hard to meet: raise all weights and the temperature until they hold.
 
         So the objective fades, and a satisfiability problem remains. Were only the violated constraints to grow, they
-        would outweigh all others, and each move would violate more than it repairs. `first` is the first weight, in margins.
+        would outweigh all others, and each move would violate more than it repairs. `first` is the first weight, in
+        units of `Scale.margin`.
         """
         margin, is_pairwise, stages = self.scale.margin, not self.level.has_cluster_rules, 30
         nearest, least = self.labels.copy(), self.violation

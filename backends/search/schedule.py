@@ -26,11 +26,10 @@ class Iteration(NamedTuple):
     tries_all: bool = False  # Whether it tries every member of a cluster, however reluctant.
     chain_work: float = 0.0  # What may be spent on those that only crowded clusters call for.
     kempe_length: int = 0  # The most items in a Kempe chain.
-    repairs_pairs: bool = (
-        False  # Whether those start from violated pairs, and not from items that would gain.
-    )
+    # Whether those start from violated pairs, and not from items that would gain.
+    repairs_pairs: bool = False
     relinks: bool = False  # Whether they follow the guide, and there are no other moves.
-    augments: bool = False
+    augments: bool = False  # Whether it begins with augmenting paths.
     # The weights of constraints on pairs.
     increment: float = 0.0
     pair_growth: float = 0.0

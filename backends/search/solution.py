@@ -75,6 +75,7 @@ class Solution:
         self.state.partition.work[0] += work
 
     def renew_ration(self, share: float = 1.0) -> None:
+        """Allow at least this share of a *ration*, the work limit of one phase, from now on."""
         self.most_work = max(self.most_work, self.work + share * self.ration)
 
     def is_spent(self) -> bool:

@@ -1,4 +1,4 @@
-"""The way in: choose the descent that suits a model, and the outer search that calls it."""
+"""The entry point: choose the descent that suits a model, and the outer search that calls it."""
 
 from dataclasses import dataclass, replace
 
@@ -103,7 +103,7 @@ def _best(
 
 
 def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:
-    """A clustering within the hard rules that keeps each group of tied rows together, if there are such groups."""
+    """A feasible start, from a search of the model in which `groups` has merged rows; None if there is no such start."""
     if (
         model.only(*_LINKS)
         or isinstance(model.objectives[0], Moved)

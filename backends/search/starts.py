@@ -1,4 +1,8 @@
-"""The labels that a run starts from."""
+"""Construction heuristics and a perturbation, for the labels that a run starts from. `descent.py` chooses among them.
+
+`cluster_shares` and `strata` give the loads and the classes for a balanced recursive bisection (`kmeans/bisection.py`).
+`renumbering` matches clusters to their numbers by pairwise swaps. `split_and_dissolve` is a split-and-merge move.
+"""
 
 import numpy as np
 from numpy.random import Generator
@@ -119,7 +123,8 @@ def split_and_dissolve(
 ) -> Ints:
     """The labels with `count` clusters that held too much split, or that held too little dissolved.
 
-    Each split goes with a dissolving, done where the sum of squares suffers least if no blame says where.
+    `blame` is as in `Activity`. To keep k, each split is paired with a dissolving, in a cluster that is chosen by the
+    sum of squares and its blame.
     """
     k, labels = len(centres), labels.copy()
     over, under = blame / blame.max()

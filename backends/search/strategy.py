@@ -1,4 +1,8 @@
-"""Which phases a descent goes through, and for how long: explore, repair until the hard rules hold, and polish."""
+"""Which phases a descent goes through, and for how long: explore, repair until the hard rules hold, and polish.
+
+It is a penalty method. Exploring is greedy descent or simulated annealing, repairing raises the penalties, and
+polishing is a descent at the true costs. A descent is *warm* if it starts from a parent in the population.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,7 +22,7 @@ class Strategy:
     level: Level
     first_feasible: bool = False  # Whether a descent ends as soon as the hard rules hold.
     is_hasty: bool = False  # Whether it leaves out annealing and path relinking.
-    is_frustrated: bool = False  # Whether many constraints on a few rows each pull against the objective.
+    is_frustrated: bool = False  # Whether the nearest centres violate many constraints on a few rows each.
 
     def descend(self, run: Run, parent: Candidate | None) -> Learned:
         """Returns the penalties for a child to inherit."""
@@ -49,7 +53,7 @@ class Strategy:
         return learned
 
     def _explore(self, run: Run, is_warm: bool) -> None:
-        """Pair constraints and soft rules make the landscape rugged, and there heat pays. Each run draws its own."""
+        """Pair constraints and soft rules make the landscape rugged, so anneal there, at a random temperature."""
         level, tuning, rng, count = self.level, self.level.tuning, run.rng, len(run.labels)
         if not level.has_cluster_rules:
             heat, length = np.exp(rng.uniform(-1, 1, 2))
@@ -120,7 +124,7 @@ class Strategy:
             run.polish(10, tolerance, ejections)
 
     def _relink(self, run: Run, learned: Learned) -> None:
-        """A copy wanders nearby at a low heat, and the run takes from it every local change that pays."""
+        """Path relinking: a copy is perturbed at a low temperature, and the run takes from it each change that gains."""
         guide = Run(self.level, run.scale, run.labels, int(run.rng.integers(2**40)), run.activity.shortlist)
         guide.penalties.set(learned)
         for _ in range(self.level.tuning.relinkings):

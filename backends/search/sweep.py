@@ -27,9 +27,8 @@ from knowclust.support.jit import inline, kernel, spliced
 
 _BLAME_MEMORY = 0.9
 _FRESH_BLAME = 0.7
-_BLOCKED = (
-    2.0  # Multiplies the penalty against a cluster where an item would violate a formula, however much.
-)
+# Multiplies the penalty against a cluster where an item would violate a formula, however much.
+_BLOCKED = 2.0
 
 
 class Progress(NamedTuple):

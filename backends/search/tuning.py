@@ -1,7 +1,7 @@
 """The search's tuning constants.
 
-Costs are given in *gaps*: what it costs a typical row to go to its second-best cluster. Work is counted in about a
-nanosecond of one core each.
+Penalties and temperatures are multiples of `Scale.gap` or `Scale.margin`, which are about what it costs a row or an item
+to go to its second-best cluster. A unit of work is about a nanosecond of one core.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Tuning:
     # Laying the terms out.
     rare_share: float = 1 / 8  # The items of a rule on less than this share of the rows never sleep.
     few_rows_a_cluster: int = 16  # A count of fewer needs its rows to move one by one.
-    most_limits: int = 4000  # Further linear constraints are left to the formulas,
+    most_limits: int = 4000  # Further linear constraints go to `kernels/formulas.py`,
     coefficients: int = 20_000_000  # as are those past this many coefficients in all,
     coefficients_a_row: int = 24  # or this many for each row if that is more.
     listed_degree: int = 16  # A biclique is listed as links if it has at most so many for each of its items.
@@ -48,7 +48,7 @@ class Tuning:
     most_shift: float = 0.3  # Of a cluster's usual sum.
     inherited: float = 30.0  # A child takes over penalties of at most so many times the opening ones.
     exact_count: int = 6  # A count of no more rows in a cluster is repaired by exact penalty functions.
-    exact_weight: float = 1e4  # Of a hard rule in the last phase.
+    exact_weight: float = 1e4  # Of a hard rule in an exact phase.
 
     # Annealing.
     heat: float = 0.3

@@ -23,9 +23,8 @@ from knowclust.support.geometry.neighbours import nearest_rows
 from knowclust.support.jit import inline
 
 MUTABLE = ("true_count",)
-_BARRED = (
-    1e100  # The cost of joining a forced singleton. A mere penalty would be paid once, and never undone.
-)
+# The cost of joining a forced singleton. A mere penalty would be paid once, and never undone.
+_BARRED = 1e100
 
 
 class Cardinality(NamedTuple):

@@ -36,7 +36,7 @@ class Shells(NamedTuple):
     shell: Ints
     successor: Ints
     predecessor: Ints
-    moves: Ints  # One value: how many there have been since the anchors were dropped.
+    moves: Ints  # One value: how many there have been since the anchors were set.
 
 
 class Diameters(NamedTuple):
@@ -48,9 +48,8 @@ class Diameters(NamedTuple):
     low: Floats  # Each item's box.
     high: Floats
     is_too_wide: Ints  # For each bound and item: 1 if the item alone is.
-    row_starts: (
-        Ints  # For each item, its rows' coordinates, if boxes that are too far apart are compared by those.
-    )
+    # For each item, its rows' coordinates, if boxes that are too far apart are compared by those.
+    row_starts: Ints
     rows: Floats
     shells: Shells
     item_excess: Ints  # For each bound and item: of the pairs that it is in.
@@ -252,7 +251,7 @@ def recompute(t: Diameters, p: Partition, first: int, most_work: float) -> int:
 
 @inline
 def update(t: Diameters, p: Partition) -> None:
-    """Drop the anchors again once many items have moved: shells about a point that a cluster has left prune little."""
+    """Set the anchors again once many items have moved: shells about a point that a cluster has left prune little."""
     if 2 * t.shells.moves[0] < len(p.labels):
         return
     _empty_shells(t, p)

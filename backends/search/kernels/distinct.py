@@ -33,9 +33,8 @@ class Counts(NamedTuple):
     typical: Floats
     depth: Ints  # By counter, cluster and j. It ends at a few times the mean size of a cluster.
     outside: Floats  # By counter and cluster: the surrogate.
-    counter_of: (
-        Ints  # For each value; and its line of `held`, or -1 if it is counted from its members when needed.
-    )
+    # For each value: its counter; and its line of `held`, or -1 if it is counted from its members when needed.
+    counter_of: Ints
     line: Ints
     held: Ints  # The rows of a value in each cluster. The last line is scratch space.
     member_starts: Ints  # For each value, its items and how many rows of it each has.

@@ -28,10 +28,9 @@ class Duals(NamedTuple):
     parameter: Floats  # The penalty is `parameter / 2 * excess ** 2`, where the excess is of `sum + shift`.
     shift: Floats  # So the multiplier is `parameter * shift`.
     cap: Floats  # Past this excess, a soft constraint's penalty is a straight line.
-    multiplier: (
-        Floats  # Smoothed. It counts as part of the objective, in judging which moves are worth trying,
-    )
-    refund: Floats  # and this is taken back out of the penalty: the same, unless it stands in for a bound.
+    # Smoothed. It counts as part of the objective, in judging which moves are worth trying.
+    multiplier: Floats
+    refund: Floats  # Taken back out of the penalty: the multiplier, unless that stands in for a bound.
     excess: Floats  # At the last update.
     slope: Floats  # Of the penalty, at the last update.
 

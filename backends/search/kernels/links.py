@@ -25,9 +25,8 @@ class Links(NamedTuple):
     starts: np.ndarray
     other: np.ndarray
     weights: Weights
-    heaviness: (
-        Floats  # For each item: its weight in typical items', at least 1. Heavy ones need larger steps.
-    )
+    # For each item: its weight over a typical item's, at least 1. Heavy ones need larger steps.
+    heaviness: Floats
     is_suspect: Bools  # Whether it may have a violated link whose weight can still rise.
     fixed_violation: float  # Of the links inside items.
     fixed_cost: float
