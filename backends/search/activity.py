@@ -14,7 +14,7 @@ from knowclust.backends.search.layout import Layout
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline
 
-SURPLUS, SHORTAGE = 0, 1  # The lines of `blame`.
+SURPLUS, SHORTAGE = 0, 1  # The lines of `recent_violations`.
 
 
 class Activity(NamedTuple):
@@ -22,12 +22,14 @@ class Activity(NamedTuple):
     drift: Floats  # How far its centre has travelled in all. A change of multiplier counts as a distance too.
     woken: Ints  # For how many more iterations all its items, and those that watch it, are awake.
     changed: Bools
-    blame: Floats  # A decaying count of its violated hard rules: by holding too much, and too little.
+    recent_violations: (
+        Floats  # A decaying count of its violated hard rules: by holding too much, and too little.
+    )
     neighbours: Ints  # The clusters nearest to it. With no columns where a wide look takes in all.
     # For each item.
     wake_at: Floats
     watched: Ints
-    rival: Ints  # The other cluster that it would like best, penalties aside.
+    preferred: Ints  # The other cluster that it would like best, penalties aside.
     reluctance: Floats  # The least that moving cost when it last looked, before any penalty on joining.
     shortlist: np.ndarray  # With no columns where every look takes in all clusters.
     age: np.ndarray  # How many looks its shortlist has served.
@@ -41,8 +43,8 @@ class Activity(NamedTuple):
         count, k, tuning = len(layout.items), layout.k, layout.tuning
         neighbours = tuning.neighbour_clusters if shortlist and k > 4 * tuning.neighbour_clusters else 0
         by_cluster = np.zeros(k), np.zeros(k, np.int64), np.zeros(k, np.bool_), np.zeros((2, k))
-        watched, rival = np.zeros((2, count), np.int64)
-        by_item = np.full(count, -math.inf), watched, rival, np.zeros(count)
+        watched, preferred = np.zeros((2, count), np.int64)
+        by_item = np.full(count, -math.inf), watched, preferred, np.zeros(count)
         lists = np.zeros((count, shortlist), np.uint32), np.zeros(count, np.uint8)
         return cls(
             *by_cluster,

@@ -15,7 +15,7 @@ from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.search import starts
 from knowclust.backends.search.level import Level, Scale
-from knowclust.backends.search.penalties import Learned
+from knowclust.backends.search.penalties import PenaltyState
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.strategy import Strategy
 from knowclust.compiler.model.clustering import Clustering
@@ -30,10 +30,10 @@ _MISFIT = 0.25  # How far the natural groups may be, on average, from one cluste
 class LocalOptimum(Candidate):
     """With its penalties and don't-look state, so that a child's descent looks only at what has changed."""
 
-    learned: Learned
-    rival: Ints  # Each item's `Activity.watched`.
+    penalties: PenaltyState
+    watched: Ints  # As in `Activity`.
     margin: Floats  # How far the centres may drift before each item wakes.
-    blame: Floats  # As in `Activity`.
+    recent_violations: Floats  # As in `Activity`.
 
 
 class SingleLevel(Descent):
@@ -45,6 +45,7 @@ class SingleLevel(Descent):
         self.numbered, self.singletons = level.model.is_numbered, level.layout.singletons[: self.k - 1]
         self.scale = Scale.of(level, centres := super().initial_centres(0))
         self.strategy = Strategy(level, first_feasible)
+        self.other_diameters = starts.other_diameters(level.model, self.items)
         if level.has_cluster_rules:
             self._allow_for_cluster_rules(centres)
         else:
@@ -99,25 +100,27 @@ class SingleLevel(Descent):
         is_wanted = is_even or (self.k > 32 and not level.has("diameter"))
         if is_free and is_wanted and level.has("lagrangian") and level.has_features:
             natural = distances.nearest(self.points, centres, self.pool)[0]
-            shares = starts.cluster_shares(level.limits, self.items, natural, self.k)
-            strata = starts.strata(level.limits, self.items, self.k) if is_even else None
+            shares = starts.cluster_shares(level.constraints, self.items, natural, self.k)
+            strata = starts.strata(level.constraints, self.items, self.k) if is_even else None
             if strata is not None or np.abs(np.bincount(natural, shares) - 1).mean() > _MISFIT:
                 return self._bisected(shares, strata, seed)
         return self.from_centres(centres, None, seed)
 
     def _bisected(self, shares: Floats, strata: Ints | None, seed: int) -> LocalOptimum:
-        diameters = starts.other_diameters(self.level.model, self.items)
+        diameters = self.other_diameters
         labels = bisection_labels(self.points, shares, self.k, np.random.default_rng(seed), diameters, strata)
         run = Run(self.level, self.scale, labels, seed)
         if strata is None:
             return self._descend(run, None)
+        opening = run.penalties.snapshot()
         run.exchange(3)  # Gentle penalties would give up the exact counts, which are hard to win back.
-        return self.result(run, self.strategy.repair_and_polish(run, None))
+        self.strategy.repair_and_polish(run, None)
+        return self.result(run, opening)
 
     def adopted(self, labels: Ints) -> LocalOptimum:
         """The labels, as they are."""
         run = Run(self.level, self.scale, labels, 0)
-        return self.result(run, run.penalties.learned())
+        return self.result(run, run.penalties.snapshot())
 
     def from_centres(self, centres: Floats, parent: Candidate | None, seed: int) -> LocalOptimum:
         """While nothing nearby meets the hard rules, clusters are also split and dissolved where those are violated."""
@@ -136,7 +139,7 @@ class SingleLevel(Descent):
             if self._can_resplit(best) and not self.budget.expired():
                 count = 1 + int(rng.random() * min(best.violation, 1 + self.k / 20))
                 labels = starts.split_and_dissolve(
-                    self.items, best.labels, best.centres, best.blame, count, rng
+                    self.items, best.labels, best.centres, best.recent_violations, count, rng
                 )
                 child = self._descend(self._resumed(labels, best, rng), best)
                 best, work = min(child, best, key=lambda one: one.rank), work + child.work
@@ -147,16 +150,16 @@ class SingleLevel(Descent):
         distances.fill_empty(labels, np.zeros(len(labels)), self.k)
         run = Run(self.level, self.scale, labels, seed)
         run.repair(80 if run.violation else 0)
-        learned = run.penalties.learned()
-        given = self.result(run, learned)
+        penalties = run.penalties.snapshot()
+        given = self.result(run, penalties)
         run.polish(50, 1e-6, 2)
-        if self.level.pools and not self.strategy.first_feasible:
+        if self.level.exchange_items and not self.strategy.first_feasible:
             run.exchange(3)
-        return min(self.result(run, learned), given, key=lambda one: one.rank)
+        return min(self.result(run, penalties), given, key=lambda one: one.rank)
 
     def _can_resplit(self, optimum: LocalOptimum) -> bool:
         has_room = self.level.has_features and not self.level.is_tiny and self.k > 2
-        return bool(has_room and optimum.violation and optimum.blame.any())
+        return bool(has_room and optimum.violation and optimum.recent_violations.any())
 
     def _begun(self, centres: Floats, rng: Generator) -> Run:
         model, k, count = self.level.model, self.k, len(self.items)
@@ -168,8 +171,8 @@ class SingleLevel(Descent):
             labels = rng.permutation(count) % k
         elif self.level.is_tiny and rng.random() < 0.3:  # So few can be far from any nearest centre.
             labels = rng.integers(k, size=count)
-        elif starts.other_diameters(model, self.items) and rng.random() < 0.7:
-            labels = starts.compact_in_diameters(model, self.items, self.scale.radius, k, rng)
+        elif self.other_diameters and rng.random() < 0.7:
+            labels = starts.compact_in_diameters(self.other_diameters, self.items, self.scale.radius, k, rng)
         else:
             is_by_centres = not self.numbered
         self._make_room(labels, centres, squares[:, 0])
@@ -200,12 +203,12 @@ class SingleLevel(Descent):
         active = run.activity
         active.drift[:] = np.sqrt(np.square(centres - parent.centres).sum(axis=1))
         moved = active.drift > 0.5 * active.radius
-        run.penalties.inherit(parent.learned, moved, not parent.violation)
+        run.penalties.inherit(parent.penalties, moved, not parent.violation)
         is_disturbed = (
             (labels != parent.labels) | moved[nearest[:, 0]] | moved[nearest[:, min(1, self.k - 1)]]
         )
         active.wake_at[:] = np.where(is_disturbed, -math.inf, parent.margin)
-        active.rival[:] = active.watched[:] = parent.rival
+        active.preferred[:] = active.watched[:] = parent.watched
         active.changed[:] = active.drift > 1e-9 * active.radius
         run.add_work(len(labels) * (20 + 3 * distances.pass_work(self.points.shape[1], self.k, 2)))
         return run
@@ -220,12 +223,12 @@ class SingleLevel(Descent):
     def _descend(self, run: Run, parent: Candidate | None) -> LocalOptimum:
         return self.result(run, self.strategy.descend(run, parent))
 
-    def result(self, run: Run, learned: Learned) -> LocalOptimum:
+    def result(self, run: Run, penalties: PenaltyState) -> LocalOptimum:
         (violation, cost), active = run.score(), run.activity
         layout = self.level.layout
         if layout.is_approximate and not layout.is_coarse and (violation or self.level.model.has_soft):
             violation, cost = run.score_on_model()
         margin = active.wake_at - active.drift[run.labels] - active.drift[active.watched]
-        state = learned, active.watched.copy(), margin, active.blame.copy()
+        state = penalties, active.watched.copy(), margin, active.recent_violations.copy()
         work = run.work + self.tuning.setup_work
         return LocalOptimum(run.labels.copy(), run.centres.copy(), cost, violation, work, *state)

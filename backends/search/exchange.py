@@ -31,22 +31,22 @@ _WAKING = schedule(Iteration(wakes_clusters=True))
 def exchange(run: Solution, rng: Generator, most_items: int, pool: int | None = None) -> float:
     """One exchange of bundles of at most so many items, for one linear constraint. Returns the gain.
 
-    The constraint is a key of `Level.pools`: a violated one if there is any, or else `pool`, or else one at random.
+    The constraint is a key of `Level.exchange_items`: a violated one if there is any, or else `pool`, or else one at random.
     """
     labels, k = run.labels, run.level.k
     parking = int(rng.integers(k))  # Holds the bundles while they are priced, and takes no other part.
     excess = run.penalties.excess()
     if (
-        violated := [q for q in np.flatnonzero(excess.any(axis=1)).tolist() if q in run.level.pools]
+        violated := [q for q in np.flatnonzero(excess.any(axis=1)).tolist() if q in run.level.exchange_items]
     ) or pool is None:
-        pool = int(rng.choice(violated or list(run.level.pools)))
+        pool = int(rng.choice(violated or list(run.level.exchange_items)))
     bundles = _bundles(run, pool, excess, parking, most_items, rng)
     if len(bundles) < 2:
         return 0.0
     homes = labels[bundles.members[bundles.starts[:-1]]]
     run.state.partition.parking[0] = parking
     _shift(run.box, bundles.members, np.full(len(bundles.members), parking))
-    clusters = _assignment(run, bundles, homes, excess.any(axis=0), parking, rng)
+    clusters = _assignment(run, bundles, homes, np.count_nonzero(excess, axis=0) > 0, parking, rng)
     _shift(run.box, bundles.members, homes[bundles.owners])
     run.state.partition.parking[0] = -1
     is_moved = (clusters != homes)[bundles.owners]
@@ -68,23 +68,25 @@ def _bundles(run: Solution, q: int, excess: Floats, parking: int, most_items: in
     The template has an item that constraint q counts. Bundles are compared by the sums of their `Level.signatures`.
     """
     level, labels, k, t = run.level, run.labels, run.level.k, run.state.lagrangian
-    items = pool = level.pools[q]
+    items = pool = level.exchange_items[q]
     surplus = pool[excess[q, labels[pool]] > 0]
     first = rng.choice(surplus if len(surplus) else pool)
     if level.has_small_clusters and rng.random() < 0.5:
         items = np.arange(len(labels))
     members = Sets.grouping(labels[items], k)
     mates = items[members[labels[first]]]
-    model = np.r_[first, rng.permutation(mates[mates != first])][: max(1, min(most_items, len(mates) // 2))]
+    template = np.r_[first, rng.permutation(mates[mates != first])][
+        : max(1, min(most_items, len(mates) // 2))
+    ]
     # Among equals, those far from their centre are the likeliest to gain.
     squares = distances.own_squares(level.items.points[items], run.centres, labels[items])
     handicap = rng.exponential(size=len(items)) / (squares + 1e-100)
     # A cluster that gives nothing can end a path.
-    has_room = t.sums[q] + t.unit[q] * len(model) <= t.bounds.high[q]
+    has_room = t.sums[q] + t.unit[q] * len(template) <= t.bounds.high[q]
     most = np.minimum(run.state.partition.sizes - 1, most_items)
     most[rng.random(k) < np.where(excess[q] < 0, 0.7, rng.random() * 0.5 * has_room)] = most[parking] = 0
     chosen, noise = np.full((k, most_items), -1), rng.random((k, _TRIES, most_items))
-    signatures, wanted = level.signatures[items], level.signatures[model].sum(axis=0)
+    signatures, wanted = level.signatures[items], level.signatures[template].sum(axis=0)
     _choose(signatures, wanted, members.starts, members.members, most, handicap, noise, chosen)
     run.add_work(len(items) * (30 + (most_items > 1) * _TRIES * signatures.shape[1]) + _OVERHEAD)
     sizes = (chosen >= 0).sum(axis=1)

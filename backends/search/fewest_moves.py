@@ -51,5 +51,5 @@ class FewestMoves(SingleLevel):
         if self.level.is_small and rng.random() < 0.5:
             run.anneal(int(rng.integers(4, 40)), rng.uniform(0.1, 0.6))
         elif rng.random() < 0.5:
-            run.relax(12, self.tuning.tolerance)
+            run.descend_greedily(12, self.tuning.tolerance)
         return self.result(run, self.strategy.repair_and_polish(run, parent))

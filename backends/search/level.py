@@ -16,7 +16,8 @@ from knowclust.backends.memetic.items import Items
 from knowclust.backends.search import terms
 from knowclust.backends.search.kernels import lagrangian
 from knowclust.backends.search.layout import Layout
-from knowclust.backends.search.limits import Limits
+from knowclust.backends.search.linear_constraints import LinearConstraints
+from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Floats, Ints, distinct
 
@@ -26,7 +27,7 @@ class Level:
         self.model, self.layout = model, layout
         self.items, self.k, self.tuning = layout.items, layout.k, layout.tuning
         given = terms.inputs(model, layout)
-        self.limits: Limits = given[lagrangian][0]  # type: ignore[assignment]
+        self.constraints: LinearConstraints = given[lagrangian][0]  # type: ignore[assignment]
         modules = [module for module, parts in given.items() if any(map(len, parts))]
         self._present = set(map(_field, modules))
         self.terms = _absent() | {
@@ -64,7 +65,10 @@ class Level:
     def has_regions(self) -> bool:
         """Whether there are so many clusters that a few at a time are better searched than all at once."""
         least = self.tuning.least_regions * self.tuning.region_size(len(self.items), self.k)
-        return self.has_cluster_rules and self.has_features and self.k >= least
+        if not (self.has_cluster_rules and self.has_features and self.k >= least):
+            return False
+        any_region = Region.of(Clustering(np.arange(self.model.n) % self.k, self.k), np.zeros(1, np.int64))
+        return self.model.restrict(any_region) is not None  # Not every kind of rule has a restriction.
 
     @cached_property
     def has_small_clusters(self) -> bool:
@@ -77,9 +81,9 @@ class Level:
         return self.tuning.shortlist if self.k > least and self.has_features else 0
 
     @cached_property
-    def pools(self) -> dict[int, Ints]:
+    def exchange_items(self) -> dict[int, Ints]:
         """For cyclic exchanges: the linear constraints that count few items in a cluster, each with its items."""
-        rows = self.limits.rows
+        rows = self.constraints.rows
         is_few = self.has_small_clusters | (rows.sizes <= self.tuning.few_rows_a_cluster * self.k)
         is_pool = is_few & (rows.sizes > 1) & (self.k > 3)
         return {q: distinct(self.items.of_row[rows[q]]) for q in np.flatnonzero(is_pool).tolist()}
@@ -107,10 +111,10 @@ class Level:
     @cached_property
     def soft_prices(self) -> tuple[Floats, Floats]:
         """What it costs to violate each soft constraint by one row: those on pairs, and those on clusters."""
-        t, limits = self.terms, self.limits
+        t, constraints = self.terms, self.constraints
         on_pairs = np.concatenate([t[field].weights.price for field in PAIR_TERMS])
         on_clusters = [t[field].weights.price for field in CLUSTER_TERMS]
-        on_clusters.append((limits.bounds.price * limits.unit[:, None]).ravel())
+        on_clusters.append((constraints.bounds.price * constraints.unit[:, None]).ravel())
         pairs, clusters = (x[(x > 0) & (x < np.inf)] for x in (on_pairs, np.concatenate(on_clusters)))
         return pairs, clusters
 

@@ -104,7 +104,7 @@ def _find_partners(s: State, i: int, b: int, source: int, credit: float, step: I
         if (step.tries_all or active.reluctance[other] < credit) and not p.locked[other]:
             partners[count] = other
             count += is_small or (
-                active.is_volatile[other] if active.is_volatile[i] else active.rival[other] == source
+                active.is_volatile[other] if active.is_volatile[i] else active.preferred[other] == source
             )
         other, scanned = p.successor[other], scanned + 1
     p.work[0] += 3 * scanned

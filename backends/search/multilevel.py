@@ -12,7 +12,7 @@ import numpy as np
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.population import evolve
-from knowclust.backends.search.contraction import Contraction
+from knowclust.backends.search.coarse_problem import Contraction
 from knowclust.backends.search.descent import LocalOptimum, SingleLevel
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level
@@ -93,14 +93,14 @@ class Multilevel(Descent):
         labels = best.labels[self.contraction.of_item]
         run = Run(self.level, self.coarse.scale, labels, seed)
         was_feasible = not run.violation
-        run.penalties.hand_down(best.learned, self.coarse.level)
+        run.penalties.hand_down(best.penalties, self.coarse.level)
         if not self.first_feasible:
             # The last sweeps gain least, so only further effort spends them on very many rows.
             tolerance = self.level.tuning.tolerance
-            run.relax(30, tolerance * (1 if parent else min(max(1, 6e-6 * len(labels)), 6)))
+            run.descend_greedily(30, tolerance * (1 if parent else min(max(1, 6e-6 * len(labels)), 6)))
         run.repair(_REPAIR_ITERATIONS, is_hurried=True)
         if run.violation:
-            run.repair_exactly(10)
+            run.repair_with_exact_penalties(10)
         if run.violation and was_feasible:
             run = Run(self.level, self.coarse.scale, labels, seed)
         return self._finished(run, seed, best)

@@ -16,7 +16,7 @@ from knowclust.support.arrays import Bools, Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class PenaltyState:
     """A copy of a run's constraint weights, penalty parameters and multipliers."""
 
     weights: dict[str, Floats]
@@ -37,14 +37,14 @@ class Penalties:
     def reopen(self) -> None:
         self.set(self._opening())
 
-    def learned(self) -> Learned:
+    def snapshot(self) -> PenaltyState:
         duals = self.lagrangian.duals
         multiplier = duals.multiplier.copy() if self.smooths else duals.parameter * duals.shift
-        return Learned(
+        return PenaltyState(
             {field: w.current.copy() for field, w in self.weights.items()}, duals.parameter.copy(), multiplier
         )
 
-    def inherit(self, parent: Learned, moved: Bools, is_feasible: bool) -> None:
+    def inherit(self, parent: PenaltyState, moved: Bools, is_feasible: bool) -> None:
         """Half a parent's penalties, except in the clusters that have `moved`."""
         opening, most, k = self._opening(), self.tuning.inherited, self.level.k
         for field, weights in opening.weights.items():
@@ -65,16 +65,16 @@ class Penalties:
             )
         self.set(opening)
 
-    def hand_down(self, coarse: Learned, coarse_level: Level) -> None:
+    def hand_down(self, coarse: PenaltyState, coarse_level: Level) -> None:
         """Constraints on many rows keep their duals. Whatever else the coarse level has settled is held firmly."""
         t, own, firm = self.lagrangian, self._opening(), self.tuning.firm_weight * self.scale.gap
         if self.level.has("formulas"):
             own.weights["formulas"][
                 np.isinf(self.formulas.weights.price) & (self.formulas.violation == 0)
             ] = firm
-        places = {key: place for place, key in enumerate(coarse_level.limits.keys)}
-        for q, key in enumerate(self.level.limits.keys):
-            if key in places and t.leverage[q] == 0 and t.crowd[q] < self.tuning.few_rows_a_cluster:
+        places = {key: place for place, key in enumerate(coarse_level.constraints.keys)}
+        for q, key in enumerate(self.level.constraints.keys):
+            if key in places and t.leverage[q] == 0 and t.rows_a_cluster[q] < self.tuning.few_rows_a_cluster:
                 own.parameter[q] = 2 * firm / t.unit[q] ** 2
             elif key in places:
                 own.parameter[q], own.multiplier[q] = (
@@ -92,8 +92,8 @@ class Penalties:
 
         At a `firmness` of 0 a sum may stray by a good part of itself for that, and at 1 by about one row.
         """
-        now, t = self.learned(), self.lagrangian
-        gentle = np.minimum(self.tuning.opening_parameter / np.maximum(t.crowd, 3.0), 0.5)
+        now, t = self.snapshot(), self.lagrangian
+        gentle = np.minimum(self.tuning.opening_parameter / np.maximum(t.rows_a_cluster, 3.0), 0.5)
         now.parameter[:] = (gentle ** (1 - firmness) * 0.5**firmness * weight / t.unit**2)[:, None]
         for field in filter(self.level.has, CLUSTER_TERMS):
             now.weights[field][:] = np.minimum(self.weights[field].price, weight)
@@ -130,7 +130,7 @@ class Penalties:
         t, bounds = self.lagrangian, self.lagrangian.bounds
         if not self.level.has("lagrangian"):
             return
-        rows = np.minimum(0.003 * t.crowd, 4)
+        rows = np.minimum(0.003 * t.rows_a_cluster, 4)
         # A power of two, so that whole bounds stay exact.
         margin = np.where(rows >= 0.5, np.ldexp(1.0, np.frexp(rows * t.unit)[1]), 0.0)[:, None]
         with np.errstate(over="ignore"):
@@ -166,7 +166,7 @@ class Penalties:
             tolerance,
         )
 
-    def _opening(self, firmness: float | None = None) -> Learned:
+    def _opening(self, firmness: float | None = None) -> PenaltyState:
         t, tuning, scale, weights = self.lagrangian, self.tuning, self.scale, {}
         for field, (price, _) in self.weights.items():
             if field in CLUSTER_TERMS:
@@ -179,19 +179,19 @@ class Penalties:
                     np.minimum(price, tuning.soft_floor * scale.margin),
                 )
             weights[field] = np.where(np.isinf(price), hard, soft)
-        gaps = 2 * firmness if firmness else tuning.opening_parameter / np.maximum(t.crowd, 3.0)
+        gaps = 2 * firmness if firmness else tuning.opening_parameter / np.maximum(t.rows_a_cluster, 3.0)
         parameter = np.repeat(gaps * scale.gap / t.unit**2, t.sums.shape[1]).reshape(t.sums.shape)
-        return Learned(weights, parameter, np.zeros(parameter.shape))
+        return PenaltyState(weights, parameter, np.zeros(parameter.shape))
 
-    def set(self, learned: Learned) -> None:
-        for field, weights in learned.weights.items():
+    def set(self, penalties: PenaltyState) -> None:
+        for field, weights in penalties.weights.items():
             self.weights[field].current[:] = weights
         if self.level.has("lagrangian"):
-            duals, multiplier = self.lagrangian.duals, learned.multiplier
+            duals, multiplier = self.lagrangian.duals, penalties.multiplier
             duals.parameter[:], duals.shift[:], duals.slope[:] = (
-                learned.parameter,
-                multiplier / learned.parameter,
+                penalties.parameter,
+                multiplier / penalties.parameter,
                 multiplier,
             )
-            duals.cap[:] = self.lagrangian.bounds.price / learned.parameter
+            duals.cap[:] = self.lagrangian.bounds.price / penalties.parameter
             duals.multiplier[:] = duals.refund[:] = multiplier * self.smooths

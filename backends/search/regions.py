@@ -62,10 +62,10 @@ def by_regions(whole: SingleLevel, start: Candidate) -> Candidate:
         before = run.work
         spent += _round(whole, run, rng)
         if run.violation:
-            run.repair_exactly(6)
+            run.repair_with_exact_penalties(6)
         run.polish(2, tuning.tolerance, 1)
         run.exchange(2)
-        best = min(best, whole.result(run, run.penalties.learned()), key=lambda one: one.rank)
+        best = min(best, whole.result(run, run.penalties.snapshot()), key=lambda one: one.rank)
         spent += run.work - before
     return best
 
@@ -131,7 +131,9 @@ def _solved(part: _Part, budget: Budget) -> tuple[Ints, Ints, float]:
     descent.least_descents = 0
     given, tuning = descent.adopted(items.item_labels(part.labels)), descent.tuning
     population = Population(descent, INLINE, budget)
-    stopping = Stopping(tuning.region_work * max(1, len(items) / tuning.region_items[1]), extension=2, infeasible_factor=2)
+    stopping = Stopping(
+        tuning.region_work * max(1, len(items) / tuning.region_items[1]), extension=2, infeasible_factor=2
+    )
     labels = items.row_labels(population.run([given], stopping, np.inf)[0].labels)
     is_moved = labels != part.labels
     return part.rows[is_moved], part.clusters[labels[is_moved]], population.work + tuning.region_setup_work

@@ -1,11 +1,11 @@
 """The phases that a descent is made of.
 
-A *run* is one clustering under local search, with its own penalties for the hard rules. `relax` (greedy descent) and
-the two kinds of simulated annealing explore under low penalties. `repair` (constraint weighting and the augmented
-Lagrangian), `repair_exactly` (exact penalty functions) and `force` (penalty continuation) raise them until the rules
-hold. `polish`, `exchange` and `relink` lower the true cost, with each hard rule at a prohibitive weight.
+A *run* is one clustering under local search, with its own penalties for the hard rules. `descend_greedily` and the two
+kinds of simulated annealing explore under low penalties. `repair` (constraint weighting and the augmented Lagrangian),
+`repair_with_exact_penalties` and `raise_all_penalties` (penalty continuation) raise them until the rules hold. `polish`,
+`exchange` and `relink` lower the true cost, with each hard rule at a prohibitive weight.
 
-A *heat* is a temperature, in units of `Scale.margin`.
+Temperatures are in units of `Scale.margin`, unless they are in a schedule.
 """
 
 import math
@@ -35,19 +35,19 @@ class Run(Solution):
         tuning, count = self.tuning, len(labels)
         self.rng = np.random.default_rng(seed)
         self._focuses = level.has_small_clusters and count > tuning.focused_items
-        rationed = level.has_cluster_rules * (2e5 + 5 * min(count, 100_000))
+        limited = level.has_cluster_rules * (2e5 + 5 * min(count, 100_000))
         self._usual = Iteration(
             wakes_all=level.is_tiny or (level.has_cluster_rules and not level.has_features),
             shuffles=level.has_cluster_rules and count <= tuning.shuffled_items,
             shortlist_looks=tuning.shortlist_looks,
             wakes_clusters=level.has_small_clusters,
             tries_all=level.is_tiny,
-            chain_work=math.inf if level.has_small_clusters else rationed,
+            chain_work=math.inf if level.has_small_clusters else limited,
         )
 
     # ---- Exploring.
 
-    def relax(self, iterations: int, tolerance: float) -> None:
+    def descend_greedily(self, iterations: int, tolerance: float) -> None:
         """Greedy sweeps under gentle penalties, until one gains less than this share of the cost."""
         smoothing, gain = 0.5 * self.penalties.smooths, math.inf
         step = schedule(
@@ -63,10 +63,10 @@ class Run(Solution):
             if gain <= tolerance * self.opening_cost and (iteration or not self.violation):
                 break
 
-    def anneal(self, sweeps: int, heat: float) -> None:
-        """Simulated annealing by the heat bath, from `heat` margins. Weights rise and fall, so that rules mostly hold."""
+    def anneal(self, sweeps: int, temperature: float) -> None:
+        """Simulated annealing by the heat bath, from this temperature. Weights rise and fall, so that rules mostly hold."""
         done, (first, last) = np.arange(sweeps) / sweeps, self.tuning.leaks
-        self.follow(self._heated(heat * (1 - done), first * (last / first) ** done))
+        self.follow(self._annealing_schedule(temperature * (1 - done), first * (last / first) ** done))
 
     def frustration(self) -> float:
         """About how many constraints on a few rows each are now violated, for each item."""
@@ -91,11 +91,11 @@ class Run(Solution):
         began, done = clock.now(), 0
         for stage, share in enumerate(np.linspace(first, 1, stages)):
             weight = margin * last ** (share**2 - 0.15 * (1 - share))
-            heat = weight / (2.2 * 9 ** (share**2))
+            temperature = weight / (2.2 * 9 ** (share**2))
             self.penalties.hold_at(weight, share**2)
             step = self._usual._replace(
                 wakes_all=True,
-                temperature=heat,
+                temperature=temperature,
                 hard_floor=weight,
                 soft_floor=weight,
                 leak=1.0,
@@ -112,7 +112,9 @@ class Run(Solution):
     def _affordable_sweeps(self, wanted: int) -> float:
         return min(wanted, self.tuning.even_work / self.level.sweep_work)
 
-    def _heated(self, heats: Floats, leaks: Floats | float, increment: float = 1.0) -> np.ndarray:
+    def _annealing_schedule(
+        self, temperatures: Floats, leaks: Floats | float, increment: float = 1.0
+    ) -> np.ndarray:
         tuning, margin = self.tuning, self.scale.margin
         step = self._usual._replace(
             wakes_all=self._usual.wakes_all or self.level.has_cluster_rules,
@@ -125,13 +127,15 @@ class Run(Solution):
             decay=0.97,
             smoothing=0.2 * self.penalties.smooths,
         )
-        drift = tuning.extra_drift * self.scale.reach * (heats + 0.05)
-        return schedule(step, len(heats), temperature=heats * margin, leak=leaks, extra_drift=drift)
+        drift = tuning.extra_drift * self.scale.reach * (temperatures + 0.05)
+        return schedule(
+            step, len(temperatures), temperature=temperatures * margin, leak=leaks, extra_drift=drift
+        )
 
     # ---- Meeting the hard rules.
 
     def repair(
-        self, iterations: int, heat: float = 0.0, is_hurried: bool = False, most_cost: float = math.inf
+        self, iterations: int, temperature: float = 0.0, is_hurried: bool = False, most_cost: float = math.inf
     ) -> None:
         """Raise the penalty of whatever is violated until nothing is, or else go back to the least violation seen.
 
@@ -140,15 +144,15 @@ class Run(Solution):
         """
         most_growth, count = 4 * self.heaviest_gap(), len(self.labels)
         usual = self._usual._replace(
-            temperature=heat * self.scale.margin,
+            temperature=temperature * self.scale.margin,
             tracks_centres=not is_hurried,
             increment=self.tuning.increment * self.scale.margin,
             updates_duals=True,
             insists=True,
             focuses=self._focuses,
         )
-        self.activity.blame[:] = 0.0
-        self.renew_ration(0.5)
+        self.activity.recent_violations[:] = 0.0
+        self.allow_work(0.5)
         if is_hurried:
             self.penalties.aim_inside()
         nearest, least, idle, stalled = self.labels.copy(), self.violation, 0, 0
@@ -176,7 +180,7 @@ class Run(Solution):
             self.follow(schedule(step))
             stalled = 0 if self.violation < 0.95 * least else stalled + 1
             if not stalled:  # Progress earns more work.
-                self.renew_ration(0.25)
+                self.allow_work(0.25)
             elif stalled == 6:  # Between them, the bounds may leave no room.
                 self.penalties.aim_at_bounds()
             if self.violation <= least:
@@ -185,7 +189,7 @@ class Run(Solution):
         if least < self.violation:
             self.move_to(nearest)
 
-    def repair_exactly(self, patience: int, most_cost: float = math.inf) -> None:
+    def repair_with_exact_penalties(self, patience: int, most_cost: float = math.inf) -> None:
         """As `repair`, with exact penalty functions in place of the augmented Lagrangian, and with cyclic exchanges.
 
         Where a cluster holds few items, the rules leave it no room to meet a bound by degrees.
@@ -194,7 +198,7 @@ class Run(Solution):
         self.penalties.make_exact(self.tuning.opening_weight * self.scale.gap)
         growth, nearest, least = 0.5, self.labels.copy(), self.violation
         credit, tried, stalled, share, sweep_work = 0.0, 0, 0, 1.0, self.level.sweep_work
-        self.renew_ration()
+        self.allow_work()
         step = self._usual._replace(
             ejections=1,
             growth=growth,
@@ -208,7 +212,7 @@ class Run(Solution):
                 break
             # Exchanges get a share of the work that follows how often they have lately helped.
             credit = min(credit, 0.0) + share * sweep_work
-            while credit > 0 and self.level.pools:
+            while credit > 0 and self.level.exchange_items:
                 before, excess = self.work, np.abs(self.penalties.excess()).sum()
                 gain = exchange(self, self.rng, _bundle_size(tried := tried + 1))
                 has_helped = np.abs(self.penalties.excess()).sum() < excess if excess else gain > 0
@@ -220,7 +224,7 @@ class Run(Solution):
             self.penalties.raise_violated(growth)
             stalled = 0 if self.violation < 0.95 * least else stalled + 1
             if not stalled:  # Progress earns more work.
-                self.renew_ration(0.25)
+                self.allow_work(0.25)
             if self.violation <= least:
                 nearest[:], least = self.labels, self.violation
         self.penalties.make_exact(self.hard_weight)
@@ -232,7 +236,7 @@ class Run(Solution):
             iteration % 4 == 3 and most_cost < math.inf and self.sum_of_squares() > most_cost
         )
 
-    def force(self, first: float) -> None:
+    def raise_all_penalties(self, first: float) -> None:
         """Penalty continuation, for rules that are hard to meet: raise all weights and the temperature until they hold.
 
         So the objective fades, and a satisfiability problem remains. Were only the violated constraints to grow, they
@@ -242,7 +246,7 @@ class Run(Solution):
         margin, is_pairwise, stages = self.scale.margin, not self.level.has_cluster_rules, 30
         nearest, least = self.labels.copy(), self.violation
         floors = margin * np.r_[np.geomspace(first, 100, stages), np.geomspace(100, 1e12, stages // 6)]
-        heats = np.interp(np.arange(len(floors)), [0, stages], [0.25 if is_pairwise else 0.07, 0.05])
+        temperatures = np.interp(np.arange(len(floors)), [0, stages], [0.25 if is_pairwise else 0.07, 0.05])
         usual = self._usual._replace(
             wakes_all=True,
             least_degree=is_pairwise * self.level.k / 2,
@@ -251,15 +255,15 @@ class Run(Solution):
             updates_duals=True,
         )
         self.reopen()
-        self.renew_ration(3.0)
+        self.allow_work(3.0)
         sweeps = (
             self.tuning.forcing_sweeps if is_pairwise else self._affordable_sweeps(self.tuning.forcing_sweeps)
         )
-        for floor, heat in zip(floors, heats, strict=True):
+        for floor, temperature in zip(floors, temperatures, strict=True):
             if not self.violation or self.is_spent():
                 break
             step = usual._replace(
-                temperature=floor * heat,
+                temperature=floor * temperature,
                 hard_floor=floor,
                 soft_floor=max(floor, self.tuning.soft_floor * margin),
                 increment=self.tuning.increment * (margin + floor if is_pairwise else 2 * floor),
@@ -276,7 +280,7 @@ class Run(Solution):
     def polish(self, iterations: int, tolerance: float, ejections: int) -> None:
         """Single moves, ejection chains and Kempe chains, until a sweep gains less than this share of the cost."""
         self.make_exact()
-        self.renew_ration(0.25)
+        self.allow_work(0.25)
         step = schedule(self._usual._replace(ejections=ejections, kempe_length=self._kempe_length()))
         for _ in range(iterations):
             before, violation = self.labels.copy(), self.violation
@@ -292,8 +296,12 @@ class Run(Solution):
     def exchange(self, patience: int) -> bool:
         """Cyclic exchanges, until so many in a row gain next to nothing. Returns whether any gained."""
         self.make_exact()
-        self.renew_ration()
-        pools, left, has_gained = self.rng.permutation(list(self.level.pools)).tolist(), patience, False
+        self.allow_work()
+        pools, left, has_gained = (
+            self.rng.permutation(list(self.level.exchange_items)).tolist(),
+            patience,
+            False,
+        )
         least_gain = self.tuning.exchange_tolerance * self.sum_of_squares() / max(1, len(pools) / 10)
         for tried, pool in enumerate(cycle(pools)):
             if not left or self.is_spent():
@@ -313,7 +321,9 @@ class Run(Solution):
 
     def perturb(self) -> None:
         """A few mild sweeps, which leave the clustering near where it was."""
-        self.follow(self._heated(np.array([0.15, 0.15, 0.15, 0.15, 0.0, 0.0]), 0.02, increment=2.0))
+        self.follow(
+            self._annealing_schedule(np.array([0.15, 0.15, 0.15, 0.15, 0.0, 0.0]), 0.02, increment=2.0)
+        )
 
     def relink(self, guide: Ints) -> None:
         """Path relinking: take over each of the guide's labels that pays, with those that it forces."""

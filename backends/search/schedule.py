@@ -11,7 +11,7 @@ class Iteration(NamedTuple):
 
     # Simulated annealing.
     temperature: float = 0.0
-    least_degree: float = 0.0  # Items in fewer pairs feel no heat.
+    least_degree: float = 0.0  # Items in fewer pairs move greedily.
     # Which items and clusters are looked at.
     shuffles: bool = False
     shortlist_looks: int = 0  # How many looks a shortlist serves before it is renewed.
@@ -19,7 +19,7 @@ class Iteration(NamedTuple):
     wakes_all: bool = False
     wakes_clusters: bool = False  # Whether a move wakes both its clusters.
     tracks_centres: bool = True  # Whether their travel counts as drift.
-    extra_drift: float = 0.0  # Heat moves no centre far, but it is a reason to look again.
+    extra_drift: float = 0.0  # Annealing moves no centre far, but it is a reason to look again.
     # Compound moves.
     ejections: int = 0  # The depth of an ejection chain.
     focuses: bool = False  # Whether one starts only where a rule has lately been violated.

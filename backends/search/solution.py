@@ -45,7 +45,7 @@ class Solution:
         )
         self.box, self.labels = boxed(self.state), self.state.partition.labels
         self.penalties = Penalties(self.state, level, scale)
-        self.ration = self.most_work = tuning.least_ration + tuning.ration_sweeps * level.sweep_work
+        self.phase_work = self.most_work = tuning.least_phase_work + tuning.phase_sweeps * level.sweep_work
         self.progress, self.totals, self.hard_weight = Progress(), Totals(0.0, 0.0, 0), 0.0
         self._neighbours_due = 0.0
         self.move_to(labels)
@@ -74,9 +74,9 @@ class Solution:
     def add_work(self, work: float) -> None:
         self.state.partition.work[0] += work
 
-    def renew_ration(self, share: float = 1.0) -> None:
-        """Allow at least this share of a *ration*, the work limit of one phase, from now on."""
-        self.most_work = max(self.most_work, self.work + share * self.ration)
+    def allow_work(self, share: float = 1.0) -> None:
+        """Allow at least this share of one phase's work, from now on."""
+        self.most_work = max(self.most_work, self.work + share * self.phase_work)
 
     def is_spent(self) -> bool:
         return not self._is_measured or self.work >= self.most_work or self.expired()

@@ -9,11 +9,11 @@ from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
 from knowclust.backends.memetic.sparse import OnSparse
-from knowclust.backends.search.groups import with_groups_merged
 from knowclust.backends.search.kernels.links import list_small
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES, support
 from knowclust.backends.search.tuning import Tuning
+from knowclust.backends.search.warm_start import with_groups_merged
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import Moved, SumOfSquares
@@ -61,6 +61,12 @@ def search(
     """
     if reason := refuses(model):
         raise ValueError(reason)
+    return _search(model, budget, start, first_feasible, may_merge=start is None)
+
+
+def _search(
+    model: Model, budget: Budget, start: Ints | None, first_feasible: bool, may_merge: bool
+) -> Attempt:
     k, components = model.k, model.components
     if components.count < k:
         return Attempt(np.arange(model.n) % k, False)
@@ -71,11 +77,13 @@ def search(
         return Attempt(labels, model.is_met_by(Clustering(labels, k)))
     with Pool(budget.threads) as pool:
         items = Items.of(model, pool, budget)
-        if start is None and (merged := _merged(model, items, budget, first_feasible)) is not None:
-            start, budget = merged, budget if len(items) <= budget.tuned(Tuning).small_items else replace(budget, effort=budget.effort / 3)
+        merged = _merged(model, items, budget, first_feasible) if may_merge else None
+        if merged is not None:
+            is_small = len(items) <= budget.tuned(Tuning).small_items
+            start, budget = merged, budget if is_small else replace(budget, effort=budget.effort / 3)
         given = None if start is None else items.item_labels(start)
         try:
-            best = _best(model, items, pool, budget, given, first_feasible)
+            best = _best(model, items, pool, budget, given, first_feasible, is_searched=merged is not None)
             attempt = Attempt(items.row_labels(best.labels), best.violation == 0)
         except Stopped:  # While looking for the rows near each other.
             attempt = Attempt(components.of_row % k, False)
@@ -88,22 +96,29 @@ def search(
 
 
 def _best(
-    model: Model, items: Items, pool: Pool, budget: Budget, start: Ints | None, first_feasible: bool
+    model: Model,
+    items: Items,
+    pool: Pool,
+    budget: Budget,
+    start: Ints | None,
+    first_feasible: bool,
+    is_searched: bool,
 ) -> Candidate:
+    """`is_searched` says that the start comes from a search, and so is likely better than a fresh one."""
     if fast := fast_paths.fast_path(model, items, pool, budget):
         is_start = fast_paths.needs_exchanges(fast) and not first_feasible
         best = fast_paths.solve(fast, start, first_feasible=first_feasible or is_start)
         if not is_start or budget.expired():
             return best
-        start = best.labels
+        start, is_searched = best.labels, True
     descent = general_descent(model, items, pool, budget, first_feasible)
     descent = descent if items.sparse is None else OnSparse(descent, budget)
     improved = None if start is None else descent.improve(start, budget.seed)
-    return _outer_search(descent, pool, budget, improved, first_feasible)
+    return _outer_search(descent, pool, budget, improved, first_feasible, is_searched)
 
 
 def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:
-    """A feasible start, from a search of the model in which `groups` has merged rows; None if there is no such start."""
+    """A feasible start, from a search of the model in which `warm_start` has merged rows; None if there is no such start."""
     if (
         model.only(*_LINKS)
         or isinstance(model.objectives[0], Moved)
@@ -112,12 +127,17 @@ def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) ->
         return None
     if (merged := with_groups_merged(model, items)) is None:
         return None
-    attempt = search(merged, budget.within(0.7 * budget.remaining()), first_feasible=first_feasible)
+    attempt = _search(merged, budget.within(0.7 * budget.remaining()), None, first_feasible, may_merge=False)
     return attempt.labels if attempt.feasible else None
 
 
 def _outer_search(
-    descent: Descent, pool: Pool, budget: Budget, start: Candidate | None, first_feasible: bool
+    descent: Descent,
+    pool: Pool,
+    budget: Budget,
+    start: Candidate | None,
+    first_feasible: bool,
+    is_searched: bool,
 ) -> Candidate:
     from knowclust.backends.search.descent import SingleLevel
     from knowclust.backends.search.level import Level
@@ -132,7 +152,9 @@ def _outer_search(
         level = Level(descent.model, Layout(descent.items, descent.k, budget))
         descent, start = SingleLevel(level, pool, budget, first_feasible), None
     if type(descent) is SingleLevel and descent.level.has_regions:
-        starts = [start] if start else pool.map(descent.restart, [2 * budget.seed, 2 * budget.seed + 1])
+        starts = [start] if start else []
+        if not (start and is_searched):
+            starts += pool.map(descent.restart, [2 * budget.seed, 2 * budget.seed + 1])
         return by_regions(descent, min(starts, key=lambda one: one.rank))
     return evolve(descent, pool, budget, start, first_feasible=first_feasible)
 
@@ -140,7 +162,7 @@ def _outer_search(
 def general_descent(
     model: Model, items: Items, pool: Pool, budget: Budget, first_feasible: bool = False
 ) -> Descent:
-    from knowclust.backends.search.contraction import contract  # These load Numba.
+    from knowclust.backends.search.coarse_problem import contract  # These load Numba.
     from knowclust.backends.search.descent import SingleLevel
     from knowclust.backends.search.fewest_moves import FewestMoves
     from knowclust.backends.search.level import Level

@@ -9,8 +9,9 @@ from numpy.random import Generator
 
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.items import Items
-from knowclust.backends.search.limits import Limits
+from knowclust.backends.search.linear_constraints import LinearConstraints
 from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, ClusterTerm
 from knowclust.compiler.terms.diameter import Diameter
@@ -37,7 +38,7 @@ def other_diameters(model: Model, items: Items) -> list[tuple[Floats, float]]:
     bounds = [
         (metric, limit)
         for metric, limit, _ in model[Diameter].distinct_bounds()
-        if metric is not model.metric
+        if not _is_same(metric, model.metric)
     ]
     row = items.item_labels(np.arange(len(items.of_row))) if bounds else None
     return [
@@ -45,10 +46,19 @@ def other_diameters(model: Model, items: Items) -> list[tuple[Floats, float]]:
     ]
 
 
-def compact_in_diameters(model: Model, items: Items, radius: float, k: int, rng: Generator) -> Ints:
-    """Clusters that are compact in the diameter bounds' columns too. `radius` is that of a cluster in the features."""
+def _is_same(metric: Metric, other: Metric | None) -> bool:
+    """By value, since a region has its own copy of each."""
+    if metric is other or other is None or other.is_sparse:
+        return metric is other
+    return np.array_equal(metric.coordinates, other.coordinates)
+
+
+def compact_in_diameters(
+    diameters: list[tuple[Floats, float]], items: Items, radius: float, k: int, rng: Generator
+) -> Ints:
+    """Clusters that are compact in the columns of `other_diameters` too. `radius` is that of a cluster in the features."""
     parts = [items.points]
-    for points, limit in other_diameters(model, items):
+    for points, limit in diameters:
         parts.append(
             points * (radius * rng.uniform(1.5, 6) / max(limit, 1e-6 * np.abs(points).max(), 1e-100))
         )
@@ -56,13 +66,13 @@ def compact_in_diameters(model: Model, items: Items, radius: float, k: int, rng:
     return distances.nearest(points, seeding.oversampled(points, items.weights, k, rng))[0].copy()
 
 
-def cluster_shares(limits: Limits, items: Items, labels: Ints, k: int) -> Floats:
+def cluster_shares(constraints: LinearConstraints, items: Items, labels: Ints, k: int) -> Floats:
     """How much of a cluster each item should get, by water-filling.
 
     Each cluster of `labels` counts the same, except that its rows need some number of clusters under their upper
     bounds, and can fill only some number to their lower ones.
     """
-    rows, bounds = limits.rows, limits.bounds
+    rows, bounds = constraints.rows, constraints.bounds
     needed, allowed, loads = np.zeros(k), np.full(k, np.inf), np.zeros(len(items))
     for q in np.flatnonzero(rows.totals(rows.values < 0) == 0)[:_MOST_LOADS].tolist():
         amounts = np.bincount(items.of_row[rows[q]], rows.values_of(q), len(items))
@@ -81,12 +91,14 @@ def cluster_shares(limits: Limits, items: Items, labels: Ints, k: int) -> Floats
     return loads * (np.clip(over, needed, allowed) / (np.bincount(labels, loads, k) + 1e-300))[labels]
 
 
-def strata(limits: Limits, items: Items, k: int) -> Ints | None:
+def strata(constraints: LinearConstraints, items: Items, k: int) -> Ints | None:
     """Classes of items that every cluster must hold an exact number of, if there are any."""
-    bounds, keys = limits.bounds, np.zeros(len(items), np.int64)
+    bounds, keys = constraints.bounds, np.zeros(len(items), np.int64)
     is_exact = (np.ceil(bounds.low) == np.floor(bounds.high)).all(axis=1) & np.isinf(bounds.price).all(axis=1)
-    for q in np.flatnonzero(is_exact & limits.is_count & (limits.rows.sizes < len(items.of_row))).tolist():
-        keys[items.of_row[limits.rows[q]]] += np.random.default_rng(q).integers(2**40)
+    for q in np.flatnonzero(
+        is_exact & constraints.is_count & (constraints.rows.sizes < len(items.of_row))
+    ).tolist():
+        keys[items.of_row[constraints.rows[q]]] += np.random.default_rng(q).integers(2**40)
     values, classes = np.unique(keys, return_inverse=True)
     return classes if 1 < len(values) <= 2 * len(items) / k else None
 
@@ -119,15 +131,15 @@ def renumbering(model: Model, clustering: Clustering, rng: Generator) -> Ints:
 
 
 def split_and_dissolve(
-    items: Items, labels: Ints, centres: Floats, blame: Floats, count: int, rng: Generator
+    items: Items, labels: Ints, centres: Floats, recent_violations: Floats, count: int, rng: Generator
 ) -> Ints:
     """The labels with `count` clusters that held too much split, or that held too little dissolved.
 
-    `blame` is as in `Activity`. To keep k, each split is paired with a dissolving, in a cluster that is chosen by the
-    sum of squares and its blame.
+    `recent_violations` is as in `Activity`. To keep k, each split is paired with a dissolving, in a cluster that is chosen by the
+    sum of squares and its recent_violations.
     """
     k, labels = len(centres), labels.copy()
-    over, under = blame / blame.max()
+    over, under = recent_violations / recent_violations.max()
     ids, squares = distances.shortlists(items.points, centres, 2)
     own = distances.own_squares(items.points, centres, labels)
     other = (ids[:, 0] == labels).astype(np.int64)[:, None]

@@ -25,8 +25,8 @@ from knowclust.backends.search.weights import Totals
 from knowclust.support.arrays import Ints
 from knowclust.support.jit import inline, kernel, spliced
 
-_BLAME_MEMORY = 0.9
-_FRESH_BLAME = 0.7
+_VIOLATION_MEMORY = 0.9
+_LATELY_VIOLATED = 0.7
 # Multiplies the penalty against a cluster where an item would violate a formula, however much.
 _BLOCKED = 2.0
 
@@ -101,11 +101,11 @@ def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
     p, active, out, w = s.partition, s.activity, s.deltas, s.workspace
     a, degree, weight = p.labels[i], active.degree[i], s.squares.weights[i]
     clusters, leaving = _look(s, i, step)
-    rival, wish, best, lowest = a, math.inf, a, math.inf
+    preferred, wish, best, lowest = a, math.inf, a, math.inf
     for c in clusters:
-        rival, wish = (c, out.objective[c]) if out.objective[c] < wish else (rival, wish)
+        preferred, wish = (c, out.objective[c]) if out.objective[c] < wish else (preferred, wish)
         best, lowest = (c, out.total[c]) if out.total[c] < lowest else (best, lowest)
-    active.rival[i], active.reluctance[i] = rival, wish + min(leaving, 0.0)
+    active.preferred[i], active.reluctance[i] = preferred, wish + min(leaving, 0.0)
     slack = (
         1e-10 * weight * (out.squares[a] + 1e-6 * active.radius**2) + 1e-13 * abs(leaving) + 1e-24 * w.margin
     )
@@ -115,24 +115,24 @@ def _visit(s: State, i: int, step: Iteration) -> tuple[float, int]:
             settle(s, push(s, 0, i, b), True, step)
             return -delta, -1
     is_near = abs(lowest) < abs(wish)
-    _sleep(s, i, best if is_near else rival, lowest if is_near else wish)
-    is_blamed = active.blame[SURPLUS, a] + active.blame[SHORTAGE, rival] > _FRESH_BLAME or (
-        degree and leaving < 0
-    )
-    if not (step.ejections or step.kempe_length) or (step.focuses and not is_blamed):
+    _sleep(s, i, best if is_near else preferred, lowest if is_near else wish)
+    is_lately_violated = active.recent_violations[SURPLUS, a] + active.recent_violations[
+        SHORTAGE, preferred
+    ] > _LATELY_VIOLATED or (degree and leaving < 0)
+    if not (step.ejections or step.kempe_length) or (step.focuses and not is_lately_violated):
         return 0.0, -1
 
     # Soft links may hold a whole group back from a nearer centre.
-    nearest = least(out.squares, clusters) if wish >= 0 and step.kempe_length and degree else rival
+    nearest = least(out.squares, clusters) if wish >= 0 and step.kempe_length and degree else preferred
     is_drawn = wish < 0 or out.squares[nearest] < out.squares[a]
-    gain, is_rationed, before = 0.0, not (degree or active.is_volatile[i]), p.work[0]
-    if step.ejections and active.reluctance[i] < -slack and (w.chain_work[0] > 0 or not is_rationed):
+    gain, is_limited, before = 0.0, not (degree or active.is_volatile[i]), p.work[0]
+    if step.ejections and active.reluctance[i] < -slack and (w.chain_work[0] > 0 or not is_limited):
         # Go where the objective would; or, for an item under a penalty, anywhere that might lift it.
         b = clusters[draw(p) % len(clusters)] if draw(p) & 64 else best
-        b = b if b != a and leaving < 0 and out.objective[b] + leaving < 0 and draw(p) & 64 else rival
+        b = b if b != a and leaving < 0 and out.objective[b] + leaving < 0 and draw(p) & 64 else preferred
         delta = out.objective[b] + (out.penalty[b] + leaving) + terms.remaining_delta(s, i, b, math.inf)
         gain = ejection_chain(s, i, b, delta, -out.objective[b] - min(leaving, 0.0), slack, step)
-        w.chain_work[0] -= p.work[0] - before if is_rationed else 0.0
+        w.chain_work[0] -= p.work[0] - before if is_limited else 0.0
     is_worthwhile = step.kempe_length and not step.repairs_pairs and degree and is_drawn and p.labels[i] == a
     return gain, nearest if is_worthwhile else -1
 
@@ -147,7 +147,7 @@ def _forced_cluster(s: State, i: int, step: Iteration) -> int:
     if step.relinks:
         return s.workspace.guide[i]
     other = terms.conflict(s, i) if step.repairs_pairs and active.degree[i] else -1
-    return -1 if other < 0 else active.rival[i] if p.labels[other] == p.labels[i] else p.labels[other]
+    return -1 if other < 0 else active.preferred[i] if p.labels[other] == p.labels[i] else p.labels[other]
 
 
 @inline
@@ -188,8 +188,8 @@ def _end(s: State, step: Iteration) -> Totals:
     active = s.activity
     for c in range(len(active.woken)):
         active.woken[c] = max(active.woken[c] - 1, 0)
-        active.blame[0, c] *= _BLAME_MEMORY
-        active.blame[1, c] *= _BLAME_MEMORY
+        active.recent_violations[0, c] *= _VIOLATION_MEMORY
+        active.recent_violations[1, c] *= _VIOLATION_MEMORY
     return terms.update(s, step)
 
 

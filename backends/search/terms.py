@@ -33,7 +33,7 @@ from knowclust.backends.search.kernels import (
     squares,
 )
 from knowclust.backends.search.layout import Layout
-from knowclust.backends.search.limits import gather
+from knowclust.backends.search.linear_constraints import gather
 from knowclust.backends.search.partition import Deltas, Partition, Workspace, draw
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.trees import fold, neutral
@@ -87,10 +87,10 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     sums = (
         Linear.join([model[Linear], model[Cliques].take(is_counted)]) if is_counted.any() else model[Linear]
     )
-    first, limits = model.objectives[0], gather(sums, layout)
+    first, constraints = model.objectives[0], gather(sums, layout)
     listed, bicliques = links.list_small(model[Bicliques], layout)
     is_flat = model[Clauses].formulas.is_flat
-    alone = [sums.take(~limits.taken) if kind is Linear else model[kind] for kind in CONDITIONS]
+    alone = [sums.take(~constraints.taken) if kind is Linear else model[kind] for kind in CONDITIONS]
     trees = formulas.joined([model[Disjunctions], bicliques], alone)
     leaves = {type(condition): condition for condition in trees.conditions}
     return {
@@ -101,7 +101,7 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
         cardinality: [model[Clauses].take(is_flat), model[Nearest], model[SoftSeparation]],
         clauses: [model[Clauses].take(~is_flat)],
         spread: [model[Spread]],
-        lagrangian: [limits],
+        lagrangian: [constraints],
         formulas: [formulas.Forest.of(trees, CONDITIONS, layout)],
         **{module: [leaves.get(kind, kind())] for kind, module in CONDITIONS.items()},
     }

@@ -12,7 +12,7 @@ class Tuning:
     # Laying the terms out.
     rare_share: float = 1 / 8  # The items of a rule on less than this share of the rows never sleep.
     few_rows_a_cluster: int = 16  # A count of fewer needs its rows to move one by one.
-    most_limits: int = 4000  # Further linear constraints go to `kernels/formulas.py`,
+    most_constraints: int = 4000  # Further linear constraints go to `kernels/formulas.py`,
     coefficients: int = 20_000_000  # as are those past this many coefficients in all,
     coefficients_a_row: int = 24  # or this many for each row if that is more.
     listed_degree: int = 16  # A biclique is listed as links if it has at most so many for each of its items.
@@ -51,7 +51,7 @@ class Tuning:
     exact_weight: float = 1e4  # Of a hard rule in an exact phase.
 
     # Annealing.
-    heat: float = 0.3
+    temperature: float = 0.3
     sweeps: int = 80
     annealed_looks: int = 2_000_000
     increment: float = 0.15
@@ -69,8 +69,8 @@ class Tuning:
     tolerance: float = 1e-4  # A phase ends when an iteration gains less than this share of the cost.
     hopeless: float = 1.002  # A child that costs so many times its parent before repair is given up.
     resplits: int = 3
-    least_ration: float = 1e9  # A phase may take about this much work,
-    ration_sweeps: int = 40  # and so many sweeps' more.
+    least_phase_work: float = 1e9  # A phase may take about this much work,
+    phase_sweeps: int = 40  # and so many sweeps' more.
     setup_work: float = 2.5e5  # The interpreter's share of a descent,
     call_work: float = 8e3  # and of a call to a kernel.
     slice_work: float = 3e7  # How long a kernel may keep Ctrl-C waiting.

@@ -29,7 +29,7 @@ def is_large(term: linear.Cliques, layout: Layout) -> Bools:
     """Which have a row in most clusters. Those are better kept as counts, with a multiplier in each cluster."""
     sizes = term.rows.sizes
     is_large = (sizes >= layout.tuning.few_rows_a_cluster) & (2 * sizes > layout.k)
-    return is_large & (is_large.sum() <= layout.tuning.most_limits // 2)
+    return is_large & (is_large.sum() <= layout.tuning.most_constraints // 2)
 
 
 def build(term: linear.Cliques, layout: Layout) -> Cliques:
@@ -75,7 +75,7 @@ def notify(t: Cliques, p: Partition, active: Activity, i: int, a: int) -> None:
     for clique in t.clique[t.starts[i] : t.starts[i + 1]]:
         p.work[0] += 5 + 2 * len(_members(t, clique))
         for j in _members(t, clique):
-            if p.labels[j] == p.labels[i] or active.rival[j] == a or active.watched[j] == a:
+            if p.labels[j] == p.labels[i] or active.preferred[j] == a or active.watched[j] == a:
                 wake(active, j)
 
 

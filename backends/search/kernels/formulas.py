@@ -242,7 +242,7 @@ def update(
             if adapt_cluster_weight(t.weights, index, t.violation[index], step) and t.cluster[f] != _LOCAL:
                 c, is_violated = max(t.cluster[f], index - t.first[f]), True
                 wake_cluster(active, c)
-                active.blame[SHORTAGE if t.can_ease[f] else SURPLUS, c] += 1
+                active.recent_violations[SHORTAGE if t.can_ease[f] else SURPLUS, c] += 1
         if is_violated:  # Every cluster learns a little, or a row that fits nowhere would visit each in turn.
             for index in constraints:
                 weight = t.weights.current[index]

@@ -12,7 +12,7 @@ import numpy as np
 
 from knowclust.backends.search.activity import SHORTAGE, SURPLUS, Activity, wake_cluster
 from knowclust.backends.search.layout import Layout
-from knowclust.backends.search.limits import Bounds, Limits
+from knowclust.backends.search.linear_constraints import Bounds, LinearConstraints
 from knowclust.backends.search.partition import Deltas, Partition
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import HEAVIEST, Totals
@@ -41,7 +41,7 @@ class Lagrangian(NamedTuple):
     coefficient: Floats
     bounds: Bounds
     unit: Floats  # For each constraint: a typical row's coefficient,
-    crowd: Floats  # how many rows of it an average cluster holds,
+    rows_a_cluster: Floats  # how many rows of it an average cluster holds,
     leverage: Floats  # the coefficient of a unit of weight, or 0 if its items are volatile,
     most_shift: Floats  # and the shift beyond which it would go on pulling once it held.
     carrier_starts: Ints  # For each count of a few rows, the items that have just one of them.
@@ -50,25 +50,27 @@ class Lagrangian(NamedTuple):
     duals: Duals
 
 
-def build(limits: Limits, layout: Layout) -> Lagrangian:
-    items, rows, unit, tuning = layout.items, limits.rows, limits.unit, layout.tuning
-    lists, is_rare, crowd = layout.by_item(rows), layout.is_rare(rows.sizes), rows.sizes / layout.k
+def build(constraints: LinearConstraints, layout: Layout) -> Lagrangian:
+    items, rows, unit, tuning = layout.items, constraints.rows, constraints.unit, layout.tuning
+    lists, is_rare, rows_a_cluster = layout.by_item(rows), layout.is_rare(rows.sizes), rows.sizes / layout.k
     rare = rows.take(np.flatnonzero(is_rare))
     layout.is_volatile[items.of_row[rare.members]] = True
     held = Sparse.summing(
         len(rows), np.flatnonzero(is_rare)[rare.owners], items.of_row[rare.members], rare.values
     )
-    is_carrier = (held.values == 1) & (crowd < tuning.few_rows_a_cluster)[held.owners]
-    bounds = limits.bounds
+    is_carrier = (held.values == 1) & (rows_a_cluster < tuning.few_rows_a_cluster)[held.owners]
+    bounds = constraints.bounds
     return Lagrangian(
         starts=lists.starts,
         constraint=lists.members,
         coefficient=lists.values,
-        bounds=bounds._replace(tolerance=_coarse_tolerance(limits, layout)) if layout.is_coarse else bounds,
+        bounds=bounds._replace(tolerance=_coarse_tolerance(constraints, layout))
+        if layout.is_coarse
+        else bounds,
         unit=unit,
-        crowd=crowd,
+        rows_a_cluster=rows_a_cluster,
         leverage=np.where(is_rare, 0.0, unit * layout.row_count / items.weights.sum()),
-        most_shift=tuning.most_shift * unit * np.maximum(crowd - 1, 1.0),
+        most_shift=tuning.most_shift * unit * np.maximum(rows_a_cluster - 1, 1.0),
         carrier_starts=offsets(is_carrier)[held.starts],
         carrier=held.members[is_carrier],
         sums=np.zeros(bounds.low.shape),
@@ -76,13 +78,21 @@ def build(limits: Limits, layout: Layout) -> Lagrangian:
     )
 
 
-def _coarse_tolerance(limits: Limits, layout: Layout) -> Floats:
+def _coarse_tolerance(constraints: LinearConstraints, layout: Layout) -> Floats:
     """How far coarse nodes may overstep each hard bound on many rows. So little is easily repaired on the rows."""
-    bounds, unit, sizes, tuning = limits.bounds, limits.unit[:, None], layout.items.sizes, layout.tuning
-    crowd, bound = limits.rows.sizes[:, None] / layout.k, np.minimum(np.abs(bounds.low), np.abs(bounds.high))
-    usual = np.where(bound > unit, bound, crowd * unit)
+    bounds, unit, sizes, tuning = (
+        constraints.bounds,
+        constraints.unit[:, None],
+        layout.items.sizes,
+        layout.tuning,
+    )
+    rows_a_cluster, bound = (
+        constraints.rows.sizes[:, None] / layout.k,
+        np.minimum(np.abs(bounds.low), np.abs(bounds.high)),
+    )
+    usual = np.where(bound > unit, bound, rows_a_cluster * unit)
     most = np.minimum(2 * np.average(sizes, weights=sizes) * unit, tuning.coarse_tolerance * usual)
-    return np.where((crowd >= tuning.few_rows_a_cluster) & np.isinf(bounds.price), most, 0.0)
+    return np.where((rows_a_cluster >= tuning.few_rows_a_cluster) & np.isinf(bounds.price), most, 0.0)
 
 
 @inline
@@ -198,7 +208,7 @@ def update(t: Lagrangian, p: Partition, active: Activity, step: Iteration, total
                 amount = abs(excess) + (bounds.step_over[q, c] if excess > 0 else bounds.step_under[q, c])
                 violation += amount / t.unit[q] if is_hard else 0.0
                 soft_cost += 0.0 if is_hard else amount * bounds.price[q, c]
-                active.blame[SURPLUS if excess > 0 else SHORTAGE, c] += is_hard
+                active.recent_violations[SURPLUS if excess > 0 else SHORTAGE, c] += is_hard
                 if (p.is_exact[0] and is_hard) or (step.insists and step.wakes_clusters):
                     wake_cluster(active, c)
             if not step.updates_duals:

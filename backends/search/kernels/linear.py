@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knowclust.backends.search.layout import Layout, Profile
-from knowclust.backends.search.limits import support
+from knowclust.backends.search.linear_constraints import support
 from knowclust.backends.search.partition import Partition
 from knowclust.backends.search.weights import HARD_STEP
 from knowclust.compiler.terms.linear import SIZE, Linear

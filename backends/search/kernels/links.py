@@ -140,7 +140,7 @@ def notify(t: Links, p: Partition, active: Activity, i: int, a: int) -> None:
         if _is_violated(t, p, i, e):
             t.is_suspect[i] = t.is_suspect[j] = True
             wake(active, j)
-        elif active.rival[j] == a or active.watched[j] == a:
+        elif active.preferred[j] == a or active.watched[j] == a:
             wake(active, j)
     p.work[0] += 4 + 1.5 * len(_entries(t, i, _HARD, _TOGETHER))
 

@@ -1,7 +1,7 @@
 """The linear constraints on many rows, gathered into tables by cluster for the augmented Lagrangian.
 
-A *limit* is one weighted sum of rows, with a lower and an upper bound in each cluster. "Many" is `Layout.is_large`.
-`kernels/lagrangian.py` prices the limits, and the term's other entries go to `kernels/formulas.py`.
+A constraint is one weighted sum of rows, with a lower and an upper bound in each cluster. "Many" is `Layout.is_large`.
+`kernels/lagrangian.py` prices them, and the term's other entries go to `kernels/formulas.py`.
 """
 
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Bounds(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Limits:
+class LinearConstraints:
     taken: Bools  # Which entries of the term are here. The others are left to the formulas.
     origin: Ints
     rows: Sparse  # Each constraint's coefficients.
@@ -54,11 +54,11 @@ def support(term: Linear, n: int) -> Ints:
     return np.minimum(term.factors.totals(term.coefficients.sizes[term.factors.members]), n).astype(np.int64)
 
 
-def gather(term: Linear, layout: Layout) -> Limits:
+def gather(term: Linear, layout: Layout) -> LinearConstraints:
     """Hard entries on one quantity become one constraint, and so do soft ones on different clusters."""
     k, tuning, stated, sizes = layout.k, layout.tuning, term.bounds, support(term, layout.row_count)
     chosen = np.flatnonzero(layout.is_large(sizes) & (stated.unit > 0))
-    chosen = chosen[np.argsort(-sizes[chosen], kind="stable")[: tuning.most_limits]]
+    chosen = chosen[np.argsort(-sizes[chosen], kind="stable")[: tuning.most_constraints]]
     taken, room = (
         np.zeros(len(term), np.bool_),
         max(tuning.coefficients, tuning.coefficients_a_row * layout.row_count),
@@ -91,19 +91,19 @@ def gather(term: Linear, layout: Layout) -> Limits:
     bounds = Bounds(*(np.stack(tables, axis=1) if tables else np.zeros((len(Bounds._fields), 0, k))))
     for step in (bounds.step_under, bounds.step_over):
         np.copyto(step, HARD_STEP * typical[:, None], where=np.isinf(bounds.price))
-    limits = Limits(taken, first_entries.origin, rows, typical, bounds)
-    _tighten(limits)
-    return limits if (np.abs(np.log10(typical)) < 30).all() else _rescaled(limits)
+    constraints = LinearConstraints(taken, first_entries.origin, rows, typical, bounds)
+    _tighten(constraints)
+    return constraints if (np.abs(np.log10(typical)) < 30).all() else _rescaled(constraints)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _tighten(limits: Limits) -> None:
+def _tighten(constraints: LinearConstraints) -> None:
     """Bound propagation on hard counts: a cluster holds at least what the others cannot, and at most what they leave.
 
     So where one cluster has too many, another is penalised for too few, and attracts them.
     """
-    bounds, rows = limits.bounds, limits.rows
-    is_count = limits.is_count[:, None] & np.isinf(bounds.price)
+    bounds, rows = constraints.bounds, constraints.rows
+    is_count = constraints.is_count[:, None] & np.isinf(bounds.price)
     low, high = np.ceil(bounds.low).clip(0), np.floor(bounds.high).clip(None, rows.sizes[:, None])
     least, most = (rows.sizes[:, None] - x.sum(axis=1, keepdims=True) + x for x in (high, low))
     np.copyto(bounds.low, least, where=is_count & (low < least) & (least <= high))
@@ -111,10 +111,10 @@ def _tighten(limits: Limits) -> None:
 
 
 @np.errstate(over="ignore")
-def _rescaled(limits: Limits) -> Limits:
+def _rescaled(constraints: LinearConstraints) -> LinearConstraints:
     """By powers of two, which round nothing. Penalties square the amounts, which could overflow or vanish."""
-    power = 1 - np.frexp(limits.unit)[1]
-    rows = replace(limits.rows, values=np.ldexp(limits.rows.values, power[limits.rows.owners]))
-    bounds = Bounds(*(np.ldexp(table, power[:, None]) for table in limits.bounds))
-    bounds = bounds._replace(price=np.ldexp(limits.bounds.price, -power[:, None]))
-    return replace(limits, rows=rows, unit=np.ldexp(limits.unit, power), bounds=bounds)
+    power = 1 - np.frexp(constraints.unit)[1]
+    rows = replace(constraints.rows, values=np.ldexp(constraints.rows.values, power[constraints.rows.owners]))
+    bounds = Bounds(*(np.ldexp(table, power[:, None]) for table in constraints.bounds))
+    bounds = bounds._replace(price=np.ldexp(constraints.bounds.price, -power[:, None]))
+    return replace(constraints, rows=rows, unit=np.ldexp(constraints.unit, power), bounds=bounds)

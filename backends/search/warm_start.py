@@ -16,6 +16,7 @@ from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Bools, Ints, Sets, connected_components
 
 _MOST_PARTS = 16
+_MOST_BATCHES = 8
 _LARGEST_GROUP = 0.5  # Of an average cluster's rows.
 
 
@@ -26,8 +27,7 @@ def with_groups_merged(model: Model, items: Items) -> Model | None:
         if isinstance(term, Spread):
             term, links = _divided(term, links, model, items)
         is_merged = np.zeros(len(term), np.bool_)
-        for origin in np.unique(term.origin[~term.is_hard])[:8]:
-            entries = np.flatnonzero((term.origin == origin) & ~term.is_hard)
+        for entries in _batches(term):
             is_merged[entries], links = _merged(term.take(entries), links, model, items)
         terms.append(term.take(~is_merged) if is_merged.any() else term)
     if len(links) == len(model[MustLinks]):
@@ -35,8 +35,15 @@ def with_groups_merged(model: Model, items: Items) -> Model | None:
     return model.with_terms(terms).without(MustLinks).plus(links)
 
 
+def _batches(term: Term) -> list[Ints]:
+    """The soft entries, by statement, since each may or may not ask for rows together. Many statements make one batch."""
+    soft = np.flatnonzero(~term.is_hard)
+    origins = np.unique(term.origin[soft])
+    return [soft] if len(origins) > _MOST_BATCHES else [soft[term.origin[soft] == one] for one in origins]
+
+
 def _merged(term: Term, links: MustLinks, model: Model, items: Items) -> tuple[Bools, MustLinks]:
-    """Which of one statement's entries are merged, and the must-links with theirs."""
+    """Which of a batch's entries are merged, and the must-links with theirs."""
     none, largest = np.zeros(len(term), np.bool_), _LARGEST_GROUP * model.n / model.k
     if (scope := term.scope) is None or scope.sizes.max() > largest:
         return none, links
