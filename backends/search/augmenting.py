@@ -26,7 +26,7 @@ def _shortest_path(s: State, q: int, start: int, is_surplus: bool, most_work: fl
                 continue
             clusters = out.everywhere if is_surplus else out.everywhere[here : here + 1]
             terms.evaluate(s, i, clusters, 0.0)
-            for c in clusters:
+            for c in range(len(out.everywhere)) if is_surplus else range(here, here + 1):
                 there = c if is_surplus else a
                 enough = min(bound, distance[there]) - reached
                 if is_settled[there] or max(out.total[c], 0.0) >= enough:

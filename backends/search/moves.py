@@ -5,6 +5,8 @@ A compound move is made on trial, item by item along a trail, and then committed
 
 import math
 
+import numpy as np
+
 from knowclust.backends.search import terms
 from knowclust.backends.search.partition import can_leave, propose
 from knowclust.backends.search.schedule import Iteration
@@ -17,7 +19,7 @@ _SCANNED = 400  # How many members of a large cluster are looked through for an 
 
 @inline
 def least(values: Floats, clusters: Ints) -> int:
-    best, lowest = clusters[0], math.inf
+    best, lowest = np.int64(clusters[0]), math.inf  # Signed, as the kernels that it is passed to expect.
     for c in clusters:
         best, lowest = (c, values[c]) if values[c] < lowest else (best, lowest)
     return best

@@ -11,6 +11,7 @@ from knowclust.backends.search.tuning import Tuning
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline
 
+_VECTORISED = 12  # With fewer clusters, setting up a vector loop costs more than it saves.
 NOISE_STARTS = 4096  # The places in `Workspace.noise` at which one look's variates may start.
 
 
@@ -44,14 +45,15 @@ class Deltas(NamedTuple):
     total: Floats  # Both, and the penalty on leaving.
     squares: Floats  # The squared distance to each centre, the item's own included.
     scratch: Floats  # All zero between uses.
-    candidates: Ints  # The clusters to ask for, as `propose` lists them.
+    # The clusters to ask for, as `propose` lists them. Unsigned, which spares each use a test for a negative index.
+    candidates: np.ndarray
     is_listed: Bools
-    everywhere: Ints  # 0, 1, ..., k - 1.
+    everywhere: np.ndarray  # 0, 1, ..., k - 1.
 
     @classmethod
     def blank(cls, k: int) -> "Deltas":
         objective, penalty, total, squares, scratch = np.zeros((5, k))
-        lists = np.zeros(k + 1, np.int64), np.zeros(k, np.bool_), np.arange(k)
+        lists = np.zeros(k + 1, np.uint32), np.zeros(k, np.bool_), np.arange(k, dtype=np.uint32)
         return cls(objective, penalty, total, squares, scratch, *lists)
 
 
@@ -83,6 +85,12 @@ class Workspace(NamedTuple):
             (margin, tuning.shortlist_penalty * margin),
         )
         return cls(trail, sources, tried, guide, *lists, noise, np.zeros(1), *paths, *costs)
+
+
+@inline
+def covers_all(out: Deltas, clusters: Ints) -> bool:
+    """Whether to loop over a range in place of these clusters, which vectorises."""
+    return len(clusters) == len(out.everywhere) >= _VECTORISED
 
 
 @inline

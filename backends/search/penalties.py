@@ -122,14 +122,14 @@ class Penalties:
         parameter[is_violated] *= 1 + growth
         parameter[is_violated.any(axis=1)[:, None] & np.isinf(self.lagrangian.bounds.price)] *= 1 + growth / 6
 
-    def aim_inside(self) -> None:
-        """Penalise hard bounds on very many rows from a little inside, where there is the room.
+    def aim_inside(self) -> bool:
+        """Penalise hard bounds on very many rows from a little inside, where there is the room. Returns whether there is.
 
         Otherwise every cluster at a bound is exactly full, and a last surplus wanders among them.
         """
         t, bounds = self.lagrangian, self.lagrangian.bounds
         if not self.level.has("lagrangian"):
-            return
+            return False
         rows = np.minimum(0.003 * t.rows_a_cluster, 4)
         # A power of two, so that whole bounds stay exact.
         margin = np.where(rows >= 0.5, np.ldexp(1.0, np.frexp(rows * t.unit)[1]), 0.0)[:, None]
@@ -138,6 +138,7 @@ class Penalties:
             room = np.minimum(room[:, None], bounds.high - bounds.low)
         margin = np.where(np.isinf(bounds.price) & (4 * margin <= room), margin, 0.0)
         self._shift_bounds(margin, margin)
+        return bool(margin.any())
 
     def aim_at_bounds(self) -> None:
         own, stated = self.lagrangian.bounds, self.level.terms["lagrangian"].bounds

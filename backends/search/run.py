@@ -153,8 +153,7 @@ class Run(Solution):
         )
         self.activity.recent_violations[:] = 0.0
         self.allow_work(0.5)
-        if is_hurried:
-            self.penalties.aim_inside()
+        is_inside = is_hurried and self.penalties.aim_inside()
         nearest, least, idle, stalled = self.labels.copy(), self.violation, 0, 0
         for iteration in range(4 * iterations):
             holds = not self.violation and (not self.totals.unsettled or iteration >= 12)
@@ -179,6 +178,8 @@ class Run(Solution):
             )
             self.follow(schedule(step))
             stalled = 0 if self.violation < 0.95 * least else stalled + 1
+            if is_inside and iteration < self.tuning.stiffenings:
+                self.penalties.stiffen()  # Or a surplus would pass from one gently penalised cluster to the next.
             if not stalled:  # Progress earns more work.
                 self.allow_work(0.25)
             elif stalled == 6:  # Between them, the bounds may leave no room.

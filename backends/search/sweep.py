@@ -54,7 +54,11 @@ def _renew_shortlist(s: State, i: int, clusters: Ints) -> None:
     for c in clusters:
         key = -1e300 if c == best else out.objective[c] + min(out.penalty[c], w.shortlist_penalty)
         if key < keys[last] and terms.has_formulas(s):
-            key += _BLOCKED * w.shortlist_penalty * (terms.remaining_delta(s, i, c, 1e-9 * w.margin) > 0)
+            key += (
+                _BLOCKED
+                * w.shortlist_penalty
+                * (terms.remaining_delta(s, i, np.int64(c), 1e-9 * w.margin) > 0)
+            )
         if key < keys[last]:
             slot = last
             while slot and keys[slot - 1] > key:

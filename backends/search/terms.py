@@ -34,7 +34,7 @@ from knowclust.backends.search.kernels import (
 )
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.linear_constraints import gather
-from knowclust.backends.search.partition import Deltas, Partition, Workspace, draw
+from knowclust.backends.search.partition import Deltas, Partition, Workspace, covers_all, draw
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.trees import fold, neutral
 from knowclust.backends.search.weights import Totals
@@ -177,9 +177,11 @@ def propose(s: State, i: int, count: int) -> int:
 def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
     """Fill in the deltas of moving item i to these clusters, all but `remaining_delta`. Returns the penalty on leaving."""
     p, out = s.partition, s.deltas
-    a, leaving = p.labels[i], 0.0
+    a, leaving, dense = p.labels[i], 0.0, len(clusters) * covers_all(out, clusters)
     out.objective[a] = out.penalty[a] = 0.0
-    for c in clusters:
+    for c in range(dense):
+        out.objective[c] = out.penalty[c] = 0.0
+    for c in clusters[dense:]:
         out.objective[c] = out.penalty[c] = 0.0
     # Links come first, so that dear soft ones cancel exactly.
     if len(s.links.starts):
@@ -201,9 +203,14 @@ def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
     squares.add_deltas(s.squares, p, i, clusters, out)
     if temperature:  # With Gumbel noise, taking the least is a draw from the Boltzmann distribution.
         noise = s.workspace.noise[draw(p) & (partition.NOISE_STARTS - 1) :]
-        for c in clusters:
-            out.objective[c] += temperature * (noise[a] - noise[c])
-    for c in clusters:
+        own = noise[a]
+        for c in range(dense):
+            out.objective[c] += temperature * (own - noise[c])
+        for c in clusters[dense:]:
+            out.objective[c] += temperature * (own - noise[c])
+    for c in range(dense):
+        out.total[c] = out.objective[c] + (out.penalty[c] + leaving)
+    for c in clusters[dense:]:
         out.total[c] = out.objective[c] + (out.penalty[c] + leaving)
     out.total[a] = out.objective[a] = math.inf
     p.work[0] += 20 + 1.5 * len(clusters)

@@ -94,6 +94,7 @@ class Tuning:
     coarse_nodes: int = 3000
     coarse_nodes_a_cluster: int = 80
     coarse_tolerance: float = 0.06  # Of a bound.
+    stiffenings: int = 8  # How often the repair on the rows doubles every penalty parameter.
     firm_weight: float = 100.0  # Of a rule that the coarse level has settled.
 
     def region_size(self, items: int, k: int) -> float:

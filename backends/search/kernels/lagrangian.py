@@ -5,7 +5,6 @@ its price. In an exact phase the quadratic penalty gives way to the true cost, o
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from knowclust.backends.search.activity import SHORTAGE, SURPLUS, Activity, wake_cluster
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.linear_constraints import Bounds, LinearConstraints
-from knowclust.backends.search.partition import Deltas, Partition
+from knowclust.backends.search.partition import Deltas, Partition, covers_all
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import HEAVIEST, Totals
 from knowclust.support.arrays import Floats, Ints, Sparse, offsets
@@ -111,40 +110,42 @@ def _penalty(t: Lagrangian, q: int, c: int, value: float) -> float:
 
 
 @inline
-def _add_one(
-    t: Lagrangian, q: int, amount: float, is_exact: bool, clusters: Iterable[int], out: Deltas
-) -> None:
-    for c in clusters:
-        out.objective[c] += amount * t.duals.multiplier[q, c]
-    if is_exact:  # The loop stands twice so that each vectorises.
-        for c in clusters:
-            rise = _true_cost(t, q, c, t.sums[q, c] + amount) - _true_cost(t, q, c, t.sums[q, c])
-            out.penalty[c] += rise - amount * t.duals.refund[q, c]
+def _rise(t: Lagrangian, q: int, c: int, amount: float, is_exact: bool) -> float:
+    """What cluster c's penalty grows by with this amount more, beyond the multiplier's share."""
+    value = t.sums[q, c]
+    if is_exact:
+        rise = _true_cost(t, q, c, value + amount) - _true_cost(t, q, c, value)
     else:
-        for c in clusters:
-            rise = _penalty(t, q, c, t.sums[q, c] + amount) - _penalty(t, q, c, t.sums[q, c])
-            out.penalty[c] += rise - amount * t.duals.refund[q, c]
+        rise = _penalty(t, q, c, value + amount) - _penalty(t, q, c, value)
+    return rise - amount * t.duals.refund[q, c]
+
+
+@inline
+def _add_everywhere(t: Lagrangian, q: int, a: int, amount: float, is_exact: bool, out: Deltas) -> None:
+    """Each loop counts from 0, writes one array and has no branch, so that it vectorises."""
+    k, own = len(out.objective), t.duals.multiplier[q, a]
+    for c in range(k):
+        out.objective[c] += amount * (t.duals.multiplier[q, c] - own)
+    for c in range(k if is_exact else 0):
+        out.penalty[c] += _rise(t, q, c, amount, True)
+    for c in range(0 if is_exact else k):
+        out.penalty[c] += _rise(t, q, c, amount, False)
 
 
 @inline
 def add_deltas(t: Lagrangian, p: Partition, i: int, clusters: Ints, out: Deltas) -> float:
-    a, k, is_exact, leaving, forgone = p.labels[i], len(p.sizes), p.is_exact[0], 0.0, 0.0
-    is_dense = len(clusters) == k and k >= 16
+    a, k, is_exact, leaving = p.labels[i], len(p.sizes), p.is_exact[0], 0.0
+    is_dense = covers_all(out, clusters)
     for e in range(t.starts[i], t.starts[i + 1]):
-        q, amount = t.constraint[e], t.coefficient[e]
+        q, amount = np.uint32(t.constraint[e]), t.coefficient[e]
         if is_dense:
-            _add_one(t, q, amount, is_exact, range(k), out)
+            _add_everywhere(t, q, a, amount, is_exact, out)
         else:
-            _add_one(t, q, amount, is_exact, clusters, out)
-        value = t.sums[q, a]
-        if is_exact:
-            leaving += _true_cost(t, q, a, value - amount) - _true_cost(t, q, a, value)
-        else:
-            leaving += _penalty(t, q, a, value - amount) - _penalty(t, q, a, value)
-        leaving += amount * t.duals.refund[q, a]
-        forgone += amount * t.duals.multiplier[q, a]
-    for c in clusters:
-        out.objective[c] -= forgone
+            own = t.duals.multiplier[q, a]
+            for c in clusters:
+                out.objective[c] += amount * (t.duals.multiplier[q, c] - own)
+                out.penalty[c] += _rise(t, q, c, amount, is_exact)
+        leaving += _rise(t, q, a, -amount, is_exact)
     p.work[0] += (t.starts[i + 1] - t.starts[i]) * (16 + 0.5 * k if is_dense else 6 + 2.5 * len(clusters))
     return leaving
 

@@ -8,14 +8,13 @@ import numpy as np
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.search.activity import Activity
 from knowclust.backends.search.layout import Layout
-from knowclust.backends.search.partition import Deltas, Partition
+from knowclust.backends.search.partition import Deltas, Partition, covers_all
 from knowclust.backends.search.schedule import Iteration
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import REORDER, inline, kernel
 
 MUTABLE = ("point", "mass", "centres", "columns", "earlier")
 _LEAST_SHARE = 1e-13  # Of an item's weight, what rounding may leave of its cluster's.
-_MANY_CLUSTERS = 16  # From here, vectorising across clusters is quicker than along a centre.
 
 
 class Squares(NamedTuple):
@@ -63,7 +62,7 @@ def add_deltas(t: Squares, p: Partition, i: int, clusters: Ints, out: Deltas) ->
     _take(t, i)
     own = out.squares[a] = _square(t.point, t.centres, a)
     saving = own * weight * t.mass[a] / max(t.mass[a] - weight, _LEAST_SHARE * weight)
-    if len(clusters) < max(k, _MANY_CLUSTERS):
+    if not covers_all(out, clusters):
         for c in clusters:
             square = out.squares[c] = _square(t.point, t.centres, c)
             out.objective[c] += square * (weight * t.mass[c] / (t.mass[c] + weight)) - saving
