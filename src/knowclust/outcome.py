@@ -76,13 +76,14 @@ class Violation(CitedStatement):
     """A statement that does not hold. `message`, `rows` and `clusters` tell of the first place where it fails."""
 
     message: str
-    clusters: list[int]
+    clusters: list[int | str]  # By name, where they have names.
     places: int  # How many of its links or loop iterations fail.
     miss: float
 
     @staticmethod
-    def described(program: Program, found: StatementViolation, numbers: Ints | None) -> Violation:
-        clusters = (found.clusters if numbers is None else numbers[found.clusters])[:MAX_ROWS_LISTED].tolist()
+    def described(program: Program, found: StatementViolation, shown: Sequence[int | str]) -> Violation:
+        """`shown` has the name or number of each of the verdict's clusters."""
+        clusters = [shown[at] for at in found.clusters[:MAX_ROWS_LISTED].tolist()]
         message = f"in cluster {clusters[0]}, {found.words}" if clusters and found.words else found.words
         statement = CitedStatement.of(program, found.origin, found.rows)
         return Violation(
@@ -109,6 +110,7 @@ class Outcome:
     moved_rows: Ints | None = None  # After a repair: positions in the table.
     explain: Callable[..., Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()
+    names: list[str] | None = None  # By label, where the clusters have names.
 
     def __bool__(self) -> bool:
         """Whether there are labels that meet the hard rules."""
@@ -129,6 +131,15 @@ class Outcome:
         """The number in `labels` of each of the verdict's clusters, noise apart."""
         k = self.clusters or 0
         return np.arange(k) if self.numbers is None else self.numbers[:k]
+
+    @property
+    def shown_clusters(self) -> list[Any]:
+        """What people call those clusters: their names, or else their numbers."""
+        return self._shown(self.cluster_numbers)
+
+    def _shown(self, numbers: Ints) -> list[Any]:
+        names = self.names or ()
+        return [names[number] if number < len(names) else number for number in numbers.tolist()]
 
     @property
     def sse(self) -> float | None:
@@ -186,7 +197,10 @@ class Outcome:
         return self._described(self.verdict.soft if self.verdict else [])
 
     def _described(self, failures: list[StatementViolation]) -> list[Violation]:
-        return [Violation.described(self.program, found, self.numbers) for found in failures]
+        if self.verdict is None or not failures:
+            return []
+        shown = self._shown(np.arange(self.verdict.clustering.k) if self.numbers is None else self.numbers)
+        return [Violation.described(self.program, found, shown) for found in failures]
 
     @cached_property
     def quantities(self) -> list[SummaryColumn]:
@@ -199,7 +213,7 @@ class Outcome:
     def summary(self) -> dict[str, np.ndarray]:
         """The quantities as columns, with a row for each cluster. Any frame library takes it."""
         columns = {quantity.label: _plain(quantity.values[: self.clusters]) for quantity in self.quantities}
-        return {"cluster": self.cluster_numbers} | columns
+        return {"cluster": np.array(self.shown_clusters) if self.names else self.cluster_numbers} | columns
 
     @cached_property
     def explanation(self) -> Conflict | None:
@@ -226,6 +240,7 @@ class Outcome:
         found: dict[str, Any] = {
             "status": self.status,
             "clusters": self.clusters,
+            "names": self.names,
             "objective": self.objective,
             "sse": self.sse,
             "backend": self.backend,

@@ -1,6 +1,7 @@
 """Files of labels, alone or beside the user's own columns: writing them, and reading them back."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Dialect, Table
 from knowclust.grammar.errors import Error
+from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome
 from knowclust.outputs.table_files import TableFile, is_typed, own_table
 
@@ -73,9 +75,17 @@ def _as_numbers_if_exact(column: Column) -> Any:
     return column.stored
 
 
+def cluster_cells(labels: Any, names: Sequence[str] | None) -> Any:
+    """The `cluster` column of a file: names, if the clusters have them. A row that is in none has -1."""
+    return (
+        labels if names is None else pl.Series([*names, str(UNCLUSTERED)]).gather(labels % (len(names) + 1))
+    )
+
+
 def write_labels(path: str | os.PathLike[str], result: Outcome) -> None:
     """Each row's id and cluster, in the table's order."""
-    labels_file(path, result.program.table.given).with_column("cluster", result.labels).write()
+    cells = cluster_cells(result.labels, result.names)
+    labels_file(path, result.program.table.given).with_column("cluster", cells).write()
 
 
 def write_summary(path: str | os.PathLike[str], result: Outcome) -> None:

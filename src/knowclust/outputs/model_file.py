@@ -82,6 +82,8 @@ def _model(entries: dict[str, Any]) -> dict[str, Any]:
     is_full = bool(transform) and isinstance(transform[0], list)
     array_width = _typed(entries, "array_width", int, type(None))
     _need(array_width is None or array_width >= len(features.columns), "array_width")
+    names = None if entries.get("names") is None else list(_names(entries, "names"))
+    _need(names is None or (labels < len(names)).all(), "names")
     return {
         "features": features,
         "prototypes": prototypes,
@@ -91,6 +93,7 @@ def _model(entries: dict[str, Any]) -> dict[str, Any]:
         "drops_gaps": _typed(entries, "drops_gaps", bool),
         "id_column": _typed(entries, "id_column", str, type(None)),
         "array_width": array_width,
+        "names": names,
     }
 
 

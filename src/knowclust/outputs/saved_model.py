@@ -38,6 +38,7 @@ class Model:
     drops_gaps: bool = False  # Whether a row with an empty cell is left unclustered, or is a mistake.
     id_column: str | None = None
     array_width: int | None = None  # How many columns the data had, if it was a bare array.
+    names: list[str] | None = None  # By label, where the clusters have names.
 
     @classmethod
     def of(cls, result: Outcome) -> Model:
@@ -70,6 +71,7 @@ class Model:
             missing == "drop" or features.kind == "text",  # New texts often hold no known word.
             None if whole.id_column is None else whole.id_column.name,
             None if whole.matrix is None else len(whole.names),
+            result.names,
         )
 
     @property

@@ -178,8 +178,8 @@ def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]
     assert result.verdict is not None and result.clusters is not None
     program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
     shown = k if k <= most else most - 4
-    numbers = result.cluster_numbers
-    rows = [[str(numbers[at]), *(number(q.values[at]) for q in quantities)] for at in range(shown)]
+    names = result.shown_clusters
+    rows = [[str(names[at]), *(number(q.values[at]) for q in quantities)] for at in range(shown)]
     if shown < k:
         rows.append([f"+{k - shown:,} more", *[""] * len(quantities)])
         rows.append(["least", *(number(quantity.values[:k].min()) for quantity in quantities)])
@@ -190,7 +190,7 @@ def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]
     if program.n > _MOST_ROWS_SPELLED_OUT:
         return headings, rows
     members = [", ".join(program.table.row_names(result.verdict.clustering.rows[at])) for at in range(shown)]
-    return [*headings, "rows"], [[*row, names] for row, names in zip_longest(rows, members, fillvalue="")]
+    return [*headings, "rows"], [[*row, ids] for row, ids in zip_longest(rows, members, fillvalue="")]
 
 
 def cluster_table(result: Outcome, most: int) -> Table:
@@ -198,8 +198,9 @@ def cluster_table(result: Outcome, most: int) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(text(heading), justify="left" if heading == "rows" else "right", overflow="fold")
+    names = set(map(str, result.shown_clusters[:most]))
     for row in rows:
-        table.add_row(*map(text, row), style="" if row[0].isdigit() else "dim")
+        table.add_row(*map(text, row), style="" if row[0] in names else "dim")
     return table
 
 

@@ -69,7 +69,8 @@ def _writer(kind: str, path: Path, program: Program) -> Callable[[Result], None]
 
     if kind == "table":
         table = label_files.table_file(path, program.table.given)
-        return lambda result: table.with_column("cluster", result.labels).write()
+        cells = label_files.cluster_cells
+        return lambda result: table.with_column("cluster", cells(result.labels, result.names)).write()
     if kind == "summary":
         table_files.check_ending(path)
         return partial(label_files.write_summary, path)

@@ -51,7 +51,8 @@ def panels(result: Outcome) -> list[Panel]:
         found.append(Panel("Silhouette by number of clusters", partial(_scores, result)))
     if k := result.clusters:  # Every row may be noise.
         shown = result.quantities[:_MOST_QUANTITIES_DRAWN]
-        found += [Panel(q.label, partial(_against_bounds, q, k)) for q in shown]
+        names = result.shown_clusters if result.names and k <= _MOST_NAMES_DRAWN else []
+        found += [Panel(q.label, partial(_against_bounds, q, k, names)) for q in shown]
     return found
 
 
@@ -91,14 +92,14 @@ def _map(result: Outcome, projection: Projection, axes: Axes) -> None:
     links = links.take(np.flatnonzero((labels[links.a] == labels[links.b]) != links.same)[:_MOST_LINKS_DRAWN])
     _links(axes, projection.at(links.a), projection.at(links.b), links.same, _SOFT_LINKS)
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
-    for cluster, number in enumerate(result.cluster_numbers if k <= _MOST_NAMES_DRAWN else ()):
+    for cluster, name in enumerate(result.shown_clusters if k <= _MOST_NAMES_DRAWN else ()):
         x, y = np.median(projection.at(rows[labels[rows] == cluster]), axis=0)
-        axes.text(x, y, str(number), ha="center", va="center", fontsize=9, bbox=box)
+        axes.text(x, y, literal(str(name), 18), ha="center", va="center", fontsize=9, bbox=box)
     if len(rows) < len(labels):
         axes.set_xlabel(f"{axes.get_xlabel()}   ({len(rows):,} of {len(labels):,} rows drawn)")
 
 
-def _against_bounds(quantity: SummaryColumn, k: int, axes: Axes) -> None:
+def _against_bounds(quantity: SummaryColumn, k: int, names: list[str], axes: Axes) -> None:
     clusters, edges = np.arange(k), np.arange(k + 1) - 0.5
     size = float(np.clip(2000 / k, 3, 50))
     axes.scatter(clusters, quantity.values[:k], s=size, c=colours(clusters), zorder=3, rasterized=True)
@@ -108,6 +109,8 @@ def _against_bounds(quantity: SummaryColumn, k: int, axes: Axes) -> None:
     axes.set(xlabel="cluster", xlim=(-0.5, k - 0.5))
     axes.margins(y=0.12)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if names:
+        axes.set_xticks(clusters, [literal(name, 14) for name in names], rotation=90, fontsize=8)
     if not (quantity.values % 1).any():
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
