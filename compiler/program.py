@@ -16,7 +16,7 @@ from knowclust.compiler.bind import links
 from knowclust.compiler.bind.batches import bind_batches
 from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
-from knowclust.compiler.bind.values import as_constant
+from knowclust.compiler.bind.values import as_constant, as_measure
 from knowclust.compiler.bound import Rule, Statement
 from knowclust.compiler.bound.objective import Goal, StatedObjective
 from knowclust.compiler.lower import lower
@@ -174,11 +174,13 @@ class _Builder:
         context = Context(
             table,
             dataset.metric_for,
+            as_measure,
             mentioned={} if dry_run else None,
             extent=self.inputs.extent,
             data_line=self.outline.settings.get("data"),
             key_cache=dataset.keys,
             id_is_feature=self.inputs.id_is_feature,
+            features_in_days=dataset.features is not None and dataset.features.has_times,
         )
         scope = Scope(context)
         for name, value in self.outline.lets.items():

@@ -75,7 +75,7 @@ def _branch(kind: str, span: Span, parts: list[Any]) -> Any:
             return t.Minus(span, parts[1])
         case "signed_number":
             return t.Minus(span, parts[1]) if parts[0] == "-" else parts[1]
-        case "sum" | "product":
+        case "sum" | "product" | "power":
             return t.Arithmetic(span, tuple(parts[::2]), tuple(parts[1::2]))
         case "comparison":
             return t.Comparison(span, tuple(parts[::2]), tuple(parts[1::2]))

@@ -128,6 +128,8 @@ def _explain(surprise: UnexpectedInput, text: str, offset: int, builder: Builder
             return Diagnostic(
                 f"unknown keyword `{opening[0]}`", builder.span_at(start, start + len(keyword)), hint
             )
+    elif found == "*" and text[:at].endswith("*"):
+        help = "a power is written `x ^ 2`"
     elif found in "&|!":
         help = "conditions are joined by `and`, `or` and `not`"
     elif found in "[]":

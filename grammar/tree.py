@@ -78,7 +78,7 @@ class Minus(Expression):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Arithmetic(Expression):
-    """Operands of one precedence, taken left to right, with an operator between each two."""
+    """Operands of one precedence, taken left to right, with an operator between each two. `^` has only two."""
 
     operands: tuple[Expression, ...]
     operators: tuple[str, ...]

@@ -77,6 +77,11 @@ class Maker:
             "g": rng.sample(["A", "B", *rng.choices(["A", "B", "C", None], k=n - 2)], n),
             "f": [rng.choice([None, str(rng.randrange(n)), str(rng.randrange(n))]) for _ in range(n)],
         }
+        self.data["t"] = [f"2024-02-28 {20 + x // 3}:{x % 3 * 20:02}" for x in self.data["x"]]
+        self.data["lists"] = [
+            f"{f or ''}; {(i + w) % n}"
+            for i, (f, w) in enumerate(zip(self.data["f"], self.data["w"], strict=True))
+        ]
         self.groups = [self.where("g", lambda g, v=v: g == v) for v in sorted(set(self.data["g"]) - {None})]
 
     def where(self, column, test):
@@ -389,6 +394,58 @@ class Maker:
             self.each(f"each cluster: {text} or {other_text}", lambda s, k: min(alone(s, k), other(s, k))),
             Rule(f"cluster 1: {text}", lambda y: alone(clusters_of(y)[1], max(y) + 1), None, 1, True),
         ])  # fmt: skip
+
+    def computed(self):
+        """An expression over columns, and its cells."""
+        x, y, w, v = ([Fraction(cell) for cell in self.data[name]] for name in "xywv")
+        text, cell = self.rng.choice([
+            ("w * v + 1", lambda i: w[i] * v[i] + 1),
+            ("-v ^ 2 + w", lambda i: w[i] - v[i] ** 2),
+            ("2 ^ -w ^ 0 * w", lambda i: w[i] / 2),
+            ("max(x, y) - floor(w / 2) + 3", lambda i: max(x[i], y[i]) - w[i] // 2 + 3),
+            ("sqrt(w ^ 2) + abs(v)", lambda i: w[i] + abs(v[i])),
+            ("w / overall(mean(w))", lambda i: w[i] * self.n / sum(w)),
+            ('(t - "2024-02-28 19:00") / minutes(40)', lambda i: (x[i] + 3) / 2),
+        ])  # fmt: skip
+        return text, [cell(i) for i in range(self.n)]
+
+    def make_computed(self):
+        (text, cells), c, x = self.computed(), self.rng.randint(1, 8), self.data["x"]
+        unit = self.n / (sum(map(abs, cells)) or self.n)
+        high = frozenset(i for i in range(self.n) if cells[i] > c / 2)
+        bands = [self.where("x", lambda x, band=band: x // 3 == band) for band in range(4)]
+        return self.each(*self.rng.choice([
+            (f"Capacity({text}, {c})", lambda s, k: off(sum(cells[i] for i in s), "<=", c, unit)),
+            (f"each cluster: mean({text}) >= {c / 4}", lambda s, k: off(sum(cells[i] for i in s), ">=", Fraction(c * len(s), 4), unit)),
+            (f"Span({text}, {c})", lambda s, k: int(max(cells[i] for i in s) - min(cells[i] for i in s) > c)),
+            (f"Span(t, minutes({20 * c}))", lambda s, k: int(max(x[i] for i in s) - min(x[i] for i in s) > c)),
+            (f"Apart({text} > {c / 2})", lambda s, k: max(0, len(s & high) - 1)),
+            ("ApartBy(floor(x / 3))", lambda s, k: sum(max(0, len(s & band) - 1) for band in bands)),
+        ]))  # fmt: skip
+
+    def make_related(self):
+        (text, rows), c = self.listed(1, 3), self.rng.randint(1, 3)
+
+        def others(p):
+            return sorted(set(range(self.n)) - {p}, key=lambda q: (self.squared(p, q), q))
+
+        related, of = self.rng.choice([
+            (f"nearest(p, {c})", lambda p: others(p)[:c]),
+            ("nearest(p, p.w - 1)", lambda p: others(p)[: self.data["w"][p] - 1]),
+            (f"within(p, {c + 2})", lambda p: [q for q in others(p) if self.squared(p, q) <= (c + 2) ** 2]),
+            ("within(p, p.w)", lambda p: [q for q in others(p) if self.squared(p, q) <= self.data["w"][p] ** 2]),
+            ('split(p.lists, ";")', lambda p: {int(q) for q in self.data["lists"][p].split(";") if q}),
+        ])  # fmt: skip
+        if self.rng.random() < 0.5:
+            return Rule(
+                f"for p in {{{text}}} {{ for q in {related} {{ ML(p, q) }} }}",
+                lambda y: sum(y[p] != y[q] for p in rows for q in of(p)),
+            )
+        choices = [(p, set(of(p)) - {p}) for p in rows]
+        return Rule(
+            f"for p in {{{text}}} {{ WithOneOf(p, {related}) }}",
+            lambda y: sum(bool(some) and all(y[p] != y[q] for q in some) for p, some in choices),
+        )
 
 
 KINDS = [name.removeprefix("make_") for name in vars(Maker) if name.startswith("make_")]

@@ -1,14 +1,12 @@
-"""The smallest things that an expression can be: a column, a row, a cell."""
-
-from collections.abc import Callable
-from typing import Any
+"""The smallest things that an expression can be: a column, perhaps computed, a row, a cell."""
 
 import numpy as np
 
-from knowclust.compiler.bind.arithmetic import FUNCTIONS
-from knowclust.compiler.bind.scope import Cells, Rows, Scope
+from knowclust.compiler.bind.scope import Cells, Deferred, Rows, Scope
 from knowclust.compiler.bound import Family
 from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.computed import FUNCTIONS, Computation, ComputedColumn
+from knowclust.compiler.tables.dimensions import NUMBER, Dimension, require
 from knowclust.compiler.tables.keys import Keys, Matching
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
@@ -38,10 +36,21 @@ def arguments_of(call: t.Call, usage: str, least: int, most: int | None = None) 
     return call.arguments
 
 
-def function_call(call: t.Call) -> tuple[Callable[..., Any], tuple[t.Expression, ...]]:
-    """Of a call to one of `FUNCTIONS`: the function, and its arguments."""
-    function, arity = FUNCTIONS[name := call.name.text.lower()]
-    return function, arguments_of(call, f"{name}({', '.join('xy'[:arity])})", arity)
+def function_arguments(call: t.Call) -> tuple[t.Expression, ...]:
+    """Of a call to one of `FUNCTIONS`."""
+    arity = FUNCTIONS[name := call.name.text.lower()].arity
+    return arguments_of(call, f"{name}({', '.join('xy'[:arity])})", arity)
+
+
+def operands_of(expression: t.Expression) -> tuple[t.Expression, ...]:
+    """Those of an operation that is done row by row. Anything else has none."""
+    match expression:
+        case t.Minus(operand=operand):
+            return (operand,)
+        case t.Arithmetic(operands=operands):
+            return operands
+    call = call_of(expression, *FUNCTIONS, "onehot")
+    return call.arguments if call else ()
 
 
 def unwrapped(expression: t.Expression, scope: Scope) -> tuple[t.Expression, Scope, Matching]:
@@ -61,9 +70,86 @@ def column_name(expression: t.Expression, scope: Scope) -> str | None:
     return written.text if is_free_word or isinstance(written, t.Backticked) else None  # type: ignore[attr-defined]
 
 
-def as_column(expression: t.Expression, scope: Scope) -> Column:
+def is_marked_column(expression: t.Expression, scope: Scope) -> bool:
+    """By backticks, `exact` or `loose`, so that it cannot be a value."""
+    written = scope.follow(expression)[0]
+    if call_of(written, "exact", "loose"):
+        return column_name(expression, scope) is not None
+    return isinstance(written, t.Backticked)
+
+
+def mentions_column(expression: t.Expression, scope: Scope) -> bool:
+    """Whether it is a column or arithmetic on one, and so has a value for each row."""
+    if found := scope.find(expression):
+        return isinstance(found[0], Deferred) and found[0].bound_by(mentions_column)
+    if isinstance(expression, t.Word):
+        return scope.table.has_column(expression.text)
+    parts = operands_of(expression)
+    return is_marked_column(expression, scope) or any(mentions_column(part, scope) for part in parts)
+
+
+def is_computed(expression: t.Expression, scope: Scope) -> bool:
+    inner, home, _ = unwrapped(expression, scope)
+    return bool(operands_of(home.follow(inner)[0]))
+
+
+def as_computation(expression: t.Expression, scope: Scope) -> Computation:
+    """Arithmetic over columns and constants."""
+    written, home = scope.follow(expression)
+    if not mentions_column(expression, scope):
+        values, dimension = scope.context.constant(expression, scope)
+        return Computation((float(values[0]) if len(values) == 1 else values,), dimension)
+    match written:
+        case t.Minus(operand=operand):
+            result = Computation.applying(
+                "*", [Computation((-1.0,)), as_computation(operand, home)], written.span
+            )
+        case t.Arithmetic(operands=operands, operators=operators):
+            result, *others = (as_computation(operand, home) for operand in operands)
+            for operator, other in zip(operators, others, strict=True):
+                result = Computation.applying(operator, [result, other], written.span)
+        case t.Call() if call_of(written, *FUNCTIONS):
+            arguments = [as_computation(argument, home) for argument in function_arguments(written)]
+            result = Computation.applying(written.name.text.lower(), arguments, written.span)
+        case t.Call() if call_of(written, "onehot"):
+            help = f"write `features {written.span.text}`, perhaps times a constant"
+            raise Error("`onehot` gives several columns, so it can only be a feature", written.span, help)
+        case _:
+            return Computation.of(as_column(expression, scope))
+    return result.with_arrays(lambda values: scope.broadcast(values, home))
+
+
+def _computed_column(expression: t.Expression, scope: Scope) -> ComputedColumn:
+    """One expression gives one object, so that rules share its sums."""
+    context, span = scope.context, scope.follow(expression)[0].span
+    noted, context.numbers = context.numbers, {}  # A conflict offers to change bounds, and never a column.
+    try:
+        computation = as_computation(expression, scope)
+    finally:
+        context.numbers = noted
+    if not computation.sources:
+        raise Error(f"expected a column, not `{span.text}`", span)
+
+    def only_value(values: Floats) -> float:
+        if (values != values[:1]).any():
+            help = "a computed column may hold constants, but no cell or value of a loop"
+            raise Error("this column would change from one iteration of the loop to the next", span, help)
+        return float(values[0]) if len(values) else 1.0
+
+    if (computation := computation.with_arrays(only_value)) not in context.computed:
+        context.computed[computation] = computation.column(scope.wording(expression), scope.table, span)
+    return context.computed[computation]
+
+
+def as_column(expression: t.Expression, scope: Scope, rows: Family | None = None) -> Column:
+    """A computed one must be finite in `rows` (None for all)."""
     expression, scope, _ = unwrapped(expression, scope)
     name, (written, _) = column_name(expression, scope), scope.follow(expression)
+    if operands_of(written):
+        computed = _computed_column(expression, scope)
+        if len(computed.undefined):
+            computed.require_finite(scope.table, written.span, None if rows is None else _rows_in(rows))
+        return computed
     is_hidden = isinstance(expression, t.Word) and scope.table.has_column(expression.text)
     if name is None or (is_hidden and isinstance(written, t.Number) and not scope.table.has_column(name)):
         quoted = isinstance(written, t.Quoted)
@@ -81,18 +167,31 @@ def as_keys(expression: t.Expression, scope: Scope) -> Keys:
     return scope.context.keys(as_column(expression, scope), unwrapped(expression, scope)[2])
 
 
+def _rows_in(family: Family) -> Ints:
+    return family.sets.take(distinct(family.of_iteration)).members
+
+
 def filled_numbers(expression: t.Expression, scope: Scope, rows: Family | None = None) -> Floats:
     """A column that must have a number in each of `rows` (None for all)."""
-    column, span = as_column(expression, scope), scope.follow(expression)[0].span
-    numbers = scope.table.numbers(column, span)
+    numbers, dimension = filled_measures(expression, scope, rows)
+    require(NUMBER, dimension, scope.follow(expression)[0].span)
+    return numbers
+
+
+def filled_measures(
+    expression: t.Expression, scope: Scope, rows: Family | None = None
+) -> tuple[Floats, Dimension]:
+    """Likewise a number, a date or a length of time."""
+    column, span = as_column(expression, scope, rows), scope.follow(expression)[0].span
+    numbers = scope.table.measures(column, span)
     gaps = np.flatnonzero(np.isnan(numbers))
     if len(gaps) and rows is not None:
-        gaps = np.intersect1d(gaps, rows.sets.take(distinct(rows.of_iteration)).members)
+        gaps = np.intersect1d(gaps, _rows_in(rows))
     if len(gaps):
         raise Error(
             f"empty cell: {scope.table.place(int(gaps[0]), column)}", span, "this rule needs a number there"
         )
-    return numbers
+    return numbers, column.dimension
 
 
 def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
@@ -109,7 +208,7 @@ def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
 
 
 def cell_numbers(cells: Cells, scope: Scope, span: Span) -> Floats:
-    return np.where(cells.rows == UNKNOWN, np.nan, scope.table.numbers(cells.column, span)[cells.rows])
+    return np.where(cells.rows == UNKNOWN, np.nan, scope.table.measures(cells.column, span)[cells.rows])
 
 
 def is_row(expression: t.Expression, scope: Scope) -> bool:

@@ -11,7 +11,7 @@ from knowclust.compiler.bind.atoms import as_cells, as_rows, built_in_name, is_r
 from knowclust.compiler.bind.percentages import percentage_bound
 from knowclust.compiler.bind.quantities import Quantity, quantity_of
 from knowclust.compiler.bind.scope import Cells, Scope
-from knowclust.compiler.bind.values import as_amount, as_constant, as_linear, combine
+from knowclust.compiler.bind.values import as_amount, as_linear, combine
 from knowclust.compiler.bind.vocabulary import BUILT_IN_WORDS
 from knowclust.compiler.bound import (
     MIRRORED,
@@ -25,6 +25,7 @@ from knowclust.compiler.bound import (
     Junction,
     LinearExpression,
 )
+from knowclust.compiler.tables.dimensions import require
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -50,12 +51,18 @@ class Sides(NamedTuple):
         """With a side that passes the test on the left, if either does."""
         return next((sides for sides in (self, self.mirrored) if test(sides.left)), None)
 
-    def only_bound(self, scope: Scope, is_upper: bool = True) -> tuple[Amount, bool]:
-        """The bound on a quantity that takes only one kind, and whether it is strict."""
+    def require_side(self, scope: Scope, is_upper: bool = True) -> None:
         if self.operator not in (("<", "<=") if is_upper else (">", ">=")):
             side = "an upper" if is_upper else "a lower"
             raise Error(f"`{built_in_name(self.left, scope)}` takes only {side} bound", self.span)
-        return as_amount(self.right, scope), self.operator in ("<", ">")
+
+    def only_bound(
+        self, scope: Scope, is_upper: bool = True, is_distance: bool = False
+    ) -> tuple[Amount, bool]:
+        """The bound on a quantity that takes only one kind, and whether it is strict."""
+        self.require_side(scope, is_upper)
+        is_in_days = is_distance and scope.context.features_in_days
+        return as_amount(self.right, scope, is_in_days=is_in_days), self.operator in ("<", ">")
 
 
 def as_comparison(sides: Sides, scope: Scope, in_cluster: bool, holds: bool) -> Formula:
@@ -82,25 +89,32 @@ def _need_cluster(in_cluster: bool, span: Span) -> None:
 
 
 def _bounded(quantity: Quantity, sides: Sides, scope: Scope) -> Formula:
-    bound = as_amount(sides.right, scope) if quantity.is_two_sided else sides.only_bound(scope)[0]
+    if not quantity.is_two_sided:
+        sides.require_side(scope)
     written, home = scope.follow(sides.left)
-    data, label = quantity.data(written, home), home.wording(written)
+    (data, dimension, is_in_days), label = quantity.operand(written, home), home.wording(written)
+    bound = as_amount(sides.right, scope, dimension, is_in_days)
     operators = {"=": ("<=", ">="), "!=": ("<", ">")}.get(sides.operator, (sides.operator,))
     leaves = tuple(
-        Bounded(quantity.measured_as, data, each, bound, label, quantity.is_two_sided) for each in operators
+        Bounded(quantity.measured_as, data, each, bound, label, quantity.is_two_sided, dimension)
+        for each in operators
     )
     return leaves[0] if len(leaves) == 1 else Junction(sides.operator == "=", leaves)
 
 
 def _linear(sides: Sides, scope: Scope, in_cluster: bool) -> Formula:
     first, operator, second = _linear_sides(sides, scope)
+    if second.terms and not first.terms:
+        require(second.dimension, first.dimension, scope.follow(sides.left)[0].span)
+    require(first.dimension, second.dimension, scope.follow(sides.right)[0].span)
     if not first.terms and not second.terms:
         for word in (sides.left.span.text, sides.right.span.text):
             if in_cluster and word.lower() in ("size", "diameter"):
                 message = f"`{word}` is a constant here, not the cluster's"
                 raise Error(message, sides.span, "rename the `let` or parameter")
+        constants = first.constant, second.constant
         return Fact(
-            combine(lambda a, b: compare_numbers(a, operator, b), sides.span, first.constant, second.constant)
+            combine(lambda a, b: compare_numbers(a, operator, b, first.dimension), sides.span, *constants)
         )
     _need_cluster(in_cluster, sides.span)
     leaf = Compare(first, operator, second) if first.terms else Compare(second, MIRRORED[operator], first)
@@ -154,5 +168,5 @@ def _is_value(value: t.Expression, cells: Cells, scope: Scope) -> bool:
 
 
 def cell_truth(cells: Cells, operator: str, value: t.Expression, scope: Scope) -> Bools:
-    test, varies = conditions.cell_test(cells.keys, operator, value, scope, as_constant)
+    test, varies = conditions.cell_test(cells.keys, operator, value, scope)
     return test(np.arange(scope.iterations if varies else 1), cells.rows) & (cells.rows != UNKNOWN)

@@ -1,24 +1,23 @@
 """Comparisons that pick rows by their cells."""
 
 import re
-from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
 from knowclust.compiler.bind import rowsets
-from knowclust.compiler.bind.arithmetic import FUNCTIONS, OPERATORS, compare_long_numbers, compare_numbers
+from knowclust.compiler.bind.arithmetic import compare_long_numbers, compare_numbers
 from knowclust.compiler.bind.atoms import (
     as_cells,
-    as_column,
+    as_computation,
     as_keys,
     as_rows,
-    call_of,
     cell_numbers,
     column_name,
-    function_call,
+    is_computed,
+    is_marked_column,
     is_row_variable,
+    mentions_column,
 )
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.rowsets import RowSet, RowTest
@@ -26,6 +25,8 @@ from knowclust.compiler.bind.scope import Cells, Scope
 from knowclust.compiler.bound import MIRRORED, Family, at_iterations
 from knowclust.compiler.tables.cells import LARGEST_EXACT
 from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.computed import DOMAINS, ComputedColumn
+from knowclust.compiler.tables.dimensions import DATE, ISO_DATE, NUMBER, Dimension, require, time_in_program
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Names
 from knowclust.grammar import tree as t
@@ -33,22 +34,18 @@ from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints
 
-ConstantBinder = Callable[[t.Expression, Scope], Floats]  # Binds a number that does not depend on the row.
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 CODE = re.compile(r"0\d|\d{16}")  # A number such as 007 is compared as it is written.
 
 
-def comparison(
-    left: t.Expression, operator: str, right: t.Expression, scope: Scope, constant: ConstantBinder
-) -> RowSet:
-    if not _mentions_column(left, scope) and _mentions_column(right, scope) and not _is_word(left, scope):
+def comparison(left: t.Expression, operator: str, right: t.Expression, scope: Scope) -> RowSet:
+    if not mentions_column(left, scope) and mentions_column(right, scope) and not _is_word(left, scope):
         left, operator, right = right, MIRRORED[operator], left
-    if _is_word(left, scope) or _is_marked_column(left, scope) or isinstance(scope.follow(left)[0], t.Quoted):
+    if _is_word(left, scope) or is_marked_column(left, scope) or isinstance(scope.follow(left)[0], t.Quoted):
         keys = as_keys(left, scope)
-        if not (
-            _is_marked_column(right, scope) or (keys.column.is_numeric and _mentions_column(right, scope))
-        ):
-            return _against_value(keys, operator, right, scope, constant)
+        if _are_times(keys.column, operator, right, scope):
+            return _computed(left, operator, right, scope)
+        if not (is_marked_column(right, scope) or (mentions_column(right, scope) and keys.column.is_numeric)):
+            return _against_value(keys, operator, right, scope)
         if column_name(right, scope) is not None:
             other = as_keys(right, scope)
             is_exact = "exact" in (keys.matching, other.matching) or (keys.are_long and other.are_long)
@@ -57,17 +54,12 @@ def comparison(
             if keys.are_long and other.are_long:
                 ours, theirs = ((each.column.numbers, each.remainders) for each in (keys, other))
                 return Family.one(np.flatnonzero(compare_long_numbers(ours, operator, theirs)))
-    elif not _mentions_column(left, scope):
+    elif is_computed(left, scope) and (cells := as_cells(right, scope)) and _is_grouping(cells, operator):
+        return _against_value(as_keys(left, scope), operator, right, scope)
+    elif not mentions_column(left, scope):
         span = scope.follow(left)[0].span
         raise Error(f"expected a column on the left of `{operator}`, not `{span.text}`", span)
-    (first, first_varies), (second, second_varies) = (
-        _per_row(side, scope, constant) for side in (left, right)
-    )
-    return rowsets.where(
-        lambda iterations, rows: compare_numbers(first(iterations, rows), operator, second(iterations, rows)),
-        first_varies or second_varies,
-        scope.table.n,
-    )
+    return _computed(left, operator, right, scope)
 
 
 def _is_word(expression: t.Expression, scope: Scope) -> bool:
@@ -75,96 +67,77 @@ def _is_word(expression: t.Expression, scope: Scope) -> bool:
     return isinstance(written, t.Word) and home.find(written) is None
 
 
-def _is_marked_column(expression: t.Expression, scope: Scope) -> bool:
-    """By backticks, `exact` or `loose`, so that it cannot be a value."""
-    written = scope.follow(expression)[0]
-    if call_of(written, "exact", "loose"):
-        return column_name(expression, scope) is not None
-    return isinstance(written, t.Backticked)
+def _are_times(column: Column, operator: str, other: t.Expression, scope: Scope) -> bool:
+    """Whether a column of dates or times is compared with another, and not by their texts."""
+    if not mentions_column(other, scope) or column.dimension is NUMBER:
+        return False
+    if is_marked_column(other, scope):
+        return operator not in ("=", "!=")
+    return not _is_word(other, scope) or as_keys(other, scope).column.dimension is not NUMBER
 
 
-def _mentions_column(expression: t.Expression, scope: Scope) -> bool:
-    if _is_marked_column(expression, scope):
+def _is_grouping(cells: Cells, operator: str) -> bool:
+    """As in `for v in values(floor(age / 10))`, where each value's rows are looked up, and not tested for."""
+    return operator == "=" and isinstance(cells.column, ComputedColumn)
+
+
+def _computed(left: t.Expression, operator: str, right: t.Expression, scope: Scope) -> RowSet:
+    """Arithmetic on either side. A division by zero gives an infinity, which is compared like any number."""
+    table, sides = scope.table, [(as_computation(side, scope), side) for side in (left, right)]
+    (first, _), (second, _) = sides
+    require(first.dimension, second.dimension, scope.follow(right)[0].span)
+    columns = [computation.cells(table, scope.follow(side)[0].span) for computation, side in sides]
+
+    def holds(iterations: Ints, rows: Ints) -> Bools:
+        results = []
+        for (computation, side), cells in zip(sides, columns, strict=True):
+            here = computation.with_arrays(lambda values: at_iterations(values, iterations))
+            values, undefined = here.evaluate({source: cells[source][rows] for source in cells})
+            if len(undefined) and computation.operations & (DOMAINS.keys() - {"/"}):
+                span = scope.follow(side)[0].span
+                raise computation.not_finite(scope.wording(side), table, int(rows[undefined[0]]), span)
+            results.append(values)
+        return compare_numbers(results[0], operator, results[1], first.dimension)
+
+    return rowsets.where(holds, first.varies or second.varies, table.n)
+
+
+def _is_by_value(keys: Keys, operator: str, value: t.Expression, scope: Scope) -> bool:
+    """Whether cells are matched with a value, and not measured against it."""
+    if operator not in ("=", "!="):
+        return False
+    is_worked_out = is_computed(value, scope) or isinstance(scope.follow(value)[0], t.Call)
+    if not (is_worked_out or isinstance(keys.column, ComputedColumn)) or keys.column.dimension is NUMBER:
         return True
-    written, home = scope.follow(expression)
-    match written:
-        case t.Word(text=text):
-            return home.find(written) is None and scope.table.has_column(text)
-        case t.Minus(operand=operand):
-            return _mentions_column(operand, home)
-        case t.Arithmetic(operands=parts) | t.Call(arguments=parts):
-            is_arithmetic = isinstance(written, t.Arithmetic) or call_of(written, *FUNCTIONS) is not None
-            return is_arithmetic and any(_mentions_column(part, home) for part in parts)
-    return False
+    return as_cells(value, scope) is not None
 
 
-def _per_row(
-    expression: t.Expression, scope: Scope, constant: ConstantBinder
-) -> tuple[Callable[[Ints, Ints], Any], bool]:
-    """Arithmetic over columns as a function of (iteration, row), and whether it depends on the iteration."""
-    if not _mentions_column(expression, scope):
-        values = constant(expression, scope)
-        return (lambda iterations, rows: at_iterations(values, iterations)), len(values) != 1
-    written, home = scope.follow(expression)
-    if column_name(written, home) is not None:
-        numbers = scope.table.numbers(as_column(written, home), written.span)
-        return (lambda iterations, rows: numbers[rows]), False
-    steps: list[Callable[..., Any]]
-    parts: tuple[t.Expression, ...]
-    match written:
-        case t.Minus(operand=operand):
-            parts, steps = (operand,), [np.negative]
-        case t.Arithmetic(operands=parts, operators=operators):
-            steps = [OPERATORS[operator] for operator in operators]
-        case t.Call():
-            function, parts = function_call(written)
-            steps = [function]
-    bound = [_per_row(part, home, constant) for part in parts]
-    home_iterations = scope.iterations_of(home)
-
-    def evaluate(iterations: Ints, rows: Ints) -> Any:
-        value, *others = (
-            part(iterations if home_iterations is None or not varies else home_iterations[iterations], rows)
-            for part, varies in bound
-        )
-        with np.errstate(all="ignore"):
-            for step, other in zip(steps, others, strict=False):
-                value = step(value, other)
-        return value if others else steps[0](value)
-
-    return evaluate, any(varies for _, varies in bound)
-
-
-def _against_value(
-    keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: ConstantBinder
-) -> RowSet:
-    if operator == "=":
+def _against_value(keys: Keys, operator: str, value: t.Expression, scope: Scope) -> RowSet:
+    if operator == "=" and _is_by_value(keys, operator, value, scope):
         keys = _matched_with(keys, value, scope)
-        wanted = _value_codes(keys, value, scope, constant)
+        wanted = _value_codes(keys, value, scope)
         if len(wanted) != 1:
             return rowsets.chosen_groups(keys.groups, wanted)
         return Family.one(np.flatnonzero((keys.codes == wanted[0]) & (wanted[0] != UNKNOWN)))
-    return rowsets.where(*cell_test(keys, operator, value, scope, constant), scope.table.n)
+    return rowsets.where(*cell_test(keys, operator, value, scope), scope.table.n)
 
 
-def cell_test(
-    keys: Keys, operator: str, value: t.Expression, scope: Scope, constant: ConstantBinder
-) -> tuple[RowTest, bool]:
+def cell_test(keys: Keys, operator: str, value: t.Expression, scope: Scope) -> tuple[RowTest, bool]:
     """A column against a value, and whether that depends on the iteration. An empty cell meets no comparison."""
-    if operator not in ("=", "!="):
-        numbers, bounds = _ordered(keys.column, value, scope, constant)
-        remainders = _remainders(value, scope) if keys.are_long else None
+    if not _is_by_value(keys, operator, value, scope):
+        numbers, bounds, dimension = _ordered(keys.column, value, scope)
+        remainders = _remainders(value, scope) if dimension is NUMBER and keys.are_long else None
 
         def compares(iterations: Ints, rows: Ints) -> Bools:
             bound = at_iterations(bounds, iterations)
             if remainders is None:
-                return compare_numbers(numbers[rows], operator, bound)
+                return compare_numbers(numbers[rows], operator, bound, dimension)
             cells = numbers[rows], keys.remainders[rows]
             return compare_long_numbers(cells, operator, (bound, at_iterations(remainders, iterations)))
 
         return compares, len(bounds) != 1
     keys, cells = _matched_with(keys, value, scope), as_cells(value, scope)
-    wanted = _value_codes(keys, value, scope, constant)
+    wanted = _value_codes(keys, value, scope)
     is_given = np.ones(1, np.bool_) if cells is None else cells.codes != UNKNOWN
 
     def matches(iterations: Ints, rows: Ints) -> Bools:
@@ -192,20 +165,29 @@ def _between_columns(keys: Keys, operator: str, other: Keys, span: Span, scope: 
     return Family.one(np.flatnonzero(((keys.codes == others) == (operator == "=")) & filled))
 
 
-def _ordered(
-    column: Column, value: t.Expression, scope: Scope, constant: ConstantBinder
-) -> tuple[Floats, Floats]:
-    """A column and the value that it is compared with by `<` or `>`, both as numbers. Dates count as times."""
-    written, cells = scope.follow(value)[0], as_cells(value, scope)
-    if isinstance(written, t.Quoted) and _ISO_DATE.fullmatch(written.text.strip()):
-        return scope.table.times(column, written.span), _as_times([written.text.strip()], written)
-    if cells is not None and not column.is_numeric and column.holds_dates:
-        times, others = (scope.table.times(each, written.span) for each in (column, cells.column))
-        return times, np.r_[others, np.nan][cells.rows]
-    if not column.is_numeric and (isinstance(written, t.Arithmetic) or column.holds_dates):
+def _ordered(column: Column, value: t.Expression, scope: Scope) -> tuple[Floats, Floats, Dimension]:
+    """A column and the value that it is measured against, both as numbers."""
+    written, cells, dimension = scope.follow(value)[0], as_cells(value, scope), column.dimension
+    if isinstance(written, t.Quoted) and ISO_DATE.fullmatch(written.text.strip()) and dimension is NUMBER:
+        scope.table.measures(column, written.span, DATE)  # This names a cell that is no date.
+    if dimension is NUMBER and not column.is_numeric and isinstance(written, t.Arithmetic):
         raise _arithmetic_on_text(column, written)
-    numbers = scope.table.numbers(column, written.span)
-    return numbers, constant(value, scope) if cells is None else cell_numbers(cells, scope, written.span)
+    numbers = scope.table.measures(column, written.span)
+    if cells is None:
+        bounds, found = scope.context.constant(value, scope)
+    else:
+        bounds, found = cell_numbers(cells, scope, written.span), cells.column.dimension
+    if (dimension, found) == (DATE, NUMBER) and isinstance(written, t.Arithmetic):
+        raise _arithmetic_on_text(column, written)
+    if not (np.isnan(bounds).all() or np.isnan(numbers).all()):  # An empty column could be of anything.
+        require(dimension, found, written.span)
+    return numbers, bounds, dimension
+
+
+def _number(value: t.Expression, scope: Scope) -> Floats:
+    numbers, dimension = scope.context.constant(value, scope)
+    require(NUMBER, dimension, scope.follow(value)[0].span)
+    return numbers
 
 
 def _remainders(value: t.Expression, scope: Scope) -> Floats:
@@ -226,13 +208,6 @@ def _remainders(value: t.Expression, scope: Scope) -> Floats:
 def _arithmetic_on_text(column: Column, written: t.Expression) -> Error:
     help = 'text and dates go in quotes, as in "2024-01-05"'
     return Error(f"column `{column.name}` holds text or dates, and this is arithmetic", written.span, help)
-
-
-def _as_times(texts: list[str], written: t.Expression) -> Floats:
-    try:
-        return np.array(texts, "datetime64[us]").astype(np.float64)
-    except ValueError as error:
-        raise Error(f"not a date: {error}", written.span) from None
 
 
 def _codes_in(keys: Keys, cells: Cells) -> Ints:
@@ -265,7 +240,7 @@ def _codes_of_numbers(keys: Keys, numbers: Floats) -> Ints:
     return codes
 
 
-def _value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: ConstantBinder) -> Ints:
+def _value_codes(keys: Keys, value: t.Expression, scope: Scope) -> Ints:
     """For each iteration, the code of a value; UNKNOWN where no cell holds it."""
     if not keys.column.is_numeric:
         _refuse_let_that_is_a_value(keys, value, scope)
@@ -282,7 +257,7 @@ def _value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Consta
     if placeholder := scope.context.placeholders.get(written):
         if isinstance(written, t.Number) and keys.takes_numbers:
             placeholder.scope.unbatch([bool(CODE.match(word)) for word in placeholder.words])
-            return _codes_of_numbers(keys, constant(value, scope))
+            return _codes_of_numbers(keys, _number(value, scope))
         codes = np.array([_code_of_text(keys, text) for text in placeholder.texts])
         placeholder.scope.unbatch(codes == UNKNOWN)
         scope.context.warn_of_twins(keys, written.span)
@@ -293,7 +268,7 @@ def _value_codes(keys: Keys, value: t.Expression, scope: Scope, constant: Consta
         return np.array([_code_of_literal(keys, written, scope)])
     if not keys.takes_numbers:
         raise _arithmetic_on_text(keys.column, written)
-    return _codes_of_numbers(keys, constant(value, scope))
+    return _codes_of_numbers(keys, _number(value, scope))
 
 
 def _refuse_let_that_is_a_value(keys: Keys, value: t.Expression, scope: Scope) -> None:
@@ -308,12 +283,16 @@ def _refuse_let_that_is_a_value(keys: Keys, value: t.Expression, scope: Scope) -
 def _code_of_literal(keys: Keys, written: t.Literal, scope: Scope) -> int:
     column, text, whole = keys.column, written.text, scope.table.whole
     code = _code_of_text(keys, text)
-    if code == UNKNOWN and isinstance(written, t.Quoted) and _ISO_DATE.fullmatch(text) and column.holds_dates:
-        same = scope.table.times(column, written.span) == _as_times([text], written)
-        code = int(keys.codes[same.argmax()]) if same.any() else UNKNOWN
+    if code == UNKNOWN and isinstance(written, t.Quoted) and column.dimension is not NUMBER:
+        seconds, dimension = time_in_program(text, written.span) or (0.0, NUMBER)
+        if dimension is column.dimension:
+            same = compare_numbers(scope.table.measures(column, written.span), "=", seconds, dimension)
+            code = int(keys.codes[same.argmax()]) if same.any() else UNKNOWN
     # A value that only dropped rows hold is no typo.
     if code == UNKNOWN and not (
-        whole and scope.context.keys(whole.column(column.name), keys.matching).code_of(text) != UNKNOWN
+        whole
+        and whole.has_column(column.name)
+        and scope.context.keys(whole.column(column.name), keys.matching).code_of(text) != UNKNOWN
     ):
         message = f"no cell of `{column.name}` holds `{text}`"
         values = (

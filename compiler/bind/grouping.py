@@ -3,6 +3,7 @@
 import numpy as np
 
 from knowclust.compiler.bind.scope import Scope
+from knowclust.compiler.tables.computed import ComputedColumn
 from knowclust.compiler.tables.keys import Keys
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.quoting import column_word, quoted
@@ -12,6 +13,8 @@ from knowclust.support.arrays import Ints
 
 def refuse_ambiguous_groups(keys: Keys, scope: Scope, span: Span) -> None:
     """`span` is the column or the cell as the user wrote it."""
+    if isinstance(keys.column, ComputedColumn):
+        return
     context, doubts = scope.context, []
     if keys.column.name not in context.empty_cells:
         context.extent.need(np.r_[keys.perhaps_empty[:2], keys.unlike_labels], context.statement)

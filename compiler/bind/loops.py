@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from knowclust.compiler.bind import rowsets
-from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_keys, call_of, is_row
+from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_keys, call_of, is_computed, is_row
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.scope import Binding, Cells, Deferred, Rest, Rows, Scope, check_expansion
 from knowclust.compiler.bind.values import counted_rows
@@ -58,7 +58,7 @@ def _iterations_with(item: Deferred, scope: Scope) -> Ints | None:
 def is_single(item: Deferred) -> bool:
     """A list that holds a set is looped over as the union of its items."""
     written = item.scope.follow(item.expression)[0]
-    is_value = isinstance(written, t.Backticked | t.Arithmetic | t.Minus)
+    is_value = isinstance(written, t.Backticked) or is_computed(item.expression, item.scope)
     return is_value or is_row(item.expression, item.scope) or call_of(written, "exact", "loose") is not None
 
 

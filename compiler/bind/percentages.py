@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from knowclust.compiler.bind.arithmetic import nearly_whole
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bound import Amount
+from knowclust.compiler.tables.computed import nearly_whole
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span

@@ -6,36 +6,49 @@ completed. `verify/quantities.py` says how it is measured.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from knowclust.compiler.bind.arithmetic import FUNCTIONS
 from knowclust.compiler.bind.atoms import (
     arguments_of,
     as_column,
     as_keys,
     built_in_name,
     call_of,
+    filled_measures,
     filled_numbers,
 )
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.scope import Deferred, Scope
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric, MetricKind, on_sphere
+from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.computed import FUNCTIONS
+from knowclust.compiler.tables.dimensions import DURATION, NUMBER, Dimension, in_days
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
-from knowclust.support.arrays import Ints
+from knowclust.support.arrays import Floats, Ints
+
+
+class Operand(NamedTuple):
+    """What a quantity is taken over."""
+
+    data: Any  # That of its bound leaf.
+    dimension: Dimension = NUMBER  # The quantity's own.
+    is_in_days: bool = False  # Whether it is a number that counts days.
 
 
 @dataclass(frozen=True)
 class Quantity:
     measured_as: str  # The `quantity` of its bound leaf. Two names in the language may share one.
     columns: int | None  # How many it takes. None is any number, and with none it is written as a bare word.
-    read: Callable[[Sequence[Deferred], Scope, Span], Any]  # From those arguments, the `data` of its leaf.
+    read: Callable[[Sequence[Deferred], Scope, Span], Operand]  # From those arguments.
+    overall: Callable[[Any, Scope, Span], float]  # From the operand's data, its value on the whole table.
     is_two_sided: bool = False  # Otherwise it takes only an upper bound.
 
-    def data(self, written: t.Expression, scope: Scope) -> Any:
+    def operand(self, written: t.Expression, scope: Scope) -> Operand:
         arguments = scope.flattened(written.arguments) if isinstance(written, t.Call) else []
         if self.columns not in (None, len(arguments)):
             name, columns = built_in_name(written, scope), ", ".join(["COLUMN"] * (self.columns or 0))
@@ -46,46 +59,59 @@ class Quantity:
         return self.read(arguments, scope, written.span)
 
 
-def _metric(columns: Sequence[Deferred], scope: Scope, span: Span) -> Metric:
-    """Distances over these columns, or with none over the features."""
+def _metric(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
+    """Distances over these columns, or with none over the features. Beside numbers, times count in days."""
     if not columns:
-        return scope.context.features(span)
-    axes = [_axes(column) for column in columns]
-    key, known = tuple(names for names, _ in axes), scope.context.metrics
-    if key not in known:
+        return Operand(scope.context.features(span), is_in_days=scope.context.features_in_days)
+    key, axes, dimensions = zip(*map(_axes, columns), strict=True)
+    has_times, only_times = set(dimensions) != {NUMBER}, NUMBER not in dimensions
+    if key not in (known := scope.context.metrics):
         # Beside other columns, a position counts by the straight line through the Earth.
         kind: MetricKind = "geo" if len(key) == 1 and len(key[0]) == 2 else "euclidean"
-        known[key] = Metric(np.column_stack([points for _, points in axes]), kind)
-    return known[key]
+        known[key] = Metric(
+            np.column_stack(axes if only_times else list(map(in_days, axes, dimensions))), kind
+        )
+    return Operand(known[key], DURATION) if only_times else Operand(known[key], is_in_days=has_times)
 
 
-def _axes(item: Deferred) -> tuple[tuple[str, ...], np.ndarray]:
+def _axes(item: Deferred) -> tuple[tuple[Column, ...], Floats, Dimension]:
     written, home = item.scope.follow(item.expression)
-    geo = call_of(written, "geo")
-    columns = arguments_of(geo, "geo(LAT, LON)", 2) if geo else (written,)
-    names = tuple(as_column(column, home).name for column in columns)
-    numbers = [filled_numbers(column, home) for column in columns]
-    return names, on_sphere(numbers[0], numbers[1], home.table.place, written.span) if geo else numbers[0]
+    if (geo := call_of(written, "geo")) is None:
+        return (as_column(written, home),), *filled_measures(written, home)
+    angles = arguments_of(geo, "geo(LAT, LON)", 2)
+    latitude, longitude = (filled_numbers(angle, home) for angle in angles)
+    points = on_sphere(latitude, longitude, home.table.place, written.span)
+    return tuple(as_column(angle, home) for angle in angles), points, NUMBER
 
 
-def _codes(columns: Sequence[Deferred], scope: Scope, span: Span) -> Ints:
+def _overall_diameter(metric: Metric, scope: Scope, span: Span) -> float:
+    scope.context.extent.require_whole(span)
+    return metric.from_line(metric.largest_diameter(Clustering(np.zeros(scope.table.n, np.int64), 1)))
+
+
+def _codes(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
     """For each row, a number from 0 that equal values share; -1 for an empty cell."""
     written, home = columns[0].scope.follow(columns[0].expression)
     keys = as_keys(written, home)
     refuse_ambiguous_groups(keys, scope, written.span)
-    return keys.codes
+    return Operand(keys.codes)
+
+
+def _overall_distinct(codes: Ints, scope: Scope, span: Span) -> float:
+    scope.context.extent.require_whole(span)
+    return float(codes.max() + 1)
 
 
 QUANTITIES = {
-    "diameter": Quantity("diameter", None, _metric),
-    "span": Quantity("diameter", 1, _metric),
-    "distinct": Quantity("distinct", 1, _codes, is_two_sided=True),
+    "diameter": Quantity("diameter", None, _metric, _overall_diameter),
+    "span": Quantity("diameter", 1, _metric, _overall_diameter),
+    "distinct": Quantity("distinct", 1, _codes, _overall_distinct, is_two_sided=True),
 }
 
 
 def quantity_of(expression: t.Expression, scope: Scope) -> Quantity | None:
     written, home = scope.follow(expression)
     name = built_in_name(written, home) or ""
-    if name in FUNCTIONS and isinstance(written, t.Call) and len(written.arguments) == FUNCTIONS[name][1]:
+    if name in FUNCTIONS and isinstance(written, t.Call) and len(written.arguments) == FUNCTIONS[name].arity:
         return None  # A function on numbers may share its name, and takes another number of arguments.
     return QUANTITIES.get(name)

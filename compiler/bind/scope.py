@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from knowclust.compiler.bound import Family
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.columns import Column
+from knowclust.compiler.tables.computed import Computation, ComputedColumn
+from knowclust.compiler.tables.dimensions import Dimension
 from knowclust.compiler.tables.empty import EmptyCells
 from knowclust.compiler.tables.keys import Keys, Matching
 from knowclust.compiler.tables.table import UNKNOWN, Table
@@ -25,6 +28,8 @@ MAX_EXPANSION = 30_000_000  # Loop iterations, or rows listed for them, in one s
 MAX_STEPS = 20_000  # Rule calls and list items that one statement unfolds into.
 MAX_PROGRAM_STEPS = 50_000  # The same in all statements together, beyond one for each character.
 MAX_LIST = 200_000  # Items in one list.
+
+_BINDING = {"+": 0, "-": 0, "*": 1, "/": 1, "^": 2}  # How tightly each operator binds.
 
 T = TypeVar("T")
 KeyCache = dict[tuple[Column, Matching], Keys]
@@ -53,6 +58,19 @@ class Extent:
     def sum(self, cells: Floats) -> float:
         return float(cells.sum())
 
+    def sums(self, family: Family, cells: Floats) -> Floats:
+        """Over each iteration's set."""
+        sets = family.sets
+        return np.bincount(sets.owners, cells[sets.members], len(sets))[family.of_iteration].astype(
+            np.float64
+        )
+
+    def require_whole(self, span: Span) -> None:
+        """For what cannot be added up from parts of the table."""
+        if not self.is_whole:
+            message = f"`{span.text}` cannot be distributed: it cannot be put together from partitions"
+            raise Error(message, span, "run it in one process, without Dask")
+
     def looped(self, rows: Ints, statement: Span | None) -> Ints | slice:
         """Which of the rows that a loop runs over get an iteration."""
         return slice(None)
@@ -65,6 +83,8 @@ class Extent:
 class Context:
     table: Table
     features: Callable[[Span], Metric]  # The features in the table's own units.
+    # Binds a value that is known before k is. A column may hold one, and it a column: `x / total(2 * y)`.
+    constant: Callable[[t.Expression, Scope], tuple[Floats, Dimension]]
     rules: dict[str, tuple[t.Definition, Scope]] = field(default_factory=dict)
     # A dry run of binding learns which rows the rules name. It collects their ids here, and they stand for no row.
     mentioned: dict[str, None] | None = None
@@ -83,6 +103,10 @@ class Context:
     key_cache: KeyCache = field(default_factory=dict)
     id_is_feature: bool = False  # As the estimator has it, where every column of X is one.
     row_fractions: dict[Span, float] = field(default_factory=dict)  # Such as the 0.15 of `MinSize(0.15)`.
+    computed: dict[Computation, ComputedColumn] = field(default_factory=dict)
+    features_in_days: bool = (
+        False  # Whether some are dates or times, so that a distance may be a length of time.
+    )
 
     def keys(self, column: Column, matching: Matching = "default") -> Keys:
         return self.key_cache.setdefault((column, matching), Keys(column, matching))
@@ -171,7 +195,8 @@ class Deferred:
         key = (bind, *arguments)
         if key not in self.results:
             if self.is_open:
-                raise Error("this is defined in terms of itself", self.expression.span)
+                help = "if a column has the same name, put the column in `backticks`"
+                raise Error("this is defined in terms of itself", self.expression.span, help)
             self.is_open = True
             try:
                 self.results[key] = bind(self.expression, self.scope, *arguments)
@@ -372,9 +397,20 @@ class Scope:
             case _, t.Call(name=name, arguments=arguments):
                 inside = ", ".join(self.wording(argument, iteration) for argument in arguments)
                 return f"{name.text}({inside})" if inside else name.text
+            case _, t.Arithmetic(operands=operands, operators=operators):
+                parts = [self._operand_wording(operand, operators[0], iteration) for operand in operands]
+                return " ".join(chain(parts[:1], *zip(operators, parts[1:], strict=True)))
+            case _, t.Minus(operand=operand):
+                return "-" + self._operand_wording(operand, "*", iteration)
         span = expression.span
         text, literals = span.text, list(t.literals_in(expression))
         for placeholder in filter(None, map(self.context.placeholders.get, reversed(literals))):
             start, end = placeholder.node.span.start - span.start, placeholder.node.span.end - span.start
             text = text[:start] + placeholder.words[there(placeholder.scope) or 0] + text[end:]
         return " ".join(text.split())
+
+    def _operand_wording(self, operand: t.Expression, operator: str, iteration: int | None) -> str:
+        text, written = self.wording(operand, iteration), self.follow(operand)[0]
+        is_sign = isinstance(written, t.Minus) and operator == "^"
+        is_loose = isinstance(written, t.Arithmetic) and _BINDING[written.operators[0]] <= _BINDING[operator]
+        return f"({text})" if (is_sign or is_loose) and not text.isidentifier() else text

@@ -97,7 +97,7 @@ def _bound_on(name: str, expression: t.Expression, scope: Scope) -> Sides | None
 
 def _across_clusters(expression: t.Expression, scope: Scope) -> Body | None:
     if sides := _bound_on("separation", expression, scope):
-        bound, strict = sides.only_bound(scope, is_upper=False)
+        bound, strict = sides.only_bound(scope, is_upper=False, is_distance=True)
         return Separation(scope.context.features(expression.span), bound, strict)
     if sides := _bound_on("spread", expression, scope):
         (bound, strict), (call, home) = sides.only_bound(scope), scope.follow(sides.left)
@@ -113,5 +113,5 @@ def _nearest(expression: t.Expression, scope: Scope) -> Nearest:
         raise Error(
             "`each row:` takes only a bound on `nearest`", expression.span, "write `each row: nearest <= E`"
         )
-    bound, strict = sides.only_bound(scope)
+    bound, strict = sides.only_bound(scope, is_distance=True)
     return Nearest(scope.context.features(expression.span), bound, strict)

@@ -1,7 +1,7 @@
 """The built-in names. They are not keywords: a name of the user's hides one."""
 
-from knowclust.compiler.bind.arithmetic import FUNCTIONS
 from knowclust.compiler.bind.quantities import QUANTITIES
+from knowclust.compiler.tables.computed import FUNCTIONS
 
 AGGREGATES = ("count", "sum", "mean", "share")
 BOUNDED_ALONE = (*QUANTITIES, "separation", "nearest", "spread")
@@ -14,5 +14,6 @@ BUILT_IN_FUNCTIONS = (
     *AGGREGATES,
     *(name for name, quantity in QUANTITIES.items() if quantity.columns != 0 and name not in FUNCTIONS),
     *("spread", "total", "length", "values", "filled", "exact", "loose", "any", "all", "geo", "text"),
+    *("overall", "onehot", "split", "within"),
     *FUNCTIONS,
 )

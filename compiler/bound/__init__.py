@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.tables.dimensions import NUMBER, Dimension
 from knowclust.grammar import tree
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
@@ -108,6 +109,7 @@ class Aggregate:
     rows: Family | None  # None is every row.
     cells: Floats | None  # A column, for `sum` and `mean`.
     label: Callable[[int], str]  # As the user would write it, in an iteration.
+    dimension: Dimension = NUMBER
 
     @property
     def is_ratio(self) -> bool:
@@ -147,6 +149,7 @@ CLUSTER_SIZE = Aggregate("count", None, None, lambda iteration: "size")
 class LinearExpression:
     terms: tuple[tuple[Amount, Aggregate], ...]
     constant: Amount
+    dimension: Dimension = NUMBER
 
     @property
     def uses_k(self) -> bool:
@@ -237,6 +240,7 @@ class Bounded:
     bound: Amount
     label: str  # As the user wrote it.
     is_two_sided: bool  # Whether the quantity takes lower bounds too, so that this can be negated.
+    dimension: Dimension = NUMBER
 
     @property
     def strict(self) -> bool:

@@ -1,10 +1,12 @@
 """From a table's columns to the points that are clustered. What is learned here is kept, to place new rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from knowclust.compiler.features.computed import ComputedFeature
 from knowclust.compiler.model.metric import Metric, on_sphere
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.table import Table
@@ -18,10 +20,10 @@ _CHUNK_CELLS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The steps in order: read, fill, `in_own_units` (where rules measure), shift and divide, project, normalise."""
+    """The steps in order: read, fill, `in_own_units` (where rules measure), scale, multiply, project, normalise."""
 
     kind: Literal["columns", "geo", "text"]
-    columns: tuple[str, ...]
+    columns: tuple[str, ...]  # Those that are read. Unless some feature is computed, each is one coordinate.
     cosine: bool = False
     terms: tuple[str, ...] = ()  # For text: the vocabulary, and each term's inverse document frequency.
     rarity: Floats | None = None
@@ -31,13 +33,35 @@ class Features:
     centre: Floats | None = None
     axes: Floats | None = None  # (components, columns)
     empty: EmptyCells = field(default_factory=dict)  # What the `empty` lines say of these columns.
+    computed: tuple[ComputedFeature, ...] = ()  # All the features, if any is more than a column of numbers.
+    factors: Floats | None = None  # For each coordinate.
+
+    @classmethod
+    def of(
+        cls, kind: Literal["columns", "geo"], features: Sequence[ComputedFeature], cosine: bool = False
+    ) -> "Features":
+        columns = [source.column for feature in features for source in feature.computation.sources]
+        if all(feature.is_plain for feature in features):
+            return cls(kind, tuple(columns), cosine)
+        return cls(kind, tuple(dict.fromkeys(columns)), cosine, computed=tuple(features))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the columns that `read` gives, unless they are words."""
+        return tuple(name for feature in self.computed for name in feature.names) or self.columns
+
+    @property
+    def has_times(self) -> bool:
+        return any(feature.is_in_days for feature in self.computed)
 
     def read(self, table: Table, span: Span | None = None) -> tuple[Any, Bools | None]:
         """The cells as a matrix, and the rows that have an empty one if any do."""
         table = with_empty_cells(table, self.empty)
         if self.kind == "text":
             return self._term_weights(table, span)
-        if table.matrix is not None and self.columns == tuple(table.names) and not self.empty:
+        if self.computed:
+            cells = np.hstack([feature.read(table, span) for feature in self.computed])
+        elif table.matrix is not None and self.columns == tuple(table.names) and not self.empty:
             cells = _as_floats(table.matrix)
         else:
             cells = np.empty((table.n, len(self.columns)))
@@ -47,9 +71,17 @@ class Features:
             return cells, None
         rows, columns = _where(cells, lambda values: np.abs(values.astype(np.float64)) > LARGEST_FEATURE)
         if len(rows):
-            place = table.place(int(rows[0]), table.column(self.columns[columns[0]]))
+            place = self._place(table, int(rows[0]), int(columns[0]))
             raise Error(f"a feature is infinite or beyond {LARGEST_FEATURE:g}: {place}", span)
         return cells, np.isin(np.arange(table.n), _where(cells, np.isnan)[0])
+
+    def _place(self, table: Table, row: int, coordinate: int) -> str:
+        """Of the cell behind a coordinate; of several, an empty one."""
+        if not self.computed:
+            return table.place(row, table.column(self.columns[coordinate]))
+        feature = [feature for feature in self.computed for _ in feature.names][coordinate]
+        columns = [table.column(source.column) for source in feature.computation.sources]
+        return table.place(row, max(columns, key=lambda column: bool(column.empty[row])))
 
     def _term_weights(self, table: Table, span: Span | None) -> tuple[Any, Bools | None]:
         from knowclust.compiler.features.tfidf import term_weights
@@ -64,7 +96,7 @@ class Features:
         if self.kind == "text":
             place = table.place(row, table.column(self.columns[0]))
             return Error(f"no word to measure: {place}", span, "`missing drop` leaves such rows out")
-        place = table.place(row, table.column(self.columns[_where(cells[[row]], np.isnan)[1][0]]))
+        place = self._place(table, row, int(_where(cells[[row]], np.isnan)[1][0]))
         help = "`missing drop` leaves such rows out, and `missing mean` fills them in"
         return Error(f"empty feature cell: {place}", span, help)
 
@@ -85,9 +117,18 @@ class Features:
 
     @property
     def reshapes(self) -> bool:
-        return self.divisor is not None or self.axes is not None
+        return self.divisor is not None or self.factors is not None or self.axes is not None
 
     def scaled(self, cells: Any, table: Table, span: Span | None = None) -> Any:
+        """And then multiplied by the factors."""
+        points = self._standardised(cells, table, span)
+        if self.factors is None:
+            return points
+        return (
+            points * self.factors if isinstance(points, np.ndarray) else points.multiply(self.factors).tocsr()
+        )
+
+    def _standardised(self, cells: Any, table: Table, span: Span | None) -> Any:
         if self.divisor is None:
             return self.in_own_units(cells, table, span).points
         if self.shift is not None:
@@ -128,10 +169,12 @@ class Features:
             raise Error(f"column `{self.columns[0]}` holds no words", span)
         return replace(self, terms=terms, rarity=rarity)
 
-    def with_means(self, cells: Any, span: Span) -> "Features":
+    def with_fill(self, cells: Any, average: str, span: Span) -> "Features":
         gaps = np.bincount(_where(cells, np.isnan)[1], minlength=cells.shape[1])
         if (gaps == cells.shape[0]).any():
-            raise Error(f"column `{self.columns[int(gaps.argmax())]}` is empty, so it has no mean", span)
+            raise Error(f"column `{self.names[int(gaps.argmax())]}` is empty, so it has no {average}", span)
+        if average == "median":
+            return replace(self, fill=_medians(cells))
         sums = replace(self, fill=np.zeros(len(gaps))).filled(cells).sum(axis=0, dtype=np.float64)
         return replace(self, fill=np.asarray(sums).ravel() / (cells.shape[0] - gaps))
 
@@ -163,6 +206,17 @@ class Features:
         axes = _principal_axes(points, centre, count)
         signs = np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])
         return replace(self, centre=centre, axes=np.ascontiguousarray(axes * signs[:, None]))
+
+
+def _medians(cells: Any) -> Floats:
+    if isinstance(cells, np.ndarray):
+        return np.array([np.nanmedian(column) for column in cells.T], np.float64)
+    columns, medians = cells.tocsc(), np.zeros(cells.shape[1])
+    for at in np.flatnonzero(
+        2 * np.diff(columns.indptr) >= cells.shape[0]
+    ):  # In the others, most cells are 0.
+        medians[at] = np.nanmedian(columns[:, [at]].toarray())
+    return medians
 
 
 def _principal_axes(points: Any, centre: Floats, count: int) -> Floats:

@@ -13,7 +13,7 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
-from knowclust.support.geometry import pairs, queries
+from knowclust.support.geometry import neighbours, pairs, queries
 from knowclust.support.geometry.spanning import minimum_spanning_tree
 from knowclust.support.interrupt import Expired, never
 
@@ -82,6 +82,10 @@ class Metric:
     def within(self, rows: Ints, radius: float, expired: Expired = never) -> Sets:
         """For each of these rows, the others at most `radius` from it."""
         return pairs.within_radius(self.coordinates, radius, rows, expired)
+
+    def nearest(self, rows: Ints, count: int, tolerance: float) -> Ints:
+        """For each of these rows, its `count` nearest others in order. Of two as near, the earlier row comes first."""
+        return neighbours.nearest_in_order(self.coordinates, rows, count, tolerance)
 
     def far_pairs(self, limit: float, expired: Expired = never) -> tuple[Ints, Ints]:
         """All pairs a < b that are more than `limit` apart."""

@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.bind.atoms import arguments_of, as_column, call_of, column_name
+from knowclust.compiler.bind.atoms import as_column, column_name
 from knowclust.compiler.bind.conditions import CODE
-from knowclust.compiler.bind.scope import Context, KeyCache, Scope
+from knowclust.compiler.bind.scope import KeyCache, Scope
 from knowclust.compiler.bind.values import as_constant, listed_values
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.model.metric import Metric
-from knowclust.compiler.settings.outline import FEATURE_SETTINGS, Outline, path_of
+from knowclust.compiler.settings.features import column_words, named_features
+from knowclust.compiler.settings.outline import FEATURE_SETTINGS, MISSING_POLICIES, Outline, path_of
 from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.columns import NumberColumn
+from knowclust.compiler.tables.dimensions import NUMBER, require
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, Table
@@ -130,7 +132,7 @@ def columns_in_settings(outline: Outline, scope: Scope) -> list[str]:
             words.append(identity)
         elif name in ("features", "weight"):
             for value in setting.values:
-                words += value.arguments if isinstance(value, t.Call) else [value]
+                words += column_words(value, scope) or [value]
     names = (
         getattr(word, "text", None) if isinstance(word, t.Quoted) else column_name(word, scope)
         for word in words
@@ -191,21 +193,21 @@ class Dataset:
         return replace(self, table=kept, cells=self.cells[rows])
 
 
-def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
-    """Read the features, deal with their empty cells, and learn their scaling and projection."""
+def prepare(table: Table, outline: Outline, new_scope: NewScope, features: Features | None = None) -> Dataset:
+    """Read the features, by default those that the program names; fill their empty cells, and learn their scaling."""
     settings = outline.settings
     table = with_empty_cells(table, empty_cells(outline, new_scope(table)))
     span = settings["features"].span if "features" in settings else None
-    features = named_features(outline, new_scope(table))
+    features = features or named_features(outline, new_scope(table))
     if features is None:
         for name in settings.keys() & set(FEATURE_SETTINGS):
             message = f"`{name}` is about features, but the program names none"
             raise Error(message, settings[name].span, Dataset(table).features_hint())
         return Dataset(table)
     cells, gaps = features.read(table, span)
-    policy = outline.choice("missing", ("error", "drop", "mean"), "error")
-    if policy == "mean" and features.kind != "text":
-        features = features.with_means(cells, settings["missing"].span)
+    policy = outline.choice("missing", MISSING_POLICIES, "error")
+    if policy in ("mean", "median") and features.kind != "text":
+        features = features.with_fill(cells, policy, settings["missing"].span)
         cells = cells if gaps is None else features.filled(cells)
     elif gaps is not None and (policy != "drop" or gaps.all()):
         raise features.empty_cell(table, cells, gaps, span)
@@ -224,57 +226,6 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope) -> Dataset:
             features.scaled(dataset.cells, dataset.table, span), count, reduce.span
         )
     return replace(dataset, features=features)
-
-
-def named_features(outline: Outline, scope: Scope) -> Features | None:
-    if (features := _chosen_features(outline, scope)) is None:
-        return None
-    declared = scope.context.empty_cells
-    return replace(features, empty={name: declared[name] for name in declared if name in features.columns})
-
-
-def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
-    table, setting = scope.table, outline.settings.get("features")
-    cosine = outline.choice("metric", ("euclidean", "cosine"), "") == "cosine"
-    if setting is None:
-        return None if table.matrix is None else _all_columns(table, set(), cosine, None)
-    if setting.name == "features_all":
-        left_out = {as_column(word, scope).name for word in setting.values}
-        _refuse_id_as_feature(scope.context, left_out, setting.span)
-        return _all_columns(table, left_out, cosine, setting.span)
-    if (call := call_of(setting.values[0], "geo", "text")) is None or len(setting.values) > 1:
-        names = tuple(as_column(value, scope).name for value in setting.values)
-        if len(set(names)) < len(names):
-            raise Error(f"the feature `{max(names, key=names.count)}` is given twice", setting.span)
-        return Features("columns", names, cosine)
-    is_geo = call.name.text.lower() == "geo"
-    if "metric" in outline.settings and cosine == is_geo:
-        raise Error(f"`{call.name.text}` has its own metric", outline.settings["metric"].span)
-    if is_geo:
-        return Features(
-            "geo", tuple(as_column(c, scope).name for c in arguments_of(call, "geo(LAT, LON)", 2))
-        )
-    column = as_column(arguments_of(call, "text(COLUMN)", 1)[0], scope)
-    return Features("text", (column.name,), cosine=True).with_vocabulary(table, setting.span)
-
-
-def _refuse_id_as_feature(context: Context, left_out: set[str], span: Span) -> None:
-    if (column := context.undeclared_id) is None or column in left_out or context.id_is_feature:
-        return
-    as_id, as_feature = map(context.data_line_with_id, (column, "none"))
-    if context.data_line is None:
-        as_id = f"`{span.text}{',' if left_out else ' except'} {column}`"
-    help = f"write {as_id} if it names the rows, or {as_feature} if it is a feature"
-    raise Error(f"`features all` would take the column `{column}` as a feature", span, help)
-
-
-def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | None) -> Features:
-    if table.id_column is not None:
-        left_out = left_out | {table.id_column.name}
-    names = tuple(name for name in table.names if name and name not in left_out)
-    if not names:
-        raise Error("there is no column to use as a feature", span)
-    return Features("columns", names, cosine)
 
 
 def without_outliers(dataset: Dataset, setting: t.Setting, scope: Scope, threads: int | None) -> Dataset:
@@ -314,7 +265,11 @@ def row_weights(outline: Outline, scope: Scope, given: Any) -> Floats | None:
             )
         weights = table.kept(weights)
     elif setting is not None:
-        weights = table.numbers(as_column(setting.values[0], scope), span)
+        column = as_column(setting.values[0], scope)
+        require(NUMBER, column.dimension, setting.values[0].span)
+        weights = table.numbers(column, span)
+        if column_name(setting.values[0], scope) is None:  # So that no part of the table has only zeros.
+            scope.context.extent.need(np.flatnonzero(weights > 0)[:1], span)
     else:
         return None
     if (wrong := ~((weights >= 0) & (weights <= 1e100))).any():

@@ -18,6 +18,7 @@ from knowclust.grammar.source import Source, Span
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
 FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
+MISSING_POLICIES = ("error", "drop", "mean", "median")
 _RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
 _NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?%?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")

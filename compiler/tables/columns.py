@@ -1,4 +1,4 @@
-"""One column, kept as it was read. It becomes text, numbers or times on demand, so an unused one is never an error."""
+"""One column, kept as it was read. It becomes text, numbers or seconds on demand, so an unused one is never an error."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.tables.cells import PADDING, BadCell, Uncalculated, text_of
+from knowclust.compiler.tables.dimensions import DATE, DURATION, NUMBER, Dimension, seconds_of
 from knowclust.grammar.quoting import column_word
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.forks import need_polars
@@ -50,12 +51,26 @@ class Column:
         """The text, or the telling cells, of the column that these rows are a part of."""
         return self.cells
 
-    @cached_property
-    def times(self) -> Floats | BadCell:
-        """Microseconds since 1970, and NaN for an empty cell."""
-        from knowclust.compiler.tables.dates import read_times
+    @property
+    def dimension(self) -> Dimension:
+        """What its first filled cell is. Text counts as a number that cannot be read."""
+        return NUMBER
 
-        return read_times(self.cells, self.whole)
+    def measures(self, dimension: Dimension) -> Floats | BadCell:
+        """Its numbers, or its dates or lengths of time in seconds."""
+        return self.numbers if dimension is NUMBER else self._dates if dimension is DATE else self._durations
+
+    @cached_property
+    def _dates(self) -> Floats | BadCell:
+        from knowclust.compiler.tables.dates import read_dates
+
+        return read_dates(self.cells, self.whole)
+
+    @cached_property
+    def _durations(self) -> Floats | BadCell:
+        from knowclust.compiler.tables.dates import read_durations
+
+        return read_durations(self.cells)
 
     @property
     def flaw(self) -> BadCell | None:
@@ -84,12 +99,6 @@ class Column:
     @property
     def is_numeric(self) -> bool:
         return not isinstance(self.numbers, BadCell)
-
-    @property
-    def holds_dates(self) -> bool:
-        from knowclust.compiler.tables.dates import looks_like_date
-
-        return any(map(looks_like_date, self.texts(np.flatnonzero(~self.empty)[:1])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,9 +194,38 @@ class TextColumn(Column):
     def whole(self) -> pl.Series:
         return self.cells if self._whole is None else self._whole
 
+    @property
+    def _has_time_type(self) -> bool:
+        """Then its cells need not become text, which is slow."""
+        return not isinstance(self._stored, list) and self._stored.dtype.is_temporal()
+
     @cached_property
     def empty(self) -> Bools:
-        return self.cells.is_null().to_numpy()
+        return (self._stored if self._has_time_type else self.cells).is_null().to_numpy()
+
+    @property
+    def dimension(self) -> Dimension:
+        return self._dimension
+
+    @cached_property
+    def _dimension(self) -> Dimension:
+        from knowclust.compiler.tables.dates import dimension_of_type, looks_like_date
+
+        if self._has_time_type:
+            return dimension_of_type(self._stored)
+        (first,) = self.texts(np.array([self.empty.argmin()])) if len(self.empty) else [""]
+        return DATE if looks_like_date(first) else NUMBER if seconds_of(first) is None else DURATION
+
+    def measures(self, dimension: Dimension) -> Floats | BadCell:
+        is_typed = self._has_time_type and dimension is self.dimension
+        return self._typed_seconds if is_typed else super().measures(dimension)
+
+    @cached_property
+    def _typed_seconds(self) -> Floats:
+        from knowclust.compiler.tables.dates import typed_seconds
+
+        need_polars()
+        return typed_seconds(self._stored)
 
     @cached_property
     def numbers(self) -> Floats | BadCell:
@@ -206,6 +244,8 @@ class TextColumn(Column):
 
     @cached_property
     def flaw(self) -> BadCell | None:
+        if self._has_time_type:
+            return None
         if (row := self._first_compound_cell()) is not None:
             return BadCell(row, _NOT_SINGLE)
         if not self.cells.str.starts_with("#").any():

@@ -10,6 +10,7 @@ import numpy as np
 
 from knowclust.compiler.tables.cells import LARGEST_EXACT, fold
 from knowclust.compiler.tables.columns import Column, TextColumn
+from knowclust.compiler.tables.dimensions import DATE
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 
 if TYPE_CHECKING:
@@ -94,8 +95,9 @@ class Keys:
         import polars as pl
 
         assert isinstance(column, TextColumn)
-        if self.matching != "exact" and column.holds_dates and isinstance(column.times, np.ndarray):
-            return np.where(column.empty, -1, np.unique(column.times, return_inverse=True)[1])
+        holds_dates = self.matching != "exact" and column.dimension is DATE
+        if holds_dates and isinstance(times := column.measures(DATE), np.ndarray):
+            return np.where(column.empty, -1, np.unique(times, return_inverse=True)[1])
         spellings = self._spellings
         if self.matching == "loose":
             spellings, numbered = spellings.sort(), dict[str | Decimal, int]()

@@ -12,6 +12,7 @@ import numpy as np
 
 from knowclust.compiler.tables.cells import BadCell, fold
 from knowclust.compiler.tables.columns import Column, TextColumn
+from knowclust.compiler.tables.dimensions import NUMBER, Dimension
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
@@ -130,15 +131,15 @@ class Table:
 
     def numbers(self, column: Column, span: Span | None = None) -> Floats:
         """A column's numbers, with NaN for its empty cells."""
-        if isinstance(column.numbers, BadCell):
-            raise self._bad_cell(column, column.numbers, span)
-        return column.numbers
+        return self.measures(column, span, NUMBER)
 
-    def times(self, column: Column, span: Span | None = None) -> Floats:
-        """A column's dates in microseconds, with NaN for its empty cells."""
-        if isinstance(column.times, BadCell):
-            raise self._bad_cell(column, column.times, span)
-        return column.times
+    def measures(
+        self, column: Column, span: Span | None = None, dimension: Dimension | None = None
+    ) -> Floats:
+        """Likewise, with dates and lengths of time in seconds. `dimension` is by default the column's own."""
+        if isinstance(values := column.measures(dimension or column.dimension), BadCell):
+            raise self._bad_cell(column, values, span)
+        return values
 
     def _bad_cell(self, column: Column, bad: BadCell, span: Span | None) -> Error:
         cell = column.texts(np.array([bad.row]))[0]

@@ -10,6 +10,7 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import TOLERANCE, Aggregate, Amount, at_iterations, compare, for_iterations
+from knowclust.compiler.tables.dimensions import DURATION, NUMBER, Dimension, time_text
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.quantities import QUANTITIES, ClusterQuantity
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints
@@ -22,12 +23,21 @@ TINY = 1e-300  # The least violation, so that rounding never makes a broken rule
 class Margin(NamedTuple):
     room: float  # In the bound's own units.
     label: str  # The quantity that is bounded.
+    dimension: Dimension = NUMBER  # Of the room.
 
 
 def meets(values: Floats, operator: str, bounds: Floats) -> Bools:
     bounds = np.broadcast_to(bounds, values.shape)
     met = compare(values, operator, bounds, TOLERANCE * np.abs(bounds))
     return np.where(np.isinf(values), operator in (">", ">="), met)
+
+
+def _in_words(value: float, dimension: Dimension) -> str:
+    return f"{value:,.10g}" if dimension is NUMBER else time_text(value, dimension)
+
+
+def _margin(room: Floats, label: str, dimension: Dimension) -> Margin:
+    return Margin(float(room.min()) + 0.0, label, NUMBER if dimension is NUMBER else DURATION)
 
 
 def look_up(checks: Mapping[Any, Check], kind: Any) -> Check:
@@ -52,7 +62,7 @@ class LeafCheck(ABC, Generic[Leaf]):
         """All that it reads of a cluster: numbers that are the same in every iteration, and sets that are not."""
         raise AssertionError(f"{type(self).__name__} cannot judge a cluster")
 
-    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
+    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, str], Ints]:
         """Where it is broken: the values by label, and the rows at fault."""
         return {}, no_ints()
 
@@ -60,7 +70,7 @@ class LeafCheck(ABC, Generic[Leaf]):
         """The least room that it leaves. None for a leaf that just holds or fails."""
         return None
 
-    def summary(self, iteration: int) -> dict[str, Floats]:
+    def summary(self, iteration: int) -> dict[str, tuple[Floats, Dimension]]:
         """By label, each cluster's value of the quantities that are worth showing."""
         return {}
 
@@ -138,10 +148,11 @@ class CompareCheck(LeafCheck[bound.Compare]):
                 numbers.append(self.measured.sizes.astype(np.float64))
         return numbers, sets
 
-    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
+    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, str], Ints]:
         values, rows, here = {}, [no_ints()], np.array([iteration])
         for aggregate in self._aggregates:
-            values[aggregate.label(iteration)] = self.measured.value(aggregate, here, np.array([cluster]))[0]
+            value = self.measured.value(aggregate, here, np.array([cluster]))[0]
+            values[aggregate.label(iteration)] = _in_words(value, aggregate.dimension)
             if (family := aggregate.rows) is not None:
                 counted = family.sets[at_iterations(family.of_iteration, here)[0]]
                 rows.append(counted[self.measured.labels[counted] == cluster])
@@ -150,12 +161,17 @@ class CompareCheck(LeafCheck[bound.Compare]):
     def margin(self, iterations: Ints, clusters: Ints) -> Margin:
         left, right = (self._side(side, iterations, clusters) for side in (self.leaf.left, self.leaf.right))
         room = _room(left, self.leaf.operator, right)
-        return Margin(float(room.min()) + 0.0, self._aggregates[0].label(int(iterations[room.argmin()])))
+        return _margin(
+            room, self._aggregates[0].label(int(iterations[room.argmin()])), self.leaf.left.dimension
+        )
 
-    def summary(self, iteration: int) -> dict[str, Floats]:
+    def summary(self, iteration: int) -> dict[str, tuple[Floats, Dimension]]:
         if any(map(self._names_rows, self._aggregates)):
             return {}
-        return {each.label(iteration): self._on_each_cluster(each, iteration) for each in self._aggregates}
+        return {
+            each.label(iteration): (self._on_each_cluster(each, iteration), each.dimension)
+            for each in self._aggregates
+        }
 
     def _names_rows(self, aggregate: Aggregate) -> bool:
         """A count of a row or two, as in `Pin` and `Apart`, says where rows are and not what a cluster is like."""
@@ -188,16 +204,16 @@ class BoundedCheck(LeafCheck[bound.Bounded]):
         clusters, values = np.arange(self.measured.k), self._values_near_bounds
         return [values, self._quantity.violation(np.ones(len(values)), clusters, self.leaf.strict)], []
 
-    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, float], Ints]:
+    def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, str], Ints]:
         value, rows = self._quantity.evidence(cluster)
-        return {self.leaf.label: value}, rows
+        return {self.leaf.label: _in_words(value, self.leaf.dimension)}, rows
 
     def margin(self, iterations: Ints, clusters: Ints) -> Margin:
         values, bounds = self._quantity.values()[clusters], self._constant(self.leaf.bound, iterations)
-        return Margin(float(_room(values, self.leaf.operator, bounds).min()) + 0.0, self.leaf.label)
+        return _margin(_room(values, self.leaf.operator, bounds), self.leaf.label, self.leaf.dimension)
 
-    def summary(self, iteration: int) -> dict[str, Floats]:
-        return {self.leaf.label: self._quantity.values()}
+    def summary(self, iteration: int) -> dict[str, tuple[Floats, Dimension]]:
+        return {self.leaf.label: (self._quantity.values(), self.leaf.dimension)}
 
     def limit(self, iteration: int) -> tuple[str, float]:
         return self.leaf.operator, float(self._constant(self.leaf.bound, np.array([iteration]))[0])

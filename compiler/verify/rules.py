@@ -106,13 +106,13 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         if clusters[0] >= self.k:
             return Evidence(f"there is no cluster {clusters[0]}")
         clusters = clusters[self._at(np.full(len(clusters), iteration), clusters) > 0]
-        values, rows = dict[str, float](), [no_ints()]
+        values, rows = dict[str, str](), [no_ints()]
         for check in map(self.checker.check, [] if has_loop(formula) else bound.leaves(formula)):
             if check.violation(here, clusters[:1])[0] > 0:
                 own_values, own_rows = check.evidence(iteration, int(clusters[0]))
                 values |= own_values
                 rows.append(own_rows)
-        words = " and ".join(f"{label} is {value:,.10g}" for label, value in values.items())
+        words = " and ".join(f"{label} is {value}" for label, value in values.items())
         return Evidence(words, np.concatenate(rows), clusters)
 
     def margins(self) -> Iterator[Margin]:

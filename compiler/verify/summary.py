@@ -7,6 +7,7 @@ import numpy as np
 from knowclust.compiler import bound
 from knowclust.compiler.bound import each_iteration
 from knowclust.compiler.program import Program
+from knowclust.compiler.tables.dimensions import NUMBER, Dimension
 from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
 from knowclust.compiler.verify.leaves import Margin
 from knowclust.compiler.verify.measurements import Measurements
@@ -26,10 +27,11 @@ class SummaryColumn:
     low: Floats
     high: Floats
     origins: list[int]
+    dimension: Dimension = NUMBER  # Dates and lengths of time are in seconds.
 
     @classmethod
-    def unbounded(cls, label: str, values: Floats) -> "SummaryColumn":
-        return cls(label, values, np.full(len(values), -np.inf), np.full(len(values), np.inf), [])
+    def unbounded(cls, label: str, values: Floats, dimension: Dimension = NUMBER) -> "SummaryColumn":
+        return cls(label, values, np.full(len(values), -np.inf), np.full(len(values), np.inf), [], dimension)
 
     def tighten(self, where: Bools | slice, operator: str, limit: float) -> None:
         if operator in ("<", "<=", "="):
@@ -52,8 +54,8 @@ def summary_columns(program: Program, measured: Measurements) -> list[SummaryCol
                 if len(found) >= _MOST_QUANTITIES:
                     return list(found.values())
                 check = checker.check(leaf)
-                for label, values in check.summary(iteration).items():
-                    column = found.setdefault(label, SummaryColumn.unbounded(label, values))
+                for label, shown in check.summary(iteration).items():
+                    column = found.setdefault(label, SummaryColumn.unbounded(label, *shown))
                     column.origins += [origin] * (origin not in column.origins)
                     if is_required and (limit := check.limit(iteration)):
                         column.tighten(where, *limit)

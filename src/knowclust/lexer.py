@@ -36,7 +36,7 @@ class KcLexer(RegexLexer):
             (r"\w+(?=\s*\()", Name.Function),
             (r"\d[\d_]*(\.\d+)?(e[+-]?\d+)?(%|\b)", Number),
             (r"\w+", Name),
-            (r"[-+*/<>=!≤≥≠]+", Operator),
+            (r"[-+*/^<>=!≤≥≠]+", Operator),
             (r".", Punctuation),
         ]
     }

@@ -12,6 +12,7 @@ import numpy as np
 
 from knowclust.backends.answer import Status
 from knowclust.compiler.program import Program
+from knowclust.compiler.tables.dimensions import DATE, NUMBER, Dimension
 from knowclust.compiler.verify import StatementViolation, Verdict
 from knowclust.grammar.errors import Diagnostic
 from knowclust.support.arrays import Ints, no_ints
@@ -212,7 +213,9 @@ class Outcome:
     @property
     def summary(self) -> dict[str, np.ndarray]:
         """The quantities as columns, with a row for each cluster. Any frame library takes it."""
-        columns = {quantity.label: _plain(quantity.values[: self.clusters]) for quantity in self.quantities}
+        columns = {
+            each.label: _plain(each.values[: self.clusters], each.dimension) for each in self.quantities
+        }
         return {"cluster": np.array(self.shown_clusters) if self.names else self.cluster_numbers} | columns
 
     @cached_property
@@ -282,5 +285,7 @@ class Outcome:
         return f"Result({', '.join(f'{key}={value!r}' for key, value in shown.items() if value is not None)})"
 
 
-def _plain(values: np.ndarray) -> np.ndarray:
+def _plain(values: np.ndarray, dimension: Dimension) -> np.ndarray:
+    if dimension is not NUMBER:
+        return np.round(values * 1e6).astype("datetime64[us]" if dimension is DATE else "timedelta64[us]")
     return values.astype(np.int64) if (values % 1 == 0).all() and (np.abs(values) < 2**53).all() else values

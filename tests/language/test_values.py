@@ -310,7 +310,7 @@ def test_empty_lines_in_the_repl(command, folder):
     assert repl.problem.must_link.tolist() == [[2, 3]]
     repl.enter(":drop 2")
     assert repl.problem.verify([0, 1, 2, 2]).status == "infeasible"
-    offers = {"emp": "empty", 'data "d.csv" sh': "sheet", "ApartBy(lo": "loose(", "Apart(exact(g) = u": "u"}
+    offers = {"emp": "empty", 'data "d.csv" sh': "sheet", "ApartBy(loo": "loose(", "Apart(exact(g) = u": "u"}
     for typed, offer in offers.items():
         assert [c.text for c in Completions(repl).get_completions(Document(typed), CompleteEvent())] == [
             offer

@@ -47,7 +47,7 @@ def test_an_unknown_kind_is_never_passed():
 
 
 @pytest.fixture
-def with_max(monkeypatch):
+def with_peak(monkeypatch):
     """A quantity that the language does not have, added as a real one would be."""
 
     class Greatest(verifier.ClusterQuantity):
@@ -55,18 +55,22 @@ def with_max(monkeypatch):
             return np.array([self.data[self.measured.rows[c]].max() for c in range(self.measured.k)])
 
     def read(columns, scope, span):
-        return filled_numbers(columns[0].expression, columns[0].scope)
+        return binder.Operand(filled_numbers(columns[0].expression, columns[0].scope))
 
-    monkeypatch.setitem(binder.QUANTITIES, "max", binder.Quantity("max", 1, read, is_two_sided=True))
-    monkeypatch.setitem(verifier.QUANTITIES, "max", Greatest)
+    monkeypatch.setitem(
+        binder.QUANTITIES,
+        "peak",
+        binder.Quantity("peak", 1, read, lambda cells, *_: cells.max(), is_two_sided=True),
+    )
+    monkeypatch.setitem(verifier.QUANTITIES, "peak", Greatest)
 
 
 @pytest.mark.parametrize(
     ("formula", "amount"),
-    [("max(x) <= max(2, 6)", 3), ("5 <= max(x)", 1), ("not max(x) >= 9", 1), ("max(x) = 5", 5), ("max(x) != 4", 1),
-     ("max(x) in {4, 9}", 0), ("max(x) <= 3 or size > 2", 2)],
+    [("peak(x) <= max(2, 6)", 3), ("5 <= peak(x)", 1), ("not peak(x) >= 9", 1), ("peak(x) = 5", 5), ("peak(x) != 4", 1),
+     ("peak(x) in {4, 9}", 0), ("peak(x) <= 3 or size > 2", 2)],
 )  # fmt: skip
-def test_a_new_quantity_is_bound_judged_and_negated(with_max, formula, amount):
+def test_a_new_quantity_is_bound_judged_and_negated(with_peak, formula, amount):
     program = program_of(f"each cluster: {formula}")
     assert sum(violation.amount for violation in verify(program, LABELS).violations) == amount
     for cluster in np.arange(2)[:, None]:
@@ -75,11 +79,11 @@ def test_a_new_quantity_is_bound_judged_and_negated(with_max, formula, amount):
         assert sorted(len(verify(each, LABELS).violations) for each in either) == [0, 1]
 
 
-def test_a_new_quantity_is_described_and_summarised(with_max):
-    program = program_of("each cluster: 3 <= max(x) <= 12\ncluster 1: max(x) < 8")
+def test_a_new_quantity_is_described_and_summarised(with_peak):
+    program = program_of("each cluster: 3 <= peak(x) <= 12\ncluster 1: peak(x) < 8")
     verdict = verify(program, LABELS)
-    assert [violation.words for violation in verdict.violations] == ["max(x) is 9"]
-    assert slacks(program, verdict.clustering)[0] == (1, "max(x)")
+    assert [violation.words for violation in verdict.violations] == ["peak(x) is 9"]
+    assert slacks(program, verdict.clustering)[0][:2] == (1, "peak(x)")
     column = summary_columns(program, verdict.clustering)[1]
     assert np.array([column.values, column.low, column.high]).tolist() == [[4, 9], [3, 3], [12, 8]]
 

@@ -83,7 +83,7 @@ def values(table):
         column = table.column(name)
         codes = Keys(column).codes.tolist()
         if name in ("day", "moment"):
-            cells = table.times(column).tolist()
+            cells = table.measures(column).tolist()
         else:
             cells = (
                 column.texts() if name in ("id", "word", "key", "code") else table.numbers(column).tolist()
@@ -97,7 +97,7 @@ def expected_values(columns):
         if name in ("id", "word", "key", "code"):
             return "" if cell is None else str(cell)
         if cell is not None and name in ("day", "moment"):
-            cell = np.datetime64(cell, "us").astype(np.int64)
+            cell = np.datetime64(cell, "us").astype(np.int64) / 1e6
         return str(np.nan if cell is None else float(cell))
 
     return {

@@ -70,6 +70,8 @@ def check_settings(inputs: Inputs, outline: Outline) -> None:
         if setting.name == "features" and "text" in calls:
             raise refusal(setting.span, "its vocabulary is learned from all the rows at once")
         words = [value.span.text.strip("\"'").lower() for value in setting.values]
+        if setting.name == "missing" and words == ["median"]:
+            raise refusal(setting.span, _UNKNOWN, "write `missing mean` or `missing drop`")
         if setting.name == "minimize" and words != ["sse"]:
             raise refusal(setting.span, _ONLY_SSE)
 

@@ -20,6 +20,7 @@ from knowclust.support.arrays import Bools, Floats, Ints, no_ints
 
 MOST_REPLICATED = 200_000  # That loops and small sets may ask for. Links may name any number of rows.
 MOST_SETS = 256  # A loop over more sets is taken to be about small groups, whose rows are replicated.
+MOST_ROUNDS = 12  # Of binding again, with the totals that the last round found.
 _PENALTY_CELLS = 200_000  # In the sample that the default penalty is worked out from.
 
 
@@ -45,6 +46,10 @@ class PartitionExtent(Extent):
 
     def sum(self, cells: Floats) -> float:
         return float(self._total(cells[self.first :].sum(keepdims=True), cells.sum(keepdims=True))[0])
+
+    def sums(self, family: Family, cells: Floats) -> Floats:
+        own = np.where(np.arange(len(cells)) >= self.first, cells, 0.0)
+        return self._total(super().sums(family, own), super().sums(family, cells))
 
     def _total(self, share: np.ndarray, guess: np.ndarray) -> Floats:
         at, self.is_provisional = len(self.shares), True

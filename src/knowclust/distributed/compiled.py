@@ -10,8 +10,9 @@ from dask.delayed import Delayed
 
 from knowclust.compiler import bound
 from knowclust.compiler.bind import links
-from knowclust.compiler.bind.scope import Context
+from knowclust.compiler.bind.atoms import as_column
 from knowclust.compiler.bound.objective import StatedObjective
+from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
@@ -19,19 +20,20 @@ from knowclust.compiler.program import Inputs, Program, top_scope
 from knowclust.compiler.settings.dataset import (
     Dataset,
     columns_in_settings,
-    named_features,
     prepare,
     with_declared_ids,
 )
-from knowclust.compiler.settings.outline import Outline, parameters, path_of
+from knowclust.compiler.settings.features import column_words, named_features
+from knowclust.compiler.settings.outline import MISSING_POLICIES, Outline, parameters, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.tables.cells import fold
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.distributed import binding
 from knowclust.distributed.accepted import MOST_CLUSTERS, check_rules, check_settings, refusal, span_of
-from knowclust.distributed.binding import GlobalAggregates, PartitionExtent, SetTotals, Setup
+from knowclust.distributed.binding import MOST_ROUNDS, GlobalAggregates, PartitionExtent, SetTotals, Setup
 from knowclust.distributed.cluster import Runner, merged
+from knowclust.distributed.features import settled_features
 from knowclust.distributed.partitions import POSITION, Partition, Reading, on_rows, together
 from knowclust.distributed.quantities import Quantities
 from knowclust.distributed.scan import Wanted, partitioned, scan
@@ -41,7 +43,6 @@ from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints, no_ints
 
 _MOST_WIDE_SETS = 1000  # Sets that reach beyond the replicated rows.
-_MOST_ROUNDS = 12
 _FEW_ROWS = 64  # So few are all replicated, since a summary lists them by name.
 _LINK_ARRAYS = ("must_link", "cannot_link")
 
@@ -80,6 +81,7 @@ def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
     words = set(map(fold, _words([*inputs.statements, *values])))
     source = source_of(inputs.data, columns_in_settings(outline, top_scope(inputs, Table(0))))
     partitions, reading = partitioned(runner, source, _reading(inputs, source.names, outline, words))
+    reading = replace(reading, features=settled_features(runner, partitions, reading, inputs))
     length = sum(partition.length for partition in partitions)
     arrays = {name: _pairs(inputs, name, length) for name in _LINK_ARRAYS}
     positions = np.unique(np.concatenate([no_ints(), *(pairs.ravel() for pairs in arrays.values())]))
@@ -96,7 +98,7 @@ def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
         )
     partitions = [replace(p, checksum=each) for p, each in zip(partitions, found.checksums, strict=True)]
     table = reading.table(found.replicated, len(found.replicated))
-    features = prepare(table, outline, lambda table: top_scope(inputs, table)).features
+    features = prepare(table, outline, lambda table: top_scope(inputs, table), reading.features).features
     assert features is not None
     if found.moments is not None:
         reading = replace(reading, features=found.moments.applied(features, scale, found.kept))
@@ -117,7 +119,7 @@ class _FixedPoint:
 
     def settled(self, setup: Setup) -> Compiled:
         """A total may hang on another, and a loop may reach rows that name others. Each round settles one more step."""
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(MOST_ROUNDS):
             table = setup.table()
             share, program, error = PartitionExtent(setup.totals, table.n, 0), None, None
             try:
@@ -217,18 +219,21 @@ def _names_in_pairs_files(outline: Outline) -> Iterator[str]:
 
 def _pairs(inputs: Inputs, name: str, length: int) -> Ints:
     """Positions given from Python, checked as usual."""
-    table, given = Table(length), getattr(inputs, name)
-    rules = [] if given is None else links.of_array(given, name, Context(table, Dataset(table).metric_for), 0)
+    context, given = top_scope(Inputs(()), Table(length)).context, getattr(inputs, name)
+    rules = [] if given is None else links.of_array(given, name, context, 0)
     link: Any = rules and rules[0].body.formula  # type: ignore[union-attr]
     return np.column_stack([link.a, link.b]) if rules else no_ints().reshape(0, 2)
 
 
 def _reading(inputs: Inputs, names: tuple[str, ...], outline: Outline, words: set[str]) -> Reading:
-    """From the names of the columns alone."""
+    """From the names of the columns alone. So its features are right only in which columns they read."""
     settings, empty = outline.settings, as_table({name: no_ints() for name in names})
     data = settings.get("data")
     empty = with_declared_ids(empty, data)
-    if (features := named_features(outline, scope := top_scope(inputs, empty))) is None:
+    scope, line = top_scope(inputs, empty), settings.get("features")
+    values = line.values if line is not None and line.name == "features" else ()
+    listed = tuple(as_column(word, scope).name for value in values for word in column_words(value, scope))
+    if (features := Features("columns", listed) if listed else named_features(outline, scope)) is None:
         raise Error(
             "rows are distributed by their features, but the program names none",
             help=Dataset(empty).features_hint(),
@@ -239,6 +244,6 @@ def _reading(inputs: Inputs, names: tuple[str, ...], outline: Outline, words: se
     for name in used:
         if names.count(name) > 1:
             raise Error(f"the table has two columns called `{name}`", help="rename one")
-    missing = outline.choice("missing", ("error", "drop", "mean"), "error")
+    missing = outline.choice("missing", MISSING_POLICIES, "error")
     id_name, span = getattr(empty.id_column, "name", None), settings["features"].span
     return Reading(names, used, id_name, features, span, missing, scope.context.empty_cells)

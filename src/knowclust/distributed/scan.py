@@ -188,6 +188,8 @@ def _scan(rows: pl.DataFrame, reading: Reading, wanted: Wanted, buckets: int) ->
     for name in reading.used if table.n else ():
         if name != reading.id_name or name in reading.features.columns:
             found |= _examples(table.unchecked_column(name), wanted.words)
+    for at, is_filled in enumerate(~np.isnan(cells.T)) if reading.features.computed else ():
+        found |= {("feature", "", str(at)): int(row) for row in np.flatnonzero(is_filled)[:1]}
     moments = Moments.of(cells) if wanted.moments else None
     reasons = {reason: int(table.places[row]) for reason, row in found.items()}
     replicated = rows[np.unique(np.array(list(found.values()), np.int64))]

@@ -6,14 +6,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from knowclust.compiler.features.computed import ComputedFeature
 from knowclust.compiler.features.pipeline import Features
+from knowclust.compiler.tables.computed import OPERATIONS, Computation, Source
+from knowclust.compiler.tables.dimensions import Dimension
+from knowclust.compiler.tables.keys import Matching
 from knowclust.grammar.errors import Error
 
-FORMAT, VERSION = "knowclust model", 2
+FORMAT, VERSION = "knowclust model", 3
 # The fields that have another name in the file.
 _KEYS = {"prototypes": "anchors", "radius": "reach", "transform": "stretch"}
 _SNIFFED_BYTES = 4096
@@ -31,6 +35,13 @@ def as_text(model: Mapping[str, Any]) -> str:
             return value.tolist()
         if isinstance(value, Features):
             return {field.name: getattr(value, field.name) for field in fields(value)}
+        if isinstance(value, ComputedFeature):
+            steps = [
+                {"column": step.column, "as": step.dimension.value} if isinstance(step, Source) else step
+                for step in value.computation.steps
+            ]
+            computed = {"label": value.label, "steps": steps, "as": value.computation.dimension.value}
+            return computed | {"values": value.values, "matching": value.matching}
         return {"starts": value.indptr, "columns": value.indices, "values": value.data}
 
     entries = {"format": FORMAT, "version": VERSION} | {
@@ -100,15 +111,19 @@ def _model(entries: dict[str, Any]) -> dict[str, Any]:
 def _features(entries: dict[str, Any]) -> tuple[Features, int]:
     """The steps, and how many columns come out of them."""
     kind, columns, terms = _typed(entries, "kind", str), _names(entries, "columns"), _names(entries, "terms")
-    wanted = {"columns": max(1, len(columns)), "geo": 2, "text": 1}
+    # Versions 1 and 2 have neither of these.
+    entries = {"computed": [], "factors": None} | entries
+    computed = tuple(_computed(each, columns) for each in _typed(entries, "computed", list))
+    count = sum(len(feature.names) for feature in computed) or len(columns)
+    wanted = {"columns": max(1, count), "geo": 2, "text": 1}
     _need(kind in wanted, "kind")
-    _need(len(columns) == wanted[kind], "columns")
-    _need(bool(terms) == (kind == "text"), "terms")
-    width = 3 if kind == "geo" else len(terms) or len(columns)
+    _need(count == wanted[kind], "columns")
+    _need(bool(terms) == (kind == "text") and not (terms and computed), "terms")
+    width = 3 if kind == "geo" else len(terms) or count
     rarity = _array(entries, "rarity", (width,)) if terms else None
-    fill = _optional_array(entries, "fill", (len(columns),))
-    shift, divisor, centre = (
-        _optional_array(entries, name, (width,)) for name in ("shift", "divisor", "centre")
+    fill = _optional_array(entries, "fill", (count,))
+    shift, divisor, centre, factors = (
+        _optional_array(entries, name, (width,)) for name in ("shift", "divisor", "centre", "factors")
     )
     axes = _optional_array(entries, "axes", (None, width))
     _need(fill is None or not terms, "fill")
@@ -117,9 +132,49 @@ def _features(entries: dict[str, Any]) -> tuple[Features, int]:
     _need(centre is None if axes is None else centre is not None and len(axes), "axes")
     cosine = _typed(entries, "cosine", bool)
     features = Features(
-        kind, columns, cosine, terms, rarity, fill, shift, divisor, centre, axes, _empty(entries, columns)
+        kind,
+        columns,
+        cosine,
+        terms,
+        rarity,
+        fill,
+        shift,
+        divisor,
+        centre,
+        axes,
+        _empty(entries, columns),
+        computed,
+        factors,
     )
     return features, width if axes is None else len(axes)
+
+
+def _computed(entries: Any, columns: tuple[str, ...]) -> ComputedFeature:
+    _need(isinstance(entries, dict), "computed")
+    steps, depth = [_step(step, columns) for step in _typed(entries, "steps", list)], 0
+    for step in steps:
+        depth += 1 - (OPERATIONS[step].arity if isinstance(step, str) else 0)
+        _need(depth > 0, "steps")
+    computation = Computation(tuple(steps), _dimension(entries))
+    _need(depth == 1 and computation.sources, "steps")
+    label, values = _typed(entries, "label", str), _typed(entries, "values", list)
+    _need({type(value) for value in values} in (set(), {str}, {float}), "values")
+    _need(not re.search("[\ud800-\udfff]", "".join(map(str, [label, *values]))), "values")
+    _need(_typed(entries, "matching", str) in get_args(Matching), "matching")
+    return ComputedFeature(label, computation, tuple(values), entries["matching"])
+
+
+def _step(step: Any, columns: tuple[str, ...]) -> Source | str | float:
+    if isinstance(step, dict):
+        _need(_typed(step, "column", str) in columns, "steps")
+        return Source(step["column"], _dimension(step))
+    _need(step in OPERATIONS if isinstance(step, str) else type(step) is float and np.isfinite(step), "steps")
+    return step
+
+
+def _dimension(entries: dict[str, Any]) -> Dimension:
+    _need(_typed(entries, "as", str) in [each.value for each in Dimension], "as")
+    return Dimension(entries["as"])
 
 
 def _empty(entries: dict[str, Any], columns: tuple[str, ...]) -> dict[str, list[str | float]]:

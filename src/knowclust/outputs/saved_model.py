@@ -42,7 +42,7 @@ class Model:
 
     @classmethod
     def of(cls, result: Outcome) -> Model:
-        from knowclust.compiler.settings.outline import Outline
+        from knowclust.compiler.settings.outline import MISSING_POLICIES, Outline
         from knowclust.compiler.verify.sse import cluster_means
 
         program, details = result.program, result.details
@@ -60,8 +60,8 @@ class Model:
             weights = details.get("weights", program.objective.weights)
             prototypes = cluster_means(metric.points, weights, own, len(labels))[labels >= 0]
             labels = labels[labels >= 0]
-        whole, policies = table.given, ("error", "drop", "mean")
-        missing = Outline.of(program.inputs.statements).choice("missing", policies, "error")
+        whole = table.given
+        missing = Outline.of(program.inputs.statements).choice("missing", MISSING_POLICIES, "error")
         return cls(
             features,
             prototypes,
@@ -79,7 +79,7 @@ class Model:
         return len(np.unique(self.labels))
 
     def __repr__(self) -> str:
-        return f"Model(clusters={self.clusters}, features={len(self.features.columns)})"
+        return f"Model(clusters={self.clusters}, features={len(self.features.names)})"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(path, model_file.as_text(vars(self)))

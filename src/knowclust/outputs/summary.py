@@ -16,6 +16,7 @@ from rich.text import Text
 from knowclust.backends.routing.description import PlanDescription
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.program import Program
+from knowclust.compiler.tables.dimensions import NUMBER, Dimension, time_text
 from knowclust.grammar.errors import printable
 from knowclust.outcome import CitedStatement, ComplexityClass, Outcome, Violation, abridged
 
@@ -47,7 +48,9 @@ def show(renderable: RenderableType) -> None:
         print(as_text(renderable), flush=True)
 
 
-def number(value: float) -> str:
+def number(value: float, dimension: Dimension = NUMBER) -> str:
+    if dimension is not NUMBER:
+        return time_text(value, dimension)
     if not math.isfinite(value) or abs(value) >= 1e12 or 0 < abs(value) < 1e-4:
         return f"{value:.5g}"
     return f"{value:,.0f}" if abs(value) >= 1e4 or value == round(value) else f"{value:,.5g}"
@@ -179,12 +182,12 @@ def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]
     program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
     shown = k if k <= most else most - 4
     names = result.shown_clusters
-    rows = [[str(names[at]), *(number(q.values[at]) for q in quantities)] for at in range(shown)]
+    rows = [[str(names[at]), *(number(q.values[at], q.dimension) for q in quantities)] for at in range(shown)]
     if shown < k:
         rows.append([f"+{k - shown:,} more", *[""] * len(quantities)])
-        rows.append(["least", *(number(quantity.values[:k].min()) for quantity in quantities)])
-        rows.append(["most", *(number(quantity.values[:k].max()) for quantity in quantities)])
-    if any(allowed := [allowed_range(quantity.low, quantity.high) for quantity in quantities]):
+        rows.append(["least", *(number(q.values[:k].min(), q.dimension) for q in quantities)])
+        rows.append(["most", *(number(q.values[:k].max(), q.dimension) for q in quantities)])
+    if any(allowed := [allowed_range(q.low, q.high, q.dimension) for q in quantities]):
         rows.append(["allowed", *allowed])
     headings = ["cluster", *(quantity.label for quantity in quantities)]
     if program.n > _MOST_ROWS_SPELLED_OUT:
@@ -204,15 +207,16 @@ def cluster_table(result: Outcome, most: int) -> Table:
     return table
 
 
-def allowed_range(lows: np.ndarray, highs: np.ndarray) -> str:
+def allowed_range(lows: np.ndarray, highs: np.ndarray, dimension: Dimension = NUMBER) -> str:
     if not len(lows) or (lows != lows[0]).any() or (highs != highs[0]).any():
         return "varies"
     low, high = lows[0], highs[0]
+    least, most = number(low, dimension), number(high, dimension)
     if math.isinf(high):
-        return f">= {number(low)}" if math.isfinite(low) else ""
+        return f">= {least}" if math.isfinite(low) else ""
     if math.isinf(low):
-        return f"<= {number(high)}"
-    return number(low) if low == high else f"{number(low)}..{number(high)}"
+        return f"<= {most}"
+    return least if low == high else f"{least}..{most}"
 
 
 def statements(listed: Sequence[CitedStatement]) -> Table:

@@ -110,7 +110,9 @@ def _rules(result: Outcome) -> Markup:
     origins, rows = sorted(range(len(program.statements)), key=lambda origin: origin not in failing), []
     for origin in sorted(origins[:_MOST_TABLE_ROWS]):
         margin = margins.get(origin)
-        slack = f"{summary.number(round(margin[0], 9))} in {margin[1]}" if margin else ""
+        slack = (
+            f"{summary.number(round(margin.room, 9), margin.dimension)} in {margin.label}" if margin else ""
+        )
         rows.append((*_cited(program.statements[origin]), states.get(origin, "met"), slack))
     if more := len(origins[_MOST_TABLE_ROWS:]):
         rows.append(("", _tag("em", f"and {more:,} more"), "", ""))

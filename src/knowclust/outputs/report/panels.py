@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from knowclust.compiler.tables.dimensions import NUMBER, time_text
 from knowclust.compiler.terms.links import SoftLinks
 from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
@@ -111,6 +112,8 @@ def _against_bounds(quantity: SummaryColumn, k: int, names: list[str], axes: Axe
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if names:
         axes.set_xticks(clusters, [literal(name, 14) for name in names], rotation=90, fontsize=8)
+    if quantity.dimension is not NUMBER:
+        axes.yaxis.set_major_formatter(lambda seconds, _: time_text(round(seconds), quantity.dimension))
     if not (quantity.values % 1).any():
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 

@@ -29,13 +29,13 @@ class Projection:
             north, east = np.asarray(cells, np.float64).T
             east = east % 360 if np.ptp(east % 360) < np.ptp(east) else east  # Across the date line.
             aspect = 1 / max(0.1, np.cos(np.radians(north.mean())))
-            return cls(program, features.columns[::-1], np.column_stack([east, north]), aspect=aspect)
-        if len(features.columns) <= 2 and isinstance(cells, np.ndarray):
-            if len(features.columns) == 1:
-                return cls(program, (*features.columns, "row"), np.c_[cells, np.arange(len(cells))])
+            return cls(program, features.names[::-1], np.column_stack([east, north]), aspect=aspect)
+        if len(features.names) <= 2 and isinstance(cells, np.ndarray):
+            if len(features.names) == 1:
+                return cls(program, (*features.names, "row"), np.c_[cells, np.arange(len(cells))])
             is_square = 0.2 < (np.ptp(cells[:, 0]) + 1e-300) / (np.ptp(cells[:, 1]) + 1e-300) < 5
             is_to_scale = is_square and not features.reshapes
-            return cls(program, features.columns, cells, aspect=1.0 if is_to_scale else None)
+            return cls(program, features.names, cells, aspect=1.0 if is_to_scale else None)
         from sklearn.decomposition import PCA
 
         sample = metric.points[:: max(1, program.n // _ROWS_TO_FIT)]

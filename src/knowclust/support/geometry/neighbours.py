@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.geometry.queries import without_copies
+from knowclust.support.geometry.queries import distances, without_copies
 from knowclust.support.interrupt import Expired, never, poll
 
 TREE_COLUMNS = 15  # With more, a k-d tree finds neighbours more slowly than measuring every pair does.
 _OUTLIER_NEIGHBOURS = 20
 _FEW_ROWS = 400
 _CHUNK_PRODUCTS = 2e9
+_CHUNK_NEIGHBOURS = 20_000_000
 
 
 def nearest_rows(
@@ -54,6 +55,33 @@ def nearest_rows(
         is_other[is_other.all(axis=1), 0] = False  # Among many duplicates, a row may not find itself.
         lengths[places], found[places] = near[is_other].reshape(-1, count), which[is_other].reshape(-1, count)
     return lengths, found
+
+
+def nearest_in_order(points: Floats, rows: Ints, count: int, tolerance: float) -> Ints:
+    """For each of `rows`, its `count` nearest others. Distances within a relative tolerance tie, and earlier rows win."""
+    # A row that repeats count + 1 earlier ones is nobody's neighbour, and has the neighbours of the last of those.
+    copies = without_copies(points)[1]
+    surplus, stand_in = _surplus_copies(points, count + 1), np.arange(len(points))
+    last = np.maximum.accumulate(np.where(surplus[copies], 0, np.arange(len(copies))))
+    stand_in[copies] = copies[last]
+    kept = np.flatnonzero(~surplus)
+    asked, which = np.unique(np.searchsorted(kept, stand_in[rows]), return_inverse=True)
+    points, found = points[kept], np.empty((len(asked), count), np.int64)
+    pending, looked = np.arange(len(asked)), count + 1
+    while len(pending):
+        looked, unsure = min(looked, len(kept) - 1), []
+        for part in np.array_split(pending, 1 + len(pending) * looked // _CHUNK_NEIGHBOURS):
+            is_all = len(part) == len(kept)
+            lengths, near = nearest_rows(points, looked, rows=None if is_all else asked[part])
+            if points.shape[1] > TREE_COLUMNS:  # Those came from products, and are rounded too coarsely.
+                lengths = distances(points, np.repeat(asked[part], looked), near.ravel()).reshape(near.shape)
+                order = np.argsort(lengths)
+                lengths, near = np.take_along_axis(lengths, order, 1), np.take_along_axis(near, order, 1)
+            ranks = np.cumsum(np.diff(lengths, prepend=0) > tolerance * lengths, axis=1)
+            found[part] = np.sort(ranks * len(kept) + near)[:, :count] % len(kept)
+            unsure.append(part[(ranks[:, count - 1] == ranks[:, -1]) & (looked < len(kept) - 1)])
+        pending, looked = np.concatenate(unsure), 2 * looked + 4  # Their last tie may reach further.
+    return kept[found[which]]
 
 
 def _surplus_copies(points: Floats, most: int) -> Bools:
