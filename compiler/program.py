@@ -18,7 +18,7 @@ from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, 
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant, as_measure
 from knowclust.compiler.bound import Rule, Statement
-from knowclust.compiler.bound.objective import Goal, StatedObjective
+from knowclust.compiler.bound.objective import Previous, StatedObjective
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.settings.dataset import (
@@ -30,8 +30,10 @@ from knowclust.compiler.settings.dataset import (
     whole_number,
     without_outliers,
 )
-from knowclust.compiler.settings.outline import Outline, parameters, path_of
+from knowclust.compiler.settings.goals import criteria_in, stated_goals
+from knowclust.compiler.settings.outline import Outline, names_table, parameters, path_of
 from knowclust.compiler.settings.penalty import default_penalty
+from knowclust.compiler.settings.previous import pinned, read_previous, refuse_rival_names
 from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
@@ -114,7 +116,7 @@ class Program:
     def files(self) -> list[Path]:
         """The programs and tables that this one was read from."""
         statements = self.inputs.statements
-        tables = [path_of(s) for s in statements if isinstance(s, t.Setting) and s.name in ("data", "pairs")]
+        tables = [path_of(s) for s in statements if isinstance(s, t.Setting) and names_table(s)]
         return [*map(Path, dict.fromkeys(statement.span.source.name for statement in statements)), *tables]
 
     def row_name(self, row: int) -> str:
@@ -131,6 +133,7 @@ class Program:
         if syntax is None or isinstance(syntax, t.Setting):
             return []
         top = _Builder(replace(self.inputs, extent=Extent())).top_scope(self.table, self.dataset)
+        top.context.previous = self.objective.previous
         bind(syntax, top.inner({}), np.array([origin]))
         start, found = syntax.span.start, top.context.numbers
         return sorted(
@@ -208,7 +211,11 @@ class _Builder:
                 dataset = without_outliers(dataset, outliers, scope, inputs.threads)
         scope = self.top_scope(dataset.table, dataset)
         statements, rules, clusters = self.bind_all(scope)
-        objective = self.objective(dataset, scope, any(rule.weight is not None for rule in rules))
+        previous = scope.context.previous
+        if previous and previous.names and any(rule.cluster_numbers is not None for rule in rules):
+            scope = self.top_scope(dataset.table, dataset)
+            statements, rules, clusters = self.bind_all(scope, pinned(previous, outline.settings["previous"]))
+        objective = self.objective(dataset, scope, rules, clusters)
         warnings = tuple(dict.fromkeys(scope.context.warnings))
         mentions = frozenset(scope.context.named_columns), sum(map(len, scope.context.named_rows))
         return Program(
@@ -222,8 +229,12 @@ class _Builder:
         _refuse_lookalikes(names, self.outline)
         return Table(len(names), point_names=names)
 
-    def bind_all(self, top: Scope) -> tuple[list[Statement], list[Rule], CountRule | None]:
+    def bind_all(
+        self, top: Scope, previous: Previous | None = None
+    ) -> tuple[list[Statement], list[Rule], CountRule | None]:
         context, syntaxes = top.context, self.outline.rules
+        if line := self.outline.settings.get("previous"):
+            context.previous = previous or read_previous(line, top)
         mistakes: list[Diagnostic] = []
         clusters: list[CountRule] = []
 
@@ -270,26 +281,27 @@ class _Builder:
             raise Error.of(mistakes[:MAX_MISTAKES])
         return statements, rules, clusters[0] if clusters else None
 
-    def objective(self, dataset: Dataset, scope: Scope, has_soft: bool) -> StatedObjective:
-        settings, goal = self.outline.settings, self.goal()
-        if "minimize" in settings and goal != "clusters":
-            dataset.metric_for(settings["minimize"].span)
-        metric, weights = dataset.objective_metric, row_weights(self.outline, scope, self.inputs.weights)
-        if "penalty" not in settings:
-            return StatedObjective(
-                goal, metric, weights, default_penalty(goal, metric, weights) if has_soft else 1.0
+    def objective(
+        self, dataset: Dataset, scope: Scope, rules: list[Rule], clusters: CountRule | None
+    ) -> StatedObjective:
+        settings, goals, previous = (
+            self.outline.settings,
+            stated_goals(self.outline, scope),
+            scope.context.previous,
+        )
+        if previous:
+            refuse_rival_names(
+                criteria_in(goals, rules), clusters.low if clusters else 1, settings["previous"]
             )
-        (penalty,) = as_constant(settings["penalty"].values[0], scope)
+        metric, weights = dataset.objective_metric, row_weights(self.outline, scope, self.inputs.weights)
+        if "penalty" in settings:
+            (penalty,) = as_constant(settings["penalty"].values[0], scope)
+        else:
+            has_soft = any(rule.weight is not None for rule in rules)
+            penalty = default_penalty(goals[-1].scale, metric, weights) if has_soft else 1.0
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
-        return StatedObjective(goal, metric, weights, float(penalty))
-
-    def goal(self) -> Goal:
-        setting = self.outline.settings.get("minimize")
-        options = (
-            ("separation",) if setting and setting.name == "maximize" else ("sse", "diameter", "clusters")
-        )
-        return self.outline.choice("minimize", options, "sse")  # type: ignore[return-value]
+        return StatedObjective(goals, metric, weights, float(penalty), previous)
 
 
 def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:

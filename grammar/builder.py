@@ -106,6 +106,8 @@ def _branch(kind: str, span: Span, parts: list[Any]) -> Any:
             return t.Holds(span, parts[0])
         case "id_option" | "sheet_option" | "encoding_option":
             return t.Option(span, kind.removesuffix("_option"), parts[0])
+        case "then" | "then_minimize" | "then_maximize":
+            return t.Then(span, kind.partition("_")[2] or None, parts[0])
         case "empty":
             return t.Setting(span, "empty", tuple(t.SetOf(span, listed) for listed in parts))
     values = parts[0] if parts and isinstance(parts[0], tuple) else tuple(parts)

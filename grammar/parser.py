@@ -29,8 +29,9 @@ USAGE = {
     "missing": "missing drop",
     "outliers": "outliers 20%",
     "clusters": "clusters 5` or `clusters 3..8",
-    "minimize": "minimize sse",
+    "minimize": "minimize sse` or `minimize moved then sse",
     "maximize": "maximize separation",
+    "previous": 'previous "FILE"` or `previous COLUMN',
     "penalty": "penalty 2.5",
     "pairs": 'pairs "FILE"',
     "import": 'import "FILE.kc"',
@@ -42,7 +43,10 @@ USAGE = {
     "cluster": "cluster 0: FORMULA",
 }
 # These are keywords only before a space and a value, so a rule or a `let` may take their names.
-SOFT_KEYWORDS = ("empty",)
+SOFT_KEYWORDS = (
+    "empty",
+    "previous",
+)
 _SEMICOLON = re.compile(r"[^\S\n]*;")
 _KINDS = {"NAME": "name", "NUMBER": "value", "TEXT": "value", "COLUMN": "value"}
 

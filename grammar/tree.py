@@ -121,6 +121,14 @@ class Option(Expression):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Then(Expression):
+    """A later objective. `direction` is "minimize" or "maximize", or None for that of the one before."""
+
+    direction: str | None
+    objective: Expression
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Statement:
     """A top-level one has its shape (shapes.py), and its words as they are written."""
 

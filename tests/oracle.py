@@ -376,6 +376,31 @@ class Maker:
             f"k {operator} {c} implies {text}", lambda y: 0 if off(max(y) + 1, operator, c) else miss(y)
         )
 
+    def of_cluster(self):
+        """What `largest`, `smallest` and `range` take: its text, its value in a cluster, and how many rows 1 stands for."""
+        (text, rows), column = self.set(), self.rng.choice("wv")
+        unit = self.unit(column)
+        return self.rng.choice([
+            ("size", len, 1),
+            (f"count({text})", lambda s: len(s & rows), 1),
+            (f"sum({column})", lambda s: self.total(column, s), unit),
+            (f"sum({column})", lambda s: self.total(column, s), unit),
+            (f"sum({column}, {text}) - 2 * size + 1", lambda s: self.total(column, s & rows) - 2 * len(s) + 1, unit),
+            (f"mean({column})", lambda s: self.total(column, s) / len(s), unit),
+            (f"share({text})", lambda s: Fraction(len(s & rows), len(s)), 1),
+        ])  # fmt: skip
+
+    def make_range(self):
+        (text, value, unit), operator = self.of_cluster(), self.rng.choice(["<=", "<=", "<"])
+        limit, bound = self.rng.choice([(0, 0), (1, 1), (1, 1), (2, 2), (2.5, 2.5), ("4 / k", None)])
+
+        def miss(y):
+            values = [value(s) for s in clusters_of(y)]
+            most = Fraction(4, len(values)) if bound is None else Fraction(bound)
+            return off(max(values) - min(values), operator, most, unit)
+
+        return Rule(f"range({text}) {operator} {limit}", miss)
+
     def make_distinct(self):
         rng, column = self.rng, self.rng.choice("ggw")
         operator, bound = (

@@ -26,6 +26,7 @@ from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped, poll
@@ -118,7 +119,8 @@ def _cells(model: Model) -> int:
 
 def _has_sums(model: Model) -> bool:
     """A pending rule is taken for one. This only chooses among complete methods."""
-    return bool(model.pending or len(model[Linear]) or len(model[Disjunctions].condition(Linear)[0]))
+    sums = model[Linear], model[ObjectiveBounds], model[Disjunctions].condition(Linear)[0]
+    return bool(model.pending) or any(map(len, sums))
 
 
 # ---- With k fixed.

@@ -12,12 +12,13 @@ from knowclust.backends.argument import ONE_ROW
 from knowclust.backends.exact.as_colouring import refute_by_greedy_clique
 from knowclust.backends.exact.counting import refute_by_counting
 from knowclust.backends.exact.packing import refute_by_distance
-from knowclust.backends.exact.proofs import count_origins, must_origins, refuted
+from knowclust.backends.exact.proofs import count_origins, figure, must_origins, refuted
 from knowclust.backends.exact.sum_bounds import SumBounds
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import counted
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import distinct
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped
@@ -37,6 +38,7 @@ def refute_quickly(model: Model, budget: Budget) -> Answer | None:
             or _too_heavy(sums)
             or _fits_nowhere(sums)
             or refute_by_counting(sums, budget)
+            or _under_the_floor(model)
             or refute_by_greedy_clique(model, budget)
             or refute_by_distance(sums, budget)
         )
@@ -58,6 +60,19 @@ def _together_and_apart(model: Model, budget: Budget) -> Answer | None:
     if (chain := apart_inside_component(profile)) is None:
         return None
     return refuted(chain.kind, [*(chain.statements or ()), *profile.pins.origins], chain.rows)
+
+
+def _under_the_floor(model: Model) -> Answer | None:
+    """A bound on a quantity of the whole clustering that is below what averaging shows it to reach."""
+    term, components = model[ObjectiveBounds], model.components
+    if not len(term) or len(model.counts) > 1 or model.k > components.count:
+        return None
+    for objective, high, origin in zip(term.objective, term.bounds.high, term.origin, strict=True):
+        if (floor := objective.floor(components, model.k)) - objective.rounding > high:
+            words = f"with {counted(model.k, 'cluster')}, `{objective.name}` is at least {figure(floor)}"
+            joining = must_origins(model) if components.count < model.n else []
+            return refuted("counting", [origin, *count_origins(model), *joining], words=words)
+    return None
 
 
 def _too_heavy(sums: SumBounds) -> Answer | None:

@@ -46,7 +46,7 @@ def fits(model: Model, budget: Budget) -> bool:
 
 def suits(model: Model, budget: Budget) -> bool:
     """Whether it also prunes by every rule, and so needs no sum of squares to guide it."""
-    return fits(model, budget) and all(map(has_bound, model.without(*_LINKS).terms))
+    return fits(model, budget) and all(has_bound(term, model.k) for term in model.without(*_LINKS).terms)
 
 
 def least_cost(model: Model, budget: Budget, start: Ints | None, work: float) -> Answer:
@@ -68,6 +68,20 @@ def least_cost(model: Model, budget: Budget, start: Ints | None, work: float) ->
     if finished:
         return Answer("optimal", NAME, labels, cost)
     return Answer("feasible", NAME, labels, min(cost, search.floor + float(search.suffixes.max())))
+
+
+def all_within(model: Model, budget: Budget, most: float, work: float) -> list[Ints] | None:
+    """With k fixed: every clustering that costs at most so much, once each. None if they cannot all be listed."""
+    if not fits(model, budget):
+        return None
+    search = _Search(model, budget, work)
+    if model.components.count < model.k or search.has_loop:
+        return []
+    found: list[np.ndarray] = []
+    cutoff = math.nextafter(most * (1 + TOLERANCE / 1000) - search.floor, math.inf)
+    if not (search.bound_suffixes(cutoff) and search.depth_first(0, cutoff, whole=True, found=found)[2]):
+        return None
+    return [labels.astype(np.int64)[search.rules.of_row] for labels in found]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +151,13 @@ class _Search:
             labels = guess
         return True
 
-    def depth_first(self, first: int, cutoff: float, whole: bool) -> tuple[np.ndarray | None, float, bool]:
-        """The cheapest labels under `cutoff` from component `first` on, their cost, and whether that is proved."""
+    def depth_first(
+        self, first: int, cutoff: float, whole: bool, found: list[np.ndarray] | None = None
+    ) -> tuple[np.ndarray | None, float, bool]:
+        """The cheapest labels under `cutoff` from component `first` on, their cost, and whether that is proved.
+
+        Given a list, it adds to that all the labels under `cutoff` instead.
+        """
         best, zero = None, np.zeros(1)
         stack = [_Nodes(np.zeros((1, 0), np.int16), np.zeros((1, self.k)), zero, zero)]
         while stack:
@@ -166,7 +185,10 @@ class _Search:
                         return best, cutoff, False
                     bound += self.rules.other_cost(labels)
                     self.work -= _STEP_WORK * len(self.rules.unbounded)
-                if bound < cutoff:
+                if bound < cutoff and found is not None:
+                    found.append(labels)
+                    self.work -= _STEP_WORK
+                elif bound < cutoff:
                     best, cutoff = labels, bound * (1 - TOLERANCE / 1000)
         return best, cutoff, True
 

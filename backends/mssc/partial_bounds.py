@@ -14,12 +14,14 @@ from knowclust.backends.mssc.means import product
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.formulas import Evaluator
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import ClusterCount, Largest, Moved, Objective
 from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Floats, Ints, Sets
 
@@ -39,8 +41,10 @@ class PartialBounds:
 
     def __init__(self, model: Model, of_row: Ints) -> None:
         self.model, self.of_row, terms = model, of_row, model.terms
-        self.bounded = [(term, _BOUNDS[type(term)](term, of_row)) for term in terms if has_bound(term)]
-        self.unbounded = [term for term in terms if not has_bound(term)]
+        self.bounded = [
+            (term, _BOUNDS[type(term)](term, of_row)) for term in terms if has_bound(term, model.k)
+        ]
+        self.unbounded = [term for term in terms if not has_bound(term, model.k)]
         self.cells = model.k * sum(bound.cells for _, bound in self.bounded)
 
     def least_cost(self, labels: Ints) -> Floats:
@@ -65,9 +69,11 @@ class PartialBounds:
         return np.where((violations[hard] > 0).any(axis=0), np.inf, soft)
 
 
-def has_bound(term: Term) -> bool:
+def has_bound(term: Term, k: int) -> bool:
+    if isinstance(term, ObjectiveBounds):
+        return all(_has_partial_value(part, k) for objective in term.objective for _, part in objective.parts)
     leaves = term.conditions if isinstance(term, Disjunctions) else ()
-    return type(term) in _BOUNDS and all(map(has_bound, leaves))
+    return type(term) in _BOUNDS and all(has_bound(leaf, k) for leaf in leaves)
 
 
 def set_up_cells(term: Term, model: Model) -> int:
@@ -179,6 +185,41 @@ def _neighbourhoods(term: Neighbourhoods, of_row: Ints) -> _Bound:
     )
 
 
+def _has_partial_value(part: Objective, k: int) -> bool:
+    if isinstance(part, Moved):
+        return part.is_pinned_at(k)
+    return type(part) is ClusterCount or (isinstance(part, Largest) and not part.is_mean)
+
+
+def _objective_bounds(term: ObjectiveBounds, of_row: Ints) -> _Bound:
+    """Rows that have moved stay moved, and a cluster's sum can still lose only the negative values that are left."""
+
+    def partial_value(part: Objective) -> Callable[[Floats], Floats]:
+        if isinstance(part, Largest):
+            values = np.bincount(of_row, part.values).astype(np.float64)
+            losses = np.r_[np.cumsum(values.clip(max=0)[::-1])[::-1], 0.0]
+            return lambda inside: _sums(inside, values[:, None]).max(axis=(1, 2)) + losses[inside.shape[2]]
+        if not isinstance(part, Moved):
+            return lambda inside: np.full(len(inside), float(inside.shape[1]))
+        stays = np.zeros((part.previous.max() + 2, of_row.max() + 1))
+        np.add.at(stays, (part.previous, of_row), part.amounts)
+
+        def moved(inside: Floats) -> Floats:
+            k, depth = min(inside.shape[1], len(stays)), inside.shape[2]
+            return stays[:, :depth].sum() - np.einsum("acd,cd->a", inside[:, :k], stays[:k, :depth])
+
+        return moved
+
+    sums = [[(factor, partial_value(part)) for factor, part in goal.parts] for goal in term.objective]
+
+    def least(inside: Floats) -> Floats:
+        found = np.array([sum(factor * value(inside) for factor, value in parts) for parts in sums])
+        found += np.array([goal.constant for goal in term.objective])[:, None]
+        return term.bounds.violation(np.arange(len(term))[:, None], found)[:, None]
+
+    return _Bound(least, sum(map(len, sums)))
+
+
 _BOUNDS: dict[type[Term], Callable[[Any, Ints], _Bound]] = {
     Linear: _linear,
     Cliques: _linear,
@@ -187,6 +228,7 @@ _BOUNDS: dict[type[Term], Callable[[Any, Ints], _Bound]] = {
     Bicliques: _disjunctions,
     Clauses: _clauses,
     Spread: _spread,
+    ObjectiveBounds: _objective_bounds,
     Nearest: _neighbourhoods,
     SoftSeparation: _neighbourhoods,
 }

@@ -1,4 +1,6 @@
-"""The fewest clusters, by doubling and then bisection on k."""
+"""The fewest clusters, by doubling and then bisection on k; and the most, by bisection."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,8 +8,9 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.exact.counting import counts_left
 from knowclust.backends.optima.bisection import Bisection, BisectionTuning, FiniteScale
 from knowclust.backends.optima.soft_cost import Decide, decided
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import CountRule, Model
-from knowclust.compiler.model.objectives import ClusterCount
+from knowclust.compiler.model.objectives import ClusterCount, MostClusters
 from knowclust.support.budget import Budget
 
 
@@ -19,6 +22,15 @@ def fewest_clusters(model: Model, objective: ClusterCount, budget: Budget, decid
     return Bisection(scale, float(counts[0]), float(counts[-1])).search(budget)
 
 
+def most_clusters(model: Model, objective: MostClusters, budget: Budget, decide: Decide) -> Answer:
+    model = model.hard()
+    if not len(counts := counts_left(model, budget)):
+        return decided(decide, model, budget)
+    values = -counts[::-1].astype(np.float64)
+    answer = Bisection(_NegatedCounts(model, decide, values), values[0], values[-1], values[0]).search(budget)
+    return answer if answer.bound is None else replace(answer, bound=-float(answer.bound))
+
+
 class _Counts(FiniteScale):
     def between(self, low: float, high: float) -> float:
         """No more than doubling, since a question costs more with more clusters."""
@@ -27,7 +39,18 @@ class _Counts(FiniteScale):
     def probe(self, low: float, limit: float, budget: Budget) -> Answer:
         is_large = self.model.components.count > budget.tuned(BisectionTuning).few_components
         if low == limit or is_large:  # One k is much easier to search than a range.
-            answer = decided(self.decide, self.model.at(int(limit)), budget)
+            answer = decided(self.decide, self.model.at(int(abs(limit))), budget)
             if low == limit or answer.status != "infeasible":
                 return answer
-        return decided(self.decide, self.model.plus(CountRule(int(low), int(limit))), budget)
+        least, most = sorted((int(abs(low)), int(abs(limit))))
+        return decided(self.decide, self.model.plus(CountRule(least, most)), budget)
+
+
+class _NegatedCounts(_Counts):
+    """So that less is better."""
+
+    def between(self, low: float, high: float) -> float:
+        return self.below((low + high) / 2 + 0.5)
+
+    def value(self, clustering: Clustering) -> float:
+        return -super().value(clustering)

@@ -5,16 +5,23 @@ from typing import Any
 
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation
-from knowclust.backends.optima.cluster_count import fewest_clusters
+from knowclust.backends.optima.cluster_count import fewest_clusters, most_clusters
 from knowclust.backends.optima.diameter import least_diameter
 from knowclust.backends.optima.separation import widest_separation
 from knowclust.backends.optima.soft_cost import Decide
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import ClusterCount, LargestDiameter, LeastSeparation, Objective
+from knowclust.compiler.model.objectives import (
+    ClusterCount,
+    LargestDiameter,
+    LeastSeparation,
+    MostClusters,
+    Objective,
+)
 from knowclust.support.budget import Budget
 
 METHODS: dict[type[Objective], Callable[[Model, Any, Budget, Decide], Answer]] = {
     ClusterCount: fewest_clusters,
+    MostClusters: most_clusters,
     LargestDiameter: least_diameter,
     LeastSeparation: widest_separation,
 }

@@ -29,10 +29,11 @@ class _Result:
     bound: float
 
 
-def repair(model: Model, labels: Ints, budget: Budget) -> Answer:
+def repair(model: Model, labels: Ints, budget: Budget, keeps_numbers: bool | None = None) -> Answer:
     """Meet the hard rules by moving the fewest rows of `labels`, and with that at the least cost.
 
-    The number of clusters changes only where that saves a move, and then by as little as it can.
+    A row labelled -1 is new, and never counts. The number of clusters changes only where that saves a move, and then by as
+    little as it can. With `keeps_numbers`, the default where rules speak of clusters by number, only the last are dissolved.
     `details` has `moved`, the number of rows; `least`, whether no fewer would do; `at_least`, a proved bound on it;
     and `was`, each cluster's old number, which differs only where the last ones fill the place of dissolved ones.
     """
@@ -41,18 +42,20 @@ def repair(model: Model, labels: Ints, budget: Budget) -> Answer:
     count, counts = int(labels.max()) + 1, model.counts[model.counts <= model.components.count]
     nearest = counts[np.argsort(np.abs(counts - count), kind="stable")]
     # A new cluster takes a row at least, and a dissolved one gives up all of its own.
-    given_up = offsets(np.sort(np.bincount(labels)))
-    at_least = np.where(nearest < count, given_up[np.maximum(count - nearest, 0)], nearest - count)
+    # Until the answer, new rows count as moved wherever they go.
+    new, given_up = int(np.count_nonzero(labels < 0)), offsets(np.sort(np.bincount(labels[labels >= 0])))
+    at_least = np.maximum(new + given_up[np.maximum(count - nearest, 0)], nearest - count)
+    keeps_numbers = model.is_numbered if keeps_numbers is None else keeps_numbers
     results, witness, untried = list[_Result](), None, np.ones(len(nearest), np.bool_)
     for at, k in enumerate(nearest[: tuning.nearest_counts].tolist()):
         fewest = min((result.moved for result in results), default=math.inf)
         is_open = any(result.bound < math.inf for result in results)
         if is_open and (
-            budget.expired() or (fewest > tuning.nearest_counts and model.n > tuning.dissolved_rows)
+            budget.expired() or (fewest - new > tuning.nearest_counts and model.n > tuning.dissolved_rows)
         ):
             break
         if at_least[at] < fewest:
-            results.append(_with_count(model.at(k), labels, budget))
+            results.append(_with_count(model.at(k), labels, budget, keeps_numbers))
             untried[at] = False
         if not is_open and results[-1].bound == math.inf and witness is None and len(counts) > 1:
             witness = exact.decide(model.hard(), budget)
@@ -61,9 +64,10 @@ def repair(model: Model, labels: Ints, budget: Budget) -> Answer:
     if all(result.bound == math.inf for result in results):
         if witness is None or witness.labels is None:
             return exact.refute_quickly(model, budget) or Answer("infeasible", NAME, refutation=Refutation())
-        results.append(_with_count(model.at(int(witness.labels.max()) + 1), labels, budget))
+        results.append(_with_count(model.at(int(witness.labels.max()) + 1), labels, budget, keeps_numbers))
     best = min(results, key=lambda result: result.moved)  # The first of them is the nearest.
-    answer = _answer(best, min(at_least[untried].min(initial=model.n), *(result.bound for result in results)))
+    bound = min(at_least[untried].min(initial=model.n), *(result.bound for result in results))
+    answer = _answer(replace(best, moved=best.moved - new), max(bound - new, 0))
     return answer if answer.details.get("least") else noting_unconfirmed(answer, budget)
 
 
@@ -75,12 +79,13 @@ def _answer(best: _Result, bound: float) -> Answer:
     return Answer("feasible", NAME, best.labels, details=details)
 
 
-def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
+def _with_count(model: Model, labels: Ints, budget: Budget, keeps_numbers: bool) -> _Result:
     if not len(model.counts) or model.components.count < model.k:
         return _Result(None, np.arange(0), math.inf, math.inf)
-    sizes, results, bound = np.bincount(labels, minlength=model.k), list[_Result](), math.inf
-    for tries, dissolved in enumerate(_choices(model, sizes)):
-        dissolved_rows = int(sizes[dissolved].sum())
+    sizes, results, bound = np.bincount(labels[labels >= 0], minlength=model.k), list[_Result](), math.inf
+    new, surplus = len(labels) - int(sizes.sum()), len(sizes) - model.k
+    for tries, dissolved in enumerate(_choices(sizes, surplus, keeps_numbers or model.is_numbered)):
+        dissolved_rows = new + int(sizes[dissolved].sum())
         if results and (
             dissolved_rows > min(r.moved for r in results)
             or tries * (model.n + 500) > budget.tuned(RepairTuning).dissolved_rows
@@ -90,7 +95,7 @@ def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
             break
         was, gone = np.arange(model.k), np.isin(np.arange(len(sizes)), dissolved)
         was[gone[: model.k]] = model.k + np.flatnonzero(~gone[model.k :])
-        number = np.full(len(sizes), -1)
+        number = np.full(len(sizes) + 1, -1)
         number[was] = np.arange(model.k)
         instance = Instance(model, number[labels] if dissolved else labels, budget)
         done = repair_at(instance)
@@ -102,6 +107,8 @@ def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
             if dissolved and done.bound < math.inf:  # The untried choices might move fewer rows.
                 bound = min(bound, dissolved_rows)
             break
+    if surplus and model.is_numbered and not keeps_numbers and bound < math.inf:  # Other choices were open.
+        bound = min(bound, new + int(np.sort(sizes)[:surplus].sum()))
     fewest = min(result.moved for result in results)
     best, *tied = (result for result in results if result.moved == fewest)
     if tied and fewest < math.inf:
@@ -109,11 +116,10 @@ def _with_count(model: Model, labels: Ints, budget: Budget) -> _Result:
     return replace(best, bound=bound)
 
 
-def _choices(model: Model, sizes: Ints) -> Iterator[list[int]]:
-    """The sets of clusters that could be dissolved, from the fewest rows up. Numbers that rules use are kept."""
-    surplus = len(sizes) - model.k
-    if not surplus or model.is_numbered:
-        yield list(range(model.k, len(sizes)))
+def _choices(sizes: Ints, surplus: int, keeps_numbers: bool) -> Iterator[list[int]]:
+    """The sets of clusters that could be dissolved, from the fewest rows up."""
+    if not surplus or keeps_numbers:
+        yield list(range(len(sizes) - surplus, len(sizes)))
         return
     order, first = np.argsort(sizes, kind="stable"), tuple(range(surplus))
     waiting, seen = [(0, first)], {first}

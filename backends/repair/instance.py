@@ -43,7 +43,7 @@ class Violated:
 
 
 class Instance:
-    """`previous` has each row's cluster before the repair, or -1 if that was dissolved.
+    """`previous` has each row's cluster before the repair, or -1 if that was dissolved or the row is new.
 
     Methods label components. One is *divided* if its rows have no one previous cluster, so that it costs some moves
     wherever it goes.

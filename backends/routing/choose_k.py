@@ -3,6 +3,7 @@
 A long range is searched coarse to fine, on a geometric grid.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +18,7 @@ from knowclust.backends.routing.silhouette import Silhouette
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import CountRule, Model
-from knowclust.compiler.model.objectives import ClusterCount
+from knowclust.compiler.model.objectives import TOLERANCE, ClusterCount
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
@@ -59,6 +60,43 @@ def by_soft_cost(method: Method, model: Model, budget: Budget, known: Answer | N
         return failure
     is_best = scan.is_exhaustive or scan.scores[scan.best_k] == 0
     return replace(scan.best, status="optimal" if is_best else "feasible", bound=None)
+
+
+def by_least_value(
+    method: Method,
+    model: Model,
+    budget: Budget,
+    known: Answer,
+    solve_at: Callable[[int, Budget], Answer],
+    floor_at: Callable[[int], float],
+    value_of: Callable[[Answer], float],
+) -> Answer:
+    """k is optimised with the rest. `solve_at` gives a bound with its labels, and never fails at the k of `known`."""
+    counts, bounds = model.counts[model.counts <= model.components.count], dict[int, float]()
+    is_floored = len(counts) <= budget.tuned(RoutingTuning).floored_counts
+    floors = {k: floor_at(k) for k in counts.tolist()} if is_floored else {}
+
+    def solve(k: int) -> Answer:
+        if scan.scores and (floor := floors[k] if is_floored else floor_at(k)) >= -scan.scores[scan.best_k]:
+            bounds[k] = floor
+            return Answer("unknown", method.name)
+        answer = solve_at(k, budget.share(0.5) if len(scan.statuses) + 1 < len(counts) else budget)
+        if answer.status == "infeasible" or answer.bound is not None:
+            bounds[k] = math.inf if answer.bound is None else answer.bound
+        return answer
+
+    scan = _Scan(
+        method, model, budget, lambda labels: -value_of(Answer("feasible", "", labels)), known, solve
+    )
+    scan.attempt(known.k)
+    scan.try_range(counts[::-1] if len(counts) <= scan.tuning.counts_at_once and model.metric else counts)
+    value, bound = (
+        -scan.scores[scan.best_k],
+        min(bounds.get(k, floors.get(k, -math.inf)) for k in counts.tolist()),
+    )
+    if bound >= value - TOLERANCE * abs(value):
+        return replace(scan.best, status="optimal", bound=value)
+    return replace(scan.best, status="feasible", bound=bound if math.isfinite(bound) else None)
 
 
 @dataclass(eq=False)

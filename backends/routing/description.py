@@ -48,7 +48,6 @@ def _in_words(plan: Plan, complexity: Complexity) -> str:
     names = {
         "name": method.name,
         "decider": f"`{method.name if is_own else decider(complexity)}`",
-        "objective": plan.model.objectives[0].name,
     }
     at_one_k = method.at_one_k.format(**names)
     return "; then ".join(step.words.format(at_one_k=at_one_k, **names) for step in plan.steps)

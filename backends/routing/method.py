@@ -8,7 +8,7 @@ from knowclust.backends import exact
 from knowclust.backends.answer import Answer
 from knowclust.backends.optima import dispatch
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import Objective, SumOfSquares
+from knowclust.compiler.model.objectives import Objective, SumOfSquares, WeightedSum
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints
@@ -22,17 +22,21 @@ class Method(ABC):
     name: str
     program: Program  # For quoting statements. What is solved is always the model that a call is given.
 
-    objectives: ClassVar[tuple[type[Objective], ...]] = SumOfSquares, *dispatch.METHODS
+    objectives: ClassVar[tuple[type[Objective], ...]] = SumOfSquares, WeightedSum, *dispatch.METHODS
     is_complete: ClassVar[bool] = True  # Given time, it finds a clustering or proves that there is none.
     has_own_objective: ClassVar[bool] = False  # It runs even where the program has nothing to minimise.
     decides_cheaply_first: ClassVar[bool] = False
+    repairs: ClassVar[bool] = False  # Whether it finds the fewest moves as `kc repair` does.
     at_one_k: ClassVar[str]  # What `solve` does, as `kc explain` says it.
 
     def refuses(self, model: Model) -> Error | None:
         """The error that names an objective or a rule that it does not take, if the model has one."""
         for objective in model.objectives:
             if type(objective) not in self.objectives:
-                message = f"`{self.name}` cannot optimise the {objective.name}"
+                what = (
+                    f"`{objective.name}`" if isinstance(objective, WeightedSum) else f"the {objective.name}"
+                )
+                message = f"`{self.name}` cannot optimise {what}"
                 return Error(message, help="`auto`, `sat` and `cpsat` can")
         return None
 

@@ -12,7 +12,7 @@ from knowclust.backends.routing.choose_k import by_silhouette
 from knowclust.backends.routing.method import Method
 from knowclust.compiler.complexity import Complexity, classify
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import ClusterCount, SumOfSquares
+from knowclust.compiler.model.objectives import ClusterCount, MostClusters, SumOfSquares, WeightedSum
 from knowclust.compiler.program import Program
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.support.arrays import Ints
@@ -20,7 +20,7 @@ from knowclust.support.budget import Budget
 
 
 class Auto(Method):
-    decides_cheaply_first = True
+    decides_cheaply_first = repairs = True
     at_one_k = (
         "the local search minimises the cost under any mix of rules; "
         "if it finds nothing, {decider} decides, and a witness restarts it"
@@ -30,8 +30,12 @@ class Auto(Method):
         answer = portfolio.search_and_prove(model, budget, start, known)
         return portfolio.placing_weightless_rows(answer, model, budget)
 
+    def decide(self, model: Model, budget: Budget) -> Answer:
+        return portfolio.decide(model, budget)
+
 
 class Poly(Method):
+    objectives = tuple(kind for kind in Method.objectives if kind is not WeightedSum)
     at_one_k = "a polynomial algorithm finds a clustering that meets the rules, not a good one"
 
     def refuses(self, model: Model) -> Error | None:
@@ -87,7 +91,7 @@ def _refuted(solver: Method, model: Model, budget: Budget) -> Answer | None:
 
 
 class LocalSearch(Method):
-    objectives = SumOfSquares, ClusterCount
+    objectives = SumOfSquares, ClusterCount, MostClusters, WeightedSum
     is_complete = False
     at_one_k = "the local search minimises the sum of squares and soft costs, and proves nothing"
 
@@ -103,7 +107,7 @@ class LocalSearch(Method):
 
 
 class Classical(Method):
-    objectives = SumOfSquares, ClusterCount
+    objectives = SumOfSquares, ClusterCount, MostClusters
     is_complete = False
     has_own_objective = True
     at_one_k = "`{name}` clusters the rows by its own measure"

@@ -1,9 +1,10 @@
 """The steps that a method takes on a model. This is the only place where the route is decided."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from knowclust.backends.optima import dispatch
 from knowclust.backends.routing import steps
+from knowclust.backends.routing.lexicographic import has_squares
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.steps import Step
 from knowclust.compiler.model.model import Model
@@ -11,8 +12,11 @@ from knowclust.compiler.model.objectives import (
     ClusterCount,
     LargestDiameter,
     LeastSeparation,
+    Moved,
     Objective,
     SumOfSquares,
+    WeightedSum,
+    minimised,
 )
 from knowclust.grammar.errors import Error
 
@@ -23,15 +27,6 @@ class Plan:
     model: Model
     steps: tuple[Step, ...] = ()
     refusal: Error | None = None  # Why the method does not take the model. Then there are no steps.
-
-
-@dataclass(frozen=True)
-class Route:
-    """How one kind of objective is optimised. Objectives are lexicographic, so each has its steps in turn."""
-
-    first: Callable[[Method, Model], list[Step]]  # As the first objective.
-    later: Callable[[Method, Model], list[Step]] | None = None  # To break the ties of those before it.
-    hold: Step | None = None  # Keeps its value while later objectives break its ties.
 
 
 def _cheap_methods(method: Method) -> list[Step]:
@@ -51,21 +46,45 @@ def _least_cost(method: Method, model: Model) -> list[Step]:
     return [*_cheap_methods(method), *route]
 
 
-def _least_cost_of_ties(method: Method, model: Model) -> list[Step]:
-    """A heuristic always runs, so that the clustering is its own."""
-    return [steps.break_ties] if model.has_cost or not method.is_complete else []
+def _step_for(method: Method, model: Model, place: int) -> Step:
+    """For one objective of a chain, or for any but `sse` alone."""
+    objective, is_last = model.objectives[place], place == len(model.objectives) - 1
+    if isinstance(objective, LeastSeparation) and model.counts[0] == 1 < model.counts[-1]:
+        step = steps.tighten_bound_from_two
+    elif type(objective) is ClusterCount:
+        step = steps.find_least_k
+    elif type(objective) in dispatch.METHODS:
+        step = steps.tighten_bound
+    elif is_last and isinstance(objective, SumOfSquares) and _is_k_held(model.objectives[:place]):
+        step = steps.break_ties
+    elif method.repairs and [type(part) for _, part in minimised(objective).parts] == [Moved]:
+        step = steps.repair
+    else:
+        step = steps.optimise_sum
+    step = steps.breaking_ties(step) if place else step
+    # `find_least_k` leaves time by itself.
+    step = step if is_last or type(objective) is ClusterCount else steps.leaving_time_for_ties(step)
+    name = f"`{objective.name}`" if isinstance(objective, WeightedSum) else objective.name
+    return replace(step, words=step.words.replace("{objective}", name.replace("{", "{{").replace("}", "}}")))
 
 
-def _widest_separation(method: Method, model: Model) -> list[Step]:
-    return [steps.tighten_bound_from_two if model.counts[0] == 1 < model.counts[-1] else steps.tighten_bound]
+def _is_k_held(earlier: tuple[Objective, ...]) -> bool:
+    return bool(earlier) and all(isinstance(objective, ClusterCount) for objective in earlier)
 
 
-ROUTES: dict[type[Objective], Route] = {
-    SumOfSquares: Route(_least_cost, later=_least_cost_of_ties),
-    ClusterCount: Route(lambda method, _: [*_cheap_methods(method), steps.find_least_k], hold=steps.hold_k),
-    LargestDiameter: Route(lambda method, model: [steps.tighten_bound]),
-    LeastSeparation: Route(_widest_separation),
-}
+def _chain(method: Method, model: Model) -> list[Step]:
+    """A last objective that is the same for all is left out, unless a heuristic has yet to give its own clustering."""
+    objectives = model.objectives
+    planned = [] if isinstance(objectives[0], LargestDiameter | LeastSeparation) else _cheap_methods(method)
+    is_idle = isinstance(objectives[-1], SumOfSquares) and not model.has_cost
+    is_idle = is_idle and (method.is_complete or not _is_k_held(objectives[:-1]))
+    for place in range(len(objectives) - is_idle):
+        if place and has_squares(objectives[place - 1]):
+            return [*planned, steps.choose_among_ties]
+        if place:
+            planned.append(steps.hold_k if isinstance(objectives[place - 1], ClusterCount) else steps.hold)
+        planned.append(_step_for(method, model, place))
+    return planned
 
 
 def plan_to_solve(method: Method, model: Model) -> Plan:
@@ -74,17 +93,8 @@ def plan_to_solve(method: Method, model: Model) -> Plan:
         return Plan(method, model, (steps.refute_counts,))
     if refusal := method.refuses(model):
         return Plan(method, model, refusal=refusal)
-    earlier, *others = model.objectives
-    planned = ROUTES[type(earlier)].first(method, model)
-    for objective in others:
-        hold, later = ROUTES[type(earlier)].hold, ROUTES[type(objective)].later
-        if hold is None or later is None:
-            refusal = Error(f"the {objective.name} cannot break the ties of the {earlier.name}")
-            return Plan(method, model, refusal=refusal)
-        if tie_breaking := later(method, model):
-            planned += [hold, *tie_breaking]
-        earlier = objective
-    return Plan(method, model, tuple(planned))
+    is_plain = [type(objective) for objective in model.objectives] == [SumOfSquares]
+    return Plan(method, model, tuple((_least_cost if is_plain else _chain)(method, model)))
 
 
 def plan_to_check(method: Method, model: Model) -> Plan:

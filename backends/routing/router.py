@@ -48,12 +48,13 @@ def _reconciled(program: Program, answer: Answer, witness: Answer | None) -> Ans
     if answer.labels is None:
         return as_last_resort(witness)
     bound = verify(program, answer.labels).objective if answer.bound is None else answer.bound
-    return witness if is_overruled(replace(answer, bound=bound), verdict.objective) else answer
+    sign = -1 if program.objective.goals[0].is_maximised else 1
+    return witness if is_overruled(replace(answer, bound=sign * bound), sign * verdict.objective) else answer
 
 
 def _under_a_backend_name(answer: Answer, plan: Plan) -> Answer:
     """Users see a name that `--backend` takes, and the method inside it as a detail."""
-    if answer.backend in METHODS:
+    if answer.backend in (*METHODS, "repair"):
         return answer
     asked = plan.method.name
     if asked == "auto" and answer.backend == "exact":

@@ -10,11 +10,13 @@ from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.featureless.draw import draw
 from knowclust.backends.featureless.refinement import loosest, refine
 from knowclust.backends.optima import optimise
-from knowclust.backends.routing import choose_k
+from knowclust.backends.routing import choose_k, lexicographic, portfolio
 from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.model.objectives import TOLERANCE, Moved, Objective, SumOfSquares, minimised
 from knowclust.support.budget import Budget
 
 
@@ -27,6 +29,12 @@ class Job:
     budget: Budget
     known: Answer | None = None  # A clustering that meets the hard rules, to fall back on.
     answer: Answer | None = None  # The best so far. One with no clustering ends the plan.
+    is_later: bool = False  # Whether `known` is the best by earlier objectives, and so worth starting from.
+
+    @property
+    def stage(self) -> Model:
+        """Soft rules count only against the last objective."""
+        return self.model.hard() if self.model.objectives[1:] else self.model
 
     def answered(self, answer: Answer) -> "Job":
         return replace(self, answer=answer)
@@ -34,13 +42,14 @@ class Job:
 
 @dataclass(frozen=True)
 class Step:
+    name: str
     run: Callable[[Job], Job]
     words: str  # With places for the method's {name} and {at_one_k}, the {objective} and the {decider}.
     minimises: bool = False  # Whether it calls the method's `solve`, and not just `decide`.
 
 
 def _step(words: str, minimises: bool = False) -> Callable[[Callable[[Job], Job]], Step]:
-    return partial(Step, words=words, minimises=minimises)
+    return lambda run: Step(run.__name__, run, words, minimises)
 
 
 @_step("no number of clusters is allowed, so there is nothing to search")
@@ -107,13 +116,105 @@ def draw_at_random(job: Job) -> Job:
 
 @_step("{at_one_k}", minimises=True)
 def break_ties(job: Job) -> Job:
-    """The status and the bound go on speaking of the first objective."""
-    first = job.answer
-    assert first is not None
-    answer = job.method.solve(job.model, job.budget, first.labels, None)
+    assert job.known is not None
+    return job.answered(job.method.solve(job.model, job.budget, job.known.labels, None))
+
+
+# ---- Weighted sums, and chains of objectives.
+
+
+@_step("for the best {objective}, at each k that may reach it, {at_one_k}", minimises=True)
+def optimise_sum(job: Job) -> Job:
+    return job.answered(lexicographic.least_sum(job.method, job.model, job.budget, job.known, job.is_later))
+
+
+@_step("a repair finds the fewest moves", minimises=True)
+def repair(job: Job) -> Job:
+    """Where rows count for different amounts, or a bound on moves is broken, the search goes on from it."""
+    goal, known = minimised(job.model.objectives[0]), job.known
+    ((factor, moved),) = goal.parts
+    assert isinstance(moved, Moved)
+    answer = portfolio.fewest_moves(job.model, moved, job.budget)
     if answer.labels is None:
-        return job if job.method.is_complete else job.answered(answer)
-    return job.answered(replace(answer, status=first.status, bound=first.bound))
+        return job.answered(answer)
+    if not job.model.is_met_by(Clustering.of(answer.labels)):
+        return optimise_sum.run(job)
+    if known and lexicographic.signed_value(job.model, known) < lexicographic.signed_value(job.model, answer):
+        answer = replace(answer, labels=known.labels)
+    if moved.cells is not None:
+        return optimise_sum.run(replace(job, known=replace(answer, bound=None), is_later=True))
+    bound, sign = (
+        goal.constant + factor * (answer.bound or 0),
+        -1 if job.model.objectives[0].is_maximised else 1,
+    )
+    is_least = lexicographic.signed_value(job.model, answer) <= bound + TOLERANCE * factor
+    return job.answered(replace(answer, status="optimal" if is_least else "feasible", bound=sign * bound))
+
+
+def leaving_time_for_ties(step: Step) -> Step:
+    def run(job: Job) -> Job:
+        share = job.budget.share(job.budget.tuned(RoutingTuning).earlier_share)
+        return replace(step.run(replace(job, budget=share)), budget=job.budget)
+
+    return replace(step, run=run)
+
+
+def _with_bound(job: Job) -> Answer:
+    """The answer, with its value as its bound if that is proved. A later objective may yet cost it its status."""
+    assert job.answer is not None
+    if job.is_later or job.answer.status != "optimal":
+        return job.answer
+    sign = -1 if job.model.objectives[0].is_maximised else 1
+    return replace(job.answer, bound=sign * lexicographic.signed_value(job.model, job.answer))
+
+
+@_step("that value is held")
+def hold(job: Job) -> Job:
+    answer = _with_bound(job)
+    assert answer.labels is not None
+    model = lexicographic.held(job.model, Clustering.of(answer.labels)).lowered()
+    return replace(job, model=model, answer=answer, is_later=True)
+
+
+hold_k = replace(hold, name="hold_k", words="k is held there")
+
+
+def breaking_ties(step: Step) -> Step:
+    """For a later objective. The bound goes on speaking of the first, and `optimal` of all that need a proof."""
+
+    def run(job: Job) -> Job:
+        first, model = job.answer, job.model
+        assert first is not None
+        known = replace(first, status="feasible", bound=None)
+        answer = step.run(replace(job, known=known, answer=None)).answer
+        assert answer is not None
+        if answer.labels is None and not job.method.is_complete and step is break_ties:
+            return job.answered(answer)
+        if answer.labels is None or (step is not break_ties and _is_worse(model, answer, known)):
+            answer = known
+        is_proved = answer.status == "optimal" or not _needs_proof(model.objectives[0])
+        return job.answered(
+            replace(answer, status=first.status if is_proved else "feasible", bound=first.bound)
+        )
+
+    return replace(step, run=run)
+
+
+def _is_worse(model: Model, answer: Answer, other: Answer) -> bool:
+    return answer.status != "optimal" and lexicographic.signed_value(
+        model, answer
+    ) > lexicographic.signed_value(model, other)
+
+
+def _needs_proof(objective: Objective) -> bool:
+    return not isinstance(objective, SumOfSquares) or objective.needs_proof
+
+
+@_step("on a small table, branch and bound lists its ties, and the later objectives choose among them")
+def choose_among_ties(job: Job) -> Job:
+    answer = _with_bound(job)
+    best = lexicographic.best_of_ties(job.model, job.budget, answer)
+    return job.answered(best or replace(answer, status="feasible"))
 
 
 # ---- Objectives that are a series of decision problems.
@@ -135,20 +236,14 @@ def find_least_k(job: Job) -> Job:
     return job.answered(least)
 
 
-@_step("k is held there")
-def hold_k(job: Job) -> Job:
-    assert job.answer is not None
-    return replace(job, model=job.model.at(job.answer.k).optimising(*job.model.objectives[1:]))
-
-
 @_step("the best {objective} is found by bisection on a bound, and each question goes to {decider}")
 def tighten_bound(job: Job) -> Job:
-    return job.answered(optimise(job.model, job.budget, job.method.decide))
+    return job.answered(optimise(job.stage, job.budget, job.method.decide))
 
 
 @_step(
     f"{tighten_bound.words}; one cluster has no gap to widen, so it is the answer only where nothing else is"
 )
 def tighten_bound_from_two(job: Job) -> Job:
-    several = optimise(job.model.plus(CountRule(2, job.model.n)), job.budget, job.method.decide)
+    several = optimise(job.stage.plus(CountRule(2, job.model.n)), job.budget, job.method.decide)
     return tighten_bound.run(job) if several.status == "infeasible" else job.answered(several)

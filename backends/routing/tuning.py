@@ -15,6 +15,13 @@ class RoutingTuning:
     eager_witness_rows: int = 250_000
     witness_rows_a_second: int = 50_000  # unless at this rate the limit would leave no time for it then.
 
+    # Of a time limit, for an objective whose ties another is to break.
+    earlier_share: float = 0.6
+    # The ties of a sum of squares are listed for up to so many must-link components, with so much work at each k.
+    tied_components: int = 40
+    tied_work: float = 1e9
+
+    floored_counts: int = 300  # With more values of k than this, no bound is worked out for each.
     smallest_counts: int = 10  # With no `clusters` line, so many feasible values of k from 2 are tried.
     failures_before_a_jump: int = 2  # Then the least feasible k is looked for, and not stepped up to.
     counts_at_once: int = 24  # A longer range of k is sampled, and then narrowed around its best.

@@ -1,50 +1,62 @@
-"""The descent for the objective `Moved`: an iterated local search about the previous clustering."""
+"""The descent for a model in which moving a row counts: an iterated local search about the previous clustering."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.descent import Candidate
 from knowclust.backends.search.descent import LocalOptimum, SingleLevel
 from knowclust.backends.search.level import Level
+from knowclust.backends.search.previous import carried_over, homes
 from knowclust.backends.search.run import Run
+from knowclust.compiler.model.objectives import Moved
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
 
+_REPAIR_ITERATIONS = 100
+
 
 class FewestMoves(SingleLevel):
-    """Centres say little here, so a child is its parent with the items of some clusters sent back where they were."""
+    """Centres say little here, so a child is mostly its parent with the items of some clusters sent back where they were."""
 
     def __init__(
         self, level: Level, previous: Ints, pool: Pool, budget: Budget, first_feasible: bool = False
     ) -> None:
         super().__init__(level, pool, budget, first_feasible)
-        self.precision, rows = type(self).precision, np.flatnonzero((previous >= 0) & (previous < self.k))
-        self.home = np.full(len(self.items), -1)
-        self.home[self.items.of_row[rows]] = previous[rows]
+        self.is_first = isinstance(
+            level.model.objectives[0], Moved
+        )  # Whether moves come before all other costs.
+        self.precision = type(self).precision if self.is_first else self.precision
+        self.home = homes(self.items, previous, self.k)
 
-    def initial_centres(self, seed: int) -> Floats:
-        """The means of the previous clusters. One that has no rows starts at any item."""
-        has_home, rng = self.home >= 0, np.random.default_rng(seed)
-        centres = distances.means(self.points, self.weights * has_home, self.home * has_home, self.k)
-        is_empty = np.bincount(self.home[has_home], minlength=self.k) == 0
-        centres[is_empty] = self.points[rng.integers(len(self.points), size=is_empty.sum())]
-        return centres
+    def restart(self, seed: int) -> LocalOptimum:
+        return self.from_centres(np.zeros((0, 0)), None, seed)
+
+    def refined(self, labels: Ints, seed: int) -> LocalOptimum:
+        """One descent, for many rows."""
+        run, tolerance = Run(self.level, self.scale, labels, seed), self.tuning.tolerance
+        run.descend_greedily(30, 6 * tolerance)
+        run.repair(_REPAIR_ITERATIONS, is_hurried=True)
+        if run.violation:
+            run.repair_with_exact_penalties(10)
+        penalties = run.penalties.snapshot()
+        run.polish(10, tolerance, 1)
+        return self.result(run, penalties)
 
     def from_centres(self, centres: Floats, parent: Candidate | None, seed: int) -> LocalOptimum:
         rng = np.random.default_rng(seed)
+        if parent is not None and not self.is_first and rng.random() < 0.5:
+            return super().from_centres(centres, parent, seed)
         if parent is None:
-            labels, goes_home = distances.nearest(self.points, self.initial_centres(seed))[0], self.home >= 0
+            labels, centres = carried_over(self.items, self.home, self.k, rng)
         else:
             is_reset = rng.random(self.k) < (2 / self.k) ** rng.random()
-            labels, goes_home = (
-                parent.labels,
-                (self.home >= 0) & (is_reset[self.home] | is_reset[parent.labels]),
-            )
-        labels = np.where(goes_home, self.home, labels)
+            goes_home = (self.home >= 0) & (is_reset[self.home] | is_reset[parent.labels])
+            labels = np.where(goes_home, self.home, parent.labels)
         self._make_room(labels, centres, rng.random(len(labels)) + (labels != self.home))
+        if not self.is_first and self.level.has_features:
+            return self._descend(Run(self.level, self.scale, labels, seed), parent)
         # Until the exact phase a move costs only about a gap, so that the sum of squares can choose which items move.
         steering = self.scale.gap * 100 ** rng.uniform(-1, 1)
         run = Run(self.level, replace(self.scale, gap=steering, margin=steering), labels, seed)

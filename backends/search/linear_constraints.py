@@ -13,6 +13,7 @@ import numpy as np
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.weights import HARD_STEP
 from knowclust.compiler.model.term import EACH
+from knowclust.compiler.terms import linear
 from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Bools, Floats, Ints, Sparse
 
@@ -35,6 +36,7 @@ class LinearConstraints:
     rows: Sparse  # Each constraint's coefficients.
     unit: Floats  # A typical one of those.
     bounds: Bounds
+    rows_a_cluster: Floats  # How many rows of each an average cluster holds.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -91,9 +93,26 @@ def gather(term: Linear, layout: Layout) -> LinearConstraints:
     bounds = Bounds(*(np.stack(tables, axis=1) if tables else np.zeros((len(Bounds._fields), 0, k))))
     for step in (bounds.step_under, bounds.step_over):
         np.copyto(step, HARD_STEP * typical[:, None], where=np.isinf(bounds.price))
-    constraints = LinearConstraints(taken, first_entries.origin, rows, typical, bounds)
+    constraints = LinearConstraints(taken, first_entries.origin, rows, typical, bounds, rows.sizes / k)
     _tighten(constraints)
     return constraints if (np.abs(np.log10(typical)) < 30).all() else _rescaled(constraints)
+
+
+def with_total(
+    constraints: LinearConstraints, stated: linear.Bounds, price: float, unit: float, origin: int
+) -> LinearConstraints:
+    """With one more, on a total over all the clusters. It has no rows, and another kernel keeps its sum in cluster 0."""
+    line = Bounds(*np.outer([-np.inf, np.inf, price, 0, 0, 0], np.ones(constraints.bounds.low.shape[1])))
+    high, target, step = stated.high[0], stated.target[0], stated.step[0] / stated.unit[0]
+    line.high[0], line.step_over[0] = high, HARD_STEP * unit if np.isinf(price) else step + high - target
+    return LinearConstraints(
+        constraints.taken,
+        np.r_[constraints.origin, origin],
+        Sparse.stack([constraints.rows, Sparse(np.zeros(2, np.int64))]),
+        np.r_[constraints.unit, unit],
+        Bounds(*map(np.vstack, zip(constraints.bounds, line, strict=True))),
+        np.r_[constraints.rows_a_cluster, max(high / unit, 1.0)],
+    )
 
 
 @np.errstate(over="ignore", invalid="ignore")

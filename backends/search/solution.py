@@ -8,6 +8,7 @@ import numpy as np
 from knowclust.backends.memetic import distances
 from knowclust.backends.search import terms
 from knowclust.backends.search.activity import Activity
+from knowclust.backends.search.kernels.assignment import first_price
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.partition import NOISE_STARTS, Deltas, Partition, Workspace
 from knowclust.backends.search.penalties import Penalties
@@ -16,6 +17,7 @@ from knowclust.backends.search.schedule import Iteration, schedule
 from knowclust.backends.search.sweep import Progress, iterate, recompute
 from knowclust.backends.search.weights import Totals
 from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.objectives import Moved
 from knowclust.support.arrays import Floats, Ints
 
 _MEASURE = schedule(Iteration(measures=True))
@@ -106,11 +108,8 @@ class Solution:
         violations = [(term, term.violation(clustering)) for term in model.terms]
         hard = sum(float(found[term.is_hard].sum()) for term, found in violations)
         soft = sum(float(found[~term.is_hard] @ term.weight[~term.is_hard]) for term, found in violations)
-        moved = (
-            self.state.assignment.weights.price.sum() * model.objectives[0].value(clustering)
-            if self.level.has("assignment")
-            else 0.0
-        )
+        first = model.objectives[0]
+        moved = first_price(self.level.layout) * first.value(clustering) if isinstance(first, Moved) else 0.0
         self.add_work(1500 * model.n)
         return hard, self.sum_of_squares() + items.penalty * soft + moved
 

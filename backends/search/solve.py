@@ -11,15 +11,18 @@ from knowclust.backends.memetic.population import evolve
 from knowclust.backends.memetic.sparse import OnSparse
 from knowclust.backends.search.kernels.links import list_small
 from knowclust.backends.search.layout import Layout
+from knowclust.backends.search.previous import carried_over, counted_moves, homes, with_names_settled
 from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES, support
+from knowclust.backends.search.thresholds import search_thresholds
 from knowclust.backends.search.tuning import Tuning
 from knowclust.backends.search.warm_start import with_groups_merged
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import Moved, SumOfSquares
+from knowclust.compiler.model.objectives import Largest, Moved, SumOfSquares
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped
@@ -61,7 +64,15 @@ def search(
     """
     if reason := refuses(model):
         raise ValueError(reason)
-    return _search(model, budget, start, first_feasible, may_merge=start is None)
+    model = with_names_settled(model, start)
+    if model[ObjectiveBounds].involves(Largest).any() and model.components.count >= model.k:
+
+        def at_thresholds(relaxed: Model, budget: Budget, start: Ints | None) -> Ints:
+            return search(relaxed, budget, start, first_feasible=first_feasible).labels
+
+        labels = search_thresholds(model, budget, start, first_feasible, at_thresholds)
+        return Attempt(labels, model.is_met_by(Clustering(labels, model.k)))
+    return _search(model, budget, start, first_feasible, may_merge=start is None and model.previous is None)
 
 
 def _search(
@@ -105,6 +116,10 @@ def _best(
     is_searched: bool,
 ) -> Candidate:
     """`is_searched` says that the start comes from a search, and so is likely better than a fresh one."""
+    if (once := _one_descent(model, items, pool, budget, start)) is not None and not once.violation:
+        return once
+    if start is None and model.previous is not None and counted_moves(model) is None:
+        start = _previous_labels(model.previous, items, model.k, budget.seed)
     if fast := fast_paths.fast_path(model, items, pool, budget):
         is_start = fast_paths.needs_exchanges(fast) and not first_feasible
         best = fast_paths.solve(fast, start, first_feasible=first_feasible or is_start)
@@ -115,6 +130,33 @@ def _best(
     descent = descent if items.sparse is None else OnSparse(descent, budget)
     improved = None if start is None else descent.improve(start, budget.seed)
     return _outer_search(descent, pool, budget, improved, first_feasible, is_searched)
+
+
+def _previous_labels(previous: Moved, items: Items, k: int, seed: int) -> Ints:
+    home = homes(items, previous.pinned(k).previous, k)
+    return carried_over(items, home, k, np.random.default_rng(seed))[0]
+
+
+def _one_descent(
+    model: Model, items: Items, pool: Pool, budget: Budget, start: Ints | None
+) -> Candidate | None:
+    """From the previous clustering, where there are many rows and as many clusters as it had. Otherwise None."""
+    from knowclust.backends.search.fewest_moves import FewestMoves
+    from knowclust.backends.search.level import Level
+
+    previous, k = counted_moves(model) or model.previous, model.k
+    is_quick = (
+        len(items) > budget.tuned(Tuning).one_descent_items and budget.effort <= 1 and items.sparse is None
+    )
+    if not is_quick or previous is None or model.metric is None or isinstance(model.objectives[0], Moved):
+        return None
+    if previous is model.previous and (start is not None or len(previous.numbered_clusters) != k):
+        return None
+    labels = _previous_labels(previous, items, k, budget.seed) if start is None else start
+    if fast := fast_paths.fast_path(model, items, pool, budget):
+        return fast.improve(labels, budget.seed)
+    descent = FewestMoves(Level(model, Layout(items, k, budget)), previous.previous, pool, budget)
+    return (descent.refined if start is None else descent.improve)(labels, budget.seed)
 
 
 def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:
@@ -169,8 +211,8 @@ def general_descent(
     from knowclust.backends.search.multilevel import Multilevel, isolated_rows
 
     layout = Layout(items, model.k, budget)
-    if isinstance(first := model.objectives[0], Moved):
-        return FewestMoves(Level(model, layout), first.previous, pool, budget, first_feasible)
+    if moved := counted_moves(model):
+        return FewestMoves(Level(model, layout), moved.previous, pool, budget, first_feasible)
     # Coarse nodes would have to leave many links out, and what remained would be plain k-means.
     is_links = model.only(*_LINKS) and not len(list_small(model[Bicliques], layout)[1])
     if model.metric is not None and not is_links and len(items) > 2 * layout.tuning.coarse_size(model.k):

@@ -48,8 +48,9 @@ from knowclust.compiler.terms.distinct import Distinct
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.spread import Spread
-from knowclust.support.arrays import Ints, no_ints
+from knowclust.support.arrays import Ints
 from knowclust.support.jit import inline, kernel
 
 
@@ -77,7 +78,7 @@ class State(NamedTuple):
 # The cheapest to evaluate come first. Each module's field of `State` has its name.
 CONDITIONS: dict[type[ClusterTerm], ModuleType] = {Linear: linear, Distinct: distinct, Diameter: diameter}
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
-ACCEPTED = (*_ON_PAIRS, Spread, Disjunctions, *CONDITIONS)
+ACCEPTED = (*_ON_PAIRS, Spread, ObjectiveBounds, Disjunctions, *CONDITIONS)
 OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
 
 
@@ -87,7 +88,7 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     sums = (
         Linear.join([model[Linear], model[Cliques].take(is_counted)]) if is_counted.any() else model[Linear]
     )
-    first, constraints = model.objectives[0], gather(sums, layout)
+    costs, constraints = assignment.gather(model, gather(sums, layout), layout)
     listed, bicliques = links.list_small(model[Bicliques], layout)
     is_flat = model[Clauses].formulas.is_flat
     alone = [sums.take(~constraints.taken) if kind is Linear else model[kind] for kind in CONDITIONS]
@@ -95,7 +96,7 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     leaves = {type(condition): condition for condition in trees.conditions}
     return {
         squares: [layout.items],
-        assignment: [first.previous if isinstance(first, Moved) else no_ints()],
+        assignment: [costs],
         links: [CannotLinks.join([model[CannotLinks], listed]), model[SoftLinks]],
         cliques: [model[Cliques].take(~is_counted) if is_counted.any() else model[Cliques]],
         cardinality: [model[Clauses].take(is_flat), model[Nearest], model[SoftSeparation]],
@@ -187,7 +188,7 @@ def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
     if len(s.links.starts):
         leaving += links.add_deltas(s.links, p, i, clusters, out)
     if len(s.assignment.starts):
-        assignment.add_deltas(s.assignment, p, i, clusters, out)
+        assignment.add_deltas(s.assignment, s.lagrangian, p, i, clusters, out)
     if len(s.cliques.starts):
         leaving += cliques.add_deltas(s.cliques, p, i, out)
     if len(s.cardinality.starts):
@@ -238,6 +239,8 @@ def apply(s: State, i: int, b: int) -> None:
         spread.apply(s.spread, p, i, a, b)
     if len(s.lagrangian.starts):
         lagrangian.apply(s.lagrangian, p, i, a, b)
+        if len(s.assignment.starts):
+            assignment.apply(s.assignment, s.lagrangian, i, a, b)
     if len(s.linear.starts):
         linear.apply(s.linear, i, a, b)
     if len(s.distinct.starts):
@@ -299,8 +302,8 @@ def update(s: State, step: Iteration) -> Totals:
         totals = spread.update(s.spread, p, step, totals)
     if has_formulas(s):
         totals = formulas.update(s.formulas, s, formula_violation, p, active, step, zeros, totals)
-    if len(s.assignment.starts) and step.measures:
-        totals = assignment.measure(s.assignment, p, totals)
+    if len(s.assignment.starts):
+        totals = assignment.update(s.assignment, s.lagrangian, p, active, step, totals)
     if len(s.diameter.limit):
         diameter.update(s.diameter, p)
     return totals
@@ -325,6 +328,7 @@ def recompute(s: State, first: int, most_work: float) -> int:
             spread.recompute(s.spread, p)
         if len(s.lagrangian.starts):
             lagrangian.recompute(s.lagrangian, p)
+            assignment.recompute(s.assignment, s.lagrangian, p)
         if len(s.linear.starts):
             linear.recompute(s.linear, p)
         if len(s.distinct.starts):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from knowclust.compiler.bound import Family
+from knowclust.compiler.bound.objective import Previous
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import Computation, ComputedColumn
@@ -107,6 +108,7 @@ class Context:
     features_in_days: bool = (
         False  # Whether some are dates or times, so that a distance may be a length of time.
     )
+    previous: Previous | None = None
 
     def keys(self, column: Column, matching: Matching = "default") -> Keys:
         return self.key_cache.setdefault((column, matching), Keys(column, matching))

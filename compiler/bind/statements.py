@@ -1,18 +1,29 @@
 """Statements as bound rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from knowclust.compiler.bind import calls, loops
 from knowclust.compiler.bind.atoms import arguments_of, built_in_name, call_of
 from knowclust.compiler.bind.comparisons import Sides
+from knowclust.compiler.bind.criteria import as_criterion, kind_of
 from knowclust.compiler.bind.empty_links import refuse_deciding_empty_links
 from knowclust.compiler.bind.formulas import as_formula
-from knowclust.compiler.bind.percentages import refuse_row_fractions
+from knowclust.compiler.bind.percentages import percentage_bound, refuse_row_fractions
 from knowclust.compiler.bind.scope import Scope
-from knowclust.compiler.bind.values import as_constant, counted_rows
-from knowclust.compiler.bound import Body, Link, Nearest, OnClusters, OnPairs, Rule, Separation, Spread
+from knowclust.compiler.bind.values import as_amount, as_constant, counted_rows
+from knowclust.compiler.bound import (
+    Body,
+    CriterionBound,
+    Link,
+    Nearest,
+    OnClusters,
+    OnPairs,
+    Rule,
+    Separation,
+    Spread,
+)
 from knowclust.compiler.tables.table import MAX_ROWS
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -89,10 +100,14 @@ def _cluster_numbers(expression: t.Expression, scope: Scope) -> np.ndarray:
 
 def _bound_on(name: str, expression: t.Expression, scope: Scope) -> Sides | None:
     """If the expression is one comparison of the named quantity: its sides, with that on the left."""
+    return _comparison_led_by(lambda side: built_in_name(side, scope) == name, expression)
+
+
+def _comparison_led_by(test: Callable[[t.Expression], object], expression: t.Expression) -> Sides | None:
     if not isinstance(expression, t.Comparison) or len(expression.operators) != 1:
         return None
     (left, right), (operator,) = expression.operands, expression.operators
-    return Sides.of(left, operator, right).led_by(lambda side: built_in_name(side, scope) == name)
+    return Sides.of(left, operator, right).led_by(test)
 
 
 def _across_clusters(expression: t.Expression, scope: Scope) -> Body | None:
@@ -105,7 +120,27 @@ def _across_clusters(expression: t.Expression, scope: Scope) -> Body | None:
             raise Error("`spread` needs a set", call.span, "write `spread(SET) <= N`")
         rows = counted_rows(arguments_of(call, "spread(SET)", 1)[0], home)
         return Spread(scope.broadcast(rows, home), bound, strict)
+    if sides := _comparison_led_by(lambda side: kind_of(side, scope), expression):
+        return _criterion_bound(sides, scope)
     return None
+
+
+def _criterion_bound(sides: Sides, scope: Scope) -> CriterionBound | None:
+    kind, name = kind_of(sides.left, scope), built_in_name(sides.left, scope)
+    if name in ("largest", "smallest"):
+        help = f"write `each cluster: QUANTITY {'<=' if name == 'largest' else '>='} {sides.right.span.text}`"
+        raise Error(f"`{name}` is an objective, and takes no bound", sides.span, help)
+    if kind is None or not kind.takes_bound:
+        return None
+    criterion = as_criterion(kind, sides.left, scope)
+    if sides.operator not in ("<", "<="):
+        help = f"write `{sides.left.span.text} <= {sides.right.span.text}`"
+        raise Error(f"`{name}` takes only an upper bound", sides.span, help)
+    share = None
+    if (total := criterion.total) is not None:
+        share = percentage_bound(sides.right, scope, lambda: total, criterion.counts_rows)
+    bound = share or as_amount(sides.right, scope, criterion.dimension)
+    return CriterionBound(criterion, bound, sides.operator == "<")
 
 
 def _nearest(expression: t.Expression, scope: Scope) -> Nearest:

@@ -234,6 +234,10 @@ def _built_in_word(text: str, span: Span, scope: Scope) -> LinearExpression:
 
 
 def _stands_alone(name: str, span: Span) -> Error:
+    if name.lower() in ("moved", "range"):
+        return Error(
+            f"`{name}` is about the whole clustering", span, f"write `{span.text} <= N` as a rule of its own"
+        )
     return Error(f"`{name}` must stand alone on one side of a comparison with a constant", span)
 
 

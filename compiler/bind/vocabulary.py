@@ -4,10 +4,10 @@ from knowclust.compiler.bind.quantities import QUANTITIES
 from knowclust.compiler.tables.computed import FUNCTIONS
 
 AGGREGATES = ("count", "sum", "mean", "share")
-BOUNDED_ALONE = (*QUANTITIES, "separation", "nearest", "spread")
+BOUNDED_ALONE = (*QUANTITIES, "separation", "nearest", "spread", "moved", "range")
 
 BUILT_IN_WORDS = (
-    *("rows", "size", "k", "separation", "nearest"),
+    *("rows", "size", "k", "separation", "nearest", "moved"),
     *(name for name, quantity in QUANTITIES.items() if not quantity.columns),
 )
 BUILT_IN_FUNCTIONS = (
@@ -15,5 +15,6 @@ BUILT_IN_FUNCTIONS = (
     *(name for name, quantity in QUANTITIES.items() if quantity.columns != 0 and name not in FUNCTIONS),
     *("spread", "total", "length", "values", "filled", "exact", "loose", "any", "all", "geo", "text"),
     *("overall", "onehot", "split", "within"),
+    *("largest", "smallest", "range"),
     *FUNCTIONS,
 )

@@ -301,7 +301,43 @@ class Spread:
     strict: bool
 
 
-Body = OnPairs | OnClusters | Separation | Nearest | Spread
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """A quantity of the whole clustering: a part of an objective, or what a rule bounds."""
+
+    name: str  # In the binder's, the verifier's and the lowering's tables.
+    data: Any  # What it is taken over: for `range`, a LinearExpression.
+    label: str  # As the user wrote it.
+    total: Floats | Ints | None = None  # What a percentage is a share of, if it takes one.
+    unit: float = 1.0  # How many rows a difference of 1 stands for.
+    counts_rows: bool = True  # Whether `total` is a number of rows.
+    dimension: Dimension = NUMBER
+
+    def take(self, iterations: Ints) -> Criterion:
+        if not isinstance(linear := self.data, LinearExpression):
+            return self
+        terms = tuple((factor.take(iterations), each.take(iterations)) for factor, each in linear.terms)
+        total = None if self.total is None else at_iterations(self.total, iterations)
+        return replace(self, data=LinearExpression(terms, linear.constant.take(iterations)), total=total)
+
+    def cancellation_error(self, n: int) -> float:
+        """Of one iteration: how far floating point can move a difference between clusters."""
+        size = 0.0
+        for factor, each in self.data.terms if isinstance(self.data, LinearExpression) else ():
+            size += abs(factor.at(None)[0]) * sum(each.signed_totals or (n,)) / (n if each.is_ratio else 1)
+        return float(4 * np.finfo(np.float64).eps * np.sqrt(n) * size)
+
+
+@dataclass(frozen=True, eq=False)
+class CriterionBound:
+    """From above."""
+
+    criterion: Criterion
+    bound: Amount
+    strict: bool
+
+
+Body = OnPairs | OnClusters | Separation | Nearest | Spread | CriterionBound
 
 
 @dataclass(frozen=True, eq=False)

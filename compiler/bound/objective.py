@@ -1,26 +1,67 @@
-"""The objective as a program states it. Lowering turns it into the model's objectives."""
+"""The objectives as a program states them. Lowering turns them into the model's."""
 
 from dataclasses import dataclass
-from typing import Literal
 
+from knowclust.compiler.bound import Criterion
 from knowclust.compiler.model.metric import Metric
-from knowclust.support.arrays import Floats
+from knowclust.support.arrays import Floats, Ints
 
-Goal = Literal["sse", "diameter", "separation", "clusters"]
+
+@dataclass(frozen=True, eq=False)
+class Previous:
+    """An earlier clustering. Its clusters are numbered from 0, in the order of their names."""
+
+    of_row: Ints  # -1 for a new row.
+    names: tuple[str, ...]
+    retired: int = 0  # How many of its rows the table no longer has.
+    # Whether each cluster is the one of its own number, as it is where rules speak of clusters by number. If not, that
+    # holds only where there are at least as many clusters as before. Fewer may take any of the names.
+    is_pinned: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """What `moved` is taken over."""
+
+    previous: Previous
+    cells: Floats | None  # What each row counts for. None stands for all ones.
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """One objective: a constant, plus criteria that each have a factor."""
+
+    parts: tuple[tuple[float, Criterion], ...]
+    label: str  # As the user wrote it.
+    is_maximised: bool = False
+    constant: float = 0.0
+    needs_proof: bool = True  # Whether `optimal` speaks of it.
+
+    def has(self, *names: str) -> bool:
+        return any(criterion.name in names for _, criterion in self.parts)
+
+    @property
+    def scale(self) -> str:
+        """The criterion that sets the default penalty."""
+        return "sse" if self.has("sse") else self.parts[0][1].name
+
+    def is_just(self, name: str) -> bool:
+        return [(factor, part.name) for factor, part in self.parts] == [(1, name)] and not self.constant
+
+
+LEAST_SQUARES = Goal(((1.0, Criterion("sse", None, "sse")),), "sse")
 
 
 @dataclass(frozen=True, eq=False)
 class StatedObjective:
-    """What makes one clustering better than another. Soft cost is `penalty` times the weighted violations.
+    """What makes one clustering better than another. Each goal breaks the ties of those before it.
 
-    | goal         | value                                                                       |
-    | `sse`        | weighted sum of squares (0 with no `metric`) + soft cost; least is best     |
-    | `diameter`   | widest cluster, by `metric.from_line`, + soft cost; least is best           |
-    | `separation` | narrowest gap (infinite for one cluster) - soft cost; greatest is best      |
-    | `clusters`   | k; least is best, and ties go to the least sum of squares + soft cost       |
+    Soft cost is `penalty` times the weighted violations. It is added to the last goal, or taken from it if that is
+    maximised. `sse`, `diameter` and `separation` are measured by `metric`, and `sse` is 0 without one.
     """
 
-    goal: Goal = "sse"
+    goals: tuple[Goal, ...] = (LEAST_SQUARES,)
     metric: Metric | None = None
     weights: Floats | None = None  # Non-negative, one for each row. None stands for all ones.
     penalty: float = 1.0
+    previous: Previous | None = None

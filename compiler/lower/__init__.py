@@ -7,25 +7,20 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Rule
-from knowclust.compiler.bound.objective import StatedObjective
-from knowclust.compiler.lower import clusters, neighbourhoods, pairs, recognise, spread
+from knowclust.compiler.bound.objective import Moves, StatedObjective
+from knowclust.compiler.lower import clusters, neighbourhoods, objectives, pairs, recognise, spread
 from knowclust.compiler.lower.entries import never
 from knowclust.compiler.lower.linear import with_sizes
 from knowclust.compiler.model.model import CountRule, Model, Pending
-from knowclust.compiler.model.objectives import (
-    ClusterCount,
-    LargestDiameter,
-    LeastSeparation,
-    Objective,
-    SumOfSquares,
-)
 
 
 def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: StatedObjective) -> Model:
     count_rules = () if count is None else (count,)
-    base = Model(n, count_rules=count_rules, objectives=_objectives(objective), penalty=objective.penalty)
     if not n:
-        return base
+        return Model(n, count_rules=count_rules)
+    goals = tuple(objectives.lower_goal(goal, objective, n) for goal in objective.goals)
+    previous = objectives.lower_moves(Moves(objective.previous, None)) if objective.previous else None
+    base = Model(n, (), count_rules, goals, objective.penalty, previous=previous)
     base = base.plus(
         *(need for rule in rules for need in _numbered_clusters_exist(rule, n)),
         *(pairs.lower_count(rule, n) for rule in rules if pairs.is_about_k(rule)),
@@ -41,20 +36,6 @@ def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Sta
         else:
             parts.append(_lower_rule(rule, n, k))
     return with_sizes(recognise.partial_labels(base.plus(*parts)))
-
-
-def _objectives(objective: StatedObjective) -> tuple[Objective, ...]:
-    sse = SumOfSquares(objective.metric, objective.weights)
-    match objective.goal, objective.metric:
-        case "sse", _:
-            return (sse,)
-        case "clusters", _:
-            return ClusterCount(), sse
-        case "diameter", metric if metric is not None:
-            return (LargestDiameter(metric),)
-        case "separation", metric if metric is not None:
-            return (LeastSeparation(metric),)
-    raise AssertionError(f"no lowering for the objective `{objective.goal}`")
 
 
 def _numbered_clusters_exist(rule: Rule, n: int) -> list[CountRule]:
@@ -84,6 +65,8 @@ def _lower_rule(rule: Rule, n: int, k: int | None) -> Model:
             return clusters.lower(rule, body, n, k)
         case bound.Spread() as body:
             return spread.lower(rule, body, n, k)
+        case bound.CriterionBound() as body:
+            return objectives.lower_bound(rule, body, n, k)
         case bound.Nearest() as body:
             return neighbourhoods.lower_nearest(rule, body, n, k)
         case bound.Separation() as body:

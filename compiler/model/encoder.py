@@ -23,6 +23,23 @@ class Bound(NamedTuple):
     weight: float = HARD
 
 
+class LinearForm(NamedTuple):
+    """A constant, plus the coefficients of the true literals.
+
+    For any clustering the solver can make it as low as the quantity that it stands for and, if it is exact, no lower.
+    """
+
+    literals: Ints
+    coefficients: Floats
+    constant: float = 0.0
+    is_exact: bool = True
+
+
+class RoundedConstraint(Protocol):
+    def add_violated(self, truth: Bools) -> bool:
+        """Add a no-good against this solution if only rounding let it through, and say if it did."""
+
+
 class LazyConstraint(Protocol):
     """Clauses that may be too many to state until a solution breaks them."""
 
@@ -38,7 +55,7 @@ class Refinements:
 
     is_lazy: bool  # If not, lazy constraints are stated in full at once.
     lazy: list[LazyConstraint] = field(default_factory=list)
-    rounded: list["RoundedSum"] = field(default_factory=list)
+    rounded: list[RoundedConstraint] = field(default_factory=list)
     is_exact: bool = True  # Whether every sum scaled to integers with nothing lost.
 
 

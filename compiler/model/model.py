@@ -12,7 +12,7 @@ import numpy as np
 
 from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.metric import Metric
-from knowclust.compiler.model.objectives import Objective, SumOfSquares
+from knowclust.compiler.model.objectives import Moved, Objective, SumOfSquares
 from knowclust.compiler.model.term import DERIVED, Closure, Term, all_or_none
 from knowclust.support.arrays import Floats, Ints, connected_components, distinct, no_ints
 
@@ -55,6 +55,8 @@ class Model:
     pending: tuple[Pending, ...] = ()
     # Weighted violation that no clustering escapes, such as that of a soft CL(a, a).
     fixed_violation: float = 0.0
+    # An earlier clustering for the search to start from. It is no rule, and no objective.
+    previous: Moved | None = None
 
     def __post_init__(self) -> None:
         by_kind: dict[type[Term], list[Term]] = {}

@@ -1,16 +1,24 @@
 """What makes one clustering better than another."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.boolean.formula import TRUE, UNTRACED
+from knowclust.compiler.boolean.scaling import scales
+from knowclust.compiler.model.clustering import Clustering, Components, Region
+from knowclust.compiler.model.encoder import Encoder, LinearForm
 from knowclust.compiler.model.metric import Metric
-from knowclust.support.arrays import Floats, Ints
+from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_ints
+from knowclust.support.matching import heaviest_matching
 
 TOLERANCE = 1e-9  # Objective values that differ by less than this, relatively, are equal.
+_STEPS = 2**38  # Into so many an encoding divides a sum whose values have no common measure.
 
 
 class Objective(ABC):
@@ -27,6 +35,29 @@ class Objective(ABC):
         """The objective on a region, equal to this one up to a constant; None if there is no such thing."""
         return None
 
+    # ---- For the parts of a `WeightedSum`.
+
+    def floor(self, components: Components, k: int) -> float:
+        """No clustering of these must-link components into k clusters has a lower value."""
+        return 0.0
+
+    def constant_at(self, k: int) -> float | None:
+        """The value, if k alone settles it."""
+        return None
+
+    def encode(self, out: Encoder) -> LinearForm:
+        raise NotImplementedError(f"no encoding of the {self.name}")
+
+    @property
+    def numbered_clusters(self) -> Ints:
+        """The clusters that it tells from the others."""
+        return no_ints()
+
+    @property
+    def rounding(self) -> float:
+        """How far floating point can move the value, where sums cancel."""
+        return 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class SumOfSquares(Objective):
@@ -35,6 +66,7 @@ class SumOfSquares(Objective):
     name = "sse"
     metric: Metric | None = None
     weights: Floats | None = None  # Non-negative, one for each row. None stands for all ones.
+    needs_proof: bool = True  # Not where it only breaks ties, and the program does not name it.
 
     def value(self, clustering: Clustering) -> float:
         if self.metric is None:
@@ -94,17 +126,272 @@ class ClusterCount(Objective):
     def value(self, clustering: Clustering) -> float:
         return float(np.count_nonzero(clustering.sizes))
 
+    def constant_at(self, k: int) -> float:
+        return float(k)
+
+    def floor(self, components: Components, k: int) -> float:
+        return float(k)
+
+    def encode(self, out: Encoder) -> LinearForm:
+        return LinearForm(out.used, np.ones(len(out.used)))
+
+
+class MostClusters(ClusterCount):
+    is_maximised = True
+
+
+class AssignmentCost(Objective):
+    """A sum of costs, each for one row in one cluster."""
+
+    @abstractmethod
+    def costs(self, k: int) -> tuple[float, Sparse]:
+        """A constant, and clusters by rows: what is added to it for each row in its own cluster. It may overstate."""
+
 
 @dataclass(frozen=True, eq=False)
-class Moved(Objective):
-    """How many rows are not where an earlier clustering had them."""
+class Moved(AssignmentCost):
+    """How many rows are not where an earlier clustering had them; or their sum of `cells`."""
 
     name = "moved"
-    # Negative for a row that counts the same wherever it goes, as one of a dissolved cluster does.
-    previous: Ints
+    previous: Ints  # Negative for a row that costs nothing wherever it goes.
+    cells: Floats | None = None  # Non-negative. None stands for all ones.
+    # How many clusters there were, if fewer may take whichever of their names moves least. Otherwise, and wherever
+    # there are not fewer, each cluster is the one of its own number.
+    free_names: int | None = None
+
+    @cached_property
+    def amounts(self) -> Floats:
+        return np.where(self.previous >= 0, 1.0 if self.cells is None else self.cells, 0.0)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return np.bincount(self.previous.clip(0), self.amounts, self.free_names or 0).astype(np.float64)
+
+    def is_pinned_at(self, k: int) -> bool:
+        return k >= (self.free_names or 0)
+
+    def matching(self, clustering: Clustering) -> Ints:
+        """For each cluster, the earlier one whose name it takes so that the least is moved; or -1."""
+        rows = np.flatnonzero((self.previous >= 0) & (clustering.labels >= 0))
+        ends = clustering.labels[rows], self.previous[rows]
+        return heaviest_matching(clustering.k, len(self._sizes), *ends, self.amounts[rows])
+
+    def pinned(self, k: int, near: Ints | None = None) -> "Moved":
+        """With the names of k clusters settled: to suit these labels, or else so that the smallest are dissolved."""
+        if self.is_pinned_at(k):
+            return self
+        was = (
+            np.argsort(-self._sizes, kind="stable")[:k]
+            if near is None
+            else self.matching(Clustering(near, k))
+        )
+        number = np.r_[np.full(len(self._sizes), k), -1]
+        number[was[was >= 0]] = np.flatnonzero(was >= 0)
+        return Moved(number[self.previous], self.cells)
 
     def value(self, clustering: Clustering) -> float:
-        return float(np.count_nonzero((self.previous >= 0) & (clustering.labels != self.previous)))
+        previous = self.pinned(clustering.k, clustering.labels).previous
+        return float(self.amounts[clustering.labels != previous].sum())
 
-    def restrict(self, region: Region) -> Self:
-        return replace(self, previous=region.cluster_numbers(self.previous[region.rows]))
+    def costs(self, k: int) -> tuple[float, Sparse]:
+        previous = self.pinned(k).previous
+        homes = Sets.grouping(np.where(previous < k, previous, -1), k)
+        return float(self.amounts.sum()), Sparse(homes.starts, homes.members, -self.amounts[homes.members])
+
+    def floor(self, components: Components, k: int) -> float:
+        """What the dissolved clusters give up, or else what the new ones take."""
+        count = len(self._sizes)
+        if k < count:
+            return float((self._sizes[k:] if self.is_pinned_at(k) else np.sort(self._sizes)[:-k]).sum())
+        return float(np.partition(self.amounts, k - count)[: k - count].sum()) if k > count else 0.0
+
+    def counts_within(self, most: float) -> tuple[int, int]:
+        """The least and the greatest k at which no more than this need be moved."""
+        sums = np.cumsum(np.sort(self._sizes)), np.cumsum(np.sort(self.amounts))
+        dissolved, founded = (int(np.searchsorted(each, most * (1 + TOLERANCE), "right")) for each in sums)
+        return len(self._sizes) - dissolved, len(self._sizes) + founded
+
+    @property
+    def numbered_clusters(self) -> Ints:
+        return np.arange(len(self._sizes))
+
+    def encode(self, out: Encoder) -> LinearForm:
+        formula, rows, k, count = out.formula, np.flatnonzero(self.amounts), len(out.used), len(self._sizes)
+        shares = Sparse.summing(len(out.member), out.component[rows], self.previous[rows], self.amounts[rows])
+        component, home, total = shares.owners, shares.members, float(self.amounts.sum())
+        if not self.free_names or (k >= count and out.used[count - 1] == TRUE):
+            return LinearForm(
+                out.member[component[home < k], home[home < k]], -shares.values[home < k], total
+            )
+        takes_name, stays = formula.new(k, count), formula.new(len(home))
+        formula.at_most_one(UNTRACED, TRUE, takes_name)
+        formula.at_most_one(UNTRACED, TRUE, takes_name.T)
+        if k >= count:
+            formula.add(UNTRACED, -takes_name[~np.eye(k, count, dtype=np.bool_)], -out.used[count - 1])
+        formula.add(UNTRACED, -stays[:, None], -out.member[component], takes_name.T[home])
+        return LinearForm(stays, -shares.values, total)
+
+    def restrict(self, region: Region) -> Self | None:
+        if not self.is_pinned_at(region.fixed.k):
+            return None
+        cells = None if self.cells is None else self.cells[region.rows]
+        return type(self)(region.cluster_numbers(self.previous[region.rows]), cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Largest(Objective):
+    """The greatest sum of `values` over a cluster's rows, or the greatest mean."""
+
+    name = "largest"
+    values: Floats
+    is_mean: bool = False
+
+    def by_cluster(self, clustering: Clustering) -> Floats:
+        rows = clustering.assigned
+        sums = np.bincount(clustering.labels[rows], self.values[rows], clustering.k).astype(np.float64)
+        return sums / clustering.sizes.clip(1) if self.is_mean else sums
+
+    def value(self, clustering: Clustering) -> float:
+        return float(self.by_cluster(clustering)[clustering.sizes > 0].max())
+
+    @cached_property
+    def grain(self) -> float:
+        """Every sum is a whole multiple of this. It is 0 if no such number is found."""
+        scale = next(scales(self.values))
+        scaled = self.values * scale
+        if not (np.abs(scaled - np.rint(scaled)) <= 1e-14 * np.abs(scaled)).all() or scale > 1e9:
+            return 0.0
+        return float(np.gcd.reduce(np.rint(scaled).astype(np.int64))) / scale
+
+    @cached_property
+    def rounding(self) -> float:
+        sizes = np.abs(self.values)
+        return 1e-15 * math.sqrt(len(sizes)) * float(sizes.max() if self.is_mean else sizes.sum())
+
+    def floor(self, components: Components, k: int) -> float:
+        """Some cluster reaches the average, also among those left once the most negative components have theirs.
+
+        Where nothing is negative, some cluster holds the greatest component, and some cluster two of the k + 1 greatest.
+        """
+        if self.is_mean:
+            return float(self.values.mean())
+        values = np.bincount(components.of_row, self.values)
+        least = (total := float(values.sum())) / k
+        greatest = np.sort(np.partition(np.abs(values), -min(k + 1, len(values)))[-k - 1 :])[::-1]
+        if values.min() >= 0:
+            least = max(least, greatest[0], greatest[k - 1 :].sum())
+        elif values.max() <= 0 and len(values) >= k:
+            least = max([least, *((total + np.cumsum(greatest[: k - 1])) / np.arange(k - 1, 0, -1))])
+        return math.ceil((least - self.rounding) / self.grain) * self.grain if self.grain else float(least)
+
+    def encode(self, out: Encoder) -> LinearForm:
+        """A number in binary digits, which no cluster's value passes. Where it has to round, it rounds down."""
+        if self.is_mean:
+            return self._encode_mean(out)
+        formula, sums, k = out.formula, np.bincount(out.component, self.values), len(out.used)
+        step = self.grain or float(np.abs(sums).sum()) / _STEPS or 1.0
+        weights = (np.rint if self.grain else np.floor)(sums / step).astype(np.int64)
+        least = int(weights[weights < 0].sum())
+        digits, worth = _binary_number(out, int(np.abs(weights).sum()))
+        literals = np.vstack([out.member[weights != 0], np.repeat(digits[:, None], k, axis=1)])
+        formula.at_most(UNTRACED, out.used, literals, np.r_[weights[weights != 0], -worth], least)
+        return LinearForm(digits, worth.astype(np.float64) * step, least * step, self.grain > 0)
+
+    def _encode_mean(self, out: Encoder) -> LinearForm:
+        """For each size: a cluster is larger, or its sum is at most that many times the number."""
+        formula, n, k, least = out.formula, len(self.values), len(out.used), float(self.values.min())
+        formula.expect(2 * n * k * len(out.member))
+        span, step = float(np.ptp(self.values)), self.grain / math.lcm(*range(1, min(n, 30) + 1))
+        is_exact = n <= 30 and step * _STEPS > span * n
+        step = step if is_exact else span * n / _STEPS or 1.0
+        sums, sizes = np.bincount(out.component, self.values - least), np.bincount(out.component)
+        weights = (np.rint if is_exact else np.floor)(sums / step).astype(np.int64)
+        digits, worth = _binary_number(out, math.ceil(span / step))
+        literals = np.vstack([out.member[weights != 0], np.repeat(digits[:, None], k, axis=1)])
+        for size in range(1, n + 1):
+            is_larger, is_within = formula.new(2, k)
+            formula.add(UNTRACED, -out.used, is_larger, is_within)
+            formula.at_most(UNTRACED, is_larger, out.member, -sizes, -size - 1)
+            coefficients = np.r_[weights[weights != 0], -size * worth]
+            formula.at_most(UNTRACED, is_within, literals, coefficients, 0 if is_exact else size)
+        return LinearForm(digits, worth.astype(np.float64) * step, least, is_exact)
+
+    def restrict(self, region: Region) -> Self | None:
+        return (
+            replace(self, values=self.values[region.rows]) if len(region.rows) == len(self.values) else None
+        )
+
+
+def _binary_number(out: Encoder, most: int) -> tuple[Ints, Ints]:
+    """Fresh digits that reach this far, and what each is worth."""
+    count = max(1, most.bit_length())
+    return out.formula.new(count), 1 << np.arange(count)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedSum(Objective):
+    """A constant, plus objectives that each have a factor. Once minimised, only `ClusterCount` has a negative one."""
+
+    parts: tuple[tuple[float, Objective], ...]
+    constant: float = 0.0
+    name: str = ""  # type: ignore[misc]
+    is_maximised: bool = False  # type: ignore[misc]
+
+    @classmethod
+    def of(
+        cls,
+        parts: Iterable[tuple[float, Objective]],
+        constant: float = 0.0,
+        name: str = "",
+        is_maximised: bool = False,
+    ) -> "WeightedSum":
+        """With any parts that are sums written out."""
+        flat: list[tuple[float, Objective]] = []
+        for factor, part in parts:
+            inner = part if isinstance(part, WeightedSum) else cls(((1.0, part),))
+            flat += [(factor * own, each) for own, each in inner.parts]
+            constant += factor * inner.constant
+        return cls(tuple(flat), constant, name, is_maximised)
+
+    def parts_of(self, *kinds: type) -> list[tuple[float, Any]]:
+        return [(factor, part) for factor, part in self.parts if isinstance(part, kinds)]
+
+    @property
+    def metric(self) -> Metric | None:
+        return next((squares.metric for _, squares in self.parts_of(SumOfSquares)), None)
+
+    @property
+    def weights(self) -> Floats | None:
+        return next((squares.weights for _, squares in self.parts_of(SumOfSquares)), None)
+
+    def value(self, clustering: Clustering) -> float:
+        return self.constant + sum(factor * part.value(clustering) for factor, part in self.parts)
+
+    def floor(self, components: Components, k: int) -> float:
+        return self.constant + sum(factor * part.floor(components, k) for factor, part in self.parts)
+
+    @property
+    def rounding(self) -> float:
+        return 1e-15 * abs(self.constant) + sum(abs(factor) * part.rounding for factor, part in self.parts)
+
+    @property
+    def numbered_clusters(self) -> Ints:
+        return np.concatenate([no_ints(), *(part.numbered_clusters for _, part in self.parts)])
+
+    def encode(self, out: Encoder) -> LinearForm:
+        forms = [(factor, part.encode(out)) for factor, part in self.parts]
+        return LinearForm(
+            np.concatenate([form.literals for _, form in forms]),
+            np.concatenate([factor * form.coefficients for factor, form in forms]),
+            self.constant + sum(factor * form.constant for factor, form in forms),
+            all(form.is_exact for _, form in forms),
+        )
+
+    def restrict(self, region: Region) -> Self | None:
+        parts = [(factor, part.restrict(region)) for factor, part in self.parts]
+        return None if any(part is None for _, part in parts) else replace(self, parts=tuple(parts))  # type: ignore[arg-type]
+
+
+def minimised(objective: Objective) -> WeightedSum:
+    """As a sum in which less is better."""
+    return WeightedSum.of([(-1.0 if objective.is_maximised else 1.0, objective)], name=objective.name)

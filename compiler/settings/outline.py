@@ -35,6 +35,10 @@ def path_of(setting: t.Setting) -> Path:
     return Path(setting.span.source.name).parent / name.text
 
 
+def names_table(setting: t.Setting) -> bool:
+    return setting.name in ("data", "pairs", "previous") and isinstance(setting.values[0], t.Quoted)
+
+
 def key_of(statement: t.Statement) -> tuple[str, str] | None:
     """What a statement defines or sets. No two statements of a program may share it."""
     match statement:

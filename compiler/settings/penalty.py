@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.bound.objective import Goal
 from knowclust.compiler.model.metric import Metric
 from knowclust.support.arrays import Floats
 
@@ -24,12 +23,12 @@ _WIDE = 256  # With more columns than this, products are taken between rows inst
 _WIDE_SAMPLE_ROWS = 500
 
 
-def default_penalty(goal: Goal, metric: Metric | None, weights: Floats | None) -> float:
-    """In the objective's units, so that rescaling the data leaves the answer as it was."""
-    if metric is None:
+def default_penalty(goal: str, metric: Metric | None, weights: Floats | None) -> float:
+    """In the units of the last goal, as `Goal.scale` names them, so that rescaling the data leaves the answer as it was."""
+    if metric is None or goal not in ("sse", "diameter", "separation"):
         return 1.0
     total, along_an_axis = _variances(metric.points)
-    if goal in ("diameter", "separation"):
+    if goal != "sse":
         penalty = metric.from_line(math.sqrt(total))
     else:
         penalty = 2 * _LOG_ODDS * along_an_axis * (1.0 if weights is None else float(weights.mean()))

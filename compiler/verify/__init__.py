@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.compiler.bound import Rule, each_iteration
+from knowclust.compiler.bound import Criterion, Rule, each_iteration
+from knowclust.compiler.bound.objective import Goal
 from knowclust.compiler.program import Program
+from knowclust.compiler.verify.criteria import measure
 from knowclust.compiler.verify.formulas import FormulaChecker
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.rules import Evidence, check_of
@@ -33,20 +35,25 @@ class Verdict:
     violations: list[StatementViolation]  # Of hard rules.
     soft: list[StatementViolation]
     sse: float | None  # None where there are no features.
-    objective: float
+    objectives: list[float]  # One for each goal, the last with the soft cost.
     soft_cost: float
     clustering: Measurements
 
+    @property
+    def objective(self) -> float:
+        return self.objectives[0]
 
-def verify(program: Program, labels: Ints, threads: int | None = 1) -> Verdict:
+
+def verify(program: Program, labels: Ints, threads: int | None = 1, was: Ints | None = None) -> Verdict:
     """`labels` has one entry for each of the program's rows, and must use every number from 0 to its greatest.
 
-    Distances are measured on at most so many `threads`, and None is one for each core.
+    Distances are measured on at most so many `threads`, and None is one for each core. `was` is as in `Measurements`.
     """
     labels = np.asarray(labels)
     if labels.shape != (program.n,) or labels.dtype.kind not in "iu" or labels.min() < 0:
         raise AssertionError("these are not labels for the program's rows")
     measured = Measurements(labels.astype(np.int64, copy=False), threads)
+    measured.was = was
     if not measured.sizes.all():
         raise AssertionError("a cluster is empty")
     metric, weights = program.objective.metric, program.objective.weights
@@ -73,9 +80,10 @@ def judge(program: Program, measured: Measurements, sse: float | None) -> Verdic
             # Even a preference about a numbered cluster needs that cluster to exist.
             _add(hard, rule, each_iteration(numbers >= k, rule.iterations).astype(np.float64), check.evidence)
     soft_cost = program.objective.penalty * sum(violation.amount for violation in soft.values())
-    objective = _objective(program, measured, sse, soft_cost)
+    objectives = [_value(goal, program, measured, sse) for goal in program.objective.goals]
+    objectives[-1] += -soft_cost if program.objective.goals[-1].is_maximised else soft_cost
     in_order = [[found[origin] for origin in sorted(found)] for found in (hard, soft)]
-    return Verdict(in_order[0], in_order[1], sse, objective, soft_cost, measured)
+    return Verdict(in_order[0], in_order[1], sse, objectives, soft_cost, measured)
 
 
 def _add(
@@ -96,14 +104,15 @@ def _add(
             found[origin] = StatementViolation(origin, amount, *told, places)
 
 
-def _objective(program: Program, measured: Measurements, sse: float | None, soft_cost: float) -> float:
-    match program.objective.goal, program.objective.metric:
-        case "clusters", _:
-            return float(measured.k)
-        case "sse", _:
-            return (sse or 0.0) + soft_cost
-        case "diameter", metric if metric is not None:
-            return float(measured.diameters(metric).max()) + soft_cost
-        case "separation", metric if metric is not None:
-            return measured.separation(metric) - soft_cost
-    raise AssertionError(f"the verifier has no check for the objective `{program.objective.goal}`")
+def _value(goal: Goal, program: Program, measured: Measurements, sse: float | None) -> float:
+    def of_part(criterion: Criterion) -> float:
+        match criterion.name, program.objective.metric:
+            case "sse", _:
+                return sse or 0.0
+            case "diameter", metric if metric is not None:
+                return float(measured.diameters(metric).max())
+            case "separation", metric if metric is not None:
+                return measured.separation(metric)
+        return measure(criterion, measured)
+
+    return goal.constant + sum(factor * of_part(criterion) for factor, criterion in goal.parts)

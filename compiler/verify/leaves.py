@@ -32,7 +32,7 @@ def meets(values: Floats, operator: str, bounds: Floats) -> Bools:
     return np.where(np.isinf(values), operator in (">", ">="), met)
 
 
-def _in_words(value: float, dimension: Dimension) -> str:
+def in_words(value: float, dimension: Dimension) -> str:
     return f"{value:,.10g}" if dimension is NUMBER else time_text(value, dimension)
 
 
@@ -152,7 +152,7 @@ class CompareCheck(LeafCheck[bound.Compare]):
         values, rows, here = {}, [no_ints()], np.array([iteration])
         for aggregate in self._aggregates:
             value = self.measured.value(aggregate, here, np.array([cluster]))[0]
-            values[aggregate.label(iteration)] = _in_words(value, aggregate.dimension)
+            values[aggregate.label(iteration)] = in_words(value, aggregate.dimension)
             if (family := aggregate.rows) is not None:
                 counted = family.sets[at_iterations(family.of_iteration, here)[0]]
                 rows.append(counted[self.measured.labels[counted] == cluster])
@@ -206,7 +206,7 @@ class BoundedCheck(LeafCheck[bound.Bounded]):
 
     def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, str], Ints]:
         value, rows = self._quantity.evidence(cluster)
-        return {self.leaf.label: _in_words(value, self.leaf.dimension)}, rows
+        return {self.leaf.label: in_words(value, self.leaf.dimension)}, rows
 
     def margin(self, iterations: Ints, clusters: Ints) -> Margin:
         values, bounds = self._quantity.values()[clusters], self._constant(self.leaf.bound, iterations)

@@ -17,6 +17,9 @@ from knowclust.support.budget import usable_cores
 class Measurements:
     """`labels` use every number from 0 to k - 1."""
 
+    # For each cluster, the one of `previous` whose name it has, or -1. None leaves it to `Previous.is_pinned` to say.
+    was: Ints | None = None
+
     def __init__(
         self, labels: Ints, threads: int | None = 1, tuning: VerifierTuning = DEFAULT_TUNING
     ) -> None:

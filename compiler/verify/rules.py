@@ -9,8 +9,9 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import at_iterations, each_iteration
+from knowclust.compiler.verify.criteria import measure
 from knowclust.compiler.verify.formulas import FormulaChecker, has_loop, required_leaves
-from knowclust.compiler.verify.leaves import TINY, Margin, look_up, meets
+from knowclust.compiler.verify.leaves import TINY, Margin, in_words, look_up, meets
 from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
 
 Body = TypeVar("Body")
@@ -145,6 +146,30 @@ class SpreadCheck(RuleCheck[bound.Spread]):
         yield Margin(float((self.body.bound.at(self.k) - self._spreads).min()), "spread")
 
 
+class CriterionCheck(RuleCheck[bound.CriterionBound]):
+    @cached_property
+    def _criteria(self) -> list[bound.Criterion]:
+        return [self.body.criterion.take(iteration) for iteration in self.iterations[:, None]]
+
+    @cached_property
+    def _values(self) -> Floats:
+        return np.array([measure(criterion, self.measured) for criterion in self._criteria])
+
+    def violations(self) -> Floats:
+        limits, strict, n = self.body.bound.at(self.k), self.body.strict, len(self.measured.labels)
+        slack = bound.TOLERANCE * np.abs(limits) + [each.cancellation_error(n) for each in self._criteria]
+        holds = bound.compare(self._values, "<" if strict else "<=", limits, slack)
+        return np.where(holds, 0.0, np.abs(self._values - limits) * self.body.criterion.unit + strict)
+
+    def evidence(self, iteration: int) -> Evidence:
+        criterion = self.body.criterion
+        return Evidence(f"{criterion.label} is {in_words(self._values[iteration], criterion.dimension)}")
+
+    def margins(self) -> Iterator[Margin]:
+        room = float((self.body.bound.at(self.k) - self._values).min())
+        yield Margin(room, self.body.criterion.label, self.body.criterion.dimension)
+
+
 class _RowsCheck(RuleCheck[bound.OnRows]):
     """Each row meets the bound or breaks it, and the violation is how many break it."""
 
@@ -205,6 +230,7 @@ RULE_CHECKS: dict[type, type[RuleCheck[Any]]] = {
     bound.OnPairs: PairsCheck,
     bound.OnClusters: ClustersCheck,
     bound.Spread: SpreadCheck,
+    bound.CriterionBound: CriterionCheck,
     bound.Separation: SeparationCheck,
     bound.Nearest: NearestCheck,
 }

@@ -7,6 +7,7 @@ import numpy as np
 from knowclust.compiler import bound
 from knowclust.compiler.bound import each_iteration
 from knowclust.compiler.program import Program
+from knowclust.compiler.settings.goals import criteria_in
 from knowclust.compiler.tables.dimensions import NUMBER, Dimension
 from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
 from knowclust.compiler.verify.leaves import Margin
@@ -43,6 +44,13 @@ class SummaryColumn:
 def summary_columns(program: Program, measured: Measurements) -> list[SummaryColumn]:
     checker = FormulaChecker(measured)
     found = {"size": SummaryColumn.unbounded("size", measured.sizes.astype(np.float64))}
+    for criterion in criteria_in(program.objective.goals, program.rules)[:_MOST_QUANTITIES]:
+        if isinstance(quantity := criterion.data, bound.LinearExpression):
+            for _, aggregate in quantity.terms:
+                if aggregate.rows is None or aggregate.rows.is_shared:
+                    values = measured.value(aggregate, np.zeros(1, np.int64), np.arange(measured.k))
+                    column = SummaryColumn.unbounded(aggregate.label(0), values, aggregate.dimension)
+                    found.setdefault(column.label, column)
     for rule in program.rules:
         if not isinstance(body := rule.body, bound.OnClusters) or rule.iterations > _MOST_ITERATIONS:
             continue

@@ -1,16 +1,19 @@
 """Between the labels that users give and get, and those of the rows that are clustered."""
 
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from knowclust.compiler.bound import Rule
-from knowclust.compiler.tables.alignment import in_row_order
+from knowclust.compiler.tables.alignment import in_row_order, index_of
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.conversion import as_column
 from knowclust.compiler.tables.keys import Keys
+from knowclust.compiler.tables.labels import EarlierLabels, match_ids, match_labels
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Ints
@@ -54,42 +57,72 @@ def for_whole_table(table: Table, labels: Ints) -> Ints:
     return every
 
 
+def _matched(table: Table, given: Any, allows_changes: bool) -> EarlierLabels:
+    """Where the table may have changed, labels may also be a file, a dict by id, or a Series with the ids as its index."""
+    whole, index = table.given, index_of(given)
+    if allows_changes and isinstance(given, str | PathLike):
+        return match_labels(Path(given), whole)
+    is_by_id = index is not None and whole.id_column is not None and index.name == whole.id_column.name
+    if allows_changes and (is_by_id or isinstance(given, Mapping)):
+        ids, cells = (index, given) if is_by_id else (given, list(given.values()))
+        return match_ids(label_column(cells, "labels"), list(map(str, ids)), whole, lambda at: "the labels")
+    cells = label_column(in_row_order(table, given, "the labels"), "labels", whole.n)
+    return EarlierLabels(cells, np.arange(whole.n))
+
+
 @dataclass(frozen=True, eq=False)
 class GivenLabels:
     """Another tool's labels, as 0 to k - 1. A row that it left unclustered is a cluster of its own."""
 
     labels: Ints
     numbers: Ints  # For each of the k, the number that it was given under.
-    are_names: bool = False  # The clusters came with names, and are numbered in the order of those.
+    # For each of those numbers, where the clusters came with names. They are numbered in the order of those.
+    names: list[str] | None = None
     first_singleton: int | None = None  # The number made up for the first unclustered row.
+    retired: int = 0  # How many labels were for rows that the table does not have.
 
     @classmethod
-    def of(cls, table: Table, given: Any) -> "GivenLabels":
-        column = table.kept(label_column(in_row_order(table, given, "the labels"), "labels", table.given.n))
+    def of(cls, table: Table, given: Any, allows_changes: bool = False) -> "GivenLabels":
+        """With `allows_changes`, a row that has no label is new and gets -1, and labels for unknown ids are ignored."""
+        earlier = _matched(table, given, allows_changes)
         if not table.given.n:
             raise Error("there are no rows yet")
-        if column.empty.any():
-            raise Error(f"there is no label for {table.place(int(column.empty.argmax()))}")
+        column, line = earlier.cells, table.kept(earlier.line)
+        is_new = np.r_[column.empty, True][line]
+        if is_new.all() or (is_new.any() and not allows_changes):
+            raise Error(f"there is no label for {table.place(int(is_new.argmax()))}")
+        column, labels = column.take(line[~is_new]), np.full(table.n, -1)
         numbers = column.numbers if isinstance(column.numbers, np.ndarray) else np.array([np.nan])
         is_whole = ((numbers % 1 == 0) & (numbers >= -1) & (numbers < 2**53)).all()
         values = numbers.astype(np.int64) if is_whole else Keys(column).codes
+        names = None if is_whole else column.texts(np.unique(values, return_index=True)[1])
         alone = values == UNCLUSTERED
         values[alone] = values.max() + 1 + np.arange(alone.sum())
         singleton = int(values[alone][0]) if alone.any() else None
         if values.max() < len(values) and np.bincount(values).all():
-            return cls(values, np.arange(values.max() + 1), not is_whole, singleton)
-        used, labels = np.unique(values, return_inverse=True)
-        return cls(labels, used, first_singleton=singleton)
+            used, labels[~is_new] = np.arange(values.max() + 1), values
+        else:
+            used, labels[~is_new] = np.unique(values, return_inverse=True)
+        return cls(labels, used, names, singleton, len(earlier.retired))
 
     @property
     def unclustered(self) -> Bools | None:
         return None if self.first_singleton is None else self.numbers[self.labels] >= self.first_singleton
 
+    @property
+    def cluster_names(self) -> list[str]:
+        """What each of the k was called."""
+        return [self.names[number] if self.names else str(number) for number in self.numbers.tolist()]
+
+    def reordered(self, place: Ints) -> "GivenLabels":
+        """With each of the k in another place."""
+        return replace(self, labels=np.r_[place, -1][self.labels], numbers=self.numbers[np.argsort(place)])
+
     def first_gap(self, rules: Iterable[Rule]) -> int | None:
         """Where rules speak of clusters by number: the lowest number that should be in use and is not."""
         if not (numbered := numbered_clusters(rules)):
             return None
-        if self.are_names:
+        if self.names:
             return 0
         if len(gaps := np.flatnonzero(self.numbers != np.arange(len(self.numbers)))):
             return int(gaps[0])

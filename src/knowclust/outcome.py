@@ -108,7 +108,7 @@ class Outcome:
     details: Mapping[str, Any] = field(default_factory=dict)
     # For each of the verdict's clusters, its number in `labels`, if that differs.
     numbers: Ints | None = None
-    moved_rows: Ints | None = None  # After a repair: positions in the table.
+    moved_rows: Ints | None = None  # After a repair, or since `previous`: positions in the table.
     explain: Callable[..., Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()
     names: list[str] | None = None  # By label, where the clusters have names.
@@ -149,6 +149,23 @@ class Outcome:
     @property
     def objective(self) -> float | None:
         return None if self.verdict is None else self.verdict.objective
+
+    @property
+    def objectives(self) -> list[float]:
+        """The value of each objective in turn. The default one is listed where it follows others and has something to measure."""
+        if self.verdict is None:
+            return []
+        is_idle = (
+            not self.program.objective.goals[-1].needs_proof and self.sse is None and self.penalty is None
+        )
+        return self.verdict.objectives[: len(self.verdict.objectives) - is_idle]
+
+    @property
+    def changed_rows(self) -> tuple[int, int]:
+        """How many rows are new since the earlier clustering, and how many of its own are retired."""
+        if "retired" in self.details or (previous := self.program.objective.previous) is None:
+            return self.details.get("new", 0), self.details.get("retired", 0)
+        return int(np.count_nonzero(previous.of_row < 0)), previous.retired
 
     @property
     def penalty(self) -> float | None:
@@ -245,6 +262,7 @@ class Outcome:
             "clusters": self.clusters,
             "names": self.names,
             "objective": self.objective,
+            "objectives": [value if math.isfinite(value) else None for value in self.objectives] or None,
             "sse": self.sse,
             "backend": self.backend,
             "seconds": self.seconds,
@@ -262,7 +280,8 @@ class Outcome:
             found["soft_violations"] = [asdict(violation) for violation in self.soft_violations] or None
         if self.moved_rows is not None:
             found["moved"], found["moved_rows"] = self.moved, table.given.row_names(self.moved_rows)
-            found["moved_is_least"] = bool(self.details.get("least"))
+            found["moved_is_least"] = self.details.get("least")
+            found["new_rows"], found["retired_rows"] = self.changed_rows
         if conflict is not None:
             found["conflict"] = [asdict(statement) for statement in self.conflict]
             found["conflict_is_minimal"], found["explanation"] = conflict.minimal, list(conflict.story)

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from knowclust import carrying
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.classical.options import read_options
 from knowclust.backends.routing import router
 from knowclust.backends.routing.methods import known_backend
+from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.program import Program
@@ -37,6 +39,16 @@ def backend_for(name: str, options: Mapping[str, Any]) -> str:
     if options:
         read_options(backend, options)
     return backend
+
+
+def _with_previous(result: Result) -> Result:
+    """With the names that it takes over from `previous`, and the rows that it has moved."""
+    previous, verdict = result.program.objective.previous, result.verdict
+    if previous is None or verdict is None or (was := verdict.clustering.was) is None:
+        return result
+    moved = np.flatnonzero((previous.of_row >= 0) & (was[verdict.clustering.labels] != previous.of_row))
+    names = carrying.carried_names(previous.names, was)
+    return replace(result, names=names, moved_rows=result.program.table.given_rows(moved))
 
 
 class Solvable(ABC):
@@ -87,7 +99,7 @@ class Solvable(ABC):
             bound = verdict.objective
         seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
         result = Result(answer.status, program, answer.backend, seconds, labels, verdict, bound, answer.note)
-        return replace(result, interrupted=stopped, details=answer.details, explain=explain)
+        return _with_previous(replace(result, interrupted=stopped, details=answer.details, explain=explain))
 
     @abstractmethod
     def _solve(self, backend: str, budget: Budget) -> Answer: ...
@@ -146,7 +158,9 @@ class Solver(Solvable):
 
     def _solve(self, backend: str, budget: Budget) -> Answer:
         dataset, model = self.program.dataset, self.model
-        is_blank = not (self.program.rules or model.has_cost) and type(model.objectives[0]) is SumOfSquares
+        is_blank = not (self.program.rules or model.has_cost) and list(map(type, model.objectives)) == [
+            SumOfSquares
+        ]
         if is_blank and dataset.table.load is not None:
             message = "there is nothing to minimise: the program names no features"
             raise Error(message, help=dataset.features_hint())
@@ -182,7 +196,7 @@ class Solver(Solvable):
         start, program = time.perf_counter(), self.program
         given = GivenLabels.of(program.table, labels)
         need_threads(threads)
-        verdict = verify(program, given.labels, threads)
+        verdict = verify(program, given.labels, threads, self._earlier_clusters(given))
         gaps: tuple[Violation, ...] = ()
         if (gap := given.first_gap(self.program.rules)) is not None:
             numbered = self._numbered_statements()
@@ -206,6 +220,14 @@ class Solver(Solvable):
             other_violations=gaps,
         )
 
+    def _earlier_clusters(self, given: GivenLabels) -> Ints | None:
+        """For each given cluster, the one of `previous` that it stands for, or -1."""
+        if (previous := self.program.objective.previous) is None:
+            return None
+        return carrying.matched_by_name(
+            self.program, previous, Clustering.of(given.labels), given.cluster_names
+        )
+
     def repair(
         self,
         labels: Any,
@@ -216,35 +238,56 @@ class Solver(Solvable):
         threads: int | None = None,
         progress: Progress | None = None,
     ) -> Result:
-        """Meet the hard rules by moving the fewest rows of a clustering, and keep its cluster numbers."""
+        """Meet the hard rules by moving the fewest rows of a clustering, and keep its clusters' numbers and names.
+
+        A row with no label is new. A file, a dict or a Series gives labels by id, and ids that are gone are ignored.
+        """
         from knowclust.backends.repair import repair
 
         table = self.program.table
-        given = GivenLabels.of(table, labels)
+        given = GivenLabels.of(table, labels, allows_changes=True)
         if (gap := given.first_gap(self.program.rules)) is not None:
             message = f"the rules speak of clusters by number, but no row is in cluster {gap}"
             raise Error(message, help="number the clusters from 0, leaving none out")
+        previous, is_numbered = self.program.objective.previous, bool(self._numbered_statements())
+        if previous and not is_numbered and (earlier := self._earlier_clusters(given)) is not None:
+            # A rule on `moved` knows the clusters by their places in `previous`.
+            given = given.reordered(carrying.keeping_numbers(np.arange(len(previous.names)), earlier))
         with budgeted(seed, effort, time_limit, threads, progress) as budget:
-            result = self.answered(
-                partial(repair, self.program.model, given.labels), budget, keep_numbers=True
-            )
+            find = partial(repair, self.program.model, given.labels, keeps_numbers=is_numbered)
+            result = self.answered(find, budget, keep_numbers=True)
         if result.verdict is None:
             return result
         clustering = result.verdict.clustering
         # A dissolved cluster leaves a gap in the numbers, unless the rules speak of clusters by number.
-        was = np.arange(clustering.k) if self._numbered_statements() else result.details["was"]
-        moved = np.flatnonzero(was[clustering.labels] != given.labels)
+        was = np.arange(clustering.k) if is_numbered else result.details["was"]
+        moved = np.flatnonzero((given.labels >= 0) & (was[clustering.labels] != given.labels))
+        numbers, names = given.renumbered(was), None
+        if given.names:
+            places = np.arange(max(len(given.names), numbers.max() + 1))
+            names = carrying.carried_names(given.names, np.where(places < len(given.names), places, -1))
         return replace(
             result,
-            labels=for_whole_table(table, given.renumbered(was)[clustering.labels]),
-            numbers=given.renumbered(was),
+            labels=for_whole_table(table, numbers[clustering.labels]),
+            numbers=numbers,
+            names=names,
             moved_rows=table.given_rows(moved),
+            details={
+                **result.details,
+                "new": int(np.count_nonzero(given.labels < 0)),
+                "retired": given.retired,
+            },
         )
 
     def _verified(self, answer: Answer, keep_numbers: bool, threads: int | None) -> tuple[Ints, Verdict]:
         labels, noise = answer.labels, answer.details.get("noise")
         assert labels is not None
-        if not (keep_numbers or noise is not None or self._numbered_statements()):
+        previous, was = self.program.objective.previous, None
+        if previous and not keep_numbers and noise is None:
+            was = carrying.matched(self.program, previous, Clustering.of(labels))
+            numbers = carrying.keeping_numbers(carrying.old_numbers(previous), was)
+            labels, was = numbers[labels], was[np.argsort(numbers)]
+        elif not (keep_numbers or noise is not None or self._numbered_statements()):
             labels = in_order_of_first_row(labels)
         shown = labels if noise is None else np.where(noise, UNCLUSTERED, labels)
-        return for_whole_table(self.program.table, shown), verify(self.program, labels, threads)
+        return for_whole_table(self.program.table, shown), verify(self.program, labels, threads, was)

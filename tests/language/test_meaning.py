@@ -18,6 +18,7 @@ from knowclust.compiler.terms import (
     linear,
     links,
     neighbourhoods,
+    objective_bounds,
     spread,
 )
 from knowclust.compiler.verify import judge, verify
@@ -65,6 +66,13 @@ def violations_in_cluster(term, inside):
     raise AssertionError(f"no reading of {term.name}")
 
 
+def sum_of_largest(goal, y):
+    return goal.constant + sum(
+        factor * max((np.mean if part.is_mean else np.sum)(part.values[y == c]) for c in set(y))
+        for factor, part in goal.parts
+    )
+
+
 def term_violations(term, y):
     same, others = y[:, None] == y, (y[:, None] == y) & ~np.eye(len(y), dtype=bool)
     match term:
@@ -72,6 +80,9 @@ def term_violations(term, y):
             return same[term.a, term.b] != term.same
         case clauses.Clauses(pairs=pairs):
             return tree_misses(term.formulas, lambda i: int(same[pairs.a[i], pairs.b[i]] != pairs.same[i]))
+        case objective_bounds.ObjectiveBounds(bounds=bounds):
+            value = np.array([sum_of_largest(goal, y) for goal in term.objective])
+            return (value > bounds.high) * (abs(value - bounds.target) * bounds.unit + bounds.step)
         case spread.Spread():
             held = np.array([len(set(y[term.rows[i]])) for i in range(len(term))])
             return (held - term.target) * (held > term.most)

@@ -9,12 +9,12 @@ from oracle import random_case
 from term_cases import KINDS, cases
 
 import knowclust as kc
-from knowclust.backends.routing import router, steps
+from knowclust.backends.routing import router
 from knowclust.backends.routing.description import describe
-from knowclust.backends.routing.methods import BACKENDS, METHODS, method_named
-from knowclust.backends.routing.plan import ROUTES, plan_to_solve
+from knowclust.backends.routing.methods import BACKENDS, method_named
+from knowclust.backends.routing.plan import plan_to_solve
 from knowclust.backends.routing.tuning import RoutingTuning
-from knowclust.compiler.model.objectives import ClusterCount, Objective
+from knowclust.compiler.model.objectives import Objective
 from knowclust.compiler.verify import verify
 from knowclust.support.budget import Budget
 
@@ -41,10 +41,17 @@ def planned(source, backend="auto"):
         ),
         ("features x; clusters 2; minimize diameter", "auto", "tighten_bound"),
         ("features x; maximize separation", "cpsat", "tighten_bound_from_two"),
+        (
+            "features x; minimize diameter then clusters",
+            "auto",
+            "tighten_bound hold find_least_k hold_k optimise_sum",
+        ),
+        ("features x; previous x; minimize moved", "auto", "decide_cheaply repair hold optimise_sum"),
+        ("features x; minimize sse then range(size)", "sat", "optimise_sum choose_among_ties"),
     ],
 )
 def test_the_steps(source, backend, expected):
-    assert planned(source, backend).steps == tuple(getattr(steps, name) for name in expected.split())
+    assert [step.name for step in planned(source, backend).steps] == expected.split()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +69,7 @@ def test_the_steps(source, backend, expected):
 def test_the_steps_without_features(source, expected, backend):
     problem = kc.compile(source)
     plan = plan_to_solve(method_named("auto", problem.program), problem.model)
-    assert plan.steps == tuple(getattr(steps, name) for name in expected.split())
+    assert [step.name for step in plan.steps] == expected.split()
     assert problem.explain().backend == backend
 
 
@@ -89,17 +96,6 @@ def test_an_unknown_objective_is_refused_by_name(backend):
     plan = planned("features x; clusters 2", backend)
     with pytest.raises(kc.Error, match=f"`{backend}` cannot optimise the novelty"):
         router.run(plan_to_solve(plan.method, plan.model.optimising(Unheard())), Budget())
-
-
-def test_every_accepted_objective_has_a_route():
-    assert {kind for method in METHODS.values() for kind in method.objectives} == set(ROUTES)
-
-
-def test_a_chain_of_objectives_that_has_no_route_is_refused():
-    plan = planned("features x; minimize diameter")
-    chain = plan.model.optimising(*plan.model.objectives, ClusterCount())
-    with pytest.raises(kc.Error, match="cannot break the ties of the diameter"):
-        router.run(plan_to_solve(plan.method, chain), Budget())
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,16 @@ from knowclust.backends.search.reference import borrowed
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.solve import refuses, search
 from knowclust.compiler.model.clustering import Clustering
-from knowclust.compiler.model.objectives import LargestDiameter, Moved
+from knowclust.compiler.model.objectives import LargestDiameter, Moved, WeightedSum
+from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.budget import Budget
 from knowclust.support.jit import kernel
 
 HARD_WEIGHT = 1000.0
+# The oracle's are ranges, which the search turns into linear constraints. Bounds on moves have a test of their own.
+WITH_KERNELS = [kind for kind in KINDS if kind is not ObjectiveBounds]
 
 
 @kernel
@@ -66,7 +70,7 @@ def check_moves(model, source):
             before = after
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", WITH_KERNELS)
 def test_the_violation_is_the_terms(kind):
     for case, model in models(kind):
         run = exact_run(model)
@@ -81,7 +85,7 @@ def test_the_violation_is_the_terms(kind):
             assert cost - run.sum_of_squares() == pytest.approx(soft_cost, abs=1e-9), case
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", WITH_KERNELS)
 def test_each_delta_is_a_recomputation(kind):
     for case, model in models(kind):
         check_moves(model, case)
@@ -93,7 +97,23 @@ def test_so_is_that_of_the_rows_moved():
         check_moves(model.optimising(Moved(previous), *model.objectives), case)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("high", "weight"), [(2, np.inf), (3, 2.0), (0, 2.0)])
+def test_and_that_of_bounds_on_moves(high, weight):
+    for place, (case, model) in enumerate(itertools.islice(models(Linear), 8)):
+        rng = np.random.default_rng(place)
+        previous = rng.integers(-1, model.k + 1, size=model.n)
+        parts = (1.0, Moved(previous)), (0.5, Moved(previous, rng.integers(4, size=model.n) * 1.0))
+        bounds = [ObjectiveBounds.of(WeightedSum(parts[:count]), high, weight=weight) for count in (1, 2)]
+        check_moves(bounded := model.plus(*bounds), case)
+        run = exact_run(bounded)
+        (violation, cost), items = run.score(), run.level.items
+        clustering = Clustering(items.row_labels(run.labels), model.k)
+        assert (violation == 0) == bounded.is_met_by(clustering), case
+        soft_cost = (bounded.soft_cost(clustering) - bounded.fixed_cost) * items.penalty / model.penalty
+        assert cost - run.sum_of_squares() == pytest.approx(soft_cost, abs=1e-9), case
+
+
+@pytest.mark.parametrize("kind", WITH_KERNELS)
 def test_the_fewest_moves_come_first_and_then_the_cost(kind):
     for place, case in enumerate(cases(kind, 4)):
         previous = np.random.default_rng(place).integers(-1, case.model.k, size=case.model.n)

@@ -203,7 +203,7 @@ def test_an_unassigned_row_is_in_no_cluster(kind):
             if isinstance(case.term, ClusterTerm):
                 expected = case.term.violation_by_cluster(alone).dense(k + 1)[:, :k].sum(axis=1)
                 assert violation == pytest.approx(expected), case
-            elif kind.name in ("spread bound", "soft separation"):
+            elif kind.name in ("spread bound", "soft separation", "overall bound"):
                 assert (violation <= case.term.violation(alone)).all(), case
             else:
                 assert violation == pytest.approx(case.term.violation(alone)), case

@@ -1,36 +1,121 @@
-"""A cost for each item and cluster, kept as the savings that a few clusters offer. `Moved` is one."""
+"""Costs for each item and cluster, kept as the savings that a few clusters offer. `Moved` is one.
 
+What has a fixed price is added up into one cost. A cost that is bounded is a constraint of `lagrangian.py`, with its total
+and its one multiplier in the place of cluster 0.
+"""
+
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from knowclust.backends.search import partition
+from knowclust.backends.search.activity import Activity, wake_cluster
+from knowclust.backends.search.kernels.lagrangian import Lagrangian, rise
 from knowclust.backends.search.layout import Layout
+from knowclust.backends.search.linear_constraints import LinearConstraints, with_total
 from knowclust.backends.search.partition import Deltas, Partition
+from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import Totals, Weights, counted
-from knowclust.support.arrays import Floats, Ints, Sets, Sparse
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import AssignmentCost, Moved, WeightedSum
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.support.arrays import Floats, Ints, Sparse
 from knowclust.support.jit import inline
 
-MUTABLE = ()
+MUTABLE = ("slope",)
+PRICED = -1  # In place of a constraint.
 
 
 class Assignment(NamedTuple):
-    """An item costs the sum of its savings, less that of its own cluster."""
+    """Each cost is its base, less the savings of the items' own clusters."""
 
-    starts: Ints
+    starts: Ints  # For each item, its savings, in order of cost.
+    cost: Ints
     cluster: Ints
     saving: Floats
-    weights: Weights  # Just one, for the whole cost.
+    base: Floats  # For each cost.
+    constraint: Ints
+    slope: Floats  # Of its penalty, at the last update.
+    leverage: float  # Rows for each unit of weight.
+    weights: Weights  # Just one, for all that is priced.
 
 
-def build(previous: Ints, layout: Layout) -> Assignment:
-    """A row's cost is 1 outside its previous cluster. Its price outweighs any sum of squares, so that it comes first."""
-    homes = Sets.grouping(np.where(previous < layout.k, previous, -1), layout.k)
-    savings = layout.by_item(Sparse(homes.starts, homes.members, np.ones(len(homes.members))))
+@dataclass(frozen=True, eq=False)
+class Cost:
+    base: float
+    savings: Sparse  # Clusters by rows.
+    constraint: int = PRICED
+    price: float = 0.0
+
+    @classmethod
+    def of(cls, objective: WeightedSum, k: int) -> "Cost | None":
+        """In the objective's units; None unless each part is an assignment cost or a constant."""
+        base, tables = objective.constant, []
+        for factor, part in objective.parts:
+            if isinstance(part, AssignmentCost):
+                constant, table = part.costs(k)
+                tables.append(replace(table, values=-factor * table.values))
+            elif (constant := part.constant_at(k)) is None:  # type: ignore[assignment]
+                return None
+            base += factor * constant
+        if len(tables) == 1:
+            return cls(base, tables[0])
+        stacked = Sparse.stack(tables)
+        return cls(base, Sparse.summing(k, stacked.owners % k, stacked.members, stacked.values))
+
+    @property
+    def typical(self) -> float:
+        return (
+            float(np.abs(self.savings.values).sum()) / max(1, int(np.count_nonzero(self.savings.values)))
+            or 1.0
+        )
+
+
+def first_price(layout: Layout) -> float:
+    """Of a row moved, where that comes before the sum of squares: more than all of that."""
     points, weights = layout.items.points, layout.items.weights
-    total_squares = float(np.square(points - np.average(points, 0, weights)).sum(axis=1) @ weights)
+    return 1 + float(np.square(points - np.average(points, 0, weights)).sum(axis=1) @ weights)
+
+
+def gather(
+    model: Model, constraints: LinearConstraints, layout: Layout
+) -> tuple[list[Cost], LinearConstraints]:
+    """The model's costs, and the constraints with those added that bound them."""
+    costs, term, k = [], model[ObjectiveBounds], layout.k
+    if isinstance(first := model.objectives[0], Moved) and (cost := Cost.of(WeightedSum(((1.0, first),)), k)):
+        costs.append(replace(cost, price=first_price(layout)))
+    for entry, objective in enumerate(term.objective):
+        if (cost := Cost.of(objective, k)) is None:
+            raise ValueError(f"the local search has no kernel for `{objective.name}`")
+        bounds, is_soft = term.bounds.take(np.array([entry])), not term.is_hard[entry]
+        price = term.weight[entry] * (layout.items.penalty * bounds.unit[0] if is_soft else 1.0)
+        if is_soft and not bounds.step[0] and bounds.target[0] <= objective.floor(model.components, k):
+            costs.append(replace(cost, base=cost.base - bounds.target[0], price=price))
+        else:
+            costs.append(replace(cost, constraint=len(constraints)))
+            constraints = with_total(constraints, bounds, price, cost.typical, int(term.origin[entry]))
+    return costs, constraints
+
+
+def build(costs: list[Cost], layout: Layout) -> Assignment:
+    """Priced costs are scaled so that a typical row of the dearest is one unit."""
+    unit = max((cost.price * cost.typical for cost in costs), default=0.0)
+    scales = [cost.price / (unit or 1.0) if cost.constraint == PRICED else 1.0 for cost in costs]
+    tables = [
+        replace(cost.savings, values=scale * cost.savings.values)
+        for cost, scale in zip(costs, scales, strict=True)
+    ]
+    savings = layout.by_item(Sparse.stack(tables))
     return Assignment(
-        savings.starts, savings.members, savings.values, Weights.of(np.ones(1), 1 + total_squares)
+        savings.starts,
+        *np.divmod(savings.members, layout.k),
+        saving=savings.values,
+        base=np.array([cost.base for cost in costs]) * scales,
+        constraint=np.array([cost.constraint for cost in costs], np.int64),
+        slope=np.zeros(len(costs)),
+        leverage=layout.row_count / float(layout.items.weights.sum()),
+        weights=Weights.of(np.ones(1), unit),
     )
 
 
@@ -42,19 +127,67 @@ def propose(t: Assignment, i: int, out: Deltas, count: int) -> int:
 
 
 @inline
-def add_deltas(t: Assignment, p: Partition, i: int, clusters: Ints, out: Deltas) -> None:
-    weight, forgone = t.weights.current[0], 0.0
-    for e in range(t.starts[i], t.starts[i + 1]):
-        out.objective[t.cluster[e]] -= weight * t.saving[e]
-        forgone += weight * t.saving[e] if t.cluster[e] == p.labels[i] else 0.0
-    for c in clusters:
-        out.objective[c] += forgone
+def add_deltas(t: Assignment, bounded: Lagrangian, p: Partition, i: int, clusters: Ints, out: Deltas) -> None:
+    a, first, is_exact = p.labels[i], t.starts[i], p.is_exact[0]
+    while first < t.starts[i + 1]:
+        q, end, forgone = t.constraint[t.cost[first]], first, 0.0
+        while end < t.starts[i + 1] and t.cost[end] == t.cost[first]:
+            forgone += t.saving[end] if t.cluster[end] == a else 0.0
+            end += 1
+        price = t.weights.current[0] if q == PRICED else bounded.duals.multiplier[q, 0]
+        penalty = 0.0 if q == PRICED else rise(bounded, q, 0, forgone, is_exact)
+        for e in range(first, end):
+            c = t.cluster[e]
+            out.objective[c] -= price * t.saving[e]
+            if q != PRICED and c != a:
+                out.penalty[c] += rise(bounded, q, 0, forgone - t.saving[e], is_exact) - penalty
+        if forgone:
+            for c in clusters:
+                out.objective[c] += price * forgone
+                out.penalty[c] += penalty
+        first = end
 
 
 @inline
-def measure(t: Assignment, p: Partition, totals: Totals) -> Totals:
-    cost = 0.0
+def apply(t: Assignment, bounded: Lagrangian, i: int, a: int, b: int) -> None:
+    for e in range(t.starts[i], t.starts[i + 1]):
+        q = t.constraint[t.cost[e]]
+        if q != PRICED:
+            bounded.sums[q, 0] += t.saving[e] * (int(t.cluster[e] == a) - int(t.cluster[e] == b))
+
+
+@inline
+def recompute(t: Assignment, bounded: Lagrangian, p: Partition) -> None:
+    for cost in range(len(t.base)):
+        if t.constraint[cost] != PRICED:
+            bounded.sums[t.constraint[cost], 0] = _total(t, p, cost)
+
+
+@inline
+def _total(t: Assignment, p: Partition, cost: int) -> float:
+    saved = 0.0
     for i in range(len(p.labels)):
         for e in range(t.starts[i], t.starts[i + 1]):
-            cost += t.saving[e] if t.cluster[e] != p.labels[i] else 0.0
-    return counted(totals, t.weights, 0, cost)
+            saved += t.saving[e] if t.cluster[e] == p.labels[i] and t.cost[e] == cost else 0.0
+    return t.base[cost] - saved
+
+
+@inline
+def update(
+    t: Assignment, bounded: Lagrangian, p: Partition, active: Activity, step: Iteration, totals: Totals
+) -> Totals:
+    """After the Lagrangian's own. What it does for cluster 0 concerns every cluster."""
+    for cost in range(len(t.base)):
+        q = t.constraint[cost]
+        if q == PRICED:
+            if step.measures:
+                totals = counted(totals, t.weights, 0, max(_total(t, p, cost), 0.0))
+            continue
+        change = abs(bounded.duals.slope[q, 0] - t.slope[cost]) * bounded.unit[q] * t.leverage
+        t.slope[cost] = bounded.duals.slope[q, 0]
+        is_urgent = (p.is_exact[0] or step.insists) and bounded.sums[q, 0] > bounded.bounds.high[q, 0]
+        for c in range(len(p.sizes)):
+            active.drift[c] += min(change / (2 * active.radius), active.radius)
+            if is_urgent:
+                wake_cluster(active, c)
+    return totals

@@ -51,7 +51,11 @@ class Lagrangian(NamedTuple):
 
 def build(constraints: LinearConstraints, layout: Layout) -> Lagrangian:
     items, rows, unit, tuning = layout.items, constraints.rows, constraints.unit, layout.tuning
-    lists, is_rare, rows_a_cluster = layout.by_item(rows), layout.is_rare(rows.sizes), rows.sizes / layout.k
+    lists, is_rare, rows_a_cluster = (
+        layout.by_item(rows),
+        layout.is_rare(rows.sizes),
+        constraints.rows_a_cluster,
+    )
     rare = rows.take(np.flatnonzero(is_rare))
     layout.is_volatile[items.of_row[rare.members]] = True
     held = Sparse.summing(
@@ -110,7 +114,7 @@ def _penalty(t: Lagrangian, q: int, c: int, value: float) -> float:
 
 
 @inline
-def _rise(t: Lagrangian, q: int, c: int, amount: float, is_exact: bool) -> float:
+def rise(t: Lagrangian, q: int, c: int, amount: float, is_exact: bool) -> float:
     """What cluster c's penalty grows by with this amount more, beyond the multiplier's share."""
     value = t.sums[q, c]
     if is_exact:
@@ -127,9 +131,9 @@ def _add_everywhere(t: Lagrangian, q: int, a: int, amount: float, is_exact: bool
     for c in range(k):
         out.objective[c] += amount * (t.duals.multiplier[q, c] - own)
     for c in range(k if is_exact else 0):
-        out.penalty[c] += _rise(t, q, c, amount, True)
+        out.penalty[c] += rise(t, q, c, amount, True)
     for c in range(0 if is_exact else k):
-        out.penalty[c] += _rise(t, q, c, amount, False)
+        out.penalty[c] += rise(t, q, c, amount, False)
 
 
 @inline
@@ -144,8 +148,8 @@ def add_deltas(t: Lagrangian, p: Partition, i: int, clusters: Ints, out: Deltas)
             own = t.duals.multiplier[q, a]
             for c in clusters:
                 out.objective[c] += amount * (t.duals.multiplier[q, c] - own)
-                out.penalty[c] += _rise(t, q, c, amount, is_exact)
-        leaving += _rise(t, q, a, -amount, is_exact)
+                out.penalty[c] += rise(t, q, c, amount, is_exact)
+        leaving += rise(t, q, a, -amount, is_exact)
     p.work[0] += (t.starts[i + 1] - t.starts[i]) * (16 + 0.5 * k if is_dense else 6 + 2.5 * len(clusters))
     return leaving
 

@@ -43,6 +43,7 @@ _WHY = {
     "reduce": ("it is learned from all the rows at once", "reduce the frame first"),
     "points": ("it lists every row", "take the ids from a column"),
     "maximize": (_ONLY_SSE, None),
+    "previous": ("merged rows do not keep their earlier clusters", None),
 }
 
 

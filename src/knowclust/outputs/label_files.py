@@ -10,13 +10,12 @@ import polars as pl
 
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.frames import as_table
-from knowclust.compiler.tables.table import UNKNOWN, Dialect, Table
-from knowclust.grammar.errors import Error
+from knowclust.compiler.tables.labels import id_column, match_labels
+from knowclust.compiler.tables.table import Dialect, Table
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome
 from knowclust.outputs.table_files import TableFile, is_typed, own_table
 
-_MOST_ID_CANDIDATES = 5
 _EXACT_DIGITS = 15  # That a float, and so a spreadsheet, keeps.
 
 
@@ -95,49 +94,15 @@ def write_summary(path: str | os.PathLike[str], result: Outcome) -> None:
 
 def read_labels(path: Path, table: Table) -> Any:
     """The `cluster` column of a file, in the table's order: by id where the file has ids, else line by line."""
-    table, given = table.given, as_table(path, ["cluster"], beside=table)
-    column = given.column("cluster")
-    clusters = column.numbers if column.is_numeric else np.array(column.texts(), object)
-    if (ids := _id_column(given, table)) is None:
-        return clusters
-    names = given.with_ids(ids).row_names()
-    rows = table.find_rows(names)
-    unknown = np.flatnonzero(rows == UNKNOWN)
-    rows[unknown] = table.find_rows(names[at].removeprefix("'") for at in unknown)
-    if (rows == UNKNOWN).any():
-        at = int((rows == UNKNOWN).argmax())
-        raise table.unknown_row(names[at], None, f", named in {given.line(at)}")
-    if (twice := np.bincount(rows) > 1).any():
-        raise Error(f"{given.label} has two labels for {table.place(int(twice.argmax()))}")
-    ordered = np.full(table.n, np.nan if column.is_numeric else "", np.asarray(clusters).dtype)
-    ordered[rows] = clusters
-    return ordered
+    earlier = match_labels(path, table, allows_retired=False)
+    column = earlier.cells
+    if isinstance(column.numbers, np.ndarray):
+        return np.r_[column.numbers, np.nan][earlier.line]
+    return np.array([*column.texts(), ""], object)[earlier.line]
 
 
 def holds_only_labels(path: Path, table: Table) -> bool:
     """Whether writing labels over this file loses nothing else. A workbook may have other sheets."""
     given = as_table(path, ["cluster"], beside=table)
-    needed = 1 + (_id_column(given, table.given) is not None)
+    needed = 1 + (id_column(given, table.given) is not None)
     return len(given.names) <= needed and given.first_column is None
-
-
-def _id_column(given: Table, table: Table) -> Column | None:
-    """The column of a labels file that says which row each line is about."""
-    own = (
-        [] if table.id_column is None or table.id_column.name.lower() == "cluster" else [table.id_column.name]
-    )
-    is_data = not table.has_ids and table.has_column("id") and len(given.names) > 2
-    for name in own + ["id"] * (not is_data):
-        if given.has_column(name):
-            return given.column(name)
-    for at, name in enumerate(given.names[:_MOST_ID_CANDIDATES]):
-        if name.lower() == "cluster" or table.has_column(name) or given.n != table.n or given.load is None:
-            continue
-        rows = table.find_rows((column := given.load(at)).texts())
-        if (np.sort(rows) == np.arange(table.n)).all() and (np.diff(rows) < 0).any():
-            if table.has_ids and not column.is_numeric:
-                return column
-            if name or not table.has_ids:  # Numbers may name the rows or count the lines, so ask.
-                message = f"column {at + 1} of {given.label} seems to name the rows, in another order"
-                raise Error(message, help="call it `id` to match rows by it, or remove it to go line by line")
-    return None

@@ -121,29 +121,35 @@ def headline(result: Outcome) -> str:
 
 
 def moves(result: Outcome) -> str:
-    """What a repair moved."""
+    """What a repair moved, or what has moved since `previous`."""
     assert result.moved_rows is not None
-    least = "the fewest possible" if result.details.get("least") else "not proved to be the fewest"
+    claims = {True: ", the fewest possible", False: ", not proved to be the fewest", None: ""}
     names = result.program.table.given.row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
-    return f"{counted(len(result.moved_rows), 'row')}, {least}" + (f": {some(names)}" if names else "")
+    return f"{counted(len(result.moved_rows), 'row')}{claims[result.details.get('least')]}" + (
+        f": {some(names)}" if names else ""
+    )
 
 
 def facts(result: Outcome) -> Iterable[tuple[str, str]]:
-    table, goal, verdict = result.program.table, result.program.objective.goal, result.verdict
+    table, goals, verdict = result.program.table, result.program.objective.goals, result.verdict
     if verdict is not None:
-        if goal != "sse":
-            soft = " with the soft cost" if verdict.soft_cost and goal != "clusters" else ""
-            proof = " (proved best)" if result.status == "optimal" else ""
-            yield goal, number(verdict.objective) + soft + proof
+        for goal, value in zip(goals, verdict.objectives, strict=True):
+            if not goal.is_just("sse"):
+                soft = " with the soft cost" if verdict.soft_cost and goal is goals[-1] else ""
+                proof = " (proved best)" if result.status == "optimal" else ""
+                yield one_line(goal.label, 40), number(value, goal.parts[0][1].dimension) + soft + proof
         if verdict.sse is not None:
             yield "sse", number(verdict.sse)
         if result.penalty is not None:
             cost, penalty = number(verdict.soft_cost), number(result.penalty)
             yield "soft cost", f"{cost}, at a penalty of {penalty} for each unit missed"
     if result.bound is not None and result.status != "optimal":
-        yield "bound", f"nothing is better than {number(result.bound)}"
+        first = f" in {one_line(goals[0].label, 40)}" if sum(goal.needs_proof for goal in goals) > 1 else ""
+        yield "bound", f"nothing is better than {number(result.bound, goals[0].parts[0][1].dimension)}{first}"
     if result.moved_rows is not None:
-        yield "moved", moves(result)
+        yield "moved" if "least" in result.details else "rows moved", moves(result)
+        if any(changed := result.changed_rows):
+            yield "since then", f"{counted(changed[0], 'new row')}, {counted(changed[1], 'retired id')}"
     if scores := result.scores.items():
         shown = (f"{k}:\N{NO-BREAK SPACE}{score:.3f}{'*' * (k == result.clusters)}" for k, score in scores)
         yield "silhouette", "by k (* chosen)  " + "  ".join(shown)

@@ -14,13 +14,13 @@ from knowclust.grammar.errors import Error
 def command(call: Invocation, file: Path, labels: Path, out: Path | None) -> None:
     """Meet the rules by moving the fewest rows of a clustering."""
     from knowclust.outputs.atomic import same_file
-    from knowclust.outputs.label_files import holds_only_labels, read_labels
+    from knowclust.outputs.label_files import holds_only_labels
 
     call.warn_of_unused_method("repair")
     problem = call.load(file, out)
     if out and same_file(out, labels) and not holds_only_labels(labels, problem.program.table):
         message = f"{out} holds more than labels, and will not be written over"
         raise Error(message, help="give --out another file")
-    result = with_progress(problem.repair, read_labels(labels, problem.program.table), **call.limits)
+    result = with_progress(problem.repair, labels, **call.limits)
     call.write_labels(out, result)
     call.finish(result)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from knowclust import stdlib
-from knowclust.compiler.settings.outline import key_of, parameters, with_imports
+from knowclust.compiler.settings.outline import key_of, names_table, parameters, with_imports
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
@@ -76,7 +76,7 @@ class Document:
         """With the files that it names, now relative to `origin`, relative to `destination`."""
         document = self
         for statement in reversed(self.statements):
-            if isinstance(statement, t.Setting) and statement.name in ("data", "pairs", "import"):
+            if isinstance(statement, t.Setting) and (statement.name == "import" or names_table(statement)):
                 name = statement.values[0]
                 assert isinstance(name, t.Quoted)
                 if not Path(name.text).is_absolute():

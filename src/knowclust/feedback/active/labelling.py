@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.backends.answer import Answer
 from knowclust.backends.routing import router
-from knowclust.compiler.bound.objective import Goal, StatedObjective
+from knowclust.compiler.bound.objective import LEAST_SQUARES
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.program import Program
 from knowclust.compiler.settings.penalty import default_penalty
@@ -76,7 +76,7 @@ def _on_posteriors(posterior: Floats, program: Program, groups: Groups) -> Progr
     steps = np.array_split(np.arange(program.n), 1 + program.n // 10_000)
     positions = np.vstack([sample.points_of(rows) @ axes for rows in steps])
     metric = Metric(np.ascontiguousarray(np.hstack([posterior, groups.tuning.position_weight * positions])))
-    strictness = old.penalty / default_penalty(old.goal, old.metric, old.weights)
+    strictness = old.penalty / default_penalty(old.goals[-1].scale, old.metric, old.weights)
     penalty = strictness * default_penalty("sse", metric, old.weights)
-    goal: Goal = "clusters" if old.goal == "clusters" else "sse"
-    return replace(program, objective=StatedObjective(goal, metric, old.weights, penalty))
+    goals = (*(goal for goal in old.goals[:1] if goal.is_just("clusters")), LEAST_SQUARES)
+    return replace(program, objective=replace(old, goals=goals, metric=metric, penalty=penalty))

@@ -1,0 +1,177 @@
+"""Lexicographic optimisation: objectives are solved in turn, and each is held at its value while the next breaks its ties.
+
+A weighted sum is solved at one k at a time, as a sum of squares with its other parts as soft costs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knowclust.backends.answer import Answer
+from knowclust.backends.mssc import branch_and_bound
+from knowclust.backends.routing.choose_k import by_least_value
+from knowclust.backends.routing.method import Method
+from knowclust.backends.routing.tuning import RoutingTuning
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import (
+    TOLERANCE,
+    ClusterCount,
+    Largest,
+    LargestDiameter,
+    LeastSeparation,
+    Objective,
+    SumOfSquares,
+    WeightedSum,
+    minimised,
+)
+from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
+from knowclust.support.budget import Budget
+
+
+def first_only(model: Model) -> Model:
+    """With only its first objective, and without the soft rules unless that is also the last."""
+    return model.hard().optimising(model.objectives[0]) if model.objectives[1:] else model
+
+
+def signed_value(model: Model, answer: Answer) -> float:
+    """Of the first objective, with the soft costs if they count against it. Less is better."""
+    assert answer.labels is not None
+    clustering, model = Clustering.of(answer.labels), first_only(model)
+    return minimised(model.objectives[0]).value(clustering) + model.soft_cost(clustering)
+
+
+def has_squares(objective: Objective) -> bool:
+    return bool(minimised(objective).parts_of(SumOfSquares))
+
+
+def _tolerance(goal: WeightedSum, value: float) -> float:
+    return TOLERANCE * abs(value - goal.constant) + goal.rounding
+
+
+def held(model: Model, clustering: Clustering) -> Model:
+    """The model of the later objectives, with a rule that the first is no worse than it is in this clustering."""
+    objective, rest = model.objectives[0], model.optimising(*model.objectives[1:])
+    if isinstance(objective, ClusterCount) or (isinstance(objective, LeastSeparation) and clustering.k == 1):
+        return rest.at(clustering.k)
+    if isinstance(objective, LargestDiameter):
+        limit = objective.metric.largest_diameter(clustering) * (1 + TOLERANCE)
+        return rest.plus(Diameter.of(objective.metric, limit))
+    if isinstance(objective, LeastSeparation):
+        from knowclust.support.geometry.spanning import minimum_spanning_tree
+
+        a, b, lengths = minimum_spanning_tree(objective.metric.coordinates)
+        is_shorter = lengths < lengths[~clustering.together(a, b)].min() * (1 - TOLERANCE)
+        return rest.plus(MustLinks.derived(a[is_shorter], b[is_shorter]))
+    goal = minimised(objective)
+    value = goal.value(clustering)
+    high, ((factor, part), *others) = value + _tolerance(goal, value), goal.parts
+    if isinstance(part, Largest) and not others:
+        return rest.plus(in_each_cluster(part, (high - goal.constant) / factor))
+    return rest.plus(ObjectiveBounds.of(goal, high))
+
+
+@dataclass(frozen=True, eq=False)
+class Priced:
+    """At one k, a model of squares and soft costs. The objective, minimised, is `floor + scale * model.cost`."""
+
+    model: Model
+    floor: float
+    scale: float
+
+    @classmethod
+    def of(cls, model: Model) -> "Priced":
+        """Of a model with one objective and one k."""
+        goal, k = minimised(model.objectives[0]), model.k
+        model = model if model.penalty else replace(model.hard(), penalty=1.0)
+        squares = goal.parts_of(SumOfSquares)
+        scale = sum(factor for factor, _ in squares) or 1.0
+        parts = [part for part in goal.parts if part not in squares and part[1].constant_at(k) is None]
+        priced = replace(
+            model.optimising(squares[0][1] if squares else SumOfSquares()), penalty=model.penalty / scale
+        )
+        if parts:
+            rest = WeightedSum(tuple(parts), name=goal.name)
+            floor = rest.floor(model.components, k)
+            priced = priced.plus(
+                ObjectiveBounds.of(rest, floor + rest.rounding, floor, weight=1 / model.penalty)
+            )
+        return cls(priced, goal.floor(model.components, k), scale)
+
+
+def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None, is_start: bool) -> Answer:
+    """By the first objective, which is a weighted sum or `sse`. `known` meets the hard rules, and may be the start."""
+    stage, sign = first_only(model), -1 if model.objectives[0].is_maximised else 1
+    goal = minimised(stage.objectives[0])
+    if known is None and len(stage.counts) > 1:
+        known = method.witness(model.hard(), budget.for_exact_search())
+        if known.labels is None:
+            return known
+
+    def solve_at(k: int, budget: Budget) -> Answer:
+        if not len((at_k := stage.at(k)).counts) or k > at_k.components.count:
+            return Answer("infeasible", method.name)
+        priced, fallback = Priced.of(at_k), known if known and known.k == k else None
+        answer = method.solve(
+            priced.model, budget, fallback.labels if fallback and is_start else None, fallback
+        )
+        if fallback and (
+            answer.labels is None or signed_value(stage, fallback) < signed_value(stage, answer)
+        ):
+            proof = {} if answer.labels is not None else {"status": "feasible", "bound": None}
+            answer = replace(answer, labels=fallback.labels, refutation=None, **proof)  # type: ignore[arg-type]
+        if answer.labels is None:
+            return answer
+        value, bound = signed_value(stage, answer), priced.floor + priced.scale * (answer.bound or 0.0)
+        if answer.status == "optimal" or value <= bound + _tolerance(goal, value):
+            return replace(answer, status="optimal", bound=value)
+        return replace(answer, bound=bound)
+
+    def floor_at(k: int) -> float:
+        return goal.floor(stage.components, k) + stage.fixed_cost
+
+    if known is None or len(stage.counts) == 1:
+        answer = solve_at(stage.k, budget)
+    else:
+        answer = by_least_value(
+            method, stage, budget, known, solve_at, floor_at, lambda one: signed_value(stage, one)
+        )
+    return answer if answer.bound is None else replace(answer, bound=sign * answer.bound + 0.0)
+
+
+def best_of_ties(model: Model, budget: Budget, answer: Answer) -> Answer | None:
+    """By all the objectives, of which the first has `sse` in it; None if there are too many clusterings to look through.
+
+    No method can hold a sum of squares at its value, so branch and bound lists the clusterings that reach it.
+    """
+    stage, tuning, value = first_only(model), budget.tuned(RoutingTuning), signed_value(model, answer)
+    if model.components.count > tuning.tied_components:
+        return None
+    # An idle rule, so that clusters are told apart wherever a later objective does so.
+    later = WeightedSum.of(part for goal in model.objectives[1:] for part in minimised(goal).parts)
+    later = WeightedSum(tuple(part for part in later.parts if len(part[1].numbered_clusters)))
+    stage = stage.plus(ObjectiveBounds.of(later, math.inf, 0.0)) if later.parts else stage
+    limit, tied = value + _tolerance(minimised(stage.objectives[0]), value), []
+    for k in stage.counts.tolist():
+        if len((at_k := stage.at(k)).counts) and limit >= (priced := Priced.of(at_k)).floor:
+            most, work = (limit - priced.floor) / priced.scale, tuning.tied_work * budget.effort
+            if (found := branch_and_bound.all_within(priced.model, budget, most, work)) is None:
+                return None
+            tied += [Clustering(labels, k) for labels in found]
+    assert answer.labels is not None
+    return replace(answer, labels=_lexicographic_least(model, [Clustering.of(answer.labels), *tied]).labels)
+
+
+def _lexicographic_least(model: Model, candidates: Sequence[Clustering]) -> Clustering:
+    for place, objective in enumerate(model.objectives, 1):
+        goal, is_last = minimised(objective), place == len(model.objectives)
+        values = np.array(
+            [goal.value(one) + (model.soft_cost(one) if is_last else 0.0) for one in candidates]
+        )
+        most = least + _tolerance(goal, least) if math.isfinite(least := values.min()) else least
+        candidates = [candidates[at] for at in np.flatnonzero(values <= most).tolist()]
+    return candidates[0]

@@ -1,0 +1,189 @@
+"""Bounds and objectives on the largest or smallest cluster, by the epigraph form: a search over thresholds.
+
+`largest(Q)` is the least t that no cluster's Q passes. With t fixed, that is a linear constraint, which the search takes.
+Under a hard bound the thresholds share out its slack. Under a soft one a cluster over a threshold pays for its excess,
+which is an exact penalty at the right t, and a pattern search looks for that.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knowclust.backends.search.balancing import longest_first, rebalanced
+from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import AssignmentCost, Largest, Objective, WeightedSum
+from knowclust.compiler.model.term import Term
+from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
+from knowclust.support.arrays import Floats, Ints
+from knowclust.support.budget import Budget
+
+Search = Callable[[Model, Budget, Ints | None], Ints]  # Its labels may break rules.
+
+
+@dataclass(frozen=True)
+class ThresholdTuning:
+    rounds: int = 6  # Of the pattern search,
+    searched_rows: int = 150_000  # which looks through no more rows than this in all.
+    effort: float = 0.2  # Of each.
+    # A threshold that leaves less room than so many typical rows is first relaxed to that, and then met by exchanges,
+    least_room: float = 0.5
+    few_grains: float = (
+        8.0  # unless a typical row is worth no more than so many of the least steps of the sum.
+    )
+
+
+def at_thresholds(model: Model, labels: Ints) -> Model:
+    """The model with linear constraints that these labels meet, in place of the hard bounds that they meet."""
+    if not model[ObjectiveBounds].involves(Largest).any():
+        return model
+    return _Thresholds(model, Budget()).relaxed(Clustering(labels, model.k))
+
+
+def search_thresholds(
+    model: Model, budget: Budget, start: Ints | None, first_feasible: bool, search: Search
+) -> Ints:
+    """No worse than `start`. The labels may break rules."""
+    state = _Thresholds(model, budget)
+    is_plain = state.plain.only(MustLinks)
+    if start is not None:
+        state.offer(start)
+    if (model.metric is None or first_feasible) and (start is not None or is_plain):
+        state.offer_balanced(state.dealt() if start is None else start, is_compact=False)
+        is_all_to_gain = is_plain and len(state.term) == 1 and not (state.has_other_parts or state.rank[0])
+        if is_all_to_gain or state.is_done(first_feasible):
+            return state.best.labels
+    given = start if start is not None and model.metric is None else None
+    state.offer_balanced(search(state.relaxed(None, is_loose=True), budget, given), is_compact=True)
+    if state.rank[0] and not budget.expired():
+        state.offer_balanced(search(state.relaxed(state.best), budget, state.best.labels), True)
+    elif start is not None and state.best.labels is start and not state.is_done(first_feasible):
+        state.offer(search(state.relaxed(state.best), budget, start))
+    if not (state.term.is_hard.all() or state.rank[0] or state.is_done(first_feasible)):
+        state.pattern_search(search)
+    return state.best.labels
+
+
+class _Thresholds:
+    """Keeps the best clustering that it is offered."""
+
+    def __init__(self, model: Model, budget: Budget) -> None:
+        self.model, self.k, self.budget, self.tuning = model, model.k, budget, budget.tuned(ThresholdTuning)
+        has_largest = model[ObjectiveBounds].involves(Largest)
+        self.term = model[ObjectiveBounds].take(has_largest)
+        self.plain = model.without(ObjectiveBounds).plus(model[ObjectiveBounds].take(~has_largest))
+        self.has_other_parts = bool(self.term.involves(AssignmentCost).any())
+        self.floors = [
+            np.array([part.floor(model.components, self.k) for _, part in goal.parts])
+            for goal in self.term.objective
+        ]
+        self.best, self.rank = Clustering(model.components.of_row % self.k, self.k), (math.inf, math.inf)
+
+    def offer(self, labels: Ints) -> bool:
+        """Whether they are the best so far."""
+        clustering, hard = Clustering(labels, self.k), self.model.hard()
+        violation = sum(float(term.violation(clustering).sum()) for term in hard.terms)
+        cost = self.model.objectives[-1].value(clustering) + self.model.soft_cost(clustering)
+        if is_better := (violation, cost) < self.rank:
+            self.best, self.rank = clustering, (violation, cost)
+        return is_better
+
+    def is_done(self, first_feasible: bool) -> bool:
+        return not self.rank[0] and (first_feasible or self.rank[1] <= self.model.fixed_cost)
+
+    # ---- By exchanges between two clusters at a time.
+
+    def dealt(self) -> Ints:
+        _, first = self.term.objective[int(self.term.is_hard.argmax())].parts_of(Largest)[0]
+        return longest_first(first, self.model.components, self.k)
+
+    def offer_balanced(self, labels: Ints, is_compact: bool) -> bool:
+        """The labels, and what evening out each violated entry makes of them."""
+        is_better = self.offer(labels)
+        for entry in np.argsort(~self.term.is_hard, kind="stable").tolist():
+            own, clustering = self.term.take(np.array([entry])), Clustering(labels, self.k)
+            is_worthwhile = own.is_hard[0] or self.model.metric is None
+            if is_worthwhile and own.violation(clustering)[0]:
+                others = self.term.take(
+                    (np.arange(len(self.term)) != entry) & ~self.term.violation(clustering).astype(bool)
+                )
+                rules = self.plain.plus(others).hard()
+                if rules.is_met_by(clustering):
+                    labels = rebalanced(own, rules, clustering, self.budget, is_compact)
+                    is_better |= self.offer(labels)
+        return is_better
+
+    # ---- By linear constraints.
+
+    def relaxed(
+        self,
+        near: Clustering | None,
+        far: Clustering | None = None,
+        share: float = 0.0,
+        is_loose: bool = False,
+    ) -> Model:
+        """The model with thresholds in place of the entries.
+
+        Those of hard entries lie about the values that `near` has, or else about their floors. Those of soft entries are
+        `share` of the way from their floors to the values that `far` has; at an infinite share there are none.
+        """
+        terms: list[Term] = []
+        for entry, goal in enumerate(self.term.objective):
+            floors, is_hard = self.floors[entry], self.term.is_hard[entry]
+            guide = near if is_hard else far
+            reached = floors if guide is None else np.array([part.value(guide) for _, part in goal.parts])
+            limits = self._shared_out(goal, reached if is_hard else floors, floors, entry)
+            weight = self.term.weight[entry] * self.term.bounds.unit[entry]
+            for (factor, part), limit, floor, value in zip(goal.parts, limits, floors, reached, strict=True):
+                if isinstance(part, Largest) and not is_hard and math.isinf(share):
+                    continue
+                if isinstance(part, Largest):
+                    limit = max(limit, floor + self._least_room(part)) if is_loose and is_hard else limit
+                    limit += 0.0 if is_hard else share * max(value - limit, 0.0)
+                    terms.append(in_each_cluster(part, limit, weight * factor, self.k))
+                elif part.constant_at(self.k) is None:
+                    alone = WeightedSum(((1.0, part),), name=goal.name)
+                    terms.append(ObjectiveBounds.of(alone, limit, weight=weight * factor))
+        return self.plain.plus(*terms)
+
+    def _shared_out(self, goal: WeightedSum, bases: Floats, floors: Floats, entry: int) -> Floats:
+        """A threshold for each part: its base, with a share of what the bound leaves, or less what it lacks."""
+        factors, limits = np.array([factor for factor, _ in goal.parts]), bases.copy()
+        free = [at for at, (_, part) in enumerate(goal.parts) if part.constant_at(self.k) is None]
+        for done, at in enumerate(free):
+            slack, rest = self.term.bounds.high[entry] - goal.constant - factors @ limits, free[done:]
+            limits[at] = max(limits[at] + slack / factors[rest].sum(), floors[at])
+            if (grain := _grain(goal.parts[at][1])) and rest[1:]:
+                limits[at] = math.floor(limits[at] / grain + 1e-9) * grain + goal.parts[at][1].rounding
+        return limits
+
+    def _least_room(self, part: Largest) -> float:
+        typical = float(np.abs(part.values - part.is_mean * part.values.mean()).mean())
+        if part.is_mean:
+            return self.tuning.least_room * typical * self.k / self.model.n
+        return self.tuning.least_room * typical * (typical > self.tuning.few_grains * part.grain)
+
+    def pattern_search(self, search: Search) -> None:
+        """Over how far the soft thresholds are from their floors, towards where a search that ignores them ends."""
+        budget, tuning = replace(self.budget, effort=self.budget.effort * self.tuning.effort), self.tuning
+        rounds = int(min(tuning.rounds, tuning.searched_rows / self.model.n) * max(1.0, self.budget.effort))
+        far, share, step, way = self.best, 1.0, 0.5, -1
+        if self.model.metric is not None and rounds:
+            far = Clustering(search(self.relaxed(far, share=math.inf), budget, far.labels), self.k)
+            share = float(self.offer(far.labels))
+        for _ in range(rounds):
+            if self.budget.expired() or self.is_done(False):
+                break
+            way = way if 0 <= share + way * step <= 1 else -way
+            tried = self.relaxed(self.best, far, share + way * step)
+            if self.offer_balanced(search(tried, budget, self.best.labels), is_compact=False):
+                share, step = share + way * step, step / 2
+            else:
+                way, step = -way, step / 2 if way > 0 or not 0 < share < 1 else step
+
+
+def _grain(part: Objective) -> float:
+    return part.grain if isinstance(part, Largest) and not part.is_mean else 0.0

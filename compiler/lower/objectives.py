@@ -1,0 +1,85 @@
+"""Lowers goals to the model's objectives, and bounds on criteria to entries of `ObjectiveBounds`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.bound import Criterion, CriterionBound, LinearExpression, Rule
+from knowclust.compiler.bound.objective import Goal, Moves, StatedObjective
+from knowclust.compiler.lower import entries
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import (
+    ClusterCount,
+    Largest,
+    LargestDiameter,
+    LeastSeparation,
+    MostClusters,
+    Moved,
+    Objective,
+    SumOfSquares,
+    WeightedSum,
+)
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+
+
+def lower_moves(moves: Moves) -> Moved:
+    previous = moves.previous
+    return Moved(previous.of_row, moves.cells, None if previous.is_pinned else len(previous.names))
+
+
+def _extremes(quantity: LinearExpression, n: int, largest: float, smallest: float) -> WeightedSum:
+    """So many times the largest and the smallest. The smallest is minus the largest of the negation."""
+    values = np.zeros(n)
+    for factor, aggregate in quantity.terms:
+        family = aggregate.rows
+        rows = slice(None) if family is None else family.sets[family.of_iteration[0]]
+        values[rows] += factor.at(None)[0] * (1.0 if aggregate.cells is None else aggregate.cells[rows])
+    is_mean = quantity.terms[0][1].is_ratio
+    sides = ((largest, values), (-smallest, -values))
+    parts = tuple((factor, Largest(signed, is_mean)) for factor, signed in sides if factor)
+    return WeightedSum(parts, (largest + smallest) * float(quantity.constant.at(None)[0]))
+
+
+LOWERINGS: dict[str, Callable[[Any, int], Objective]] = {  # From a criterion's data and the number of rows.
+    "clusters": lambda data, n: ClusterCount(),
+    "moved": lambda data, n: lower_moves(data),
+    "largest": lambda data, n: _extremes(data, n, 1, 0),
+    "smallest": lambda data, n: _extremes(data, n, 0, 1),
+    "range": lambda data, n: _extremes(data, n, 1, -1),
+}
+
+
+def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
+    squares = SumOfSquares(stated.metric, stated.weights, goal.needs_proof)
+    if goal.is_just("sse"):
+        return squares
+    if goal.is_just("clusters"):
+        return MostClusters() if goal.is_maximised else ClusterCount()
+    if goal.has("diameter", "separation"):
+        assert stated.metric is not None
+        return (LeastSeparation if goal.is_maximised else LargestDiameter)(stated.metric)
+    parts = [(factor, squares if part.name == "sse" else _lowered(part, n)) for factor, part in goal.parts]
+    return WeightedSum.of(parts, goal.constant, goal.label, goal.is_maximised)
+
+
+def _lowered(criterion: Criterion, n: int) -> Objective:
+    return LOWERINGS[criterion.name](criterion.data, n)
+
+
+def lower_bound(rule: Rule, body: CriterionBound, n: int, k: int | None) -> Model:
+    iterations = np.arange(rule.iterations)
+    entries.check_listing(np.full(rule.iterations, n), n)
+    limits, weights = entries.values_of(body.bound, iterations, k), entries.weights_of(rule, iterations)
+    highs, origins = entries.greatest_allowed(limits, body.strict), entries.origins_of(rule, iterations)
+    terms = []
+    for at in np.flatnonzero(weights > 0).tolist():
+        criterion = body.criterion.take(np.array([at]))
+        objective = WeightedSum.of([(1.0, _lowered(criterion, n))], name=criterion.label)
+        high = highs[at] + criterion.cancellation_error(n) * (-1 if body.strict else 1)
+        terms.append(
+            ObjectiveBounds.of(
+                objective, high, limits[at], criterion.unit, body.strict, weights[at], origins[at]
+            )
+        )
+    return Model(n, tuple(terms))

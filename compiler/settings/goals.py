@@ -1,0 +1,30 @@
+"""The `minimize` or `maximize` line as a list of goals, with those that go without saying."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from knowclust.compiler.bind.criteria import CRITERIA, as_goal
+from knowclust.compiler.bind.scope import Scope
+from knowclust.compiler.bound import Criterion, CriterionBound, Rule
+from knowclust.compiler.bound.objective import LEAST_SQUARES, Goal
+from knowclust.compiler.settings.outline import Outline
+from knowclust.grammar import tree as t
+
+
+def stated_goals(outline: Outline, scope: Scope) -> tuple[Goal, ...]:
+    if (setting := outline.settings.get("minimize")) is None:
+        return (LEAST_SQUARES,)
+    goals, direction = [], setting.name
+    for part in setting.values:
+        if isinstance(part, t.Then):
+            direction, part = part.direction or direction, part.objective
+        goals.append(as_goal(part, direction, scope))
+    if all(CRITERIA[criterion.name].is_count for _, criterion in goals[-1].parts):
+        goals.append(replace(LEAST_SQUARES, needs_proof=False))
+    return tuple(goals)
+
+
+def criteria_in(goals: Sequence[Goal], rules: Sequence[Rule]) -> list[Criterion]:
+    """Those of the objectives, and then those that rules bound."""
+    bounded = [rule.body.criterion for rule in rules if isinstance(rule.body, CriterionBound)]
+    return [*(criterion for goal in goals for _, criterion in goal.parts), *bounded]

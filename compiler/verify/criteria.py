@@ -1,0 +1,50 @@
+"""How each criterion, a quantity of the whole clustering, is measured."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.bound import Criterion, LinearExpression
+from knowclust.compiler.bound.objective import Moves
+from knowclust.compiler.verify.leaves import look_up
+from knowclust.compiler.verify.measurements import Measurements
+from knowclust.support.arrays import Floats
+
+
+def by_cluster(quantity: LinearExpression, measured: Measurements) -> Floats:
+    """Of an expression with one iteration."""
+    clusters = np.arange(measured.k)
+    values = np.full(measured.k, quantity.constant.at(None)[0])
+    for factor, aggregate in quantity.terms:
+        values += factor.at(None)[0] * measured.value(aggregate, np.zeros(1, np.int64), clusters)
+    return values
+
+
+def _moved(moves: Moves, measured: Measurements) -> float:
+    before, count, was = moves.previous.of_row, len(moves.previous.names), measured.was
+    cells = (before >= 0) * (1.0 if moves.cells is None else moves.cells)
+    if was is None and (moves.previous.is_pinned or measured.k >= count):
+        was = np.arange(measured.k)
+    elif was is None:
+        from scipy.optimize import linear_sum_assignment
+
+        shared = np.zeros((measured.k, count))
+        np.add.at(shared, (measured.labels, before), cells)
+        was = linear_sum_assignment(shared, maximize=True)[1]
+    assert len(set(was[was >= 0].tolist())) == (was >= 0).sum(), "two clusters have one name"
+    return float(cells[was[measured.labels] != before].sum())
+
+
+MEASURES: dict[str, Callable[[Any, Measurements], float]] = {
+    "clusters": lambda data, measured: measured.k,
+    "moved": _moved,
+    "largest": lambda data, measured: by_cluster(data, measured).max(),
+    "smallest": lambda data, measured: by_cluster(data, measured).min(),
+    "range": lambda data, measured: np.ptp(by_cluster(data, measured)),
+}
+
+
+def measure(criterion: Criterion, measured: Measurements) -> float:
+    """Of a criterion with one iteration."""
+    return float(look_up(MEASURES, criterion.name)(criterion.data, measured))

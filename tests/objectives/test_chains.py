@@ -1,0 +1,40 @@
+"""Random chains of objectives, with rules old and new, against enumeration."""
+
+import pytest
+from chains import random_chain
+
+import knowclust as kc
+
+
+def check(seed, backend="auto"):
+    chain = random_chain(seed)
+    result, best = kc.compile(chain.source, data=chain.case.data).solve(backend), chain.best()
+    context = seed, chain.source, chain.case.data
+    if best is None:
+        assert result.status == "infeasible" or (backend == "kmeans" and result.status == "unknown"), context
+        return
+    assert result, context
+    labels, names = tuple(result.labels.tolist()), [int(name) for name in result.names]
+    assert chain.case.holds(labels) and chain.holds(labels, names), context
+    assert result.objectives == pytest.approx(chain.values(labels, names)), context
+    if backend == "auto":
+        assert result.status == "optimal" and result.objectives == pytest.approx(best), context
+    elif result.status == "optimal":
+        assert result.objectives[: chain.written] == pytest.approx(best[: chain.written]), context
+    if result.bound is not None:
+        assert chain.goals[0][0] * (best[0] - result.bound) >= -1e-7, context
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_the_verdict_and_every_objective(batch):
+    for seed in range(20 * batch, 20 * batch + 20):
+        check(seed)
+
+
+@pytest.mark.parametrize("backend", ["sat", "cpsat", "kmeans"])
+def test_no_backend_claims_more_than_is_true(backend):
+    for seed in range(100, 112):
+        if backend != "kmeans" or not any(
+            word in random_chain(seed).line for word in ("diameter", "separation")
+        ):
+            check(seed, backend)
