@@ -141,9 +141,6 @@ def _one_descent(
     model: Model, items: Items, pool: Pool, budget: Budget, start: Ints | None
 ) -> Candidate | None:
     """From the previous clustering, where there are many rows and as many clusters as it had. Otherwise None."""
-    from knowclust.backends.search.fewest_moves import FewestMoves
-    from knowclust.backends.search.level import Level
-
     previous, k = counted_moves(model) or model.previous, model.k
     is_quick = (
         len(items) > budget.tuned(Tuning).one_descent_items and budget.effort <= 1 and items.sparse is None
@@ -155,6 +152,9 @@ def _one_descent(
     labels = _previous_labels(previous, items, k, budget.seed) if start is None else start
     if fast := fast_paths.fast_path(model, items, pool, budget):
         return fast.improve(labels, budget.seed)
+    from knowclust.backends.search.fewest_moves import FewestMoves  # These load the general kernels.
+    from knowclust.backends.search.level import Level
+
     descent = FewestMoves(Level(model, Layout(items, k, budget)), previous.previous, pool, budget)
     return (descent.refined if start is None else descent.improve)(labels, budget.seed)
 

@@ -25,7 +25,7 @@ class Tuning:
     small_items: int = 1000  # So few are annealed, and polished until nothing gains.
     focused_items: int = 5000  # With more, a repair starts chains only where a rule is violated.
     shuffled_items: int = 30_000  # More are swept in order, for the cache's sake.
-    one_descent_items: int = 100_000  # With more, a previous clustering is improved by just one descent.
+    one_descent_items: int = 6000  # With more, a previous clustering is improved by just one descent.
 
     # Shortlists of clusters.
     shortlist: int = 8
