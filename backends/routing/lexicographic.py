@@ -69,7 +69,8 @@ def held(model: Model, clustering: Clustering) -> Model:
         return rest.plus(MustLinks.derived(a[is_shorter], b[is_shorter]))
     goal = minimised(objective)
     value = goal.value(clustering)
-    high, ((factor, part), *others) = value + _tolerance(goal, value), goal.parts
+    # Only rounding is allowed for, so that a large sum of whole numbers cannot rise by one.
+    high, ((factor, part), *others) = value + TOLERANCE / 1000 * abs(value) + goal.rounding, goal.parts
     if isinstance(part, Largest) and not others:
         return rest.plus(in_each_cluster(part, (high - goal.constant) / factor))
     return rest.plus(ObjectiveBounds.of(goal, high))
@@ -119,14 +120,16 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
         answer = method.solve(
             priced.model, budget, fallback.labels if fallback and is_start else None, fallback
         )
-        if fallback and (
-            answer.labels is None or signed_value(stage, fallback) < signed_value(stage, answer)
+        value = math.inf if answer.labels is None else signed_value(stage, answer)
+        bound = priced.floor + priced.scale * (answer.bound or 0.0)
+        if fallback and (known_value := signed_value(stage, fallback)) < value - _tolerance(
+            goal, known_value
         ):
-            proof = {} if answer.labels is not None else {"status": "feasible", "bound": None}
-            answer = replace(answer, labels=fallback.labels, refutation=None, **proof)  # type: ignore[arg-type]
+            # A clustering outweighs any proof that it contradicts.
+            answer, value = replace(fallback, status="feasible"), known_value
+            bound = bound if bound <= value else priced.floor
         if answer.labels is None:
             return answer
-        value, bound = signed_value(stage, answer), priced.floor + priced.scale * (answer.bound or 0.0)
         if answer.status == "optimal" or value <= bound + _tolerance(goal, value):
             return replace(answer, status="optimal", bound=value)
         return replace(answer, bound=bound)

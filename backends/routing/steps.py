@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.featureless.draw import draw
@@ -139,16 +141,19 @@ def repair(job: Job) -> Job:
         return job.answered(answer)
     if not job.model.is_met_by(Clustering.of(answer.labels)):
         return optimise_sum.run(job)
-    if known and lexicographic.signed_value(job.model, known) < lexicographic.signed_value(job.model, answer):
+    if known and _is_worse(job.model, answer, known):
         answer = replace(answer, labels=known.labels)
-    if moved.cells is not None:
-        return optimise_sum.run(replace(job, known=replace(answer, bound=None), is_later=True))
-    bound, sign = (
-        goal.constant + factor * (answer.bound or 0),
+    amounts, sign = (
+        np.sort(moved.amounts[moved.previous >= 0]),
         -1 if job.model.objectives[0].is_maximised else 1,
     )
-    is_least = lexicographic.signed_value(job.model, answer) <= bound + TOLERANCE * factor
-    return job.answered(replace(answer, status="optimal" if is_least else "feasible", bound=sign * bound))
+    bound = goal.constant + factor * float(amounts[: int(answer.bound or 0)].sum())
+    if lexicographic.signed_value(job.model, answer) <= bound + TOLERANCE / 1000 * abs(bound):
+        answer = replace(answer, status="optimal")
+    elif moved.cells is not None:
+        answer = lexicographic.least_sum(job.method, job.model, job.budget, replace(answer, bound=None), True)
+        bound = bound if answer.bound is None else max(bound, sign * answer.bound)
+    return job.answered(replace(answer, bound=sign * bound))
 
 
 def leaving_time_for_ties(step: Step) -> Step:
@@ -190,7 +195,7 @@ def breaking_ties(step: Step) -> Step:
         assert answer is not None
         if answer.labels is None and not job.method.is_complete and step is break_ties:
             return job.answered(answer)
-        if answer.labels is None or (step is not break_ties and _is_worse(model, answer, known)):
+        if answer.labels is None or (not step.minimises and _is_worse(model, answer, known)):
             answer = known
         is_proved = answer.status == "optimal" or not _needs_proof(model.objectives[0])
         return job.answered(
@@ -201,9 +206,8 @@ def breaking_ties(step: Step) -> Step:
 
 
 def _is_worse(model: Model, answer: Answer, other: Answer) -> bool:
-    return answer.status != "optimal" and lexicographic.signed_value(
-        model, answer
-    ) > lexicographic.signed_value(model, other)
+    value, least = (lexicographic.signed_value(model, each) for each in (answer, other))
+    return value > least and not math.isclose(value, least, rel_tol=TOLERANCE)
 
 
 def _needs_proof(objective: Objective) -> bool:

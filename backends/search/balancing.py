@@ -234,7 +234,9 @@ class _Balancer:
         here, there = self.centres[source], self.centres[target]
         costs = (2 * self.points[items] - here - there) @ (here - there) * self.sizes[items]
         cheapest = np.argpartition(costs, min(most, len(items) - 1))[:most]
-        costs = costs[cheapest] + np.abs(costs[cheapest]) * self.rng.random(len(cheapest)) / 2
+        # From the cheapest, since the rules have shifted the border between the two.
+        costs = costs[cheapest] - costs.min()
+        costs = (costs + np.sort(costs)[:4].mean()) * (1 + self.rng.random(len(costs)) / 2)
         self.work -= 20 * len(items)
         return items[cheapest[np.argsort(costs)]], np.sort(costs)
 

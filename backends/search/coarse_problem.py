@@ -35,6 +35,8 @@ def contract(model: Model, layout: Layout, alone: Ints, pool: Pool, seed: int) -
     model, is_single = _without_small_statements(model.without(MustLinks, SoftSeparation), layout, target)
     is_single[alone] = True
     classes = _row_classes(model, layout)
+    if model.previous is not None:
+        classes = coarsening.mixed_in(classes, model.previous.previous)
     classes[is_single] = coarsening.own_keys(np.flatnonzero(is_single))
     if len(items) < model.n:
         classes, of_rows = np.zeros(len(items), np.int64), classes

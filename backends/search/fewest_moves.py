@@ -14,8 +14,6 @@ from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
 
-_REPAIR_ITERATIONS = 100
-
 
 class FewestMoves(SingleLevel):
     """Centres say little here, so a child is mostly its parent with the items of some clusters sent back where they were."""
@@ -32,17 +30,6 @@ class FewestMoves(SingleLevel):
 
     def restart(self, seed: int) -> LocalOptimum:
         return self.from_centres(np.zeros((0, 0)), None, seed)
-
-    def refined(self, labels: Ints, seed: int) -> LocalOptimum:
-        """One descent, for many rows."""
-        run, tolerance = Run(self.level, self.scale, labels, seed), self.tuning.tolerance
-        run.descend_greedily(30, 6 * tolerance)
-        run.repair(_REPAIR_ITERATIONS, is_hurried=True)
-        if run.violation:
-            run.repair_with_exact_penalties(10)
-        penalties = run.penalties.snapshot()
-        run.polish(10, tolerance, 1)
-        return self.result(run, penalties)
 
     def from_centres(self, centres: Floats, parent: Candidate | None, seed: int) -> LocalOptimum:
         rng = np.random.default_rng(seed)

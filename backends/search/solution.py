@@ -137,7 +137,7 @@ class Solution:
         active = self.activity
         if self.level.has_cluster_rules and len(self.labels) <= self.tuning.shuffled_items:
             active.woken[active.changed] = 1
-        has_risen = self.level.has("assignment") or (active.degree > 0) & (dearest > 0)
+        has_risen = self.state.assignment.weights.price.any() or (active.degree > 0) & (dearest > 0)
         active.wake_at[((active.degree > 0) & (active.reluctance < 0)) | has_risen] = -math.inf
 
     def reopen(self) -> None:

@@ -116,7 +116,9 @@ def _best(
     is_searched: bool,
 ) -> Candidate:
     """`is_searched` says that the start comes from a search, and so is likely better than a fresh one."""
-    if (once := _one_descent(model, items, pool, budget, start)) is not None and not once.violation:
+    once = _one_descent(model, items, pool, budget, start)
+    # Under a bound on moves that is so hard to meet, a repair does better than a longer search.
+    if once is not None and (not once.violation or counted_moves(model.hard())):
         return once
     if start is None and model.previous is not None and counted_moves(model) is None:
         start = _previous_labels(model.previous, items, model.k, budget.seed)
@@ -149,14 +151,11 @@ def _one_descent(
         return None
     if previous is model.previous and (start is not None or len(previous.numbered_clusters) != k):
         return None
-    labels = _previous_labels(previous, items, k, budget.seed) if start is None else start
     if fast := fast_paths.fast_path(model, items, pool, budget):
-        return fast.improve(labels, budget.seed)
-    from knowclust.backends.search.fewest_moves import FewestMoves  # These load the general kernels.
-    from knowclust.backends.search.level import Level
+        return fast.improve(_previous_labels(previous, items, k, budget.seed), budget.seed)
+    from knowclust.backends.search.carrying_over import descend  # It loads the general kernels.
 
-    descent = FewestMoves(Level(model, Layout(items, k, budget)), previous.previous, pool, budget)
-    return (descent.refined if start is None else descent.improve)(labels, budget.seed)
+    return descend(model, previous.previous, items, pool, budget, start)
 
 
 def _merged(model: Model, items: Items, budget: Budget, first_feasible: bool) -> Ints | None:

@@ -29,11 +29,12 @@ class ThresholdTuning:
     rounds: int = 6  # Of the pattern search,
     searched_rows: int = 150_000  # which looks through no more rows than this in all.
     effort: float = 0.2  # Of each.
-    # A threshold that leaves less room than so many typical rows is first relaxed to that, and then met by exchanges,
-    least_room: float = 0.5
-    few_grains: float = (
-        8.0  # unless a typical row is worth no more than so many of the least steps of the sum.
-    )
+    # A tight threshold is first relaxed, and then met by exchanges. It is to leave room for this share of a cluster's rows,
+    least_share: float = 0.002
+    least_room: float = 0.5  # and for so many typical rows,
+    few_grains: float = 8.0  # unless one is worth no more than so many of the least steps of the sum.
+    compact_tries: int = 16  # At those exchanges,
+    tried_rows: int = 5000  # with no more rows than this in all.
 
 
 def at_thresholds(model: Model, labels: Ints) -> Model:
@@ -111,8 +112,15 @@ class _Thresholds:
                     (np.arange(len(self.term)) != entry) & ~self.term.violation(clustering).astype(bool)
                 )
                 rules = self.plain.plus(others).hard()
-                if rules.is_met_by(clustering):
-                    labels = rebalanced(own, rules, clustering, self.budget, is_compact)
+                is_many = is_compact and self.model.metric is not None
+                tries = max(
+                    1, min(self.tuning.compact_tries, self.tuning.tried_rows // self.model.n) * is_many
+                )
+                for attempt in range(tries if rules.is_met_by(clustering) else 0):
+                    budget = replace(
+                        self.budget, seed=self.budget.seed + attempt, effort=self.budget.effort / tries**0.5
+                    )
+                    labels = rebalanced(own, rules, clustering, budget, is_compact)
                     is_better |= self.offer(labels)
         return is_better
 
@@ -161,10 +169,16 @@ class _Thresholds:
         return limits
 
     def _least_room(self, part: Largest) -> float:
+        """A count needs none: the search meets it exactly."""
+        tuning, size = self.tuning, self.model.n / self.k
         typical = float(np.abs(part.values - part.is_mean * part.values.mean()).mean())
         if part.is_mean:
-            return self.tuning.least_room * typical * self.k / self.model.n
-        return self.tuning.least_room * typical * (typical > self.tuning.few_grains * part.grain)
+            return typical * max(tuning.least_room / size, tuning.least_share)
+        if np.abs(part.values).max() <= part.grain:
+            return 0.0
+        return typical * max(
+            tuning.least_room * (typical > tuning.few_grains * part.grain), tuning.least_share * size
+        )
 
     def pattern_search(self, search: Search) -> None:
         """Over how far the soft thresholds are from their floors, towards where a search that ignores them ends."""

@@ -206,10 +206,11 @@ class Moved(AssignmentCost):
         return float(np.partition(self.amounts, k - count)[: k - count].sum()) if k > count else 0.0
 
     def counts_within(self, most: float) -> tuple[int, int]:
-        """The least and the greatest k at which no more than this need be moved."""
-        sums = np.cumsum(np.sort(self._sizes)), np.cumsum(np.sort(self.amounts))
-        dissolved, founded = (int(np.searchsorted(each, most * (1 + TOLERANCE), "right")) for each in sums)
-        return len(self._sizes) - dissolved, len(self._sizes) + founded
+        """Bounds on k, where no more than this may be moved."""
+        most, least = most * (1 + TOLERANCE), self.amounts.min(where=self.amounts > 0, initial=np.inf)
+        dissolved = int(np.searchsorted(np.cumsum(np.sort(self._sizes)), most, "right"))
+        founded = np.count_nonzero(self.amounts == 0) + min(most / least, len(self.amounts))
+        return len(self._sizes) - dissolved, len(self._sizes) + int(founded)
 
     @property
     def numbered_clusters(self) -> Ints:

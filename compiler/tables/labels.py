@@ -11,7 +11,7 @@ from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Ints
+from knowclust.support.arrays import Ints, distinct
 
 _MOST_ID_CANDIDATES = 5
 
@@ -66,9 +66,13 @@ def cluster_codes(earlier: EarlierLabels) -> tuple[Ints, tuple[str, ...]]:
         firsts = np.unique(codes, return_index=True)[1]
         codes[np.isin(codes, codes[firsts[np.array(cells.texts(firsts)) == "-1"]])] = -1
     codes = np.r_[codes, -1][earlier.line]
-    used, examples, of_row = np.unique(np.r_[-1, codes], return_index=True, return_inverse=True)
-    names = map(str, used[1:].tolist()) if is_whole else cells.texts(earlier.line[examples[1:] - 1])
-    return of_row[1:] - 1, tuple(names)
+    used = distinct(codes[codes >= 0])
+    of_row = np.searchsorted(used, codes, "right") - 1
+    if is_whole:
+        return of_row, tuple(map(str, used.tolist()))
+    examples = np.zeros(len(used) + 1, np.int64)
+    examples[of_row[::-1]] = earlier.line[::-1]
+    return of_row, tuple(cells.texts(examples[:-1]))
 
 
 def id_column(given: Table, table: Table) -> Column | None:

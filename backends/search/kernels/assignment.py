@@ -185,7 +185,9 @@ def update(
             continue
         change = abs(bounded.duals.slope[q, 0] - t.slope[cost]) * bounded.unit[q] * t.leverage
         t.slope[cost] = bounded.duals.slope[q, 0]
-        is_urgent = (p.is_exact[0] or step.insists) and bounded.sums[q, 0] > bounded.bounds.high[q, 0]
+        is_urgent = (p.is_exact[0] or (step.insists and step.wakes_clusters)) and bounded.sums[
+            q, 0
+        ] > bounded.bounds.high[q, 0]
         for c in range(len(p.sizes)):
             active.drift[c] += min(change / (2 * active.radius), active.radius)
             if is_urgent:
