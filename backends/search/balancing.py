@@ -27,6 +27,7 @@ class BalancingTuning:
     sampled_items: int = 4000  # Of a cluster, from which those moves are chosen.
     work: float = 1.2e9  # In about a nanosecond each,
     step_work: float = 1.2e5  # of which a step takes at least so much.
+    pair_work: float = 1e5  # For each pair of items, on so few that this is less.
     compact_share: float = 0.3  # Of that work, where the clusters are to stay compact.
 
 
@@ -106,7 +107,9 @@ class _Balancer:
             self.points = rules.metric.coordinates[components.first_rows]
             self.centres = cluster_means(self.points, self.sizes.astype(np.float64), self.labels, self.k)[0]
         self.work = (
-            self.tuning.work * budget.effort * (1 if self.points is None else self.tuning.compact_share)
+            min(self.tuning.work, self.tuning.pair_work * len(self.values) ** 2)
+            * budget.effort
+            * (1 if self.points is None else self.tuning.compact_share)
         )
         self._adopt(self.labels)
 
@@ -216,7 +219,12 @@ class _Balancer:
         )
         is_left = np.ones(len(amounts), np.bool_)
         is_left[bulk] = False
-        few, rest = np.flatnonzero(is_left)[:most], wanted - amounts[bulk].sum()
+        ways = [np.flatnonzero(is_left & ((amounts > 0) == way))[:most] for way in (True, False)]
+        turns = np.concatenate([np.arange(len(moves)) for moves in ways])  # It needs moves both ways.
+        few, rest = (
+            np.concatenate(ways)[np.argsort(turns, kind="stable")[:most]],
+            wanted - amounts[bulk].sum(),
+        )
         for count in (len(few) // 2, len(few)) if len(few) > 16 else (len(few),):
             chosen = few[:count][_nearest_subset(amounts[few[:count]], costs[few[:count]], rest, tolerance)]
             self.work -= self.tuning.step_work / 2 + 200 * 2 ** (count / 2) + 30 * len(amounts)

@@ -101,7 +101,7 @@ class _Thresholds:
         _, first = self.term.objective[int(self.term.is_hard.argmax())].parts_of(Largest)[0]
         return longest_first(first, self.model.components, self.k)
 
-    def offer_balanced(self, labels: Ints, is_compact: bool) -> bool:
+    def offer_balanced(self, labels: Ints, is_compact: bool, effort: float = 1.0) -> bool:
         """The labels, and what evening out each violated entry makes of them."""
         is_better = self.offer(labels)
         for entry in np.argsort(~self.term.is_hard, kind="stable").tolist():
@@ -118,7 +118,9 @@ class _Thresholds:
                 )
                 for attempt in range(tries if rules.is_met_by(clustering) else 0):
                     budget = replace(
-                        self.budget, seed=self.budget.seed + attempt, effort=self.budget.effort / tries**0.5
+                        self.budget,
+                        seed=self.budget.seed + attempt,
+                        effort=effort * self.budget.effort / tries**0.5,
                     )
                     labels = rebalanced(own, rules, clustering, budget, is_compact)
                     is_better |= self.offer(labels)
@@ -193,7 +195,7 @@ class _Thresholds:
                 break
             way = way if 0 <= share + way * step <= 1 else -way
             tried = self.relaxed(self.best, far, share + way * step)
-            if self.offer_balanced(search(tried, budget, self.best.labels), is_compact=False):
+            if self.offer_balanced(search(tried, budget, self.best.labels), False, tuning.effort):
                 share, step = share + way * step, step / 2
             else:
                 way, step = -way, step / 2 if way > 0 or not 0 < share < 1 else step
