@@ -1,6 +1,6 @@
-"""Writes the tables of the lanes, delivery, classes, batches, glass and airfields examples again.
+"""Writes the tables of the lanes, delivery, classes, batches, glass, territories and airfields examples again.
 
-python examples/generate.py lanes delivery classes batches glass
+python examples/generate.py lanes delivery classes batches glass territories
 python examples/generate.py airfields        # needs the package airportsdata
 """
 
@@ -91,6 +91,28 @@ def glass(rng):
     }
 
 
+def territories(rng):
+    """Also writes last year's plan: three bands from west to east, each cut in two, with equal orders as they then were."""
+    x, y = rng.normal(rng.uniform(0, 100, (12, 2))[rng.integers(12, size=420)], 9).round(1).T
+    shop, orders = np.array([f"s{number:03}" for number in range(420)]), rng.integers(20, 200, 420)
+    was_open, is_open = np.arange(420) < 400, np.arange(420) % 35 != 7
+
+    def cut(along, among, parts):
+        order = np.argsort(along)
+        loads = (orders * among)[order]
+        return ((loads.cumsum() - loads / 2) * parts // loads.sum()).clip(0, parts - 1)[np.argsort(order)]
+
+    band = cut(x, was_open, 3).astype(int)
+    half = np.choose(band, [cut(y, was_open & (band == each), 2) for each in range(3)]).astype(int)
+    names = np.array([["South-west", "South", "South-east"], ["North-west", "North", "North-east"]])[
+        half, band
+    ]
+    plan = pl.DataFrame({"shop": shop[was_open], "cluster": names[was_open]})
+    plan.write_csv(Path(__file__).parent / "territories" / "last_year.csv")
+    grown = (orders * rng.normal(1 + x / 250, 0.08)).round().astype(int)
+    return "shops.csv", {"shop": shop[is_open], "x": x[is_open], "y": y[is_open], "orders": grown[is_open]}
+
+
 def airfields(rng):
     import airportsdata
 
@@ -108,6 +130,6 @@ def airfields(rng):
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         file, columns = {
-            make.__name__: make for make in (lanes, delivery, classes, batches, glass, airfields)
+            make.__name__: make for make in (lanes, delivery, classes, batches, glass, territories, airfields)
         }[name](np.random.default_rng(0))
         pl.DataFrame(columns).write_csv(Path(__file__).parent / name / file)

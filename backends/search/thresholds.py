@@ -6,12 +6,13 @@ which is an exact penalty at the right t, and a pattern search looks for that.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knowclust.backends.search.balancing import longest_first, rebalanced
+from knowclust.backends.search.previous import counted_moves
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import AssignmentCost, Largest, Objective, WeightedSum
@@ -53,7 +54,9 @@ def search_thresholds(
     if start is not None:
         state.offer(start)
     if (model.metric is None or first_feasible) and (start is not None or is_plain):
-        state.offer_balanced(state.dealt() if start is None else start, is_compact=False)
+        for labels in state.starts() if start is None else [start]:
+            if start is not None or not state.is_done(first_feasible):
+                state.offer_balanced(labels, is_compact=False)
         is_all_to_gain = is_plain and len(state.term) == 1 and not (state.has_other_parts or state.rank[0])
         if is_all_to_gain or state.is_done(first_feasible):
             return state.best.labels
@@ -97,9 +100,17 @@ class _Thresholds:
 
     # ---- By exchanges between two clusters at a time.
 
-    def dealt(self) -> Ints:
+    def starts(self) -> Iterator[Ints]:
+        """The previous clustering with its new rows dealt out, if there is one; and all the rows dealt out."""
         _, first = self.term.objective[int(self.term.is_hard.argmax())].parts_of(Largest)[0]
-        return longest_first(first, self.model.components, self.k)
+        components, dealt = self.model.components, longest_first(first, self.model.components, self.k)
+        if (previous := counted_moves(self.model) or self.model.previous) is not None:
+            home = previous.pinned(self.k).previous[components.first_rows][components.of_row]
+            if np.bincount(
+                labels := np.where((home >= 0) & (home < self.k), home, dealt), minlength=self.k
+            ).all():
+                yield labels
+        yield dealt
 
     def offer_balanced(self, labels: Ints, is_compact: bool, effort: float = 1.0) -> bool:
         """The labels, and what evening out each violated entry makes of them."""

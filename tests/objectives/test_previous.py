@@ -38,6 +38,18 @@ def test_two_ways_of_counting_need_every_cluster_to_stay():
         carried(old, f"clusters 2..3; {rules}")
 
 
+def test_balancing_starts_from_the_previous_clustering():
+    data = {"load": np.arange(200) % 7 + 1, "old": np.arange(200) * 4 // 210}
+    result = kc.compile("clusters 4; previous old; minimize range(sum(load))", data=data).solve()
+    assert result.status == "optimal" and result.moved < 50
+
+
+def test_the_example(examples):
+    result = kc.load(examples / "territories" / "territories.kc").solve(effort=0.2)
+    assert 0 < result.moved <= 0.15 * len(result.labels) and "North-east" in result.names
+    assert result.changed_rows == (20, 12)
+
+
 def test_given_labels_go_by_name():
     problem = kc.compile("previous old; moved <= 1", data={"old": list("nnnsss")})
     assert problem.verify(list("nnssss")) and problem.verify([1, 1, 1, 0, 0, 0])
