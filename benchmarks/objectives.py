@@ -40,6 +40,9 @@ def run(settings: Settings) -> None:
     for rows in map(int, sizes.split(",")):
         if "moves" in parts or "forms" in parts:
             data = next_year(rows, settings.seed)
+        if rows <= 10_000 and "forms" in parts:  # Each form may load kernels and libraries of its own.
+            for form in FORMS:
+                solved(form, data)
         if "moves" in parts:
             moves(report, data)
         if "forms" in parts:

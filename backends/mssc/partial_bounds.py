@@ -198,7 +198,9 @@ def _objective_bounds(term: ObjectiveBounds, of_row: Ints) -> _Bound:
         if isinstance(part, Largest):
             values = np.bincount(of_row, part.values).astype(np.float64)
             losses = np.r_[np.cumsum(values.clip(max=0)[::-1])[::-1], 0.0]
-            return lambda inside: _sums(inside, values[:, None]).max(axis=(1, 2)) + losses[inside.shape[2]]
+            return lambda inside: np.maximum(
+                _sums(inside, values[:, None]).max(axis=(1, 2)) + losses[inside.shape[2]], part.outside
+            )
         if not isinstance(part, Moved):
             return lambda inside: np.full(len(inside), float(inside.shape[1]))
         stays = np.zeros((part.previous.max() + 2, of_row.max() + 1))

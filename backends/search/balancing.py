@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.backends.mssc.means import cluster_means
 from knowclust.compiler.model.clustering import Clustering, Components
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import Largest
+from knowclust.compiler.model.objectives import Largest, WeightedSum
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
@@ -47,6 +47,18 @@ def longest_first(quantity: Largest, components: Components, k: int) -> Ints:
     return labels[components.of_row]
 
 
+def factors_of(goal: WeightedSum) -> list[float] | None:
+    """Those of the largest of one quantity and of its negation; None if the sum speaks of other quantities too."""
+    (_, first), *_ = parts = goal.parts_of(Largest)
+    factors = [0.0, 0.0]
+    for factor, part in parts:
+        is_same = part is first or np.array_equal(part.values, first.values)
+        if part.is_mean != first.is_mean or not (is_same or np.array_equal(part.values, -first.values)):
+            return None
+        factors[not is_same] += factor
+    return factors
+
+
 def rebalanced(
     bound: ObjectiveBounds, rules: Model, start: Clustering, budget: Budget, is_compact: bool
 ) -> Ints:
@@ -55,15 +67,8 @@ def rebalanced(
     With `is_compact`, rows move to neighbouring clusters where they can, and the cheapest move first.
     """
     (goal,), (high,) = bound.objective, bound.bounds.high
-    (_, quantity), *_ = parts = goal.parts_of(Largest)
-    factors = [
-        sum(
-            f
-            for f, part in parts
-            if part.is_mean == quantity.is_mean and np.array_equal(part.values, sign * quantity.values)
-        )
-        for sign in (1, -1)
-    ]
+    quantity, factors = goal.parts_of(Largest)[0][1], factors_of(goal)
+    assert factors is not None
     loads = quantity.by_cluster(start)
     # The entry's other parts are taken to stay as they are.
     most = high - goal.value(start) + factors[0] * loads.max() - factors[1] * loads.min()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knowclust.backends.search.balancing import longest_first, rebalanced
+from knowclust.backends.search.balancing import factors_of, longest_first, rebalanced
 from knowclust.backends.search.previous import counted_moves
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -50,15 +50,13 @@ def search_thresholds(
 ) -> Ints:
     """No worse than `start`. The labels may break rules."""
     state = _Thresholds(model, budget)
-    is_plain = state.plain.only(MustLinks)
     if start is not None:
         state.offer(start)
-    if (model.metric is None or first_feasible) and (start is not None or is_plain):
+    if (model.metric is None or first_feasible) and (start is not None or state.plain.only(MustLinks)):
         for labels in state.starts() if start is None else [start]:
             if start is not None or not state.is_done(first_feasible):
                 state.offer_balanced(labels, is_compact=False)
-        is_all_to_gain = is_plain and len(state.term) == 1 and not (state.has_other_parts or state.rank[0])
-        if is_all_to_gain or state.is_done(first_feasible):
+        if (state.is_partitioning and not state.rank[0]) or state.is_done(first_feasible):
             return state.best.labels
     given = start if start is not None and model.metric is None else None
     state.offer_balanced(search(state.relaxed(None, is_loose=True), budget, given), is_compact=True)
@@ -79,7 +77,11 @@ class _Thresholds:
         has_largest = model[ObjectiveBounds].involves(Largest)
         self.term = model[ObjectiveBounds].take(has_largest)
         self.plain = model.without(ObjectiveBounds).plus(model[ObjectiveBounds].take(~has_largest))
-        self.has_other_parts = bool(self.term.involves(AssignmentCost).any())
+        self.can_balance = np.array([factors_of(goal) is not None for goal in self.term.objective])
+        # Whether exchanges can do all that a search could.
+        self.is_partitioning = self.plain.only(MustLinks) and list(
+            self.can_balance & ~self.term.involves(AssignmentCost)
+        ) == [True]
         self.floors = [
             np.array([part.floor(model.components, self.k) for _, part in goal.parts])
             for goal in self.term.objective
@@ -117,7 +119,7 @@ class _Thresholds:
         is_better = self.offer(labels)
         for entry in np.argsort(~self.term.is_hard, kind="stable").tolist():
             own, clustering = self.term.take(np.array([entry])), Clustering(labels, self.k)
-            is_worthwhile = own.is_hard[0] or self.model.metric is None
+            is_worthwhile = self.can_balance[entry] and (own.is_hard[0] or self.model.metric is None)
             if is_worthwhile and own.violation(clustering)[0]:
                 others = self.term.take(
                     (np.arange(len(self.term)) != entry) & ~self.term.violation(clustering).astype(bool)
@@ -162,7 +164,11 @@ class _Thresholds:
                 if isinstance(part, Largest) and not is_hard and math.isinf(share):
                     continue
                 if isinstance(part, Largest):
-                    limit = max(limit, floor + self._least_room(part)) if is_loose and is_hard else limit
+                    limit = (
+                        max(limit, floor + self._least_room(part))
+                        if is_loose and is_hard and self.can_balance[entry]
+                        else limit
+                    )
                     limit += 0.0 if is_hard else share * max(value - limit, 0.0)
                     terms.append(in_each_cluster(part, limit, weight * factor, self.k))
                 elif part.constant_at(self.k) is None:

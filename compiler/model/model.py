@@ -108,7 +108,8 @@ class Model:
     @cached_property
     def numbered_clusters(self) -> Ints:
         """The clusters that rules speak of by number. All others are interchangeable."""
-        return distinct(np.concatenate([no_ints(), *(term.numbered_clusters for term in self.terms)]))
+        numbers = distinct(np.concatenate([no_ints(), *(term.numbered_clusters for term in self.terms)]))
+        return numbers[numbers < self.counts[-1]] if len(numbers) and len(self.counts) else numbers
 
     @property
     def is_numbered(self) -> bool:

@@ -246,6 +246,7 @@ class Largest(Objective):
     name = "largest"
     values: Floats
     is_mean: bool = False
+    outside: float = -math.inf  # In a region: the greatest of the clusters that are held still.
 
     def by_cluster(self, clustering: Clustering) -> Floats:
         rows = clustering.assigned
@@ -253,11 +254,18 @@ class Largest(Objective):
         return sums / clustering.sizes.clip(1) if self.is_mean else sums
 
     def value(self, clustering: Clustering) -> float:
-        return float(self.by_cluster(clustering)[clustering.sizes > 0].max())
+        return float(self.by_cluster(clustering)[clustering.sizes > 0].max(initial=self.outside))
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        """So that floating point adds the values up exactly."""
+        return bool((self.values == np.rint(self.values)).all() and np.abs(self.values).sum() < 2**53)
 
     @cached_property
     def grain(self) -> float:
         """Every sum is a whole multiple of this. It is 0 if no such number is found."""
+        if self._is_whole:
+            return float(np.gcd.reduce(self.values.astype(np.int64)))
         scale = next(scales(self.values))
         scaled = self.values * scale
         if not (np.abs(scaled - np.rint(scaled)) <= 1e-14 * np.abs(scaled)).all() or scale > 1e9:
@@ -266,6 +274,8 @@ class Largest(Objective):
 
     @cached_property
     def rounding(self) -> float:
+        if self._is_whole and not self.is_mean:
+            return 0.0
         sizes = np.abs(self.values)
         return 1e-15 * math.sqrt(len(sizes)) * float(sizes.max() if self.is_mean else sizes.sum())
 
@@ -275,7 +285,7 @@ class Largest(Objective):
         Where nothing is negative, some cluster holds the greatest component, and some cluster two of the k + 1 greatest.
         """
         if self.is_mean:
-            return float(self.values.mean())
+            return max(float(self.values.mean()), self.outside)
         values = np.bincount(components.of_row, self.values)
         least = (total := float(values.sum())) / k
         greatest = np.sort(np.partition(np.abs(values), -min(k + 1, len(values)))[-k - 1 :])[::-1]
@@ -283,20 +293,22 @@ class Largest(Objective):
             least = max(least, greatest[0], greatest[k - 1 :].sum())
         elif values.max() <= 0 and len(values) >= k:
             least = max([least, *((total + np.cumsum(greatest[: k - 1])) / np.arange(k - 1, 0, -1))])
-        return math.ceil((least - self.rounding) / self.grain) * self.grain if self.grain else float(least)
+        least = math.ceil((least - self.rounding) / self.grain) * self.grain if self.grain else float(least)
+        return max(least, self.outside)
 
     def encode(self, out: Encoder) -> LinearForm:
         """A number in binary digits, which no cluster's value passes. Where it has to round, it rounds down."""
         if self.is_mean:
             return self._encode_mean(out)
         formula, sums, k = out.formula, np.bincount(out.component, self.values), len(out.used)
-        step = self.grain or float(np.abs(sums).sum()) / _STEPS or 1.0
-        weights = (np.rint if self.grain else np.floor)(sums / step).astype(np.int64)
+        finest = float(np.abs(sums).sum()) / _STEPS
+        step = max(self.grain, finest) or 1.0
+        weights = (np.rint if step == self.grain else np.floor)(sums / step).astype(np.int64)
         least = int(weights[weights < 0].sum())
-        digits, worth = _binary_number(out, int(np.abs(weights).sum()))
-        literals = np.vstack([out.member[weights != 0], np.repeat(digits[:, None], k, axis=1)])
+        form, worth = self._number(out, least * step, step, int(np.abs(weights).sum()))
+        literals = np.vstack([out.member[weights != 0], np.repeat(form.literals[:, None], k, axis=1)])
         formula.at_most(UNTRACED, out.used, literals, np.r_[weights[weights != 0], -worth], least)
-        return LinearForm(digits, worth.astype(np.float64) * step, least * step, self.grain > 0)
+        return form._replace(is_exact=form.is_exact and (step == self.grain or not finest))
 
     def _encode_mean(self, out: Encoder) -> LinearForm:
         """For each size: a cluster is larger, or its sum is at most that many times the number."""
@@ -307,26 +319,29 @@ class Largest(Objective):
         step = step if is_exact else span * n / _STEPS or 1.0
         sums, sizes = np.bincount(out.component, self.values - least), np.bincount(out.component)
         weights = (np.rint if is_exact else np.floor)(sums / step).astype(np.int64)
-        digits, worth = _binary_number(out, math.ceil(span / step))
-        literals = np.vstack([out.member[weights != 0], np.repeat(digits[:, None], k, axis=1)])
+        form, worth = self._number(out, least, step, math.ceil(span / step))
+        literals = np.vstack([out.member[weights != 0], np.repeat(form.literals[:, None], k, axis=1)])
         for size in range(1, n + 1):
             is_larger, is_within = formula.new(2, k)
             formula.add(UNTRACED, -out.used, is_larger, is_within)
             formula.at_most(UNTRACED, is_larger, out.member, -sizes, -size - 1)
             coefficients = np.r_[weights[weights != 0], -size * worth]
             formula.at_most(UNTRACED, is_within, literals, coefficients, 0 if is_exact else size)
-        return LinearForm(digits, worth.astype(np.float64) * step, least, is_exact)
+        return form._replace(is_exact=form.is_exact and is_exact)
 
-    def restrict(self, region: Region) -> Self | None:
-        return (
-            replace(self, values=self.values[region.rows]) if len(region.rows) == len(self.values) else None
-        )
+    def _number(self, out: Encoder, least: float, step: float, steps: int) -> tuple[LinearForm, Ints]:
+        """One that reaches so many steps above `least`, and is not under `outside`; and its digits' worth in steps."""
+        lowest = min(max((self.outside - least) / step, 0.0), steps)
+        worth = 1 << np.arange(max(1, steps.bit_length()))
+        digits = out.formula.new(len(worth))
+        if lowest:
+            out.formula.at_most(UNTRACED, TRUE, digits[:, None], -worth, -math.floor(lowest))
+        is_exact = self.outside <= least + math.floor(lowest) * step
+        return LinearForm(digits, worth.astype(np.float64) * step, least, is_exact), worth
 
-
-def _binary_number(out: Encoder, most: int) -> tuple[Ints, Ints]:
-    """Fresh digits that reach this far, and what each is worth."""
-    count = max(1, most.bit_length())
-    return out.formula.new(count), 1 << np.arange(count)
+    def restrict(self, region: Region) -> Self:
+        held = self.by_cluster(region.fixed)[region.fixed.sizes > 0]
+        return replace(self, values=self.values[region.rows], outside=float(held.max(initial=self.outside)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -373,7 +388,8 @@ class WeightedSum(Objective):
 
     @property
     def rounding(self) -> float:
-        return 1e-15 * abs(self.constant) + sum(abs(factor) * part.rounding for factor, part in self.parts)
+        scaled = sum(abs(f) * float(np.abs(part.values).sum()) for f, part in self.parts_of(Largest) if f % 1)
+        return 1e-15 * (abs(self.constant) + scaled) + sum(abs(f) * part.rounding for f, part in self.parts)
 
     @property
     def numbered_clusters(self) -> Ints:

@@ -266,6 +266,9 @@ class Solver(Solvable):
         if given.names:
             places = np.arange(max(len(given.names), numbers.max() + 1))
             names = carrying.carried_names(given.names, np.where(places < len(given.names), places, -1))
+        elif result.names and not all(map(str.isdecimal, result.names)):  # From `previous`.
+            name_of = dict(zip(numbers.tolist(), result.names, strict=True))
+            names = [name_of.get(number, str(number)) for number in range(numbers.max() + 1)]
         return replace(
             result,
             labels=for_whole_table(table, numbers[clustering.labels]),
@@ -283,8 +286,9 @@ class Solver(Solvable):
         labels, noise = answer.labels, answer.details.get("noise")
         assert labels is not None
         previous, was = self.program.objective.previous, None
-        if previous and not keep_numbers and noise is None:
+        if previous and noise is None:
             was = carrying.matched(self.program, previous, Clustering.of(labels))
+        if previous and was is not None and not keep_numbers:
             numbers = carrying.keeping_numbers(carrying.old_numbers(previous), was)
             labels, was = numbers[labels], was[np.argsort(numbers)]
         elif not (keep_numbers or noise is not None or self._numbered_statements()):

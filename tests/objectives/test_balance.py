@@ -48,6 +48,16 @@ def test_a_price_on_the_range_beats_both_extremes():
     assert problem.solve(effort=0.3).objective <= min(extremes)
 
 
+def test_two_quantities_are_evened_out_together():
+    data = dict(zip("ab", np.random.default_rng(0).integers(1, 50, (2, 300)), strict=True))
+    assert (
+        kc.compile("clusters 5; minimize range(sum(a)) + range(sum(b))", data=data)
+        .solve(effort=0.3)
+        .objective
+        < 10
+    )
+
+
 def test_means_are_evened_out():
     data = {"score": np.random.default_rng(0).normal(50, 10, 200)}
     result = kc.compile("clusters 5; Balanced(); minimize range(mean(score))", data=data).solve(effort=0.1)

@@ -83,7 +83,7 @@ def test_the_earlier_file_is_an_input(next_year, command):
 
 def test_the_repl_and_the_report(next_year, command):
     done = command("repl", "p.kc", input=":solve\nCL(a, b)\nmoved <= 0\n")
-    assert "infeasible" in done.stdout and "`moved <= 1` would do" in done.stdout
+    assert "east" in done.stdout and "infeasible" in done.stdout and "`moved <= 1` would do" in done.stdout
     kc.load(next_year / "p.kc").solve().write_report(next_year / "r.html")
     assert "1 retired id" in (next_year / "r.html").read_text()
 
@@ -114,6 +114,16 @@ def test_more_moves_than_a_repair_needs_buy_a_lower_sum_of_squares(grown):
     freer = kc.compile(f"{rules}; previous old; moved <= {2 * repaired.moved}", data=data).solve(effort=0.2)
     assert fewest.objective == fewest.moved <= repaired.moved < freer.moved <= 2 * repaired.moved
     assert freer.sse < fewest.sse <= repaired.sse
+
+
+def test_a_price_on_moves_with_fewer_clusters_than_before(grown):
+    data, _ = grown
+    problem = kc.compile("features x, y; clusters 4; previous old; minimize sse + 0.01 * moved", data=data)
+    fewest = kc.compile("features x, y; clusters 4; previous old; minimize moved", data=data).solve(
+        effort=0.2
+    )
+    result = problem.solve(effort=0.2)
+    assert result.moved >= fewest.moved and result.objective < problem.verify(fewest.labels).objective
 
 
 def test_a_bound_on_moves_is_decided_as_a_repair_is(grown):
