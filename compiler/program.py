@@ -21,6 +21,7 @@ from knowclust.compiler.bound import Rule, Statement
 from knowclust.compiler.bound.objective import Previous, StatedObjective
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.settings.adjacency import adjacency_of, check_lines
 from knowclust.compiler.settings.dataset import (
     Dataset,
     empty_cells,
@@ -186,6 +187,7 @@ class _Builder:
             features_in_days=dataset.features is not None and dataset.features.has_times,
         )
         scope = Scope(context)
+        context.adjacency = partial(adjacency_of, self.outline.adjacent_lines, dataset, scope)
         for name, value in self.outline.lets.items():
             given = self.overrides.get(name)
             # A string from Python is text, an id or a column, whatever names the program has.
@@ -235,6 +237,7 @@ class _Builder:
         context, syntaxes = top.context, self.outline.rules
         if line := self.outline.settings.get("previous"):
             context.previous = previous or read_previous(line, top)
+        check_lines(self.outline.adjacent_lines, top)
         mistakes: list[Diagnostic] = []
         clusters: list[CountRule] = []
 

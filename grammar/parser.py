@@ -32,6 +32,7 @@ USAGE = {
     "minimize": "minimize sse` or `minimize moved then sse",
     "maximize": "maximize separation",
     "previous": 'previous "FILE"` or `previous COLUMN',
+    "adjacent": 'adjacent "FILE"`, `adjacent borders`, `adjacent voronoi` or `adjacent nearest(8)',
     "penalty": "penalty 2.5",
     "pairs": 'pairs "FILE"',
     "import": 'import "FILE.kc"',
@@ -44,6 +45,7 @@ USAGE = {
 }
 # These are keywords only before a space and a value, so a rule or a `let` may take their names.
 SOFT_KEYWORDS = (
+    "adjacent",
     "empty",
     "previous",
 )

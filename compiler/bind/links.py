@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.compiler.bind.pair_tables import listed_rows
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.bound import Link, OnPairs, Rule, at_iterations
 from knowclust.compiler.tables.cells import fold
@@ -109,15 +110,8 @@ def _weights(pairs: Table) -> Floats:
 
 
 def _rows(pairs: Table, column: Column, span: Span, context: Context) -> Ints:
-    if column.empty.any():
-        raise Error(f"column `{column.name}` is empty at {pairs.line(int(column.empty.argmax()))}")
-    table, numbers = context.table, column.numbers
-    by_position = not table.has_ids and context.mentioned is None
-    if by_position and isinstance(numbers, np.ndarray) and not context.misleading_ids:
-        positions = numbers.clip(0, table.given.n - 1).astype(np.int64)
-        if np.array_equal(positions, numbers):
-            return _kept_rows(positions, context, span)
-    return context.find_rows(column.texts(), span, lambda at: f", named in {pairs.line(at)}")
+    rows = listed_rows(pairs, column, context)
+    return rows if context.mentioned is not None else _kept_rows(rows, context, span)
 
 
 def _of_graph(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:

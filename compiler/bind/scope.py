@@ -12,6 +12,7 @@ import numpy as np
 
 from knowclust.compiler.bound import Family
 from knowclust.compiler.bound.objective import Previous
+from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import Computation, ComputedColumn
@@ -109,6 +110,7 @@ class Context:
         False  # Whether some are dates or times, so that a distance may be a length of time.
     )
     previous: Previous | None = None
+    adjacency: Callable[[Span], Adjacency] = field(init=False)  # Found when it is first needed, by this span.
 
     def keys(self, column: Column, matching: Matching = "default") -> Keys:
         return self.key_cache.setdefault((column, matching), Keys(column, matching))

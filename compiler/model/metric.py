@@ -69,6 +69,11 @@ class Metric:
             return length * length / 2
         return 2 * EARTH_RADIUS_KM * math.asin(min(1.0, length / (2 * EARTH_RADIUS_KM)))
 
+    def from_lines(self, lengths: Floats) -> Floats:
+        if self.kind == "geo":
+            return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(1.0, lengths / (2 * EARTH_RADIUS_KM)))
+        return lengths * lengths / 2 if self.kind == "cosine" else lengths
+
     @cached_property
     def extent(self) -> float:
         """No two rows are farther apart than this: the diagonal of their bounding box."""

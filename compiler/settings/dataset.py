@@ -15,6 +15,7 @@ from knowclust.compiler.bind.conditions import CODE
 from knowclust.compiler.bind.scope import KeyCache, Scope
 from knowclust.compiler.bind.values import as_constant, listed_values
 from knowclust.compiler.features.pipeline import Features
+from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.settings.features import column_words, named_features
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS, MISSING_POLICIES, Outline, path_of
@@ -149,6 +150,7 @@ class Dataset:
     cells: Any = None
     span: Span | None = None
     keys: KeyCache = field(default_factory=dict, init=False)  # Kept from one binding to the next.
+    adjacencies: dict[Any, Adjacency] = field(default_factory=dict, init=False)  # Likewise.
 
     @cached_property
     def own_metric(self) -> Metric:

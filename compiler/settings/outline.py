@@ -36,7 +36,9 @@ def path_of(setting: t.Setting) -> Path:
 
 
 def names_table(setting: t.Setting) -> bool:
-    return setting.name in ("data", "pairs", "previous") and isinstance(setting.values[0], t.Quoted)
+    return setting.name in ("data", "pairs", "previous", "adjacent") and isinstance(
+        setting.values[0], t.Quoted
+    )
 
 
 def key_of(statement: t.Statement) -> tuple[str, str] | None:
@@ -48,7 +50,7 @@ def key_of(statement: t.Statement) -> tuple[str, str] | None:
             return "rule", name.text
         case t.Setting(name="pairs"):
             return "pairs file", str(path_of(statement))
-        case t.Setting(name=name) if name not in ("import", "empty"):
+        case t.Setting(name=name) if name not in ("import", "empty", "adjacent"):
             return "setting", _SETS.get(name, name)
     return None
 
@@ -77,6 +79,7 @@ def with_imports(source: Source, parsed: Sequence[t.Statement] | None = None) ->
 class Outline:
     settings: dict[str, t.Setting] = field(default_factory=dict)
     empty_lines: list[t.Setting] = field(default_factory=list)
+    adjacent_lines: list[t.Setting] = field(default_factory=list)
     lets: dict[str, t.Expression] = field(default_factory=dict)
     definitions: list[t.Definition] = field(default_factory=list)
     # What limits the answer, in order: rules, and the `clusters` and `pairs` lines.
@@ -99,6 +102,8 @@ class Outline:
                     outline.definitions.append(statement)
                 case t.Setting(name="empty"):
                     outline.empty_lines.append(statement)
+                case t.Setting(name="adjacent"):
+                    outline.adjacent_lines.append(statement)
                 case t.Setting(name=name) if name not in ("clusters", "pairs"):
                     mistakes += _repeated_options(statement)
                     outline.settings[_SETS.get(name, name)] = statement

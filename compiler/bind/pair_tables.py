@@ -1,0 +1,115 @@
+"""Tables of pairs of rows, in columns `a, b` and perhaps a value: edges, scores and given distances."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knowclust.compiler.bind.scope import Context
+from knowclust.compiler.tables.columns import Column, NumberColumn
+from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.table import UNKNOWN, Table
+from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.support.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """As they are listed, with any repeats and loops. Pairs that name a dropped row are left out."""
+
+    a: Ints
+    b: Ints
+    values: Floats | None  # Finite. None where the table has no such column.
+    place: Callable[[int], str]  # Where a pair stands, for a message.
+
+    def refuse(self, wrong: Bools, problem: str, help: str | None = None) -> None:
+        if wrong.any():
+            raise Error(f"{problem}: {self.place(int(wrong.argmax()))}", help=help)
+
+
+def read_pairs(source: Any, value: str, context: Context, needs_value: bool = True) -> Pairs:
+    """`source` is a path, or whatever `as_table` takes. `value` names the third column.
+
+    A square matrix has a row and a column for each row of the data, and lists its entries that are not zero. Any other
+    array has the columns a, b and perhaps the value, by position.
+    """
+    listed = as_table(source, ("a", "b", value), beside=context.table)
+    if listed.matrix is not None:
+        pairs = _of_matrix(listed.matrix, value, context.table.given.n, needs_value)
+    else:
+        a, b = (listed_rows(listed, listed.column(side), context) for side in "ab")
+        pairs = Pairs(a, b, _values(listed, value, needs_value), listed.line)
+    if pairs.values is not None:
+        pairs.refuse(~np.isfinite(pairs.values), f"a {value} is missing", "fill it in, or remove the pair")
+    return _among_kept_rows(pairs, context.table)
+
+
+def listed_rows(listed: Table, column: Column, context: Context) -> Ints:
+    """The rows that a column of `listed` names, as positions in the data as it was given."""
+    if column.empty.any():
+        raise Error(f"column `{column.name}` is empty at {listed.line(int(column.empty.argmax()))}")
+    if context.mentioned is not None:
+        context.mentioned.update(dict.fromkeys(column.cells.unique(maintain_order=True)))
+        return np.full(listed.n, UNKNOWN)
+    table = context.table.given
+    if context.misleading_ids:
+        context.refuse_ids_as_positions(column.cells.unique(maintain_order=True))
+    rows = rows_named(column, table)
+    if (rows == UNKNOWN).any():
+        at = int((rows == UNKNOWN).argmax())
+        raise table.unknown_row(column.texts(np.array([at]))[0], None, f", named in {listed.line(at)}")
+    return rows
+
+
+def rows_named(column: Column, table: Table) -> Ints:
+    """As `Table.find_rows`, with no step in Python for each cell. The column has no empty cell."""
+    if not table.has_ids and isinstance(numbers := column.numbers, np.ndarray):
+        positions = np.nan_to_num(numbers, nan=UNKNOWN).clip(0, table.n - 1).astype(np.int64)
+        return np.where(positions == numbers, positions, UNKNOWN)
+    import polars as pl
+
+    cells = column.stored if isinstance(column, NumberColumn) else column.cells
+    firsts = cells.arg_unique().to_numpy().astype(np.int64)
+    rows = pl.Series(table.find_rows(column.take(firsts).texts()))
+    return cells.replace_strict(cells.gather(firsts), rows, return_dtype=pl.Int64).to_numpy(writable=True)
+
+
+def _values(listed: Table, value: str, is_needed: bool) -> Floats | None:
+    if is_needed or listed.has_column(value):
+        return listed.numbers(listed.column(value))
+    for name in listed.names:
+        if did_you_mean(name, [value]) and name.lower()[:3] == value[:3]:
+            raise Error(f"`{name}` in {listed.label} would not be read", help=f"call the column `{value}`")
+    return None
+
+
+def _of_matrix(matrix: Any, value: str, n: int, needs_value: bool) -> Pairs:
+    if matrix.shape == (n, n):
+        a, b = (side.astype(np.int64) for side in matrix.nonzero())
+        values = np.asarray(matrix[a, b], np.float64).ravel() if len(a) else np.zeros(0)
+        return Pairs(a, b, values, lambda at: f"row {a[at]}, column {b[at]} of the matrix")
+    if not isinstance(matrix, np.ndarray) or not 2 + needs_value <= matrix.shape[1] <= 3:
+        help = f"give a {n} by {n} matrix, or a line of a, b and the {value} for each pair"
+        raise Error(f"there are {n} rows, but the array of pairs has shape {matrix.shape}", help=help)
+    ends = matrix[:, :2]
+    if (wrong := ~((ends >= 0) & (ends < n) & (ends == np.round(ends)))).any():
+        place = f"position {int(wrong.any(axis=1).argmax())} of the pairs"
+        raise Error(
+            f"there is no row {ends[wrong][0]:g}, named at {place}", help=f"the rows are 0 to {n - 1}"
+        )
+    third = matrix[:, 2].astype(np.float64) if matrix.shape[1] == 3 else None
+    return Pairs(ends[:, 0].astype(np.int64), ends[:, 1].astype(np.int64), third, "position {}".format)
+
+
+def _among_kept_rows(pairs: Pairs, table: Table) -> Pairs:
+    a, b = pairs.a, pairs.b
+    if table.positions is not None:
+        number = np.full(table.given.n, UNKNOWN)
+        number[table.positions] = np.arange(table.n)
+        a, b = number[a], number[b]
+    if (is_kept := (a != UNKNOWN) & (b != UNKNOWN)).all():
+        return Pairs(a, b, pairs.values, pairs.place)
+    kept = np.flatnonzero(is_kept)
+    values = None if pairs.values is None else pairs.values[kept]
+    return Pairs(a[kept], b[kept], values, lambda at: pairs.place(int(kept[at])))
