@@ -472,8 +472,104 @@ class Maker:
             lambda y: sum(bool(some) and all(y[p] != y[q] for q in some) for p, some in choices),
         )
 
+    def placed(self, text, miss, negated=None):
+        """A comparison about one cluster: alone, negated, beside another, or about a numbered cluster."""
+        other_text, other, _ = self.comparison()
+        return self.rng.choice([
+            self.each(f"each cluster: {text}", miss),
+            self.each(f"each cluster: not {text}", negated) if negated else self.each(f"each cluster: {text}", miss),
+            self.each(f"each cluster: {text} or {other_text}", lambda s, k: min(miss(s, k), other(s, k))),
+            Rule(f"cluster 1: {text}", lambda y: miss(clusters_of(y)[1], max(y) + 1), None, 1, True),
+        ])  # fmt: skip
+
+    def make_mean_of_set(self):
+        (text, rows), column, c = self.set(), self.rng.choice("wv"), self.rng.randint(0, 3)
+        operator = self.rng.choice(list(NEGATED))
+
+        def miss(operator, with_none):
+            return lambda s, k: (
+                off(self.total(column, s & rows), operator, c * len(s & rows), self.unit(column))
+                if s & rows
+                else with_none
+            )
+
+        return self.placed(
+            f"mean({column}, {text}) {operator} {c}", miss(operator, 0), miss(NEGATED[operator], 1)
+        )
+
+    def variance(self, column, rows):
+        mean = self.total(column, rows) / len(rows)
+        return sum((Fraction(self.data[column][i]) - mean) ** 2 for i in rows) / len(rows)
+
+    def deviation_miss(self, column, rows, operator, squared_bound):
+        """It is decided on the squares, which are exact."""
+        variance, is_strict = self.variance(column, rows), operator in ("<", ">", "!=")
+        gap = abs(math.sqrt(variance) - math.sqrt(squared_bound))
+        return off(variance, operator, squared_bound) and gap * len(rows) * self.unit(column) + is_strict
+
+    def make_deviation(self):
+        column, c = self.rng.choice("wv"), Fraction(self.rng.choice([0, 1, 1, 2, 2, 3]), 2)
+        operator = self.rng.choice(["<", "<=", "<=", "<=", "=", "!=", ">=", ">=", ">"])
+        return self.placed(
+            f"std({column}) {operator} {float(c)}",
+            lambda s, k: self.deviation_miss(column, s, operator, c * c),
+            lambda s, k: self.deviation_miss(column, s, NEGATED[operator], c * c),
+        )
+
+    def make_extreme(self):
+        extreme, column, c = self.rng.choice([max, min]), self.rng.choice("wv"), self.rng.randint(1, 4)
+        operator = self.rng.choice(list(NEGATED))
+
+        def miss(operator):
+            return lambda s, k: int(bool(off(extreme(self.data[column][i] for i in s), operator, c)))
+
+        return self.placed(
+            f"{extreme.__name__}({column}) {operator} {c}", miss(operator), miss(NEGATED[operator])
+        )
+
+    def make_window(self):
+        x, later = self.data["x"], [a + b for a, b in zip(self.data["x"], self.data["w"], strict=True)]
+        last, ends = self.rng.choice(
+            [("max(x + w)", later), ("max(y)", self.data["y"])] * 4 + [("max(x)", x)]
+        )
+        longest = max(end - start for start, end in zip(x, ends, strict=True))
+        c = self.rng.randint(longest - 1, max(longest, max(ends) - min(x) - 1))
+        text, operator = self.rng.choice([
+            (f"{last} - min(x) <= {c}", "<="), (f"{last} < min(x) + {c}", "<"), (f"{c - 1} + min(x) >= {last} - 1", "<="),
+        ])  # fmt: skip
+        return self.placed(
+            text, lambda s, k: int(bool(off(max(ends[i] for i in s) - min(x[i] for i in s), operator, c)))
+        )
+
+    def make_even(self):
+        def miss(s, k):
+            return sum(
+                off(len(s & g), ">=", len(g) // k) + off(len(s & g), "<=", -(-len(g) // k))
+                for g in self.groups
+            )
+
+        return self.each("Even(g)", miss)
+
+    def make_alike(self):
+        column, tol, rows = self.rng.choice("wv"), Fraction(self.rng.choice([3, 5, 8]), 10), range(self.n)
+        mean, variance = self.total(column, rows) / self.n, self.variance(column, rows)
+
+        def miss(s, k):
+            gap = abs(self.total(column, s) / len(s) - mean)
+            of_mean = gap**2 > tol**2 * variance and (gap - tol * math.sqrt(variance)) * len(s) * self.unit(
+                column
+            )
+            sides = (">=", 1 - tol), ("<=", 1 + tol)
+            return of_mean + sum(
+                self.deviation_miss(column, s, way, times**2 * variance) for way, times in sides
+            )
+
+        return self.each(f"Alike({column}, {float(tol)})", miss)
+
 
 KINDS = [name.removeprefix("make_") for name in vars(Maker) if name.startswith("make_")]
+# The others' soft costs are no simple fractions, so MaxSAT can only approximate them, and slowly.
+EXACT_KINDS = [kind for kind in KINDS if kind not in ("alike", "deviation", "mean_of_set")]
 
 
 @dataclass
@@ -537,8 +633,9 @@ class Case:
 def random_case(seed, kinds=None, soft=True, k=None, n=None, rules=None):
     """`k` is a number, "fixed", "range" or "open"; by default any of those. `rules` is how many to make."""
     rng = random.Random(seed)
+    kinds = kinds or (EXACT_KINDS if soft else KINDS)
     maker = Maker(rng, n or rng.randint(3, 6))
-    made = [getattr(maker, f"make_{rng.choice(kinds or KINDS)}")() for _ in range(rules or rng.randint(1, 4))]
+    made = [getattr(maker, f"make_{rng.choice(kinds)}")() for _ in range(rules or rng.randint(1, 4))]
     for rule in made:
         rule.weight = rng.randint(1, 3) if soft and rng.random() < 0.3 else None
     k = k or rng.choice(["fixed", "fixed", "fixed", "range", "open"])

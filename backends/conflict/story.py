@@ -13,6 +13,7 @@ from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.program import Program
+from knowclust.compiler.tables.dimensions import DURATION
 from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.support.arrays import Ints, distinct
@@ -140,16 +141,17 @@ def _counted(program: Program, model: Model) -> str | None:
     """The one set or column that the conflict's bounds speak of, if there is just one."""
     linear = Linear.join([term for term in model.terms if isinstance(term, Linear)])
     lone = np.flatnonzero(linear.lone_sum >= 0)[:4]
-    sets, names = linear.counted_rows(lone), set()
+    sets, names, unit = linear.counted_rows(lone), set(), ""
     for index, origin in enumerate(linear.origin[lone].tolist()):
         bodies = [body for body in _bodies(program, origin) if isinstance(body, bound.OnClusters)]
         leaves = [leaf for body in bodies for leaf in bound.leaves(body.formula)]
         aggregates = [
             aggregate for leaf in leaves if isinstance(leaf, bound.Compare) for _, aggregate in leaf.terms
         ]
+        unit = " (in seconds)" if any(each.dimension is DURATION for each in aggregates) else unit
         names |= {_label(aggregate, sets[index], program.n) for aggregate in aggregates}
     found = [match[1] for name in names if (match := re.fullmatch(r"(?:count|sum)\((.*)\)", name or ""))]
-    return quoted(found[0]) if len(found) == 1 else None
+    return quoted(found[0]) + unit if len(found) == 1 else None
 
 
 def _label(aggregate: bound.Aggregate, rows: Ints, n: int) -> str | None:

@@ -22,6 +22,7 @@ from knowclust.compiler.complexity.profile import APART
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import Closure, ClusterTerm
+from knowclust.compiler.terms.deviation import Deviation
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
@@ -113,14 +114,19 @@ def _decided(answer: Answer | None) -> Answer | None:
     return None if answer is None or answer.status == "unknown" else answer
 
 
+def _has(model: Model, kind: type[ClusterTerm]) -> bool:
+    return bool(len(model[kind]) or len(model[Disjunctions].condition(kind)[0]))
+
+
 def _cells(model: Model) -> int:
-    return model.components.count * min(model.components.count, int(model.counts[-1]))
+    """A bound on a standard deviation has a variable for each pair of components too."""
+    count = model.components.count
+    return (count * (count + 1) // 2 if _has(model, Deviation) else count) * min(count, int(model.counts[-1]))
 
 
 def _has_sums(model: Model) -> bool:
     """A pending rule is taken for one. This only chooses among complete methods."""
-    sums = model[Linear], model[ObjectiveBounds], model[Disjunctions].condition(Linear)[0]
-    return bool(model.pending) or any(map(len, sums))
+    return bool(model.pending or len(model[ObjectiveBounds])) or _has(model, Linear) or _has(model, Deviation)
 
 
 # ---- With k fixed.

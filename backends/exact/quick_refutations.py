@@ -13,6 +13,7 @@ from knowclust.backends.exact.as_colouring import refute_by_greedy_clique
 from knowclust.backends.exact.counting import refute_by_counting
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, figure, must_origins, refuted
+from knowclust.backends.exact.samuelson import refute_by_outlier
 from knowclust.backends.exact.sum_bounds import SumBounds
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.compiler.complexity.profile import Profile
@@ -39,6 +40,7 @@ def refute_quickly(model: Model, budget: Budget) -> Answer | None:
             or _fits_nowhere(sums)
             or refute_by_counting(sums, budget)
             or _under_the_floor(model)
+            or refute_by_outlier(sums)
             or refute_by_greedy_clique(model, budget)
             or refute_by_distance(sums, budget)
         )

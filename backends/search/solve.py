@@ -16,6 +16,7 @@ from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES, support
 from knowclust.backends.search.thresholds import search_thresholds
 from knowclust.backends.search.tuning import Tuning
 from knowclust.backends.search.warm_start import with_groups_merged
+from knowclust.backends.search.windows import with_windows_as_diameters
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import Largest, Moved, SumOfSquares
@@ -209,7 +210,7 @@ def general_descent(
     from knowclust.backends.search.level import Level
     from knowclust.backends.search.multilevel import Multilevel, isolated_rows
 
-    layout = Layout(items, model.k, budget)
+    model, layout = with_windows_as_diameters(model), Layout(items, model.k, budget)
     if moved := counted_moves(model):
         return FewestMoves(Level(model, layout), moved.previous, pool, budget, first_feasible)
     # Coarse nodes would have to leave many links out, and what remained would be plain k-means.

@@ -23,6 +23,7 @@ from knowclust.backends.search.kernels import (
     cardinality,
     clauses,
     cliques,
+    deviation,
     diameter,
     distinct,
     formulas,
@@ -38,10 +39,12 @@ from knowclust.backends.search.partition import Deltas, Partition, Workspace, co
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.trees import fold, neutral
 from knowclust.backends.search.weights import Totals
+from knowclust.backends.search.windows import with_windows_as_diameters
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import Moved, SumOfSquares
 from knowclust.compiler.model.term import ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
+from knowclust.compiler.terms.deviation import Deviation
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.distinct import Distinct
@@ -50,6 +53,7 @@ from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.spread import Spread
+from knowclust.compiler.terms.window import Window
 from knowclust.support.arrays import Ints
 from knowclust.support.jit import inline, kernel
 
@@ -72,18 +76,25 @@ class State(NamedTuple):
     formulas: formulas.Formulas
     linear: linear.Sums
     distinct: distinct.Counts
+    deviation: deviation.Deviations
     diameter: diameter.Diameters
 
 
 # The cheapest to evaluate come first. Each module's field of `State` has its name.
-CONDITIONS: dict[type[ClusterTerm], ModuleType] = {Linear: linear, Distinct: distinct, Diameter: diameter}
+CONDITIONS: dict[type[ClusterTerm], ModuleType] = {
+    Linear: linear,
+    Distinct: distinct,
+    Deviation: deviation,
+    Diameter: diameter,
+}
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
-ACCEPTED = (*_ON_PAIRS, Spread, ObjectiveBounds, Disjunctions, *CONDITIONS)
+ACCEPTED = (*_ON_PAIRS, Spread, ObjectiveBounds, Disjunctions, Window, *CONDITIONS)
 OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
 
 
 def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     """What each kernel module's `build` is given. Must-links are already contracted into the items."""
+    model = with_windows_as_diameters(model)
     is_counted = cliques.is_large(model[Cliques], layout)
     sums = (
         Linear.join([model[Linear], model[Cliques].take(is_counted)]) if is_counted.any() else model[Linear]
@@ -145,6 +156,8 @@ def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float
             violation = linear.violation(s.linear, p, t.entry[node], c, i, sign)
         elif t.kind[node] == 1:
             violation = distinct.violation(s.distinct, p, t.entry[node], c, i, sign)
+        elif t.kind[node] == 2:
+            violation = deviation.violation(s.deviation, p, t.entry[node], c, i, sign)
         else:
             violation = diameter.violation(s.diameter, p, t.entry[node], c, i, sign, enough)
         t.trees.partial[at - first] = violation
@@ -245,6 +258,8 @@ def apply(s: State, i: int, b: int) -> None:
         linear.apply(s.linear, i, a, b)
     if len(s.distinct.starts):
         distinct.apply(s.distinct, p, i, a, b)
+    if len(s.deviation.column):
+        deviation.apply(s.deviation, p, i, a, b)
     if len(s.diameter.limit):
         diameter.apply(s.diameter, p, i, a, b)
     if has_formulas(s):
@@ -333,6 +348,8 @@ def recompute(s: State, first: int, most_work: float) -> int:
             linear.recompute(s.linear, p)
         if len(s.distinct.starts):
             distinct.recompute(s.distinct, p)
+        if len(s.deviation.column):
+            deviation.recompute(s.deviation, p)
     if len(s.diameter.limit):
         reached = diameter.recompute(s.diameter, p, first, most_work)
     if reached == count:

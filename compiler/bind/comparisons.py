@@ -13,6 +13,7 @@ from knowclust.compiler.bind.quantities import Quantity, quantity_of
 from knowclust.compiler.bind.scope import Cells, Scope
 from knowclust.compiler.bind.values import as_amount, as_linear, combine
 from knowclust.compiler.bind.vocabulary import BUILT_IN_WORDS
+from knowclust.compiler.bind.windows import as_window
 from knowclust.compiler.bound import (
     MIRRORED,
     NEGATED,
@@ -24,6 +25,7 @@ from knowclust.compiler.bound import (
     Formula,
     Junction,
     LinearExpression,
+    leaves,
 )
 from knowclust.compiler.tables.dimensions import require
 from knowclust.compiler.tables.table import UNKNOWN
@@ -71,14 +73,20 @@ def as_comparison(sides: Sides, scope: Scope, in_cluster: bool, holds: bool) -> 
     if isinstance(left, t.Word) and left.text == right.span.text and left.text.lower() in BUILT_IN_WORDS:
         help = f"a `let` or parameter called `{left.text}` hides the built-in one: rename it"
         raise Error(f"this compares `{left.text}` with itself", span, help)
-    if (truth := _truth_in_table(sides, scope)) is not None:
+    stated, sides = sides, sides if holds else sides._replace(operator=NEGATED[sides.operator])
+    if window := as_window(*sides, scope):
+        _need_cluster(in_cluster, span)
+        return window
+    if (truth := _truth_in_table(stated, scope)) is not None:
         return Fact(Amount.of(truth == holds))
-    sides = sides if holds else sides._replace(operator=NEGATED[sides.operator])
     for each in (sides, sides.mirrored):
         if quantity := quantity_of(each.left, scope):
             _need_cluster(in_cluster, span)
             return _bounded(quantity, each, scope)
-    return _linear(sides, scope, in_cluster)
+    formula = _linear(sides, scope, in_cluster)
+    if not holds and isinstance(leaf := leaves(formula)[0], Compare) and leaf.premises:
+        return Junction(True, (*leaf.premises, formula))
+    return formula
 
 
 def _need_cluster(in_cluster: bool, span: Span) -> None:
@@ -92,14 +100,14 @@ def _bounded(quantity: Quantity, sides: Sides, scope: Scope) -> Formula:
     if not quantity.is_two_sided:
         sides.require_side(scope)
     written, home = scope.follow(sides.left)
-    (data, dimension, is_in_days), label = quantity.operand(written, home), home.wording(written)
+    (data, dimension, is_in_days, rounding), label = quantity.operand(written, home), home.wording(written)
     bound = as_amount(sides.right, scope, dimension, is_in_days)
     operators = {"=": ("<=", ">="), "!=": ("<", ">")}.get(sides.operator, (sides.operator,))
-    leaves = tuple(
-        Bounded(quantity.measured_as, data, each, bound, label, quantity.is_two_sided, dimension)
+    parts = tuple(
+        Bounded(quantity.measured_as, data, each, bound, label, quantity.is_two_sided, dimension, rounding)
         for each in operators
     )
-    return leaves[0] if len(leaves) == 1 else Junction(sides.operator == "=", leaves)
+    return parts[0] if len(parts) == 1 else Junction(sides.operator == "=", parts)
 
 
 def _linear(sides: Sides, scope: Scope, in_cluster: bool) -> Formula:

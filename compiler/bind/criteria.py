@@ -75,7 +75,7 @@ def _extreme(written: t.Expression, scope: Scope) -> Criterion:
     if any(aggregate.is_ratio for _, aggregate in quantity.terms) and not comparison.is_plain:
         raise Error(f"`mean` and `share` must stand alone in `{name}`", argument.span)
     total, first = None, quantity.terms[0][1]
-    if first.kind == "mean" and first.rows is not None:
+    if first.is_partial:
         raise Error(f"`{name}` takes no mean over a set, since a cluster may hold none of it", argument.span)
     if comparison.is_plain and first.kind == "count":
         total = np.array([scope.table.n]) if first.rows is None else first.rows.sizes

@@ -4,8 +4,10 @@ An entry of `QUANTITIES` is all that the language needs for one: it is then pars
 completed. `verify/quantities.py` says how it is measured.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +27,7 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric, MetricKind, on_sphere
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import FUNCTIONS
-from knowclust.compiler.tables.dimensions import DURATION, NUMBER, Dimension, in_days
+from knowclust.compiler.tables.dimensions import DATE, DURATION, NUMBER, Dimension, in_days
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
@@ -38,6 +40,7 @@ class Operand(NamedTuple):
     data: Any  # That of its bound leaf.
     dimension: Dimension = NUMBER  # The quantity's own.
     is_in_days: bool = False  # Whether it is a number that counts days.
+    rounding: float = 0.0  # As in `Bounded`.
 
 
 @dataclass(frozen=True)
@@ -102,16 +105,49 @@ def _overall_distinct(codes: Ints, scope: Scope, span: Span) -> float:
     return float(codes.max() + 1)
 
 
+def rounding_of(cells: Floats) -> float:
+    """How far floating point can move a difference of these."""
+    return 16 * float(np.finfo(np.float64).eps * np.abs(cells).max(initial=0))
+
+
+def _cells(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
+    cells, dimension = filled_measures(columns[0].expression, columns[0].scope)
+    return Operand(cells, dimension, rounding=rounding_of(cells) / 16 if dimension is DATE else 0.0)
+
+
+def _overall_extreme(extreme: Callable[[Floats], float], cells: Floats, scope: Scope, span: Span) -> float:
+    scope.context.extent.require_whole(span)
+    return extreme(cells)
+
+
+def _spread_cells(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
+    cells, dimension = filled_measures(columns[0].expression, columns[0].scope)
+    return Operand(cells, NUMBER if dimension is NUMBER else DURATION)
+
+
+def _overall_deviation(cells: Floats, scope: Scope, span: Span) -> float:
+    add = scope.context.extent.sum
+    count = max(add(np.ones(len(cells))), 1)
+    mean = add(cells) / count
+    deviation = math.sqrt(add(np.square(cells - mean)) / count)
+    return (
+        deviation if deviation > 1e-14 * abs(mean) else 0.0
+    )  # Equal cells differ from their mean by its rounding.
+
+
 QUANTITIES = {
     "diameter": Quantity("diameter", None, _metric, _overall_diameter),
     "span": Quantity("diameter", 1, _metric, _overall_diameter),
     "distinct": Quantity("distinct", 1, _codes, _overall_distinct, is_two_sided=True),
+    "std": Quantity("std", 1, _spread_cells, _overall_deviation, is_two_sided=True),
+    "max": Quantity("max", 1, _cells, partial(_overall_extreme, np.max), is_two_sided=True),
+    "min": Quantity("min", 1, _cells, partial(_overall_extreme, np.min), is_two_sided=True),
 }
 
 
 def quantity_of(expression: t.Expression, scope: Scope) -> Quantity | None:
     written, home = scope.follow(expression)
     name = built_in_name(written, home) or ""
-    if name in FUNCTIONS and isinstance(written, t.Call) and len(written.arguments) == FUNCTIONS[name].arity:
+    if name in FUNCTIONS and not (isinstance(written, t.Call) and len(written.arguments) == 1):
         return None  # A function on numbers may share its name, and takes another number of arguments.
     return QUANTITIES.get(name)

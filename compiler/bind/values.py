@@ -238,7 +238,8 @@ def _stands_alone(name: str, span: Span) -> Error:
         return Error(
             f"`{name}` is about the whole clustering", span, f"write `{span.text} <= N` as a rule of its own"
         )
-    return Error(f"`{name}` must stand alone on one side of a comparison with a constant", span)
+    help = "or write `max(A) - min(B) <= C`" if name in ("max", "min") else None
+    return Error(f"`{name}` must stand alone on one side of a comparison with a constant", span, help)
 
 
 def _apply(left: LinearExpression, step: tuple[str, LinearExpression], span: Span) -> LinearExpression:
@@ -262,14 +263,11 @@ def _apply(left: LinearExpression, step: tuple[str, LinearExpression], span: Spa
 
 def _aggregate(call: t.Call, scope: Scope) -> Aggregate:
     kind, label = call.name.text.lower(), partial(scope.wording, call)
-    if kind == "mean":
-        cells, dimension = filled_measures(arguments_of(call, "mean(COLUMN)", 1)[0], scope)
-        return Aggregate("mean", None, cells, label, dimension)
-    if kind == "sum":
-        column, *among = arguments_of(call, "sum(COLUMN)` or `sum(COLUMN, SET)", 1, 2)
+    if kind in ("mean", "sum"):
+        column, *among = arguments_of(call, f"{kind}(COLUMN)` or `{kind}(COLUMN, SET)", 1, 2)
         rows = counted_rows(among[0], scope) if among else None
-        cells, dimension = _summed(column, scope, rows)
-        return Aggregate("sum", rows, cells, label, dimension)
+        cells, dimension = (_summed if kind == "sum" else filled_measures)(column, scope, rows)
+        return Aggregate("sum" if kind == "sum" else "mean", rows, cells, label, dimension)
     rows = counted_rows(arguments_of(call, f"{kind}(SET)", 1)[0], scope)
     return Aggregate("count" if kind == "count" else "share", rows, None, label)
 
@@ -350,7 +348,7 @@ def _overall(argument: t.Expression, scope: Scope) -> tuple[Amount, Dimension]:
     for factor, aggregate in linear.terms:
         value = Amount.of(_overall_sum(aggregate, scope))
         if aggregate.is_ratio:
-            value = combine(np.divide, written.span, value, Amount.of(_set_total(None, scope)))
+            value = combine(np.divide, written.span, value, Amount.of(_overall_sum(aggregate.divisor, scope)))
         total = combine(lambda before, times, more: before + times * more, written.span, total, factor, value)
     return total, linear.dimension
 

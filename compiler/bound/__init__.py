@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.model.metric import Metric
-from knowclust.compiler.tables.dimensions import NUMBER, Dimension
+from knowclust.compiler.tables.dimensions import DATE, NUMBER, Dimension
 from knowclust.grammar import tree
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
@@ -103,7 +103,7 @@ class Family:
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
-    """A count or sum over one cluster, or its ratio to the size."""
+    """A count or sum over one cluster, or its ratio to a count."""
 
     kind: Literal["count", "sum", "mean", "share"]
     rows: Family | None  # None is every row.
@@ -113,8 +113,19 @@ class Aggregate:
 
     @property
     def is_ratio(self) -> bool:
-        """Whether it is divided by the cluster's size."""
         return self.kind in ("mean", "share")
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a cluster may have no value: it is a mean over a set. Any comparison then holds."""
+        return self.kind == "mean" and self.rows is not None
+
+    @cached_property
+    def divisor(self) -> Aggregate:
+        """The count that a ratio is divided by."""
+        if not self.is_partial:
+            return CLUSTER_SIZE
+        return Aggregate("count", self.rows, None, lambda iteration: f"the count in {self.label(iteration)}")
 
     @cached_property
     def typical(self) -> float:
@@ -210,6 +221,13 @@ class Compare:
         return bool((self.left.terms[0][0].at(None) == 1).all() and not self.left.constant.at(None).any())
 
     @property
+    def premises(self) -> tuple[Compare, ...]:
+        """What must hold for it to be able to fail, and so for its negation to hold."""
+        zero, one = Amount.of(0), Amount.of(1)
+        counts = (LinearExpression(((one, each.divisor),), zero) for _, each in self.terms if each.is_partial)
+        return tuple(Compare(count, ">=", LinearExpression((), one)) for count in counts)
+
+    @property
     def unit(self) -> float:
         """How many rows a difference of 1 stands for."""
         return 1 / max(
@@ -241,6 +259,11 @@ class Bounded:
     label: str  # As the user wrote it.
     is_two_sided: bool  # Whether the quantity takes lower bounds too, so that this can be negated.
     dimension: Dimension = NUMBER
+    rounding: float = 0.0  # How far floating point can move its value, beyond the tolerance.
+
+    def slack(self, bounds: Floats) -> Floats:
+        """A value this near its bound equals it. A date is no larger for being late, so it has no relative tolerance."""
+        return (0.0 if self.dimension is DATE else TOLERANCE) * np.abs(bounds) + self.rounding
 
     @property
     def strict(self) -> bool:

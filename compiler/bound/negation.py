@@ -26,9 +26,12 @@ def negated(formula: Formula) -> Formula:
             return Link(a, b, not same)
         case Fact(truth=truth):
             return Fact(Amount(lambda k: (truth.at(k) == 0).astype(np.float64), truth.uses_k))
-        case Compare(left=left, operator="=", right=right):
-            return Junction(False, (Compare(left, "<", right), Compare(left, ">", right)))
-        case Compare() | bound.Bounded(is_two_sided=True):
+        case Compare(operator=operator, premises=premises):
+            ways = tuple(
+                replace(formula, operator=way) for way in ("<>" if operator == "=" else [NEGATED[operator]])
+            )
+            return Junction(True, (*premises, Junction(False, ways)))
+        case bound.Bounded(is_two_sided=True):
             return replace(formula, operator=NEGATED[formula.operator])
     raise NoNegation
 

@@ -73,8 +73,11 @@ class Encoding:
     def refine(self, truth: Bools) -> bool:
         """Add clauses against whatever this solution breaks. False means that it breaks nothing."""
         clustering = Clustering(self.clustering(truth).labels, len(self.used))
-        found = [constraint.add_violated(clustering, truth) for constraint in self._refinements.lazy]
-        return any(found + [rounded.add_violated(truth) for rounded in self._refinements.rounded])
+        # These come first, since a lazy constraint may add sums over variables that the solution lacks.
+        found = [rounded.add_violated(truth) for rounded in self._refinements.rounded]
+        return any(
+            found + [constraint.add_violated(clustering, truth) for constraint in self._refinements.lazy]
+        )
 
     def refine_near(self, hint: Ints) -> None:
         """Add the lazy clauses that these labels break."""

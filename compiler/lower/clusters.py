@@ -47,7 +47,7 @@ class _Leaves:
             is_true, is_false = self._linear.add(leaf, iterations)
             is_false &= self._is_hard  # A soft leaf that never holds still has a violation to measure.
         else:
-            term, is_true, is_false = lower_quantity(leaf, iterations, self._k)
+            term, is_true, is_false = lower_quantity(leaf, iterations, self._k, self._is_hard)
             self._others.append(term)
         numbers = self._numbered(len(iterations), isinstance(leaf, bound.Compare))
         return np.where(is_true, TRUE, np.where(is_false, FALSE, numbers))

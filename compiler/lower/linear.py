@@ -79,14 +79,22 @@ class LinearLeaves:
             for factor, aggregate in side.terms
         ]
         scale, sizes = np.maximum(np.abs(left), np.abs(right)), np.ones(count)
-        if (ratio := products[0][1]).is_ratio:  # It is at most c where sum - c * size <= 0.
-            limit, sizes = _ratio_limits(target, leaf.operator, ratio.cells, self.n)
-            products, target = [products[0], (-limit, bound.CLUSTER_SIZE)], np.zeros(count)
+        operator, ratio = leaf.operator, products[0][1]
+        # With no row of the set both sides are 0, and it must hold. So the strictness goes into c alone.
+        is_strict_by_limit = strict and ratio.is_partial
+        if ratio.is_ratio:  # It is at most c where sum - c * count <= 0.
+            if is_strict_by_limit:
+                tolerance = TOLERANCE * np.where(target == 0, ratio.least / self.n, np.abs(target))
+                limit, operator = target + (tolerance if operator == ">" else -tolerance), operator + "="
+            else:
+                limit, sizes = _ratio_limits(target, operator, ratio.cells, self.n)
+            products, target = [products[0], (-limit, ratio.divisor)], np.zeros(count)
         smallest = np.min(
             [np.where(factor == 0, np.inf, np.abs(factor) * m.least) for factor, m in products], axis=0
         )
         slack = TOLERANCE * sizes * np.where(scale > 0, scale, np.where(np.isinf(smallest), 0, smallest))
         slack += at_iterations(leaf.cancellation_error(self.n, self.k), iterations)
+        slack *= not is_strict_by_limit
         factors = Sparse.summing(
             count,
             np.tile(np.arange(count), len(products)),
@@ -98,8 +106,8 @@ class LinearLeaves:
         low = {"=": target - slack, ">=": target - slack, ">": np.nextafter(target + slack, np.inf)}
         high = {"=": target + slack, "<=": target + slack, "<": np.nextafter(target - slack, -np.inf)}
         bounds = Bounds(
-            low.get(leaf.operator, np.full(count, -np.inf)),
-            high.get(leaf.operator, np.full(count, np.inf)),
+            low.get(operator, np.full(count, -np.inf)),
+            high.get(operator, np.full(count, np.inf)),
             target,
             np.full(count, leaf.unit),
             np.full(count, float(strict)),
@@ -141,12 +149,12 @@ def with_sizes(model: Model) -> Model:
 
 
 def _ratio_limits(limits: Floats, operator: str, cells: Floats | None, n: int) -> tuple[Floats, Floats]:
-    """The c of `sum - c * size`, and how many rows' worth of rounding its bound must still allow.
+    """The c of `sum - c * count`, and how many rows' worth of rounding its bound must still allow.
 
     Rounding is forgiven in the ratio, so in the sum it grows with the size. Moving c allows for that exactly, but
     exact solvers need c simple. So it becomes a nearby fraction where no cluster can have another ratio as near.
     """
-    values = np.ones(1) if cells is None else cells
+    values = np.ones(1) if cells is None else np.nan_to_num(cells)
     scale = next(scales(values))
     scaled = values * scale
     is_whole = np.abs(scaled - np.rint(scaled)).max() <= 1e-12 * np.abs(scaled).max()

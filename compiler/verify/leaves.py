@@ -26,9 +26,9 @@ class Margin(NamedTuple):
     dimension: Dimension = NUMBER  # Of the room.
 
 
-def meets(values: Floats, operator: str, bounds: Floats) -> Bools:
+def meets(values: Floats, operator: str, bounds: Floats, slack: Floats | None = None) -> Bools:
     bounds = np.broadcast_to(bounds, values.shape)
-    met = compare(values, operator, bounds, TOLERANCE * np.abs(bounds))
+    met = compare(values, operator, bounds, TOLERANCE * np.abs(bounds) if slack is None else slack)
     return np.where(np.isinf(values), operator in (">", ">="), met)
 
 
@@ -100,8 +100,11 @@ class CompareCheck(LeafCheck[bound.Compare]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         leaf = self.leaf
         left, right = (self._side(side, iterations, clusters, blank) for side in (leaf.left, leaf.right))
-        rows = self.measured.sizes[clusters] if leaf.terms[0][1].is_ratio else 1
-        is_met = compare(left, leaf.operator, right, self._tolerance(iterations, rows))
+        first = leaf.terms[0][1]
+        rows = self.measured.value(first.divisor, iterations, clusters, blank) if first.is_ratio else 1
+        is_met = compare(left, leaf.operator, right, self._tolerance(iterations, np.maximum(rows, 1))) | (
+            rows == 0
+        )
         excess = np.abs(left - right) * rows * leaf.unit + (leaf.operator in ("<", ">"))
         return np.where(is_met, 0.0, np.maximum(excess, TINY))
 
@@ -114,7 +117,7 @@ class CompareCheck(LeafCheck[bound.Compare]):
             total += self._constant(factor, iterations) * values
         return total
 
-    def _tolerance(self, iterations: Ints, rows: Ints | int) -> Floats:
+    def _tolerance(self, iterations: Ints, rows: Floats) -> Floats:
         """Relative to the constants or, since nothing is relatively near zero, to the least that one row adds."""
         leaf, least = self.leaf, np.full(len(iterations), np.inf)
         for factor, aggregate in leaf.terms:
@@ -139,13 +142,11 @@ class CompareCheck(LeafCheck[bound.Compare]):
 
     def inputs(self) -> tuple[list[Floats], list[Sets]]:
         numbers, sets = [], []
-        for aggregate in self._aggregates:
+        for aggregate in [*self._aggregates, *(each.divisor for each in self._aggregates if each.is_ratio)]:
             if aggregate.rows is None or aggregate.rows.is_shared:
-                numbers.append(self._on_each_cluster(aggregate, 0))
+                numbers.append(np.nan_to_num(self._on_each_cluster(aggregate, 0)))
             else:
                 sets.append(aggregate.rows.sets.take(aggregate.rows.of_iteration))
-            if aggregate.is_ratio:
-                numbers.append(self.measured.sizes.astype(np.float64))
         return numbers, sets
 
     def evidence(self, iteration: int, cluster: int) -> tuple[dict[str, str], Ints]:
@@ -158,9 +159,11 @@ class CompareCheck(LeafCheck[bound.Compare]):
                 rows.append(counted[self.measured.labels[counted] == cluster])
         return values, np.concatenate(rows)
 
-    def margin(self, iterations: Ints, clusters: Ints) -> Margin:
+    def margin(self, iterations: Ints, clusters: Ints) -> Margin | None:
         left, right = (self._side(side, iterations, clusters) for side in (self.leaf.left, self.leaf.right))
-        room = _room(left, self.leaf.operator, right)
+        if np.isnan(left).all():  # No cluster has a row of the set that a mean is over.
+            return None
+        room = np.nan_to_num(_room(left, self.leaf.operator, right), nan=np.inf)
         return _margin(
             room, self._aggregates[0].label(int(iterations[room.argmin()])), self.leaf.left.dimension
         )
@@ -197,7 +200,9 @@ class BoundedCheck(LeafCheck[bound.Bounded]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         values, bounds = self._values_near_bounds[clusters], self._constant(self.leaf.bound, iterations)
         amounts = self._quantity.violation(np.abs(values - bounds), clusters, self.leaf.strict)
-        return np.where(meets(values, self.leaf.operator, bounds), 0.0, np.maximum(amounts, TINY))
+        return np.where(
+            meets(values, self.leaf.operator, bounds, self.leaf.slack(bounds)), 0.0, np.maximum(amounts, TINY)
+        )
 
     def inputs(self) -> tuple[list[Floats], list[Sets]]:
         # Two clusters with one value may differ in their violation, as where it grows with the size.

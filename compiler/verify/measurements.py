@@ -38,6 +38,14 @@ class Measurements:
 
     def value(self, aggregate: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         """At each (iteration, cluster). Where `blank`, as if no set that changes with the iteration had a row there."""
+        totals = self.total(aggregate, iterations, clusters, blank)
+        if not aggregate.is_ratio:
+            return totals
+        counts = self.total(aggregate.divisor, iterations, clusters, blank)
+        return np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0)
+
+    def total(self, aggregate: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        """As `value`, before any division."""
         family = aggregate.rows
         if blank and family is not None and not family.is_shared:
             return np.zeros(len(clusters))
@@ -46,11 +54,9 @@ class Measurements:
             clusters if family is None else at_iterations(family.of_iteration, iterations) * self.k + clusters
         )
         if keys is None:
-            values = sums[asked]
-        else:
-            at = np.searchsorted(keys, asked)
-            values = np.where(keys[at] == asked, sums[at], 0.0)
-        return values / self.sizes[clusters] if aggregate.is_ratio else values
+            return sums[asked]
+        at = np.searchsorted(keys, asked)
+        return np.where(keys[at] == asked, sums[at], 0.0)
 
     def _sums_of(self, sets: Sets | None, cells: Floats | None) -> tuple[Ints | None, Floats]:
         """By set * k + cluster: a full table, or the sorted keys that occur and their sums."""

@@ -36,7 +36,12 @@ class ClusterQuantity(ABC):
         return float(self.values()[cluster]), no_ints()
 
 
-class Diameter(ClusterQuantity):
+class _HoldsOrFails(ClusterQuantity):
+    def violation(self, excess: Floats, clusters: Ints, strict: bool) -> Floats:
+        return np.ones(len(clusters))
+
+
+class Diameter(_HoldsOrFails):
     """`data` is the metric."""
 
     def values(self) -> Floats:
@@ -44,9 +49,6 @@ class Diameter(ClusterQuantity):
 
     def values_between(self, low: float, high: float) -> Floats:
         return self.measured.diameters(self.data, max(low, 0) * (1 - 1e-6), max(high, 0) * (1 + 1e-6))
-
-    def violation(self, excess: Floats, clusters: Ints, strict: bool) -> Floats:
-        return np.ones(len(clusters))
 
     def evidence(self, cluster: int) -> tuple[float, Ints]:
         return self.measured.farthest_pair(self.data, cluster)
@@ -61,4 +63,61 @@ class Distinct(ClusterQuantity):
         return np.bincount(held % k, minlength=k).astype(np.float64)
 
 
-QUANTITIES: dict[str, type[ClusterQuantity]] = {"diameter": Diameter, "distinct": Distinct}
+class StandardDeviation(ClusterQuantity):
+    """`data` is the column."""
+
+    def values(self) -> Floats:
+        labels, sizes = self.measured.labels, np.maximum(self.measured.sizes, 1)
+        above = (
+            self.data - _extremes(np.minimum, self.data, self.measured)[labels]
+        )  # So equal cells give just 0.
+        centred = above - (np.bincount(labels, above, len(sizes)) / sizes)[labels]
+        return np.sqrt(np.bincount(labels, centred**2, len(sizes)) / sizes)
+
+    def violation(self, excess: Floats, clusters: Ints, strict: bool) -> Floats:
+        return excess * self.measured.sizes[clusters] / (np.abs(self.data).mean() or 1.0) + strict
+
+
+def _extremes(choose: np.ufunc, cells: Floats, measured: Measurements) -> Floats:
+    extremes = np.zeros(measured.k)
+    extremes[measured.labels] = cells
+    choose.at(extremes, measured.labels, cells)
+    return extremes
+
+
+class Maximum(_HoldsOrFails):
+    """`data` is the column."""
+
+    def values(self) -> Floats:
+        return _extremes(np.maximum, self.data, self.measured)
+
+    def evidence(self, cluster: int) -> tuple[float, Ints]:
+        value, members = self.values()[cluster], self.measured.rows[cluster]
+        return float(value), members[self.data[members] == value][:1]
+
+
+class Minimum(Maximum):
+    def values(self) -> Floats:
+        return _extremes(np.minimum, self.data, self.measured)
+
+
+class Window(_HoldsOrFails):
+    """`data` is the column of `min`, and that of `max`."""
+
+    def values(self) -> Floats:
+        return Maximum(self.measured, self.data[1]).values() - Minimum(self.measured, self.data[0]).values()
+
+    def evidence(self, cluster: int) -> tuple[float, Ints]:
+        start, first = Minimum(self.measured, self.data[0]).evidence(cluster)
+        end, last = Maximum(self.measured, self.data[1]).evidence(cluster)
+        return end - start, np.r_[first, last]
+
+
+QUANTITIES: dict[str, type[ClusterQuantity]] = {
+    "diameter": Diameter,
+    "distinct": Distinct,
+    "std": StandardDeviation,
+    "max": Maximum,
+    "min": Minimum,
+    "window": Window,
+}

@@ -34,6 +34,7 @@ def table():
         "features day, 24 * took; missing mean; Span(took, minutes(80))",
         "features x; weight max(x - 8.9, 0); soft: BalancedBy(took * x, 0.1%); Fair(floor(x / 3), 0.01)",
         "features x; each cluster: sum(x ^ 2) <= overall(sum(x ^ 2, g = a)) / 2",
+        "features x; soft: each cluster: mean(y, filled(y)) > 0 and mean(x, g = rare) < 0",
         'features x; for p in filled(friends) { Together(p, split(p.friends, ";")) }',
     ],
 )
@@ -45,12 +46,18 @@ def test_partitions_agree_with_the_whole(spread, table, source):
     assert [v.miss for v in parts.violations] == pytest.approx([v.miss for v in whole.violations])
 
 
+def test_a_mean_over_a_set_is_met(spread, table):
+    source = "features log(x), onehot(g); clusters 3; Even(g); each cluster: mean(x, g = b) >= 4"
+    assert kc.compile(source, spread(table)).solve(effort=0.1).status == "feasible"
+
+
 @pytest.mark.parametrize(
     ("source", "words"),
     [
         ("features x, y; missing median", "`missing median` cannot be distributed"),
         ("features x; Together(nearest(0, 3))", "`nearest(0, 3)` cannot be distributed"),
         ("features x / overall(span(x))", "`span(x)` cannot be distributed"),
+        ("features x; Alike(x, 0.1)", "`std(x)` cannot be put together"),
         ("features log(x - 1.01)", "is not a finite number in row"),
     ],
 )

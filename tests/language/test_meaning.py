@@ -1,6 +1,7 @@
 """The verifier and the model each mean what the language says."""
 
 import random
+import statistics
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import with_imports
 from knowclust.compiler.terms import (
     clauses,
+    deviation,
     diameter,
     disjunctions,
     distinct,
@@ -20,6 +22,7 @@ from knowclust.compiler.terms import (
     neighbourhoods,
     objective_bounds,
     spread,
+    window,
 )
 from knowclust.compiler.verify import judge, verify
 from knowclust.compiler.verify.measurements import Measurements
@@ -58,6 +61,15 @@ def violations_in_cluster(term, inside):
             held = np.array([len(set(each.rows.owners[inside[each.rows.members]])) for each in term.values])
             holds = (bounds.low <= held) & (held <= bounds.high)
             return np.where(holds, 0, abs(held - bounds.target) + bounds.step)
+        case deviation.Deviation(bounds=bounds):
+            value = np.array([statistics.pstdev(each.mean[inside]) for each in term.moments])
+            holds = (bounds.low <= value) & (value <= bounds.high)
+            return np.where(holds, 0, abs(value - bounds.target) * inside.sum() * bounds.unit + bounds.step)
+        case window.Window():
+            return (
+                np.array([each.end[inside].max() - each.start[inside].min() for each in term.intervals])
+                > term.limit
+            )
         case diameter.Diameter():
             return np.array([apart(metric)[inside][:, inside].max() for metric in term.metric]) > term.limit
         case disjunctions.Disjunctions():

@@ -1,7 +1,8 @@
 """Diameter bounds as conditions of formulas, by keeping count of the pairs in a cluster that are too far apart.
 
 Such a pair has an excess of 1, and more the farther apart it is. A cluster's items are bucketed in shells about an
-anchor, so that by the triangle inequality only the outer ones are compared. An item of several rows is a box.
+anchor, so that by the triangle inequality only the outer ones are compared. An item of several rows is a box,
+and so is a row's interval under a window bound.
 """
 
 import math
@@ -14,7 +15,9 @@ from knowclust.backends.search.coarsening import boxes
 from knowclust.backends.search.layout import Layout, Profile
 from knowclust.backends.search.partition import Partition
 from knowclust.backends.search.weights import HARD_STEP
+from knowclust.backends.search.windows import IntervalMetric
 from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints, offsets
 from knowclust.support.jit import inline
@@ -69,6 +72,17 @@ def row_classes(term: Diameter) -> Iterator[Ints]:
     return iter(())
 
 
+def _corners(metrics: list[Metric], side: int) -> Floats:
+    """The rows' low (0) or high (1) corners, in all the metrics' columns."""
+    tables = [
+        (each.intervals.start, each.intervals.end)[side][:, None]
+        if isinstance(each, IntervalMetric)
+        else each.coordinates
+        for each in metrics
+    ]
+    return tables[0] if len(tables) == 1 else np.hstack(tables)
+
+
 def build(term: Diameter, layout: Layout) -> Diameters:
     bounds, count, k, of_row = list(term.distinct_bounds()), len(layout.items), layout.k, layout.items.of_row
     bound, metrics = np.zeros(len(term), np.int64), list(dict.fromkeys(metric for metric, _, _ in bounds))
@@ -76,20 +90,22 @@ def build(term: Diameter, layout: Layout) -> Diameters:
         bound[entries] = place
     edges = offsets(np.array([metric.coordinates.shape[1] for metric in metrics]))
     which = np.array([metrics.index(metric) for metric, _, _ in bounds], np.int64)
-    tables = [metric.coordinates for metric in metrics] or [np.zeros((count, 0))]
-    low = high = points = tables[0] if len(tables) == 1 else np.hstack(tables)
-    is_too_wide, members = np.zeros((len(bounds), count), np.int64), Sets(no_ints())
-    if count < len(points):
-        low, high = boxes(points, of_row, count)
+    has_intervals = any(isinstance(metric, IntervalMetric) for metric in metrics)
+    low = _corners(metrics, 0) if metrics else np.zeros((count, 0))
+    high = _corners(metrics, 1) if has_intervals else low
+    is_too_wide, row_starts, rows = np.zeros((len(bounds), count), np.int64), no_ints(), low[:0]
+    if (count < len(low) or has_intervals) and not layout.is_coarse:
+        is_too_wide[:] = [metric.wider_than(Clustering(of_row, count), limit) for metric, limit, _ in bounds]
+    if count < len(low):
+        points, item = (np.vstack([low, high]), np.tile(of_row, 2)) if has_intervals else (low, of_row)
+        low, high = boxes(points, item, count)
         if layout.is_coarse:
             columns = np.repeat(np.diff(edges), np.diff(edges))
             trim = (high - low) / 2 * (1 - np.minimum(_BOX_COLUMNS / columns, 1.0) ** 0.7)
             low, high = low + trim, high - trim
         else:
-            members = Sets.grouping(of_row, count)
-            is_too_wide[:] = [
-                metric.wider_than(Clustering(of_row, count), limit) for metric, limit, _ in bounds
-            ]
+            members = Sets.grouping(item, count)
+            row_starts, rows = members.starts, points[members.members]
 
     def table(*shape: int) -> Ints:
         return np.zeros((len(bounds), *shape), np.int64)
@@ -98,7 +114,7 @@ def build(term: Diameter, layout: Layout) -> Diameters:
     lists = table(k), table(k, _SHELLS), table(count), table(count), table(count)
     return Diameters(
         *(bound, term.is_hard, np.array([limit for _, limit, _ in bounds]), edges[which], edges[which + 1]),
-        *(low, high, is_too_wide, members.starts, points[members.members]),
+        *(low, high, is_too_wide, row_starts, rows),
         shells=Shells(anchor, lowest, highest, *lists, np.zeros(1, np.int64)),
         item_excess=table(count),
         excess=table(k),

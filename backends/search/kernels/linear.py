@@ -98,6 +98,8 @@ def violation(t: Sums, p: Partition, entry: int, c: int, i: int, sign: int) -> f
         return 0.0
     if t.weight[entry] == math.inf:
         return excess * t.unit[entry] + HARD_STEP
+    if t.unit[entry] == 0 and not p.is_exact[0]:  # Its true cost is flat, and would not steer the search.
+        return math.sqrt(excess) * t.step[entry]
     return abs(value - t.target[entry]) * t.unit[entry] + t.step[entry]
 
 

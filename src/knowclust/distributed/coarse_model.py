@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import CLUSTER_SIZE, Aggregate, Amount, Compare, Family, LinearExpression, Rule
+from knowclust.compiler.bound import Aggregate, Amount, Compare, Family, LinearExpression, Rule
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import CountRule, Model
@@ -96,10 +96,10 @@ class CoarseModel:
             case bound.Bounded(data=metric):
                 return replace(formula, data=self._metric(self.quantities.metrics.index(metric)))
             case Compare(left=left, operator=operator, right=right):
-                if left.terms[0][1].kind in ("mean", "share"):  # A ratio is c where sum - c * size is 0.
+                if (first := left.terms[0][1]).is_ratio:  # A ratio is c where sum - c * count is 0.
                     ratio = right.constant
                     less = Amount(lambda k: -ratio.at(k), ratio.uses_k)
-                    left = LinearExpression((*left.terms, (less, CLUSTER_SIZE)), left.constant)
+                    left = LinearExpression((*left.terms, (less, first.divisor)), left.constant)
                     right = LinearExpression((), left.constant)
                 typical = scale / formula.unit
                 return Compare(self._side(left, typical), operator, self._side(right, typical))

@@ -40,8 +40,9 @@ class Quantities:
             if isinstance(leaf, bound.Bounded) and leaf.data not in self.metrics:
                 self.metrics.append(leaf.data)
             for _, measure in leaf.terms if isinstance(leaf, bound.Compare) else ():
-                self.aggregates.append(measure)
-                self._add(RowSum(measure.rows, measure.cells), int(rule.origin[0]))
+                for each in (measure, measure.divisor) if measure.is_partial else (measure,):
+                    self.aggregates.append(each)
+                    self._add(RowSum(each.rows, each.cells), int(rule.origin[0]))
         for rule in program.rules:
             if isinstance(rule.body, bound.Spread):
                 self._add(RowSum(rule.body.rows, None), int(rule.origin[0]))

@@ -155,15 +155,14 @@ class MergedMeasurements(Measurements):
         others = np.zeros(k) if measures.sums[0] is None else measures.sums[0][0]
         self.sizes = np.bincount(self.labels, minlength=k) + others.astype(np.int64)
 
-    def value(self, measure: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
-        values, family = super().value(measure, iterations, clusters, blank), measure.rows
+    def total(self, measure: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        values, family = super().total(measure, iterations, clusters, blank), measure.rows
         at = self.quantities.place(family, measure.cells)
         table, varies = self.measures.sums[at], family is not None and not family.is_shared
         if table is None or at == 0:  # The size is whole already.
             return values
         assert not (blank and varies), "sets beyond the replicated rows are too few to be judged by kind"
-        more = table[iterations if varies else 0, clusters]
-        return values + (more / self.sizes[clusters] if measure.kind in ("mean", "share") else more)
+        return values + table[iterations if varies else 0, clusters]
 
     def largest(self, measure: Aggregate) -> int:
         return int(self.whole[self.quantities.place(measure.rows, measure.cells)].rows.max())

@@ -49,6 +49,8 @@ def show(renderable: RenderableType) -> None:
 
 
 def number(value: float, dimension: Dimension = NUMBER) -> str:
+    if math.isnan(value):  # A mean over no rows.
+        return "none"
     if dimension is not NUMBER:
         return time_text(value, dimension)
     if not math.isfinite(value) or abs(value) >= 1e12 or 0 < abs(value) < 1e-4:
@@ -191,8 +193,8 @@ def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]
     rows = [[str(names[at]), *(number(q.values[at], q.dimension) for q in quantities)] for at in range(shown)]
     if shown < k:
         rows.append([f"+{k - shown:,} more", *[""] * len(quantities)])
-        rows.append(["least", *(number(q.values[:k].min(), q.dimension) for q in quantities)])
-        rows.append(["most", *(number(q.values[:k].max(), q.dimension) for q in quantities)])
+        rows.append(["least", *(number(np.fmin.reduce(q.values[:k]), q.dimension) for q in quantities)])
+        rows.append(["most", *(number(np.fmax.reduce(q.values[:k]), q.dimension) for q in quantities)])
     if any(allowed := [allowed_range(q.low, q.high, q.dimension) for q in quantities]):
         rows.append(["allowed", *allowed])
     headings = ["cluster", *(quantity.label for quantity in quantities)]
