@@ -16,7 +16,7 @@ import knowclust as kc
 FORMS = {
     "computed column": ("BalancedBy(load * sqrt(age), 5%)", "BalancedBy(product, 5%)"),
     "computed features": (
-        "features x, 2 * log(age), onehot(side); scale standard",
+        "features x, log(age), onehot(side); scale standard",
         "features x, logged, left, right, middle; scale standard",
     ),
     "missing median": ("features x, y, patchy; missing median", "features x, y, patchy; missing mean"),
@@ -72,7 +72,7 @@ def table(n: int) -> pl.DataFrame:
 
 def timed(source: str, data: pl.DataFrame, seed: int = 0) -> tuple[float, str]:
     began = time.perf_counter()
-    result = kc.compile(source, data=data).solve(seed=seed, time_limit=30)
+    result = kc.compile(source, data=data).solve(seed=seed, time_limit=15)
     return time.perf_counter() - began, result.status + ("" if result.sse is None else f" {result.sse:.5g}")
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.items import Items
-from knowclust.backends.search import coarsening, terms
+from knowclust.backends.search import coarsening, starts, terms
 from knowclust.backends.search.layout import Layout
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Disjunctions
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
@@ -55,11 +54,11 @@ def _nodes(
     items, k, target = layout.items, layout.k, layout.tuning.coarse_size(layout.k)
     sample = np.sort(rng.integers(len(items), size=min(len(items), coarsening.SAMPLE_A_LEAF * target)))
     some_rows = slice(None) if len(items) == model.n else items.item_labels(np.arange(model.n))
-    diameters = [term for term in _conditions(model) if isinstance(term, Diameter)]
+    diameters = starts.widths(_conditions(model))
 
     def place(tree: coarsening.Tree) -> tuple[tuple[int, Ints], int, int]:
         cut = whole = coarsening.numbered(coarsening.mixed_in(classes, tree.place(items.points, pool)))
-        for metric, limit, _ in islice(Diameter.join(diameters).distinct_bounds(), _MOST_DIAMETERS):
+        for metric, limit, _ in islice(diameters.distinct_bounds(), _MOST_DIAMETERS):
             cut = coarsening.narrowed(*cut, metric.coordinates[some_rows], limit)
         return cut if cut[0] <= 8 * target else whole, whole[0], cut[0]
 

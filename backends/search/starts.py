@@ -4,6 +4,8 @@
 `renumbering` matches clusters to their numbers by pairwise swaps. `split_and_dissolve` is a split-and-merge move.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.random import Generator
 
@@ -13,12 +15,14 @@ from knowclust.backends.search.linear_constraints import LinearConstraints
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import EACH, ClusterTerm
+from knowclust.compiler.model.term import EACH, ClusterTerm, Term
+from knowclust.compiler.terms.deviation import Deviation
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.support.arrays import Floats, Ints
 
 _MOST_LOADS = 12
 _MOST_RENUMBERED = 4_000_000  # Entries by clusters.
+_TIGHT_DEVIATION = 0.9  # Of the whole column's.
 
 
 def isolate(labels: Ints, singletons: Ints, points: np.ndarray, centres: Floats) -> None:
@@ -33,11 +37,24 @@ def isolate(labels: Ints, singletons: Ints, points: np.ndarray, centres: Floats)
     labels[others] = np.flatnonzero(~taken)[distances.nearest(points[others], centres[~taken])[0]]
 
 
+def widths(terms: Iterable[Term]) -> Diameter:
+    """The bounds on diameters; and for each tight cap on a standard deviation, the width of evenly spread cells with it."""
+    found = []
+    for term in terms:
+        if isinstance(term, Diameter):
+            found.append(term)
+        elif isinstance(term, Deviation):
+            for moments, high in zip(term.moments, term.bounds.high, strict=True):
+                if 0 <= high < _TIGHT_DEVIATION * moments.overall_deviation:
+                    found.append(Diameter.of(Metric(moments.mean[:, None]), 12**0.5 * high))
+    return Diameter.join(found)
+
+
 def other_diameters(model: Model, items: Items) -> list[tuple[Floats, float]]:
     """The bounds on diameters in other columns than the features, each with the items' coordinates in those."""
     bounds = [
         (metric, limit)
-        for metric, limit, _ in model[Diameter].distinct_bounds()
+        for metric, limit, _ in widths(model.terms).distinct_bounds()
         if not _is_same(metric, model.metric)
     ]
     row = items.item_labels(np.arange(len(items.of_row))) if bounds else None
