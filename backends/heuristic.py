@@ -23,7 +23,10 @@ def attempt(model: Model, budget: Budget, start: Ints | None = None, **options: 
     from knowclust.backends.search import solve
 
     model = model if isinstance(model.objectives[0], Moved) else solve.for_sum_of_squares(model)
-    return None if solve.refuses(model) else solve.search(model, budget, start, **options)
+    found = None if solve.refuses(model) else solve.search(model, budget, start, **options)
+    if found and not found.feasible:
+        budget.failed_attempts.append(found.labels)
+    return found
 
 
 def improved(model: Model, budget: Budget, start: Ints) -> Ints:

@@ -14,6 +14,7 @@ import numpy as np
 
 from knowclust.compiler.bind import links
 from knowclust.compiler.bind.batches import bind_batches
+from knowclust.compiler.bind.parameters import parameters, with_columns
 from knowclust.compiler.bind.scope import MAX_PROGRAM_STEPS, Context, Deferred, Extent, Scope
 from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant, as_measure
@@ -32,7 +33,7 @@ from knowclust.compiler.settings.dataset import (
     without_outliers,
 )
 from knowclust.compiler.settings.goals import criteria_in, stated_goals
-from knowclust.compiler.settings.outline import Outline, names_table, parameters, path_of
+from knowclust.compiler.settings.outline import Outline, names_table, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.settings.previous import pinned, read_previous, refuse_rival_names
 from knowclust.compiler.tables.table import MAX_ROWS, Table
@@ -74,9 +75,9 @@ class Inputs:
 
 def _lasting(value: Any) -> Any:
     """Inputs are bound more than once, by when an iterator is spent and the caller may have changed a list."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | set) or hasattr(value, "iloc"):
         return value.copy()
-    return list(value) if isinstance(value, Iterator | list | set) else value
+    return list(value) if isinstance(value, Iterator | list) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +123,13 @@ class Program:
 
     def row_name(self, row: int) -> str:
         return self.table.row_name(row)
+
+    def written(self, rule: Rule, origin: int) -> tuple[str, int, str]:
+        """The file, line and text of a rule: its statement, or the one inside that statement's loops."""
+        statement, span = self.statements[origin], rule.span
+        if span is None or len(rule.origin) > 1 or not isinstance(statement.syntax, t.For):
+            return statement.file, statement.line, statement.text
+        return statement.file, span.line, span.text
 
     def refuse_ambiguous_names(self) -> None:
         """For callers that write rows' names into a file which the program will read."""
@@ -188,13 +196,10 @@ class _Builder:
         )
         scope = Scope(context)
         context.adjacency = partial(adjacency_of, self.outline.adjacent_lines, dataset, scope)
-        for name, value in self.outline.lets.items():
-            given = self.overrides.get(name)
+        for name, value in (self.outline.lets | self.overrides).items():
             # A string from Python is text, an id or a column, whatever names the program has.
             home = Scope(context, outer=scope) if isinstance(self.inputs.params.get(name), str) else scope
-            scope.names[name] = Deferred(
-                given or value, home, is_top_level=True, is_overridden=given is not None
-            )
+            scope.names[name] = Deferred(value, home, is_top_level=True, is_overridden=name in self.overrides)
         context.rules = {rule.name.text: (rule, scope) for rule in self.outline.definitions}
         if table.load is not None:
             context.empty_cells = empty_cells(self.outline, scope)
@@ -204,6 +209,7 @@ class _Builder:
         inputs, outline = self.inputs, self.outline
         if dataset is None:
             table = open_table(outline, inputs.data, self.top_scope)
+            table = table and with_columns(table, self.overrides)
             dataset = prepare(table or self.mentioned_rows(), outline, self.top_scope)
             if table is not None and table.load is not None:
                 inputs = replace(inputs, data=table)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bind.scope import Cells, Deferred, Rows, Scope
 from knowclust.compiler.bound import Family
 from knowclust.compiler.tables.columns import Column
@@ -66,14 +67,16 @@ def unwrapped(expression: t.Expression, scope: Scope) -> tuple[t.Expression, Sco
 def column_name(expression: t.Expression, scope: Scope) -> str | None:
     expression, scope, _ = unwrapped(expression, scope)
     written, home = scope.follow(expression)
+    if isinstance(written, Listed):
+        return written.column_name(scope.table)
     is_free_word = isinstance(written, t.Word | t.Number) and home.find(written) is None
     return written.text if is_free_word or isinstance(written, t.Backticked) else None  # type: ignore[attr-defined]
 
 
 def is_marked_column(expression: t.Expression, scope: Scope) -> bool:
-    """By backticks, `exact` or `loose`, so that it cannot be a value."""
+    """By backticks, `exact` or `loose`, or as an array in `params`, so that it cannot be a value."""
     written = scope.follow(expression)[0]
-    if call_of(written, "exact", "loose"):
+    if call_of(written, "exact", "loose") or isinstance(written, Listed):
         return column_name(expression, scope) is not None
     return isinstance(written, t.Backticked)
 
@@ -150,6 +153,8 @@ def as_column(expression: t.Expression, scope: Scope, rows: Family | None = None
         if len(computed.undefined):
             computed.require_finite(scope.table, written.span, None if rows is None else _rows_in(rows))
         return computed
+    if name is None and isinstance(written, Listed):
+        raise wrong_length(written, scope, "a column")
     is_hidden = isinstance(expression, t.Word) and scope.table.has_column(expression.text)
     if name is None or (is_hidden and isinstance(written, t.Number) and not scope.table.has_column(name)):
         quoted = isinstance(written, t.Quoted)
@@ -160,6 +165,12 @@ def as_column(expression: t.Expression, scope: Scope, rows: Family | None = None
     column = scope.table.column(name, written.span)
     scope.context.named_columns.add(column.name)
     return column
+
+
+def wrong_length(listed: Listed, scope: Scope, what: str) -> Error:
+    scope.context.extent.require_whole(listed.span)
+    count, n = len(listed.values), scope.table.given.n
+    return Error(f"`{listed.name}` has {count:,} values, and {what} needs one for each of the {n:,} rows")
 
 
 def as_keys(expression: t.Expression, scope: Scope) -> Keys:

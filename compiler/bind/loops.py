@@ -7,6 +7,7 @@ import numpy as np
 from knowclust.compiler.bind import rowsets
 from knowclust.compiler.bind.atoms import arguments_of, as_cells, as_keys, call_of, is_computed, is_row
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
+from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bind.scope import Binding, Cells, Deferred, Rest, Rows, Scope, check_expansion
 from knowclust.compiler.bind.values import counted_rows
 from knowclust.compiler.bound import each_iteration
@@ -14,14 +15,17 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints
 
+_MOST_ITEMS_BOUND_ALONE = 200
+
 
 def iterations_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
     """One scope with all the loop's iterations; or, for a list, one for each item."""
     context, (written, home) = scope.context, scope.follow(loop.over)
     found = home.find(written)
-    rest = found[0] if found and isinstance(found[0], Rest) else None
-    if rest is not None and (loop.index or all(is_single(item) for item in rest.items)):
-        for position, item in enumerate(rest.items):
+    is_list = isinstance(written, Listed) or (found and isinstance(found[0], Rest))
+    items = _list_items(loop, scope) if is_list else None
+    if items is not None and (loop.index or all(map(is_single, items))):
+        for position, item in enumerate(items):
             names: dict[str, Binding] = {loop.item: item}
             if loop.index:
                 names[loop.index] = Deferred(t.Number(loop.span, str(position), position), scope)
@@ -44,6 +48,14 @@ def iterations_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
         iterations, rows = rowsets.members(counted_rows(loop.over, scope), scope.iterations, loop.span)
         kept = context.extent.looped(rows, context.statement)
         yield scope.inner({loop.item: Rows(rows[kept])}, iterations[kept])
+
+
+def _list_items(loop: t.Loop, scope: Scope) -> list[Deferred]:
+    """A long list from `params` stays a set, whose rows are bound all at once, unless the loop numbers it."""
+    items = scope.flattened([loop.over])
+    written = (item.scope.follow(item.expression)[0] for item in items)
+    is_long = any(isinstance(each, Listed) and len(each.values) > _MOST_ITEMS_BOUND_ALONE for each in written)
+    return items if is_long and not loop.index else scope.list_items([loop.over])
 
 
 def _iterations_with(item: Deferred, scope: Scope) -> Ints | None:

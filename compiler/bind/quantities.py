@@ -52,7 +52,7 @@ class Quantity:
     is_two_sided: bool = False  # Otherwise it takes only an upper bound.
 
     def operand(self, written: t.Expression, scope: Scope) -> Operand:
-        arguments = scope.flattened(written.arguments) if isinstance(written, t.Call) else []
+        arguments = scope.list_items(written.arguments, True) if isinstance(written, t.Call) else []
         if self.columns not in (None, len(arguments)):
             name, columns = built_in_name(written, scope), ", ".join(["COLUMN"] * (self.columns or 0))
             message = (

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bound import Family
 from knowclust.compiler.bound.objective import Previous
 from knowclust.compiler.model.adjacency import Adjacency
@@ -99,6 +100,7 @@ class Context:
     metrics: dict[Any, Metric] = field(default_factory=dict)  # Over columns that rules name, by those names.
     extent: Extent = field(default_factory=Extent)
     statement: Span | None = None  # The top-level one that is being bound.
+    inner_statement: Span | None = None  # The one inside its loops, before any rule is called.
     placeholders: dict[t.Expression, Placeholder] = field(default_factory=dict)
     empty_cells: EmptyCells = field(default_factory=dict)
     data_line: t.Setting | None = None
@@ -377,6 +379,38 @@ class Scope:
             if len(items) > MAX_LIST:
                 raise Error(f"this list has more than {MAX_LIST:,} items", argument.span)
         return items
+
+    def list_items(self, arguments: Sequence[t.Expression], keeps_columns: bool = False) -> list[Deferred]:
+        """As `flattened`, and each list from `params` too, unless it is a mask or is kept as a column."""
+        items: list[Deferred] = []
+        for item in self.flattened(arguments):
+            written, home = item.scope.follow(item.expression)
+            if not isinstance(written, Listed) or (
+                written.column_name(self.table) and (keeps_columns or written.is_mask)
+            ):
+                items.append(item)
+            elif len(items) + len(written.values) > MAX_LIST:
+                raise Error(f"this list has more than {MAX_LIST:,} items", item.expression.span)
+            else:  # Text from Python is never one of the program's names.
+                nameless = Scope(self.context, outer=home)
+                items += [Deferred(value, nameless) for value in written.items]
+        return items
+
+    def subjects(self, iteration: int) -> tuple[list[str], list[int]]:
+        """What the variables of the loops round an iteration stand for, outermost first, and the rows among them."""
+        words, rows = [], []
+        for scope in self._outwards():
+            for binding in scope.names.values():
+                if isinstance(binding, Rows):
+                    rows.append(int(binding.rows[iteration]))
+                    words.append(self.table.row_name(rows[-1]))
+                elif isinstance(binding, Cells):
+                    words.append(
+                        f"{binding.column.name} = {binding.column.texts(binding.rows[[iteration]])[0]}"
+                    )
+            if scope.outer_iteration is not None:
+                iteration = int(scope.outer_iteration[iteration])
+        return words[::-1], rows[::-1]
 
     def wording(self, expression: t.Expression, iteration: int | None = None) -> str:
         """An argument as the user wrote it, for labels and messages; given an iteration, with that iteration's values."""

@@ -33,11 +33,11 @@ from knowclust.support.arrays import Floats, Ints
 def bind(statement: t.Statement, scope: Scope, origin: Ints) -> list[Rule]:
     """`origin` has an entry for each iteration of `scope`."""
     scope.context.row_fractions.clear()
-    found = list(_bodies([statement], scope, None))
+    found = [(*each, scope.context.inner_statement) for each in _bodies([statement], scope, None)]
     refuse_row_fractions(scope.context.row_fractions)
     return [
-        Rule(body, inner.iterations, inner.broadcast(origin, scope), weight)
-        for body, inner, weight in found
+        Rule(body, inner.iterations, inner.broadcast(origin, scope), weight, span, inner.subjects)
+        for body, inner, weight, span in found
         if inner.iterations
     ]
 
@@ -46,6 +46,8 @@ def _bodies(
     statements: Sequence[t.Statement], scope: Scope, weight: Floats | None
 ) -> Iterator[tuple[Body, Scope, Floats | None]]:
     for statement in statements:
+        if not scope.context.calling:
+            scope.context.inner_statement = statement.span
         match statement:
             case t.Soft(weight=given, rule=rule):
                 factor = np.ones(1) if given is None else as_constant(given, scope)

@@ -22,7 +22,9 @@ from knowclust.compiler.bind.atoms import (
     is_row,
     quotes_hint,
     refuse_let_that_is_an_id,
+    wrong_length,
 )
+from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bind.quantities import quantity_of
 from knowclust.compiler.bind.related import RELATED_SETS
 from knowclust.compiler.bind.rowsets import RowSet
@@ -73,6 +75,8 @@ def as_set(expression: t.Expression, scope: Scope) -> RowSet:
     match expression:
         case t.Word():
             return Family.one(np.arange(n))
+        case Listed():
+            return Family.one(_listed_rows(expression, scope))
         case t.SetOf(items=items) | t.Logic(operator="or", operands=items):
             return rowsets.union([as_set(item, scope) for item in items], scope, span)
         case t.Logic(operator=operator, operands=operands):
@@ -99,6 +103,21 @@ def as_set(expression: t.Expression, scope: Scope) -> RowSet:
     raise Error(f"expected a row or a set of rows, not `{span.text}`", span, help)
 
 
+def _listed_rows(listed: Listed, scope: Scope) -> Ints:
+    """Those where a mask is true, or those whose ids a list holds."""
+    table, name = scope.table, listed.column_name(scope.table)
+    if listed.is_mask:
+        if name is None:
+            raise wrong_length(listed, scope, "a mask")
+        return np.flatnonzero(table.numbers(table.column(name)) == 1)
+    texts = listed.texts
+    if name is not None and len(set(texts)) < len(texts):
+        help = f"give True and False, or the rows' ids, or compare it, as in `{listed.name} = {texts[0]}`"
+        raise Error(f"`{listed.name}` has a value for each row, but is no mask", help=help)
+    rows = scope.context.find_rows(texts, listed.span)
+    return np.unique(rows[rows >= 0])
+
+
 def _filled(column: t.Expression, scope: Scope) -> Family:
     return Family.one(np.flatnonzero(as_keys(column, scope).codes >= 0))
 
@@ -106,7 +125,7 @@ def _filled(column: t.Expression, scope: Scope) -> Family:
 def listed_values(among: t.Expression, scope: Scope) -> list[Deferred]:
     """The items of `{a, b}`, or of a `rest` list."""
     written, home = scope.follow(among)
-    return home.flattened(written.items if isinstance(written, t.SetOf) else [written])
+    return home.list_items(written.items if isinstance(written, t.SetOf) else [written])
 
 
 def each_listed(among: t.Expression, scope: Scope) -> list[tuple[t.Word, Scope]]:
@@ -298,7 +317,7 @@ def _function(call: t.Call, scope: Scope) -> tuple[Amount, Dimension]:
         amounts = (argument.constant for argument in arguments)
         return combine(FUNCTIONS[name].function, call.span, *amounts, operation=name), dimension
     if name == "length":
-        return Amount.of(len(scope.flattened(call.arguments))), NUMBER
+        return Amount.of(len(scope.list_items(call.arguments))), NUMBER
     if name == "total":
         return _total(arguments_of(call, "total(SET)` or `total(COLUMN)", 1)[0], scope)
     if name == "overall":
@@ -317,6 +336,7 @@ def _total(argument: t.Expression, scope: Scope) -> tuple[Amount, Dimension]:
     if name is not None and name.lower() != "rows" and not isinstance(written, t.Number):
         is_id = scope.context.mentioned is not None or table.find_rows([name])[0] >= 0
         is_column = table.has_column(name) or not is_id or isinstance(written, t.Backticked)
+        is_column &= not isinstance(written, Listed) or table.column(name).is_numeric
     if is_column:
         cells, dimension = _summed(argument, scope)
         return _finite(_column_total(cells, scope), written.span), dimension

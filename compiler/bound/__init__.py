@@ -18,6 +18,7 @@ from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.dimensions import DATE, NUMBER, Dimension
 from knowclust.grammar import tree
 from knowclust.grammar.errors import Error
+from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
 TOLERANCE = 1e-9  # A value this near its bound, relatively, equals it.
@@ -380,6 +381,9 @@ class Rule:
     iterations: int
     origin: Ints
     weight: Floats | None  # None for a hard rule.
+    # For messages: the statement inside any loops; and, in an iteration, their variables' values and the rows among those.
+    span: Span | None = None
+    subjects: Callable[[int], tuple[list[str], list[int]]] | None = None
 
     @property
     def cluster_numbers(self) -> Ints | None:

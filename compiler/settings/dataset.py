@@ -21,6 +21,7 @@ from knowclust.compiler.settings.features import column_words, named_features
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS, MISSING_POLICIES, Outline, path_of
 from knowclust.compiler.tables.alignment import in_row_order
 from knowclust.compiler.tables.columns import NumberColumn
+from knowclust.compiler.tables.conversion import as_column as column_of
 from knowclust.compiler.tables.dimensions import NUMBER, require
 from knowclust.compiler.tables.empty import EmptyCells, with_empty_cells
 from knowclust.compiler.tables.frames import as_table
@@ -76,7 +77,15 @@ def with_declared_ids(table: Table, setting: t.Setting | None) -> Table:
         isinstance(word, t.Word) and word.text.lower() == "none" and not table.has_column("none")
     ):
         return table
-    return table.with_ids(table.column(getattr(word, "text", ""), word.span), word.span)
+    name = getattr(word, "text", "")
+    if not table.has_column(name) and name in getattr(table.index, "names", ()):
+        is_known = table.id_column is not None
+        return (
+            table
+            if is_known
+            else table.with_ids(column_of(name, table.index.get_level_values(name)), word.span)
+        )
+    return table.with_ids(table.column(name, word.span), word.span)
 
 
 def empty_cells(outline: Outline, scope: Scope) -> EmptyCells:
@@ -96,7 +105,7 @@ def empty_cells(outline: Outline, scope: Scope) -> EmptyCells:
 def _header(expression: t.Expression, scope: Scope) -> str:
     """A column's name as the table spells it. Its cells are not read, since some may be yet to be declared empty."""
     name, table = column_name(expression, scope), scope.table
-    if name is None or not table.has_column(name):
+    if name is None or not table.has_column(name) or name in table.parameters:
         return as_column(expression, scope).name
     return table.names[table.headers.find(name)]
 

@@ -1,15 +1,11 @@
 """A program's statements sorted by kind, with its imports read in and its parameters applied."""
 
-import numbers
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from knowclust.compiler.tables.text import read_text
 from knowclust.grammar import tree as t
-from knowclust.grammar.builder import number_value
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean
 from knowclust.grammar.layout import MAX_NESTING
 from knowclust.grammar.parser import MAX_PROGRAM_CHARACTERS, SOFT_KEYWORDS, USAGE, parse
@@ -20,8 +16,6 @@ _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
 FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
 MISSING_POLICIES = ("error", "drop", "mean", "median")
 _RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
-_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?%?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
 
 
 def read_source(path: Path) -> Source:
@@ -137,41 +131,3 @@ def _repeated_options(setting: t.Setting) -> list[Diagnostic]:
     options = [part for part in setting.values if isinstance(part, t.Option)]
     repeats = (option for option in options if setting.option(option.name) is not option.value)
     return [Diagnostic(f"`{option.name}` is given twice", option.span) for option in repeats]
-
-
-def parameters(values: Mapping[str, Any], lets: Mapping[str, t.Expression]) -> dict[str, t.Expression]:
-    """Python values as the expressions that override top-level `let` names."""
-    if not isinstance(values, Mapping):
-        raise Error(f"`params` must be a dict of names and values, not {type(values).__name__}")
-    for name in values:
-        if name not in lets:
-            raise Error(
-                f"the program has no top-level `let {name} = ...` to override",
-                help=did_you_mean(str(name), lets),
-            )
-    return {name: _unless_text(_expression(name, value), lets[name]) for name, value in values.items()}
-
-
-def _unless_text(given: t.Expression, default: t.Expression) -> t.Expression:
-    """Shells take quotes away, and nobody means a subtraction by 2024-01-05, or by P-17 in place of "P-3"."""
-    if _DATE.fullmatch(text := given.span.text):
-        return t.Quoted(given.span, text)
-    is_text = isinstance(given, t.Arithmetic) and isinstance(default, t.Quoted)
-    return t.Word(given.span, text) if is_text else given
-
-
-def _expression(name: str, value: Any) -> t.Expression:
-    if isinstance(value, t.Expression):
-        return value
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) != 0:
-        items = tuple(_expression(name, item) for item in value)
-        return t.SetOf(_span_of(name, "{" + ", ".join(item.span.text for item in items) + "}"), items)
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        value = str(float(value)).removesuffix(".0")  # 17.0 is still the id 17.
-    if _NUMBER.fullmatch(text := str(value)):
-        return t.Number(_span_of(name, text), text, number_value(text))
-    return t.Word(_span_of(name, text), text)
-
-
-def _span_of(name: str, text: str) -> Span:
-    return Span(Source(f"<parameter {name}>", text), 0, len(text), 1)

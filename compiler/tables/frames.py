@@ -36,12 +36,13 @@ def as_table(
         return as_table(data.collect())
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         table = table_of_columns(list(data.columns), [data.iloc[:, at] for at in range(data.shape[1])])
-        return replace(table, index=data.index)
+        return replace(table, index=data.index, library="pandas")
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         import polars as pl
 
         frame = pl.DataFrame(data)
-        return table_of_columns(frame.columns, frame.get_columns())
+        library = "pyarrow" if type(data).__module__.startswith("pyarrow") else "polars"
+        return replace(table_of_columns(frame.columns, frame.get_columns()), library=library)
     if isinstance(data, Mapping):
         return table_of_columns(list(data), list(data.values()))
     return table_of_array(data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -92,6 +92,9 @@ class Table:
     first_column: int | None = None  # From 0, in the sheet that it was read from.
     headings: Sequence[str] = ()  # `names` as they were written, padding and all.
     index: Any = None  # The pandas index of the frame that it was given as, if it was.
+    library: str | None = None  # That of the frame that it was given as: pandas, polars or pyarrow.
+    # Columns that came in `params`. Rules and settings read them by name, but they are not among `names`.
+    parameters: Mapping[str, Column] = field(default_factory=dict)
     _loaded: dict[int, Column] = field(default_factory=dict)
 
     @cached_property
@@ -99,7 +102,7 @@ class Table:
         return Names(self.names)
 
     def has_column(self, name: str) -> bool:
-        return self.headers.find(name) != UNKNOWN
+        return name in self.parameters or self.headers.find(name) != UNKNOWN
 
     def column(self, name: str, span: Span | None = None) -> Column:
         column = self.unchecked_column(name, span)
@@ -109,6 +112,8 @@ class Table:
 
     def unchecked_column(self, name: str, span: Span | None = None) -> Column:
         """It may have a flaw."""
+        if name in self.parameters:
+            return self.parameters[name]
         position = self.headers.find(name)
         if self.load is None:
             raise Error(f"there is no table to hold a column `{name}`", span, 'add `data "FILE"`')
@@ -150,7 +155,7 @@ class Table:
         where = f"row `{self.row_name(row)}`" + ("" if column is None else f", column `{column.name}`")
         if self.lines is None:
             return where
-        if column is not None and self.first_column is not None and self.has_column(column.name):
+        if column is not None and self.first_column is not None and column.name in self.headers:
             from xlsxwriter.utility import xl_col_to_name
 
             letters = xl_col_to_name(self.first_column + self.headers.find(column.name))
@@ -174,6 +179,8 @@ class Table:
 
     def with_column(self, column: Column) -> Table:
         """With this in the place of the column of its name. `load` still gives the cells as they were read."""
+        if column.name in self.parameters:
+            return replace(self, parameters={**self.parameters, column.name: column})
         return replace(self, _loaded=self._loaded | {self.headers.find(column.name): column})
 
     def take(self, rows: Ints) -> Table:
@@ -187,6 +194,7 @@ class Table:
             positions=rows,
             whole=self,
             first_column=self.first_column,
+            parameters={name: column.take(rows) for name, column in self.parameters.items()},
         )
 
     def _rows_of_column(self, rows: Ints, position: int) -> Column:

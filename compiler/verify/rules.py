@@ -11,7 +11,7 @@ from knowclust.compiler import bound
 from knowclust.compiler.bound import at_iterations, each_iteration
 from knowclust.compiler.verify.criteria import measure
 from knowclust.compiler.verify.formulas import FormulaChecker, has_loop, required_leaves
-from knowclust.compiler.verify.leaves import TINY, Margin, in_words, look_up, meets
+from knowclust.compiler.verify.leaves import TINY, LeafCheck, Margin, in_words, look_up, meets
 from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
 
 Body = TypeVar("Body")
@@ -43,6 +43,10 @@ class RuleCheck(ABC, Generic[Body]):
     @abstractmethod
     def margins(self) -> Iterator[Margin]:
         """The room that each of its bounds leaves. Links and either-or formulas just hold or fail, so have none."""
+
+    def places(self, iteration: int, amount: float) -> Iterator[tuple[float, Evidence]]:
+        """The parts of an iteration's violation that are each worth a line."""
+        yield amount, self.evidence(iteration)
 
     def _for_each(self, values: np.ndarray) -> np.ndarray:
         return each_iteration(values, len(self.iterations))
@@ -116,6 +120,31 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         words = " and ".join(f"{label} is {value}" for label, value in values.items())
         return Evidence(words, np.concatenate(rows), clusters)
 
+    def places(self, iteration: int, amount: float) -> Iterator[tuple[float, Evidence]]:
+        """One for each cluster that breaks a bound. Alternatives, as in `Together`, are broken by several at once."""
+        whole, here = self.evidence(iteration), np.array([iteration])
+        if not len(clusters := whole.clusters):
+            yield amount, whole
+            return
+        leaves = required_leaves(self.body.formula, True)
+        is_either_or = not all(is_required for _, is_required in leaves)
+        amounts, rows = self._at(np.full(len(clusters), iteration), clusters), [no_ints()]
+        for cluster, own_amount in zip(clusters[:, None], amounts.tolist(), strict=True):
+            parts, first = dict[str, str](), len(rows)
+            for leaf, is_required in leaves:
+                if (check := self.checker.check(leaf)).violation(here, cluster)[0] > 0:
+                    values, own_rows = check.evidence(iteration, int(cluster[0]))
+                    excess = _excess(check, here, cluster) if is_required and len(values) == 1 else ""
+                    parts |= {label: f"{label} is {value}{excess}" for label, value in values.items()}
+                    rows.append(own_rows)
+            evidence = Evidence(
+                " and ".join(parts.values()), np.concatenate([no_ints(), *rows[first:]]), cluster
+            )
+            if not is_either_or or len(clusters) == 1:
+                yield own_amount, evidence
+        if is_either_or and len(clusters) > 1:
+            yield amount, Evidence("", np.concatenate(rows), clusters)
+
     def margins(self) -> Iterator[Margin]:
         if len(self.iterations) * self.k > self.dense_cells:
             return
@@ -126,6 +155,13 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         for leaf, is_required in required_leaves(self.body.formula, len(iterations) > 0):
             if is_required and (margin := self.checker.check(leaf).margin(iterations, clusters)):
                 yield margin
+
+
+def _excess(check: LeafCheck[Any], iteration: Ints, cluster: Ints) -> str:
+    if (margin := check.margin(iteration, cluster)) is None or not -np.inf < margin.room < 0:
+        return ""
+    side = {"<": "over", ">": "under"}.get(check.leaf.operator[0], "off")
+    return f", which is {in_words(float(f'{-margin.room:.6g}'), margin.dimension)} {side}"
 
 
 class SpreadCheck(RuleCheck[bound.Spread]):

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from knowclust.outputs.saved_model import Model, load_model
     from knowclust.problem import Problem
     from knowclust.result import NoClustering, Result
+    from knowclust.splitter import ConstrainedKFold
 
 __all__ = [
+    "ConstrainedKFold",
     "ConstrainedKMeans",
     "Error",
     "Model",
@@ -33,6 +35,7 @@ __all__ = [
 
 # Each name is imported when it is first used, so that the command starts quickly.
 _HOMES = {
+    "ConstrainedKFold": "splitter",
     "ConstrainedKMeans": "estimator",
     "Error": "grammar.errors",
     "Model": "outputs.saved_model",

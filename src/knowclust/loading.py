@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from knowclust.compiler.bind.parameters import refuse_unused
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import read_source, with_imports
 from knowclust.compiler.tables.text import plain_text
+from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
-from knowclust.grammar.source import Source
+from knowclust.grammar.source import Source, Span
 from knowclust.grammar.tree import Statement
 from knowclust.outcome import abridged
 from knowclust.problem import Problem
@@ -24,6 +26,7 @@ def compile(
     source: str = "",
     data: Any = None,
     *,
+    id: str | None = None,
     must_link: Any = None,
     cannot_link: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -34,7 +37,9 @@ def compile(
         message = f"the program must be text, not {type(source).__name__}"
         raise Error(message, help="for a file, use `kc.load`")
     text = Source("<string>", plain_text(source))
-    inputs = Inputs(with_imports(text), data, must_link, cannot_link, params or {}, sample_weight)
+    inputs = Inputs(
+        _with_id(with_imports(text), id, data), data, must_link, cannot_link, params or {}, sample_weight
+    )
     return with_warnings(problem_of(inputs))
 
 
@@ -42,13 +47,16 @@ def load(
     path: str | os.PathLike[str],
     data: Any = None,
     *,
+    id: str | None = None,
     must_link: Any = None,
     cannot_link: Any = None,
     params: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
 ) -> Problem:
     """Compile a .kc file. The files that it names are relative to it."""
-    inputs = Inputs(statements_in(path), data, must_link, cannot_link, params or {}, sample_weight)
+    inputs = Inputs(
+        _with_id(statements_in(path), id, data), data, must_link, cannot_link, params or {}, sample_weight
+    )
     return with_warnings(problem_of(inputs))
 
 
@@ -56,6 +64,27 @@ def statements_in(path: str | os.PathLike[str]) -> list[Statement]:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"a program is read from a path, not from {type(path).__name__}")
     return with_imports(read_source(Path(path)))
+
+
+def _with_id(statements: list[Statement], name: Any, data: Any) -> list[Statement]:
+    """As if the `data` line said `id NAME`."""
+    if name is None:
+        return statements
+    if not isinstance(name, str):
+        raise Error(f"`id` must be the name of a column or of an index, not {type(name).__name__}")
+    span = Span(Source("<id>", name), 0, len(name), 1)
+    line = next((s for s in statements if isinstance(s, t.Setting) and s.name in ("data", "points")), None)
+    if (line is None and data is None) or (line and line.name == "points"):
+        raise Error(
+            "`id` names a column, but the rows come from no table", help="give `data`, and no `points` line"
+        )
+    values = line.values if line else (t.Quoted(span, "<data>"),)
+    kept = [value for value in values if not (isinstance(value, t.Option) and value.name == "id")]
+    option = t.Option(span, "id", t.Backticked(span, name))
+    return [
+        t.Setting(line.span if line else span, "data", (*kept, option)),
+        *(s for s in statements if s is not line),
+    ]
 
 
 def with_warnings(problem: Problem) -> Problem:
@@ -66,6 +95,7 @@ def with_warnings(problem: Problem) -> Problem:
 
 
 def problem_of(inputs: Inputs) -> Problem:
+    refuse_unused(inputs.params, inputs.statements)
     if not hasattr(inputs.data, "__dask_graph__"):
         return Problem(build(inputs))
     from knowclust.distributed.problem import over_frame

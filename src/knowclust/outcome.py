@@ -92,6 +92,14 @@ class Violation(CitedStatement):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class NearMiss:
+    """The closest attempt of a search that found no clustering. Its labels break hard rules."""
+
+    labels: Ints
+    violations: list[Violation]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
     """A status, and labels that have passed the verifier if it is `optimal` or `feasible`."""
@@ -112,6 +120,7 @@ class Outcome:
     explain: Callable[..., Conflict] | None = None
     other_violations: tuple[Violation, ...] = ()
     names: list[str] | None = None  # By label, where the clusters have names.
+    attempt: Outcome | None = None  # After `unknown`: the verdict on the closest attempt.
 
     def __bool__(self) -> bool:
         """Whether there are labels that meet the hard rules."""
@@ -137,6 +146,36 @@ class Outcome:
     def shown_clusters(self) -> list[Any]:
         """What people call those clusters: their names, or else their numbers."""
         return self._shown(self.cluster_numbers)
+
+    @property
+    def all_shown_clusters(self) -> list[Any]:
+        """Likewise, with the clusters that the verdict makes of noise."""
+        assert self.verdict is not None
+        return self._shown(np.arange(self.verdict.clustering.k) if self.numbers is None else self.numbers)
+
+    @property
+    def has_all_rows(self) -> bool:
+        """Whether the table and the verdict's labels are in this process, as they are not on Dask."""
+        return self.program.table.n == self.program.n
+
+    @cached_property
+    def row_clusters(self) -> Ints:
+        """For each row that was not dropped, its place in `shown_clusters`, or -1."""
+        assert self.verdict is not None and self.clusters is not None
+        labels = self.verdict.clustering.labels
+        return (
+            labels
+            if self.clusters == self.verdict.clustering.k
+            else np.where(labels < self.clusters, labels, -1)
+        )
+
+    @property
+    def near_miss(self) -> NearMiss | None:
+        return (
+            None
+            if self.attempt is None
+            else NearMiss(self.attempt.details["labels"], self.attempt.violations)
+        )
 
     def _shown(self, numbers: Ints) -> list[Any]:
         names = self.names or ()
@@ -210,6 +249,17 @@ class Outcome:
         """The hard rules that labels given to `verify` break."""
         return [*self.other_violations, *self._described(self.verdict.violations if self.verdict else [])]
 
+    @property
+    def violations_outside_rules(self) -> list[Violation]:
+        """Those that no hard rule's own check shows: of the `clusters` line, or a numbered cluster that is missing."""
+        if self.verdict is None or not self.verdict.violations:
+            return list(self.other_violations)
+        is_hard = np.zeros(len(self.program.statements), np.bool_)
+        for rule in self.program.rules:
+            is_hard[rule.origin] |= rule.weight is None
+        outside = [found for found in self.verdict.violations if not is_hard[found.origin]]
+        return [*self.other_violations, *self._described(outside)]
+
     @cached_property
     def soft_violations(self) -> list[Violation]:
         return self._described(self.verdict.soft if self.verdict else [])
@@ -217,7 +267,7 @@ class Outcome:
     def _described(self, failures: list[StatementViolation]) -> list[Violation]:
         if self.verdict is None or not failures:
             return []
-        shown = self._shown(np.arange(self.verdict.clustering.k) if self.numbers is None else self.numbers)
+        shown = self.all_shown_clusters
         return [Violation.described(self.program, found, shown) for found in failures]
 
     @cached_property
@@ -231,7 +281,7 @@ class Outcome:
     def summary(self) -> dict[str, np.ndarray]:
         """The quantities as columns, with a row for each cluster. Any frame library takes it."""
         columns = {
-            each.label: _plain(each.values[: self.clusters], each.dimension) for each in self.quantities
+            each.label: plain_values(each.values[: self.clusters], each.dimension) for each in self.quantities
         }
         return {"cluster": np.array(self.shown_clusters) if self.names else self.cluster_numbers} | columns
 
@@ -278,6 +328,8 @@ class Outcome:
         if self.verdict is not None:
             found["violations"] = [asdict(violation) for violation in self.violations]
             found["soft_violations"] = [asdict(violation) for violation in self.soft_violations] or None
+        if (near_miss := self.near_miss) is not None:
+            found["near_miss"] = {"violations": [asdict(violation) for violation in near_miss.violations]}
         if self.moved_rows is not None:
             found["moved"], found["moved_rows"] = self.moved, table.given.row_names(self.moved_rows)
             found["moved_is_least"] = self.details.get("least")
@@ -304,7 +356,7 @@ class Outcome:
         return f"Result({', '.join(f'{key}={value!r}' for key, value in shown.items() if value is not None)})"
 
 
-def _plain(values: np.ndarray, dimension: Dimension) -> np.ndarray:
+def plain_values(values: np.ndarray, dimension: Dimension) -> np.ndarray:
     if dimension is not NUMBER:
         return np.round(values * 1e6).astype("datetime64[us]" if dimension is DATE else "timedelta64[us]")
     return values.astype(np.int64) if (values % 1 == 0).all() and (np.abs(values) < 2**53).all() else values

@@ -15,6 +15,26 @@ class Result(Outcome):
 
         return as_text(summarise(self))
 
+    def to_frame(self, library: str | None = None) -> Any:
+        """Each row's id and `cluster`, in the kind of frame that came in, or that of "pandas", "polars" or "pyarrow"."""
+        from knowclust.outputs.frames import labels_frame
+
+        return labels_frame(self, library)
+
+    def profile(self, library: str | None = None) -> Any:
+        """A frame with a row for each cluster: each feature's mean or commonest value, beside the whole table's."""
+        from knowclust.outputs.frames import as_frame
+        from knowclust.outputs.profile import profile_columns
+
+        return as_frame(profile_columns(self), self.program.table, library)
+
+    def unmet(self, library: str | None = None) -> Any:
+        """A frame with a row for each broken rule and each unmet wish, as `--violations` writes."""
+        from knowclust.outputs.frames import as_frame
+        from knowclust.outputs.unmet import unmet_columns
+
+        return as_frame(unmet_columns(self), self.program.table, library)
+
     def measures(self, truth: Any = None) -> dict[str, float]:
         """The silhouette and, against a label column or an array of labels, NMI, adjusted Rand and pairwise F."""
         from knowclust.outputs.scores import of_result

@@ -48,7 +48,8 @@ def _with_previous(result: Result) -> Result:
         return result
     moved = np.flatnonzero((previous.of_row >= 0) & (was[verdict.clustering.labels] != previous.of_row))
     names = carrying.carried_names(previous.names, was)
-    return replace(result, names=names, moved_rows=result.program.table.given_rows(moved))
+    details = {**result.details, "moved_from": np.array(previous.names, object)[previous.of_row[moved]]}
+    return replace(result, names=names, moved_rows=result.program.table.given_rows(moved), details=details)
 
 
 class Solvable(ABC):
@@ -91,6 +92,7 @@ class Solvable(ABC):
             if verdict.violations:
                 violated = program.statements[verdict.violations[0].origin]
                 note = f"`{answer.backend}` offered a clustering that breaks `{violated.text}`, and the verifier refused it"
+                budget.failed_attempts.append(answer.labels)
                 answer, labels, verdict = Answer("unknown", answer.backend, note=note), None, None
         if answer.status == "infeasible":
             explain = _Explainer.of(self, answer.refutation or Refutation(), budget)
@@ -99,7 +101,24 @@ class Solvable(ABC):
             bound = verdict.objective
         seconds, stopped = time.perf_counter() - start, budget.stop.is_set()
         result = Result(answer.status, program, answer.backend, seconds, labels, verdict, bound, answer.note)
+        if answer.status == "unknown":
+            result = replace(result, attempt=self._closest_attempt(budget))
         return _with_previous(replace(result, interrupted=stopped, details=answer.details, explain=explain))
+
+    def _closest_attempt(self, budget: Budget) -> Result | None:
+        """Some of the attempts may have been at a part of the problem, or under other bounds."""
+        program, attempts = self.program, []
+        for labels in budget.failed_attempts:
+            is_whole = isinstance(labels, np.ndarray) and len(labels) == program.table.n == program.n
+            if is_whole and labels.min() >= 0 and np.bincount(labels).all():
+                attempts.append(self._verified(Answer("unknown", "", labels), False, budget.asked_threads))
+        attempts = [(labels, verdict) for labels, verdict in attempts if verdict.violations]
+        if not attempts:
+            return None
+        labels, verdict = min(attempts, key=lambda each: sum(found.amount for found in each[1].violations))
+        return _with_previous(
+            Result("unknown", program, "verifier", 0.0, None, verdict, details={"labels": labels})
+        )
 
     @abstractmethod
     def _solve(self, backend: str, budget: Budget) -> Answer: ...
@@ -279,6 +298,7 @@ class Solver(Solvable):
                 **result.details,
                 "new": int(np.count_nonzero(given.labels < 0)),
                 "retired": given.retired,
+                "moved_from": np.array(given.cluster_names, object)[given.labels[moved]],
             },
         )
 

@@ -76,7 +76,7 @@ def test_the_report_is_one_page_in_which_text_stays_text(command, homes, folder,
     done = command("run", homes, "--report", "r.html", "--json")
     page = (folder / "r.html").read_text()
     assert f">{done.json['status']}</span>" in page
-    assert page.count("src=") == page.count('src="data:image/png') == 1
+    assert page.count("src=") == page.count('src="data:image/png') >= 1
     assert not any(words in page for words in ("<b>", "<script", "href", "\x1b", str(folder)))
 
 

@@ -137,6 +137,14 @@ class Invocation:
             write_labels(out, result)
             self.written.append(out)
 
+    def write_violations(self, path: Path | None, result: Result) -> None:
+        if path is not None:
+            from knowclust.outputs.table_files import own_table
+            from knowclust.outputs.unmet import unmet_columns
+
+            own_table(path, unmet_columns(result)).write()
+            self.written.append(path)
+
     def finish(self, result: Result, **more: Any) -> NoReturn:
         if self.as_json:
             print_json(result.to_dict() | more)
@@ -160,6 +168,20 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
         command(Invocation(*shared), **given)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), with_call)
+
+
+def table_path(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    """Refuses an ending that no table is written under, before any search."""
+    if path is not None:
+        from knowclust.outputs.table_files import check_ending
+
+        check_ending(path)
+    return path
+
+
+violations_option = click.option(
+    "--violations", type=PATH, callback=table_path, help="Write a row for each unmet rule or wish."
+)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:

@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from knowclust.compiler import bound
 from knowclust.compiler.bind import links
 from knowclust.compiler.bind.atoms import as_column
+from knowclust.compiler.bind.parameters import Listed, parameters
 from knowclust.compiler.bound.objective import StatedObjective
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.lower import lower
@@ -24,7 +25,7 @@ from knowclust.compiler.settings.dataset import (
     with_declared_ids,
 )
 from knowclust.compiler.settings.features import column_words, named_features
-from knowclust.compiler.settings.outline import MISSING_POLICIES, Outline, parameters, path_of
+from knowclust.compiler.settings.outline import MISSING_POLICIES, Outline, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.tables.cells import fold
 from knowclust.compiler.tables.frames import as_table
@@ -201,6 +202,8 @@ def _words(nodes: list[Any]) -> Iterator[str]:
         node = nodes.pop()
         if isinstance(node, t.Word | t.Number | t.Quoted | t.Backticked):
             yield node.text
+        elif isinstance(node, Listed):
+            yield from node.texts
         elif isinstance(node, tuple):
             nodes += node
         elif is_dataclass(node):

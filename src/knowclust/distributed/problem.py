@@ -248,6 +248,15 @@ class DaskResult(Result):
         dropped = self.compiled.length - self.compiled.n
         return super().to_dict() | ({"dropped": dropped} if dropped else {})
 
+    def to_frame(self, library: str | None = None) -> NoReturn:
+        _needs_one_process("to_frame")
+
+    def profile(self, library: str | None = None) -> NoReturn:
+        _needs_one_process("profile")
+
+    def unmet(self, library: str | None = None) -> NoReturn:
+        _needs_one_process("unmet")
+
     def measures(self, truth: Any = None) -> NoReturn:
         _needs_one_process("measures")
 

@@ -9,7 +9,7 @@ from knowclust.compiler.tables.table import Table
 from knowclust.feedback.answers import Oracle, Stop
 from knowclust.feedback.learners.protocol import Merge, Split, Teacher
 from knowclust.grammar.errors import printable
-from knowclust.outputs.summary import one_line
+from knowclust.outputs.wording import one_line
 from knowclust.solver import Solver
 from knowclust.support.arrays import Ints, Sets
 

@@ -1,14 +1,11 @@
 """Results and plans as a short text for a terminal. Users' text goes in as `Text`, so it is never markup."""
 
 import io
-import math
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import zip_longest
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
-import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -16,18 +13,20 @@ from rich.text import Text
 from knowclust.backends.routing.description import PlanDescription
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.program import Program
-from knowclust.compiler.tables.dimensions import NUMBER, Dimension, time_text
 from knowclust.grammar.errors import printable
-from knowclust.outcome import CitedStatement, ComplexityClass, Outcome, Violation, abridged
+from knowclust.outcome import CitedStatement, ComplexityClass, Outcome
+from knowclust.outputs import account
+from knowclust.outputs.asked import Request, chosen, objectives, requests
+from knowclust.outputs.cluster_tables import ClusterTable, cluster_tables, size_classes
+from knowclust.outputs.unmet import unmet_in
+from knowclust.outputs.wording import MOST_ITEMS_SHOWN, one_line, some
 
-MOST_CLUSTERS_SHOWN = 12
-NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
-_MOST_ITEMS_SHOWN = 12
+MOST_CLUSTERS_SHOWN = 30
+_MOST_TRAITS_SHOWN = 8
+_MOST_PLACES_SHOWN = 12
+_LEAST_PLACES_FOR_EACH_RULE = 3
 _PLAIN_WIDTH = 160
-_MOST_COLUMNS = 8
-_MOST_ROWS_SPELLED_OUT = 40
 _COLOURS = {"optimal": "green", "feasible": "green", "infeasible": "red", "unknown": "yellow"}
-_TO_GO_ON = "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
 
 
 def text(words: object, style: str = "") -> Text:
@@ -48,26 +47,6 @@ def show(renderable: RenderableType) -> None:
         print(as_text(renderable), flush=True)
 
 
-def number(value: float, dimension: Dimension = NUMBER) -> str:
-    if math.isnan(value):  # A mean over no rows.
-        return "none"
-    if dimension is not NUMBER:
-        return time_text(value, dimension)
-    if not math.isfinite(value) or abs(value) >= 1e12 or 0 < abs(value) < 1e-4:
-        return f"{value:.5g}"
-    return f"{value:,.0f}" if abs(value) >= 1e4 or value == round(value) else f"{value:,.5g}"
-
-
-def some(items: Sequence[object], most: int = _MOST_ITEMS_SHOWN) -> str:
-    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
-
-
-def one_line(words: str, most: int) -> str:
-    """A user's text, cut to fit a label or a cell."""
-    words = printable(" ".join(words[: 4 * most].split()))
-    return words if len(words) <= most else words[: most - 3] + "..."
-
-
 def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", no_wrap=True)
@@ -78,182 +57,150 @@ def as_grid(lines: Iterable[tuple[str, object]]) -> Table:
 
 
 def _status(result: Outcome) -> RenderableType:
-    """The status, and the conflict or the violations."""
+    """The status, and why there is no clustering: the conflict, or what is broken."""
     status = text(result.status, f"bold {_COLOURS[result.status]}")
-    parts: list[RenderableType] = [status + text(f": {headline(result)}")]
+    parts: list[RenderableType] = [status + text(f": {account.headline(result)}")]
     if (conflict := result.explanation) is not None:
         parts += [text(f"  {line}") for line in conflict.story[1:]]
         parts += [Text(), statements(result.conflict)]
         if not conflict.minimal:
-            parts.append(text(NOT_SHRUNK, "yellow"))
+            parts.append(text(account.NOT_SHRUNK, "yellow"))
         if conflict.ways_out:
             parts += [Text(), text("ways out", "bold")]
             parts += [text(f"  - {way.sentence}") for way in conflict.ways_out]
     if result.violations:
-        parts += [Text(), statements(result.violations)]
+        parts += [Text(), _unmet(result, is_soft=False)]
+    if (attempt := result.attempt) is not None:
+        broken = counted(len(attempt.violations), "statement")
+        parts += [Text(), text(f"the closest attempt broke {broken}", "bold"), _unmet(attempt, is_soft=False)]
+        parts.append(text(account.TO_SOFTEN))
     return Group(*parts)
 
 
 def brief(result: Outcome, with_warnings: bool = True) -> RenderableType:
-    return Group(_status(result), as_grid(notices(result, with_warnings)))
+    return Group(_status(result), as_grid(account.notices(result, with_warnings)))
 
 
 def summarise(
     result: Outcome, clusters_shown: int = MOST_CLUSTERS_SHOWN, with_warnings: bool = True
 ) -> RenderableType:
-    parts = [_status(result), Text(), as_grid([*facts(result), *notices(result, with_warnings)])]
+    """In the report's order: what was achieved, the clusters, what moved or was left out, unmet wishes, the method."""
+    parts = [_status(result)]
+    if result and (sentence := account.highlights(result)):
+        parts.append(text(sentence))
+    sections = [as_grid(account.notices(result, with_warnings))]
     if result.verdict is not None:
-        parts += [Text(), cluster_table(result, clusters_shown)]
+        sections += [_asked(result), *_clusters(result, clusters_shown)]
+    sections.append(as_grid(_rows_of_note(result)))
     if result.soft_violations:
-        parts += [Text(), text("soft rules not met", "bold"), statements(result.soft_violations)]
+        sections.append(_unmet(result, is_soft=True))
+    for section in filter(lambda table: table.row_count, [*sections, as_grid(account.method(result))]):
+        parts += [Text(), section]
     return Group(*parts)
 
 
-def headline(result: Outcome) -> str:
-    if result.explanation is not None:
-        return next(iter(result.explanation.story), "no clustering meets these statements")
-    if result.violations:
-        return f"these labels break {counted(len(result.violations), 'statement')}"
-    if result.clusters is not None:
-        clusters, rows = counted(result.clusters, "cluster"), counted(result.program.n, "row")
-        return f"{clusters} of {rows}; every hard rule is met"
-    if result.interrupted:
-        return "interrupted"
-    return result.note or "no clustering was found, and none was ruled out"
-
-
-def moves(result: Outcome) -> str:
-    """What a repair moved, or what has moved since `previous`."""
-    assert result.moved_rows is not None
-    claims = {True: ", the fewest possible", False: ", not proved to be the fewest", None: ""}
-    names = result.program.table.given.row_names(result.moved_rows[: _MOST_ITEMS_SHOWN + 1])
-    return f"{counted(len(result.moved_rows), 'row')}{claims[result.details.get('least')]}" + (
-        f": {some(names)}" if names else ""
-    )
-
-
-def facts(result: Outcome) -> Iterable[tuple[str, str]]:
-    table, goals, verdict = result.program.table, result.program.objective.goals, result.verdict
-    if verdict is not None:
-        for goal, value in zip(goals, verdict.objectives, strict=True):
-            if not goal.is_just("sse"):
-                soft = " with the soft cost" if verdict.soft_cost and goal is goals[-1] else ""
-                proof = " (proved best)" if result.status == "optimal" else ""
-                yield one_line(goal.label, 40), number(value, goal.parts[0][1].dimension) + soft + proof
-        if verdict.sse is not None:
-            yield "sse", number(verdict.sse)
-        if result.penalty is not None:
-            cost, penalty = number(verdict.soft_cost), number(result.penalty)
-            yield "soft cost", f"{cost}, at a penalty of {penalty} for each unit missed"
-    if result.bound is not None and result.status != "optimal":
-        first = f" in {one_line(goals[0].label, 40)}" if sum(goal.needs_proof for goal in goals) > 1 else ""
-        yield "bound", f"nothing is better than {number(result.bound, goals[0].parts[0][1].dimension)}{first}"
-    if result.moved_rows is not None:
-        yield "moved" if "least" in result.details else "rows moved", moves(result)
-        if any(changed := result.changed_rows):
-            yield "since then", f"{counted(changed[0], 'new row')}, {counted(changed[1], 'retired id')}"
-    if scores := result.scores.items():
-        shown = (f"{k}:\N{NO-BREAK SPACE}{score:.3f}{'*' * (k == result.clusters)}" for k, score in scores)
-        yield "silhouette", "by k (* chosen)  " + "  ".join(shown)
-    if table.whole is not None:
-        dropped = counted(table.whole.n - table.n, "row")
-        yield "dropped", f"{dropped} (cluster -1), as outliers or for empty cells"
-    if "noise" in result.details:
-        yield "noise", f"{counted(int(np.count_nonzero(result.details['noise'])), 'row')} (cluster -1)"
-    if result.backend != "verifier":
-        yield "class", f"{result.complexity}: {result.complexity.family}"
-        method = f" ({result.details['method']})" if "method" in result.details else ""
-        interrupted = ", interrupted" if result.interrupted else ""
-        yield "route", f"{result.backend}{method}, {result.seconds:.2f} s{interrupted}"
-    if result.status == "unknown":
-        yield "to go on", _TO_GO_ON
-
-
-def notices(result: Outcome, with_warnings: bool = True) -> Iterable[tuple[str, str]]:
-    """What must be read with the status, wherever that is shown."""
-    if result.note and result.note != headline(result):
-        yield "note", result.note
-    for warning in abridged(result.warnings) if with_warnings else ():
-        span = warning.span
-        where = f"{short_place(span.source.name, span.line)}: " if span else ""
-        yield "warning", where + warning.message + (f"; {warning.help}" if warning.help else "")
-
-
-def short_place(file: str, line: int) -> str:
-    """A report gets passed around, and the folder is private."""
-    return f"{Path(file).name}:{line}" if line else file
-
-
-def cluster_rows(result: Outcome, most: int) -> tuple[list[str], list[list[str]]]:
-    """Headings, and a row for each cluster. Where there are many: the first few, and the extremes."""
-    assert result.verdict is not None and result.clusters is not None
-    program, k, quantities = result.program, result.clusters, result.quantities[:_MOST_COLUMNS]
-    shown = k if k <= most else most - 4
-    names = result.shown_clusters
-    rows = [[str(names[at]), *(number(q.values[at], q.dimension) for q in quantities)] for at in range(shown)]
-    if shown < k:
-        rows.append([f"+{k - shown:,} more", *[""] * len(quantities)])
-        rows.append(["least", *(number(np.fmin.reduce(q.values[:k]), q.dimension) for q in quantities)])
-        rows.append(["most", *(number(np.fmax.reduce(q.values[:k]), q.dimension) for q in quantities)])
-    if any(allowed := [allowed_range(q.low, q.high, q.dimension) for q in quantities]):
-        rows.append(["allowed", *allowed])
-    headings = ["cluster", *(quantity.label for quantity in quantities)]
-    if program.n > _MOST_ROWS_SPELLED_OUT:
-        return headings, rows
-    members = [", ".join(program.table.row_names(result.verdict.clustering.rows[at])) for at in range(shown)]
-    return [*headings, "rows"], [[*row, ids] for row, ids in zip_longest(rows, members, fillvalue="")]
-
-
-def cluster_table(result: Outcome, most: int) -> Table:
-    headings, rows = cluster_rows(result, most)
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(text(heading), justify="left" if heading == "rows" else "right", overflow="fold")
-    names = set(map(str, result.shown_clusters[:most]))
-    for row in rows:
-        table.add_row(*map(text, row), style="" if row[0] in names else "dim")
+def _table(headings: Sequence[str], left: Iterable[int] = ()) -> Table:
+    table, left = Table(box=None, pad_edge=False, header_style="bold"), set(left)
+    for at, heading in enumerate(headings):
+        table.add_column(text(heading), justify="left" if at in left else "right", overflow="fold")
     return table
 
 
-def allowed_range(lows: np.ndarray, highs: np.ndarray, dimension: Dimension = NUMBER) -> str:
-    if not len(lows) or (lows != lows[0]).any() or (highs != highs[0]).any():
-        return "varies"
-    low, high = lows[0], highs[0]
-    least, most = number(low, dimension), number(high, dimension)
-    if math.isinf(high):
-        return f">= {least}" if math.isfinite(low) else ""
-    if math.isinf(low):
-        return f"<= {most}"
-    return least if low == high else f"{least}..{most}"
+def _asked(result: Outcome) -> Table:
+    table, listed = _table(["asked", "achieved"], [0, 1]), requests(result)
+    for goal, value in objectives(result):
+        table.add_row(text(goal), text(value))
+    for request in chosen(listed, MOST_ITEMS_SHOWN):
+        table.add_row(
+            text(one_line(request.label, 64)), text(request.achieved, "yellow" * bool(request.failures))
+        )
+    if (more := len(listed) - MOST_ITEMS_SHOWN) > 0:
+        table.add_row(f"and {more:,} more", "", style="dim")
+    return table
+
+
+def _clusters(result: Outcome, most: int) -> Iterator[Table]:
+    assert result.verdict is not None
+    if (k := result.clusters or 0) > most:
+        table = _table(["size", "clusters", "rows"])
+        for sizes, clusters, rows in size_classes(result.verdict.clustering.sizes[:k]):
+            table.add_row(sizes, f"{clusters:,}", f"{rows:,}")
+        yield table
+    yield from (
+        _cluster_table(t)
+        for t in cluster_tables(result, most, _MOST_TRAITS_SHOWN)
+        if t.names or t.columns[1:]
+    )
+
+
+def _cluster_table(shown: ClusterTable) -> Table:
+    table = _table(shown.headings, (at for at, column in enumerate(shown.columns, 1) if column.is_text))
+    for rows, style in ((shown.rows, ""), (shown.footers, "dim")):
+        for row in rows:
+            table.add_row(*map(text, row), style=style)
+    return table
+
+
+def _rows_of_note(result: Outcome) -> Iterator[tuple[str, str]]:
+    if result.moved_rows is not None:
+        yield "moved", account.moves(result)
+        if changes := account.changes(result):
+            yield "since then", changes
+    for reason, rows in account.left_out(result):
+        names = result.program.table.given.row_names(rows[: MOST_ITEMS_SHOWN + 1])
+        label, _, why = reason.partition(" as ")
+        yield label, f"{counted(len(rows), 'row')} (cluster -1){why and f', as {why}'}: {some(names)}"
+
+
+def _unmet(result: Outcome, is_soft: bool) -> Table:
+    """Each rule that fails, with the first few places where it does."""
+    assert result.verdict is not None
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="cyan", overflow="fold")
+    table.add_column(overflow="fold")
+    if is_soft:
+        table.add_row(text("not met", "bold"), "")
+    suspects = (request for request in requests(result) if request.is_soft == is_soft and request.may_fail)
+    failing: list[Request] = list(islice((each for each in suspects if each.failures), MOST_ITEMS_SHOWN + 1))
+    most, is_cut = max(_LEAST_PLACES_FOR_EACH_RULE, _MOST_PLACES_SHOWN // max(1, len(failing))), False
+    for other in () if is_soft else result.violations_outside_rules:
+        table.add_row(text(f"  {_place(other)}"), text(one_line(other.text, 100)))
+        table.add_row("", text(other.message, "dim"))
+    for request in failing[:MOST_ITEMS_SHOWN]:
+        table.add_row(text(f"  {_place(request)}"), text(one_line(request.label, 100)))
+        found = list(islice(unmet_in(result, request), most + 1))
+        for one in found[:most]:
+            table.add_row("", text(one.account(request), "dim"))
+        if found[most:]:
+            is_cut, more = True, request.failures - most
+            table.add_row("", text(f"and {more:,} more" if more > 0 else "and more", "dim"))
+    if is_cut or failing[MOST_ITEMS_SHOWN:]:
+        table.add_row("", text("--violations FILE lists every one"))
+    return table
+
+
+def _place(statement: CitedStatement | Request) -> str:
+    return f"{statement.file}:{statement.line}" if statement.line else statement.file
 
 
 def statements(listed: Sequence[CitedStatement]) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="cyan", overflow="fold")
     table.add_column(overflow="fold")
-    for statement in listed[: 2 * _MOST_ITEMS_SHOWN]:
+    for statement in listed[: 2 * MOST_ITEMS_SHOWN]:
         lines = statement.text.splitlines()
-        place = f"{statement.file}:{statement.line}" if statement.line else statement.file
-        table.add_row(text(f"  {place}"), text(lines[0] + (" ..." if lines[1:] else "")))
+        table.add_row(text(f"  {_place(statement)}"), text(lines[0] + (" ..." if lines[1:] else "")))
         if remark := remarks(statement):
             table.add_row("", text(remark, "dim"))
-    if (more := len(listed) - 2 * _MOST_ITEMS_SHOWN) > 0:
+    if (more := len(listed) - 2 * MOST_ITEMS_SHOWN) > 0:
         table.add_row("", f"and {more:,} more; --json lists them all")
     return table
 
 
 def remarks(statement: CitedStatement) -> str:
-    parts = []
-    if isinstance(statement, Violation):
-        parts += [statement.message] * bool(statement.message)
-        if len(statement.clusters) > 1:
-            parts.append(f"broken in clusters {some(statement.clusters)}")
-        if statement.places > 1:
-            parts.append(f"the first of {statement.places:,} places")
-    words = set(re.findall(r'[^\s(),"]+', statement.text))
-    if not words.issuperset(statement.rows):
-        parts.append(f"rows {some(statement.rows)}")
-    return "; ".join(parts)
+    """The rows that matter, unless the statement names them all itself."""
+    is_named = set(re.findall(r'[^\s(),"]+', statement.text)).issuperset(statement.rows)
+    return "" if is_named else f"rows {some(statement.rows)}"
 
 
 def describe_plan(plan: PlanDescription, program: Program) -> RenderableType:
@@ -262,7 +209,7 @@ def describe_plan(plan: PlanDescription, program: Program) -> RenderableType:
     lines = [("rows", f"{program.n:,}"), ("clusters", allowed), ("reduces to", "\n".join(plan.reduces_to))]
     lines += [("class", f"{complexity}: {complexity.family}"), ("because", complexity.reason)]
     if hard := complexity.hard_statements:
-        shown = [f"line {s.line}: {s.text.splitlines()[0]}" for s in hard[:_MOST_ITEMS_SHOWN]]
+        shown = [f"line {s.line}: {s.text.splitlines()[0]}" for s in hard[:MOST_ITEMS_SHOWN]]
         lines.append(("made hard by", "\n".join(shown + ["..."] * (len(hard) > len(shown)))))
     if complexity.easy_k is not None:
         lines.append(("easy from", f"k = {complexity.easy_k:,}"))

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -47,6 +48,8 @@ class Budget:
     stop: threading.Event = field(default_factory=threading.Event)
     # Set when a solver's proof is withheld, because the run that was to confirm it did not finish.
     unconfirmed: threading.Event = field(default_factory=threading.Event, kw_only=True)
+    # The labels of the last few searches that ended with a hard rule broken, to tell the user after `unknown`.
+    failed_attempts: deque[Any] = field(default_factory=lambda: deque(maxlen=3), kw_only=True)
     # Called with what is being done, and the fraction of it that is done where that is known.
     progress: Callable[[str, float | None], None] = lambda stage, done: None
     options: Mapping[str, Any] = field(default_factory=dict)  # A named method's own parameters.

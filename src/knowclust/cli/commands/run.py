@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from knowclust.cli.invocation import PATH, Invocation, out_option, shared_options
+from knowclust.cli.invocation import PATH, Invocation, out_option, shared_options, violations_option
 from knowclust.grammar.errors import Error
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @out_option
 @click.option("--table", type=PATH, help="Write the program's own table, with a `cluster` column.")
 @click.option("--summary", type=PATH, help="Write a row for each cluster, with what the rules bound.")
+@violations_option
 @click.option("--report", type=PATH, help="Write a self-contained HTML page about the result.")
 @click.option("--save", type=PATH, help="Write a model for `kc predict`.")
 @click.option("--truth", metavar="COLUMN", help="Score the clustering against this label column.")
@@ -48,8 +49,8 @@ def command(
         from knowclust.cli.on_dask import run
 
         run(call, file, scheduler, workers, {**paths, "truth": truth})
-    out = paths.pop("out")
-    problem = call.load(file, out, paths.values())
+    out, violations = paths.pop("out"), paths.pop("violations")
+    problem = call.load(file, out, [*paths.values(), violations])
     writers = {kind: _writer(kind, path, problem.program) for kind, path in paths.items() if path}
     if truth is not None:
         problem.program.table.column(truth)
@@ -59,6 +60,7 @@ def command(
         if path and (result or kind == "report"):
             writers[kind](result)
             call.written.append(path)
+    call.write_violations(violations, result)
     measures = result.measures(truth) if result and truth else {}
     call.finish(result, **{name: round(value, 4) for name, value in measures.items()})
 

@@ -24,7 +24,7 @@ from knowclust.grammar.parser import USAGE
 from knowclust.grammar.quoting import quoted
 from knowclust.lexer import KcLexer
 from knowclust.outcome import abridged
-from knowclust.outputs import summary
+from knowclust.outputs import account, summary, wording
 from knowclust.outputs.label_files import read_labels
 from knowclust.problem import Problem
 from knowclust.result import Result
@@ -100,7 +100,7 @@ class Repl:
             self.say("no rows yet", "dim")
         elif result:
             repair = "; the clustering already meets it" if result.moved == 0 else ""
-            repair = f"; moved {summary.moves(result)}" if result.moved else repair
+            repair = f"; moved {account.moves(result)}" if result.moved else repair
             summary.show(summary.text("feasible", "bold green") + summary.text(repair))
             if result.note:
                 self.say(f"note: {result.note}")
@@ -204,7 +204,7 @@ class Repl:
         verb = "parting" if reason.together else "joining"
         change = f"{verb} them moves {counted(other.moved, 'row')}"
         if other.objective or now.objective:
-            before, after = summary.number(now.objective or 0), summary.number(other.objective)
+            before, after = wording.number(now.objective or 0), wording.number(other.objective)
             change += f" and takes the objective from {before} to {after}"
         return self.say(f"{state} by choice, not by rule: {change}")
 
@@ -212,12 +212,12 @@ class Repl:
         """:show [C]: the clustering, or the rows of cluster C"""
         result = self._result()
         if cluster is None:
-            return summary.show(summary.summarise(result, clusters_shown=60))
+            return summary.show(summary.summarise(result, clusters_shown=100))
         rows, table = np.flatnonzero(result.labels == number_of(cluster, int)), self.problem.program.table
         if not len(rows):
             raise Error(f"there is no cluster {cluster}")
         names = table.given.row_names(rows[: _MOST_ROWS_SHOWN + 1])
-        return self.say(f"{counted(len(rows), 'row')}: {summary.some(names, _MOST_ROWS_SHOWN)}")
+        return self.say(f"{counted(len(rows), 'row')}: {wording.some(names, _MOST_ROWS_SHOWN)}")
 
     def do_plot(self, file: str | None = None) -> None:
         """:plot [FILE]: draw the clustering here, or into a .png, .svg, .pdf or .html file"""

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from knowclust import stdlib
-from knowclust.compiler.settings.outline import key_of, names_table, parameters, with_imports
+from knowclust.compiler.bind.parameters import parameters, refuse_unused
+from knowclust.compiler.settings.outline import key_of, names_table, with_imports
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
@@ -90,6 +91,7 @@ class Document:
         if data is not None:
             line, name = self.setting("data"), quoted(data.as_posix())
             document = self.replacing(line.values[0].span, name) if line else self.adding(f"data {name}")
+        refuse_unused(params, document.statements)
         lets = {s.name.text: s.value for s in document.statements if isinstance(s, t.Let)}
         for name, value in parameters(params, lets).items():
             if isinstance(value, t.Quoted):

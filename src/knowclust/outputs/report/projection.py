@@ -45,6 +45,14 @@ class Projection:
                 axes = PCA(2, random_state=0).fit(sample).components_
         return cls(program, ("first principal component", "second principal component"), metric.points, axes)
 
+    @property
+    def shape(self) -> float:
+        """The height of the rows' bounding box over its width, as they are drawn."""
+        if self.aspect is None:
+            return 0.65
+        width, height = (np.ptp(self.points[:, axis]) for axis in (0, 1))
+        return float(np.clip(self.aspect * (height + 1e-300) / (width + 1e-300), 0.25, 2))
+
     def at(self, rows: Ints) -> Floats:
         points = self.points[rows]
         return np.asarray(points if self.axes is None else points @ self.axes.T, np.float64)

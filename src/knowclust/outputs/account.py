@@ -1,0 +1,172 @@
+"""The sentences about a whole result, which the terminal summary and the report share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from knowclust.compiler.model.term import counted
+from knowclust.compiler.tables.dimensions import DATE
+from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
+from knowclust.labels import UNCLUSTERED
+from knowclust.outcome import Outcome, abridged
+from knowclust.outputs.wording import MOST_ITEMS_SHOWN, number, one_line, percent, rounded, short_place, some
+from knowclust.support.arrays import Floats, Ints
+
+NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
+TO_SOFTEN = "To get a clustering, write `soft:` before these rules, or loosen them. They then hold as nearly as they can."
+_TO_GO_ON = "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
+_MOST_IMBALANCE_TOLD = 0.25
+
+
+def headline(result: Outcome) -> str:
+    if result.explanation is not None:
+        return next(iter(result.explanation.story), "no clustering meets these statements")
+    if result.violations:
+        return f"these labels break {counted(len(result.violations), 'statement')}"
+    if result.clusters is not None:
+        clusters, rows = counted(result.clusters, "cluster"), counted(result.program.n, "row")
+        return f"{clusters} of {rows}; every hard rule is met"
+    if result.interrupted:
+        return "interrupted"
+    return result.note or "no clustering was found, and none was ruled out"
+
+
+def highlights(result: Outcome) -> str:
+    """What was achieved, as one sentence in the user's units; or nothing."""
+    if not result.clusters or result.verdict is None:
+        return ""
+    parts = [*_balance(result), *_compactness(result)]
+    if result.moved is not None:
+        parts.append(f"{counted(result.moved, 'row')} moved")
+    if left := sum(len(rows) for _, rows in left_out(result)):
+        parts.append(f"{counted(left, 'row')} left out")
+    if wishes := sum(rule.iterations for rule in result.program.rules if rule.weight is not None):
+        met = wishes - sum(failure.places for failure in result.verdict.soft)
+        parts.append(f"{met:,} of {wishes:,} {'wish' if wishes == 1 else 'wishes'} met")
+    sentence = ", ".join(parts)
+    return sentence and f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _balance(result: Outcome) -> Iterator[str]:
+    """Of the sums that are bounded from both sides, or that an objective evens out."""
+    k = result.clusters or 0
+    evened = " ".join(
+        goal.label for goal in result.program.objective.goals if goal.has("range", "largest", "smallest")
+    )
+    for quantity in result.quantities if k > 1 else ():
+        values, label = quantity.values[:k], quantity.label
+        is_held = np.isfinite(quantity.low).all() and np.isfinite(quantity.high).all()
+        if not (label == "size" or label.startswith("sum(")) or quantity.dimension is DATE:
+            continue
+        if not (is_held or label in evened) or (mean := abs(values.mean())) == 0:
+            continue
+        what, off = label.removeprefix("sum(").removesuffix(")"), np.abs(values - values.mean()).max() / mean
+        if label == "size" and np.ptp(values) <= 1:
+            sizes = " or ".join(f"{size:,.0f}" for size in np.unique(values))
+            yield f"{sizes} {'row' if sizes == '1' else 'rows'} each"
+        elif off <= _MOST_IMBALANCE_TOLD:
+            yield f"within {percent(off, upwards=True)} of equal in {what}" if off else f"equal in {what}"
+
+
+def is_map(result: Outcome) -> bool:
+    """Whether the features are a position, so that a distance between rows is a length that people know."""
+    features, cells = result.program.dataset.features, result.program.dataset.cells
+    if features is None or features.kind == "geo":
+        return features is not None
+    if len(features.names) != 2 or features.reshapes or features.cosine or features.has_times:
+        return False
+    return (
+        isinstance(cells, np.ndarray)
+        and 0.2 < (np.ptp(cells[:, 0]) + 1e-300) / (np.ptp(cells[:, 1]) + 1e-300) < 5
+    )
+
+
+def _compactness(result: Outcome) -> Iterator[str]:
+    metric, weights = result.program.objective.metric, result.program.objective.weights
+    if metric is None or result.sse is None or not result.has_all_rows or "noise" in result.details:
+        return
+    if is_map(result):
+        placed = result.row_clusters >= 0
+        weights = np.ones(placed.sum()) if weights is None else weights[placed]
+        if weights.any():
+            unit = " km" if metric.kind == "geo" else ""
+            yield f"{rounded(np.average(_to_centres(result), weights=weights))}{unit} to the centre on average"
+    elif (result.row_clusters >= 0).all():
+        total = sum_of_squares(metric.points, weights, np.zeros(result.program.n, np.int64), 1)
+        if total > 0 and (result.clusters or 0) > 1:
+            yield f"{percent(max(0, 1 - result.sse / total))} of the features' variance explained"
+
+
+def _to_centres(result: Outcome) -> Floats:
+    """Of each row that is in a cluster."""
+    metric, weights = result.program.objective.metric, result.program.objective.weights
+    assert metric is not None and result.clusters is not None
+    placed = result.row_clusters >= 0
+    points, labels = metric.points[placed], result.row_clusters[placed]
+    centres = cluster_means(points, None if weights is None else weights[placed], labels, result.clusters)[
+        labels
+    ]
+    if metric.kind != "geo":
+        return np.linalg.norm(points - centres, axis=1)
+    angles = np.arctan2(np.linalg.norm(np.cross(points, centres), axis=1), (points * centres).sum(axis=1))
+    return angles * np.linalg.norm(points[0])
+
+
+def moves(result: Outcome) -> str:
+    """What a repair moved, or what has moved since `previous`."""
+    assert result.moved_rows is not None
+    claims = {True: ", the fewest possible", False: ", not proved to be the fewest", None: ""}
+    names = result.program.table.given.row_names(result.moved_rows[: MOST_ITEMS_SHOWN + 1])
+    return f"{counted(len(result.moved_rows), 'row')}{claims[result.details.get('least')]}" + (
+        f": {some(names)}" if names else ""
+    )
+
+
+def changes(result: Outcome) -> str:
+    """To the table, since the earlier clustering."""
+    new, retired = result.changed_rows
+    return f"{counted(new, 'new row')}, {counted(retired, 'retired id')}" if new or retired else ""
+
+
+def left_out(result: Outcome) -> Iterator[tuple[str, Ints]]:
+    """For each reason why rows are in no cluster, their positions in the table as it was given."""
+    table = result.program.table
+    if not result.has_all_rows:
+        return
+    if table.whole is not None and table.positions is not None:
+        yield "dropped as outliers or for empty cells", np.delete(np.arange(table.whole.n), table.positions)
+    if result.verdict is not None and len(rows := np.flatnonzero(result.row_clusters == UNCLUSTERED)):
+        yield "noise" if "noise" in result.details else "left out", table.given_rows(rows)
+
+
+def method(result: Outcome) -> Iterator[tuple[str, str]]:
+    """The solver's own figures, and how the answer was found."""
+    goals, verdict = result.program.objective.goals, result.verdict
+    if verdict is not None and verdict.sse is not None:
+        yield "sse", number(verdict.sse)
+    if verdict is not None and result.penalty is not None:
+        cost, penalty = number(verdict.soft_cost), number(result.penalty)
+        yield "soft cost", f"{cost}, at a penalty of {penalty} for each unit missed"
+    if result.bound is not None and result.status != "optimal":
+        first = f" in {one_line(goals[0].label, 40)}" if sum(goal.needs_proof for goal in goals) > 1 else ""
+        yield "bound", f"nothing is better than {number(result.bound, goals[0].parts[0][1].dimension)}{first}"
+    if scores := result.scores.items():
+        shown = (f"{k}:\N{NO-BREAK SPACE}{score:.3f}{'*' * (k == result.clusters)}" for k, score in scores)
+        yield "silhouette", "by k (* chosen)  " + "  ".join(shown)
+    if result.backend != "verifier":
+        yield "class", f"{result.complexity}: {result.complexity.family}"
+        inner = f" ({result.details['method']})" if "method" in result.details else ""
+        interrupted = ", interrupted" if result.interrupted else ""
+        yield "route", f"{result.backend}{inner}, {result.seconds:.2f} s{interrupted}"
+    if result.status == "unknown":
+        yield "to go on", _TO_GO_ON
+
+
+def notices(result: Outcome, with_warnings: bool = True) -> Iterator[tuple[str, str]]:
+    """What must be read with the status, wherever that is shown."""
+    if result.note and result.note != headline(result):
+        yield "note", result.note
+    for warning in abridged(result.warnings) if with_warnings else ():
+        span = warning.span
+        where = f"{short_place(span.source.name, span.line)}: " if span else ""
+        yield "warning", where + warning.message + (f"; {warning.help}" if warning.help else "")

@@ -1,0 +1,137 @@
+"""What a program asked for, statement by statement, beside what the clustering achieves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from knowclust.compiler import bound
+from knowclust.compiler.tables.dimensions import Dimension
+from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
+from knowclust.compiler.verify.rules import check_of
+from knowclust.outcome import Outcome
+from knowclust.outputs.wording import number, numbers, one_line, percent
+from knowclust.support.arrays import Floats
+
+_MOST_ITERATIONS_MEASURED = 6
+_MOST_QUANTITIES_TOLD = 2
+
+
+@dataclass(eq=False)
+class Request:
+    """A statement, one inside a loop, or a batch of statements of one shape."""
+
+    file: str
+    line: int
+    text: str
+    is_soft: bool
+    copies: int  # How many statements it stands for.
+    checker: FormulaChecker
+    rules: list[bound.Rule] = field(default_factory=list)
+    may_fail: bool = False  # Whether the verdict lists any of its statements.
+
+    @property
+    def label(self) -> str:
+        is_marked = not self.is_soft or self.text.lower().startswith("soft")
+        more = f" and {self.copies - 1:,} like it" if self.copies > 1 else ""
+        return f"{'' if is_marked else 'soft: '}{self.text}{more}"
+
+    @property
+    def cases(self) -> int:
+        return sum(rule.iterations for rule in self.rules)
+
+    @cached_property
+    def failures(self) -> int:
+        """How many of its cases are not met."""
+        count = 0
+        for rule in self.rules if self.may_fail else ():
+            weight = 1 if rule.weight is None else rule.weight
+            count += int(np.count_nonzero(check_of(rule, self.checker).violations() * weight))
+        return count
+
+    @property
+    def achieved(self) -> str:
+        measured = "; ".join(list(self._measures())[:_MOST_QUANTITIES_TOLD])
+        if not self.failures:
+            return measured or (
+                f"met in all {self.cases:,} cases" if self.is_soft and self.cases > 1 else "met"
+            )
+        state = "not met" if self.is_soft else "broken"
+        if self.cases > 1:
+            met = f"met in {self.cases - self.failures:,}"
+            state = f"{met if self.is_soft else f'broken in {self.failures:,}'} of {self.cases:,} cases"
+        return f"{state}: {measured}" if measured else state
+
+    def _measures(self) -> Iterator[str]:
+        """The values that its bounds speak of. Those under an `or` say little by themselves."""
+        found: dict[str, tuple[Floats, Dimension]] = {}
+        sides: dict[str, set[str]] = {}
+        for rule in self.rules if self.cases <= _MOST_ITERATIONS_MEASURED else ():
+            if isinstance(body := rule.body, bound.CriterionBound):
+                yield check_of(rule, self.checker).evidence(0).words
+            if not isinstance(body, bound.OnClusters) or body.number is not None:
+                continue
+            for leaf in (leaf for leaf, is_required in required_leaves(body.formula, True) if is_required):
+                check = self.checker.check(leaf)
+                for iteration in range(rule.iterations):
+                    limit = check.limit(iteration)
+                    for label, column in check.summary(iteration).items():
+                        found[label] = column
+                        sides.setdefault(label, set()).add(limit[0][0] if limit else "=")
+        for label, (values, dimension) in found.items():
+            yield f"{label} {_extent(label, values, dimension, sides[label])}"
+
+
+def _extent(label: str, values: Floats, dimension: Dimension, sides: set[str]) -> str:
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    if np.isnan(ends).any():
+        return "has no value"
+    least, most = map(percent, ends.tolist()) if label.startswith("share(") else numbers(ends, dimension)
+    if least == most:
+        return f"is {least} in each"
+    return (
+        f"at most {most}"
+        if sides == {"<"}
+        else f"at least {least}"
+        if sides == {">"}
+        else f"from {least} to {most}"
+    )
+
+
+def requests(result: Outcome) -> list[Request]:
+    """In the program's order."""
+    assert result.verdict is not None
+    program, verdict = result.program, result.verdict
+    checker, found = FormulaChecker(verdict.clustering), dict[tuple[int, int, str, bool], Request]()
+    fails = np.zeros((2, len(program.statements)), np.bool_)
+    for row, failures in zip(fails, (verdict.violations, verdict.soft), strict=True):
+        row[[failure.origin for failure in failures]] = True
+    for rule in program.rules:
+        origin, is_soft = int(rule.origin[0]), rule.weight is not None
+        copies = len(np.unique(rule.origin)) if len(rule.origin) > 1 else 1
+        file, line, text = program.written(rule, origin)
+        key = origin, line, text, is_soft
+        if key not in found:
+            found[key] = Request(file, line, text, is_soft, copies, checker)
+        found[key].rules.append(rule)
+        found[key].may_fail |= bool(fails[int(is_soft), rule.origin].any())
+    return [found[key] for key in sorted(found)]
+
+
+def chosen(listed: list[Request], most: int) -> list[Request]:
+    """Where there are too many to show, those that may fail come first."""
+    order = sorted(range(len(listed)), key=lambda at: not listed[at].may_fail)
+    return [listed[at] for at in sorted(order[:most])]
+
+
+def objectives(result: Outcome) -> Iterator[tuple[str, str]]:
+    """Each one that has a meaning in the user's units, which the sum of squares has not, and its value."""
+    assert result.verdict is not None
+    goals, verdict = result.program.objective.goals, result.verdict
+    for goal, value in zip(goals, verdict.objectives, strict=True):
+        if not goal.is_just("sse"):
+            soft = " with the soft cost" if verdict.soft_cost and goal is goals[-1] else ""
+            proof = " (proved best)" if result.status == "optimal" else ""
+            words = f"{'maximize' if goal.is_maximised else 'minimize'} {one_line(goal.label, 60)}"
+            yield words, number(value, goal.parts[0][1].dimension) + soft + proof

@@ -1,0 +1,121 @@
+"""Tables with a row for each cluster, as text: the profile, and the quantities that rules bound."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from knowclust.compiler.tables.dimensions import NUMBER, Dimension
+from knowclust.compiler.verify.summary import SummaryColumn
+from knowclust.outcome import Outcome
+from knowclust.outputs.profile import Trait, traits
+from knowclust.outputs.wording import number, numbers, one_line, percent
+from knowclust.support.arrays import Ints
+
+_MOST_QUANTITIES = 8
+_MOST_COLUMNS_IN_ONE_TABLE = 7
+_MOST_ROWS_SPELLED_OUT = 40
+_MOST_SIZE_CLASSES = 10
+_NOTABLE = 0.5  # In standard deviations, between a cluster's mean and the table's.
+_FOOTERS = ("least", "median", "most", "all rows", "allowed")
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    heading: str
+    cells: list[str]  # One for each cluster that is shown.
+    footers: dict[str, str] = field(default_factory=dict)
+    is_text: bool = False
+    signs: list[int] | None = None  # For each cell, whether it is notably above or below the whole table.
+
+
+@dataclass(frozen=True)
+class ClusterTable:
+    names: list[str]  # Of the clusters that are shown: all of them, or none.
+    columns: list[TextColumn]
+
+    @property
+    def headings(self) -> list[str]:
+        return ["cluster" if self.names else "", *(column.heading for column in self.columns)]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [[name, *(column.cells[at] for column in self.columns)] for at, name in enumerate(self.names)]
+
+    @property
+    def footers(self) -> list[list[str]]:
+        rows = ([name, *(column.footers.get(name, "") for column in self.columns)] for name in _FOOTERS)
+        return [row for row in rows if any(row[1:])]
+
+
+def cluster_tables(result: Outcome, most_clusters: int, most_traits: int) -> list[ClusterTable]:
+    """The profile and the bounded quantities, side by side if they are few. Many clusters get only their extremes."""
+    assert result.verdict is not None
+    if not (k := result.clusters):
+        return []
+    is_listed = k <= most_clusters
+    names = [str(name) for name in result.shown_clusters] if is_listed else []
+    size, *bounded = (_of_quantity(each, k, is_listed) for each in result.quantities[:_MOST_QUANTITIES])
+    profile = [_of_trait(trait) for trait in islice(traits(result), most_traits)] if is_listed else []
+    if is_listed and result.program.n <= _MOST_ROWS_SPELLED_OUT and result.has_all_rows:
+        members = (
+            result.program.table.row_names(np.flatnonzero(result.row_clusters == at)) for at in range(k)
+        )
+        bounded.append(TextColumn("rows", list(map(", ".join, members)), is_text=True))
+    if not (bounded and profile) or len(bounded) + len(profile) < _MOST_COLUMNS_IN_ONE_TABLE:
+        return [ClusterTable(names, [size, *profile, *bounded])]
+    return [ClusterTable(names, [size, *profile]), ClusterTable(names, bounded)]
+
+
+def _of_quantity(quantity: SummaryColumn, k: int, is_listed: bool) -> TextColumn:
+    values, dimension = quantity.values[:k], quantity.dimension
+    footers = {"allowed": allowed_range(quantity.low[:k], quantity.high[:k], dimension)}
+    if is_listed:
+        return TextColumn(quantity.label, numbers(values, dimension), footers)
+    ordered = np.sort(values[~np.isnan(values)])
+    if len(ordered):
+        footers |= zip(_FOOTERS, numbers(ordered[[0, len(ordered) // 2, -1]], dimension), strict=False)
+    return TextColumn(quantity.label, [], footers)
+
+
+def _of_trait(trait: Trait) -> TextColumn:
+    signs = None
+    if trait.is_text:
+        cells = [one_line(value or "", 48) for value in trait.values]
+        if trait.shares is not None:
+            cells = [
+                cell and f"{cell} {percent(share)}" for cell, share in zip(cells, trait.shares, strict=True)
+            ]
+    else:
+        cells = numbers(trait.values, trait.dimension, trait.deviation or None)
+        above = np.nan_to_num(trait.values[:-1] - trait.values[-1])
+        signs = (
+            (np.sign(above) * (np.abs(above) > _NOTABLE * (trait.deviation or np.inf))).astype(int).tolist()
+        )
+    return TextColumn(trait.name, cells[:-1], {"all rows": cells[-1]}, trait.is_text, signs)
+
+
+def allowed_range(lows: np.ndarray, highs: np.ndarray, dimension: Dimension = NUMBER) -> str:
+    if not len(lows) or (lows != lows[0]).any() or (highs != highs[0]).any():
+        return "varies"
+    low, high = lows[0], highs[0]
+    least, most = number(low, dimension), number(high, dimension)
+    if math.isinf(high):
+        return f">= {least}" if math.isfinite(low) else ""
+    if math.isinf(low):
+        return f"<= {most}"
+    return least if low == high else f"{least}..{most}"
+
+
+def size_classes(sizes: Ints) -> list[tuple[str, int, int]]:
+    """A histogram of the clusters' sizes: each class, how many clusters it has, and how many rows."""
+    edges = np.unique(sizes)
+    if len(edges) > _MOST_SIZE_CLASSES:  # Skewed sizes get classes that widen.
+        space = np.geomspace if edges[-1] > 4 * np.median(sizes) else np.linspace
+        edges = np.unique(space(edges[0], edges[-1] + 1, _MOST_SIZE_CLASSES, endpoint=False).round())
+    which, classes = np.searchsorted(edges, sizes, side="right"), []
+    for held in (sizes[which == at] for at in np.unique(which)):
+        ends = " to ".join(f"{size:,}" for size in sorted({held.min(), held.max()}))
+        classes.append((ends, len(held), int(held.sum())))
+    return classes
