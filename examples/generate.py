@@ -113,6 +113,36 @@ def territories(rng):
     return "shops.csv", {"shop": shop[is_open], "x": x[is_open], "y": y[is_open], "orders": grown[is_open]}
 
 
+def segments(rng):
+    """Customers of four kinds. Some share a household, and so a mailing."""
+    kind = rng.choice(4, 1200, p=[0.4, 0.3, 0.22, 0.08])
+    household = np.arange(1200)
+    for members in (np.flatnonzero(kind == each) for each in range(4)):
+        household[members[1::8]] = members[0::8][: len(members[1::8])]
+    chances = np.array([[0.1, 0.2, 0.7], [0.2, 0.7, 0.1], [0.8, 0.15, 0.05], [0.3, 0.5, 0.2]])
+    return "customers.csv", {
+        "customer": [f"c{customer:04}" for customer in range(1200)],
+        "household": [f"h{home:04}" for home in household],
+        "age": rng.normal(np.array([27, 41, 66, 48])[kind], 6).clip(18).round().astype(int),
+        "spend": rng.lognormal(np.log([180, 900, 420, 4200])[kind], 0.35).round().astype(int),
+        "visits": rng.poisson(np.array([5, 14, 30, 9])[kind]) + 1,
+        "channel": [rng.choice(["shop", "web", "app"], p=chances[each]) for each in kind],
+    }
+
+
+def folds(rng):
+    """Scans of patients, from one to eight of each. The disease is rare, and the clinics differ in size."""
+    patient = np.arange(160).repeat(rng.integers(1, 9, 160))
+    is_ill = (rng.random(160) < 0.15)[patient]
+    return "scans.csv", {
+        "scan": [f"s{scan:03}" for scan in range(len(patient))],
+        "patient": [f"p{each:03}" for each in patient],
+        "clinic": rng.choice(["east", "north", "west"], 160, p=[0.5, 0.3, 0.2])[patient],
+        "density": (rng.normal(is_ill * 1.2, 0.6) + rng.normal(0, 0.5, 160)[patient]).round(2),
+        "diagnosis": np.where(is_ill, "ill", "well"),
+    }
+
+
 def airfields(rng):
     import airportsdata
 
