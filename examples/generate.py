@@ -1,6 +1,6 @@
-"""Writes the tables of the lanes, delivery, classes, batches, glass, territories and airfields examples again.
+"""Writes the tables of the examples again. Each is named by its folder.
 
-python examples/generate.py lanes delivery classes batches glass territories
+python examples/generate.py lanes delivery classes
 python examples/generate.py airfields        # needs the package airportsdata
 """
 
@@ -159,7 +159,5 @@ def airfields(rng):
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        file, columns = {
-            make.__name__: make for make in (lanes, delivery, classes, batches, glass, territories, airfields)
-        }[name](np.random.default_rng(0))
+        file, columns = globals()[name](np.random.default_rng(0))
         pl.DataFrame(columns).write_csv(Path(__file__).parent / name / file)

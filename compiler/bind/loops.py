@@ -51,11 +51,14 @@ def iterations_of_loop(loop: t.Loop, scope: Scope) -> Iterator[Scope]:
 
 
 def _list_items(loop: t.Loop, scope: Scope) -> list[Deferred]:
-    """A long list from `params` stays a set, whose rows are bound all at once, unless the loop numbers it."""
+    """A mask or a long list from `params` stays a set, whose rows are bound all at once, unless the loop numbers it."""
     items = scope.flattened([loop.over])
-    written = (item.scope.follow(item.expression)[0] for item in items)
-    is_long = any(isinstance(each, Listed) and len(each.values) > _MOST_ITEMS_BOUND_ALONE for each in written)
-    return items if is_long and not loop.index else scope.list_items([loop.over])
+    lists = (each for item in items if isinstance(each := item.scope.follow(item.expression)[0], Listed))
+    is_set = any(
+        each.is_mask or each.column_name(scope.table) or len(each.values) > _MOST_ITEMS_BOUND_ALONE
+        for each in lists
+    )
+    return items if is_set and not loop.index else scope.list_items([loop.over])
 
 
 def _iterations_with(item: Deferred, scope: Scope) -> Ints | None:

@@ -22,7 +22,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
 from knowclust.grammar.source import Source
-from knowclust.limits import Countdown
+from knowclust.limits import Countdown, is_whole
 from knowclust.loading import with_warnings
 from knowclust.problem import Problem
 from knowclust.result import NoClustering, Result
@@ -55,12 +55,15 @@ class ConstrainedKFold(BaseCrossValidator):
         effort: float = 1,
         time_limit: float | None = None,
     ) -> None:
-        if not isinstance(n_splits, numbers.Integral) or n_splits < 2:
+        if not is_whole(n_splits) or n_splits < 2:
             raise Error(f"`n_splits` must be a whole number from 2, not {n_splits!r}")
         if not isinstance(rules, str):
             raise Error(f"`rules` must be text, not {type(rules).__name__}")
-        self.n_splits, self.rules, self.random_state = n_splits, rules, random_state
-        self.effort, self.time_limit = effort, time_limit
+        self.n_splits: int = int(n_splits)
+        self.rules: str = rules
+        self.random_state: Any = random_state
+        self.effort: float = effort
+        self.time_limit: float | None = time_limit
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
@@ -76,6 +79,7 @@ class ConstrainedKFold(BaseCrossValidator):
         table = _table(X)
         params = _named_arrays({"y": y, "groups": groups}, statements, table)
         inputs = Inputs([*statements, *_parsed(f"clusters {self.n_splits}")], table, params=params)
+        program = with_warnings(Problem(build(inputs))).program
         seed, countdown = self.random_state, Countdown(self.time_limit)
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -90,7 +94,6 @@ class ConstrainedKFold(BaseCrossValidator):
         def adding(line: str, kept: Any = inputs.statements) -> Program:
             return build(replace(inputs, statements=[*kept, *_parsed(line)]), program.dataset)
 
-        program = with_warnings(Problem(build(inputs))).program
         if "minimize" in Outline.of(statements).settings or _bounds_size(program):
             result = solve(program)
         else:

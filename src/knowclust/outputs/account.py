@@ -89,8 +89,8 @@ def _compactness(result: Outcome) -> Iterator[str]:
         placed = result.row_clusters >= 0
         weights = np.ones(placed.sum()) if weights is None else weights[placed]
         if weights.any():
-            unit = " km" if metric.kind == "geo" else ""
-            yield f"{rounded(np.average(_to_centres(result), weights=weights))}{unit} to the centre on average"
+            length = rounded(np.average(_to_centres(result), weights=weights))
+            yield f"{f'{length} km' if metric.kind == 'geo' else f'a distance of {length}'} to the centre on average"
     elif (result.row_clusters >= 0).all():
         total = sum_of_squares(metric.points, weights, np.zeros(result.program.n, np.int64), 1)
         if total > 0 and (result.clusters or 0) > 1:

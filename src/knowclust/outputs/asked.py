@@ -9,9 +9,10 @@ import numpy as np
 from knowclust.compiler import bound
 from knowclust.compiler.tables.dimensions import Dimension
 from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
+from knowclust.compiler.verify.leaves import Margin
 from knowclust.compiler.verify.rules import check_of
 from knowclust.outcome import Outcome
-from knowclust.outputs.wording import number, numbers, one_line, percent
+from knowclust.outputs.wording import number, one_line, quantity_cells
 from knowclust.support.arrays import Floats
 
 _MOST_ITERATIONS_MEASURED = 6
@@ -63,6 +64,13 @@ class Request:
             state = f"{met if self.is_soft else f'broken in {self.failures:,}'} of {self.cases:,} cases"
         return f"{state}: {measured}" if measured else state
 
+    def room(self, least: Margin | None) -> str:
+        """In words, the least slack of a hard rule's bounds, if there is any."""
+        if least is None or self.failures or not 0 < round(least.room, 9) < np.inf:
+            return ""
+        (room,) = quantity_cells(least.label, np.array([round(least.room, 9)]), least.dimension)
+        return f"{room} to spare" + f" in {least.label}" * (not self.achieved.startswith(least.label))
+
     def _measures(self) -> Iterator[str]:
         """The values that its bounds speak of. Those under an `or` say little by themselves."""
         found: dict[str, tuple[Floats, Dimension]] = {}
@@ -80,14 +88,14 @@ class Request:
                         found[label] = column
                         sides.setdefault(label, set()).add(limit[0][0] if limit else "=")
         for label, (values, dimension) in found.items():
-            yield f"{label} {_extent(label, values, dimension, sides[label])}"
+            yield f"{label} {_extent(label, values, dimension, set() if self.failures else sides[label])}"
 
 
 def _extent(label: str, values: Floats, dimension: Dimension, sides: set[str]) -> str:
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
     if np.isnan(ends).any():
         return "has no value"
-    least, most = map(percent, ends.tolist()) if label.startswith("share(") else numbers(ends, dimension)
+    least, most = quantity_cells(label, ends, dimension)
     if least == most:
         return f"is {least} in each"
     return (

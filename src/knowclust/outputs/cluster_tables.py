@@ -1,16 +1,15 @@
 """Tables with a row for each cluster, as text: the profile, and the quantities that rules bound."""
 
-import math
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from knowclust.compiler.tables.dimensions import NUMBER, Dimension
 from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
+from knowclust.outputs.account import is_map
 from knowclust.outputs.profile import Trait, traits
-from knowclust.outputs.wording import number, numbers, one_line, percent
+from knowclust.outputs.wording import numbers, one_line, percent, quantity_cells
 from knowclust.support.arrays import Ints
 
 _MOST_QUANTITIES = 8
@@ -57,7 +56,11 @@ def cluster_tables(result: Outcome, most_clusters: int, most_traits: int) -> lis
     is_listed = k <= most_clusters
     names = [str(name) for name in result.shown_clusters] if is_listed else []
     size, *bounded = (_of_quantity(each, k, is_listed) for each in result.quantities[:_MOST_QUANTITIES])
-    profile = [_of_trait(trait) for trait in islice(traits(result), most_traits)] if is_listed else []
+    profile = (
+        [_of_trait(trait) for trait in islice(traits(result), most_traits)]
+        if is_listed and not is_map(result)
+        else []
+    )
     if is_listed and result.program.n <= _MOST_ROWS_SPELLED_OUT and result.has_all_rows:
         members = (
             result.program.table.row_names(np.flatnonzero(result.row_clusters == at)) for at in range(k)
@@ -70,12 +73,16 @@ def cluster_tables(result: Outcome, most_clusters: int, most_traits: int) -> lis
 
 def _of_quantity(quantity: SummaryColumn, k: int, is_listed: bool) -> TextColumn:
     values, dimension = quantity.values[:k], quantity.dimension
-    footers = {"allowed": allowed_range(quantity.low[:k], quantity.high[:k], dimension)}
+    footers = {"allowed": _allowed(quantity, k)}
     if is_listed:
-        return TextColumn(quantity.label, numbers(values, dimension), footers)
+        return TextColumn(quantity.label, quantity_cells(quantity.label, values, dimension), footers)
     ordered = np.sort(values[~np.isnan(values)])
     if len(ordered):
-        footers |= zip(_FOOTERS, numbers(ordered[[0, len(ordered) // 2, -1]], dimension), strict=False)
+        footers |= zip(
+            _FOOTERS,
+            quantity_cells(quantity.label, ordered[[0, len(ordered) // 2, -1]], dimension),
+            strict=False,
+        )
     return TextColumn(quantity.label, [], footers)
 
 
@@ -96,16 +103,17 @@ def _of_trait(trait: Trait) -> TextColumn:
     return TextColumn(trait.name, cells[:-1], {"all rows": cells[-1]}, trait.is_text, signs)
 
 
-def allowed_range(lows: np.ndarray, highs: np.ndarray, dimension: Dimension = NUMBER) -> str:
-    if not len(lows) or (lows != lows[0]).any() or (highs != highs[0]).any():
+def _allowed(quantity: SummaryColumn, k: int) -> str:
+    lows, highs = quantity.low[:k], quantity.high[:k]
+    if (lows != lows[0]).any() or (highs != highs[0]).any():
         return "varies"
-    low, high = lows[0], highs[0]
-    least, most = number(low, dimension), number(high, dimension)
-    if math.isinf(high):
-        return f">= {least}" if math.isfinite(low) else ""
-    if math.isinf(low):
-        return f"<= {most}"
-    return least if low == high else f"{least}..{most}"
+    ends = np.array([lows[0], highs[0]])
+    if np.isinf(ends).all():
+        return ""
+    least, most = quantity_cells(quantity.label, ends, quantity.dimension)
+    if np.isinf(ends).any():
+        return f">= {least}" if np.isinf(ends[1]) else f"<= {most}"
+    return least if least == most else f"{least}..{most}"
 
 
 def size_classes(sizes: Ints) -> list[tuple[str, int, int]]:

@@ -14,6 +14,8 @@ MOST_ITEMS_SHOWN = 12
 
 
 def number(value: float, dimension: Dimension = NUMBER) -> str:
+    if math.isnan(value):  # A mean over no rows.
+        return "none"
     if dimension is not NUMBER:
         return time_text(value, dimension)
     if not math.isfinite(value) or abs(value) >= 1e12 or 0 < abs(value) < 1e-4:
@@ -26,13 +28,20 @@ def numbers(values: Floats, dimension: Dimension = NUMBER, scale: float | None =
     finite = values[np.isfinite(values)]
     if dimension is not NUMBER:
         step = DAY if dimension is DATE and (scale or 0) > 7 * DAY else 1 if scale else 1e-3
-        return ["" if math.isnan(v) else number(float(np.round(v / step)) * step, dimension) for v in values]
+        return [number(float(np.round(value / step)) * step, dimension) for value in values]
     largest = float(np.abs(finite).max(initial=0))
     scale = scale or min(largest, max(10 * float(np.ptp(finite)), largest / 100) if len(finite) else 0)
     if not 1e-4 <= scale < 1e12 or not (finite % 1).any():
-        return ["" if math.isnan(value) else number(value) for value in values.tolist()]
+        return list(map(number, values.tolist()))
     decimals = max(0, 2 - math.floor(math.log10(scale)))
-    return ["" if math.isnan(value) else f"{value:z,.{decimals}f}" for value in values.tolist()]
+    return [f"{value:z,.{decimals}f}" if math.isfinite(value) else number(value) for value in values.tolist()]
+
+
+def quantity_cells(label: str, values: Floats, dimension: Dimension) -> list[str]:
+    """As `numbers`, but a share is a percentage."""
+    if not label.startswith("share("):
+        return numbers(values, dimension)
+    return [f"{cell}%" for cell in numbers(np.round(100 * values, 9), scale=10)]
 
 
 def rounded(value: float) -> str:

@@ -1,6 +1,7 @@
 """The map of a clustering: outlines, rows, centres and names, and the rows that rules single out."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from knowclust.compiler.terms.links import SoftLinks
 from knowclust.compiler.verify.sse import cluster_means
 from knowclust.outcome import Outcome
 from knowclust.outputs.report import marks
-from knowclust.outputs.report.marks import INK, MOST_NAMES_DRAWN, colours, literal
+from knowclust.outputs.report.marks import MOST_NAMES_DRAWN, colours, literal
 from knowclust.outputs.report.projection import Projection
 from knowclust.support.arrays import Floats, Ints, Sets
 
@@ -37,8 +38,8 @@ def draw_map(result: Outcome, projection: Projection, axes: Axes) -> None:
             _outlines(axes, projection.at(placed), labels[placed], k)
     if len(out := rows[labels[rows] < 0]):
         area = marks.dot_area(len(rows))
-        axes.scatter(
-            *projection.at(out).T, s=area, c="#7a838c", marker="x", linewidths=0.9, label="in no cluster"
+        _mark(
+            axes, projection.at(out), s=area, c="#7a838c", marker="x", linewidths=0.9, label="in no cluster"
         )
         marks.frame(axes, projection)
     _moved(result, projection, axes, marks.dot_area(len(rows)))
@@ -49,13 +50,17 @@ def draw_map(result: Outcome, projection: Projection, axes: Axes) -> None:
             "edgecolors": "black",
             "linewidths": 0.8,
         }
-        axes.scatter(*projection.at(members).T, c=colours(labels[members]), zorder=4, **style)
-        axes.scatter([], [], c="white", label=literal(label, 30), **style)
+        _mark(axes, projection.at(members), c=colours(labels[members]), zorder=4, **style)
+        _mark(axes, np.zeros((0, 2)), c="white", label=literal(label, 30), **style)
     if k <= MOST_NAMES_DRAWN and len(placed):
         _centres(result, projection, axes, placed)
     _unmet_links(result, projection, axes)
     if len(rows) < len(labels):
         axes.xaxis.label.set_text(f"{axes.get_xlabel()}   ({len(rows):,} of {len(labels):,} rows drawn)")
+
+
+def _mark(axes: Axes, places: Floats, **style: Any) -> None:
+    axes.scatter(places[:, 0], places[:, 1], **style)
 
 
 def _hull(points: Floats) -> tuple[Floats, float]:
@@ -83,7 +88,7 @@ def _moved(result: Outcome, projection: Projection, axes: Axes, area: float) -> 
     if result.moved_rows is not None and 0 < len(rows := result.moved_rows) <= _MOST_LINKS_DRAWN:
         rows = rows if table.positions is None else np.searchsorted(table.positions, rows)
         style = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.8, "zorder": 3}
-        axes.scatter(*projection.at(rows).T, s=max(12, 1.5 * area), label="moved", **style)
+        _mark(axes, projection.at(rows), s=max(12, 1.5 * area), label="moved", **style)
 
 
 def _singled_out(result: Outcome) -> Iterator[tuple[str, Ints]]:
@@ -110,7 +115,17 @@ def _centres(result: Outcome, projection: Projection, axes: Axes, rows: Ints) ->
     centres = cluster_means(
         projection.at(rows), None if weights is None else weights[rows], labels, len(used)
     )
-    axes.scatter(*centres.T, s=22, c="white", edgecolors=INK, linewidths=1.4, zorder=5, label="centre")
+    _mark(
+        axes,
+        centres,
+        s=95,
+        marker="*",
+        c="black",
+        edgecolors="white",
+        linewidths=0.6,
+        zorder=5,
+        label="centre",
+    )
     names = result.shown_clusters
     for cluster, centre in zip(used, centres, strict=True):
         _name(
@@ -122,9 +137,9 @@ def _centres(result: Outcome, projection: Projection, axes: Axes, rows: Ints) ->
         )
 
 
-def _name(axes: Axes, name: str, place: Floats, **style: object) -> None:
-    offset = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center"}
-    axes.annotate(name, tuple(place), zorder=6, path_effects=_HALO, **offset, **style)  # type: ignore[arg-type]
+def _name(axes: Axes, name: str, place: Floats, **style: Any) -> None:
+    offset: dict[str, Any] = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center"}
+    axes.annotate(name, tuple(place), zorder=6, path_effects=_HALO, **offset, **style)
 
 
 def _unmet_links(result: Outcome, projection: Projection, axes: Axes) -> None:

@@ -28,11 +28,11 @@ def lay_out(figure: Figure, shown: list[Panel]) -> Figure:
     places = [grid[row, :] for row in range(len(large))]
     places += [grid[len(large) + at // _ACROSS, at % _ACROSS] for at in range(len(small))]
     for panel, place in zip(large + small, places, strict=True):
-        _draw(panel, figure.add_subplot(place), has_title=True)
+        draw_panel(panel, figure.add_subplot(place), has_title=True)
     return figure
 
 
-def _draw(panel: Panel, axes: Axes, has_title: bool) -> None:
+def draw_panel(panel: Panel, axes: Axes, has_title: bool) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8)
     panel.draw(axes)
@@ -68,7 +68,7 @@ def as_png(panel: Panel) -> bytes:
     if panel.is_large:
         size = _LARGE_ALONE / max(1, panel.shape), _LARGE_ALONE * min(1, panel.shape)
     figure = Figure(size)
-    _draw(panel, figure.add_axes((0.1, 0.12, 0.88, 0.8)), has_title=not panel.is_large)
+    draw_panel(panel, figure.add_axes((0.1, 0.12, 0.88, 0.8)), has_title=not panel.is_large)
     return _saved(figure, "png")
 
 

@@ -56,5 +56,5 @@ def links(axes: Axes, starts: Floats, ends: Floats, same: Bools, names: tuple[st
 def legend(axes: Axes) -> None:
     """Above the picture, so that it hides nothing."""
     if axes.get_legend_handles_labels()[0]:
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
+        place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
         axes.legend(**place, ncols=3, frameon=False, fontsize=9, handletextpad=0.2, columnspacing=1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from knowclust.compiler.model.term import counted
+from knowclust.compiler.verify.summary import slacks
 from knowclust.outcome import Outcome
 from knowclust.outputs import account
 from knowclust.outputs.asked import chosen, objectives, requests
@@ -51,7 +52,7 @@ code { font: .87rem ui-monospace, monospace; white-space: pre-wrap; overflow-wra
 img { display: block; max-width: 100% } img.large { margin: 1.2em auto; max-height: 46em }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(270px, 1fr)); gap: 12px; align-items: start }
 details { border-bottom: 1px solid #e4e8ec; padding: 4px 0 } summary { cursor: pointer } details p { margin: .2em 0 .3em 1.1em }
-@media (max-width: 600px) { body { font-size: 15px } .asked th { display: none }
+@media (max-width: 600px) { body { font-size: 15px } .asked { width: 100% } .asked th { display: none }
   .asked td { display: block; padding: 4px 0 } .asked td:not(:last-child) { border: 0; padding-bottom: 0 } }
 @media print { .scroll { max-height: none; overflow: visible } }
 """
@@ -101,12 +102,17 @@ def _conflict(result: Outcome) -> Iterator[Markup]:
 
 
 def _asked(result: Outcome, most: int) -> Iterator[Markup]:
-    listed = requests(result)
+    assert result.verdict is not None
+    listed, margins = requests(result), slacks(result.program, result.verdict.clustering)
     rows = [(code(goal), tag("span", value)) for goal, value in objectives(result)]
     for request in chosen(listed, most):
-        rows.append(
-            (code(request.label), tag("span", request.achieved, classes="unmet" * bool(request.failures)))
+        origin = int(request.rules[0].origin[0])
+        is_whole = result.program.statements[origin].text == request.text
+        room = (spare := request.room(margins.get(origin) if is_whole else None)) and tag(
+            "span", f" ({spare})", classes="aside"
         )
+        achieved = tag("span", request.achieved, room, classes="unmet" * bool(request.failures))
+        rows.append((code(request.label), achieved))
     if rows:
         yield table(("asked", "achieved"), rows, "asked")
     yield _more(len(listed) - most, "")

@@ -60,12 +60,26 @@ def panels(result: Outcome) -> list[Panel]:
         found.append(Panel("Silhouette by number of clusters", partial(_scores, result)))
     k = result.clusters or 0  # Every row may be noise.
     names = result.shown_clusters if result.names and k <= MOST_NAMES_DRAWN else []
-    for quantity in result.quantities[:_MOST_QUANTITIES_DRAWN] if k else ():
+    for quantity in _worth_drawing(result)[:_MOST_QUANTITIES_DRAWN] if k else ():
         if k <= _MOST_CLUSTERS_DRAWN:
             found.append(Panel(quantity.label, partial(_against_bounds, quantity, k, names)))
         else:
             found.append(Panel(quantity.label, partial(_histogram, quantity, k)))
     return found
+
+
+def _worth_drawing(result: Outcome) -> list[SummaryColumn]:
+    """Those that differ between clusters, and that a bound, a wish or an objective speaks of; or else the size."""
+    soft = {int(rule.origin[0]) for rule in result.program.rules if rule.weight is not None}
+
+    def matters(quantity: SummaryColumn) -> bool:
+        is_bounded = np.isfinite(quantity.low).any() or np.isfinite(quantity.high).any()
+        return bool(
+            is_bounded or quantity.label == "size" or not quantity.origins or soft & {*quantity.origins}
+        )
+
+    varied = [each for each in result.quantities if (each.values != each.values[0]).any() and matters(each)]
+    return varied or result.quantities[:1]
 
 
 def _histogram(quantity: SummaryColumn, k: int, axes: Axes) -> None:

@@ -1,0 +1,86 @@
+"""Brings the manual's programs, transcripts and pictures up to date: python docs/refresh.py [PAGE...]
+
+A block marked `kc PATH` is a copy of that file. In one marked `console`, each line that starts with `$` is a command,
+`kc` or `head`, and the other lines are its output. A picture in figures/ that has an example's name shows its answer.
+"""
+
+import contextlib
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from click.testing import CliRunner
+
+import knowclust as kc
+from knowclust.cli.main import kc as command
+
+ROOT = Path(__file__).resolve().parent.parent
+BLOCK = re.compile(r"^```(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
+_CHARTS = 2
+
+
+def output_of(line):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "head":
+        count, path = arguments
+        return "".join(Path(path).read_text().splitlines(keepends=True)[: -int(count)])
+    assert program == "kc", line
+    done = CliRunner().invoke(command, arguments, catch_exceptions=False)
+    assert done.exit_code != 2, done.output
+    return done.stdout
+
+
+def transcripts(block):
+    """Each command of a `console` block, with the output that the block shows."""
+    parts = re.split(r"^\$ (.*)\n", block, flags=re.MULTILINE)
+    return list(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def refreshed(block):
+    kind, text = block.groups()
+    if kind == "console":
+        text = "\n".join(f"$ {line}\n{output_of(line)}" for line, _ in transcripts(text))
+    elif kind.startswith("kc examples/"):
+        text = (ROOT / kind.removeprefix("kc ")).read_text()
+    return f"```{kind}\n{text}```"
+
+
+def draw(program, path):
+    """The report's map beside the last of its charts; or, with no map, the charts alone."""
+    from matplotlib.figure import Figure
+
+    from knowclust.outputs.report.figure import draw_panel
+    from knowclust.outputs.report.panels import panels
+
+    shown = panels(kc.load(program).solve())
+    large, small = ([panel for panel in shown if panel.is_large == is_large] for is_large in (True, False))
+    if large:
+        small, height = small[-_CHARTS:], min(5.0, 0.8 + 6 * large[0].shape)
+        figure = Figure((10, height), layout="constrained")
+        grid = figure.add_gridspec(_CHARTS, 2, width_ratios=[2, 1])
+        draw_panel(large[0], figure.add_subplot(grid[:, 0]), has_title=False)
+        places = [grid[at, 1] for at in range(len(small))]
+    else:
+        small, figure = small[-3:], Figure((10, 2.6), layout="constrained")
+        places = list(figure.add_gridspec(1, 3))
+    for panel, place in zip(small, places, strict=False):
+        draw_panel(panel, figure.add_subplot(place), has_title=True)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
+
+
+def refresh(page):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copytree(ROOT / "examples", "examples")
+        text = BLOCK.sub(refreshed, page.read_text())
+    page.write_text(text)
+    for path in re.findall(r"^```kc (examples/.*)", text, re.MULTILINE):
+        if (picture := f"figures/{Path(path).stem}.png") in text:
+            draw(ROOT / path, ROOT / "docs" / picture)
+
+
+if __name__ == "__main__":
+    for page in map(Path, sys.argv[1:] or [ROOT / "README.md", *ROOT.glob("docs/*.md")]):
+        refresh(page.resolve())
