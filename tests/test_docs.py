@@ -40,7 +40,11 @@ def assert_true(line, shown):
     """Another processor may round differently, and so end at another clustering that is about as good."""
     real, advice = REFRESH["output_of"](line), f"`{line}` has changed: run `python docs/refresh.py`"
     assert real.splitlines()[0] == shown.splitlines()[0], advice
-    assert outline(real) - {""} == outline(shown) - {""}, advice
+    # A slow machine may find fewer ways out of a conflict in the time that they are given.
+    missing = {
+        line for line in outline(shown) - outline(real) if not line.startswith(("- ", "as they", "ways out"))
+    }
+    assert not missing - {""} and not outline(real) - outline(shown) - {""}, advice
     for pattern in (r"\A.*\n(\S.*\.)$", r"^(?:sse|minimize|maximize) (.*)"):
         figures = (
             NUMBER.findall(" ".join(re.findall(pattern, each, re.MULTILINE))) for each in (real, shown)

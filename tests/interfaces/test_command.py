@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -77,7 +78,8 @@ def test_the_report_is_one_page_in_which_text_stays_text(command, homes, folder,
     page = (folder / "r.html").read_text()
     assert f">{done.json['status']}</span>" in page
     assert page.count("src=") == page.count('src="data:image/png') >= 1
-    assert not any(words in page for words in ("<b>", "<script", "href", "\x1b", str(folder)))
+    page = re.sub(r"base64,[\w+/=]*", "", page)
+    assert not [words for words in ("<b>", "<script", "href", "\x1b", str(folder)) if words in page]
 
 
 def test_json_is_one_object(command, examples):

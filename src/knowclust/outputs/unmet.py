@@ -37,6 +37,7 @@ class Unmet:
         words = "; ".join(
             filter(None, [self.message, "" if is_told else f"rows {some(self.rows, _MOST_ROWS_LOCATED)}"])
         )
+        lead = "" if words.startswith((f"{lead} ", f"{lead}, ")) else lead
         return ": ".join(filter(None, [lead, words])) or "it does not hold"
 
 

@@ -84,7 +84,7 @@ def _opening(result: Outcome) -> Iterator[Markup]:
     if result and (sentence := account.highlights(result)):
         yield tag("p", sentence, classes="lead")
     for kind, words in account.notices(result):
-        yield prose("p", f"{kind.capitalize()}: {words}", classes="aside")
+        yield tag("p", f"{kind}: {words}", classes="aside")
 
 
 def _conflict(result: Outcome) -> Iterator[Markup]:
