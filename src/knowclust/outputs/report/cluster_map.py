@@ -115,17 +115,9 @@ def _centres(result: Outcome, projection: Projection, axes: Axes, rows: Ints) ->
     centres = cluster_means(
         projection.at(rows), None if weights is None else weights[rows], labels, len(used)
     )
-    _mark(
-        axes,
-        centres,
-        s=95,
-        marker="*",
-        c="black",
-        edgecolors="white",
-        linewidths=0.6,
-        zorder=5,
-        label="centre",
-    )
+    style = {"s": 130, "marker": "*", "edgecolors": "black", "linewidths": 0.8}
+    _mark(axes, centres, c=colours(used), zorder=5, **style)
+    _mark(axes, centres[:0], c="white", label="centre", **style)
     names = result.shown_clusters
     for cluster, centre in zip(used, centres, strict=True):
         _name(
@@ -138,7 +130,7 @@ def _centres(result: Outcome, projection: Projection, axes: Axes, rows: Ints) ->
 
 
 def _name(axes: Axes, name: str, place: Floats, **style: Any) -> None:
-    offset: dict[str, Any] = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center"}
+    offset: dict[str, Any] = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
     axes.annotate(name, tuple(place), zorder=6, path_effects=_HALO, **offset, **style)
 
 
