@@ -1,16 +1,16 @@
 """Times computed columns, dates, a row's own sets and the further quantities, each beside the nearest older form.
 
-python benchmarks/columns.py forms [ROWS,ROWS] [NAME...]    # compiling and solving, in seconds
-python benchmarks/columns.py arms [ROWS]                    # the arms of a trial, drawn at random and by features
+COLUMNS_ROWS and COLUMNS_FORMS (a regular expression) narrow a run.
 """
 
-import sys
-import time
+import os
+import re
 
 import numpy as np
 import polars as pl
 
 import knowclust as kc
+from benchmarks.harness import Report, Settings, timed
 
 # The new form, and the older one: mostly the same rule on a column that was worked out beforehand.
 FORMS = {
@@ -39,6 +39,7 @@ FORMS = {
     "max": ("cluster 0: max(age) <= 60", "cluster 0: count(age > 60) = 0"),
     "max less min": ("each cluster: max(days + load) - min(days) <= 45", "Span(days, 40)"),
     "std": ("each cluster: std(days) <= 12", "Span(days, 40)"),
+    "distinct": ("cluster 0: distinct(side) <= 2", "cluster 0: count(side = left) = 0"),
     "Even": ("Even(side)", "for v in values(side) { AtLeast(floor(total(side = v) / k), side = v) }"),
     "Alike": ("Alike(age, 0.05)", "each cluster: 49.4 <= mean(age) <= 50.6"),
 }
@@ -70,51 +71,26 @@ def table(n: int) -> pl.DataFrame:
     )
 
 
-def timed(source: str, data: pl.DataFrame, seed: int = 0) -> tuple[float, str]:
-    began = time.perf_counter()
-    result = kc.compile(source, data=data).solve(seed=seed, time_limit=15)
-    return time.perf_counter() - began, result.status + ("" if result.sse is None else f" {result.sse:.5g}")
-
-
-def forms(sizes: list[int], names: list[str]) -> None:
-    timed("features x, y; clusters 10; Fair(side, 0.2); Span(days, 40)", table(20_000))  # Loads the kernels.
-    for n in sizes:
+def run(settings: Settings) -> None:
+    report, wanted = Report("columns", settings), os.environ.get("COLUMNS_FORMS", "")
+    sizes = os.environ.get("COLUMNS_ROWS", "100,10000" if settings.quick else "100,10000,1000000")
+    forms = {name: pair for name, pair in FORMS.items() if re.search(wanted, name)}
+    for data in (table(100), table(20_000)):  # To load the kernels and libraries.
+        for new, _ in forms.values():
+            solved(new, data, effort=0.02)
+    for n in map(int, sizes.split(",")):
         data = table(n)
-        for name in names or FORMS:
-            (new, found), (old, before) = (
-                timed(
-                    f"clusters 10; let root = {n**0.5}; {'features x, y;' * ('features' not in rules)} {rules}",
-                    data,
-                )
-                for rules in FORMS[name]
-            )
-            print(f"{n:>9,} {name:18} {new:6.2f} {old:6.2f} {new / old:5.1f}x  {found}; {before}", flush=True)
+        older = {old: solved(old, data) for old in dict.fromkeys(old for _, old in forms.values())}
+        for name, (new, old) in forms.items():
+            (result, seconds), (before, old_seconds) = solved(new, data), older[old]
+            found = {"status": result.status, "old_status": before.status}
+            report.add(form=name, rows=n, **found, seconds=seconds, times=seconds / old_seconds)
+    report.finish(most_times=max(row["times"] for row in report.rows))
 
 
-def arms(n: int) -> None:
-    rules = "clusters 4; Balanced(); Even(site); Even(sex); " + "; ".join(
-        f"Alike({c}, 0.05)" for c in "abcdef"
+def solved(rules: str, data: pl.DataFrame, effort: float = 1):
+    """With the time of compiling."""
+    source = (
+        f"clusters 10; let root = {len(data) ** 0.5}; {'features x, y;' * ('features' not in rules)} {rules}"
     )
-    for features in ("", "features u, v; ", "features a, b, c, d, e, f; scale standard; "):
-        for seed in (0, 0, 1, 2):  # The first loads the kernels.
-            rng = np.random.default_rng(seed)
-            cells = [
-                *rng.normal(size=(5, n)),
-                rng.lognormal(size=n),
-                rng.exponential(size=n),
-                rng.poisson(2, n),
-            ]
-            groups = {"site": rng.integers(8, size=n), "sex": rng.integers(2, size=n)}
-            seconds, found = timed(
-                features + rules, pl.DataFrame(dict(zip("uvabcdef", cells, strict=True)) | groups), seed
-            )
-            print(f"{features or 'no features':45} seed {seed} {seconds:6.2f}  {found}", flush=True)
-
-
-if __name__ == "__main__":
-    if sys.argv[1] == "arms":
-        arms(int(sys.argv[2]) if sys.argv[2:] else 600)
-    else:
-        forms(
-            [int(n) for n in (sys.argv[2] if sys.argv[2:] else "100,10000,1000000").split(",")], sys.argv[3:]
-        )
+    return timed(lambda: kc.compile(source, data=data).solve(effort=effort, time_limit=30))

@@ -5,6 +5,7 @@ OBJECTIVES_PARTS (of `balance`, `moves` and `forms`), OBJECTIVES_ROWS and OBJECT
 
 import os
 import re
+from functools import partial
 
 import numpy as np
 
@@ -41,8 +42,8 @@ def run(settings: Settings) -> None:
         if "moves" in parts or "forms" in parts:
             data = next_year(rows, settings.seed)
         if rows <= 10_000 and "forms" in parts:  # Each form may load kernels and libraries of its own.
-            for form in FORMS:
-                solved(form, data)
+            for form in filter(partial(re.search, os.environ.get("OBJECTIVES_FORMS", "")), FORMS):
+                solved(form, data, effort=0.02)
         if "moves" in parts:
             moves(report, data)
         if "forms" in parts:
@@ -100,9 +101,9 @@ def source_of(rules):
     return f"features x, y; {'' if 'clusters 2' in rules else 'clusters 10'}; {rules}"
 
 
-def solved(rules, data):
+def solved(rules, data, effort=1):
     """With the time of compiling."""
-    return timed(lambda: kc.compile(source_of(rules), data=data).solve())
+    return timed(lambda: kc.compile(source_of(rules), data=data).solve(effort=effort, time_limit=30))
 
 
 def moves(report, data):
