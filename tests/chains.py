@@ -55,11 +55,11 @@ class Chain:
         )
 
 
-def random_chain(seed):
+def random_chain(seed, kinds=KINDS):
     rng = random.Random(seed)
     maker = Maker(rng, n := rng.randint(4, 6))
     old = maker.data["old"] = [0, *rng.choices([0, 1, 1, 2, 2, rng.choice([None, 3])], k=n - 1)]
-    rules = [getattr(maker, f"make_{rng.choice(KINDS)}")() for _ in range(rng.randint(0, 2))]
+    rules = [getattr(maker, f"make_{rng.choice(kinds)}")() for _ in range(rng.randint(0, 2))]
     low = rng.choice([2, 2, 3])
     high = low + rng.choice([0, 0, 1, 2])
     count = Rule(f"clusters {low}..{high}", lambda y: int(not low <= max(y) + 1 <= high))

@@ -116,8 +116,7 @@ class BoundChange:
     @property
     def must_be_whole(self) -> bool:
         """Whether a fraction is refused here, or one under 1 is, as in a bound on a number of rows."""
-        is_whole = self.number.value % 1 == 0
-        return self.at(1) is None or (is_whole and self._alone(self._with("0.5")) is None)
+        return self.at(1) is None or self._alone(self._with("0.5")) is None
 
     def is_coarse(self, step: int) -> bool:
         """Whether this is a whole unit from a small number, as from 1 to 2, which tends to leave room to spare."""

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from knowclust.backends import exact
+from knowclust.backends import exact, repair
 from knowclust.backends.answer import Answer
 from knowclust.compiler.bound import Rule
 from knowclust.compiler.lower.pairs import is_about_k
@@ -78,7 +78,7 @@ def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
                     answer, refutation=replace(answer.refutation, rows=rows[answer.refutation.rows])
                 )
             return answer if answer.labels is None else replace(answer, labels=answer.labels[position])
-    return exact.decide(model, budget.silent(), hint)
+    return repair.decide(model, budget.silent(), hint)
 
 
 def _rows_that_matter(model: Model) -> Bools | None:

@@ -18,5 +18,6 @@ class ConflictTuning:
     bound_changes: int = 12  # How many numbers, each in one direction, are tried as ways out.
     # With more rows, a question may take seconds, so only quick refutations guide the search.
     large_rows: int = 5000
+    unrepaired_components: int = 12  # With more, one repair settles every value of a bound on moves.
     enumerated_conflicts: int = 8  # So few are hit optimally without loading a solver.
     many_links: int = 100_000  # Among more, each conflict takes long to find, and annealing needs the time.

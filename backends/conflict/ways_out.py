@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from knowclust.backends import exact
+from knowclust.backends.answer import Answer
 from knowclust.backends.conflict.changes import (
     BoundChange,
     Change,
@@ -32,6 +33,7 @@ from knowclust.backends.conflict.subsets import (
 )
 from knowclust.backends.conflict.tuning import ConflictTuning
 from knowclust.backends.conflict.words import citing, link, listing, place, quoted
+from knowclust.backends.repair.move_bounds import bounded_moves, fewest_moves, settled_by
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import DERIVED, counted
@@ -69,6 +71,7 @@ class WaysOut:
         self._closed: set[int] = set()  # The directions in which no other number of clusters can help.
         self._witnesses: list[Clustering] = []
         self._all_but: dict[int, Ints] = {}  # For some statements, a clustering that violates no other.
+        self._repairs: dict[Model, Answer] = {}
 
     def search(self, budget: Budget) -> None:
         """Cheap proofs say where to look. Then each search gets a share of the time that the last one left."""
@@ -113,6 +116,17 @@ class WaysOut:
         answer = exact.refute_quickly(model, budget) if self.is_large else decide(model, budget.share(0.3))
         return answer is not None and answer.status == "infeasible"
 
+    def _by_repair(self, others: Model, rules: Model, budget: Budget) -> Answer | None:
+        """Where the rules bound the moves, one repair of the others answers for every value of the bound."""
+        if (
+            not (bounds := bounded_moves(rules))
+            or others.components.count <= self.tuning.unrepaired_components
+        ):
+            return None
+        if others not in self._repairs:
+            self._repairs[others] = fewest_moves(others, bounds[0][0], budget.silent())
+        return settled_by(self._repairs[others], others.plus(rules))
+
     def _witness(self, model: Model, budget: Budget) -> Ints | Literal[False] | None:
         """A clustering, False if there is none, or None if undecided."""
         hint = next((witness for witness in self._witnesses if witness.k in model.counts), None)
@@ -137,8 +151,11 @@ class WaysOut:
         others = self._apart_from(change.origin, self.core)
 
         def may_help(step: int) -> bool:
-            rules = change.rules(1, step)
-            return rules is not None and not self._is_refuted(others.plus(rules), budget)
+            if (rules := change.rules(1, step)) is None:
+                return False
+            if repaired := self._by_repair(others, rules, budget):
+                return repaired.status != "infeasible"
+            return not self._is_refuted(others.plus(rules), budget)
 
         if change.last < 1 or not may_help(change.last):
             nearby = next(filter(may_help, () if self.is_large else change.nearby_steps), None)
@@ -167,7 +184,9 @@ class WaysOut:
             if (rules := change.rules(first, step)) is None:
                 return False
             labels: Ints | Literal[False] | None = spare
-            if spare is None or len(violated_origins(rules, Clustering.of(spare))):
+            if repaired := self._by_repair(others, rules, budget):
+                labels = False if repaired.status == "infeasible" else repaired.labels
+            elif spare is None or len(violated_origins(rules, Clustering.of(spare))):
                 labels = self._witness(others.plus(rules), budget) if by_search else None
             if not isinstance(labels, np.ndarray):
                 return labels

@@ -33,6 +33,7 @@ _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.NUMBERED_SIZES: counts.fill_numbered,
     Family.ONE_AXIS: one_axis.sweep,
     Family.ONE_AXIS_SIZES: one_axis.cut_into_runs,
+    Family.ONE_WINDOW: one_axis.sweep_intervals,
     Family.NEIGHBOUR: neighbour.split_forest,
     Family.ML_CHOICE: choice_sets.gather_round_cycles,
     Family.CL_CHOICE: choice_sets.colour_one_choice,

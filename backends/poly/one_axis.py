@@ -1,4 +1,4 @@
-"""A diameter bound along one axis: by a greedy sweep, or with sizes by dynamic programming over the sorted rows."""
+"""A diameter or window along one axis: by a greedy sweep, or with sizes by dynamic programming over the sorted rows."""
 
 import numpy as np
 
@@ -6,21 +6,29 @@ from knowclust.backends.answer import Refutation
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.backends.poly.outcome import Outcome, split_up
 from knowclust.compiler.complexity.profile import Profile
+from knowclust.compiler.terms.window import Intervals, Window
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import kernel
 
 
 def sweep(profile: Profile) -> Outcome:
-    """Components in order of their low end, with a new window whenever one overshoots the last."""
     if refutation := apart_inside_component(profile):
         return refutation
     assert profile.axis is not None
-    (values, limit), component, count = profile.axis, profile.model.components.of_row, profile.component_count
-    low, high = np.full(count, np.inf), np.full(count, -np.inf)
-    np.minimum.at(low, component, values)
-    np.maximum.at(high, component, values)
-    colours = np.empty(count, np.int64)
-    _open_windows.sized(count)(np.argsort(low), low, high, float(limit), colours)
+    (values, limit), component = profile.axis, profile.model.components.of_row
+    return _swept(Intervals(values, values).grouped(component, profile.component_count), limit, profile)
+
+
+def sweep_intervals(profile: Profile) -> Outcome:
+    window, component = profile.model[Window], profile.model.components.of_row
+    each, limit = window.intervals[0].grouped(component, profile.component_count), float(window.limit[0])
+    return Refutation() if each.longer_than(limit).any() else _swept(each, limit, profile)
+
+
+def _swept(each: Intervals, limit: float, profile: Profile) -> Outcome:
+    """Components in order of their starts, with a new window whenever one overshoots the last."""
+    colours = np.empty(len(each.start), np.int64)
+    _open_windows.sized(len(colours))(np.argsort(each.start), each.start, each.end, float(limit), colours)
     return split_up(colours, profile)
 
 

@@ -3,12 +3,14 @@
 import heapq
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation, noting_unconfirmed
+from knowclust.backends.repair.bounds import lower_bound
 from knowclust.backends.repair.instance import Instance
 from knowclust.backends.repair.portfolio import repair_at
 from knowclust.backends.repair.tuning import RepairTuning
@@ -17,6 +19,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.support.arrays import Ints, offsets
 from knowclust.support.budget import Budget
+from knowclust.support.interrupt import Stopped
 
 NAME = "repair"
 
@@ -47,6 +50,13 @@ def repair(model: Model, labels: Ints, budget: Budget, keeps_numbers: bool | Non
     at_least = np.maximum(new + given_up[np.maximum(count - nearest, 0)], nearest - count)
     keeps_numbers = model.is_numbered if keeps_numbers is None else keeps_numbers
     results, witness, untried = list[_Result](), None, np.ones(len(nearest), np.bool_)
+
+    def may_save(at: int, fewest: float) -> bool:
+        """Whether the bounds leave room for fewer moves at this count. New clusters often need many rows."""
+        if at_least[at] < fewest < math.inf and nearest[at] > count:
+            at_least[at] = max(at_least[at], _bound_with_more(model.at(int(nearest[at])), labels, budget))
+        return at_least[at] < fewest
+
     for at, k in enumerate(nearest[: tuning.nearest_counts].tolist()):
         fewest = min((result.moved for result in results), default=math.inf)
         is_open = any(result.bound < math.inf for result in results)
@@ -54,7 +64,7 @@ def repair(model: Model, labels: Ints, budget: Budget, keeps_numbers: bool | Non
             budget.expired() or (fewest - new > tuning.nearest_counts and model.n > tuning.dissolved_rows)
         ):
             break
-        if at_least[at] < fewest:
+        if may_save(at, fewest):
             results.append(_with_count(model.at(k), labels, budget, keeps_numbers))
             untried[at] = False
         if not is_open and results[-1].bound == math.inf and witness is None and len(counts) > 1:
@@ -66,9 +76,23 @@ def repair(model: Model, labels: Ints, budget: Budget, keeps_numbers: bool | Non
             return exact.refute_quickly(model, budget) or Answer("infeasible", NAME, refutation=Refutation())
         results.append(_with_count(model.at(int(witness.labels.max()) + 1), labels, budget, keeps_numbers))
     best = min(results, key=lambda result: result.moved)  # The first of them is the nearest.
+    unsettled = np.flatnonzero(untried & (at_least < best.moved))
+    for at in unsettled.tolist() if len(unsettled) * model.n <= tuning.bounded_rows else ():
+        if budget.expired():
+            break
+        may_save(at, best.moved)
     bound = min(at_least[untried].min(initial=model.n), *(result.bound for result in results))
     answer = _answer(replace(best, moved=best.moved - new), max(bound - new, 0))
     return answer if answer.details.get("least") else noting_unconfirmed(answer, budget)
+
+
+def _bound_with_more(model: Model, labels: Ints, budget: Budget) -> int:
+    """Where no cluster is dissolved."""
+    with suppress(Stopped):
+        return (
+            int(min(lower_bound(Instance(model, labels, budget)), model.n)) if len(model.counts) else model.n
+        )
+    return 0
 
 
 def _answer(best: _Result, bound: float) -> Answer:

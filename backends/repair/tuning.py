@@ -9,6 +9,11 @@ class RepairTuning:
     nearest_counts: int = 12
     # Other clusters to dissolve are tried while the tries handle fewer rows in all.
     dissolved_rows: int = 20_000
+    bounded_rows: int = 200_000  # Likewise, the untried numbers of clusters get a lower bound each.
+
+    # Under a bound on moves, a repair goes before the exact methods if there are more components,
+    decided_components: int = 12
+    deciding_share: float = 0.7  # and gets this share of the time.
 
     # The search tree. Its work is counted in rows looked at by one term.
     few_violations: int = 8

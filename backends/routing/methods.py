@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from knowclust.backends import cpsat, exact, heuristic, poly, sat
+from knowclust.backends import cpsat, exact, heuristic, poly, repair, sat
 from knowclust.backends.answer import Answer
 from knowclust.backends.classical import methods as classical
 from knowclust.backends.classical.options import OPTIONS
@@ -31,7 +31,7 @@ class Auto(Method):
         return portfolio.placing_weightless_rows(answer, model, budget)
 
     def decide(self, model: Model, budget: Budget) -> Answer:
-        return portfolio.decide(model, budget)
+        return repair.decide(model, budget)
 
 
 class Poly(Method):

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from knowclust.backends import exact, heuristic, optima
-from knowclust.backends.answer import Answer, Refutation, as_last_resort
+from knowclust.backends import exact, heuristic, optima, repair
+from knowclust.backends.answer import Answer, as_last_resort
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import TOLERANCE, Moved
+from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.compiler.terms.links import MustLinks
-from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
@@ -21,36 +20,6 @@ def search(model: Model, budget: Budget, start: Ints | None) -> tuple[Answer, In
         return Answer("feasible", "kmeans", attempt.labels), None
     note = "the engine found no clustering that meets every rule, which does not show that there is none"
     return Answer("unknown", "kmeans", note=note), None if attempt is None else attempt.labels
-
-
-def fewest_moves(model: Model, moved: Moved, budget: Budget) -> Answer:
-    """A repair, with the fewest rows as its `bound`. It leaves out the model's bounds on moves, and may break them."""
-    from knowclust.backends.repair import repair
-
-    bounds = model[ObjectiveBounds]
-    relaxed = model.without(ObjectiveBounds).plus(bounds.take(~bounds.involves(Moved)))
-    answer = repair(relaxed, moved.previous, budget, keeps_numbers=moved.free_names is None)
-    return replace(answer, bound=answer.details.get("at_least"), details={})
-
-
-def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
-    """As `exact.decide`. Under a bound on moves a repair goes first, since it meets any such bound that can be met."""
-    bounds = model.lowered().hard()[ObjectiveBounds]
-    is_tiny = model.components.count <= budget.tuned(RoutingTuning).exact_first_components
-    for goal, high in zip(bounds.objective, bounds.bounds.high, strict=True):
-        (factor, moved), *others = goal.parts
-        if isinstance(moved, Moved) and not others and not is_tiny:
-            answer = exact.refute_quickly(model, budget) or fewest_moves(
-                model.hard(), moved, leaving_time(budget)
-            )
-            if answer.status == "infeasible":
-                return answer
-            if answer.labels is not None and model.is_met_by(Clustering.of(answer.labels)):
-                return replace(answer, bound=None)
-            if goal.constant + factor * (answer.bound or 0) * moved.amounts[moved.previous >= 0].min() > high:
-                return Answer("infeasible", answer.backend, refutation=Refutation())
-            break
-    return exact.decide(model, budget, hint)
 
 
 def search_and_prove(
@@ -79,7 +48,7 @@ def _search_or_decide(model: Model, budget: Budget, start: Ints | None, known: A
     answer, nearest = search(model, share, start)
     if answer.labels is None:
         hint = None if share.expired() else nearest  # Labels from a search that was cut short would mislead.
-        answer = known or decide(hard, budget.for_exact_search(), hint)
+        answer = known or repair.decide(hard, budget.for_exact_search(), hint)
     elif not share.expired():
         return answer
     if answer.labels is None:

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.featureless.draw import draw
 from knowclust.backends.featureless.refinement import loosest, refine
 from knowclust.backends.optima import optimise
-from knowclust.backends.routing import choose_k, lexicographic, portfolio
+from knowclust.backends.repair.move_bounds import fewest_moves, least_amount
+from knowclust.backends.routing import choose_k, lexicographic
 from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
@@ -136,18 +135,15 @@ def repair(job: Job) -> Job:
     goal, known = minimised(job.model.objectives[0]), job.known
     ((factor, moved),) = goal.parts
     assert isinstance(moved, Moved)
-    answer = portfolio.fewest_moves(job.model, moved, job.budget)
+    answer = fewest_moves(job.model, moved, job.budget)
     if answer.labels is None:
         return job.answered(answer)
     if not job.model.is_met_by(Clustering.of(answer.labels)):
         return optimise_sum.run(job)
     if known and _is_worse(job.model, answer, known):
         answer = replace(answer, labels=known.labels)
-    amounts, sign = (
-        np.sort(moved.amounts[moved.previous >= 0]),
-        -1 if job.model.objectives[0].is_maximised else 1,
-    )
-    bound = goal.constant + factor * float(amounts[: int(answer.bound or 0)].sum())
+    sign = -1 if job.model.objectives[0].is_maximised else 1
+    bound = goal.constant + factor * least_amount(moved, answer)
     if lexicographic.signed_value(job.model, answer) <= bound + TOLERANCE / 1000 * abs(bound):
         answer = replace(answer, status="optimal")
     elif moved.cells is not None:

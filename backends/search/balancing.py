@@ -25,7 +25,7 @@ class BalancingTuning:
     dealt_singly: int = 20_000  # The smaller items are dealt in rounds.
     most_moves: int = 26  # In one subset-sum problem.
     sampled_items: int = 4000  # Of a cluster, from which those moves are chosen.
-    work: float = 8e8  # In about a nanosecond each,
+    work: float = 6e8  # In about a nanosecond each,
     step_work: float = 1.2e5  # of which a step takes at least so much.
     pair_work: float = 1e5  # For each pair of items, on so few that this is less.
     compact_share: float = 0.5  # Of that work, where the clusters are to stay compact.

@@ -15,7 +15,7 @@ from knowclust.backends.search.balancing import factors_of, longest_first, rebal
 from knowclust.backends.search.previous import counted_moves
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import AssignmentCost, Largest, Objective, WeightedSum
+from knowclust.compiler.model.objectives import AssignmentCost, Largest, Moved, Objective, WeightedSum
 from knowclust.compiler.model.term import Term
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
@@ -34,6 +34,10 @@ class ThresholdTuning:
     least_share: float = 0.002
     least_room: float = 0.5  # and for so many typical rows,
     few_grains: float = 8.0  # unless one is worth no more than so many of the least steps of the sum.
+    spared_moves: float = (
+        4.0  # Those exchanges move about so many rows for each cluster, which a bound on moves
+    )
+    spared_share: float = 0.5  # keeps back for them, up to this share of it.
     compact_tries: int = 16  # At those exchanges,
     tried_rows: int = 5000  # with no more rows than this in all.
 
@@ -174,7 +178,25 @@ class _Thresholds:
                 elif part.constant_at(self.k) is None:
                     alone = WeightedSum(((1.0, part),), name=goal.name)
                     terms.append(ObjectiveBounds.of(alone, limit, weight=weight * factor))
-        return self.plain.plus(*terms)
+        return (self._sparing_moves() if is_loose else self.plain).plus(*terms)
+
+    def _sparing_moves(self) -> Model:
+        """The other rules, with a part of any hard bound on moves kept back for the exchanges."""
+        bounds, tuning = self.plain[ObjectiveBounds], self.tuning
+        entries = zip(self.term.objective, self.term.is_hard & self.can_balance, strict=True)
+        is_relaxed = any(
+            is_exchanged and self._least_room(goal.parts_of(Largest)[0][1]) for goal, is_exchanged in entries
+        )
+        high = bounds.bounds.high.copy()
+        for entry in np.flatnonzero(bounds.is_hard & is_relaxed).tolist():
+            for factor, moved in bounds.objective[entry].parts_of(Moved):
+                wanted = factor * moved.amounts.mean() * tuning.spared_moves * (self.k - 1)
+                high[entry] -= min(
+                    wanted, tuning.spared_share * (high[entry] - bounds.objective[entry].constant)
+                )
+        return self.plain.without(ObjectiveBounds).plus(
+            replace(bounds, bounds=replace(bounds.bounds, high=high))
+        )
 
     def _shared_out(self, goal: WeightedSum, bases: Floats, floors: Floats, entry: int) -> Floats:
         """A threshold for each part: its base, with a share of what the bound leaves, or less what it lacks."""

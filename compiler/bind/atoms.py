@@ -5,6 +5,7 @@ import numpy as np
 from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bind.scope import Cells, Deferred, Rows, Scope
 from knowclust.compiler.bound import Family
+from knowclust.compiler.model.term import counted
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import FUNCTIONS, Computation, ComputedColumn
 from knowclust.compiler.tables.dimensions import NUMBER, Dimension, require
@@ -31,9 +32,8 @@ def built_in_name(expression: t.Expression, scope: Scope) -> str | None:
 
 def arguments_of(call: t.Call, usage: str, least: int, most: int | None = None) -> tuple[t.Expression, ...]:
     if not least <= len(call.arguments) <= (most or least):
-        raise Error(
-            f"`{call.name.text}` is given {len(call.arguments)} arguments", call.span, f"write `{usage}`"
-        )
+        given = counted(len(call.arguments), "argument")
+        raise Error(f"`{call.name.text}` is given {given}", call.span, f"write `{usage}`")
     return call.arguments
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.compiler.bind.atoms import arguments_of, built_in_name, filled_numbers
+from knowclust.compiler.bind.quantities import quantity_of
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bind.values import ZERO, as_constant, as_linear
 from knowclust.compiler.bind.vocabulary import AGGREGATES
@@ -66,6 +67,11 @@ def _extreme(written: t.Expression, scope: Scope) -> Criterion:
     if not isinstance(written, t.Call):
         raise Error(f"`{name}` needs a quantity of a cluster", written.span, help)
     (argument,) = arguments_of(written, f"{name}(QUANTITY)", 1)
+    if quantity_of(argument, scope):
+        text = scope.wording(argument)
+        message = f"`{name}` takes `size`, `count`, `sum`, `mean` and `share`, but not `{text}`"
+        instead = "minimize diameter" if text.lower() == "diameter" else f"each cluster: {text} <= N"
+        raise Error(message, argument.span, f"write `{instead}`")
     quantity = as_linear(argument, scope)
     if not quantity.terms:
         raise Error(f"`{argument.span.text}` is the same in every cluster", argument.span, help)

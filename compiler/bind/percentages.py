@@ -49,9 +49,16 @@ def refuse_row_fractions(fractions: Mapping[Span, float]) -> None:
         raise Error(f"this bounds a number of rows by {value:g}", span, help)
 
 
+def note_number(written: t.Number, scope: Scope) -> None:
+    """A conflict suggests other values by rewriting the numbers that are noted. A percentage keeps its sign."""
+    span, value = written.span, written.value
+    if written.text.endswith("%"):
+        span, value = Span(span.source, span.start, span.end - 1, span.line), round(100 * value, 12)
+    scope.context.numbers[span] = value
+
+
 def _note_numbers(bound: t.Expression, written: t.Number, scope: Scope, bounds: Floats) -> None:
-    """A conflict suggests other values by rewriting these. A percentage keeps its sign; a name becomes a count."""
-    span, numbers = written.span, scope.context.numbers
-    numbers[Span(span.source, span.start, span.end - 1, span.line)] = round(100 * written.value, 12)
+    """A name for a percentage is rewritten as a count."""
+    note_number(written, scope)
     if len(bounds) == 1:
-        numbers.update((name.span, float(bounds[0])) for name in scope.top_level_names(bound))
+        scope.context.numbers.update((name.span, float(bounds[0])) for name in scope.top_level_names(bound))

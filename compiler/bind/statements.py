@@ -130,8 +130,13 @@ def _across_clusters(expression: t.Expression, scope: Scope) -> Body | None:
 def _criterion_bound(sides: Sides, scope: Scope) -> CriterionBound | None:
     kind, name = kind_of(sides.left, scope), built_in_name(sides.left, scope)
     if name in ("largest", "smallest"):
-        help = f"write `each cluster: QUANTITY {'<=' if name == 'largest' else '>='} {sides.right.span.text}`"
+        call, operator = scope.follow(sides.left)[0], "<=" if name == "largest" else ">="
+        quantity = call.arguments[0].span.text if isinstance(call, t.Call) and call.arguments else "size"
+        help = f"write `each cluster: {quantity} {operator} {sides.right.span.text}`"
         raise Error(f"`{name}` is an objective, and takes no bound", sides.span, help)
+    if name == "sse":
+        help = "write `minimize sse`, or bound the clusters' widths with `Diameter(D)`"
+        raise Error("`sse` is an objective, and takes no bound", sides.span, help)
     if kind is None or not kind.takes_bound:
         return None
     criterion = as_criterion(kind, sides.left, scope)

@@ -25,6 +25,7 @@ from knowclust.compiler.bind.atoms import (
     wrong_length,
 )
 from knowclust.compiler.bind.parameters import Listed
+from knowclust.compiler.bind.percentages import note_number
 from knowclust.compiler.bind.quantities import quantity_of
 from knowclust.compiler.bind.related import RELATED_SETS
 from knowclust.compiler.bind.rowsets import RowSet
@@ -215,7 +216,7 @@ def as_linear(expression: t.Expression, scope: Scope) -> LinearExpression:
         case t.Number() if placeholder := scope.context.placeholders.get(expression):
             return LinearExpression((), _finite(scope.broadcast(placeholder.values, placeholder.scope), span))
         case t.Number(value=value):
-            scope.context.numbers[span] = value
+            note_number(expression, scope)
             return LinearExpression((), _finite(value, span))
         case t.Quoted(text=text) | t.Word(text=text) if not text.isidentifier() and (
             time := time_in_program(text, span)

@@ -26,6 +26,7 @@ class Family(StrEnum):
     NUMBERED_SIZES = "sizes of numbered clusters"
     ONE_AXIS = "one-axis diameter"
     ONE_AXIS_SIZES = "one-axis diameter with sizes"
+    ONE_WINDOW = "one window"
     NEIGHBOUR = "neighbour"
     ML_DNF = "must-links in DNF"
     ML_CHOICE = "must-link choice sets"
@@ -78,6 +79,8 @@ EASY = {
     Family.ONE_AXIS: "The diameter is along one axis, so a sweep in sorted order finds the fewest clusters.",
     Family.ONE_AXIS_SIZES: "The diameter is along one axis, so some answer cuts the sorted rows into runs. "
     "Dynamic programming finds runs of the right sizes.",
+    Family.ONE_WINDOW: "Each cluster must fit in one window, so a sweep in order of the rows' starts finds "
+    "the fewest clusters.",
     Family.NEIGHBOUR: "Rows with no neighbour must be alone, and a spanning forest of the neighbouring "
     "pairs gives clusters for the rest.",
     Family.ML_DNF: "The one formula is a disjunction of sets of must-links. The closure of each "

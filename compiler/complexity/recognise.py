@@ -12,12 +12,15 @@ from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.families import EASY, HARD, UNKNOWN_REASON, Complexity, Family
 from knowclust.compiler.complexity.profile import APART, Profile
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import Largest, WeightedSum
 from knowclust.compiler.terms.clauses import Clauses
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.compiler.terms.neighbourhoods import Nearest
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.compiler.terms.window import Window
 from knowclust.support import graphs
 from knowclust.support.arrays import Ints, distinct, no_ints
 
@@ -69,6 +72,8 @@ def easy_family(profile: Profile) -> Family | None:
         return Family.FINEST
     if profile.only(Nearest):
         return Family.NEIGHBOUR if _neighbour_is_easy(profile) else None
+    if profile.only(Window) and len(window := profile.model[Window]) == len(window.for_each_cluster) == 1:
+        return Family.ONE_WINDOW
     if profile.only(Linear, *APART):
         return _bound_family(profile)
     return _clause_family(profile) if profile.only(Clauses, *APART) else None
@@ -169,11 +174,17 @@ def _hard_families(profile: Profile) -> Iterator[tuple[Family, Ints]]:
         yield Family.LINKED_NEIGHBOUR, np.r_[nearest.origin, must, apart]
     if (is_sum := (linear.lone_sum >= 0) & ~linear.is_count).any():
         yield Family.SUMS, linear.origin[is_sum]
+    if (is_range := np.array([*map(_evens_out_a_column, model[ObjectiveBounds].objective)], np.bool_)).any():
+        yield Family.SUMS, model[ObjectiveBounds].origin[is_range]
     if linear.is_count.any() and not model.is_numbered and profile.laminar is None:
         counted = linear.origin[linear.is_count & ~linear.is_size]
         yield Family.OVERLAPPING_COUNTS, np.r_[counted, model[Cliques].origin]
     if many and linear.is_count.any() and len(must):
         yield Family.BIN_PACKING, np.r_[linear.origin[linear.is_count], must]
+
+
+def _evens_out_a_column(goal: WeightedSum) -> bool:
+    return any(not part.is_mean and len(np.unique(part.values)) > 2 for _, part in goal.parts_of(Largest))
 
 
 def _hard_clause_family(profile: Profile, has_apart: bool) -> Family | None:

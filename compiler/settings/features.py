@@ -84,6 +84,9 @@ def _listed(setting: t.Setting, scope: Scope, cosine: bool) -> Features:
         factor, rest, home = _without_factor(value, scope)
         if not abs(factor) <= _LARGEST_FACTOR:
             raise Error("this divides by zero, or its factor is too large", value.span)
+        if whole := call_of(home.follow(rest)[0], "geo", "text"):
+            message = f"`{whole.name.text}` must be the only feature, and takes no factor"
+            raise Error(message, value.span, f"write `features {whole.span.text}`")
         call = call_of(home.follow(rest)[0], "onehot")
         feature = _one_hot(call, home.follow(rest)[1]) if call else _feature(as_column(rest, home))
         if features.setdefault((feature.computation, bool(call)), feature) is not feature:

@@ -52,6 +52,17 @@ def _with_previous(result: Result) -> Result:
     return replace(result, names=names, moved_rows=result.program.table.given_rows(moved), details=details)
 
 
+def _names_by_number(result: Result, given: GivenLabels, numbers: Ints) -> list[str] | None:
+    """For labels that go by the user's own `numbers`: the names that came with them, or else those of `previous`."""
+    if given.names:
+        places = np.arange(max(len(given.names), numbers.max() + 1))
+        return carrying.carried_names(given.names, np.where(places < len(given.names), places, -1))
+    if not result.names or all(map(str.isdecimal, result.names)) or numbers.max() > result.program.n:
+        return None
+    name_of = dict(zip(numbers.tolist(), result.names, strict=True))
+    return [name_of.get(number, str(number)) for number in range(numbers.max() + 1)]
+
+
 class Solvable(ABC):
     """What problems share, whether their rows are in one process or on Dask."""
 
@@ -227,7 +238,7 @@ class Solver(Solvable):
         noise, labels = given.unclustered, given.numbers[given.labels]
         if noise is not None:
             labels[noise] = UNCLUSTERED
-        return Result(
+        result = Result(
             "feasible" if holds else "infeasible",
             program,
             "verifier",
@@ -238,6 +249,8 @@ class Solver(Solvable):
             numbers=given.numbers,
             other_violations=gaps,
         )
+        result = _with_previous(result)
+        return replace(result, names=_names_by_number(result, given, given.numbers))
 
     def _earlier_clusters(self, given: GivenLabels) -> Ints | None:
         """For each given cluster, the one of `previous` that it stands for, or -1."""
@@ -281,18 +294,12 @@ class Solver(Solvable):
         # A dissolved cluster leaves a gap in the numbers, unless the rules speak of clusters by number.
         was = np.arange(clustering.k) if is_numbered else result.details["was"]
         moved = np.flatnonzero((given.labels >= 0) & (was[clustering.labels] != given.labels))
-        numbers, names = given.renumbered(was), None
-        if given.names:
-            places = np.arange(max(len(given.names), numbers.max() + 1))
-            names = carrying.carried_names(given.names, np.where(places < len(given.names), places, -1))
-        elif result.names and not all(map(str.isdecimal, result.names)):  # From `previous`.
-            name_of = dict(zip(numbers.tolist(), result.names, strict=True))
-            names = [name_of.get(number, str(number)) for number in range(numbers.max() + 1)]
+        numbers = given.renumbered(was)
         return replace(
             result,
             labels=for_whole_table(table, numbers[clustering.labels]),
             numbers=numbers,
-            names=names,
+            names=_names_by_number(result, given, numbers),
             moved_rows=table.given_rows(moved),
             details={
                 **result.details,

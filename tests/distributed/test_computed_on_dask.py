@@ -58,6 +58,13 @@ def test_a_mean_over_a_set_is_met(spread, table):
         ("features x; Together(nearest(0, 3))", "`nearest(0, 3)` cannot be distributed"),
         ("features x / overall(span(x))", "`span(x)` cannot be distributed"),
         ("features x; Alike(x, 0.1)", "`std(x)` cannot be put together"),
+        ("features x; each cluster: max(x) <= 8", "`max(x)` cannot be put together"),
+        ("features x; range(size) <= 3", "`range(size) <= 3` cannot be distributed"),
+        ("features x; previous g", "`previous g` cannot be distributed"),
+        (
+            "features x; minimize sse then range(size)",
+            "`minimize sse then range(size)` cannot be distributed",
+        ),
         ("features log(x - 1.01)", "is not a finite number in row"),
     ],
 )

@@ -137,7 +137,7 @@ def test_a_later_setting_replaces_an_earlier_one():
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("Diam", ["Diameter("]), (":so", [":solve"]), ("Apart(ho", ["`home kind`"]), ("Apart(`home kind` = f", ['"Farm house"', "Flat"]),
+    [("Diam", ["Diameter("]), (":so", [":solve"]), ("Apart(hom", ["`home kind`"]), ("Apart(`home kind` = f", ['"Farm house"', "Flat"]),
      ("ML(ana, b", ["bo"]), (":why e", ["ed"]), (":solve mp", ["mpck-means"]), ('data "d', [".csv"])],
 )  # fmt: skip
 def test_completion(script, typed, offered):

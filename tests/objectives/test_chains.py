@@ -2,12 +2,16 @@
 
 import pytest
 from chains import random_chain
+from oracle import KINDS
 
 import knowclust as kc
+from knowclust.backends import repair
+from knowclust.backends.repair.tuning import RepairTuning
+from knowclust.support.budget import Budget
 
 
-def check(seed, backend="auto"):
-    chain = random_chain(seed)
+def check(seed, backend="auto", kinds=KINDS):
+    chain = random_chain(seed, kinds)
     result, best = (
         kc.compile(chain.source, data=chain.case.data).solve(
             backend, effort=0.1 if backend == "kmeans" else 1
@@ -43,3 +47,13 @@ def test_no_backend_claims_more_than_is_true(backend):
             word in random_chain(seed).line for word in ("diameter", "separation")
         ):
             check(seed, backend)
+
+
+def test_a_repair_decides_a_bound_on_moves(seeds=range(150)):
+    budget, verdicts = Budget(tunings=(RepairTuning(decided_components=0),)), set()
+    for chain in map(random_chain, seeds):
+        if any(rule.weight is None for rule in chain.moved_rules):
+            answer = repair.decide(kc.compile(chain.source, data=chain.case.data).model.hard(), budget)
+            assert answer.status == ("infeasible" if chain.best() is None else "feasible"), chain.source
+            verdicts.add((answer.backend, answer.status))
+    assert {("repair", "feasible"), ("repair", "infeasible")} <= verdicts

@@ -37,7 +37,9 @@ def solved(rules):
         ("minimize range(3)", "3", "write `range(size)`"),
         ("minimize range(size - k)", "size - k", "`k` cannot be used here"),
         ("minimize range(2 * mean(w))", "2 * mean(w)", "must stand alone"),
-        ("largest(size) <= 3", "largest(size) <= 3", "each cluster: QUANTITY <= 3"),
+        ("largest(size) <= 3", "largest(size) <= 3", "each cluster: size <= 3"),
+        ("sse <= 3", "sse <= 3", "write `minimize sse`"),
+        ("minimize largest(std(w))", "std(w)", "write `each cluster: std(w) <= N`"),
         ("range(size) >= 1", "range(size) >= 1", "only an upper bound"),
     ],
 )

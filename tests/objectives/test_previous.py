@@ -54,6 +54,9 @@ def test_given_labels_go_by_name():
     problem = kc.compile("previous old; moved <= 1", data={"old": list("nnnsss")})
     assert problem.verify(list("nnssss")) and problem.verify([1, 1, 1, 0, 0, 0])
     assert problem.verify(list("sssnnn")).violations[0].message == "moved is 6"
+    for labels, names in ((list("nnssss"), ["n", "s"]), ([1, 1, 0, 0, 0, 0], ["s", "n"])):
+        result = problem.verify(labels)
+        assert (result.names, result.moved_rows.tolist()) == (names, [2])
 
 
 @pytest.fixture
@@ -86,6 +89,26 @@ def test_the_repl_and_the_report(next_year, command):
     assert "east" in done.stdout and "infeasible" in done.stdout and "`moved <= 1` would do" in done.stdout
     kc.load(next_year / "p.kc").solve().write_report(next_year / "r.html")
     assert "1 retired id" in (next_year / "r.html").read_text()
+
+
+def test_the_repl_knows_clusters_by_name(next_year, command):
+    command("repl", "p.kc", input=":solve\n:save s\n")
+    done = command("repl", "s.kc", input=":show EAST\n:show 0\n:merge east west\n")
+    assert "3 rows: d, e, g" in done.stdout and "there is no cluster `0`" in done.stdout + done.stderr
+    assert "clusters east and west cannot be merged" in done.stdout + done.stderr
+
+
+def test_too_few_moves_are_explained():
+    data = {"x": np.arange(60.0), "old": [0] * 30 + [1] * 20 + [2] * 7 + [None] * 3}
+    rules = "features x; clusters 3; previous old; MinSize(18); let changes = 2.5%; moved <= changes"
+    result = kc.compile(rules, data=data).check(effort=0.2)
+    assert "at least 7 rows must move" in str(result) and "`moved <= 8` would do" in str(result)
+    assert result.explanation.minimal
+
+
+def test_a_way_out_keeps_a_percentage():
+    problem = kc.compile("clusters 2; BalancedBy(w, 10%)", data={"w": [1, 3]})
+    assert "`BalancedBy(w, 50%)` would do" in str(problem.check())
 
 
 def test_repair_takes_labels_by_id(next_year):

@@ -111,6 +111,17 @@ def test_misuse_is_explained(formula, message, help):
     assert message in mistake.message and help in (mistake.help or "") and mistake.span.text in formula
 
 
+def test_one_window_is_decided_by_a_sweep():
+    swept = set()
+    for seed in range(60):
+        case = random_case(seed, kinds=["window"], soft=False, k="fixed", rules=1)
+        if (problem := kc.compile(case.source, data=case.data)).complexity.family == "one window":
+            swept.add(status := problem.check(backend="poly").status)
+            assert status == ("feasible" if case.feasible else "infeasible"), case.source
+    assert swept == {"feasible", "infeasible"}
+    assert compiled("clusters 3; range(sum(x)) <= 4").complexity.family == "bounded sums"
+
+
 def test_an_outlier_refutes_only_what_cannot_be_met():
     refuted = 0
     for seed in range(100):

@@ -1,6 +1,6 @@
 """Split one cluster, or merge two, leaving the others as they are and the hard rules whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,16 @@ from knowclust.support.budget import Budget
 BACKEND = "edit"
 
 
-def split(problem: Solver, labels: Any, cluster: int, **limits: Any) -> Result:
+def split(
+    problem: Solver, labels: Any, cluster: int, names: Sequence[str] | None = None, **limits: Any
+) -> Result:
     """Divide a cluster in two by least squares. One part keeps its number, and the other takes the next free one.
 
-    `limits` are `seed`, `effort`, `time_limit`, `threads` and `progress`, as for `Problem.solve`.
+    `limits` are `seed`, `effort`, `time_limit`, `threads` and `progress`, as for `Problem.solve`. Errors call the
+    clusters by their `names`, if those are given.
     """
-    edit = _Edit(problem, labels, f"cluster {cluster} cannot be split")
+    name = names[cluster] if names else cluster
+    edit = _Edit(problem, labels, f"cluster {name} cannot be split")
     old, new = edit.index_of(cluster), edit.count
     labels = edit.labels + (edit.labels >= new)
     if np.count_nonzero(labels == old) < 2:
@@ -48,7 +52,7 @@ def split(problem: Solver, labels: Any, cluster: int, **limits: Any) -> Result:
             raise edit.forbidden(program, _culprits(part, budget))
         if halves.labels is None:
             raise Error(
-                f"no way to split cluster {cluster} within the rules was found, nor ruled out, in the time"
+                f"no way to split cluster {name} within the rules was found, nor ruled out, in the time"
             )
         leaving = halves.labels == 1
         if not part.is_numbered and 2 * leaving.sum() > len(leaving):
@@ -57,12 +61,13 @@ def split(problem: Solver, labels: Any, cluster: int, **limits: Any) -> Result:
         return edit.result(program, labels, budget)
 
 
-def merge(problem: Solver, labels: Any, one: int, other: int) -> Result:
+def merge(problem: Solver, labels: Any, one: int, other: int, names: Sequence[str] | None = None) -> Result:
     """Unite two clusters under the lower number. The last cluster takes the number that falls free."""
-    edit = _Edit(problem, labels, f"clusters {one} and {other} cannot be merged")
+    first, second = (names[one], names[other]) if names else (one, other)
+    edit = _Edit(problem, labels, f"clusters {first} and {second} cannot be merged")
     kept, freed = sorted((edit.index_of(one), edit.index_of(other)))
     if kept == freed:
-        raise Error(f"cluster {one} cannot be merged with itself")
+        raise Error(f"cluster {first} cannot be merged with itself")
     renumbered = np.arange(edit.total)
     renumbered[edit.count :] -= 1
     renumbered[edit.count - 1] = freed

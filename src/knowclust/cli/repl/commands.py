@@ -14,7 +14,7 @@ from rich.syntax import Syntax
 from knowclust import stdlib, whatif
 from knowclust.cli.invocation import Invocation, assignments, check_outputs, with_progress
 from knowclust.cli.repl import session_file
-from knowclust.cli.repl.arguments import number_of, program_path, words_of
+from knowclust.cli.repl.arguments import label_of, number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
 from knowclust.cli.repl.session import MOST_ROWS_FOR_WAYS_OUT, Session, Snapshot, Uncompiled
 from knowclust.compiler.model.term import counted
@@ -99,8 +99,10 @@ class Repl:
         if result is None:
             self.say("no rows yet", "dim")
         elif result:
-            repair = "; the clustering already meets it" if result.moved == 0 else ""
-            repair = f"; moved {account.moves(result)}" if result.moved else repair
+            repair = (
+                f"; moved {account.moves(result)}" if result.moved else "; the clustering already meets it"
+            )
+            repair *= "least" in result.details  # A mere witness may have moved from `previous` too.
             summary.show(summary.text("feasible", "bold green") + summary.text(repair))
             if result.note:
                 self.say(f"note: {result.note}")
@@ -213,7 +215,7 @@ class Repl:
         result = self._result()
         if cluster is None:
             return summary.show(summary.summarise(result, clusters_shown=100))
-        rows, table = np.flatnonzero(result.labels == number_of(cluster, int)), self.problem.program.table
+        rows, table = np.flatnonzero(result.labels == label_of(cluster, result)), self.problem.program.table
         if not len(rows):
             raise Error(f"there is no cluster {cluster}")
         names = table.given.row_names(rows[: _MOST_ROWS_SHOWN + 1])
@@ -239,13 +241,15 @@ class Repl:
         """:split C: cut cluster C in two, keeping the hard rules"""
         from knowclust.feedback.edits import split
 
-        self._edited(self._search(split, self.problem, self._result().labels, number_of(cluster, int)))
+        now = self._result()
+        self._edited(self._search(split, self.problem, now.labels, label_of(cluster, now), now.names))
 
     def do_merge(self, one: str, other: str) -> None:
         """:merge C D: join two clusters, keeping the hard rules"""
         from knowclust.feedback.edits import merge
 
-        self._edited(merge(self.problem, self._result().labels, number_of(one, int), number_of(other, int)))
+        now = self._result()
+        self._edited(merge(self.problem, now.labels, label_of(one, now), label_of(other, now), now.names))
 
     def _edited(self, result: Result) -> None:
         line, count = self.document.setting("clusters"), self.problem.program.clusters
