@@ -1,7 +1,7 @@
 """Brings the manual's programs, transcripts and pictures up to date: python docs/refresh.py [PAGE...]
 
 A block marked `kc PATH` is a copy of that file. In one marked `console`, each line that starts with `$` is a command,
-`kc` or `head`, and the other lines are its output. A picture in figures/ that has an example's name shows its answer.
+`kc` or `head` or one piped into the other, and the other lines are its output. A picture in figures/ that has an example's name shows its answer.
 """
 
 import contextlib
@@ -23,7 +23,10 @@ _CHARTS = 2
 
 
 def output_of(line):
-    program, *arguments = shlex.split(line, comments=True)
+    line, _, head = line.partition(" | head -")
+    if head:
+        return "".join(output_of(line).splitlines(keepends=True)[: int(head)])
+    program, *arguments = shlex.split(line)
     if program == "head":
         count, path = arguments
         return "".join(Path(path).read_text().splitlines(keepends=True)[: -int(count)])

@@ -15,6 +15,7 @@ from knowclust.support.arrays import Ints
 _MOST_QUANTITIES = 8
 _MOST_COLUMNS_IN_ONE_TABLE = 7
 _MOST_ROWS_SPELLED_OUT = 40
+_MOST_TRAITS_COMPARED, _MOST_CELLS_COMPARED = 3000, 10_000_000
 _MOST_SIZE_CLASSES = 10
 _NOTABLE = 0.5  # In standard deviations, between a cluster's mean and the table's.
 _FOOTERS = ("least", "median", "most", "all rows", "allowed")
@@ -33,6 +34,7 @@ class TextColumn:
 class ClusterTable:
     names: list[str]  # Of the clusters that are shown: all of them, or none.
     columns: list[TextColumn]
+    caption: str = ""
 
     @property
     def headings(self) -> list[str]:
@@ -56,19 +58,38 @@ def cluster_tables(result: Outcome, most_clusters: int, most_traits: int) -> lis
     is_listed = k <= most_clusters
     names = [str(name) for name in result.shown_clusters] if is_listed else []
     size, *bounded = (_of_quantity(each, k, is_listed) for each in result.quantities[:_MOST_QUANTITIES])
-    profile = (
-        [_of_trait(trait) for trait in islice(traits(result), most_traits)]
-        if is_listed and not is_map(result)
-        else []
-    )
+    shown, caption = _telling_traits(result, most_traits) if is_listed and not is_map(result) else ([], "")
+    profile = list(map(_of_trait, shown))
     if is_listed and result.program.n <= _MOST_ROWS_SPELLED_OUT and result.has_all_rows:
         members = (
             result.program.table.row_names(np.flatnonzero(result.row_clusters == at)) for at in range(k)
         )
         bounded.append(TextColumn("rows", list(map(", ".join, members)), is_text=True))
     if not (bounded and profile) or len(bounded) + len(profile) < _MOST_COLUMNS_IN_ONE_TABLE:
-        return [ClusterTable(names, [size, *profile, *bounded])]
-    return [ClusterTable(names, [size, *profile]), ClusterTable(names, bounded)]
+        return [ClusterTable(names, [size, *profile, *bounded], caption)]
+    return [ClusterTable(names, [size, *profile], caption), ClusterTable(names, bounded)]
+
+
+def _telling_traits(result: Outcome, most: int) -> tuple[list[Trait], str]:
+    """In their own order, those whose means differ most between the clusters; and a caption if some are left out."""
+    assert result.verdict is not None
+    compared = max(most, min(_MOST_TRAITS_COMPARED, _MOST_CELLS_COMPARED // result.program.n))
+    found, features = list(islice(traits(result), compared)), result.program.dataset.features
+    if features is None or len(features.columns) <= most or not found:
+        return found, ""
+    sizes = result.verdict.clustering.sizes[: result.clusters]
+
+    def between_variance(trait: Trait) -> float:
+        if trait.is_text:
+            return np.inf
+        return float(
+            sizes @ np.nan_to_num((trait.values[:-1] - trait.values[-1]) / (trait.deviation or 1)) ** 2
+        )
+
+    kept = sorted(found, key=between_variance, reverse=True)[:most]
+    return [
+        trait for trait in found if trait in kept
+    ], f"{most} of the {len(features.columns):,} features are shown."
 
 
 def _of_quantity(quantity: SummaryColumn, k: int, is_listed: bool) -> TextColumn:

@@ -138,6 +138,7 @@ def _cluster_table(shown: ClusterTable) -> Table:
     for rows, style in ((shown.rows, ""), (shown.footers, "dim")):
         for row in rows:
             table.add_row(*map(text, row), style=style)
+    table.caption, table.caption_justify = shown.caption or None, "left"
     return table
 
 

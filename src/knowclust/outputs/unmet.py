@@ -37,7 +37,8 @@ class Unmet:
         words = "; ".join(
             filter(None, [self.message, "" if is_told else f"rows {some(self.rows, _MOST_ROWS_LOCATED)}"])
         )
-        lead = "" if words.startswith((f"{lead} ", f"{lead}, ")) else lead
+        is_repeated = is_told and not self.message.startswith("in cluster")
+        lead = "" if is_repeated and set(self.subject.split(", ")) <= set(self.rows) else lead
         return ": ".join(filter(None, [lead, words])) or "it does not hold"
 
 

@@ -148,6 +148,8 @@ def _profile(result: Outcome, most: int) -> Iterator[Markup]:
     for shown in cluster_tables(result, most, _MOST_TRAITS_LISTED):
         if shown.names or shown.columns[1:]:
             yield _cluster_table(shown)
+        if shown.caption:
+            yield tag("p", shown.caption, classes="aside")
         if any(column.signs and any(column.signs) for column in shown.columns):
             key = "Features are shown by their means. Orange is well above that of all rows, and blue well below."
             yield tag("p", key, classes="aside")
