@@ -1,7 +1,8 @@
 """Brings the manual's programs, transcripts and pictures up to date: python docs/refresh.py [PAGE...]
 
 A block marked `kc PATH` is a copy of that file. In one marked `console`, each line that starts with `$` is a command,
-`kc` or `head` or one piped into the other, and the other lines are its output. A picture in figures/ that has an example's name shows its answer.
+`kc` or `head` or one piped into the other, and the other lines are its output.
+A picture in figures/ that has an example's name shows its answer.
 """
 
 import contextlib
