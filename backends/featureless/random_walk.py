@@ -51,10 +51,10 @@ class WalkTuning:
 
 
 class _Trail(NamedTuple):
-    """The moves that may yet be undone."""
+    """The moves that may yet be undone, each with the cluster that it left; then those proposed, with their targets."""
 
     items: Ints
-    sources: Ints
+    clusters: Ints
     unit: float  # What the search charges for a violation of 1.
 
 
@@ -62,14 +62,14 @@ _SWEEP, _EXCHANGE, _EXCURSION = range(3)
 
 
 class _Steps(NamedTuple):
-    """A number of steps of one kind. A sweep has one for each item."""
+    """A number of steps of one kind. A sweep has a move and a swap for each item."""
 
     kind: int
     length: int
     starts: Ints = no_ints()  # Each exchange's items are `items[starts[i] : starts[i + 1]]`,
     items: Ints = no_ints()
     partner: Ints = no_ints()  # and each goes to the partner of its cluster.
-    longest: int = 0  # Of an excursion.
+    longest: int = 1  # Of an excursion.
     temperature: float = 0.0
 
 
@@ -78,8 +78,8 @@ def random_walk(model: Model, start: Ints, rng: Generator, budget: Budget) -> In
     tuning = budget.tuned(WalkTuning)
     run = featureless_run(model, Clustering(start, model.k), int(rng.integers(2**47)), budget)
     count, items, ties = len(run.labels), run.level.items, _ties(model)
-    moved, sources = np.empty((2, count + 2 * tuning.longest_excursion), np.int64)
-    trail = _Trail(moved, sources, run.hard_weight)
+    moved, clusters = np.empty((2, count + 2 * tuning.longest_excursion), np.int64)
+    trail = _Trail(moved, clusters, run.hard_weight)
     most_work = run.work + tuning.most_work * budget.effort
 
     def take(steps: _Steps) -> None:
@@ -92,7 +92,7 @@ def random_walk(model: Model, start: Ints, rng: Generator, budget: Budget) -> In
     for iteration in range(tuning.iterations):
         if run.work > enough or budget.expired():
             break
-        take(_Steps(_SWEEP, count))
+        take(_Steps(_SWEEP, 2 * count))
         partner = _matching(model.k, rng)
         exchanges = _exchanges(ties, np.minimum(run.labels, partner[run.labels]), rng)
         run.add_work(150 * (count + len(ties.members)))
@@ -151,86 +151,57 @@ def _below(s: State, count: int) -> int:
     return (draw(s.partition) * count) >> 31
 
 
-@kernel
-def _change(s: State, unit: float, i: int, b: int) -> float:
-    """What moving item i to cluster b adds to the violation. An empty cluster counts 1."""
+@inline
+def _propose(s: State, trail: _Trail, length: int, steps: _Steps, step: int) -> int:
+    """Write a step's moves after the first `length` of the trail. Returns where they end."""
     p = s.partition
-    objective, penalty = exact_delta(s, i, b)
-    return (objective + penalty) / unit + int(p.sizes[p.labels[i]] == 1) - int(p.sizes[b] == 0)
-
-
-@inline
-def _push(s: State, trail: _Trail, length: int, i: int, b: int) -> int:
-    trail.items[length], trail.sources[length] = i, s.partition.labels[i]
-    terms.apply(s, i, b)
-    return length + 1
-
-
-@inline
-def _undo(s: State, trail: _Trail, length: int, kept: int) -> int:
-    for place in range(length - 1, kept - 1, -1):
-        terms.apply(s, trail.items[place], trail.sources[place])
-    return kept
-
-
-@kernel
-def _step(s: State, trail: _Trail, length: int, i: int, is_swap: bool, most: float) -> tuple[int, float]:
-    """Move item i to any cluster, or swap it with any item, if that adds less than `most` to the violation.
-
-    Returns the trail's length, and what was added.
-    """
-    p = s.partition
-    j = _below(s, len(p.labels))
-    a, b = p.labels[i], p.labels[j] if is_swap else _below(s, len(p.sizes))
-    if a == b:
-        return length, 0.0
-    change, end = _change(s, trail.unit, i, b), length
-    if is_swap:
-        end = _push(s, trail, length, i, b)
-        change, i, b = change + _change(s, trail.unit, j, a), j, a
-    if change < most:
-        return _push(s, trail, end, i, b), change
-    return _undo(s, trail, end, length), 0.0
-
-
-@inline
-def _excursion(s: State, trail: _Trail, steps: _Steps) -> None:
-    p, length, violation = s.partition, 0, 0.0
-    for _ in range(steps.longest):
-        most = _ROUNDING - steps.temperature * math.log((draw(p) + 1) / 2**31)
-        length, change = _step(s, trail, length, _below(s, len(p.labels)), _below(s, 2) == 1, most)
-        violation += change
-        if violation < _ROUNDING:
-            return
-    _undo(s, trail, length, 0)
-
-
-@inline
-def _exchange(s: State, trail: _Trail, items: Ints, partner: Ints, most_work: float) -> None:
-    """Under a diameter bound the way through may be very dear, so it is given up at `most_work`."""
-    p, length, violation = s.partition, 0, 0.0
-    for i in items:
-        if partner[p.labels[i]] == p.labels[i] or p.work[0] > most_work:
-            break
-        violation += _change(s, trail.unit, i, partner[p.labels[i]])
-        length = _push(s, trail, length, i, partner[p.labels[i]])
-    if length < len(items) or violation >= _ROUNDING:
-        _undo(s, trail, length, 0)
+    if steps.kind == _EXCHANGE:
+        items = steps.items[steps.starts[step] : steps.starts[step + 1]]
+        for place, i in enumerate(items):
+            trail.items[length + place], trail.clusters[length + place] = i, steps.partner[p.labels[i]]
+        end = length + len(items)
+    else:
+        i, is_swap = step // 2, step % 2 == 1
+        if steps.kind == _EXCURSION:
+            i, is_swap = _below(s, len(p.labels)), _below(s, 2) == 1
+        j = _below(s, len(p.labels))
+        trail.items[length], trail.clusters[length] = i, p.labels[j] if is_swap else _below(s, len(p.sizes))
+        trail.items[length + 1], trail.clusters[length + 1] = j, p.labels[i]
+        end = length + 1 + is_swap
+    return length if trail.clusters[length] == p.labels[trail.items[length]] else end
 
 
 @kernel
 def _take_steps(box: Box, trail: _Trail, steps: _Steps, first: int, most_work: float) -> int:
-    """From `first` on, until the end or `most_work`. Returns the next."""
+    """From `first` on, until the end or `most_work`. Returns the next.
+
+    All kinds of step share one loop, since each further place that prices or makes a move adds seconds to compiling.
+    """
     s = borrowed(box)
+    p = s.partition
     for step in range(first, steps.length):
-        if steps.kind == _SWEEP:
-            for kind in range(2):
-                _step(s, trail, 0, step, kind == 1, _ROUNDING)
-        elif steps.kind == _EXCURSION:
-            _excursion(s, trail, steps)
-        else:
-            items = steps.items[steps.starts[step] : steps.starts[step + 1]]
-            _exchange(s, trail, items, steps.partner, most_work + _WORK_AN_ITEM * (1000 + len(items)))
-        if s.partition.work[0] > most_work:
+        length, violation = 0, 0.0
+        for left in range(steps.longest, 0, -1):
+            most = _ROUNDING - steps.temperature * math.log((draw(p) + 1) / 2**31)
+            kept, end, change = length, _propose(s, trail, length, steps, step), 0.0
+            # Under a diameter bound the way through an exchange may be very dear.
+            while length < end and p.work[0] < most_work + _WORK_AN_ITEM * (1000 + end):
+                i, b = trail.items[length], trail.clusters[length]
+                objective, penalty = exact_delta(s, i, b)
+                emptied = int(p.sizes[p.labels[i]] == 1) - int(p.sizes[b] == 0)  # An empty cluster counts 1.
+                change += (objective + penalty) / trail.unit + emptied
+                if length == end - 1 and change >= most:
+                    break
+                trail.clusters[length], length = p.labels[i], length + 1
+                terms.apply(s, i, b)
+            if length == end:
+                kept, violation = length, violation + change
+            is_valid = violation < _ROUNDING
+            while length > (kept if is_valid or left > 1 else 0):
+                length -= 1
+                terms.apply(s, trail.items[length], trail.clusters[length])
+            if is_valid:
+                break
+        if p.work[0] > most_work:
             return step + 1
     return steps.length
