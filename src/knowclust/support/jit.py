@@ -28,6 +28,10 @@ _STEPS_ONCE_LOADED = 10_000  # The same for one more kernel.
 class Kernel(Generic[P, R]):
     """A compiled function, free of the GIL. Ctrl-C and time limits wait for it to return, so keep each call short."""
 
+    caches_callees = (
+        True  # Until the cache fails. Otherwise each process would compile them again for a new caller.
+    )
+
     def __init__(self, python: Callable[P, R], **options: Any) -> None:
         update_wrapper(self, python)
         self.python: Any = python
@@ -40,10 +44,11 @@ class Kernel(Generic[P, R]):
             self._dispatcher = self._cached_dispatcher()
         dispatcher: Callable[P, R] = self._dispatcher
         # Kernels touch no files, so an OSError comes from the cache. If saving failed, the code is in memory.
-        for _ in range(2):
+        for _ in range(3):
             try:
                 return dispatcher(*args, **kwargs)
             except OSError:
+                Kernel.caches_callees = False
                 self._remove_cached(dispatcher)
         self._dispatcher = self._jit(self.python, cached=False)
         return self(*args, **kwargs)
@@ -66,17 +71,27 @@ class Kernel(Generic[P, R]):
         for callee in reached:
             if hasattr(callee, "jit_options"):
                 _make_callable_from_kernels(callee)
+        renamed = self._renamed(self._cache_name() + digest)
+        try:
+            dispatcher = self._jit(renamed, cached=True)
+        except RuntimeError:  # No folder for the cache can be written.
+            Kernel.caches_callees = False
+            return self._jit(self.python, cached=False)
+        self._remove_cached(dispatcher, keep=renamed.__qualname__)
+        return dispatcher
+
+    def _cached_callee(self) -> Any:
+        """The function that other kernels call, or None. It lacks the wrapper for Python, so it has its own name."""
+        name = self._cached_dispatcher().py_func.__qualname__ if Kernel.caches_callees else ""
+        return self._renamed(name + ".callee") if Kernel.caches_callees else None
+
+    def _renamed(self, name: str) -> Any:
         python = self.python
         renamed = FunctionType(
             python.__code__, python.__globals__, None, python.__defaults__, python.__closure__
         )
-        renamed.__qualname__ = self._cache_name() + digest
-        try:
-            dispatcher = self._jit(renamed, cached=True)
-        except RuntimeError:  # No folder for the cache can be written.
-            return self._jit(python, cached=False)
-        self._remove_cached(dispatcher, keep=renamed.__qualname__)
-        return dispatcher
+        renamed.__qualname__ = name
+        return renamed
 
     def _jit(self, function: Any, cached: bool) -> Any:
         import numba
@@ -127,5 +142,12 @@ def spliced(function: Callable[P, R]) -> Callable[P, R]:
 def _make_callable_from_kernels(callee: Any) -> None:
     from numba import extending
 
-    python = getattr(callee, "python", callee)
-    extending.overload(callee, jit_options=callee.jit_options, strict=False)(lambda *args, **kwargs: python)
+    def overload(function: Callable[[], Any], **options: Any) -> None:
+        declare = extending.overload(callee, jit_options=callee.jit_options | options, strict=False)
+        declare(lambda *args, **kwargs: function())
+
+    if isinstance(callee, Kernel):
+        overload(callee._cached_callee, cache=True)
+        overload(lambda: None if Kernel.caches_callees else callee.python)
+    else:
+        overload(lambda: callee)
