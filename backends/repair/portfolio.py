@@ -157,7 +157,7 @@ class _Portfolio:
 
     def _find_witness(self) -> None:
         """What follows takes long on a large table, so first meet the rules in any way that comes easily."""
-        if answer := exact.decide_lightly(self.hard, self.budget):
+        if answer := exact.decide_lightly(self.hard, self.budget.share(self.tuning.witness_time)):
             if answer.labels is None:
                 self.bound = math.inf
             else:

@@ -51,6 +51,7 @@ class RepairTuning:
     first_clusters: int = 500  # and before all else up to this k, since it tries each row in every cluster.
     search_effort: float = 0.3
     short_seconds: float = 30.0  # With less time left, a witness is looked for before the slower methods run.
+    witness_time: float = 0.15  # Of the time that is left.
 
     folded_columns: int = 200  # Of a wide sparse matrix.
     chunk_cells: int = 1 << 21
