@@ -74,9 +74,11 @@ def first_nodes(
     perplexity = math.exp(-float((shares * np.log(shares)).sum()))
     leaves, fewest = target / perplexity**0.7, _LEAVES_A_CLUSTER * k
     nodes, whole, cut = place(Tree.of(splits, max(int(leaves), fewest)))
-    # A bound is on other columns than the features, so those get fewer cuts.
-    if cut > max(4 * target, whole):
-        nodes = place(Tree.of(splits, max(int(leaves * 2 * target / cut), fewest)))[0]
+    # A bound is on other columns than the features, so those get fewer cuts. Clusters then overlap in the features.
+    for wanted, least in ((2 * target, fewest), (target / 2, k)):
+        if cut > max(4 * target, whole):
+            leaves = max(leaves * wanted / cut, least)
+            nodes, whole, cut = place(Tree.of(splits, int(leaves)))
     return nodes
 
 

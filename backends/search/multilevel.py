@@ -27,6 +27,7 @@ from knowclust.support.threads import Pool
 _CHILDREN = 4
 _DESCENTS_A_CLUSTER = 8  # A population pays only where the allowance holds this many fresh descents.
 _INFEASIBLE_FACTOR = 15  # Multiplies the allowance while nothing meets the hard rules.
+_COARSE_TIME = 0.6  # Of what a time limit leaves. A coarse clustering is worth nothing until it is refined.
 _GENERATIONS = 10  # Of constraints.
 _MOST_GENERATED = 0.01  # Of the rows. With more, one repair would break others without end.
 _REPAIR_ITERATIONS = 100
@@ -126,7 +127,8 @@ class Multilevel(Descent):
     def _coarse_search(self, start: LocalOptimum | None, seed: int) -> LocalOptimum:
         """With many clusters, work is better spent on one clustering than on a population: a (1 + 4) strategy."""
         coarse, k, rng = self.coarse, self.k, np.random.default_rng(seed)
-        budget = replace(self.budget, seed=seed, effort=min(self.budget.effort, 1.0))
+        budget = replace(self.budget.share(_COARSE_TIME), seed=seed, effort=min(self.budget.effort, 1.0))
+        coarse.budget = coarse.level.layout.budget = budget
 
         def relocated(seed: int) -> LocalOptimum:
             own = np.random.default_rng(seed)
