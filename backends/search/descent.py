@@ -96,15 +96,33 @@ class SingleLevel(Descent):
         Even seeds always take that, and cut each class of an exact count by itself. Odd ones try the other ways.
         """
         level, centres, is_even = self.level, self.initial_centres(seed), seed % 2 == 0
-        is_free = not (self.numbered or level.is_tiny or len(self.singletons))
-        is_wanted = is_even or (self.k > 32 and not level.has("diameter"))
-        if is_free and is_wanted and level.has("lagrangian") and level.has_features:
+        if self._can_bisect and (is_even or (self.k > 32 and not level.has("diameter"))):
             natural = distances.nearest(self.points, centres, self.pool)[0]
             shares = starts.cluster_shares(level.constraints, self.items, natural, self.k)
             strata = starts.strata(level.constraints, self.items, self.k) if is_even else None
             if strata is not None or np.abs(np.bincount(natural, shares) - 1).mean() > _MISFIT:
                 return self._bisected(shares, strata, seed)
         return self.from_centres(centres, None, seed)
+
+    @property
+    def _can_bisect(self) -> bool:
+        level = self.level
+        is_free = not (self.numbered or level.is_tiny or len(self.singletons))
+        return is_free and level.has("lagrangian") and level.has_features
+
+    def quick_start(self, seed: int) -> LocalOptimum | None:
+        """A recursive bisection, polished at the true costs. Its loads never drift apart, so few stay violated."""
+        if not self._can_bisect:
+            return None
+        natural = distances.nearest(self.points, self.initial_centres(seed), self.pool)[0]
+        shares = starts.cluster_shares(self.level.constraints, self.items, natural, self.k)
+        labels = bisection_labels(
+            self.points, shares, self.k, np.random.default_rng(seed), self.other_diameters
+        )
+        run = Run(self.level, self.scale, labels, seed)
+        opening = run.penalties.snapshot()
+        run.polish(10, self.tuning.tolerance, 1)
+        return self.result(run, opening)
 
     def _bisected(self, shares: Floats, strata: Ints | None, seed: int) -> LocalOptimum:
         diameters = self.other_diameters
@@ -135,7 +153,10 @@ class SingleLevel(Descent):
                 run = self._begun(centres, rng)
             best = self._descend(run, parent)
             work = best.work
-        for _ in range(self.tuning.resplits if parent is None or parent.violation else 0):
+        is_long = (
+            self.level.has_regions and self.level.sweep_work > self.tuning.long_sweep
+        )  # Regions do it sooner.
+        for _ in range(self.tuning.resplits if (parent is None or parent.violation) and not is_long else 0):
             if self._can_resplit(best) and not self.budget.expired():
                 count = 1 + int(rng.random() * min(best.violation, 1 + self.k / 20))
                 labels = starts.split_and_dissolve(

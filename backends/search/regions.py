@@ -22,7 +22,7 @@ from knowclust.backends.search.level import Level
 from knowclust.backends.search.run import Run
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.model import Model
-from knowclust.support.arrays import Floats, Ints, Sets, no_ints, offsets
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints, offsets
 from knowclust.support.budget import Budget
 from knowclust.support.threads import INLINE
 
@@ -46,13 +46,21 @@ class _Part:
         return _Part(model, labels, self.rows[region.rows], self.clusters[region.clusters])
 
 
-def by_regions(whole: SingleLevel, start: Candidate) -> Candidate:
-    """No worse than `start`."""
+def by_regions(whole: SingleLevel, start: Candidate | None, is_searched: bool) -> Candidate:
+    """No worse than `start`. Unless that `is_searched`, descents on the whole give other starts."""
     level, budget, tuning = whole.level, whole.budget, whole.tuning
-    rng, best, spent = np.random.default_rng([budget.seed, 1]), start, 0.0
-    run = Run(level, whole.scale, start.labels, budget.seed)
-    run.make_exact()
-    run.most_work = np.inf
+    rng, found = np.random.default_rng([budget.seed, 1]), [start] if start else []
+    # A time limit may end before those descents do.
+    is_long = level.has_small_clusters and level.sweep_work > tuning.long_sweep
+    if is_long and not start and (quick := whole.quick_start(budget.seed)):
+        found.append(_repaired(whole, quick, rng))
+    if not (start and is_searched) and not (found and budget.expired()):
+        descents = whole.pool.map(whole.restart, [2 * budget.seed, 2 * budget.seed + 1])
+        found.append(_repaired(whole, min(descents, key=lambda one: one.rank), rng))
+    best, spent = min(found, key=lambda one: one.rank), 0.0
+    if budget.expired():
+        return best
+    run = _exact_run(whole, best)
     longer = budget.tuned(PopulationTuning).infeasible_factor
     stopping = Stopping(whole.allowance * budget.effort, whole.extension, longer)
     while spent < (allowed := stopping.allowed(best, spent)) and not budget.expired():
@@ -60,7 +68,7 @@ def by_regions(whole: SingleLevel, start: Candidate) -> Candidate:
             break
         budget.progress("searching", spent / allowed)
         before = run.work
-        spent += _round(whole, run, rng)
+        spent += _round(whole, run, np.ones(level.k, np.bool_), rng)
         if run.violation:
             run.repair_with_exact_penalties(6)
         run.polish(2, tuning.tolerance, 1)
@@ -70,8 +78,33 @@ def by_regions(whole: SingleLevel, start: Candidate) -> Candidate:
     return best
 
 
-def _round(whole: SingleLevel, run: Run, rng: Generator) -> float:
-    """Cut the clusters into regions, search each, and keep the changes that gain on the whole. Returns the work."""
+def _exact_run(whole: SingleLevel, start: Candidate) -> Run:
+    run = Run(whole.level, whole.scale, start.labels, whole.budget.seed)
+    run.make_exact()
+    run.most_work = np.inf
+    return run
+
+
+def _repaired(whole: SingleLevel, start: Candidate, rng: Generator) -> Candidate:
+    """While only a few clusters violate hard rules, search the regions round those alone."""
+    if not start.violation or whole.budget.expired():
+        return start
+    run, tuning = _exact_run(whole, start), whole.tuning
+    for _ in range(tuning.repair_rounds):
+        run.activity.recent_violations[:] = 0.0
+        run.measure()
+        is_violated = run.activity.recent_violations.any(axis=0)
+        if not 0 < is_violated.mean() <= tuning.few_violated or whole.budget.expired():
+            break
+        _round(whole, run, is_violated, rng)
+    return min(start, whole.result(run, run.penalties.snapshot()), key=lambda one: one.rank)
+
+
+def _round(whole: SingleLevel, run: Run, is_wanted: Bools, rng: Generator) -> float:
+    """Cut the clusters into regions, and search each that has a wanted cluster.
+
+    It keeps the changes that gain on the whole, and returns the work.
+    """
     level, items, budget = whole.level, whole.items, whole.budget.silent()
     everything = _Part(
         level.model, items.row_labels(run.labels), np.arange(level.model.n), np.arange(level.k)
@@ -81,7 +114,7 @@ def _round(whole: SingleLevel, run: Run, rng: Generator) -> float:
 
     def solve_all(task: tuple[Ints, int]) -> list[tuple[Ints, Ints, float]]:
         own = np.random.default_rng(task[1])
-        parts = _regions(everything.within(task[0]), centres, size, own)
+        parts = _regions(everything, task[0], is_wanted, centres, size, own)
         return [
             _solved(part, replace(budget, seed=int(own.integers(2**31))))
             for part in parts
@@ -114,12 +147,16 @@ def _groups(centres: Floats, size: float, rng: Generator) -> list[Ints]:
     return [groups[index] for index in np.argsort(-groups.sizes, kind="stable")]
 
 
-def _regions(part: _Part | None, centres: Floats, size: float, rng: Generator) -> Iterator[_Part]:
+def _regions(
+    outer: _Part, clusters: Ints, is_wanted: Bools, centres: Floats, size: float, rng: Generator
+) -> Iterator[_Part]:
+    """Those that these clusters of a part are cut into."""
+    part = outer.within(clusters) if is_wanted[outer.clusters[clusters]].any() else None
     if part is not None and len(part.clusters) < 1.7 * size:
         yield part
     elif part is not None:
-        for clusters in _groups(centres[part.clusters], size, rng):
-            yield from _regions(part.within(clusters), centres, size, rng)
+        for inner in _groups(centres[part.clusters], size, rng):
+            yield from _regions(part, inner, is_wanted, centres, size, rng)
 
 
 def _solved(part: _Part, budget: Budget) -> tuple[Ints, Ints, float]:

@@ -194,10 +194,7 @@ def _outer_search(
         level = Level(descent.model, Layout(descent.items, descent.k, budget))
         descent, start = SingleLevel(level, pool, budget, first_feasible), None
     if type(descent) is SingleLevel and descent.level.has_regions:
-        starts = [start] if start else []
-        if not (start and is_searched):
-            starts += pool.map(descent.restart, [2 * budget.seed, 2 * budget.seed + 1])
-        return by_regions(descent, min(starts, key=lambda one: one.rank))
+        return by_regions(descent, start, is_searched)
     return evolve(descent, pool, budget, start, first_feasible=first_feasible)
 
 

@@ -48,7 +48,9 @@ class Strategy:
             penalties = self._repair(run, penalties, _GIVEN_UP * to_beat, is_warm=parent is not None)
             if run.violation and to_beat < math.inf:
                 return penalties
-        if (level.is_small or run.violation < 1) and (run.violation or not self.first_feasible):
+        if (level.is_small or level.has_regions or run.violation < 1) and (
+            run.violation or not self.first_feasible
+        ):
             self._polish(run, penalties, is_warm=parent is not None)
         return penalties
 
@@ -98,7 +100,10 @@ class Strategy:
         if run.violation and level.is_small and most_cost == math.inf and run.frustration() > 0:
             run.raise_all_penalties(2.0)
             is_exact = False
-        if run.violation and not (is_exact or level.layout.is_coarse) and run.cost() < most_cost:
+        is_left = level.layout.is_coarse or (
+            level.has_regions and not level.is_small
+        )  # To the rows, or to regions.
+        if run.violation and not (is_exact or is_left) and run.cost() < most_cost:
             run.repair_with_exact_penalties(patience, most_cost)
         return penalties
 
@@ -111,7 +116,7 @@ class Strategy:
             return False
         if excess[is_few].any() or (counts_most_items and not excess.any()):
             return not level.is_small or run.rng.random() < 0.9
-        return run.rng.random() < (0.1 if level.is_small else 0.5)
+        return level.is_small and run.rng.random() < 0.1
 
     def _polish(self, run: Run, penalties: PenaltyState, is_warm: bool) -> None:
         level, tuning = self.level, self.level.tuning

@@ -90,6 +90,10 @@ class Tuning:
     least_regions: float = 2.4  # With room for fewer, the population searches the whole.
     region_work: float = 1e7  # Its patience.
     region_setup_work: float = 3e6
+    few_violated: float = (
+        0.05  # With at most this share of the clusters violated, only their regions are searched,
+    )
+    repair_rounds: int = 12  # for at most so many rounds.
 
     # Multilevel refinement.
     coarse_nodes: int = 3000
