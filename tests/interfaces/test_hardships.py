@@ -138,7 +138,7 @@ def answer(job):
 with ThreadPoolExecutor(len(JOBS)) as pool:
     together = list(pool.map(answer, JOBS))
 assert together == list(map(answer, JOBS)) and "unknown" not in str(together)
-forks._PATIENCE_SECONDS = 0.1
+forks._TIMEOUT_SECONDS = 0.1
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.map(answer, JOBS) == together
     try:

@@ -24,7 +24,7 @@ def need_polars() -> None:
 def _answers(process: int) -> bool:
     import polars as pl
 
-    trial = threading.Thread(target=lambda: pl.Series([" "]).str.strip_chars(), daemon=True)
+    trial = threading.Thread(target=lambda: pl.read_csv(b"a\n1\n"), daemon=True)
     trial.start()
     trial.join(_TIMEOUT_SECONDS)
     return not trial.is_alive()
