@@ -66,7 +66,7 @@ def test_a_change_in_any_file_that_a_kernel_reaches_rebuilds_it_and_no_other(run
     )
     assert run(CALLS) == [2, 20, 200, 1, -1]
     after = cached()
-    assert len(after) == len(before) == 10
+    assert len(after) == len(before) == 12  # An index and the code, for five kernels and the one callee.
     assert {name.split(".")[1] for name, _ in before.items() & after.items()} == {"untouched"}
     assert run(CALLS, PYTHONHASHSEED="7") == [2, 20, 200, 1, -1] and cached() == after
 
