@@ -14,9 +14,9 @@ ROSTER = "features x, y\nclusters {k}\nApartBy(role)"
 # The numbers of items past which the search changes its method, at k = 30.
 THRESHOLDS = (1000, 3000, 6000, 30_000)
 MIXES = {
-    "fair": "Fair(side, 0.03)\nBalanced(0.02)",
+    "fair": "Fair(side, 0.03)\nSize(0.98 * total(rows) / k, 1.02 * total(rows) / k)",
     "loads": "BalancedBy(kg, 0.02)",
-    "narrow": "Diameter(60)\nBalanced(0.05)",
+    "narrow": "Diameter(60)\nSize(0.95 * total(rows) / k, 1.05 * total(rows) / k)",
 }
 
 

@@ -13,7 +13,6 @@ from sklearn.cluster import KMeans
 
 import knowclust as kc
 from benchmarks.harness import Report, Settings, timed
-from knowclust.support.arrays import connected_components
 
 # Each suite, and how many times quicker than its published total it is to be solved.
 SUITES = {"pairs-small": 10, "pairs-many-clusters": 20, "pairs-synthetic": 20, "pairs-large": 20}
@@ -68,20 +67,13 @@ def measure(instance):
     result, seconds = timed(solve_links, points, k, must, cannot)
     peer, peer_seconds = timed(unconstrained, points, k)
     met, most = meets_links(result, must, cannot), rounded_up(instance["reference"])
-    # No clustering that meets the must-links has less than the sum of squares inside their blocks.
-    floor = sum_of_squares(points, connected_components(len(points), *must.T)[1])
-    reached = met and result.sse <= most
-    # Many references of pairs-many-clusters are what the cannot-links alone allow.
-    reached_without = not reached and solve_links(points, k, must[:0], cannot).sse <= most
     return {
         "instance": instance["instance"],
         "met": met,
         "sse": result.sse if met else float("inf"),
         "reference": float(instance["reference"]),
         "best_published": float(instance["best_published"]),
-        "reached": reached,
-        "reached_only_without_must_links": reached_without,
-        "reference_impossible": floor > most,
+        "reached": met and result.sse <= most,
         "seconds": seconds,
         "published_seconds": float(instance["published_seconds"] or 0),
         "sklearn_sse": float(peer.inertia_),
@@ -142,8 +134,6 @@ def run(settings: Settings) -> None:
             instances=len(report.rows),
             all_links_met=int(column["met"].sum()),
             at_or_below_reference=int(column["reached"].sum()),
-            only_without_must_links=int(column["reached_only_without_must_links"].sum()),
-            reference_impossible=int(column["reference_impossible"].sum()),
             mean_over_best_published=float((column["sse"] / column["best_published"]).mean()),
             seconds=float(column["seconds"].sum()),
             target_seconds=float(column["published_seconds"].sum() / speed_up),
