@@ -68,11 +68,14 @@ class SingleLevel(Descent):
         linked, ends = max(1, int(np.count_nonzero(level.layout.degree))), float(level.layout.degree.sum())
         most = tuning.most_allowance * min(1, max(0.3, 5000 / count))
         plenty = min(max(2e8, 6000 * ((work - ends) * linked / count + ends)), most)
-        self.allowance = max(plenty * min(1, tuning.long_sweep / 2 / work) ** 2, 5 * work)
+        self.allowance = max(
+            tuning.pair_patience * plenty * min(1, tuning.long_sweep / 2 / work) ** 2, 5 * work
+        )
         # With fewer pairs than clusters an item mostly has somewhere to go, so that haste does little harm.
         is_loose = ends < self.k * linked or self.k == 2
         is_hasty = is_loose and (work > tuning.long_sweep or count > max(2000, 100 * linked))
         self.strategy = replace(self.strategy, is_hasty=is_hasty)
+        self.repeats_factor = tuning.pair_repeats
         self.loosen_if_large()
 
     # ---- Where a descent starts.

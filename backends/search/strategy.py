@@ -59,7 +59,8 @@ class Strategy:
         level, tuning, rng, count = self.level, self.level.tuning, run.rng, len(run.labels)
         if not level.has_cluster_rules:
             temperature, length = np.exp(rng.uniform(-1, 1, 2))
-            run.anneal(int(tuning.sweeps * length), tuning.temperature * temperature)
+            sweeps = np.clip(tuning.annealed_looks / count, *tuning.sweeps)
+            run.anneal(int(sweeps * length), tuning.temperature * temperature)
         elif self.is_frustrated and (not level.is_small or rng.random() < (0.15 if is_warm else 0.5)):
             run.anneal_evenly(rng.uniform(0.2, 0.8) if is_warm else 1.0, rng.uniform(0, 0.5) * is_warm)
         elif rng.random() < run.scale.soft_share:

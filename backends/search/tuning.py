@@ -53,8 +53,8 @@ class Tuning:
 
     # Annealing.
     temperature: float = 0.3
-    sweeps: int = 80
     annealed_looks: int = 2_000_000
+    sweeps: tuple[int, int] = (80, 160)  # Under pair constraints alone, the least and the most.
     increment: float = 0.15
     leaks: tuple[float, float] = (0.03, 0.003)  # What a weight loses in the first sweep, and in the last.
     hard_floor: float = 0.1
@@ -64,7 +64,7 @@ class Tuning:
     even_sweeps: int = 400  # for so many sweeps,
     even_work: float = 1e9  # or for this much work if that is less.
     forcing_sweeps: int = 600
-    relinkings: int = 5
+    relinkings: int = 3
 
     # One descent.
     tolerance: float = 1e-4  # A phase ends when an iteration gains less than this share of the cost.
@@ -82,6 +82,10 @@ class Tuning:
     least_descents: int = 50  # and on a small problem, at least so many descents'.
     extension: float = 6.0  # Gains prolong the search to at most so many times that.
     most_allowance: float = 2e9
+    pair_patience: float = (
+        0.6  # Under pair constraints alone, descents are long and reliable. This scales the patience,
+    )
+    pair_repeats: float = 0.35  # and this how often the best must be found again.
     long_sweep: float = 1e7  # About here, a search under pair constraints alone shrinks to one descent.
 
     # Regions.

@@ -134,7 +134,7 @@ def test_dear_wishes_do_as_well_as_hard_links(penalty):
         model_of(200, 4, points, **links),
         model_of(200, 4, points, soft=soft.take(a != b), penalty=penalty),
     )
-    best, found = values(hard, [search(model, Budget(effort=0.3)).labels for model in (hard, wished)])
+    best, found = values(hard, [search(model, Budget()).labels for model in (hard, wished)])
     assert found <= best * 1.001
 
 
