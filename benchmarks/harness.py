@@ -25,7 +25,7 @@ class Settings:
         folder = self.data / name
         with (folder / "index.csv").open(newline="") as index:
             rows = list(csv.DictReader(index))
-        files = ("data", "pairs", "graph")
+        files = ("data", "pairs", "graph", "edges")
         return [{key: folder / v if key in files and v else v for key, v in row.items()} for row in rows]
 
 

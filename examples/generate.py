@@ -4,6 +4,7 @@ python examples/generate.py lanes delivery classes
 python examples/generate.py airfields        # needs the package airportsdata
 """
 
+import json
 import sys
 from pathlib import Path
 
@@ -141,6 +142,40 @@ def folds(rng):
         "density": (rng.normal(is_ill * 1.2, 0.6) + rng.normal(0, 0.5, 160)[patient]).round(2),
         "diagnosis": np.where(is_ill, "ill", "well"),
     }
+
+
+def wards(rng):
+    """A coast of 160 wards as Voronoi cells, smaller in three towns; and an island of a few more. It needs Shapely."""
+    import shapely
+
+    towns = np.array([[0.25, 0.3], [0.7, 0.25], [0.5, 0.75]])
+    seats = np.vstack([rng.random((130, 2)), rng.normal(towns.repeat(20, axis=0), 0.07)]).clip(0.01, 0.99)
+    for _ in range(3):
+        cells = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(seats), ordered=True))
+        cells = shapely.intersection(cells, shapely.box(0, 0, 1, 1))
+        seats = shapely.get_coordinates(shapely.centroid(cells))
+    offshore = np.hypot(*(seats - [1, 1]).T)
+    is_land = (offshore < 0.2) | (offshore > 0.4)
+    cells = shapely.transform(cells[is_land], lambda xy: (xy * [1.6, 1] + [-32, 44]).round(4))
+    seats, names = seats[is_land], [f"w{ward:03}" for ward in range(is_land.sum())]
+    to_town = np.linalg.norm(seats[:, None] - towns, axis=2).min(axis=1)
+    customers = rng.poisson(60 + 400 * np.exp(-np.square(to_town / 0.12)))
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"ward": name, "customers": count},
+            "geometry": cell.__geo_interface__,
+        }
+        for name, count, cell in zip(names, customers.tolist(), cells, strict=True)
+    ]
+    lines = ",\n".join(json.dumps(feature, separators=(",", ":")) for feature in features)
+    (Path(__file__).parent / "wards" / "wards.geojson").write_text(
+        f'{{"type":"FeatureCollection","features":[\n{lines}\n]}}\n'
+    )
+    island, mainland = (np.flatnonzero(side) for side in (offshore[is_land] < 0.2, offshore[is_land] > 0.4))
+    crossings = np.linalg.norm(seats[island, None] - seats[mainland], axis=2)
+    a, b = np.unravel_index(crossings.argmin(), crossings.shape)
+    return "ferries.csv", {"a": [names[island[a]]], "b": [names[mainland[b]]]}
 
 
 def airfields(rng):

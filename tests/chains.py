@@ -81,6 +81,7 @@ def random_chain(seed, kinds=KINDS):
             ("clusters", rng.choice([1, -1]), lambda y, names: max(y) + 1),
             (moved_text, 1, moved),
             (moved_text, 1, moved),
+            ("cut", 1, lambda y, names: maker.cut(y)),
             (f"largest({text})", 1, lambda y, names: max(each(y))),
             (f"smallest({text})", -1, lambda y, names: min(each(y))),
             (f"range({text})", 1, lambda y, names: max(each(y)) - min(each(y))),

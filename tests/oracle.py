@@ -541,6 +541,47 @@ class Maker:
             text, lambda s, k: int(bool(off(max(ends[i] for i in s) - min(x[i] for i in s), operator, c)))
         )
 
+    @cached_property
+    def edges(self):
+        """The pairs whose Voronoi cells share a stretch of their bisector, or that are at one position."""
+        points = list(zip(self.data["x"], self.data["y"], strict=True))
+
+        def is_border(p, q):
+            low, high = -math.inf, math.inf
+            for r in set(points) - {p, q}:
+                # At t along the bisector, r is farther than p if slope * t < gap.
+                slope = 2 * ((p[1] - q[1]) * (r[0] - p[0]) + (q[0] - p[0]) * (r[1] - p[1]))
+                gap = (r[0] - p[0]) * (r[0] - q[0]) + (r[1] - p[1]) * (r[1] - q[1])
+                low = max(low, Fraction(gap, slope)) if slope < 0 else low if slope or gap > 0 else math.inf
+                high = min(high, Fraction(gap, slope)) if slope > 0 else high
+            return p == q or low < high
+
+        return [
+            (i, j) for i, j in itertools.combinations(range(self.n), 2) if is_border(points[i], points[j])
+        ]
+
+    def pieces(self, rows):
+        piece = {i: i for i in rows}
+        for i, j in self.edges:
+            if i in rows and j in rows:
+                piece = {row: piece[i] if own == piece[j] else own for row, own in piece.items()}
+        return len(set(piece.values()))
+
+    def make_pieces(self):
+        operator, bound = self.rng.choice([("<=", 1), ("<=", 1), ("<", 2), ("<=", 2), ("<=", 1.5)])
+        if self.rng.random() < 0.4:
+            return self.each("Connected()", lambda s, k: self.pieces(s) - 1)
+        return self.placed(
+            f"pieces {operator} {bound}", lambda s, k: off(self.pieces(s), operator, Fraction(bound))
+        )
+
+    def cut(self, labels):
+        return sum(labels[i] != labels[j] for i, j in self.edges)
+
+    def make_cut(self):
+        operator, bound = self.rng.choice(["<", "<=", "<="]), self.rng.randint(0, 6)
+        return Rule(f"cut {operator} {bound}", lambda y: off(self.cut(y), operator, bound))
+
     def make_even(self):
         def miss(s, k):
             return sum(

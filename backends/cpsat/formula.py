@@ -19,7 +19,7 @@ from knowclust.compiler.boolean.formula import (
     TooLarge,
     as_lists,
 )
-from knowclust.support.arrays import Ints
+from knowclust.support.arrays import Ints, Sets
 from knowclust.support.interrupt import Expired, never, poll
 
 MAX_TERMS = 3_000_000
@@ -128,6 +128,20 @@ class CpSatFormula(Formula):
                 )
 
         self._add(int(np.count_nonzero(signed)), write)
+
+    def add_reachability(self, origin: int, is_root: Ints, a: Ints, b: Ints, is_open: Ints) -> None:
+        """By a single-commodity flow on the open edges, of which each vertex but a root consumes a unit."""
+        n, ends = len(is_root), np.r_[b, a]
+        self.expect(0, 6 * len(a))
+        flow = self.integers(np.full((2, len(a)), n - 1))
+        self.linear(-is_open, flow, np.ones(2, np.int64), None, 0)
+        arcs, inward, outward = Sets.grouping(ends, n), flow.ravel(), flow[::-1].ravel()
+        self.add_runs(origin, [is_root[:, None]], arcs.sizes, np.r_[is_open, is_open][arcs.members, None])
+        for vertex in self._polling(list(range(n))):
+            own = arcs[vertex]
+            if len(own):
+                both = np.r_[inward[own], outward[own]][:, None]
+                self.linear(-is_root[vertex], both, np.repeat([1, -1], len(own)), 1, 1)
 
     def multiply(self, product: int, left: int, right: int) -> None:
         def write(proto: Any) -> None:

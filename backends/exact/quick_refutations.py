@@ -11,6 +11,7 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.argument import ONE_ROW
 from knowclust.backends.exact.as_colouring import refute_by_greedy_clique
 from knowclust.backends.exact.counting import refute_by_counting
+from knowclust.backends.exact.islands import refute_by_islands
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, figure, must_origins, refuted
 from knowclust.backends.exact.samuelson import refute_by_outlier
@@ -39,6 +40,7 @@ def refute_quickly(model: Model, budget: Budget) -> Answer | None:
             or _too_heavy(sums)
             or _fits_nowhere(sums)
             or refute_by_counting(sums, budget)
+            or refute_by_islands(sums, budget)
             or _under_the_floor(model)
             or refute_by_outlier(sums)
             or refute_by_greedy_clique(model, budget)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from knowclust.backends.optima import dispatch
+from knowclust.backends.optima import connected_count, dispatch
 from knowclust.backends.routing import steps
 from knowclust.backends.routing.lexicographic import has_squares
 from knowclust.backends.routing.method import Method
@@ -51,6 +51,8 @@ def _step_for(method: Method, model: Model, place: int) -> Step:
     objective, is_last = model.objectives[place], place == len(model.objectives) - 1
     if isinstance(objective, LeastSeparation) and model.counts[0] == 1 < model.counts[-1]:
         step = steps.tighten_bound_from_two
+    elif isinstance(objective, ClusterCount) and method.repairs and connected_count.suits(model):
+        step = steps.step_through_k
     elif type(objective) is ClusterCount:
         step = steps.find_least_k
     elif type(objective) in dispatch.METHODS:

@@ -10,6 +10,7 @@ from knowclust.backends.answer import Answer, Refutation, is_overruled
 from knowclust.backends.featureless.draw import draw
 from knowclust.backends.featureless.refinement import loosest, refine
 from knowclust.backends.optima import optimise
+from knowclust.backends.optima.connected_count import best_count
 from knowclust.backends.repair.move_bounds import fewest_moves, least_amount
 from knowclust.backends.routing import choose_k, lexicographic
 from knowclust.backends.routing.choose_k import least_k
@@ -239,6 +240,13 @@ def find_least_k(job: Job) -> Job:
 @_step("the best {objective} is found by bisection on a bound, and each question goes to {decider}")
 def tighten_bound(job: Job) -> Job:
     return job.answered(optimise(job.stage, job.budget, job.method.decide))
+
+
+@_step("the local search splits or merges connected clusters for as long as it can meet the rules")
+def step_through_k(job: Job) -> Job:
+    known = job.known.labels if job.known else None
+    answer = best_count(job.model, leaving_time(job.budget), known)
+    return tighten_bound.run(job) if answer is None else job.answered(answer)
 
 
 @_step(

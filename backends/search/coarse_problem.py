@@ -1,5 +1,6 @@
 """The coarse problem: which rows may share a node, and which rules the nodes are held to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -28,7 +29,13 @@ class Contraction:
     of_item: Ints  # The node of each of the finer items.
 
 
-def contract(model: Model, layout: Layout, alone: Ints, pool: Pool, seed: int) -> Contraction:
+# From a key for each item's class: how many nodes there are, and each item's.
+Nodes = Callable[[Model, Layout, Ints, Pool, np.random.Generator], tuple[int, Ints]]
+
+
+def contract(
+    model: Model, layout: Layout, alone: Ints, pool: Pool, seed: int, nodes: Nodes | None = None
+) -> Contraction:
     """Rows that are close, and that the rules count alike, become one node. The rows in `alone` stay as they are."""
     items, target = layout.items, layout.tuning.coarse_size(layout.k)
     model, is_single = _without_small_statements(model.without(MustLinks, SoftSeparation), layout, target)
@@ -40,7 +47,7 @@ def contract(model: Model, layout: Layout, alone: Ints, pool: Pool, seed: int) -
     if len(items) < model.n:
         classes, of_rows = np.zeros(len(items), np.int64), classes
         np.add.at(classes, items.of_row, of_rows)
-    count, of_item = _nodes(model, layout, classes, pool, np.random.default_rng(seed))
+    count, of_item = (nodes or _nodes)(model, layout, classes, pool, np.random.default_rng(seed))
     sums, weights = distances.sums(items.points, items.weights, of_item, count, pool)
     of_row = items.row_labels(of_item)
     return Contraction(

@@ -18,14 +18,17 @@ from knowclust.backends.search.tuning import Tuning
 from knowclust.backends.search.warm_start import with_groups_merged
 from knowclust.backends.search.windows import with_windows_as_diameters
 from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import Largest, Moved, SumOfSquares
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
-from knowclust.support.arrays import Ints
+from knowclust.compiler.terms.pieces import Pieces
+from knowclust.support.arrays import Ints, Sets
 from knowclust.support.budget import Budget
+from knowclust.support.graphs import from_edges
 from knowclust.support.interrupt import Stopped
 from knowclust.support.threads import Pool
 
@@ -73,7 +76,53 @@ def search(
 
         labels = search_thresholds(model, budget, start, first_feasible, at_thresholds)
         return Attempt(labels, model.is_met_by(Clustering(labels, model.k)))
+    if (neighbours := _adjacent_rows(model, budget)) is not None:
+        return _search_on_graph(model, neighbours, budget, start, first_feasible)
     return _search(model, budget, start, first_feasible, may_merge=start is None and model.previous is None)
+
+
+def _adjacent_rows(model: Model, budget: Budget) -> Sets | None:
+    """The graph that the model's pieces or cut are about, if it is worth a search of its own."""
+    graphs = [*model[Pieces].graph, *model[Disjunctions].condition(Pieces)[0].graph]
+    cuts = [cut for goal in model[ObjectiveBounds].objective for _, cut in goal.parts_of(Cut)]
+    if (
+        not (graphs or cuts)
+        or model.k == 1
+        or model.components.count <= max(budget.tuned(Tuning).tiny_items, model.k)
+    ):
+        return None
+    return graphs[0].neighbours if graphs else from_edges(model.n, cuts[0].a, cuts[0].b)
+
+
+def _search_on_graph(
+    model: Model, neighbours: Sets, budget: Budget, start: Ints | None, first_feasible: bool
+) -> Attempt:
+    """Connected clusters meet any bound on pieces. Where the model allows more than those, they are only a start."""
+    from knowclust.backends.search.connected.bridging import with_components_connected  # These load Numba.
+    from knowclust.backends.search.connected.solve import search_connected
+
+    relaxed, k = model.without(Pieces), model.k
+    found = [] if start is None else [start]
+
+    def unconnected(budget: Budget) -> Ints:
+        found.append(_search(relaxed, budget, None, first_feasible, may_merge=True).labels)
+        return found[-1]
+
+    joined = with_components_connected(relaxed, neighbours)
+    is_contiguous = model[Pieces].is_contiguity.any()
+    if joined.components.count >= k:
+        labels, is_met = search_connected(joined, neighbours, budget, start, first_feasible, unconnected)
+        is_whole = joined is relaxed and is_contiguous
+        if is_met and (first_feasible or (is_whole and start is None)):
+            return Attempt(labels, True)
+        found.insert(0, labels)
+        if is_whole:
+            best = min(found, key=lambda labels: _rank(model, labels))
+            return Attempt(best, model.is_met_by(Clustering(best, k)))
+    if not is_contiguous and start is None and len(found) < 2:
+        unconnected(replace(budget, effort=budget.effort / 3))
+    best = min(found, key=lambda labels: _rank(model, labels), default=None)
+    return _search(model, replace(budget, effort=budget.effort / 3), best, first_feasible, may_merge=False)
 
 
 def _search(

@@ -18,6 +18,7 @@ import numpy as np
 
 from knowclust.backends.search import partition
 from knowclust.backends.search.activity import Activity, wake
+from knowclust.backends.search.cut_links import with_priced_cuts_as_links
 from knowclust.backends.search.kernels import (
     assignment,
     cardinality,
@@ -30,6 +31,7 @@ from knowclust.backends.search.kernels import (
     lagrangian,
     linear,
     links,
+    pieces,
     spread,
     squares,
 )
@@ -52,6 +54,7 @@ from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.compiler.terms.pieces import Pieces
 from knowclust.compiler.terms.spread import Spread
 from knowclust.compiler.terms.window import Window
 from knowclust.support.arrays import Ints
@@ -77,6 +80,7 @@ class State(NamedTuple):
     linear: linear.Sums
     distinct: distinct.Counts
     deviation: deviation.Deviations
+    pieces: pieces.PieceCounts
     diameter: diameter.Diameters
 
 
@@ -86,6 +90,7 @@ CONDITIONS: dict[type[ClusterTerm], ModuleType] = {
     Distinct: distinct,
     Deviation: deviation,
     Diameter: diameter,
+    Pieces: pieces,
 }
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
 ACCEPTED = (*_ON_PAIRS, Spread, ObjectiveBounds, Disjunctions, Window, *CONDITIONS)
@@ -99,6 +104,7 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     sums = (
         Linear.join([model[Linear], model[Cliques].take(is_counted)]) if is_counted.any() else model[Linear]
     )
+    model = with_priced_cuts_as_links(model)
     costs, constraints = assignment.gather(model, gather(sums, layout), layout)
     listed, bicliques = links.list_small(model[Bicliques], layout)
     is_flat = model[Clauses].formulas.is_flat
@@ -158,8 +164,10 @@ def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float
             violation = distinct.violation(s.distinct, p, t.entry[node], c, i, sign)
         elif t.kind[node] == 2:
             violation = deviation.violation(s.deviation, p, t.entry[node], c, i, sign)
-        else:
+        elif t.kind[node] == 3:
             violation = diameter.violation(s.diameter, p, t.entry[node], c, i, sign, enough)
+        else:
+            violation = pieces.violation(s.pieces, p, t.entry[node], c, i, sign)
         t.trees.partial[at - first] = violation
     p.work[0] += 5 + 3 * (end - first)
     return fold(t.trees, f)
@@ -175,7 +183,7 @@ def propose(s: State, i: int, count: int) -> int:
     """Add to `count` candidates the clusters that draw item i from afar. Returns how many there are then."""
     p, out = s.partition, s.deltas
     if len(s.assignment.starts):
-        count = assignment.propose(s.assignment, i, out, count)
+        count = assignment.propose(s.assignment, p, i, out, count)
     if len(s.links.starts):
         count = links.propose(s.links, p, i, out, count)
     if len(s.cardinality.starts):
@@ -253,7 +261,7 @@ def apply(s: State, i: int, b: int) -> None:
     if len(s.lagrangian.starts):
         lagrangian.apply(s.lagrangian, p, i, a, b)
         if len(s.assignment.starts):
-            assignment.apply(s.assignment, s.lagrangian, i, a, b)
+            assignment.apply(s.assignment, s.lagrangian, p, i, a, b)
     if len(s.linear.starts):
         linear.apply(s.linear, i, a, b)
     if len(s.distinct.starts):
@@ -262,6 +270,8 @@ def apply(s: State, i: int, b: int) -> None:
         deviation.apply(s.deviation, p, i, a, b)
     if len(s.diameter.limit):
         diameter.apply(s.diameter, p, i, a, b)
+    if len(s.pieces.high):
+        pieces.apply(s.pieces, p, i, a, b)
     if has_formulas(s):
         formulas.apply(s.formulas, s, formula_violation, i, a, b)
     p.work[0] += 25
@@ -350,6 +360,8 @@ def recompute(s: State, first: int, most_work: float) -> int:
             distinct.recompute(s.distinct, p)
         if len(s.deviation.column):
             deviation.recompute(s.deviation, p)
+        if len(s.pieces.high):
+            pieces.recompute(s.pieces, p)
     if len(s.diameter.limit):
         reached = diameter.recompute(s.diameter, p, first, most_work)
     if reached == count:

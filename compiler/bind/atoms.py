@@ -6,10 +6,12 @@ from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bind.scope import Cells, Deferred, Rows, Scope
 from knowclust.compiler.bound import Family
 from knowclust.compiler.model.term import counted
+from knowclust.compiler.tables.cells import fold
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import FUNCTIONS, Computation, ComputedColumn
 from knowclust.compiler.tables.dimensions import NUMBER, Dimension, require
 from knowclust.compiler.tables.keys import Keys, Matching
+from knowclust.compiler.tables.shapes import GEOMETRY, ShapeColumn
 from knowclust.compiler.tables.table import UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
@@ -171,6 +173,15 @@ def wrong_length(listed: Listed, scope: Scope, what: str) -> Error:
     scope.context.extent.require_whole(listed.span)
     count, n = len(listed.values), scope.table.given.n
     return Error(f"`{listed.name}` has {count:,} values, and {what} needs one for each of the {n:,} rows")
+
+
+def as_shapes(expression: t.Expression, scope: Scope) -> ShapeColumn | None:
+    """The table's shapes, if the expression is their column's name, or `geometry` and no other column's."""
+    table, name = scope.table, column_name(expression, scope)
+    if table.shape_column is None or name is None:
+        return None
+    is_named = fold(name) == (fold(table.shape_column) if table.has_column(name) else GEOMETRY)
+    return table.shapes(expression.span) if is_named else None
 
 
 def as_keys(expression: t.Expression, scope: Scope) -> Keys:

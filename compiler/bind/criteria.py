@@ -21,7 +21,7 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
 
 _Sum = tuple[list[tuple[float, Criterion, t.Expression]], float]  # Factors and criteria, and a constant.
-_NOT_YET = ("distance", "radius", "cut", "score", "diversity", "dispersion")
+_NOT_YET = ("distance", "radius", "score", "diversity", "dispersion")
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,32 @@ def _extreme(written: t.Expression, scope: Scope) -> Criterion:
     return Criterion(name, quantity, scope.wording(written), total, comparison.unit, dimension=dimension)
 
 
+def _cut(written: t.Expression, scope: Scope) -> Criterion:
+    graph, label = scope.context.adjacency(written.span), scope.wording(written)
+    if not isinstance(written, t.Call):
+        return Criterion("cut", (graph, np.ones(len(graph.a))), label, np.array([len(graph.a)]))
+    if built_in_name(arguments_of(written, "cut` or `cut(length)", 1)[0], scope) != "length":
+        raise Error(
+            "`cut` counts adjacent pairs, or adds up their lengths",
+            written.span,
+            "write `cut` or `cut(length)`",
+        )
+    if (is_unknown := np.isnan(graph.lengths)).any():
+        one, other = (scope.table.row_name(int(end[is_unknown.argmax()])) for end in (graph.a, graph.b))
+        message = f"`{one}` and `{other}` are adjacent, but nothing gives their length"
+        raise Error(message, written.span, "add a column `length` to the file of adjacent pairs")
+    total = float(graph.lengths.sum())
+    unit = len(graph.a) / total if total else 1.0
+    return Criterion("cut", (graph, graph.lengths), label, np.array([total]), unit, counts_rows=False)
+
+
 CRITERIA = {
     "sse": Kind(_bare("sse")),
     "clusters": Kind(_bare("clusters"), ("minimize", "maximize"), is_count=True),
     "diameter": Kind(_bare("diameter"), stands_alone=True),
     "separation": Kind(_bare("separation"), ("maximize",), stands_alone=True),
     "moved": Kind(_moved, takes_bound=True, is_count=True),
+    "cut": Kind(_cut, takes_bound=True),
     "largest": Kind(_extreme),
     "smallest": Kind(_extreme, ("maximize",)),
     "range": Kind(_extreme, takes_bound=True),

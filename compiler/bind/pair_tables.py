@@ -1,13 +1,14 @@
 """Tables of pairs of rows, in columns `a, b` and perhaps a value: edges, scores and given distances."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.tables.columns import Column, NumberColumn
+from knowclust.compiler.tables.conversion import table_of_columns
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error, did_you_mean
@@ -35,6 +36,7 @@ def read_pairs(source: Any, value: str, context: Context, needs_value: bool = Tr
     array has the columns a, b and perhaps the value, by position.
     """
     listed = as_table(source, ("a", "b", value), beside=context.table)
+    listed = _with_pair_like_header(listed, context)
     if listed.matrix is not None:
         pairs = _of_matrix(listed.matrix, value, context.table.given.n, needs_value)
     else:
@@ -43,6 +45,21 @@ def read_pairs(source: Any, value: str, context: Context, needs_value: bool = Tr
     if pairs.values is not None:
         pairs.refuse(~np.isfinite(pairs.values), f"a {value} is missing", "fill it in, or remove the pair")
     return _among_kept_rows(pairs, context.table)
+
+
+def _with_pair_like_header(listed: Table, context: Context) -> Table:
+    """Where rows are called `a` and `b`, a line that repeats the header is their pair."""
+    names, table = listed.names, context.table.given
+    if not listed.header_lines or len(names) != 2 or listed.lines is None:
+        return listed
+    if context.mentioned is None and (not table.has_ids or (table.find_rows(names) == UNKNOWN).any()):
+        return listed
+    columns = [[name, *listed.column(name).texts()] for name in names]
+    return replace(
+        table_of_columns(names, columns),
+        label=listed.label,
+        lines=np.r_[listed.header_lines[0], listed.lines],
+    )
 
 
 def listed_rows(listed: Table, column: Column, context: Context) -> Ints:

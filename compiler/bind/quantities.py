@@ -16,6 +16,7 @@ from knowclust.compiler.bind.atoms import (
     arguments_of,
     as_column,
     as_keys,
+    as_shapes,
     built_in_name,
     call_of,
     filled_measures,
@@ -23,11 +24,14 @@ from knowclust.compiler.bind.atoms import (
 )
 from knowclust.compiler.bind.grouping import refuse_ambiguous_groups
 from knowclust.compiler.bind.scope import Deferred, Scope
+from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric, MetricKind, on_sphere
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import FUNCTIONS
 from knowclust.compiler.tables.dimensions import DATE, DURATION, NUMBER, Dimension, in_days
+from knowclust.compiler.tables.shapes import ShapeColumn
+from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
@@ -77,8 +81,27 @@ def _metric(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
     return Operand(known[key], DURATION) if only_times else Operand(known[key], is_in_days=has_times)
 
 
+def centroid_metric(shapes: ShapeColumn, table: Table, span: Span) -> Metric:
+    if shapes.empty.any():
+        raise Error(
+            f"a shape is missing: {table.place(int(shapes.empty.argmax()))}",
+            span,
+            "draw it, or remove the row",
+        )
+    first, second = (coordinate.values for coordinate in shapes.centroids)
+    if shapes.is_in_degrees:
+        return Metric(on_sphere(first, second, table.place, span), "geo")
+    return Metric(np.column_stack([first, second]))
+
+
 def _axes(item: Deferred) -> tuple[tuple[Column, ...], Floats, Dimension]:
     written, home = item.scope.follow(item.expression)
+    if (shapes := as_shapes(written, home)) is not None:
+        return (
+            (shapes,) * (1 + shapes.is_in_degrees),
+            centroid_metric(shapes, home.table, written.span).points,
+            NUMBER,
+        )
     if (geo := call_of(written, "geo")) is None:
         return (as_column(written, home),), *filled_measures(written, home)
     angles = arguments_of(geo, "geo(LAT, LON)", 2)
@@ -135,7 +158,16 @@ def _overall_deviation(cells: Floats, scope: Scope, span: Span) -> float:
     )  # Equal cells differ from their mean by its rounding.
 
 
+def _graph(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
+    return Operand(scope.context.adjacency(span))
+
+
+def _overall_pieces(graph: Adjacency, scope: Scope, span: Span) -> float:
+    return float(graph.component.max(initial=-1) + 1)
+
+
 QUANTITIES = {
+    "pieces": Quantity("pieces", 0, _graph, _overall_pieces),
     "diameter": Quantity("diameter", None, _metric, _overall_diameter),
     "span": Quantity("diameter", 1, _metric, _overall_diameter),
     "distinct": Quantity("distinct", 1, _codes, _overall_distinct, is_two_sided=True),

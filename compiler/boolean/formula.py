@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Bools, Floats, Ints, no_floats, no_ints, offsets, runs
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_floats, no_ints, offsets, runs
 from knowclust.support.interrupt import Expired, never
 
 TRUE, FALSE = 1, -1  # Variable 1 always holds, so that constants can stand wherever literals do.
@@ -120,6 +120,20 @@ class Formula(ABC):
             taken = np.vstack([np.full(columns - 1, FALSE), self.new(rows - 1, columns - 1)])  # Earlier.
             self.add(UNTRACED, -taken[1:], taken[:-1], member[:-1, :-1])
             self.add(UNTRACED, -member[:, 1:], taken)
+
+    def add_reachability(self, origin: int, is_root: Ints, a: Ints, b: Ints, is_open: Ints) -> None:
+        """Each vertex is reached from a root along open edges: it has a parent of lower rank, in binary digits."""
+        tails, heads, digits = np.r_[a, b], np.r_[b, a], len(is_root).bit_length()
+        self.expect(3 * len(tails) * digits)
+        rank, is_lower = self.new(len(is_root), digits), self.new(len(tails), digits)
+        is_parent, rest = is_lower[:, 0], np.column_stack([is_lower[:, 1:], np.full(len(tails), FALSE)])
+        self.add(origin, -is_lower, -rank[tails], rank[heads])
+        self.add(origin, -is_lower, -rank[tails], rest)
+        self.add(origin, -is_lower, rank[heads], rest)
+        self.add(origin, -is_parent, np.r_[is_open, is_open])
+        self.add(origin, -is_parent[: len(a)], -is_parent[len(a) :])
+        arcs = Sets.grouping(heads, len(is_root))
+        self.add_runs(origin, [is_root[:, None]], arcs.sizes, is_parent[arcs.members, None])
 
     def charge(self, origin: Literals, literals: Literals, weights: Floats | float) -> None:
         """Each of these literals costs its weight when it is true."""

@@ -8,6 +8,7 @@ import numpy as np
 from knowclust.compiler.bound import Criterion, CriterionBound, LinearExpression, Rule
 from knowclust.compiler.bound.objective import Goal, Moves, StatedObjective
 from knowclust.compiler.lower import entries
+from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import (
     ClusterCount,
@@ -44,6 +45,7 @@ def _extremes(quantity: LinearExpression, n: int, largest: float, smallest: floa
 LOWERINGS: dict[str, Callable[[Any, int], Objective]] = {  # From a criterion's data and the number of rows.
     "clusters": lambda data, n: ClusterCount(),
     "moved": lambda data, n: lower_moves(data),
+    "cut": lambda data, n: Cut(data[0].a, data[0].b, data[1]),
     "largest": lambda data, n: _extremes(data, n, 1, 0),
     "smallest": lambda data, n: _extremes(data, n, 0, 1),
     "range": lambda data, n: _extremes(data, n, 1, -1),

@@ -12,6 +12,7 @@ from knowclust.compiler.terms.deviation import Deviation, Moments
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.distinct import Distinct, Values
 from knowclust.compiler.terms.linear import Bounds, Linear
+from knowclust.compiler.terms.pieces import Pieces
 from knowclust.compiler.terms.window import Intervals, Window
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
@@ -94,7 +95,16 @@ def _window(leaf: bound.Bounded, iterations: Ints, k: int | None, is_hard: bool)
     return Lowered(term, ~whole.longer_than(limits), shortest.longer_than(limits))
 
 
+def _pieces(leaf: bound.Bounded, iterations: Ints, k: int | None, is_hard: bool) -> Lowered:
+    count, high = len(iterations), np.floor(_limits(leaf, iterations, k))
+    target, step = values_of(leaf.bound, iterations, k).copy(), np.full(count, float(leaf.strict))
+    bounds = Bounds(np.full(count, -np.inf), high, target, np.ones(count), step)
+    term = Pieces(np.full(count, leaf.data), bounds, **unplaced(count))
+    return Lowered(term, high >= leaf.data.n, (high < 1) & is_hard)
+
+
 _LOWERINGS = {
+    "pieces": _pieces,
     "diameter": _diameter,
     "distinct": _distinct,
     "std": _deviation,

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from knowclust.support.arrays import Floats, Ints, Sets, connected_components, distinct
-from knowclust.support.graphs import from_edges
+from knowclust.support.arrays import Floats, Ints, Sets, distinct
+from knowclust.support.graphs import from_edges, label_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,11 @@ class Adjacency:
     @cached_property
     def component(self) -> Ints:
         """For each row, its connected component, numbered in order of first row."""
-        return connected_components(self.n, self.a, self.b)[1]
+        return self.pieces(np.zeros(self.n, np.int64))[0]
+
+    def pieces(self, labels: Ints) -> tuple[Ints, Ints]:
+        """For each row, its connected component among the rows of its label; and each component's label."""
+        return label_pieces(self.neighbours, labels)
 
     def renamed(self, number: Ints, n: int) -> "Adjacency":
         """With each row r as `number[r]`, or left out where that is negative. Rows of one number become one."""

@@ -124,6 +124,17 @@ class Encoder:
         self.formula.add(origin, off, -first, np.where(same[:, None], second, -second))
         self.formula.add(origin[same], off[same], first[same], -second[same])
 
+    def together(self, origin: int, a: Ints, b: Ints) -> Ints:
+        """For each pair of rows, a literal that is true just where they share a cluster."""
+        formula = self.formula
+        formula.expect(3 * len(a) * len(self.used))
+        same, first, second = formula.new(len(a)), self.of_rows(a), self.of_rows(b)
+        formula.add(origin, -same[:, None], -first, second)
+        formula.add(origin, -same[:, None], first, -second)
+        formula.add(origin, same[:, None], -first, -second)
+        formula.add_columns(origin, -same, first.T)  # Two rows that are left out share none.
+        return same
+
     def bound(
         self,
         origin: Ints,

@@ -8,17 +8,18 @@ import numpy as np
 
 from knowclust.compiler.bind.atoms import built_in_name
 from knowclust.compiler.bind.pair_tables import read_pairs
-from knowclust.compiler.bind.quantities import QUANTITIES
+from knowclust.compiler.bind.quantities import QUANTITIES, centroid_metric
 from knowclust.compiler.bind.scope import Deferred, Scope
 from knowclust.compiler.bound import TOLERANCE
 from knowclust.compiler.model.adjacency import Adjacency
-from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.metric import Metric, on_sphere
 from knowclust.compiler.settings.dataset import Dataset, whole_number
 from knowclust.compiler.settings.outline import path_of
+from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
-from knowclust.support.arrays import Ints, Sets, no_ints
+from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 from knowclust.support.graphs import biclique_edges, clique_edge_count, clique_edges
 
 MAX_EDGES = 100_000_000
@@ -58,7 +59,9 @@ def check_lines(lines: Sequence[t.Setting], scope: Scope) -> None:
 
 
 def _default(dataset: Dataset, scope: Scope, span: Span) -> _Source:
-    features = dataset.features
+    features, shapes = dataset.features, scope.table.shapes(span)
+    if shapes is not None and shapes.are_polygons.any():
+        return ("borders",), lambda: _of_polygons(scope.table, span, needs_border=True)
     if features is None or features.kind == "text" or len(features.names) != 2 or features.cosine:
         raise Error("this needs to know which rows are adjacent", span, _USAGE)
     return ("voronoi",), lambda: _voronoi(dataset.own_metric, span)
@@ -71,6 +74,11 @@ def _source(line: t.Setting, scope: Scope) -> _Source:
     written, home = scope.follow(written)
     name = built_in_name(written, home)
     arguments = home.flattened(written.arguments) if isinstance(written, t.Call) else []
+    if name in ("borders", "touching") and not isinstance(written, t.Call):
+        if scope.table.shape_column is None:
+            help = "read the data from GeoJSON, a shapefile, a GeoPackage or GeoParquet, or write `adjacent voronoi`"
+            raise Error(f"`{name}` is about polygons, and {scope.table.label} has no shapes", span, help)
+        return (name,), lambda: _of_polygons(scope.table, span, needs_border=name == "borders")
     if name == "voronoi":
         metric, key = _positions(arguments, scope, span)
         if metric.kind != "geo" and metric.points.shape[1] != 2:
@@ -97,6 +105,25 @@ def _of_file(line: t.Setting, scope: Scope) -> Adjacency:
         if pairs.values is not None:
             pairs.refuse(pairs.values < 0, "a length is negative")
     return Adjacency.of(scope.table.n, pairs.a, pairs.b, pairs.values)
+
+
+def _of_polygons(table: Table, span: Span, needs_border: bool) -> Adjacency:
+    shapes = table.shapes(span)
+    assert shapes is not None
+    metric = centroid_metric(shapes, table, span)
+    if not shapes.are_polygons.all():
+        place = table.place(int(shapes.are_polygons.argmin()))
+        raise Error(f"a shape is not a polygon: {place}", span, "for points, write `adjacent voronoi`")
+
+    def distances(these: Floats, those: Floats) -> Floats:
+        if shapes.is_in_degrees:
+            these, those = (on_sphere(xy[:, 1].clip(-90, 90), xy[:, 0], str, span) for xy in (these, those))
+        return metric.from_lines(np.linalg.norm(these - those, axis=1))
+
+    a, b, lengths = shapes.contacts(distances)
+    if needs_border:
+        a, b, lengths = a[lengths > 0], b[lengths > 0], lengths[lengths > 0]
+    return Adjacency.of(table.n, a, b, lengths, metric.from_lines(metric.between(a, b)))
 
 
 def _voronoi(metric: Metric, span: Span) -> Adjacency:

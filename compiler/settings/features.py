@@ -1,6 +1,7 @@
 """The `features` line."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from knowclust.compiler.bind.atoms import (
     arguments_of,
     as_column,
     as_keys,
+    as_shapes,
     call_of,
     column_name,
     mentions_column,
@@ -56,6 +58,11 @@ def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
         left_out = {_named_column(word, scope).name for word in setting.values}
         _refuse_id_as_feature(scope.context, left_out, setting.span)
         return _all_columns(table, left_out, cosine, setting.span)
+    if (shapes := as_shapes(setting.values[0], scope)) is not None and not setting.values[1:]:
+        kind: Literal["geo", "columns"] = "geo" if shapes.is_in_degrees else "columns"
+        return Features(
+            kind, tuple(coordinate.name for coordinate in shapes.centroids), cosine and kind != "geo"
+        )
     if (call := call_of(setting.values[0], "geo", "text")) is None or len(setting.values) > 1:
         return _listed(setting, scope, cosine)
     is_geo = call.name.text.lower() == "geo"
@@ -87,11 +94,15 @@ def _listed(setting: t.Setting, scope: Scope, cosine: bool) -> Features:
         if whole := call_of(home.follow(rest)[0], "geo", "text"):
             message = f"`{whole.name.text}` must be the only feature, and takes no factor"
             raise Error(message, value.span, f"write `features {whole.span.text}`")
-        call = call_of(home.follow(rest)[0], "onehot")
-        feature = _one_hot(call, home.follow(rest)[1]) if call else _feature(as_column(rest, home))
-        if features.setdefault((feature.computation, bool(call)), feature) is not feature:
-            raise Error(f"the feature `{feature.label}` is given twice", setting.span)
-        factors += [factor] * (len(feature.values) or 1)
+        call, shapes = call_of(home.follow(rest)[0], "onehot"), as_shapes(rest, home)
+        if shapes is not None and shapes.is_in_degrees:
+            help = "project the shapes first, or write `features geometry` alone"
+            raise Error("positions in degrees cannot stand beside other features", value.span, help)
+        columns = () if call else (as_column(rest, home),) if shapes is None else shapes.centroids
+        for feature in [_one_hot(call, home.follow(rest)[1])] if call else map(_feature, columns):
+            if features.setdefault((feature.computation, bool(call)), feature) is not feature:
+                raise Error(f"the feature `{feature.label}` is given twice", setting.span)
+            factors += [factor] * (len(feature.values) or 1)
     chosen = Features.of("columns", list(features.values()), cosine)
     return chosen if set(factors) == {1} else replace(chosen, factors=np.array(factors))
 
@@ -160,7 +171,7 @@ def _refuse_id_as_feature(context: Context, left_out: set[str], span: Span) -> N
 def _all_columns(table: Table, left_out: set[str], cosine: bool, span: Span | None) -> Features:
     if table.id_column is not None:
         left_out = left_out | {table.id_column.name}
-    names = tuple(name for name in table.names if name and name not in left_out)
+    names = tuple(name for name in table.names if name and name not in {*left_out, table.shape_column})
     if not names:
         raise Error("there is no column to use as a feature", span)
     if table.matrix is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from knowclust.compiler.tables.cells import LARGEST_EXACT
 from knowclust.compiler.tables.columns import Column, MixedColumn, NumberColumn, TextColumn
+from knowclust.compiler.tables.shapes import GEOMETRY, ShapeColumn, holds_shapes
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
 from knowclust.support.forks import need_polars
@@ -59,7 +60,10 @@ def table_of_columns(keys: Sequence[Any], columns: Sequence[Any], separator: str
         if len(column) != len(columns[0]):
             raise Error(f"column `{name}` has {len(column)} cells, but `{names[0]}` has {len(columns[0])}")
     loader = ColumnLoader(names, columns, separator)
-    return Table(len(columns[0]) if columns else 0, names, loader, headings=list(map(str, keys)))
+    shaped = [name for name, column in zip(names, columns, strict=True) if holds_shapes(column)]
+    shape_column = GEOMETRY if GEOMETRY in shaped else next(iter(shaped), None)
+    n = len(columns[0]) if columns else 0
+    return Table(n, names, loader, headings=list(map(str, keys)), shape_column=shape_column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +103,8 @@ class _TextOfColumns:
         import polars as pl
 
         for cells in self.columns:
-            stored = as_column("", cells).stored if getattr(cells, "ndim", 1) == 1 else []
+            is_plain = getattr(cells, "ndim", 1) == 1 and not holds_shapes(cells)
+            stored = as_column("", cells).stored if is_plain else []
             if isinstance(stored, list):
                 yield pl.Series([value for value in stored if isinstance(value, str)], dtype=pl.String)
             elif stored.dtype in (pl.String, pl.Categorical, pl.Enum):
@@ -108,6 +113,12 @@ class _TextOfColumns:
 
 def as_column(name: str, cells: Any) -> Column:
     library, dtype = type(cells).__module__.partition(".")[0], getattr(cells, "dtype", None)
+    if holds_shapes(cells):
+        return (
+            cells
+            if isinstance(cells, ShapeColumn)
+            else ShapeColumn(name, np.asarray(cells, np.object_), cells.crs)
+        )
     if library in ("polars", "pyarrow"):
         return _of_series(name, cells)
     if isinstance(cells, list | tuple):

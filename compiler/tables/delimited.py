@@ -91,10 +91,11 @@ def read_delimited(
             raise Error(f"{name}, line {line}, has more cells than the header's {width}", help=help)
     if '"' in text:
         _refuse_swallowed_rows(grid[:, :width], separator, name, lines)
-    kept = _data_rows(grid[:, :width])
+    kept, headers = _data_rows(grid[:, :width])
     grid = grid[1:, :width] if len(kept) == grid.height - 1 else grid[kept, :width]
     table = table_of_columns(written[:width], grid.get_columns(), separator)
     table = replace(table, label=name, lines=lines[kept], dialect=replace(dialect, separator=separator))
+    table = replace(table, header_lines=lines[headers[1:]].tolist())
     check_layout(table, partial(_text_rows, grid), wanted, is_whole)
     return table
 
@@ -183,8 +184,8 @@ def _is_blank(cells: pl.Series) -> np.ndarray:
     return blank
 
 
-def _data_rows(grid: pl.DataFrame) -> Ints:
-    """All but blank rows and the header, which comes again where files were joined."""
+def _data_rows(grid: pl.DataFrame) -> tuple[Ints, Ints]:
+    """All but blank rows and the header, which comes again where files were joined; and those headers."""
     blank = headers = np.arange(grid.height)
     for cells in grid.get_columns():
         if len(blank):
@@ -192,7 +193,8 @@ def _data_rows(grid: pl.DataFrame) -> Ints:
         if len(headers) > 1:
             some = cells if len(headers) == grid.height else cells.gather(headers)
             headers = headers[some.eq_missing(cells[0]).to_numpy()]
-    return np.delete(np.arange(grid.height), np.r_[blank, headers if grid.width > 1 else 0])
+    headers = headers if grid.width > 1 else headers[:1]
+    return np.delete(np.arange(grid.height), np.r_[blank, headers]), headers
 
 
 def _text_rows(grid: pl.DataFrame, rows: Ints) -> list[list[str]]:

@@ -15,6 +15,7 @@ import polars as pl
 
 from knowclust.compiler.tables.conversion import table_of_array, table_of_columns
 from knowclust.compiler.tables.delimited import Header, find_header, head_lines, read_delimited
+from knowclust.compiler.tables.geo_files import is_geographic, read_shapes, with_parquet_shapes
 from knowclust.compiler.tables.layout import names_found
 from knowclust.compiler.tables.table import Dialect, Table, check_size
 from knowclust.compiler.tables.text import DEFAULT_CODE_PAGE, MAX_FILE_BYTES, decode, read_bytes
@@ -24,7 +25,7 @@ DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".json", ".jsonl", ".ndjson")
-_FORMATS = "CSV, TSV, Parquet, JSON, JSON Lines, .npy, or a workbook"
+_FORMATS = "CSV, TSV, Parquet, JSON, JSON Lines, .npy, a workbook, GeoJSON, a GeoPackage or a shapefile"
 _CHUNK_BYTES = 2**24
 UNREADABLE = (
     pl.exceptions.PolarsError,
@@ -54,12 +55,14 @@ def read_table(
 ) -> Table:
     """`wanted` are columns that the header is known to have. A file `beside` a table may share its code page."""
     suffix = format_of(path)
-    if sheet is not None and suffix not in _WORKBOOKS:
+    if sheet is not None and suffix not in (*_WORKBOOKS, ".gpkg"):
         raise Error(f"{path} is not a workbook, so it has no sheets", help="remove `sheet`")
     try:
         content = read_bytes(path)
         if path.suffix.lower() == ".gz":
             content = _unpacked(content, path)
+        if is_geographic(content, suffix):
+            return read_shapes(content, path, suffix, sheet)
         if suffix in _WORKBOOKS:
             from knowclust.compiler.tables.workbooks import read_workbook
 
@@ -127,7 +130,7 @@ def _of_parquet(content: bytes, path: Path) -> Table:
     scan = pl.scan_parquet(content)
     check_size(str(path), scan.select(pl.len()).collect().item(), len(scan.collect_schema()), 8)
     frame = scan.collect()
-    return table_of_columns(frame.columns, frame.get_columns())
+    return table_of_columns(frame.columns, with_parquet_shapes(content, frame))
 
 
 def _of_npy(content: bytes, path: Path) -> Table:

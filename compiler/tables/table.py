@@ -13,6 +13,7 @@ import numpy as np
 from knowclust.compiler.tables.cells import BadCell, fold
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.dimensions import NUMBER, Dimension
+from knowclust.compiler.tables.shapes import GEOMETRY, ShapeColumn
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints
@@ -95,6 +96,8 @@ class Table:
     library: str | None = None  # That of the frame that it was given as: pandas, polars or pyarrow.
     # Columns that came in `params`. Rules and settings read them by name, but they are not among `names`.
     parameters: Mapping[str, Column] = field(default_factory=dict)
+    header_lines: Sequence[int] = ()  # Where its file had the header again, as joined files do.
+    shape_column: str | None = None  # The name of its shapes, if it has any.
     _loaded: dict[int, Column] = field(default_factory=dict)
 
     @cached_property
@@ -117,6 +120,14 @@ class Table:
         position = self.headers.find(name)
         if self.load is None:
             raise Error(f"there is no table to hold a column `{name}`", span, 'add `data "FILE"`')
+        if (
+            position == UNKNOWN
+            and name.startswith(f"{GEOMETRY}.")
+            and (shapes := self.shapes(span)) is not None
+        ):
+            for coordinate in shapes.centroids:
+                if coordinate.name == name:
+                    return coordinate
         if position == UNKNOWN:
             listed = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
             raise Error(
@@ -129,6 +140,10 @@ class Table:
                 raise Error(f"{self.label} has two columns called `{name}`", span, "rename one")
             self._loaded[position] = self.load(position)
         return self._loaded[position]
+
+    def shapes(self, span: Span | None = None) -> ShapeColumn | None:
+        column = None if self.shape_column is None else self.column(self.shape_column, span)
+        return column if isinstance(column, ShapeColumn) else None
 
     @cached_property
     def _repeated_names(self) -> set[str]:
@@ -148,6 +163,7 @@ class Table:
 
     def _bad_cell(self, column: Column, bad: BadCell, span: Span | None) -> Error:
         cell = column.texts(np.array([bad.row]))[0]
+        cell = cell.partition("(")[0].strip() or column.name if isinstance(column, ShapeColumn) else cell
         return Error(f"`{cell[:60]}` {bad.problem}: {self.place(bad.row, column)}", span, bad.help)
 
     def place(self, row: int, column: Column | None = None) -> str:
@@ -194,6 +210,7 @@ class Table:
             positions=rows,
             whole=self,
             first_column=self.first_column,
+            shape_column=self.shape_column,
             parameters={name: column.take(rows) for name, column in self.parameters.items()},
         )
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowclust.compiler.boolean.formula import UNTRACED, values
-from knowclust.compiler.model.clustering import Clustering, Region
+from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.encoder import Bound, Encoder
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.objectives import Largest, Moved, WeightedSum
@@ -49,6 +49,11 @@ class ObjectiveBounds(Columns, Term):
     def involves(self, *kinds: type) -> Bools:
         """Which entries have a part of one of these kinds."""
         return np.array([bool(objective.parts_of(*kinds)) for objective in self.objective], np.bool_)
+
+    def is_priced(self, entry: int, components: Components, k: int) -> bool:
+        """Whether it is soft and at its objective's floor, so that every unit of that costs the same."""
+        is_linear = not (self.is_hard[entry] or self.bounds.step[entry])
+        return is_linear and bool(self.bounds.target[entry] <= self.objective[entry].floor(components, k))
 
     def violation(self, clustering: Clustering) -> Floats:
         found = np.array([objective.value(clustering) for objective in self.objective])

@@ -36,9 +36,15 @@ def _moved(moves: Moves, measured: Measurements) -> float:
     return float(cells[was[measured.labels] != before].sum())
 
 
+def _cut(data: tuple[Any, Floats], measured: Measurements) -> float:
+    (graph, amounts), labels = data, measured.labels
+    return float(amounts[(labels[graph.a] != labels[graph.b]) | (labels[graph.a] < 0)].sum())
+
+
 MEASURES: dict[str, Callable[[Any, Measurements], float]] = {
     "clusters": lambda data, measured: measured.k,
     "moved": _moved,
+    "cut": _cut,
     "largest": lambda data, measured: by_cluster(data, measured).max(),
     "smallest": lambda data, measured: by_cluster(data, measured).min(),
     "range": lambda data, measured: np.ptp(by_cluster(data, measured)),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.verify.measurements import Measurements
-from knowclust.support.arrays import Floats, Ints, distinct, no_ints
+from knowclust.support.arrays import Floats, Ints, connected_components, distinct, no_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,29 @@ class Window(_HoldsOrFails):
         return end - start, np.r_[first, last]
 
 
+class Pieces(ClusterQuantity):
+    """`data` is the adjacency, of which only the edges are read."""
+
+    def piece_of_row(self) -> Ints:
+        labels, a, b = self.measured.labels, self.data.a, self.data.b
+        inside = labels[a] == labels[b]
+        return connected_components(len(labels), a[inside], b[inside])[1]
+
+    def values(self) -> Floats:
+        piece = self.piece_of_row()
+        cluster = np.full(int(piece.max()) + 1, -1)
+        cluster[piece] = self.measured.labels
+        return np.bincount(cluster[cluster >= 0], minlength=self.measured.k).astype(np.float64)
+
+    def evidence(self, cluster: int) -> tuple[float, Ints]:
+        """The rows outside its largest piece."""
+        rows = np.flatnonzero(self.measured.labels == cluster)
+        piece = self.piece_of_row()[rows]
+        return float(len(distinct(piece))), rows[piece != np.bincount(piece, minlength=1).argmax()]
+
+
 QUANTITIES: dict[str, type[ClusterQuantity]] = {
+    "pieces": Pieces,
     "diameter": Diameter,
     "distinct": Distinct,
     "std": StandardDeviation,

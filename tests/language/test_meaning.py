@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from nested import nested_program
 from oracle import KINDS, PENALTY, clusters_of, random_case
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from knowclust.compiler.model.formulas import ALL
 from knowclust.compiler.program import Inputs, build
@@ -21,6 +23,7 @@ from knowclust.compiler.terms import (
     links,
     neighbourhoods,
     objective_bounds,
+    pieces,
     spread,
     window,
 )
@@ -61,6 +64,12 @@ def violations_in_cluster(term, inside):
             held = np.array([len(set(each.rows.owners[inside[each.rows.members]])) for each in term.values])
             holds = (bounds.low <= held) & (held <= bounds.high)
             return np.where(holds, 0, abs(held - bounds.target) + bounds.step)
+        case pieces.Pieces(bounds=bounds):
+            graphs = [
+                np.eye(g.n) + coo_array((np.ones(len(g.a)), (g.a, g.b)), (g.n, g.n)) for g in term.graph
+            ]
+            held = np.array([connected_components(g[inside][:, inside], directed=False)[0] for g in graphs])
+            return np.where(held <= bounds.high, 0, held - bounds.target + bounds.step)
         case deviation.Deviation(bounds=bounds):
             value = np.array([statistics.pstdev(each.mean[inside]) for each in term.moments])
             holds = (bounds.low <= value) & (value <= bounds.high)
@@ -79,10 +88,12 @@ def violations_in_cluster(term, inside):
 
 
 def sum_of_largest(goal, y):
-    return goal.constant + sum(
-        factor * max((np.mean if part.is_mean else np.sum)(part.values[y == c]) for c in set(y))
-        for factor, part in goal.parts
-    )
+    def value(part):
+        if part.name == "cut":
+            return part.amounts @ (y[part.a] != y[part.b])
+        return max((np.mean if part.is_mean else np.sum)(part.values[y == c]) for c in set(y))
+
+    return goal.constant + sum(factor * value(part) for factor, part in goal.parts)
 
 
 def term_violations(term, y):

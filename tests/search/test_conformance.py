@@ -15,6 +15,7 @@ from knowclust.backends.search.reference import borrowed
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.solve import refuses, search
 from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.objectives import LargestDiameter, Moved, WeightedSum
 from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
@@ -103,6 +104,22 @@ def test_and_that_of_bounds_on_moves(high, weight):
         rng = np.random.default_rng(place)
         previous = rng.integers(-1, model.k + 1, size=model.n)
         parts = (1.0, Moved(previous)), (0.5, Moved(previous, rng.integers(4, size=model.n) * 1.0))
+        bounds = [ObjectiveBounds.of(WeightedSum(parts[:count]), high, weight=weight) for count in (1, 2)]
+        check_moves(bounded := model.plus(*bounds), case)
+        run = exact_run(bounded)
+        (violation, cost), items = run.score(), run.level.items
+        clustering = Clustering(items.row_labels(run.labels), model.k)
+        assert (violation == 0) == bounded.is_met_by(clustering), case
+        soft_cost = (bounded.soft_cost(clustering) - bounded.fixed_cost) * items.penalty / model.penalty
+        assert cost - run.sum_of_squares() == pytest.approx(soft_cost, abs=1e-9), case
+
+
+@pytest.mark.parametrize(("high", "weight"), [(3, np.inf), (3, 2.0), (0, 2.0)])
+def test_and_that_of_bounds_on_a_cut(high, weight):
+    for place, (case, model) in enumerate(itertools.islice(models(Linear), 6)):
+        rng = np.random.default_rng(place)
+        cut = Cut(*rng.integers(model.n, size=(2, 9)), rng.integers(4, size=9) * 1.0)
+        parts = (1.0, cut), (0.5, Moved(rng.integers(-1, model.k, size=model.n)))
         bounds = [ObjectiveBounds.of(WeightedSum(parts[:count]), high, weight=weight) for count in (1, 2)]
         check_moves(bounded := model.plus(*bounds), case)
         run = exact_run(bounded)

@@ -1,7 +1,8 @@
 """Costs for each item and cluster, kept as the savings that a few clusters offer. `Moved` is one.
 
 What has a fixed price is added up into one cost. A cost that is bounded is a constraint of `lagrangian.py`, with its total
-and its one multiplier in the place of cluster 0.
+and its one multiplier in the place of cluster 0. A bounded `Cut` is one too: an edge offers a saving in the cluster of its
+other end.
 """
 
 from dataclasses import dataclass, replace
@@ -17,10 +18,11 @@ from knowclust.backends.search.linear_constraints import LinearConstraints, with
 from knowclust.backends.search.partition import Deltas, Partition
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import Totals, Weights, counted
+from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import AssignmentCost, Moved, WeightedSum
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
-from knowclust.support.arrays import Floats, Ints, Sparse
+from knowclust.support.arrays import Floats, Ints, Sparse, no_floats, no_ints
 from knowclust.support.jit import inline
 
 MUTABLE = ("slope",)
@@ -32,7 +34,7 @@ class Assignment(NamedTuple):
 
     starts: Ints  # For each item, its savings, in order of cost.
     cost: Ints
-    cluster: Ints
+    cluster: Ints  # From k on: the cluster that item `cluster - k` is in.
     saving: Floats
     base: Floats  # For each cost.
     constraint: Ints
@@ -47,28 +49,42 @@ class Cost:
     savings: Sparse  # Clusters by rows.
     constraint: int = PRICED
     price: float = 0.0
+    cuts: tuple[Cut, ...] = ()  # With their factors multiplied in.
 
     @classmethod
     def of(cls, objective: WeightedSum, k: int) -> "Cost | None":
-        """In the objective's units; None unless each part is an assignment cost or a constant."""
-        base, tables = objective.constant, []
+        """In the objective's units; None unless each part is an assignment cost, a cut or a constant."""
+        base, tables, cuts = objective.constant, [], []
         for factor, part in objective.parts:
             if isinstance(part, AssignmentCost):
                 constant, table = part.costs(k)
                 tables.append(replace(table, values=-factor * table.values))
+            elif isinstance(part, Cut):
+                constant = 0.0
+                cuts.append(replace(part, amounts=factor * part.amounts))
             elif (constant := part.constant_at(k)) is None:  # type: ignore[assignment]
                 return None
             base += factor * constant
         if len(tables) == 1:
-            return cls(base, tables[0])
+            return cls(base, tables[0], cuts=tuple(cuts))
         stacked = Sparse.stack(tables)
-        return cls(base, Sparse.summing(k, stacked.owners % k, stacked.members, stacked.values))
+        return cls(
+            base, Sparse.summing(k, stacked.owners % k, stacked.members, stacked.values), cuts=tuple(cuts)
+        )
 
     @property
     def typical(self) -> float:
-        return (
-            float(np.abs(self.savings.values).sum()) / max(1, int(np.count_nonzero(self.savings.values)))
-            or 1.0
+        values = np.concatenate([self.savings.values, *(cut.amounts for cut in self.cuts)])
+        return float(np.abs(values).sum()) / max(1, int(np.count_nonzero(values))) or 1.0
+
+    def with_cuts_as_savings(self, of_row: Ints, count: int) -> "Cost":
+        """With a further line of savings for each of `count` items: for the rows that are adjacent to it."""
+        edges = [(no_ints(), no_ints(), no_floats()), *((cut.a, cut.b, cut.amounts) for cut in self.cuts)]
+        a, b, amounts = map(np.concatenate, zip(*edges, strict=True))
+        amounts = amounts * (of_row[a] != of_row[b])
+        lines = Sparse.summing(count, of_row[np.r_[a, b]], np.r_[b, a], np.r_[amounts, amounts])
+        return replace(
+            self, base=self.base + float(amounts.sum()), savings=Sparse.stack([self.savings, lines])
         )
 
 
@@ -90,7 +106,7 @@ def gather(
             raise ValueError(f"the local search has no kernel for `{objective.name}`")
         bounds, is_soft = term.bounds.take(np.array([entry])), not term.is_hard[entry]
         price = term.weight[entry] * (layout.items.penalty * bounds.unit[0] if is_soft else 1.0)
-        if is_soft and not bounds.step[0] and bounds.target[0] <= objective.floor(model.components, k):
+        if term.is_priced(entry, model.components, k):
             costs.append(replace(cost, base=cost.base - bounds.target[0], price=price))
         else:
             costs.append(replace(cost, constraint=len(constraints)))
@@ -101,6 +117,10 @@ def gather(
 def build(costs: list[Cost], layout: Layout) -> Assignment:
     """Priced costs are scaled so that a typical row of the dearest is one unit."""
     unit = max((cost.price * cost.typical for cost in costs), default=0.0)
+    width = layout.k
+    if any(cost.cuts for cost in costs):
+        width += len(layout.items)
+        costs = [cost.with_cuts_as_savings(layout.items.of_row, len(layout.items)) for cost in costs]
     scales = [cost.price / (unit or 1.0) if cost.constraint == PRICED else 1.0 for cost in costs]
     tables = [
         replace(cost.savings, values=scale * cost.savings.values)
@@ -109,7 +129,7 @@ def build(costs: list[Cost], layout: Layout) -> Assignment:
     savings = layout.by_item(Sparse.stack(tables))
     return Assignment(
         savings.starts,
-        *np.divmod(savings.members, layout.k),
+        *np.divmod(savings.members, width),
         saving=savings.values,
         base=np.array([cost.base for cost in costs]) * scales,
         constraint=np.array([cost.constraint for cost in costs], np.int64),
@@ -120,9 +140,15 @@ def build(costs: list[Cost], layout: Layout) -> Assignment:
 
 
 @inline
-def propose(t: Assignment, i: int, out: Deltas, count: int) -> int:
+def _cluster(t: Assignment, p: Partition, e: int) -> int:
+    c, k = t.cluster[e], len(p.sizes)
+    return c if c < k else p.labels[c - k]
+
+
+@inline
+def propose(t: Assignment, p: Partition, i: int, out: Deltas, count: int) -> int:
     for e in range(t.starts[i], t.starts[i + 1]):
-        count = partition.propose(out, count, t.cluster[e])
+        count = partition.propose(out, count, _cluster(t, p, e))
     return count
 
 
@@ -130,17 +156,19 @@ def propose(t: Assignment, i: int, out: Deltas, count: int) -> int:
 def add_deltas(t: Assignment, bounded: Lagrangian, p: Partition, i: int, clusters: Ints, out: Deltas) -> None:
     a, first, is_exact = p.labels[i], t.starts[i], p.is_exact[0]
     while first < t.starts[i + 1]:
-        q, end, forgone = t.constraint[t.cost[first]], first, 0.0
+        q, end = t.constraint[t.cost[first]], first
         while end < t.starts[i + 1] and t.cost[end] == t.cost[first]:
-            forgone += t.saving[end] if t.cluster[end] == a else 0.0
+            out.scratch[_cluster(t, p, end)] += t.saving[end]
             end += 1
+        forgone = out.scratch[a]
         price = t.weights.current[0] if q == PRICED else bounded.duals.multiplier[q, 0]
         penalty = 0.0 if q == PRICED else rise(bounded, q, 0, forgone, is_exact)
         for e in range(first, end):
-            c = t.cluster[e]
-            out.objective[c] -= price * t.saving[e]
+            c = _cluster(t, p, e)
+            saving, out.scratch[c] = out.scratch[c], 0.0
+            out.objective[c] -= price * saving
             if q != PRICED and c != a:
-                out.penalty[c] += rise(bounded, q, 0, forgone - t.saving[e], is_exact) - penalty
+                out.penalty[c] += rise(bounded, q, 0, forgone - saving, is_exact) - penalty
         if forgone:
             for c in clusters:
                 out.objective[c] += price * forgone
@@ -149,11 +177,11 @@ def add_deltas(t: Assignment, bounded: Lagrangian, p: Partition, i: int, cluster
 
 
 @inline
-def apply(t: Assignment, bounded: Lagrangian, i: int, a: int, b: int) -> None:
+def apply(t: Assignment, bounded: Lagrangian, p: Partition, i: int, a: int, b: int) -> None:
     for e in range(t.starts[i], t.starts[i + 1]):
         q = t.constraint[t.cost[e]]
         if q != PRICED:
-            bounded.sums[q, 0] += t.saving[e] * (int(t.cluster[e] == a) - int(t.cluster[e] == b))
+            bounded.sums[q, 0] += t.saving[e] * (int(_cluster(t, p, e) == a) - int(_cluster(t, p, e) == b))
 
 
 @inline
@@ -168,7 +196,10 @@ def _total(t: Assignment, p: Partition, cost: int) -> float:
     saved = 0.0
     for i in range(len(p.labels)):
         for e in range(t.starts[i], t.starts[i + 1]):
-            saved += t.saving[e] if t.cluster[e] == p.labels[i] and t.cost[e] == cost else 0.0
+            if t.cost[e] == cost and _cluster(t, p, e) == p.labels[i]:
+                saved += (
+                    t.saving[e] if t.cluster[e] < len(p.sizes) else t.saving[e] / 2
+                )  # An edge has two ends.
     return t.base[cost] - saved
 
 

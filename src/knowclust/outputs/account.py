@@ -9,6 +9,7 @@ from knowclust.compiler.tables.dimensions import DATE
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome, abridged
+from knowclust.outputs.enclaves import enclaves
 from knowclust.outputs.wording import MOST_ITEMS_SHOWN, number, one_line, percent, rounded, short_place, some
 from knowclust.support.arrays import Floats, Ints
 
@@ -162,10 +163,19 @@ def method(result: Outcome) -> Iterator[tuple[str, str]]:
         yield "to go on", _TO_GO_ON
 
 
+def _enclaves(result: Outcome) -> Iterator[tuple[str, str]]:
+    if len(rows := enclaves(result.program, result.row_clusters)):
+        names = some(result.program.table.row_names(rows[: MOST_ITEMS_SHOWN + 1]))
+        where = f"{counted(len(rows), 'row')} that the rules count {'lie' if rows[1:].size else 'lies'} inside another cluster"
+        yield "enclaves", f"{where}: {names}\nto keep each cluster in one piece, add the line `Connected()`"
+
+
 def notices(result: Outcome, with_warnings: bool = True) -> Iterator[tuple[str, str]]:
     """What must be read with the status, wherever that is shown."""
     if result.note and result.note != headline(result):
         yield "note", result.note
+    if result.clusters and result.has_all_rows and result.verdict is not None and is_map(result):
+        yield from _enclaves(result)
     for warning in abridged(result.warnings) if with_warnings else ():
         span = warning.span
         where = f"{short_place(span.source.name, span.line)}: " if span else ""

@@ -9,7 +9,21 @@ from typing import IO
 from knowclust.grammar.errors import Error
 
 # Other programs would take such a file for a table, a document or an archive.
-_TABLE_ENDINGS = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".npy")
+_TABLE_ENDINGS = (
+    ".csv",
+    ".tsv",
+    ".parquet",
+    ".pq",
+    ".xlsx",
+    ".xlsm",
+    ".xlsb",
+    ".xls",
+    ".ods",
+    ".npy",
+    ".gpkg",
+    ".shp",
+    ".geojson",
+)
 _OTHER_FORMATS = (*_TABLE_ENDINGS, ".pdf", ".docx", ".png", ".jpg", ".jpeg", ".svg", ".gz", ".zip")
 
 

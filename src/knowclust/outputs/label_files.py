@@ -11,10 +11,11 @@ import polars as pl
 from knowclust.compiler.tables.columns import Column, TextColumn
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.labels import id_column, match_labels
+from knowclust.compiler.tables.shapes import ShapeColumn
 from knowclust.compiler.tables.table import Dialect, Table
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome
-from knowclust.outputs.table_files import TableFile, is_typed, own_table
+from knowclust.outputs.table_files import TableFile, is_typed, keeps_shapes, own_table
 
 _EXACT_DIGITS = 15  # That a float, and so a spreadsheet, keeps.
 
@@ -44,10 +45,16 @@ def table_file(path: str | os.PathLike[str], table: Table) -> TableFile:
     """The user's own table, waiting for its clusters. A column called `cluster` is kept under a longer name."""
     if table.load is None:
         return labels_file(path, table)
-    columns = []
+    columns, shapes = [], None
     for at, name in enumerate(table.names):
         column, heading = table.load(at), (table.headings or table.names)[at]
         if not name and column.empty.all():  # Left by separators at the ends of the rows.
+            continue
+        if isinstance(column, ShapeColumn) and name == table.shape_column and keeps_shapes(path):
+            # A shape that could not be read would be lost, so that is an error.
+            shapes = (
+                table.shapes() if column.is_unreadable is not None and column.is_unreadable.any() else column
+            )
             continue
         if name.lower() == "cluster":
             heading = f"{name}_before"
@@ -55,7 +62,7 @@ def table_file(path: str | os.PathLike[str], table: Table) -> TableFile:
                 heading += "_before"
         may_be_numbers = table.dialect and is_typed(path) and name != getattr(table.id_column, "name", None)
         columns.append((heading, _as_numbers_if_exact(column) if may_be_numbers else column.stored))
-    return TableFile.of(path, columns, table.dialect or Dialect())
+    return TableFile.of(path, columns, table.dialect or Dialect(), shapes)
 
 
 def _as_numbers_if_exact(column: Column) -> Any:

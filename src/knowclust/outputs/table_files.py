@@ -18,13 +18,15 @@ import polars as pl
 
 from knowclust.compiler.tables.cells import SheetError, text_of
 from knowclust.compiler.tables.columns import MixedColumn, TextColumn
+from knowclust.compiler.tables.shapes import ShapeColumn
 from knowclust.compiler.tables.table import Dialect
 from knowclust.grammar.errors import Error
+from knowclust.outputs import geo_files
 from knowclust.outputs.atomic import atomic
 from knowclust.support.forks import need_polars
 
 _TEXT_ENDINGS = ("", ".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ".labels", ".pairs")
-_TYPED_ENDINGS = (".parquet", ".xlsx")
+_TYPED_ENDINGS = (".parquet", ".xlsx", *geo_files.DRIVERS)
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^\s*[+-][\d.,\s]*([eE][+-]?\d+|%)?$"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CHARACTERS, _SHEET_DIGITS = 1_048_576, 16_384, 32_767, 15
@@ -43,8 +45,15 @@ def is_typed(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() in _TYPED_ENDINGS
 
 
-def check_ending(path: str | os.PathLike[str]) -> str:
+def keeps_shapes(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in (".parquet", *geo_files.DRIVERS)
+
+
+def check_ending(path: str | os.PathLike[str], has_shapes: bool = False) -> str:
     suffix = Path(path).suffix.lower()
+    if suffix in geo_files.DRIVERS and not has_shapes:
+        help = "`--table` keeps the shapes of data that has them; otherwise end the name in .csv, .parquet or .xlsx"
+        raise Error(f"cannot write {path}: there are no shapes to put in it", help=help)
     if suffix not in _TEXT_ENDINGS + _TYPED_ENDINGS:
         help = "end the name in .csv, .tsv, .parquet or .xlsx"
         raise Error(f"cannot write {path}: knowclust does not write {suffix} files", help=help)
@@ -65,13 +74,20 @@ class TableFile:
     names: tuple[str, ...]
     columns: tuple[Cells, ...]
     dialect: Dialect
+    shapes: ShapeColumn | None = (
+        None  # Where the format has a place for them. In the others they are a column of WKT.
+    )
 
     @classmethod
     def of(
-        cls, path: str | os.PathLike[str], columns: Iterable[tuple[str, Any]], dialect: Dialect
+        cls,
+        path: str | os.PathLike[str],
+        columns: Iterable[tuple[str, Any]],
+        dialect: Dialect,
+        shapes: ShapeColumn | None = None,
     ) -> TableFile:
-        check_ending(path)
-        file = cls(Path(path), (), (), dialect)
+        check_ending(path, shapes is not None)
+        file = cls(Path(path), (), (), dialect, shapes)
         for name, cells in columns:
             file = file.with_column(name, cells)
         return file
@@ -89,6 +105,12 @@ class TableFile:
             cells = _of_one_type(cells) if isinstance(cells, list) else cells
         else:
             self._check_single_values(name, cells)
+        if suffix in geo_files.DRIVERS:
+            cells = _of_one_type(cells) if isinstance(cells, list) else cells
+            if name.lower() in map(str.lower, self.names):
+                self._refuse(f"two columns are called `{name}`", "rename one")
+            if suffix == ".shp" and (why := geo_files.shapefile_refusal(name, cells)):
+                self._refuse(why, "write .gpkg, .geojson or .parquet")
         if suffix == ".xlsx":
             self._check_sheet(name, cells)
         return replace(self, names=(*self.names, name), columns=(*self.columns, cells))
@@ -120,6 +142,9 @@ class TableFile:
                 self._refuse(why, "write .csv or .parquet")
 
     def write(self) -> None:
+        if self.shapes is not None and self.path.suffix.lower() in geo_files.DRIVERS:
+            geo_files.write_layer(self.path, dict(zip(self.names, self.columns, strict=True)), self.shapes)
+            return
         content = self.content()  # Given the file itself, some versions of polars pass over a failed write.
         with atomic(self.path) as stream:
             stream.write(content)
@@ -127,6 +152,8 @@ class TableFile:
     def content(self) -> bytes:
         content = io.BytesIO()
         match self.path.suffix.lower():
+            case ".parquet" if self.shapes is not None:
+                return geo_files.geoparquet(dict(zip(self.names, self.columns, strict=True)), self.shapes)
             case ".parquet":
                 pl.DataFrame(dict(zip(self.names, self.columns, strict=True))).write_parquet(content)
             case ".xlsx":

@@ -40,6 +40,14 @@ def components_within(labels: Ints, sets: Sets) -> tuple[int, Ints]:
     return connected_components(len(labels), members[:-1][is_joined], members[1:][is_joined])
 
 
+def label_pieces(graph: Sets, labels: Ints) -> tuple[Ints, Ints]:
+    """Each vertex's connected component among those of its label, numbered in order of first vertex; and their labels."""
+    labels, piece = np.array(labels, np.int64), np.full(len(graph), -1)
+    firsts, stack = np.empty((2, len(graph)), np.int64)
+    fill = _flood_fill.sized(len(graph) + len(graph.members))
+    return piece, labels[firsts[: fill(graph.starts, graph.members, labels, piece, firsts, stack)]]
+
+
 def subgraph(graph: Sets, vertices: Ints) -> Sets:
     """The graph among these vertices, each renumbered by its position."""
     number = np.full(len(graph), -1)
@@ -136,6 +144,25 @@ def _peel(starts: Ints, members: Ints, degree: Ints, order: Ints, position: Ints
                 position[displaced], position[other] = position[other], front
                 first[degree[other]] = front + 1
                 degree[other] -= 1
+
+
+@kernel
+def _flood_fill(starts: Ints, members: Ints, labels: Ints, piece: Ints, firsts: Ints, stack: Ints) -> int:
+    count = 0
+    for first in range(len(labels)):
+        if piece[first] >= 0:
+            continue
+        piece[first], firsts[count], stack[0], height = count, first, first, 1
+        while height:
+            height -= 1
+            vertex = stack[height]
+            for entry in range(starts[vertex], starts[vertex + 1]):
+                other = members[entry]
+                if piece[other] < 0 and labels[other] == labels[first]:
+                    piece[other], stack[height] = count, other
+                    height += 1
+        count += 1
+    return count
 
 
 @kernel

@@ -1,0 +1,345 @@
+"""Simulated annealing on the borders of connected clusters, by moves that never add a piece.
+
+A move is priced by the general kernels, and accepted by the Metropolis rule, before connectivity is tested. An
+articulation point takes the pieces that it cuts off along with it. A *bridge* takes an item to a cluster that it does not
+touch, along with a shortest path. Hard rules have exact penalties, whose weights rise while they are violated. Those of
+sums fall while they hold, so the search keeps crossing the edge of the feasible region. It records the best point inside.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knowclust.backends.search import terms
+from knowclust.backends.search.kernels.lagrangian import rise
+from knowclust.backends.search.kernels.pieces import (
+    REACHED,
+    STAMP,
+    Graph,
+    Searches,
+    groups_around,
+    is_cut_off,
+)
+from knowclust.backends.search.moves import exact_delta, push, settle
+from knowclust.backends.search.partition import can_leave, draw
+from knowclust.backends.search.reference import Box, borrowed
+from knowclust.backends.search.schedule import Iteration
+from knowclust.backends.search.terms import State
+from knowclust.support.arrays import Bools, Floats, Ints
+from knowclust.support.jit import inline, kernel
+
+THRESHOLDS, SAMPLES = 4096, 1024
+LISTED, CHANGED, VIOLATED, IS_UNSURE, SAMPLED, TRIAL_VIOLATED = range(6)  # The places in `Border.counts`.
+ENERGY, LEAST, TRIAL, TRIAL_ENERGY, TRIAL_OTHER, UPDATE_WORK = range(6)  # Those in `Border.values`.
+_PROPOSAL_WORK = 12
+_LEAST_PROPOSALS = 40  # In one iteration.
+_SEARCHED = (
+    24  # The nodes that a test of connectivity may reach. A quarter may reach four times as many, and so on.
+)
+_BRIDGE_NODES = 50_000
+_WEIGHT_RANGE = 0.02, 1e9  # Of the opening one.
+
+
+class Border(NamedTuple):
+    graph: Graph
+    searches: Searches
+    is_open: Bools  # The clusters that may change.
+    listed: Ints  # The items that may be on a border between those. One that is not goes when it is drawn.
+    is_listed: Bools
+    best: Ints  # The feasible labels of least energy,
+    changed: Ints  # and the items that have moved since.
+    is_changed: Bools
+    is_tracked: (
+        Bools  # Constraints by clusters: the hard bounds on sums, whose violations are counted move by move.
+    )
+    opening: Floats  # For each constraint, its first weight.
+    lately: Floats  # How often each bound has lately been passed: from above, and from below.
+    seekers: Ints  # The items that may be worth a bridge.
+    is_seeker: Bools
+    path: Ints
+    thresholds: Floats  # Exponential variates.
+    samples: Floats  # What the latest proposals added to the objective.
+    counts: Ints
+    # The energy is the cost, less a constant, wherever the hard rules hold. The trial is the compound move under way.
+    values: Floats
+
+
+class Cooling(NamedTuple):
+    """A geometric schedule, over a span of counted work."""
+
+    begin: float
+    end: float
+    first_temperature: float
+    last_temperature: float
+    first_odds: float  # Of a bound's being violated, at which its weight stays level.
+    last_odds: float
+    least_growth: float
+    most_growth: float
+    whole_growth: float
+    pricing: float
+    bridge_share: float
+    stops_if_feasible: bool
+
+
+@kernel
+def boxed(border: Border) -> Box:
+    return Box(border)
+
+
+@inline
+def _below(s: State, count: int) -> int:
+    return (draw(s.partition) * count) >> 31
+
+
+@inline
+def _list(g: Border, i: int) -> None:
+    if not g.is_listed[i]:
+        g.is_listed[i], g.listed[g.counts[LISTED]] = True, i
+        g.counts[LISTED] += 1
+
+
+@inline
+def _across(s: State, g: Border, i: int, offset: int) -> int:
+    """Another open cluster that item i touches, or -1."""
+    labels, first, end = s.partition.labels, g.graph.starts[i], g.graph.starts[i + 1]
+    for e in range(first + offset, end + offset):
+        c = labels[g.graph.other[e if e < end else e - end + first]]
+        if c != labels[i] and g.is_open[c]:
+            return c
+    return -1
+
+
+@inline
+def _is_outside(s: State, q: int, c: int, amount: float) -> int:
+    t = s.lagrangian
+    return int(not t.bounds.low[q, c] <= t.sums[q, c] + amount <= t.bounds.high[q, c])
+
+
+@inline
+def _tracked(s: State, g: Border, i: int, b: int) -> tuple[float, float, int]:
+    """What the tracked bounds add to a move's penalty and to its objective, and to the number that are violated."""
+    t, penalty, price, violated = s.lagrangian, 0.0, 0.0, 0
+    if not len(t.starts):
+        return penalty, price, violated
+    for e in range(t.starts[i], t.starts[i + 1]):
+        q = t.constraint[e]
+        for c, amount in ((s.partition.labels[i], -t.coefficient[e]), (b, t.coefficient[e])):
+            if g.is_tracked[q, c]:
+                penalty += rise(t, q, c, amount, True)
+                price += amount * t.duals.multiplier[q, c]
+                violated += _is_outside(s, q, c, amount) - _is_outside(s, q, c, 0.0)
+    return penalty, price, violated
+
+
+@kernel
+def _take(s: State, g: Border, length: int, i: int, b: int, most: int) -> int:
+    """Move item i to cluster b on trial, with all that it cuts off. Returns the trail's length, inverted if it cannot."""
+    p, searches = s.partition, g.searches
+    if not can_leave(p, i):
+        return ~length
+    groups = groups_around(g.graph, searches, p.labels, i, p.labels[i], most)
+    p.work[0] += 20 + 14 * searches.counters[REACHED]
+    if groups < 0:
+        return ~length
+    for place in range(-1, searches.counters[REACHED] if groups > 1 else 0):
+        u = i if place < 0 else searches.reached[place]
+        if place < 0 or is_cut_off(searches, u):
+            objective, penalty = exact_delta(s, u, b)
+            own, price, violated = _tracked(s, g, u, b)
+            g.values[TRIAL] += objective + penalty
+            g.values[TRIAL_ENERGY] += (objective - price) + (penalty - own)
+            g.values[TRIAL_OTHER] += max(abs(penalty - own) - 1e-9 * abs(own), 0.0)
+            g.counts[TRIAL_VIOLATED] += violated
+            length = push(s, length, u, b)
+    return length
+
+
+@inline
+def _record(s: State, g: Border) -> None:
+    if not (g.counts[VIOLATED] or g.counts[IS_UNSURE]) and g.values[ENERGY] < g.values[LEAST]:
+        for i in g.changed[: g.counts[CHANGED]]:
+            g.best[i], g.is_changed[i] = s.partition.labels[i], False
+        g.counts[CHANGED], g.values[LEAST] = 0, g.values[ENERGY]
+
+
+@kernel
+def _conclude(s: State, g: Border, length: int, threshold: float, step: Iteration) -> None:
+    """Commit the trial if it is whole and costs less than the threshold, or else undo it."""
+    is_kept = length > 0 and g.values[TRIAL] < threshold
+    settle(s, length if length >= 0 else ~length, is_kept, step)
+    if is_kept:
+        for i in s.workspace.trail[:length]:
+            if not g.is_changed[i]:
+                g.is_changed[i], g.changed[g.counts[CHANGED]] = True, i
+                g.counts[CHANGED] += 1
+            _list(g, i)
+            for e in range(g.graph.starts[i], g.graph.starts[i + 1]):
+                if g.is_open[s.partition.labels[g.graph.other[e]]]:
+                    _list(g, g.graph.other[e])
+        s.partition.work[0] += 40 * length
+        g.values[ENERGY] += g.values[TRIAL_ENERGY]
+        g.counts[VIOLATED] += g.counts[TRIAL_VIOLATED]
+        g.counts[IS_UNSURE] |= int(g.values[TRIAL_OTHER] > 0)
+        _record(s, g)
+    g.values[TRIAL] = g.values[TRIAL_ENERGY] = g.values[TRIAL_OTHER] = 0.0
+    g.counts[TRIAL_VIOLATED] = 0
+
+
+@inline
+def _threshold(s: State, g: Border, temperature: float) -> float:
+    return temperature * g.thresholds[draw(s.partition) & (THRESHOLDS - 1)]
+
+
+@inline
+def _propose(s: State, g: Border, temperature: float, step: Iteration) -> None:
+    p, out = s.partition, s.deltas
+    p.work[0] += _PROPOSAL_WORK
+    place = _below(s, g.counts[LISTED])
+    i = g.listed[place]
+    b = _across(s, g, i, _below(s, g.graph.starts[i + 1] - g.graph.starts[i]))
+    if b < 0:
+        g.counts[LISTED] -= 1
+        g.listed[place], g.is_listed[i] = g.listed[g.counts[LISTED]], False
+        return
+    threshold = _threshold(s, g, temperature)
+    terms.evaluate(s, i, out.everywhere[b : b + 1], 0.0)
+    g.samples[g.counts[SAMPLED] & (SAMPLES - 1)] = out.objective[b]
+    g.counts[SAMPLED] += 1
+    if out.total[b] < threshold:
+        most, bits = _SEARCHED, draw(p) >> 8 | 1 << 16
+        while not bits & 3:
+            most, bits = 4 * most, bits >> 2
+        _conclude(s, g, _take(s, g, 0, i, b, most), threshold, step)
+
+
+@kernel
+def _bridge(s: State, g: Border, temperature: float, step: Iteration) -> None:
+    """For one seeker, to a cluster where it would lower the penalties. Some searches avoid what other rules forbid."""
+    p, out, t = s.partition, s.deltas, g.searches
+    i, b, lowest = g.seekers[_below(s, len(g.seekers))], -1, 0.0
+    p.work[0] += _PROPOSAL_WORK
+    if not g.is_open[p.labels[i]]:
+        return
+    leaving = terms.evaluate(s, i, out.everywhere[:], 0.0)
+    for c in range(len(g.is_open)):
+        if g.is_open[c] and out.total[c] < lowest and out.penalty[c] + leaving < 0 and _below(s, 4):
+            b, lowest = c, out.total[c]
+    if b < 0 or lowest + terms.remaining_delta(s, i, b, -lowest) >= 0:
+        return
+    t.counters[STAMP] += len(t.cursor)
+    stamp, done, count, end, care = t.counters[STAMP], 0, 1, -1, _below(s, 4)
+    t.mark[i], t.following[i], t.reached[0] = stamp, -1, i
+    while done < count < _BRIDGE_NODES and end < 0:
+        u, done = t.reached[done], done + 1
+        if care == 3 and u != i:
+            terms.evaluate(s, u, out.everywhere[b : b + 1], 0.0)
+            own = _tracked(s, g, u, b)[0]
+            if out.total[b] - out.objective[b] + terms.remaining_delta(s, u, b, math.inf) > own + 1e-9 * abs(
+                own
+            ):
+                continue
+        first, degree = g.graph.starts[u], g.graph.starts[u + 1] - g.graph.starts[u]
+        offset = _below(s, degree)
+        for e in range(degree):
+            w = g.graph.other[first + (e + offset) % degree]
+            if p.labels[w] == b:
+                end = u
+            elif t.mark[w] < stamp and g.is_open[p.labels[w]] and not (care and g.is_seeker[w]):
+                t.mark[w], t.following[w], t.reached[count] = stamp, u, w
+                count += 1
+    p.work[0] += 60 * done
+    count, length = 0, 0
+    while end >= 0:
+        g.path[count], end, count = end, t.following[end], count + 1
+    for u in g.path[:count]:
+        if length >= 0 and p.labels[u] != b:
+            length = _take(s, g, length, u, b, _BRIDGE_NODES // 10)
+    _conclude(s, g, length, _threshold(s, g, temperature), step)
+
+
+@inline
+def _adapt(s: State, g: Border, growth: float, decay: float, pricing: float) -> float:
+    """The tracked bounds' weights and multipliers. Returns their part of the violation."""
+    t, violation, violated = s.lagrangian, 0.0, 0
+    for q in range(len(g.opening)):
+        for c in range(len(g.is_open)):
+            if not g.is_tracked[q, c]:
+                continue
+            over, under = t.sums[q, c] - t.bounds.high[q, c], t.bounds.low[q, c] - t.sums[q, c]
+            is_violated = max(over, under) > 0
+            if is_violated:
+                violation += (max(over, under) + t.bounds.step_over[q, c]) / t.unit[q]
+                violated += 1
+            if g.is_open[c]:
+                least, most = _WEIGHT_RANGE[0] * g.opening[q], _WEIGHT_RANGE[1] * g.opening[q]
+                weight = t.duals.parameter[q, c] * (1 + growth if is_violated else decay)
+                t.duals.parameter[q, c] = weight = min(max(weight, least), most) if growth else weight
+                above = g.lately[0, q, c] = g.lately[0, q, c] + growth * ((over > 0) - g.lately[0, q, c])
+                below = g.lately[1, q, c] = g.lately[1, q, c] + growth * ((under > 0) - g.lately[1, q, c])
+                t.duals.multiplier[q, c] = pricing * weight * (above - below) / (above + below + 0.05)
+    g.counts[VIOLATED] = violated
+    s.partition.work[0] += 4 * g.is_tracked.size
+    return violation
+
+
+@kernel
+def _update(s: State, g: Border, step: Iteration, decay: float, pricing: float) -> float:
+    """Between iterations. Returns the violation."""
+    before = s.partition.work[0]
+    violation = terms.update(s, step).violation
+    g.counts[IS_UNSURE] = violation > _adapt(s, g, step.growth, decay, pricing) * (1 + 1e-9)
+    t = s.lagrangian
+    for q in range(len(g.opening)):  # A bound on a total has its sum in cluster 0, and no rows.
+        if not g.is_tracked[q, 0] and t.bounds.price[q, 0] == math.inf:
+            weight = t.duals.parameter[q, 0] * (1 + step.growth if _is_outside(s, q, 0, 0.0) else decay)
+            t.duals.parameter[q, 0] = min(max(weight, _WEIGHT_RANGE[0] * g.opening[q]), 1e100)
+    g.values[UPDATE_WORK] = s.partition.work[0] - before
+    _record(s, g)
+    return violation
+
+
+@inline
+def _begin(s: State, g: Border) -> None:
+    labels = s.partition.labels
+    g.counts[LISTED], g.counts[CHANGED], g.values[ENERGY], g.values[LEAST] = 0, 0, 0.0, math.inf
+    for i in range(len(labels)):
+        g.is_listed[i], g.is_changed[i], g.best[i] = False, False, labels[i]
+        if g.is_open[labels[i]] and _across(s, g, i, 0) >= 0:
+            _list(g, i)
+    s.partition.work[0] += 8 * len(labels)
+
+
+@kernel
+def anneal(
+    box: Box, border: Box, cooling: Cooling, steps: np.ndarray, is_new: bool, most_work: float
+) -> bool:
+    """Go on with a schedule until `most_work`, and say if it has ended. `steps` has one record, for this to fill in."""
+    s, g, step = borrowed(box), borrowed(border), steps[0]
+    p, span = s.partition, cooling.end - cooling.begin
+    if is_new:
+        _begin(s, g)
+        step.growth, step.pair_growth = 0.0, 0.0
+        _update(s, g, step, 1.0, cooling.pricing)
+    while g.counts[LISTED] and p.work[0] < cooling.end:
+        if cooling.stops_if_feasible and g.values[LEAST] < math.inf:
+            break
+        if p.work[0] > most_work:
+            return False
+        began, left = p.work[0], g.counts[LISTED] + _LEAST_PROPOSALS
+        done = min(max((began - cooling.begin) / span, 0.0), 1.0)
+        temperature = cooling.first_temperature ** (1 - done) * cooling.last_temperature**done
+        while g.counts[LISTED] and (left > 0 or p.work[0] < began + 3 * g.values[UPDATE_WORK]):
+            _propose(s, g, temperature, step)
+            left -= 1
+            if p.work[0] > began + span / 8:
+                break
+        odds = cooling.first_odds ** (1 - done) * cooling.last_odds**done
+        growth = cooling.whole_growth * (p.work[0] - began) / span
+        step.growth = step.pair_growth = min(max(growth, cooling.least_growth), cooling.most_growth)
+        if _update(s, g, step, (1 + step.growth) ** -odds, cooling.pricing * (1 - done)):
+            limit = p.work[0] + cooling.bridge_share * (p.work[0] - began)
+            for _ in range(2 * len(g.seekers)):
+                if p.work[0] < limit:
+                    _bridge(s, g, temperature, step)
+    return True
