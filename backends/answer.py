@@ -31,7 +31,7 @@ class Refutation:
 class Answer:
     """A backend's claim. Only a proof says `infeasible` or `optimal`; labels come with `feasible` and `optimal`.
 
-    Labels are one for each row, and use every number from 0 to k - 1. They are verified before a user sees them.
+    Labels are one for each row, and use every number from 0 to k - 1 unless the model is selective. They are verified before a user sees them.
     """
 
     status: Status
@@ -46,7 +46,7 @@ class Answer:
     def k(self) -> int:
         """The number of clusters, of an answer that has labels."""
         assert self.labels is not None
-        return Clustering.of(self.labels).k
+        return Clustering.of(self.labels).count
 
 
 def gave_up(backend: str, budget: Budget, reason: Exception | None = None) -> Answer:

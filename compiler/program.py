@@ -20,28 +20,30 @@ from knowclust.compiler.bind.statements import bind
 from knowclust.compiler.bind.values import as_constant, as_measure
 from knowclust.compiler.bound import Rule, Statement
 from knowclust.compiler.bound.objective import Previous, StatedObjective
+from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.settings.adjacency import adjacency_of, check_lines
+from knowclust.compiler.settings.clusters import cluster_count, optional_rows, own_rows, read_source
 from knowclust.compiler.settings.dataset import (
     Dataset,
     empty_cells,
     open_table,
     prepare,
     row_weights,
-    whole_number,
     without_outliers,
 )
 from knowclust.compiler.settings.goals import criteria_in, stated_goals
-from knowclust.compiler.settings.outline import Outline, names_table, path_of
+from knowclust.compiler.settings.outline import Outline, file_of, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.settings.previous import pinned, read_previous, refuse_rival_names
-from knowclust.compiler.tables.table import MAX_ROWS, Table
+from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
 from knowclust.grammar.parser import MAX_MISTAKES, parse
 from knowclust.grammar.quoting import as_word
 from knowclust.grammar.source import Source
+from knowclust.support.arrays import Bools
 
 
 class WrittenNumber(NamedTuple):
@@ -65,12 +67,19 @@ class Inputs:
     extent: Extent = field(default_factory=Extent)
     threads: int | None = None  # For finding outliers. None is one for each core.
     id_is_feature: bool = False  # Whether `features all` may take an undeclared column headed `id`.
+    tables: Mapping[str, Any] | None = None  # In place of files, by the names that the program gives those.
 
     def __post_init__(self) -> None:
         for name in ("must_link", "cannot_link"):
             object.__setattr__(self, name, _lasting(getattr(self, name)))
         if isinstance(self.params, Mapping):
             object.__setattr__(self, "params", {name: _lasting(value) for name, value in self.params.items()})
+
+    def file(self, setting: t.Setting | None) -> Any:
+        """The table that stands in for the file which a setting names, or else its path. None if it names none."""
+        if setting is None or (name := file_of(setting)) is None:
+            return None
+        return (self.tables or {}).get(name.text, path_of(setting))
 
 
 def _lasting(value: Any) -> Any:
@@ -91,6 +100,8 @@ class Program:
     warnings: tuple[Diagnostic, ...]
     named_columns: frozenset[str] = frozenset()  # Those that the rules and the `weight` line read.
     row_mentions: int = 0  # How many times rules and links name a row, by its id or position.
+    source: ClusterSource | None = None
+    optional: Bools | None = None  # The rows that may be left out.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Rules that use k hold closures, which only cloudpickle takes. Lowering is done again, but no file is read."""
@@ -110,15 +121,21 @@ class Program:
     def n(self) -> int:
         return self.table.n
 
+    @property
+    def selects(self) -> bool:
+        """Whether it has a source or optional rows."""
+        return self.source is not None or self.optional is not None
+
     @cached_property
     def model(self) -> Model:
-        return lower(self.n, self.rules, self.clusters, self.objective)
+        candidates = None if self.source is None else len(self.source)
+        return lower(self.n, self.rules, self.clusters, self.objective, candidates, self.optional)
 
     @property
     def files(self) -> list[Path]:
         """The programs and tables that this one was read from."""
         statements = self.inputs.statements
-        tables = [path_of(s) for s in statements if isinstance(s, t.Setting) and names_table(s)]
+        tables = [path_of(s) for s in statements if isinstance(s, t.Setting) and file_of(s)]
         return [*map(Path, dict.fromkeys(statement.span.source.name for statement in statements)), *tables]
 
     def row_name(self, row: int) -> str:
@@ -143,6 +160,7 @@ class Program:
             return []
         top = _Builder(replace(self.inputs, extent=Extent())).top_scope(self.table, self.dataset)
         top.context.previous = self.objective.previous
+        top.context.source, top.context.optional = self.source, self.optional
         bind(syntax, top.inner({}), np.array([origin]))
         start, found = syntax.span.start, top.context.numbers
         return sorted(
@@ -187,6 +205,7 @@ class _Builder:
             table,
             dataset.metric_for,
             as_measure,
+            self.inputs.file,
             mentioned={} if dry_run else None,
             extent=self.inputs.extent,
             data_line=self.outline.settings.get("data"),
@@ -208,7 +227,8 @@ class _Builder:
     def program(self, dataset: Dataset | None) -> Program:
         inputs, outline = self.inputs, self.outline
         if dataset is None:
-            table = open_table(outline, inputs.data, self.top_scope)
+            file = inputs.file(outline.settings.get("data")) if inputs.data is None else inputs.data
+            table = open_table(outline, inputs.data if isinstance(file, Path) else file, self.top_scope)
             table = table and with_columns(table, self.overrides)
             dataset = prepare(table or self.mentioned_rows(), outline, self.top_scope)
             if table is not None and table.load is not None:
@@ -226,9 +246,11 @@ class _Builder:
         objective = self.objective(dataset, scope, rules, clusters)
         warnings = tuple(dict.fromkeys(scope.context.warnings))
         mentions = frozenset(scope.context.named_columns), sum(map(len, scope.context.named_rows))
-        return Program(
-            inputs, dataset, tuple(statements), tuple(rules), clusters, objective, warnings, *mentions
-        )
+        source, optional = scope.context.source, scope.context.optional
+        if source is not None and (name := file_of(outline.settings["clusters"])):
+            inputs = replace(inputs, tables={**(inputs.tables or {}), name.text: source.table})  # Read once.
+        parts = tuple(statements), tuple(rules), clusters, objective, warnings, *mentions
+        return Program(inputs, dataset, *parts, source, optional)
 
     def mentioned_rows(self) -> Table:
         scope = self.top_scope(Table(0, point_names=[]), dry_run=True)
@@ -241,8 +263,12 @@ class _Builder:
         self, top: Scope, previous: Previous | None = None
     ) -> tuple[list[Statement], list[Rule], CountRule | None]:
         context, syntaxes = top.context, self.outline.rules
+        if line := self.outline.settings.get("optional"):
+            context.optional = optional_rows(line, top)
+        if line := self.outline.settings.get("clusters"):
+            context.source = read_source(line, top, self.inputs.file(line))
         if line := self.outline.settings.get("previous"):
-            context.previous = previous or read_previous(line, top)
+            context.previous = previous or read_previous(line, top, self.inputs.file(line))
         check_lines(self.outline.adjacent_lines, top)
         mistakes: list[Diagnostic] = []
         clusters: list[CountRule] = []
@@ -262,14 +288,16 @@ class _Builder:
         statements: list[Statement] = []
         steps = 0
         for origin, syntax in enumerate(syntaxes):
-            kind: Literal["rule", "clusters", "pairs"] = "rule"
+            kind: Literal["rule", "clusters", "pairs", "optional"] = "rule"
             context.steps, context.statement = 0, syntax.span
             if isinstance(syntax, t.Setting) and syntax.name == "pairs":
                 kind = "pairs"
-                attempt(partial(links.of_file, path_of(syntax), syntax.span, context, origin), rules)
+                attempt(partial(links.of_file, self.inputs.file(syntax), syntax.span, context, origin), rules)
+            elif isinstance(syntax, t.Setting) and syntax.name == "optional":
+                kind = "optional"
             elif isinstance(syntax, t.Setting):
-                kind = "clusters"
-                attempt(partial(_cluster_count, syntax, top, origin), clusters)
+                kind, rules = "clusters", rules + own_rows(context.source, origin)
+                attempt(partial(cluster_count, syntax, top, origin), clusters)
             elif origin not in batched:
                 attempt(partial(bind, syntax, top.inner({}), np.array([origin])), rules)
             elif context.mentioned is not None:
@@ -295,7 +323,7 @@ class _Builder:
     ) -> StatedObjective:
         settings, goals, previous = (
             self.outline.settings,
-            stated_goals(self.outline, scope),
+            stated_goals(self.outline, scope, rules),
             scope.context.previous,
         )
         if previous:
@@ -311,19 +339,6 @@ class _Builder:
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
         return StatedObjective(goals, metric, weights, float(penalty), previous)
-
-
-def _cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:
-    if scope.context.mentioned is not None:
-        return []
-    counts = [
-        min(whole_number(value, scope, "the number of clusters"), 1000 * MAX_ROWS) for value in setting.values
-    ]
-    if counts[0] < 1:
-        raise Error("there must be at least one cluster", setting.span)
-    if counts[0] > counts[-1]:
-        raise Error("this range is empty", setting.span, "put the smaller number first")
-    return [CountRule(counts[0], counts[-1], origin)]
 
 
 def _refuse_lookalikes(names: list[str], outline: Outline) -> None:

@@ -104,7 +104,11 @@ def _branch(kind: str, span: Span, parts: list[Any]) -> Any:
             return t.OnRows(span, parts[0])
         case "holds":
             return t.Holds(span, parts[0])
-        case "id_option" | "sheet_option" | "encoding_option":
+        case "source":
+            return tuple(parts)
+        case "clusters" if isinstance(parts[-1], tuple):
+            return t.Setting(span, "clusters", (*parts[:-1], *parts[-1]))
+        case _ if kind.endswith("_option"):
             return t.Option(span, kind.removesuffix("_option"), parts[0])
         case "then" | "then_minimize" | "then_maximize":
             return t.Then(span, kind.partition("_")[2] or None, parts[0])

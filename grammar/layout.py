@@ -16,6 +16,7 @@ _EXPRESSION_END = re.compile(
     r"""(?: [)}"'”’`%\u0300-\u036f\u0900-\u0e7f] | \b(?!(?:in|except|and|or|not|implies)$)\w+ )$""",  # noqa: RUF001
     re.I | re.X,
 )
+_SETTING = re.compile(r"\s*(?:optional|clusters)\s", re.I)  # These hold sets, and no block.
 _BRACE_NEXT = re.compile(r"\s*\{")
 _TRIMMED = re.compile(r"\s*+(.*\S)", re.S)
 _BLOCK = "block"
@@ -71,9 +72,8 @@ def _read_statement(layout: Layout, start: int, blanks: list[tuple[int, int]]) -
                 end = at
                 break
         elif kind == "open":
-            brackets.append(
-                (_BLOCK if mark == "{" and in_block and _EXPRESSION_END.search(code) else mark, at)
-            )
+            is_block = in_block and _EXPRESSION_END.search(code) and not _SETTING.match(text, start, at)
+            brackets.append((_BLOCK if mark == "{" and is_block else mark, at))
             if len(brackets) > MAX_NESTING:
                 mistake = (at, f"brackets are nested more than {MAX_NESTING} deep")
                 break

@@ -28,7 +28,8 @@ USAGE = {
     "weight": "weight COLUMN",
     "missing": "missing drop",
     "outliers": "outliers 20%",
-    "clusters": "clusters 5` or `clusters 3..8",
+    "clusters": 'clusters 5`, `clusters 3..8` or `clusters any from "FILE" id COLUMN',
+    "optional": "optional SET",
     "minimize": "minimize sse` or `minimize moved then sse",
     "maximize": "maximize separation",
     "previous": 'previous "FILE"` or `previous COLUMN',
@@ -47,6 +48,7 @@ USAGE = {
 SOFT_KEYWORDS = (
     "adjacent",
     "empty",
+    "optional",
     "previous",
 )
 _SEMICOLON = re.compile(r"[^\S\n]*;")

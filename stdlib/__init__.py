@@ -11,18 +11,27 @@ from knowclust.grammar.source import Source
 from knowclust.grammar.tree import Definition
 
 FILES = ("links.kc", "amounts.kc", "distances.kc")
+_FOR_OPTIONAL_ROWS = "optional.kc"
 
 
 @cache
 def sources() -> tuple[Source, ...]:
-    return tuple(
-        Source(f"stdlib/{name}", files(__name__).joinpath(name).read_text("utf-8")) for name in FILES
-    )
+    return tuple(map(_source, FILES))
 
 
 @cache
-def definitions() -> dict[str, Definition]:
-    rules = (rule for source in sources() for rule in parse(source))
+def _source(name: str) -> Source:
+    return Source(f"stdlib/{name}", files(__name__).joinpath(name).read_text("utf-8"))
+
+
+def holds(source: Source) -> bool:
+    return source in (*sources(), _source(_FOR_OPTIONAL_ROWS))
+
+
+@cache
+def definitions(has_optional_rows: bool = False) -> dict[str, Definition]:
+    read = *sources(), *[_source(_FOR_OPTIONAL_ROWS)] * has_optional_rows
+    rules = (rule for source in read for rule in parse(source))
     return {rule.name.text: rule for rule in rules if isinstance(rule, Definition)}
 
 

@@ -132,7 +132,9 @@ class BoundChange:
         return old[: self.number.start] + value + old[self.number.end :]
 
     def rules(self, first: int, step: int) -> Model | None:
-        return None if (changed := self.at(step)) is None else at_any_k(changed)
+        if (changed := self.at(step)) is None:
+            return None
+        return at_any_k(replace(changed, clusters=None))
 
     def at(self, step: int) -> Program | None:
         """The statement alone with the new value, or None if that is invalid or is about other clusters."""
@@ -152,7 +154,14 @@ class BoundChange:
 
     @cached_property
     def _kept(self) -> list[Statement]:
-        others = {id(s.syntax) for origin, s in enumerate(self.program.statements) if origin != self.origin}
+        settings = (
+            "optional",
+            *["clusters"] * (self.program.source is not None),
+        )  # Rules cannot be read without.
+        statements = enumerate(self.program.statements)
+        others = {
+            id(s.syntax) for origin, s in statements if origin != self.origin and s.kind not in settings
+        }
         return [statement for statement in self.program.inputs.statements if id(statement) not in others]
 
 

@@ -84,7 +84,13 @@ def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:
 def _rows_that_matter(model: Model) -> Bools | None:
     """Those in some rule's scope, and enough others to fill the clusters. None where any row may matter."""
     # A rule about each cluster speaks of the non-empty ones, which any row can make.
-    if model.pending or not len(model.counts) or any(isinstance(term, ClusterTerm) for term in model.terms):
+    if (
+        model.pending
+        or model.candidates
+        or model.is_selective
+        or not len(model.counts)
+        or any(isinstance(term, ClusterTerm) for term in model.terms)
+    ):
         return None
     kept = np.zeros(model.n, np.bool_)
     for term in model.terms:
@@ -97,7 +103,7 @@ def _rows_that_matter(model: Model) -> Bools | None:
 
 
 def violated_origins(model: Model, clustering: Clustering) -> Ints:
-    model, k = model.at(clustering.k), clustering.k
+    model = model.at(k := model.count_of(clustering))
     counts = [rule.origin for rule in model.count_rules if not rule.low <= k <= rule.high or k in rule.banned]
     entries = (term.origin[term.violation(clustering) > 0] for term in model.terms)
     return distinct(np.concatenate([np.array(counts, np.int64), *entries]))

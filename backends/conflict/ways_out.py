@@ -40,7 +40,7 @@ from knowclust.compiler.model.term import DERIVED, counted
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
 from knowclust.grammar.errors import Error
-from knowclust.grammar.tree import Setting
+from knowclust.grammar.tree import Option, Setting
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
 
@@ -129,7 +129,7 @@ class WaysOut:
 
     def _witness(self, model: Model, budget: Budget) -> Ints | Literal[False] | None:
         """A clustering, False if there is none, or None if undecided."""
-        hint = next((witness for witness in self._witnesses if witness.k in model.counts), None)
+        hint = next((witness for witness in self._witnesses if witness.count in model.counts), None)
         if hint is not None and self.is_large and len(violated_origins(model, hint)):
             hint = None  # It would stand in for the local search, which should run.
         budget = budget if self.is_large else budget.share(0.5)
@@ -144,7 +144,10 @@ class WaysOut:
         changes: list[Change] = [change for origin in rules for change in bound_changes(program, origin)]
         if program.clusters is None or self.count_line not in self.core:
             return changes[:most]
-        return changes[:most] + [CountChange(program.n, program.clusters, way) for way in (1, -1)]
+        return changes[:most] + [
+            CountChange(min(program.n, self.model.candidates or program.n), program.clusters, way)
+            for way in (1, -1)
+        ]
 
     def _first_unrefuted(self, change: Change, budget: Budget) -> tuple[int, bool] | None:
         """The step to start from, if any may help, and whether every step before it is proved to fail."""
@@ -209,9 +212,16 @@ class WaysOut:
             is_least = found[1] and none_before and (found[0] == 1 or not change.is_equality)
             self._offer_change(change, found[0], labels, is_least)
 
+    @property
+    def _source_words(self) -> str:
+        """What follows the count on the `clusters` line."""
+        line = self.program.statements[self.count_line].syntax
+        options = [value.span for value in getattr(line, "values", ()) if isinstance(value, Option)]
+        return f" {options[0].to(options[-1]).text}" if options else ""
+
     def _offer_change(self, change: Change, step: int, witness: Ints, is_least: bool) -> None:
         if isinstance(change, CountChange):
-            text = f"clusters {Clustering.of(witness).k}"
+            text = f"clusters {Clustering.of(witness).count}{self._source_words}"
             beyond, side = ("fewer", "above") if change.direction > 0 else ("more", "below")
             extreme = (
                 f", and no {beyond}" if -change.direction in self._closed else f", the nearest number {side}"

@@ -42,7 +42,7 @@ def solve(model: Model, budget: Budget, start: Ints | None = None) -> Answer:
             return answer
         start = answer.labels
     means = ComponentMeans.of(model)
-    best = Answer("feasible", "cpsat", start, means.bound(model.k))
+    best = Answer("feasible", "cpsat", start, means.bound(model.k) if model.optional is None else means.floor)
 
     def by_branching(best: Answer, work: float) -> Answer:
         if best.status == "optimal" or not branch_and_bound.fits(model, budget):
@@ -51,7 +51,7 @@ def solve(model: Model, budget: Budget, start: Ints | None = None) -> Answer:
 
     best = by_branching(best, tuning.branch_steps / 50)
     if best.status != "optimal" and means.has_squares:
-        best = better(model, best, _lloyd(model, budget, means, best.labels))
+        best = best if model.is_selective else better(model, best, _lloyd(model, budget, means, best.labels))
         best = by_branching(best, tuning.branch_steps * budget.effort)
     if best.status != "optimal":
         work = tuning.proof_work * budget.effort if means.has_squares else math.inf

@@ -177,7 +177,7 @@ class CpSatSearch:
 
     def _exclude(self, costs: Costs, ceiling: float, values: Ints) -> None:
         """Rule out a solution that is no better than the best; if its prices show that, all that pay as much."""
-        formula, member, paid = self.formula, self.encoding.member, values[costs.variables]
+        formula, member, paid = self.formula, self.encoding.choices, values[costs.variables]
         if math.fsum(costs.prices * paid) < ceiling:
             chosen = member[(member > TRUE) & (values[np.abs(member)] > 0)]
             return formula.add_columns(UNTRACED, FALSE, -chosen[:, None])

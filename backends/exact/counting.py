@@ -32,6 +32,8 @@ class CountingTuning:
 
 def counts_left(model: Model, budget: Budget) -> Ints:
     """The allowed numbers of clusters that counting does not rule out."""
+    if model.is_selective:
+        return model.counts[model.counts <= model.components.count]
     lower, upper = _tightest(SumBounds(model.hard()), budget.tuned(CountingTuning))
     return model.counts[(model.counts >= lower.least) & (model.counts <= upper.most)]
 

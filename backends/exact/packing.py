@@ -36,7 +36,7 @@ class PackingTuning:
 
 def refute_by_geometry(model: Model, budget: Budget) -> Answer | None:
     """Both arguments at full strength. None says nothing."""
-    if diameter_bounds(model := model.hard()):
+    if not model.is_selective and diameter_bounds(model := model.hard()):
         with suppress(Stopped):
             return refute_by_distance(SumBounds(model), budget, effort=4) or refute_by_packing(model, budget)
     return None

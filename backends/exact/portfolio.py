@@ -9,6 +9,7 @@ import numpy as np
 
 from knowclust.backends import cpsat, heuristic, poly
 from knowclust.backends.answer import Answer, Refutation, gave_up
+from knowclust.backends.exact import selective
 from knowclust.backends.exact.aggregation import decide_by_aggregation
 from knowclust.backends.exact.as_colouring import decide_colouring, is_colouring
 from knowclust.backends.exact.counting import counts_left
@@ -86,7 +87,7 @@ def decide_cheaply(model: Model, budget: Budget, with_witnesses: bool = True) ->
 
 def monotony(model: Model, budget: Budget) -> tuple[bool, bool]:
     """Whether a feasible k makes each greater one feasible, up to a cluster for each component, and each smaller one."""
-    if model.pending or model.is_numbered:
+    if model.pending or model.is_numbered or model.is_selective:
         return False, False
     model = without_redundant(model, budget.expired)
     return model.without(MustLinks).closed_under(Closure.SPLIT), model.closed_under(Closure.MERGE)
@@ -97,6 +98,8 @@ def _decide(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> A
     if answer := refute_quickly(model := model.lowered().hard(), budget):
         return answer
     poll(budget.expired)
+    if model.is_selective:
+        return _selective(model, budget, hint, depth)
     if answer := _decided(poly.decide(model, budget)):
         return answer
     poll(budget.expired)
@@ -187,12 +190,44 @@ def _by_local_search(model: Model, budget: Budget, effort: float, attempt: int) 
 def _by_solver(model: Model, budget: Budget, hint: Ints | None) -> Answer | None:
     """CP-SAT has a linear relaxation, which sums need; on clauses alone CaDiCaL is the quicker."""
     poll(budget.expired)
-    is_diameter = len(model[Diameter]) and is_colouring(model)
+    is_diameter = len(model[Diameter]) and not model.is_selective and is_colouring(model)
     if is_diameter and (answer := decide_colouring(model, budget, hint, None)):
         return answer
     if _has_sums(model) and cpsat.fits(model):
         return _decided(cpsat.decide(model, budget, hint))
     return sat.decide(model, budget, hint)
+
+
+# ---- With clusters or rows to choose.
+
+
+def _selective(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> Answer | None:
+    tuning, counts = budget.tuned(PortfolioTuning), counts_left(model, budget)
+    if not len(counts):
+        return Answer("infeasible", BACKEND, refutation=Refutation())
+    if hint is not None and model.is_met_by(model.clustering(hint)):
+        return Answer("feasible", BACKEND, hint)
+    if answer := selective.by_construction(model):
+        return answer
+    cells = model.components.count * min(model.width, model.candidates or model.components.count)
+    if cells <= tuning.brief_cells and (answer := sat.decide_briefly(model, budget, hint)):
+        return answer
+    answer, selection = selective.relaxed(model, budget)
+    if answer or depth == _Depth.CHEAP:
+        return answer
+    likely = [] if selection is None or selection.clusters is None else [len(selection.clusters)]
+    likely = list(dict.fromkeys(k for k in (*likely, int(counts[-1]), int(counts[0])) if k in counts))
+    is_searched = cells > tuning.brief_cells and not heuristic.refuses(model)
+    for attempt in count() if is_searched else ():
+        for k in filter(lambda k: len(model.at(k).counts), likely):
+            effort = tuning.light_effort if not attempt else 2.0 ** min(attempt - 1, 10)
+            hint, answer = _by_local_search(model.at(k).hard(), budget, effort, attempt)
+            if answer:
+                return answer
+        if depth < _Depth.FULL or (attempt and cells <= tuning.solver_cells):
+            break
+        poll(budget.expired)
+    return _by_solver(model, budget, hint) if depth == _Depth.FULL else None
 
 
 # ---- With k open.

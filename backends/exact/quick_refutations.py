@@ -18,8 +18,8 @@ from knowclust.backends.exact.samuelson import refute_by_outlier
 from knowclust.backends.exact.sum_bounds import SumBounds
 from knowclust.backends.poly.links import apart_inside_component
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.term import counted
+from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.model.term import ClusterTerm, counted
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import distinct
 from knowclust.support.budget import Budget
@@ -31,7 +31,9 @@ def refute_quickly(model: Model, budget: Budget) -> Answer | None:
     model = model.lowered().hard()
     if not len(model.counts):
         return _no_count(model)
-    if not model.terms:
+    if model.optional is None and model.chooses_clusters:
+        return refute_quickly(_anonymous(model), budget)
+    if not model.terms or model.is_selective:
         return None
     sums = SumBounds(model)
     with suppress(Stopped):
@@ -49,12 +51,22 @@ def refute_quickly(model: Model, budget: Budget) -> Answer | None:
     return None
 
 
+def _anonymous(model: Model) -> Model:
+    """Of a source: without the rules that tell its clusters apart, so that any k of them are as good as the first."""
+    each = (term.for_each_cluster if isinstance(term, ClusterTerm) else term for term in model.terms)
+    terms = tuple(term for term in each if not len(term.numbered_clusters))
+    return Model(model.n, terms, (*model.count_rules, CountRule(1, model.width)))
+
+
 def _no_count(model: Model) -> Answer:
     for rule in model.count_rules:
         if rule.low > rule.high:
             return refuted("counting", [rule.origin], words="no clustering meets this rule")
         if rule.low > model.n:
             words = f"{counted(model.n, 'row')}, {counted(rule.low, 'cluster')}, at least 1 each"
+            return refuted("counting", [rule.origin], words=words)
+        if model.candidates is not None and rule.low > model.candidates:
+            words = f"{counted(rule.low, 'cluster')} asked for, {model.candidates:,} to choose from"
             return refuted("counting", [rule.origin], words=words)
     return refuted("counting", count_origins(model), words="no number of clusters is allowed")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from knowclust.backends import heuristic
 from knowclust.backends.answer import Answer
+from knowclust.backends.selection.subproblems import on_clusters, on_rows
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.support.arrays import Ints
@@ -41,8 +42,10 @@ def draw(model: Model, budget: Budget, witness: Find, least_k: Find) -> Answer:
         if least.labels is None:
             return least
         note += "" if least.status == "optimal" else "; k is not proved to be the least"
-        model = model.at(Clustering.of(least.labels).k)
+        model = model.at(least.k)
     model = model.at(model.k)
+    if model.is_selective:
+        return _within_a_selection(model, least or witness(model, budget), budget, witness, least_k)
     shuffled, order = _shuffled(model, rng)
     start = witness(shuffled, budget)
     if start.labels is None and least is not None and least.labels is not None:
@@ -57,11 +60,31 @@ def draw(model: Model, budget: Budget, witness: Find, least_k: Find) -> Answer:
     return Answer("feasible", start.backend, labels, note=note)
 
 
+def _within_a_selection(model: Model, found: Answer, budget: Budget, witness: Find, least_k: Find) -> Answer:
+    """A draw among the clusterings that use the clusters and the rows of this one."""
+    if found.labels is None:
+        return found
+    used, rows, labels = (
+        Clustering.of(found.labels).used,
+        np.flatnonzero(found.labels >= 0),
+        found.labels.copy(),
+    )
+    inside = on_clusters(model, used) if model.chooses_clusters else model
+    if (inside := inside and on_rows(inside, rows)) and (
+        drawn := draw(inside, budget, witness, least_k)
+    ).labels is not None:
+        labels[rows] = used[drawn.labels]
+    is_valid = model.is_met_by(model.clustering(labels))
+    return Answer(
+        "feasible", found.backend, labels if is_valid else found.labels, note=NOTE.format(budget.seed)
+    )
+
+
 def _least_from_two(model: Model, budget: Budget, witness: Find, least_k: Find, tuning: DrawTuning) -> Answer:
     """It is `optimal` if no smaller k from 2 is feasible. One cluster is the answer only where nothing else is."""
     if (found := witness(model, budget)).labels is None:
         return found
-    k, least = Clustering.of(found.labels).k, int(model.counts[model.counts > 1][0])
+    k, least = found.k, int(model.counts[model.counts > 1][0])
     if k == least:
         return replace(found, status="optimal")
     share = budget.share(tuning.least_k_share)

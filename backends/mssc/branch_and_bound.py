@@ -3,6 +3,8 @@
 Must-link components take clusters in a fixed order, many partial assignments at a time. The sum of squares of a union
 is at least that of its parts, so what the components still to come cost by themselves can be added to a partial
 assignment's cost. Those least costs of the suffixes are found first, from the shortest up, by the same search.
+
+Where rows are optional, a last column after the clusters holds those that are left out.
 """
 
 import math
@@ -18,14 +20,14 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.compiler.model.term import EACH
 from knowclust.compiler.terms.diameter import Diameter
-from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks, Ties
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.seeds import farthest_first
 
 NAME = "branch-and-bound"
 _STEP_WORK = 100_000  # Work is counted in about a nanosecond each.
-_LINKS = (MustLinks, CannotLinks, SoftLinks)  # These, and hard diameters, become tables of pairs.
+_LINKS = (MustLinks, Ties, CannotLinks, SoftLinks)  # These, and hard diameters, become tables of pairs.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,11 @@ def fits(model: Model, budget: Budget) -> bool:
     """Whether it has this objective, and setting the search up is cheap."""
     tuning = budget.tuned(BranchingTuning)
     count, (n, d) = model.components.count, (0, 0) if model.metric is None else model.metric.points.shape
-    if not is_mssc(model) or count > tuning.components or (n + count**2) * d > 10 * tuning.table_cells:
+    if (
+        not is_mssc(model)
+        or max(count, model.width) > tuning.components
+        or (n + count**2) * d > 10 * tuning.table_cells
+    ):
         return False
     return all(set_up_cells(term, model) <= tuning.table_cells for term in model.without(*_LINKS).terms)
 
@@ -54,13 +60,13 @@ def least_cost(model: Model, budget: Budget, start: Ints | None, work: float) ->
     search = _Search(model := model.at(model.k), budget, work)
     if model.components.count < model.k or search.has_loop:
         return Answer("infeasible", NAME, refutation=Refutation())
-    cost = math.inf if start is None else model.cost(Clustering(start, model.k))
+    cost = math.inf if start is None else model.cost(Clustering(start, model.width))
     labels = start if cost < math.inf else None
     finished = search.bound_suffixes(cost)
     if finished:
         found, least, finished = search.depth_first(0, cost * (1 - TOLERANCE) - search.floor, whole=True)
         if found is not None:
-            labels, cost = found.astype(np.int64)[search.rules.of_row], least + search.floor
+            labels, cost = search.rules.row_labels(found), least + search.floor
     if labels is None and finished:
         return Answer("infeasible", NAME, refutation=Refutation())
     if labels is None:
@@ -81,7 +87,7 @@ def all_within(model: Model, budget: Budget, most: float, work: float) -> list[I
     cutoff = math.nextafter(most * (1 + TOLERANCE / 1000) - search.floor, math.inf)
     if not (search.bound_suffixes(cutoff) and search.depth_first(0, cutoff, whole=True, found=found)[2]):
         return None
-    return [labels.astype(np.int64)[search.rules.of_row] for labels in found]
+    return [search.rules.row_labels(labels) for labels in found]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +105,9 @@ class _Nodes:
 
 class _Search:
     def __init__(self, model: Model, budget: Budget, work: float) -> None:
-        self.k, self.count, self.budget, self.work = model.k, model.components.count, budget, work
+        self.count, self.budget, self.work = model.components.count, budget, work
+        self.is_optional, self.unused = model.components.is_optional, model.width - model.k
+        self.k = model.width + (self.is_optional is not None)
         self.batch_cells = budget.tuned(BranchingTuning).batch_cells
         means, of_row = ComponentMeans.of(model), model.components.of_row
         gaps = means.squared_distances(means.points)
@@ -113,8 +121,13 @@ class _Search:
             np.add.at(
                 table, (of_row[soft.a[which]], of_row[soft.b[which]]), soft.weight[which] * model.penalty
             )
-        self.has_loop = bool(apart.diagonal().any())
-        self.floor = means.floor + float(if_same.trace())
+        may_leave = np.zeros(self.count, np.bool_) if self.is_optional is None else self.is_optional
+        self.has_loop = bool(apart.diagonal()[~may_leave].any())
+        self.floor = means.floor + float(if_same.diagonal()[~may_leave].sum())
+        # What a component costs by itself in each column.
+        alone = np.where(apart.diagonal() > 0, np.inf, if_same.diagonal() + means.if_placed)
+        alone = np.repeat(np.where(may_leave, alone, 0.0)[:, None], self.k, axis=1)
+        alone[:, model.width :] = np.where(may_leave, if_not.diagonal(), np.inf)[:, None]
         np.fill_diagonal(if_same, 0)
         apart, if_same, if_not = (table + table.T for table in (apart, if_same, if_not))
 
@@ -130,13 +143,14 @@ class _Search:
         # What each earlier component adds to a cluster that a component joins: see `_extend`.
         tables = (squares, np.tile(shares, (self.count, 1)), np.ones_like(gaps), apart, if_same, if_not)
         self.pairs = np.stack(tables, axis=2)[order][:, order]
+        self.alone = alone[order]
         self.is_numbered = np.isin(np.arange(self.k), model.numbered_clusters)
         self.suffixes = np.zeros(self.count + 1)
 
     def bound_suffixes(self, cutoff: float) -> bool:
         """Find what each suffix costs alone, under the rules about pairs. False if the work ran out."""
         labels = np.zeros(0, np.int16)
-        for first in range(self.count - 1, 0, -1):
+        for first in range(self.count - 1, 0, -1) if self.is_optional is None else ():
             self.suffixes[first] = self.suffixes[first + 1]
             guess, cost = self._with_one_more(first, labels)
             if cost > self.suffixes[first + 1] * (1 + TOLERANCE / 1000):
@@ -205,11 +219,16 @@ class _Search:
         squares, mass, sizes, apart, if_same, if_not = self._joining(
             nodes.labels, component, slice(first, component)
         )
+        if self.is_optional is not None:  # Rows that are left out are all apart.
+            squares[:, -1] = apart[:, -1] = 0.0
+            if_same[:, -1] = if_not[:, -1]
+            if_same += self.alone[component]
         squares += nodes.squares
         links = nodes.links[:, None] + if_same + np.maximum(if_not.sum(axis=1)[:, None] - if_not, 0)
         before = _ratio(nodes.squares, mass)
         cost = before.sum(axis=1)[:, None] - before + _ratio(squares, mass + self.weights[component]) + links
         empty = sizes == 0
+        empty[:, -1] &= self.is_optional is None
         # Of interchangeable empty clusters, try the first.
         spare = empty & ~self.is_numbered if whole else empty
         open_ = (
@@ -218,7 +237,8 @@ class _Search:
             & ~(spare & (spare.cumsum(axis=1) > 1))
         )
         if whole:
-            open_ &= empty.sum(axis=1)[:, None] - empty < self.count - component
+            unfilled = empty.sum(axis=1)[:, None] - empty - self.unused
+            open_ &= (unfilled >= 0) & (unfilled < self.count - component)
         parents, clusters = np.nonzero(open_)
         labels = np.column_stack([nodes.labels[parents], clusters.astype(np.int16)])
         grown = nodes.squares[parents]

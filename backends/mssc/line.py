@@ -66,7 +66,7 @@ class _Runs:
 
 def least_on_line(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
     """The optimum of a model with k fixed. None unless it has one feature, and some relaxation gives it."""
-    if not is_mssc(model) or model.metric is None or model.metric.points.shape[1] != 1:
+    if not is_mssc(model) or model.is_selective or model.metric is None or model.metric.points.shape[1] != 1:
         return None
     k, squares, floor = model.k, model.objectives[-1].value, model.fixed_cost
     for line in _relaxations(model, model.metric, budget.tuned(LineTuning)):

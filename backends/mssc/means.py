@@ -22,6 +22,9 @@ class ComponentMeans:
     points: Floats  # Shifted by `near_zero`. With no features, there are no columns.
     weights: Floats
     floor: float  # What every clustering pays: the squares inside components, and unavoidable soft costs.
+    if_placed: Floats | float = (
+        0.0  # The squares inside each component that may be left out, and so is not in the floor.
+    )
 
     @classmethod
     def of(cls, model: Model) -> "ComponentMeans":
@@ -32,8 +35,12 @@ class ComponentMeans:
         if components.count == model.n:
             return cls(points, weights, floor)
         means, mass = cluster_means(points, weights, components.of_row, components.count)
+        squares = weights * np.square(points - means[components.of_row]).sum(axis=1)
+        if components.is_optional is None:
+            return cls(means, mass, floor + float(squares.sum()))
+        inside = np.bincount(components.of_row, squares)
         return cls(
-            means, mass, floor + float(weights @ np.square(points - means[components.of_row]).sum(axis=1))
+            means, mass, floor + float(inside[~components.is_optional].sum()), inside * components.is_optional
         )
 
     def squared_distances(self, others: Floats) -> Floats:

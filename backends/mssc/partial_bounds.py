@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knowclust.backends.mssc.means import product
-from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.clustering import UNASSIGNED, Clustering
 from knowclust.compiler.model.formulas import Evaluator
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import ClusterCount, Largest, Moved, Objective
+from knowclust.compiler.model.selection import FixedCosts, Unassigned
 from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.named import InUse, SoftPins
 from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.spread import Spread
@@ -41,26 +43,37 @@ class PartialBounds:
 
     def __init__(self, model: Model, of_row: Ints) -> None:
         self.model, self.of_row, terms = model, of_row, model.terms
-        self.bounded = [
-            (term, _BOUNDS[type(term)](term, of_row)) for term in terms if has_bound(term, model.k)
-        ]
+        self.bounded = [(term, self._bound(term)) for term in terms if has_bound(term, model.k)]
         self.unbounded = [term for term in terms if not has_bound(term, model.k)]
-        self.cells = model.k * sum(bound.cells for _, bound in self.bounded)
+        self.cells = model.width * sum(bound.cells for _, bound in self.bounded)
+
+    def _bound(self, term: Term) -> _Bound:
+        if isinstance(term, ObjectiveBounds):
+            return _objective_bounds(term, self.of_row, self.model)
+        if isinstance(term, Linear):
+            return _linear(term, self.of_row, not self.model.chooses_clusters)
+        return _BOUNDS[type(term)](term, self.of_row)
+
+    def row_labels(self, labels: np.ndarray) -> Ints:
+        """Of a complete assignment."""
+        return np.where(labels < self.model.width, labels, UNASSIGNED).astype(np.int64)[self.of_row]
 
     def least_cost(self, labels: Ints) -> Floats:
         """The soft cost of the bounded terms that each assignment cannot escape, or infinity for a hard violation."""
-        clusters, cost = np.arange(self.model.k), np.zeros(len(labels))
+        clusters, cost = np.arange(self.model.width), np.zeros(len(labels))
         inside = (labels[:, None, :] == clusters[:, None]).astype(np.float64)
         for term, bound in self.bounded:
             scope = term.cluster[:, None] if isinstance(term, ClusterTerm) else np.full((len(term), 1), EACH)
             least = bound.least(inside)
+            if self.model.chooses_clusters and isinstance(term, ClusterTerm):  # An empty one may stay so.
+                least = least * inside.any(axis=2).T
             applies = (scope == EACH) | (scope == clusters[: least.shape[1]])
             cost += self._cost(term, np.einsum("eca,ec->ea", least, applies))
         return cost
 
     def other_cost(self, labels: Ints) -> float:
         """That of the other terms, for one complete assignment."""
-        clustering = Clustering(labels.astype(np.int64)[self.of_row], self.model.k)
+        clustering = Clustering(self.row_labels(labels), self.model.width)
         return sum(self._cost(term, term.violation(clustering)[:, None]).item() for term in self.unbounded)
 
     def _cost(self, term: Term, violations: Floats) -> Floats:
@@ -93,14 +106,14 @@ def far_components(term: Diameter, entry: int, of_row: Ints) -> Floats:
     return far
 
 
-def _linear(term: Linear, of_row: Ints, stands_alone: bool = True) -> _Bound:
+def _linear(term: Linear, of_row: Ints, binds_all: bool = True) -> _Bound:
     """Interval arithmetic: a sum can still gain the positive coefficients that are left, or lose the negative."""
     values = np.ascontiguousarray(term.contract(of_row).row_values().dense(of_row.max() + 1).T)
     gains, losses = (np.cumsum(part[::-1], axis=0)[::-1] for part in (values.clip(min=0), values.clip(max=0)))
     noise, nothing = 1e-13 * np.abs(values).sum(axis=0), np.zeros(len(term))
     gains, losses = np.vstack([gains + noise, nothing]), np.vstack([losses - noise, nothing])
     entries, low = np.arange(len(term))[:, None, None], term.bounds.low
-    shared = np.flatnonzero(term.is_hard & (term.cluster == EACH) & (low > 0) & stands_alone)
+    shared = np.flatnonzero(term.is_hard & (term.cluster == EACH) & (low > 0) & binds_all)
 
     def least(inside: Floats) -> Floats:
         sums, depth = np.ascontiguousarray(_sums(inside, values).T), inside.shape[2]
@@ -140,11 +153,14 @@ def _disjunctions(term: Disjunctions, of_row: Ints) -> _Bound:
 def _clauses(term: Clauses, of_row: Ints) -> _Bound:
     """A link with an unassigned end may still hold."""
     evaluate, pairs = Evaluator(term.formulas), term.contract(of_row).pairs
+    is_one_row = term.pairs.a == term.pairs.b
 
     def least(inside: Floats) -> Floats:
         labels, known = inside.argmax(axis=1).T, np.maximum(pairs.a, pairs.b) < inside.shape[2]
         leaves = np.zeros((len(pairs), len(inside)))
-        leaves[known] = (labels[pairs.a[known]] == labels[pairs.b[known]]) != pairs.same[known, None]
+        a, b, is_placed = pairs.a[known], pairs.b[known], inside.any(axis=1).T
+        is_together = ((labels[a] == labels[b]) & is_placed[a] & is_placed[b]) | is_one_row[known, None]
+        leaves[known] = is_together != pairs.same[known, None]
         return evaluate(leaves)[:, None]
 
     return _Bound(least, 1 + len(term.formulas.node) // 2)
@@ -175,9 +191,10 @@ def _neighbourhoods(term: Neighbourhoods, of_row: Ints) -> _Bound:
         member = inside[:, :, own[known]]
         beside = (member * _sums(inside, near[:, known])).sum(axis=1)
         if not is_nearest:
-            return ((beside < near[:depth, known].sum(axis=0)) * rows[known]).sum(axis=1)
+            placed = _sums(inside, near[:, known]).sum(axis=1) * member.any(axis=1)
+            return ((beside < placed) * rows[known]).sum(axis=1)
         is_alone = (member * (inside @ sizes[:depth] <= 1)[:, :, None]).any(axis=1)
-        return (((beside == 0) & ~is_alone) * rows[known]).sum(axis=1)
+        return (((beside == 0) & ~is_alone & member.any(axis=1)) * rows[known]).sum(axis=1)
 
     cells = sum(len(own) for own, _, _ in entries)
     return _Bound(
@@ -188,21 +205,61 @@ def _neighbourhoods(term: Neighbourhoods, of_row: Ints) -> _Bound:
 def _has_partial_value(part: Objective, k: int) -> bool:
     if isinstance(part, Moved):
         return part.is_pinned_at(k)
-    return type(part) is ClusterCount or (isinstance(part, Largest) and not part.is_mean)
+    return type(part) in (ClusterCount, Unassigned, FixedCosts) or (
+        isinstance(part, Largest) and not part.is_mean
+    )
 
 
-def _objective_bounds(term: ObjectiveBounds, of_row: Ints) -> _Bound:
-    """Rows that have moved stay moved, and a cluster's sum can still lose only the negative values that are left."""
+def _in_use(term: InUse, of_row: Ints) -> _Bound:
+    def least(inside: Floats) -> Floats:
+        return (~inside.any(axis=2).T[term.cluster, None] & (inside.shape[2] > of_row.max())).astype(
+            np.float64
+        )
+
+    return _Bound(least, len(term))
+
+
+def _soft_pins(term: SoftPins, of_row: Ints) -> _Bound:
+    component = of_row[term.row]
+
+    def least(inside: Floats) -> Floats:
+        is_known = component < inside.shape[2]
+        return ((1 - inside[:, term.cluster, component * is_known]) * is_known).T[:, None]
+
+    return _Bound(least, len(term))
+
+
+def _objective_bounds(term: ObjectiveBounds, of_row: Ints, model: Model) -> _Bound:
+    """Rows that have moved or been left out stay so, and a cluster's sum can still lose only the negative values that are left."""
 
     def partial_value(part: Objective) -> Callable[[Floats], Floats]:
         if isinstance(part, Largest):
             values = np.bincount(of_row, part.values).astype(np.float64)
             losses = np.r_[np.cumsum(values.clip(max=0)[::-1])[::-1], 0.0]
-            return lambda inside: np.maximum(
-                _sums(inside, values[:, None]).max(axis=(1, 2)) + losses[inside.shape[2]], part.outside
-            )
+
+            def largest(inside: Floats) -> Floats:
+                sums, counts = (
+                    _sums(inside, values[:, None])[:, :, 0],
+                    inside.any(axis=2) | (not model.chooses_clusters),
+                )
+                reached = sums.max(axis=1, where=counts, initial=losses[0] - losses[inside.shape[2]])
+                return np.maximum(reached + losses[inside.shape[2]], part.outside)
+
+            return largest
+        if isinstance(part, Unassigned):
+            amounts = np.bincount(of_row, part.amounts).astype(np.float64)
+            return lambda inside: (~inside.any(axis=1) * amounts[: inside.shape[2]]).sum(axis=1)
+        if isinstance(part, FixedCosts):
+            costs = part.costs
+
+            def total(inside: Floats) -> Floats:
+                is_used = inside.any(axis=2)
+                cheapest = np.where(is_used, costs.max(), costs).min(axis=1)
+                return (is_used * costs).sum(axis=1) + (model.k - is_used.sum(axis=1)) * cheapest
+
+            return total
         if not isinstance(part, Moved):
-            return lambda inside: np.full(len(inside), float(inside.shape[1]))
+            return lambda inside: np.full(len(inside), float(model.k))
         stays = np.zeros((part.previous.max() + 2, of_row.max() + 1))
         np.add.at(stays, (part.previous, of_row), part.amounts)
 
@@ -230,7 +287,8 @@ _BOUNDS: dict[type[Term], Callable[[Any, Ints], _Bound]] = {
     Bicliques: _disjunctions,
     Clauses: _clauses,
     Spread: _spread,
-    ObjectiveBounds: _objective_bounds,
+    InUse: _in_use,
+    SoftPins: _soft_pins,
     Nearest: _neighbourhoods,
     SoftSeparation: _neighbourhoods,
 }

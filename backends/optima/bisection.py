@@ -121,7 +121,7 @@ class Bisection:
         seconds, may_raise_bound = tuning.first_probe_seconds(self.model, budget), self.scale.is_continuous
         while self._trim() and self.is_sound and not budget.expired():
             part = min(self.ranges, key=lambda part: (part.round, part.low + part.floor))
-            k = 0 if self.labels is None else Clustering.of(self.labels).k
+            k = 0 if self.labels is None else Clustering.of(self.labels).count
             may_persist = k <= tuning.many_clusters or self.model.n * k <= tuning.many_cells
             if part.round >= (tuning.rounds if may_persist else 1):
                 break

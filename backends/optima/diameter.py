@@ -29,9 +29,13 @@ def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, dec
         return witness
     # Without the rules the search is far quicker, and what it proves holds with them.
     share = budget.share(0.25).within(tuning.first_probe_seconds(model, budget))
-    relaxed = _unconstrained(Model(model.n, objectives=(objective,)).at(k), metric, share, decide)
+    relaxed = Answer("unknown", "poly")
+    if model.optional is None:
+        relaxed = _unconstrained(Model(model.n, objectives=(objective,)).at(k), metric, share, decide)
     low, high = relaxed.bound or 0.0, metric.from_line(metric.extent)
-    first = high if model.has_soft else low if relaxed.status == "optimal" else None
+    first = (
+        high if model.has_soft else low if relaxed.status == "optimal" or model.optional is not None else None
+    )
     bisection = Bisection(_Diameters(model, decide, metric), low, high, first)
     bisection.offer(witness.labels, witness.backend)
     if model.components.count > tuning.few_components and not budget.expired():

@@ -1,6 +1,7 @@
 """The widest separation, by bisection on the edges of the minimum spanning tree (Delattre and Hansen).
 
 The closest pair across clusters is an edge of that tree, and a separation makes every shorter edge a must-link.
+Where rows may be left out the tree says nothing, and the bisection is on all the distances.
 """
 
 import math
@@ -16,7 +17,9 @@ from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import LeastSeparation
 from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.support.budget import Budget
+from knowclust.support.geometry.pairs import check_pair_count
 from knowclust.support.geometry.spanning import minimum_spanning_tree
 from knowclust.support.interrupt import Stopped
 
@@ -26,12 +29,14 @@ def widest_separation(model: Model, objective: LeastSeparation, budget: Budget, 
     if model.counts[0] == 1:
         if model.is_met_by(together):
             return Answer("optimal", "poly", together.labels, math.inf)
+        if model.is_selective and (one := decided(decide, model.at(1), budget)).status != "infeasible":
+            return one if one.labels is None else replace(one, status="optimal", bound=math.inf)
         model = model.plus(CountRule(2, model.n))
     witness = _outliers_apart(model, metric) if model.only() else decided(decide, model, budget)
     if witness.labels is None:
         return witness
     try:
-        scale = _Separations(model, decide, metric, budget)
+        scale = (_Separations if model.optional is None else _Distances)(model, decide, metric, budget)
     except Stopped:
         return Answer("feasible", witness.backend, witness.labels, metric.from_line(metric.extent))
     low, high = float(scale.values[1]), float(scale.values[-2])
@@ -46,6 +51,24 @@ def _outliers_apart(model: Model, metric: Metric) -> Answer:
     labels, k, points = np.zeros(model.n, np.int64), int(model.counts[0]), metric.coordinates
     labels[np.argsort(-np.square(points - points.mean(axis=0)).sum(axis=1))[: k - 1]] = np.arange(1, k)
     return Answer("feasible", "poly", labels)
+
+
+class _Distances(FiniteScale):
+    """Negated, so that less is better."""
+
+    def __init__(self, model: Model, decide: Decide, metric: Metric, budget: Budget) -> None:
+        check_pair_count(model.n * (model.n - 1) // 2, "distances")
+        self.metric, self.steps = metric, np.unique(metric.between(*np.triu_indices(model.n, 1)))[::-1]
+        super().__init__(model, decide, -np.array(list(map(metric.from_line, self.steps))))
+
+    def value(self, clustering: Clustering) -> float:
+        return float(self.values[np.abs(self.values + super().value(clustering)).argmin()])
+
+    def probe(self, low: float, limit: float, budget: Budget) -> Answer:
+        step = self.steps[np.searchsorted(self.values, limit, "right") - 2]
+        return least_soft_cost(
+            self.model.plus(SoftSeparation.at_least(self.metric, step)), budget, self.decide
+        )
 
 
 class _Separations(FiniteScale):

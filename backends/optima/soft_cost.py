@@ -35,15 +35,15 @@ def least_soft_cost(model: Model, budget: Budget, decide: Decide) -> Answer:
     model, best = model.optimising(SumOfSquares()), Clustering.of(witness.labels)
     floor = model.fixed_cost
     is_tiny = model.components.count <= tuning.branched_components
-    is_tiny = is_tiny and branch_and_bound.suits(model.at(best.k), budget)
+    is_tiny = is_tiny and branch_and_bound.suits(model.at(best.count), budget)
     if not is_tiny and model.soft_cost(best) > floor:
-        best = Clustering(heuristic.improved(model.at(best.k), budget.share(0.5), best.labels), best.k)
+        best = Clustering.of(heuristic.improved(model.at(best.count), budget.share(0.5), best.labels))
     cost, bound = model.soft_cost(best), math.inf
     for part in by_count(model, one_at_a_time=is_tiny):
         if cost <= floor or budget.expired() or not (is_tiny or cpsat.fits(part, tuning.cpsat_terms)):
             bound = floor
             break
-        start = best.labels if best.k in part.counts else None
+        start = best.labels if best.count in part.counts else None
         answer = (branch_and_bound.least_cost if is_tiny else cpsat.minimise)(part, budget, start, math.inf)
         if start is not None and is_overruled(answer, cost):
             bound = floor

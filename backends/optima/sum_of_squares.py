@@ -61,9 +61,9 @@ def _is_plainly_best(model: Model, labels: Ints) -> bool:
     points = np.zeros((model.n, 0)) if model.metric is None else model.metric.points
     weights = np.ones(model.n) if model.weights is None else model.weights
     for count in (64 + model.k, model.n):  # The first few rows nearly always show a cluster with two points.
-        rows = np.flatnonzero(weights[:count])
-        example = np.zeros(model.k, np.int64)
+        rows = np.flatnonzero(weights[:count] * (labels[:count] >= 0))
+        example = np.zeros(model.width + 1, np.int64)
         example[labels[rows]] = rows
         if len(rows) and (points[rows] != points[example[labels[rows]]]).sum():
             return False
-    return model.soft_cost(Clustering(labels, model.k)) <= model.fixed_cost
+    return model.soft_cost(Clustering(labels, model.width)) <= model.fixed_cost

@@ -44,7 +44,9 @@ _ROWS_OVER_ALL_COUNTS = 50_000_000  # Rules that use k are lowered anew for each
 
 def decide(model: Model, budget: Budget) -> Answer | None:
     """Whether the hard rules can be met, with k open or fixed. None outside the polynomial families."""
-    model = model.hard()
+    if (model := model.hard()).is_selective:
+        return None
+    model = model if model.candidates is None else model.lowered()
     try:
         return _for_each_count(model, budget) if model.pending else _decide(model, budget)
     except Stopped:

@@ -14,8 +14,10 @@ from knowclust.backends.mssc import branch_and_bound
 from knowclust.backends.routing.choose_k import by_least_value
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning
+from knowclust.backends.selection.relaxation import Relaxation
+from knowclust.backends.selection.subproblems import presolved
 from knowclust.compiler.model.clustering import Clustering
-from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import (
     TOLERANCE,
     ClusterCount,
@@ -29,6 +31,7 @@ from knowclust.compiler.model.objectives import (
 )
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
 from knowclust.support.budget import Budget
 
@@ -56,11 +59,17 @@ def _tolerance(goal: WeightedSum, value: float) -> float:
 def held(model: Model, clustering: Clustering) -> Model:
     """The model of the later objectives, with a rule that the first is no worse than it is in this clustering."""
     objective, rest = model.objectives[0], model.optimising(*model.objectives[1:])
-    if isinstance(objective, ClusterCount) or (isinstance(objective, LeastSeparation) and clustering.k == 1):
-        return rest.at(clustering.k)
+    if isinstance(objective, ClusterCount) or (
+        isinstance(objective, LeastSeparation) and clustering.count == 1
+    ):
+        return rest.at(clustering.count)
     if isinstance(objective, LargestDiameter):
         limit = objective.metric.largest_diameter(clustering) * (1 + TOLERANCE)
         return rest.plus(Diameter.of(objective.metric, limit))
+    if isinstance(objective, LeastSeparation) and model.optional is not None:
+        return rest.plus(
+            SoftSeparation.at_least(objective.metric, objective.metric.least_separation(clustering))
+        )
     if isinstance(objective, LeastSeparation):
         from knowclust.support.geometry.spanning import minimum_spanning_tree
 
@@ -73,7 +82,7 @@ def held(model: Model, clustering: Clustering) -> Model:
     high, ((factor, part), *others) = value + TOLERANCE / 1000 * abs(value) + goal.rounding, goal.parts
     if isinstance(part, Largest) and not others:
         return rest.plus(in_each_cluster(part, (high - goal.constant) / factor))
-    return rest.plus(ObjectiveBounds.of(goal, high))
+    return presolved(rest.plus(ObjectiveBounds.of(goal, high)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,15 +122,29 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
         if known.labels is None:
             return known
 
+    solved: dict[int, Answer] = {}
+    relaxed, suggested = -math.inf, None
+    is_tiny = stage.components.count <= budget.tuned(RoutingTuning).exact_first_components
+    if relaxation := Relaxation.of(stage, budget) if stage.is_selective and not is_tiny else None:
+        selection = relaxation.solve()
+        relaxed, suggested = selection.bound if selection.bound < math.inf else -math.inf, selection.clusters
+
     def solve_at(k: int, budget: Budget) -> Answer:
+        if k not in solved:
+            solved[k] = solve_afresh(k, budget)
+        return solved[k]
+
+    def solve_afresh(k: int, budget: Budget) -> Answer:
         if not len((at_k := stage.at(k)).counts) or k > at_k.components.count:
             return Answer("infeasible", method.name)
         priced, fallback = Priced.of(at_k), known if known and known.k == k else None
+        if fallback and stage.is_selective and (value := signed_value(stage, fallback)) <= floor_at(k):
+            return replace(fallback, status="optimal", bound=value)
         answer = method.solve(
             priced.model, budget, fallback.labels if fallback and is_start else None, fallback
         )
         value = math.inf if answer.labels is None else signed_value(stage, answer)
-        bound = priced.floor + priced.scale * (answer.bound or 0.0)
+        bound = max(priced.floor + priced.scale * (answer.bound or 0.0), relaxed)
         if fallback and (known_value := signed_value(stage, fallback)) < value - _tolerance(
             goal, known_value
         ):
@@ -135,13 +158,23 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
         return replace(answer, bound=bound)
 
     def floor_at(k: int) -> float:
-        return goal.floor(stage.components, k) + stage.fixed_cost
+        return max(goal.floor(stage.components, k) + stage.fixed_cost, relaxed)
 
     if known is None or len(stage.counts) == 1:
         answer = solve_at(stage.k, budget)
     else:
+        narrowed = stage
+        if relaxation and suggested is not None:  # Its own k goes first, and then it rules others out.
+            first = solve_at(known.k if is_start else len(suggested), budget.share(0.7))
+            if first.labels is not None and signed_value(stage, first) <= signed_value(stage, known):
+                known = first
+            value = signed_value(stage, known)
+            least, most = (known.k, known.k) if value <= relaxed else relaxation.counts_within(value)
+            narrowed = stage.plus(
+                CountRule(int(max(1, min(least, known.k))), int(min(stage.n, max(most, known.k))))
+            )
         answer = by_least_value(
-            method, stage, budget, known, solve_at, floor_at, lambda one: signed_value(stage, one)
+            method, narrowed, budget, known, solve_at, floor_at, lambda one: signed_value(stage, one)
         )
     return answer if answer.bound is None else replace(answer, bound=sign * answer.bound + 0.0)
 
@@ -164,7 +197,7 @@ def best_of_ties(model: Model, budget: Budget, answer: Answer) -> Answer | None:
             most, work = (limit - priced.floor) / priced.scale, tuning.tied_work * budget.effort
             if (found := branch_and_bound.all_within(priced.model, budget, most, work)) is None:
                 return None
-            tied += [Clustering(labels, k) for labels in found]
+            tied += [Clustering.of(labels) for labels in found]
     assert answer.labels is not None
     return replace(answer, labels=_lexicographic_least(model, [Clustering.of(answer.labels), *tied]).labels)
 

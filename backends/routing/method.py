@@ -8,8 +8,9 @@ from knowclust.backends import exact
 from knowclust.backends.answer import Answer
 from knowclust.backends.optima import dispatch
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.model.objectives import Objective, SumOfSquares, WeightedSum
+from knowclust.compiler.model.objectives import Objective, SumOfSquares, WeightedSum, minimised
 from knowclust.compiler.program import Program
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
@@ -27,6 +28,8 @@ class Method(ABC):
     has_own_objective: ClassVar[bool] = False  # It runs even where the program has nothing to minimise.
     decides_cheaply_first: ClassVar[bool] = False
     repairs: ClassVar[bool] = False  # Whether it finds the fewest moves as `kc repair` does.
+    selects: ClassVar[bool] = True  # Whether it can leave out rows, or clusters of a source.
+    tries_flow: ClassVar[bool] = False
     at_one_k: ClassVar[str]  # What `solve` does, as `kc explain` says it.
 
     def refuses(self, model: Model) -> Error | None:
@@ -38,6 +41,27 @@ class Method(ABC):
                 )
                 message = f"`{self.name}` cannot optimise {what}"
                 return Error(message, help="`auto`, `sat` and `cpsat` can")
+        return None
+
+    def refuses_selection(self, model: Model) -> Error | None:
+        """Likewise if it cannot choose rows or clusters, or some rule or objective has no meaning for a row left out."""
+        if not model.is_selective:
+            return None
+        kind = "clusters" if model.optional is None else "optional"
+        line = next(statement for statement in self.program.statements if statement.kind == kind)
+        span = line.syntax.span if line.syntax else None
+        if not self.selects:
+            what = "choose among the clusters" if model.optional is None else "leave rows out"
+            return Error(f"`{self.name}` cannot {what}, as `{line.text}` asks", span, "use `auto`")
+        goals = *model.objectives, *model[ObjectiveBounds].objective
+        parts = *model.terms, *(part for goal in goals for _, part in minimised(goal).parts)
+        for part in parts if model.optional is not None else ():
+            if not part.allows_unassigned:
+                return Error(
+                    f"`{line.text}` cannot be combined with `{part.name}`",
+                    span,
+                    "take the rows out of the table",
+                )
         return None
 
     def takes_open_k(self, model: Model) -> bool:

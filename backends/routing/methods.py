@@ -20,7 +20,7 @@ from knowclust.support.budget import Budget
 
 
 class Auto(Method):
-    decides_cheaply_first = repairs = True
+    decides_cheaply_first = repairs = tries_flow = True
     at_one_k = (
         "the local search minimises the cost under any mix of rules; "
         "if it finds nothing, {decider} decides, and a witness restarts it"
@@ -35,6 +35,7 @@ class Auto(Method):
 
 
 class Poly(Method):
+    selects = False
     objectives = tuple(kind for kind in Method.objectives if kind is not WeightedSum)
     at_one_k = "a polynomial algorithm finds a clustering that meets the rules, not a good one"
 
@@ -108,7 +109,7 @@ class LocalSearch(Method):
 
 class Classical(Method):
     objectives = SumOfSquares, ClusterCount, MostClusters
-    is_complete = False
+    is_complete = selects = False
     has_own_objective = True
     at_one_k = "`{name}` clusters the rows by its own measure"
 

@@ -18,6 +18,8 @@ from knowclust.compiler.model.objectives import (
     WeightedSum,
     minimised,
 )
+from knowclust.compiler.model.selection import Unassigned
+from knowclust.compiler.terms.named import SoftPins
 from knowclust.grammar.errors import Error
 
 
@@ -42,8 +44,23 @@ def _least_cost(method: Method, model: Model) -> list[Step]:
     elif model.metric is not None:
         route = [steps.choose_k_by_silhouette]
     else:
-        route = [steps.choose_k_by_soft_cost, *([] if method.has_own_objective else [steps.split_at_no_cost])]
+        is_split = not (method.has_own_objective or model.is_selective)
+        route = [steps.choose_k_by_soft_cost, *[steps.split_at_no_cost] * is_split]
+    route[0] = _with_flow(route[0], method, model, model.objectives[0])
     return [*_cheap_methods(method), *route]
+
+
+def _with_flow(step: Step, method: Method, model: Model, objective: Objective) -> Step:
+    """Where rows are assigned to the clusters of a source by preference, and no distance counts."""
+    parts = [part for _, part in minimised(objective).parts]
+    is_linear = all(isinstance(part, Moved | Unassigned | SumOfSquares) for part in parts)
+    has_pins = len(model[SoftPins]) and objective is model.objectives[-1]
+    is_wanted = model.candidates is not None and is_linear and (has_pins or not has_squares(objective))
+    return (
+        steps.trying_flow(step)
+        if method.tries_flow and is_wanted and not getattr(objective, "metric", None)
+        else step
+    )
 
 
 def _step_for(method: Method, model: Model, place: int) -> Step:
@@ -59,10 +76,15 @@ def _step_for(method: Method, model: Model, place: int) -> Step:
         step = steps.tighten_bound
     elif is_last and isinstance(objective, SumOfSquares) and _is_k_held(model.objectives[:place]):
         step = steps.break_ties
-    elif method.repairs and [type(part) for _, part in minimised(objective).parts] == [Moved]:
+    elif (
+        method.repairs
+        and not model.is_selective
+        and [type(part) for _, part in minimised(objective).parts] == [Moved]
+    ):
         step = steps.repair
     else:
         step = steps.optimise_sum
+    step = _with_flow(step, method, model, objective) if step is steps.optimise_sum else step
     step = steps.breaking_ties(step) if place else step
     # `find_least_k` leaves time by itself.
     step = step if is_last or type(objective) is ClusterCount else steps.leaving_time_for_ties(step)
@@ -93,7 +115,7 @@ def plan_to_solve(method: Method, model: Model) -> Plan:
     model = model.at(model.k) if len(model.counts) == 1 else model
     if not len(model.counts):
         return Plan(method, model, (steps.refute_counts,))
-    if refusal := method.refuses(model):
+    if refusal := method.refuses_selection(model) or method.refuses(model):
         return Plan(method, model, refusal=refusal)
     is_plain = [type(objective) for objective in model.objectives] == [SumOfSquares]
     return Plan(method, model, tuple((_least_cost if is_plain else _chain)(method, model)))
@@ -101,7 +123,7 @@ def plan_to_solve(method: Method, model: Model) -> Plan:
 
 def plan_to_check(method: Method, model: Model) -> Plan:
     """A heuristic has no way to check but to solve."""
-    if method.is_complete and len(model.counts):
+    if method.is_complete and len(model.counts) and not method.refuses_selection(model):
         return Plan(method, model, (steps.decide,))
     plan = plan_to_solve(method, model)
     return plan if plan.refusal else Plan(method, model, (*plan.steps, steps.take_as_witness))

@@ -31,7 +31,8 @@ def search_and_prove(
             decided = known or exact.decide(model.hard(), budget.for_exact_search())
             if (start := decided.labels) is None:
                 return decided
-        if proved := optima.least_sse(model, budget, start):
+        proved = optima.least_sse(model, budget, start)
+        if proved and (proved.status != "feasible" or not model.is_selective):
             return proved
     if start is None and known is None and (refuted := exact.refute_quickly(model.hard(), budget)):
         return refuted
@@ -65,5 +66,5 @@ def placing_weightless_rows(answer: Answer, model: Model, budget: Budget) -> Ans
         return answer
     if (placed := search(model, budget, answer.labels)[0].labels) is None:
         return answer
-    before, after = (model.cost(Clustering(labels, model.k)) for labels in (answer.labels, placed))
+    before, after = (model.cost(Clustering(labels, model.width)) for labels in (answer.labels, placed))
     return replace(answer, labels=placed) if after <= before * (1 + TOLERANCE) else answer

@@ -13,7 +13,7 @@ from knowclust.compiler.verify import verify
 from knowclust.support.budget import Budget
 
 # The backend under which `auto` reports an exact method that has no name of its own for `--backend`.
-_REPORTED_AS = {"dynamic-programme": "poly", "branch-and-bound": "cpsat"}
+_REPORTED_AS = {"dynamic-programme": "poly", "branch-and-bound": "cpsat", "minimum-cost flow": "poly"}
 
 
 def solve(program: Program, backend: str, budget: Budget) -> Answer:

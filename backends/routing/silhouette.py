@@ -26,12 +26,15 @@ class Silhouette:
         self.distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
 
     def score(self, labels: Ints) -> float:
-        """From -1 to 1. A row alone in its cluster scores 0, and so does a single cluster."""
-        sampled, own = np.unique(labels[self.rows], return_inverse=True)
+        """From -1 to 1. A row alone in its cluster scores 0, and so does a single cluster. Rows that are left out do not count."""
+        is_placed = labels[self.rows] >= 0
+        placed = labels[self.rows[is_placed]]
+        distances = self.distances if is_placed.all() else self.distances[np.ix_(is_placed, is_placed)]
+        sampled, own = np.unique(placed, return_inverse=True)
         clusters, everyone = Sets.grouping(own, len(sampled)), np.arange(len(own))
         if len(clusters) < 2:
             return 0.0
-        totals = np.add.reduceat(self.distances[clusters.members], clusters.starts[:-1]).T
+        totals = np.add.reduceat(distances[clusters.members], clusters.starts[:-1]).T
         others = clusters.sizes[own] - 1
         inside = totals[everyone, own] / np.maximum(others, 1)
         totals[everyone, own] = np.inf
@@ -39,5 +42,5 @@ class Silhouette:
         scale = np.maximum(inside, outside)
         scores = np.where(others > 0, outside - inside, 0) / np.where(scale > 0, scale, 1)
         # A row that is alone only in the sample says nothing, and as a 0 it would count against a large k.
-        telling = (others > 0) | (np.bincount(labels)[labels[self.rows]] == 1)
+        telling = (others > 0) | (np.bincount(labels + 1)[placed + 1] == 1)
         return float(scores[telling].sum() / max(1, telling.sum()))

@@ -16,6 +16,7 @@ from knowclust.backends.routing import choose_k, lexicographic
 from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
+from knowclust.backends.selection import flow
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import TOLERANCE, Moved, Objective, SumOfSquares, minimised
@@ -94,7 +95,10 @@ def choose_k_by_silhouette(job: Job) -> Job:
 
 @_step("the soft cost chooses among several k, and at each {at_one_k}", minimises=True)
 def choose_k_by_soft_cost(job: Job) -> Job:
-    if not job.method.has_own_objective and (labels := loosest(job.model)) is not None:
+    if (
+        not (job.method.has_own_objective or job.model.is_selective)
+        and (labels := loosest(job.model)) is not None
+    ):
         return job.answered(
             Answer("optimal", "exact" if job.method.name == "auto" else job.method.name, labels)
         )
@@ -216,6 +220,33 @@ def choose_among_ties(job: Job) -> Job:
     answer = _with_bound(job)
     best = lexicographic.best_of_ties(job.model, job.budget, answer)
     return job.answered(best or replace(answer, status="feasible"))
+
+
+def trying_flow(step: Step) -> Step:
+    """For an objective that may be a cost for each row and cluster. The step runs only if the flow does not settle it."""
+
+    def run(job: Job) -> Job:
+        stage, sign = lexicographic.first_only(job.model), -1 if job.model.objectives[0].is_maximised else 1
+        if (relaxed := flow.least_cost(stage, job.budget)) is None:
+            return step.run(job)
+        if relaxed.status == "infeasible":
+            return job.answered(relaxed)
+        assert relaxed.bound is not None
+        answer, known = relaxed, replace(relaxed, bound=None) if relaxed.status == "feasible" else job.known
+        if relaxed.status != "optimal":
+            found = step.run(replace(job, known=known)).answer
+            if found is None or found.labels is None or found.status == "optimal":
+                return replace(job, answer=found)
+            answer = relaxed if relaxed.status == "feasible" and _is_worse(stage, found, relaxed) else found
+            value = lexicographic.signed_value(stage, answer)
+            bound = max(relaxed.bound, -math.inf if found.bound is None else sign * found.bound)
+            is_best = value <= bound + TOLERANCE * abs(value)
+            answer = replace(answer, status="optimal" if is_best else "feasible", bound=min(bound, value))
+        assert answer.bound is not None
+        return job.answered(replace(answer, bound=sign * answer.bound + 0.0))
+
+    words = f"a minimum-cost flow assigns the rows within the bounds on sizes; if that breaks another rule, {step.words}"
+    return replace(step, run=run, words=words)
 
 
 # ---- Objectives that are a series of decision problems.

@@ -17,6 +17,7 @@ from knowclust.backends.search.thresholds import search_thresholds
 from knowclust.backends.search.tuning import Tuning
 from knowclust.backends.search.warm_start import with_groups_merged
 from knowclust.backends.search.windows import with_windows_as_diameters
+from knowclust.backends.selection.subproblems import without_constants
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
@@ -69,6 +70,8 @@ def search(
     if reason := refuses(model):
         raise ValueError(reason)
     model = with_names_settled(model, start)
+    if model.is_selective:
+        return _selecting(model, budget, start, first_feasible)
     if model[ObjectiveBounds].involves(Largest).any() and model.components.count >= model.k:
 
         def at_thresholds(relaxed: Model, budget: Budget, start: Ints | None) -> Ints:
@@ -123,6 +126,22 @@ def _search_on_graph(
         unconnected(replace(budget, effort=budget.effort / 3))
     best = min(found, key=lambda labels: _rank(model, labels), default=None)
     return _search(model, replace(budget, effort=budget.effort / 3), best, first_feasible, may_merge=False)
+
+
+def _selecting(model: Model, budget: Budget, start: Ints | None, first_feasible: bool) -> Attempt:
+    from knowclust.backends.search.choosing_clusters import search_clusters
+    from knowclust.backends.search.choosing_rows import search_rows
+
+    def inner(part: Model, budget: Budget, start: Ints | None) -> Ints:
+        return search(part, budget, start, first_feasible=first_feasible).labels
+
+    if model.components.count < model.k:
+        return Attempt(np.arange(model.n) % model.k, False)
+    if model.chooses_clusters:
+        labels = search_clusters(model, budget, start, first_feasible, inner)
+    else:
+        labels = search_rows(without_constants(model), budget, start, first_feasible, inner)
+    return Attempt(labels, model.is_met_by(model.clustering(labels)))
 
 
 def _search(

@@ -18,6 +18,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.deviation import Deviation
 from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.named import SoftPins
 from knowclust.support.arrays import Floats, Ints
 
 _MOST_LOADS = 12
@@ -134,6 +135,10 @@ def renumbering(model: Model, clustering: Clustering, rng: Generator) -> Ints:
             # A lone row counts for much in a rule on few rows, and squares match the largest with the largest.
             violations = np.square(violations / (violations.max(axis=1, keepdims=True) + 1e-300))
             np.add.at(costs, numbers, violations * np.where(numbered.is_hard, 1.0, 0.1)[:, None])
+    if len(pins := model[SoftPins]):
+        pins = pins.take(clustering.labels[pins.row] >= 0)
+        shares = pins.weight / np.bincount(pins.cluster, pins.weight).max(initial=1e-300)
+        np.subtract.at(costs, (pins.cluster, clustering.labels[pins.row]), 0.1 * shares)
     number, clusters = rng.permutation(k), np.arange(k)
     for _ in range(8):
         before = number.copy()

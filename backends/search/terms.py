@@ -51,7 +51,8 @@ from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.distinct import Distinct
 from knowclust.compiler.terms.linear import Cliques, Linear
-from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks, Ties
+from knowclust.compiler.terms.named import InUse, SoftPins
 from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.pieces import Pieces
@@ -93,7 +94,7 @@ CONDITIONS: dict[type[ClusterTerm], ModuleType] = {
     Pieces: pieces,
 }
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
-ACCEPTED = (*_ON_PAIRS, Spread, ObjectiveBounds, Disjunctions, Window, *CONDITIONS)
+ACCEPTED = (*_ON_PAIRS, Ties, InUse, SoftPins, Spread, ObjectiveBounds, Disjunctions, Window, *CONDITIONS)
 OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
 
 

@@ -12,11 +12,14 @@ from knowclust.compiler.tables.computed import FUNCTIONS, Computation, ComputedC
 from knowclust.compiler.tables.dimensions import NUMBER, Dimension, require
 from knowclust.compiler.tables.keys import Keys, Matching
 from knowclust.compiler.tables.shapes import GEOMETRY, ShapeColumn
-from knowclust.compiler.tables.table import UNKNOWN
+from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints, distinct
+
+# What a scope calls the row of the source that a formula is about. No user can write it.
+CLUSTER = " cluster"
 
 
 def call_of(expression: t.Expression, *names: str) -> t.Call | None:
@@ -220,6 +223,14 @@ def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
     """The cell for each iteration, if the expression is `p.COLUMN` or the variable of a loop over values."""
     inner, home, matching = unwrapped(expression, scope)
     written, home = home.follow(inner)
+    if isinstance(written, t.Cell) and is_cluster_cell(written, home):
+        if (cluster := home.find(t.Word(written.span, CLUSTER))) is None:
+            raise _no_cluster(written, home)
+        table, column = source_column(written, home)
+        assert isinstance(cluster[0], Rows)
+        return Cells(
+            scope.context.keys(column, matching), scope.broadcast(cluster[0].rows, cluster[1]), table
+        )
     if isinstance(written, t.Cell):
         keys, rows = as_keys(written.column, home), scope.broadcast(as_rows(written.row, home), home)
     elif (found := home.find(written)) and isinstance(found[0], Cells):
@@ -229,8 +240,34 @@ def as_cells(expression: t.Expression, scope: Scope) -> Cells | None:
     return Cells(keys if matching == "default" else scope.context.keys(keys.column, matching), rows)
 
 
+def is_cluster_cell(expression: t.Expression, scope: Scope) -> bool:
+    """Whether it is `cluster.COLUMN`. A name of the user's hides that word, and with no source so does a row's id."""
+    if not isinstance(expression, t.Cell) or not isinstance(word := expression.row, t.Word):
+        return False
+    if word.text.lower() != "cluster" or scope.find(word) is not None:
+        return False
+    return scope.context.source is not None or scope.table.find_rows([word.text])[0] == UNKNOWN
+
+
+def source_column(cell: t.Cell, scope: Scope) -> tuple[Table, Column]:
+    """Of `cluster.COLUMN`."""
+    if (source := scope.context.source) is None:
+        raise _no_cluster(cell, scope)
+    name = column_name(cell.column, scope) or getattr(cell.column, "text", "")
+    return source.table, source.table.column(name, cell.column.span)
+
+
+def _no_cluster(cell: t.Cell, scope: Scope) -> Error:
+    if scope.context.source is None:
+        help = 'write `clusters any from "FILE" id COLUMN`, with a row for each cluster'
+        return Error(f"`{cell.span.text}` needs clusters that come from a table", cell.span, help)
+    help = f"put `each cluster:` before the formula, or write `total({cell.span.text})` for those in use"
+    return Error(f"`{cell.span.text}` is about one cluster, but this does not say which", cell.span, help)
+
+
 def cell_numbers(cells: Cells, scope: Scope, span: Span) -> Floats:
-    return np.where(cells.rows == UNKNOWN, np.nan, scope.table.measures(cells.column, span)[cells.rows])
+    numbers = (cells.table or scope.table).measures(cells.column, span)
+    return np.where(cells.rows == UNKNOWN, np.nan, numbers[cells.rows])
 
 
 def is_row(expression: t.Expression, scope: Scope) -> bool:
@@ -287,7 +324,7 @@ def _rows_named_by(cells: Cells, scope: Scope, span: Span) -> Ints:
     holders = holders[~cells.column.empty[holders]]
 
     def source(at: int) -> str:
-        return f", named in {scope.table.place(int(holders[at]), cells.column)}"
+        return f", named in {(cells.table or scope.table).place(int(holders[at]), cells.column)}"
 
     # The last entry serves rows that are UNKNOWN.
     named = np.full(int(cells.rows.max(initial=0)) + 2, UNKNOWN)

@@ -26,19 +26,26 @@ def with_lets(body: Sequence[t.Statement], scope: Scope) -> tuple[list[t.Stateme
 
 def find_rule(call: t.Call, scope: Scope) -> tuple[t.Definition, Scope | None]:
     """The rule that is called, and the scope that it was written in. The user's rules come before the library's."""
-    library = {name: (rule, None) for name, rule in stdlib.definitions().items()}
+    definitions = stdlib.definitions() if scope.context.optional is None else stdlib.definitions(True)
+    library = {name: (rule, None) for name, rule in definitions.items()}
     rules = library if is_in_library(call.span) else library | scope.context.rules
     if call.name.text in rules:
         return rules[call.name.text]
     names = Names([*rules, "ML", "CL"])
     position = names.find(call.name.text)
     if position == UNKNOWN:
-        raise Error(f"there is no rule `{call.name.text}`", call.name.span, names.hint(call.name.text))
+        is_setting = call.name.text.lower() == "optional"
+        hint = (
+            "for rows that may be left out, write `optional SET`"
+            if is_setting
+            else names.hint(call.name.text)
+        )
+        raise Error(f"there is no rule `{call.name.text}`", call.name.span, hint)
     return rules[names.names[position]]
 
 
 def is_in_library(span: Span | None) -> bool:
-    return span is not None and span.source in stdlib.sources()
+    return span is not None and stdlib.holds(span.source)
 
 
 @contextmanager

@@ -12,13 +12,15 @@ import numpy as np
 from knowclust.compiler.bind.atoms import arguments_of, built_in_name, filled_numbers
 from knowclust.compiler.bind.quantities import quantity_of
 from knowclust.compiler.bind.scope import Scope
+from knowclust.compiler.bind.sources import over_clusters, reads_cluster
 from knowclust.compiler.bind.values import ZERO, as_constant, as_linear
 from knowclust.compiler.bind.vocabulary import AGGREGATES
-from knowclust.compiler.bound import Compare, Criterion, LinearExpression
+from knowclust.compiler.bound import Compare, Criterion, Family, LinearExpression, each_iteration
 from knowclust.compiler.bound.objective import Goal, Moves
 from knowclust.compiler.tables.dimensions import DATE, DURATION, NUMBER
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.support.arrays import Floats
 
 _Sum = tuple[list[tuple[float, Criterion, t.Expression]], float]  # Factors and criteria, and a constant.
 _NOT_YET = ("distance", "radius", "score", "diversity", "dispersion")
@@ -49,16 +51,52 @@ def _moved(written: t.Expression, scope: Scope) -> Criterion:
     if (previous := scope.context.previous) is None:
         help = 'add `previous "FILE"` for a file of labels, or `previous COLUMN`'
         raise Error("`moved` needs an earlier clustering to compare with", written.span, help)
+    return _counting_rows("moved", written, scope, lambda cells: Moves(previous, cells))
+
+
+def _unassigned(written: t.Expression, scope: Scope) -> Criterion:
+    if (optional := scope.context.optional) is None:
+        help = "add `optional rows`, or `optional SET` if only some may be"
+        raise Error("`unassigned` needs rows that may be left out", written.span, help)
+    rows = Family.one(np.flatnonzero(optional))
+    return _counting_rows("unassigned", written, scope, lambda cells: cells, rows)
+
+
+def _counting_rows(
+    name: str,
+    written: t.Expression,
+    scope: Scope,
+    data: Callable[[Floats | None], object],
+    rows: Family | None = None,
+) -> Criterion:
+    """A number of rows, or their sum of a column, which must be filled in `rows` (None for all)."""
     label = scope.wording(written)
     if not isinstance(written, t.Call):
-        return Criterion("moved", Moves(previous, None), label, np.array([scope.table.n]))
-    cells = filled_numbers(arguments_of(written, "moved` or `moved(COLUMN)", 1)[0], scope)
+        return Criterion(name, data(None), label, np.array([scope.table.n]))
+    (column,) = arguments_of(written, f"{name}` or `{name}(COLUMN)", 1)
+    cells = np.nan_to_num(filled_numbers(column, scope, rows), posinf=0.0, neginf=0.0)
     if (cells < 0).any():
         message = f"`{label}` cannot count a negative cell: {scope.table.place(int((cells < 0).argmax()))}"
         raise Error(message, written.span, "use a column with no negative cell")
     total = float(cells.sum())
     unit = len(cells) / total if total else 1.0
-    return Criterion("moved", Moves(previous, cells), label, np.array([total]), unit, counts_rows=False)
+    return Criterion(name, data(cells), label, np.array([total]), unit, counts_rows=False)
+
+
+def _is_over_clusters(written: t.Expression, scope: Scope) -> bool:
+    return isinstance(written, t.Call) and reads_cluster(written.arguments, scope)
+
+
+def _total(written: t.Expression, scope: Scope) -> Criterion:
+    """Its data is a number for each cluster of the source."""
+    assert isinstance(written, t.Call)
+    (argument,) = arguments_of(written, "total(cluster.COLUMN)", 1)
+    source = scope.context.source
+    inner = scope if source is None else over_clusters(argument, scope, source)[0]
+    cells = each_iteration(as_constant(argument, inner), inner.iterations).reshape(scope.iterations, -1)
+    if (cells != cells[:1]).any():
+        raise Error("this would change from one iteration of the loop to the next", argument.span)
+    return Criterion("total", cells[:1].flatten(), scope.wording(written))
 
 
 def _extreme(written: t.Expression, scope: Scope) -> Criterion:
@@ -115,6 +153,8 @@ CRITERIA = {
     "separation": Kind(_bare("separation"), ("maximize",), stands_alone=True),
     "moved": Kind(_moved, takes_bound=True, is_count=True),
     "cut": Kind(_cut, takes_bound=True),
+    "unassigned": Kind(_unassigned, takes_bound=True, is_count=True),
+    "total": Kind(_total, ("minimize", "maximize"), True, is_count=True, applies=_is_over_clusters),
     "largest": Kind(_extreme),
     "smallest": Kind(_extreme, ("maximize",)),
     "range": Kind(_extreme, takes_bound=True),

@@ -73,9 +73,10 @@ def _kept_rows(positions: Ints, context: Context, span: Span | None) -> Ints:
     return positions
 
 
-def of_file(path: Path, span: Span, context: Context, origin: int) -> list[Rule]:
+def of_file(path: Any, span: Span, context: Context, origin: int) -> list[Rule]:
+    """From a path, or a table in memory."""
     with Error.pointing_at(span):
-        if path.suffix.lower() == ".col":
+        if isinstance(path, Path) and path.suffix.lower() == ".col":
             return _of_graph(path, span, context, origin)
         pairs = as_table(path, ("a", "b", "kind"), beside=context.table)
         a, b = (_rows(pairs, pairs.column(side), span, context) for side in "ab")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bound import Family
 from knowclust.compiler.bound.objective import Previous
 from knowclust.compiler.model.adjacency import Adjacency
+from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import Computation, ComputedColumn
@@ -88,6 +89,7 @@ class Context:
     features: Callable[[Span], Metric]  # The features in the table's own units.
     # Binds a value that is known before k is. A column may hold one, and it a column: `x / total(2 * y)`.
     constant: Callable[[t.Expression, Scope], tuple[Floats, Dimension]]
+    file: Callable[[t.Setting], Any]  # What a setting names: a path, or the table that stands in for it.
     rules: dict[str, tuple[t.Definition, Scope]] = field(default_factory=dict)
     # A dry run of binding learns which rows the rules name. It collects their ids here, and they stand for no row.
     mentioned: dict[str, None] | None = None
@@ -105,6 +107,8 @@ class Context:
     empty_cells: EmptyCells = field(default_factory=dict)
     data_line: t.Setting | None = None
     key_cache: KeyCache = field(default_factory=dict)
+    source: ClusterSource | None = None
+    optional: Bools | None = None  # The rows that may be left out.
     id_is_feature: bool = False  # As the estimator has it, where every column of X is one.
     row_fractions: dict[Span, float] = field(default_factory=dict)  # Such as the 0.15 of `MinSize(0.15)`.
     computed: dict[Computation, ComputedColumn] = field(default_factory=dict)
@@ -232,6 +236,7 @@ class Cells:
 
     keys: Keys
     rows: Ints
+    table: Table | None = None  # That holds them, if it is not the data.
 
     @property
     def column(self) -> Column:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from knowclust.compiler.bind import calls, loops
+from knowclust.compiler.bind import calls, loops, sources
 from knowclust.compiler.bind.atoms import arguments_of, built_in_name, call_of
 from knowclust.compiler.bind.comparisons import Sides
 from knowclust.compiler.bind.criteria import as_criterion, kind_of
@@ -20,11 +20,12 @@ from knowclust.compiler.bound import (
     Nearest,
     OnClusters,
     OnPairs,
+    OnSource,
     Rule,
     Separation,
     Spread,
 )
-from knowclust.compiler.tables.table import MAX_ROWS
+from knowclust.compiler.tables.table import MAX_ROWS, UNKNOWN
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats, Ints
@@ -58,6 +59,9 @@ def _bodies(
                 for inner in loops.iterations_of_loop(loop, scope):
                     inner_weight = None if weight is None else inner.broadcast(weight, scope)
                     yield from _bodies(*calls.with_lets(body, inner), inner_weight)
+            case t.OnClusters(number=number, formula=formula) if found := _on_source(number, formula, scope):
+                on_source, inner = found
+                yield on_source, inner, None if weight is None else inner.broadcast(weight, scope)
             case t.OnClusters(number=number, formula=formula):
                 numbers = None if number is None else _cluster_numbers(number, scope)
                 yield OnClusters(as_formula(formula, scope, in_cluster=True), numbers), scope, weight
@@ -91,6 +95,25 @@ def _on_pairs(expression: t.Expression, scope: Scope) -> OnPairs:
     if scope.context.mentioned is None and not isinstance(formula, Link):
         refuse_deciding_empty_links(formula, np.ones(scope.iterations, np.bool_))
     return OnPairs(formula)
+
+
+def _on_source(
+    name: t.Expression | None, formula: t.Expression, scope: Scope
+) -> tuple[OnSource, Scope] | None:
+    """If the formula is about a cluster of the source by name, or reads the cells of each."""
+    if (source := scope.context.source) is None or (
+        name is None and not sources.reads_cluster(formula, scope)
+    ):
+        return None
+    if name is None:
+        inner, clusters = sources.over_clusters(formula, scope, source)
+    else:
+        clusters = sources.named_clusters(name, scope, source)
+        named = np.flatnonzero(clusters != UNKNOWN)
+        is_all = len(named) == len(clusters) or scope.context.mentioned is not None
+        clusters = clusters if is_all else clusters[named]
+        inner = sources.about(formula, scope, None if is_all else named, clusters)
+    return OnSource(as_formula(formula, inner, in_cluster=True), clusters, name is not None), inner
 
 
 def _cluster_numbers(expression: t.Expression, scope: Scope) -> np.ndarray:

@@ -30,6 +30,7 @@ from knowclust.compiler.bind.quantities import quantity_of
 from knowclust.compiler.bind.related import RELATED_SETS
 from knowclust.compiler.bind.rowsets import RowSet
 from knowclust.compiler.bind.scope import Deferred, Rest, Scope
+from knowclust.compiler.bind.sources import reads_cluster
 from knowclust.compiler.bind.vocabulary import AGGREGATES, BOUNDED_ALONE
 from knowclust.compiler.bound import CLUSTER_SIZE, Aggregate, Amount, Family, LinearExpression, UndefinedError
 from knowclust.compiler.tables.computed import DOMAINS, FUNCTIONS, OPERATIONS
@@ -200,9 +201,8 @@ def as_linear(expression: t.Expression, scope: Scope) -> LinearExpression:
         span = scope.follow(expression)[0].span
         numbers = cell_numbers(cells, scope, span)
         if np.isnan(numbers).any():
-            raise Error(
-                f"empty cell: {scope.table.place(int(cells.rows[np.isnan(numbers)][0]), cells.column)}", span
-            )
+            row = int(cells.rows[np.isnan(numbers)][0])
+            raise Error(f"empty cell: {(cells.table or scope.table).place(row, cells.column)}", span)
         return LinearExpression((), Amount.of(numbers), cells.column.dimension)
     if (found := scope.find(expression)) and isinstance(found[0], Deferred):
         linear = found[0].bound_by(as_linear)
@@ -254,7 +254,7 @@ def _built_in_word(text: str, span: Span, scope: Scope) -> LinearExpression:
 
 
 def _stands_alone(name: str, span: Span) -> Error:
-    if name.lower() in ("moved", "range"):
+    if name.lower() in ("moved", "unassigned", "range", "total"):
         return Error(
             f"`{name}` is about the whole clustering", span, f"write `{span.text} <= N` as a rule of its own"
         )
@@ -320,6 +320,8 @@ def _function(call: t.Call, scope: Scope) -> tuple[Amount, Dimension]:
     if name == "length":
         return Amount.of(len(scope.list_items(call.arguments))), NUMBER
     if name == "total":
+        if reads_cluster(call.arguments, scope):
+            raise _stands_alone(name, call.span)
         return _total(arguments_of(call, "total(SET)` or `total(COLUMN)", 1)[0], scope)
     if name == "overall":
         return _overall(arguments_of(call, "overall(mean(COLUMN))", 1)[0], scope)

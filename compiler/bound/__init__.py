@@ -302,6 +302,14 @@ class OnClusters:
 
 
 @dataclass(frozen=True, eq=False)
+class OnSource(OnClusters):
+    """In each iteration, about the cluster that is row `number` of the source. It need not be in use."""
+
+    number: Ints
+    is_by_name: bool  # Whether it is then judged as empty. Otherwise the formula is not asked of it.
+
+
+@dataclass(frozen=True, eq=False)
 class OnRows:
     """A bound on each row's distance to its nearest row of some kind."""
 
@@ -371,7 +379,7 @@ class Statement:
     file: str
     line: int
     text: str
-    kind: Literal["rule", "clusters", "pairs"]
+    kind: Literal["rule", "clusters", "pairs", "optional"]
     syntax: tree.Statement | None = None  # None for links passed from Python.
 
 
@@ -388,7 +396,7 @@ class Rule:
     @property
     def cluster_numbers(self) -> Ints | None:
         """The clusters that it speaks of by number, if it does."""
-        return self.body.number if isinstance(self.body, OnClusters) else None
+        return self.body.number if type(self.body) is OnClusters else None
 
     @property
     def uses_k(self) -> bool:

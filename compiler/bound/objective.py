@@ -17,6 +17,9 @@ class Previous:
     # Whether each cluster is the one of its own number, as it is where rules speak of clusters by number. If not, that
     # holds only where there are at least as many clusters as before. Fewer may take any of the names.
     is_pinned: bool = False
+    is_of_source: bool = (
+        False  # Whether its first clusters are those of the source, any of which may go out of use.
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,7 @@ class Goal:
 
 
 LEAST_SQUARES = Goal(((1.0, Criterion("sse", None, "sse")),), "sse")
+FEWEST_UNASSIGNED = Goal(((1.0, Criterion("unassigned", None, "unassigned")),), "unassigned")
 
 
 @dataclass(frozen=True, eq=False)

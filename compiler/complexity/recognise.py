@@ -18,6 +18,7 @@ from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.compiler.terms.named import InUse
 from knowclust.compiler.terms.neighbourhoods import Nearest
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.window import Window
@@ -28,6 +29,10 @@ from knowclust.support.arrays import Ints, distinct, no_ints
 def classify(model: Model) -> Complexity:
     """The class of deciding the hard rules, with k as part of the input and k <= 2 as a family of its own."""
     model = model.hard()
+    if model.candidates is not None:
+        model = model.lowered()
+    if model.is_selective and len(model.counts):
+        return _classify_selective(model)
     if not model.pending or not len(model.counts):
         return _classify(model.relaxed())
     # Rules that use k have no shape until it is fixed. The ends of its range are special, so look inside too.
@@ -37,6 +42,18 @@ def classify(model: Model) -> Complexity:
     trivial = (Family.NO_COUNT, Family.ONE_CLUSTER, Family.FINEST)
     worst = max(found[::-1], key=lambda c: (c.name == "NP-complete", c.name != "P", c.family not in trivial))
     return replace(worst, easy_k=None)
+
+
+def _classify_selective(model: Model) -> Complexity:
+    """A family that is NP-complete with every row placed stays so with the choice. A polynomial one need not stay."""
+    if not (model.pending or model.terms):
+        return Complexity("P", EASY[Family.NO_RULES], Family.NO_RULES)
+    k, whole = int(model.counts[-1]), replace(model, candidates=None, optional=None).without(InUse)
+    found = classify(whole.at(k) if model.pending else whole)
+    if found.name == "NP-complete":
+        return replace(found, easy_k=None)
+    origins = np.setdiff1d(model.origins(), [rule.origin for rule in model.count_rules])
+    return Complexity("unclassified", UNKNOWN_REASON, Family.OTHER, _stated(origins))
 
 
 def _classify(model: Model) -> Complexity:

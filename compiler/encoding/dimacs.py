@@ -14,7 +14,7 @@ from knowclust.compiler.bound import Statement
 from knowclust.compiler.encoding import Encoding
 from knowclust.compiler.model.model import Model
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Ints, Sets
+from knowclust.support.arrays import Bools, Ints, Sets
 
 MAP_VERSION = 1
 _PIECE = 1 << 18  # Clauses that are handled at a time, to bound memory.
@@ -35,6 +35,7 @@ class Cnf:
     weights: Ints
     soft_origins: Ints
     scale: float  # The weights of the false soft clauses add up to this many times the weighted violation.
+    optional: Bools | None = None  # The rows that may be in no cluster.
 
     @cached_property
     def clauses(self) -> list[list[int]]:
@@ -66,9 +67,10 @@ class Cnf:
         truth[true[(true > 0) & (true <= self.variables)]] = True
         firsts, component = np.unique(self.first_variable, return_inverse=True)
         member = truth[firsts[:, None] + np.arange(self.clusters)]
-        if (member.sum(axis=1) != 1).any():
+        held = member.sum(axis=1)[component]
+        if ((held != 1) if self.optional is None else (held > 1) | ((held == 0) & ~self.optional)).any():
             raise Error("this is not a model of the formula: it does not put each row in exactly one cluster")
-        return member.argmax(axis=1)[component]
+        return np.where(held > 0, member.argmax(axis=1)[component], -1)
 
     def map(self, row_names: Sequence[str], statements: Sequence[Statement]) -> dict[str, Any]:
         """What the variables and clauses stand for, as plain data for JSON."""
@@ -113,7 +115,7 @@ def encode(model: Model, soft: bool = False) -> Cnf:
     literals, weights, soft_origins, scale, _ = soft_clauses(out)
     first_variable, clusters = encoding.member[encoding.component, 0], encoding.member.shape[1]
     hard = (out.variables, flat, origins[order], first_variable, clusters, encoding.is_exact)
-    return Cnf(*hard, soft, literals, weights, soft_origins, scale)
+    return Cnf(*hard, soft, literals, weights, soft_origins, scale, model.optional)
 
 
 def soft_clauses(out: Formula) -> tuple[Ints, Ints, Ints, float, float]:

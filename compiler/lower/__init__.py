@@ -12,15 +12,32 @@ from knowclust.compiler.lower import clusters, neighbourhoods, objectives, pairs
 from knowclust.compiler.lower.entries import never
 from knowclust.compiler.lower.linear import with_sizes
 from knowclust.compiler.model.model import CountRule, Model, Pending
+from knowclust.support.arrays import Bools
 
 
-def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: StatedObjective) -> Model:
-    count_rules = () if count is None else (count,)
+def lower(
+    n: int,
+    rules: Sequence[Rule],
+    count: CountRule | None,
+    objective: StatedObjective,
+    candidates: int | None = None,
+    optional: Bools | None = None,
+) -> Model:
+    count_rules, may_omit = () if count is None else (count,), optional is not None
     if not n:
         return Model(n, count_rules=count_rules)
     goals = tuple(objectives.lower_goal(goal, objective, n) for goal in objective.goals)
     previous = objectives.lower_moves(Moves(objective.previous, None)) if objective.previous else None
-    base = Model(n, (), count_rules, goals, objective.penalty, previous=previous)
+    base = Model(
+        n,
+        (),
+        count_rules,
+        goals,
+        objective.penalty,
+        previous=previous,
+        candidates=candidates,
+        optional=optional,
+    )
     base = base.plus(
         *(need for rule in rules for need in _numbered_clusters_exist(rule, n)),
         *(pairs.lower_count(rule, n) for rule in rules if pairs.is_about_k(rule)),
@@ -31,10 +48,12 @@ def lower(n: int, rules: Sequence[Rule], count: CountRule | None, objective: Sta
         if pairs.is_about_k(rule):
             continue
         if rule.uses_k and k is None:
-            pending = Pending(partial(_lower_if_defined, rule, n), int(rule.origin[0]), rule.weight is None)
+            pending = Pending(
+                partial(_lower_if_defined, rule, n, may_omit), int(rule.origin[0]), rule.weight is None
+            )
             parts.append(Model(n, pending=(pending,)))
         else:
-            parts.append(_lower_rule(rule, n, k))
+            parts.append(_lower_rule(rule, n, may_omit, k))
     return with_sizes(recognise.partial_labels(base.plus(*parts)))
 
 
@@ -47,28 +66,30 @@ def _numbered_clusters_exist(rule: Rule, n: int) -> list[CountRule]:
     return [CountRule(number + 1, n, origin) for origin, number in highest.items()]
 
 
-def _lower_if_defined(rule: Rule, n: int, k: int) -> Model:
+def _lower_if_defined(rule: Rule, n: int, may_omit: bool, k: int) -> Model:
     """Where k is open, a hard rule rules out any k at which it divides by zero."""
     try:
-        return with_sizes(_lower_rule(rule, n, k))
+        return with_sizes(_lower_rule(rule, n, may_omit, k))
     except bound.UndefinedError:
         if rule.weight is not None:
             raise
         return Model(n, count_rules=never(rule.origin))
 
 
-def _lower_rule(rule: Rule, n: int, k: int | None) -> Model:
+def _lower_rule(rule: Rule, n: int, may_omit: bool, k: int | None) -> Model:
+    """`may_omit` says whether any row may be left out."""
     match rule.body:
         case bound.OnPairs(formula=formula):
             return pairs.lower(rule, formula, n, k)
         case bound.OnClusters() as body:
-            return clusters.lower(rule, body, n, k)
+            model = clusters.lower(rule, body, n, k)
+            return recognise.with_ties(model) if may_omit else model
         case bound.Spread() as body:
-            return spread.lower(rule, body, n, k)
+            return spread.lower(rule, body, n, k, may_omit)
         case bound.CriterionBound() as body:
             return objectives.lower_bound(rule, body, n, k)
         case bound.Nearest() as body:
             return neighbourhoods.lower_nearest(rule, body, n, k)
         case bound.Separation() as body:
-            return neighbourhoods.lower_separation(rule, body, n, k)
+            return neighbourhoods.lower_separation(rule, body, n, k, may_omit)
     raise AssertionError(f"no lowering for {type(rule.body).__name__}")

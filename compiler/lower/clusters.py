@@ -1,10 +1,12 @@
 """Lowers cluster formulas: a lone comparison becomes an entry of its term, and the rest become disjunctions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import Rule, for_iterations
-from knowclust.compiler.lower import recognise
+from knowclust.compiler.lower import named, recognise
 from knowclust.compiler.lower.entries import never, origins_of, weights_of
 from knowclust.compiler.lower.forest import FALSE, TRUE, truth_of, unroll
 from knowclust.compiler.lower.linear import LinearLeaves
@@ -13,10 +15,20 @@ from knowclust.compiler.model.formulas import Formulas
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, ClusterTerm
 from knowclust.compiler.terms.disjunctions import Disjunctions
-from knowclust.support.arrays import Ints, no_bools
+from knowclust.compiler.terms.linear import Linear
+from knowclust.support.arrays import Ints, Sets, no_bools
 
 
 def lower(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> Model:
+    if not (isinstance(body, bound.OnSource) and body.is_by_name):
+        return _in_use(rule, body, n, k)
+    if (pins := named.soft_pins(rule, body, n, k)) is not None:
+        return Model(n, (pins,))
+    return _in_use(rule, body, n, k).plus(named.needed_clusters(rule, body, k))
+
+
+def _in_use(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> Model:
+    """What the rule says of clusters that hold a row."""
     leaves = _Leaves(n, k, is_hard=rule.weight is None)
     forest = unroll(rule, body.formula, leaves.add, leaves.add_false)
     formulas, iterations, falsehoods = forest.formulas, forest.iteration, forest.false_iterations
@@ -28,7 +40,16 @@ def lower(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> Model:
     cluster = for_iterations(np.array([EACH]) if body.number is None else body.number, iterations)
     every, is_lone = leaves.under(formulas, cluster), formulas.sizes == 1
     terms = *every.take(is_lone).conditions, every.take(~is_lone)
+    if isinstance(body, bound.OnSource):  # A cluster that can never meet it stays out of use.
+        closed = _emptied(n, for_iterations(body.number, falsehoods), origins_of(rule, falsehoods))
+        terms, falsehoods = (*terms, closed), falsehoods[:0]
     return recognise.links_in_counts(Model(n, terms, never(origins_of(rule, falsehoods))))
+
+
+def _emptied(n: int, clusters: Ints, origins: Ints) -> Linear:
+    """`size <= 0` in these clusters."""
+    one = Linear.counting(n, Sets.one(np.arange(n)), -np.inf, 0) if len(clusters) else Linear()
+    return replace(one.take(np.zeros_like(clusters)), cluster=clusters.copy(), origin=origins)
 
 
 class _Leaves:

@@ -24,12 +24,12 @@ def lower_nearest(rule: Rule, body: bound.Nearest, n: int, k: int | None) -> Mod
     return Model(n, (term.take(np.isfinite(term.radius)),))
 
 
-def lower_separation(rule: Rule, body: bound.Separation, n: int, k: int | None) -> Model:
+def lower_separation(rule: Rule, body: bound.Separation, n: int, k: int | None, may_omit: bool) -> Model:
     # Rows are too close for `separation >= D` where they are below D apart.
     radii = greatest_allowed(body.bound.at(k), not body.strict)
     term = _neighbourhoods(SoftSeparation, rule, body.metric, radii, radii.max())
     term = term.take(term.radius >= 0)
-    if rule.weight is not None or not len(term):
+    if rule.weight is not None or may_omit or not len(term):
         return Model(n, (term,))
     a, b = spanning_links(body.metric.coordinates, float(term.radius[0]))
     return Model(n, (MustLinks(a, b, np.full(len(a), term.origin[0])),))

@@ -21,12 +21,14 @@ from knowclust.compiler.model.objectives import (
     SumOfSquares,
     WeightedSum,
 )
+from knowclust.compiler.model.selection import FixedCosts, Unassigned
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 
 
 def lower_moves(moves: Moves) -> Moved:
     previous = moves.previous
-    return Moved(previous.of_row, moves.cells, None if previous.is_pinned else len(previous.names))
+    free_names = None if previous.is_pinned else len(previous.names)
+    return Moved(previous.of_row, moves.cells, free_names, previous.is_of_source)
 
 
 def _extremes(quantity: LinearExpression, n: int, largest: float, smallest: float) -> WeightedSum:
@@ -46,6 +48,8 @@ LOWERINGS: dict[str, Callable[[Any, int], Objective]] = {  # From a criterion's 
     "clusters": lambda data, n: ClusterCount(),
     "moved": lambda data, n: lower_moves(data),
     "cut": lambda data, n: Cut(data[0].a, data[0].b, data[1]),
+    "unassigned": lambda data, n: Unassigned(np.ones(n) if data is None else data),
+    "total": lambda data, n: FixedCosts(data),
     "largest": lambda data, n: _extremes(data, n, 1, 0),
     "smallest": lambda data, n: _extremes(data, n, 0, 1),
     "range": lambda data, n: _extremes(data, n, 1, -1),

@@ -7,7 +7,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, Term
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
-from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, Ties
 from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct
 
 
@@ -25,6 +25,12 @@ class _Counts:
 def links_in_counts(model: Model) -> Model:
     others = model.without(Linear, Disjunctions).terms
     return model.with_terms([*others, *_cliques(model[Linear]), *_two_counts(model[Disjunctions], model.n)])
+
+
+def with_ties(model: Model) -> Model:
+    """Of cluster formulas where rows may be left out: a set that stays together may also be left out together."""
+    must = model[MustLinks]
+    return model.without(MustLinks).plus(Ties(must.a, must.b, must.origin))
 
 
 def _cliques(linear: Linear) -> list[Term]:
@@ -79,7 +85,7 @@ def partial_labels(model: Model) -> Model:
     That is `count(A) = 0 or count(A) = count(F)` for groups A that partition F and that the same statement keeps
     together. It is how partial labels are said without listing pairs.
     """
-    disjunctions, must = model[Disjunctions], model[MustLinks]
+    disjunctions, must = model[Disjunctions], model[Ties] or model[MustLinks]
     linear, which, left, right = _either_of_two(disjunctions)
     factors, bounds = linear.factors, linear.bounds
     is_difference = (factors.sizes == 2) & (bounds.target == 0) & (bounds.low == 0) & (bounds.high == 0)

@@ -1,4 +1,4 @@
-"""Lowers a bound on `spread`. A hard bound of 1 is must-links."""
+"""Lowers a bound on `spread`. A hard bound of 1 is must-links, unless rows may be left out."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.terms.spread import Spread
 
 
-def lower(rule: Rule, body: bound.Spread, n: int, k: int | None) -> Model:
+def lower(rule: Rule, body: bound.Spread, n: int, k: int | None, may_omit: bool) -> Model:
     iterations = np.arange(rule.iterations)
     limit = entries.values_of(body.bound, iterations, k)
     most = np.clip(np.floor(entries.greatest_allowed(limit, body.strict)), -1, n).astype(np.int64)
@@ -22,7 +22,7 @@ def lower(rule: Rule, body: bound.Spread, n: int, k: int | None) -> Model:
     spread = Spread(
         sets.take(of_iteration[kept]), most[kept], limit[kept] - body.strict, weight[kept], origin[kept]
     )
-    if rule.weight is not None:
+    if rule.weight is not None or may_omit:
         return Model(n, (spread,))
     undivided = spread.take(spread.most == 1)
     terms = entries.together(undivided.rows, undivided.origin), spread.take(spread.most > 1)

@@ -35,6 +35,16 @@ class Clustering:
     def sizes(self) -> Ints:
         return np.bincount(self.labels[self.assigned], minlength=self.k)
 
+    @property
+    def used(self) -> Ints:
+        """The clusters that hold a row."""
+        return np.flatnonzero(self.sizes)
+
+    @property
+    def count(self) -> int:
+        """How many clusters hold a row."""
+        return int(np.count_nonzero(self.sizes))
+
     @cached_property
     def clusters(self) -> Sets:
         """The rows of each cluster."""
@@ -81,6 +91,7 @@ class Components:
 
     count: int
     of_row: Ints
+    is_optional: Bools | None = None  # Which may be left out, in a model with optional rows.
 
     @cached_property
     def sizes(self) -> Ints:
@@ -130,5 +141,5 @@ class Region:
     def lift(self, labels: Ints) -> Clustering:
         """The whole clustering, given the labels of the region's rows."""
         whole = self.fixed.labels.copy()
-        whole[self.rows] = self.clusters[labels]
+        whole[self.rows] = np.r_[self.clusters, UNASSIGNED][labels]
         return Clustering(whole, self.fixed.k)

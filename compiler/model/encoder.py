@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler.boolean.formula import FALSE, TRUE, UNTRACED, Excess, Formula, values
 from knowclust.compiler.boolean.scaling import integer_sum
-from knowclust.compiler.model.clustering import Clustering
+from knowclust.compiler.model.clustering import UNASSIGNED, Clustering
 from knowclust.compiler.model.formulas import ANY, HARD, Formulas
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
@@ -69,6 +69,22 @@ class Encoder:
     used: Ints  # For each cluster: true if it holds a row and `guard` is true.
     guard: int = TRUE  # The rules are in force only when this is true.
     refinements: Refinements = field(default_factory=lambda: Refinements(is_lazy=False))
+    left_out: Ints | None = (
+        None  # For each component, the literal that puts it in no cluster; if any row is optional.
+    )
+
+    def is_left_out(self, rows: Ints) -> Ints:
+        return np.full(len(rows), FALSE) if self.left_out is None else self.left_out[self.component[rows]]
+
+    @property
+    def choices(self) -> Ints:
+        """`member`, with a last column for being left out if any row is optional. Just one of each line is true."""
+        return self.member if self.left_out is None else np.column_stack([self.member, self.left_out])
+
+    def labels(self, truth: Bools) -> Ints:
+        """Of a solution, given each variable's value by its number."""
+        labels = values(truth, self.choices).argmax(axis=1)
+        return np.where(labels < self.member.shape[1], labels, UNASSIGNED)[self.component]
 
     def of_rows(self, rows: Ints) -> Ints:
         """Rows by clusters."""
@@ -116,13 +132,18 @@ class Encoder:
 
     def pairs(self, a: Ints, b: Ints, same: Bools, origin: Ints, active: Ints, weight: Floats) -> None:
         """Each pair of rows shares a cluster, or does not, when its literal in `active` is true."""
-        is_open = ~same | (self.component[a] != self.component[b])
+        is_open = (
+            ~same | (self.component[a] != self.component[b]) | ((self.is_left_out(a) != FALSE) & (a != b))
+        )
         a, b, same, origin, active, weight = (each[is_open] for each in (a, b, same, origin, active, weight))
         self.formula.expect(len(a) * len(self.used))
         off, origin = -self.unless_paid(origin, active, weight)[:, None], origin[:, None]
         first, second = self.of_rows(a), self.of_rows(b)
         self.formula.add(origin, off, -first, np.where(same[:, None], second, -second))
         self.formula.add(origin[same], off[same], first[same], -second[same])
+        if self.left_out is not None:  # A row that is left out is with no other, though still with itself.
+            fails = same | (a == b)
+            self.formula.add(origin[fails, 0], off[fails, 0], -self.is_left_out(a[fails]))
 
     def together(self, origin: int, a: Ints, b: Ints) -> Ints:
         """For each pair of rows, a literal that is true just where they share a cluster."""

@@ -14,7 +14,7 @@ from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.objectives import Moved, Objective, SumOfSquares
 from knowclust.compiler.model.term import DERIVED, Closure, Term, all_or_none
-from knowclust.support.arrays import Floats, Ints, connected_components, distinct, no_ints
+from knowclust.support.arrays import Bools, Floats, Ints, connected_components, distinct, no_ints
 
 T = TypeVar("T", bound=Term)
 
@@ -40,7 +40,7 @@ class Pending:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Rules over the rows 0..n-1, which are to be split into non-empty clusters, and what is to be optimised."""
+    """Rules over the rows 0..n-1, which are to be split into k non-empty clusters, and what is to be optimised."""
 
     n: int
     # Terms of one kind are joined, and empty ones dropped. `model[Kind]` gives the one of a kind.
@@ -57,6 +57,10 @@ class Model:
     fixed_violation: float = 0.0
     # An earlier clustering for the search to start from. It is no rule, and no objective.
     previous: Moved | None = None
+    # How many clusters a source offers. Labels are then places among those, and k counts the ones that hold a row.
+    candidates: int | None = None
+    # The rows that may be left out, with the label UNASSIGNED.
+    optional: Bools | None = None
 
     def __post_init__(self) -> None:
         by_kind: dict[type[Term], list[Term]] = {}
@@ -76,18 +80,20 @@ class Model:
         return kind()
 
     def only(self, *kinds: type[Term]) -> bool:
-        """Whether every rule is of exactly one of these kinds. A pending rule is of none."""
-        return not self.pending and all(type(term) in kinds for term in self.terms)
+        """Whether every rule is of exactly one of these kinds, and there is nothing to select. A pending rule is of none."""
+        return not (self.pending or self.is_selective) and all(type(term) in kinds for term in self.terms)
 
     def closed_under(self, change: Closure) -> bool:
         """Whether this change to a clustering can break no rule, leaving aside the number of clusters."""
-        return not self.pending and all(change in term.closed_under for term in self.terms)
+        return not (self.pending or self.is_selective) and all(
+            change in term.closed_under for term in self.terms
+        )
 
     @cached_property
     def counts(self) -> Ints:
         """The numbers of clusters that `count_rules` allow, in order, from 1 to n at the widest."""
         low = max([1, *(rule.low for rule in self.count_rules)])
-        high = min([self.n, *(rule.high for rule in self.count_rules)])
+        high = min([self.n, self.candidates or self.n, *(rule.high for rule in self.count_rules)])
         counts = np.arange(min(low, high + 1), high + 1)
         for rule in self.count_rules:
             if len(rule.banned):
@@ -100,16 +106,37 @@ class Model:
         (only,) = self.counts
         return int(only)
 
+    @property
+    def chooses_clusters(self) -> bool:
+        """Whether some clusters of a source may stay out of use."""
+        return self.candidates is not None and len(self.counts) > 0 and bool(self.counts[0] < self.candidates)
+
+    @property
+    def is_selective(self) -> bool:
+        """Whether a clustering may leave out clusters or rows. If not, it is a partition with labels from 0 to k - 1."""
+        return self.optional is not None or self.chooses_clusters
+
+    @property
+    def width(self) -> int:
+        """One more than the greatest label that a clustering may have."""
+        return self.candidates or int(self.counts[-1:].sum())
+
     @cached_property
     def components(self) -> Components:
         ends = [(no_ints(), no_ints()), *(term.must_links for term in self.terms)]
-        return Components(*connected_components(self.n, *map(np.concatenate, zip(*ends, strict=True))))
+        count, of_row = connected_components(self.n, *map(np.concatenate, zip(*ends, strict=True)))
+        if self.optional is None:
+            return Components(count, of_row)
+        is_optional = np.ones(count, np.bool_)
+        for rows in (~self.optional, *(term.placed_rows for term in self.terms)):
+            is_optional[of_row[rows]] = False
+        return Components(count, of_row, is_optional)
 
     @cached_property
     def numbered_clusters(self) -> Ints:
         """The clusters that rules speak of by number. All others are interchangeable."""
         numbers = distinct(np.concatenate([no_ints(), *(term.numbered_clusters for term in self.terms)]))
-        return numbers[numbers < self.counts[-1]] if len(numbers) and len(self.counts) else numbers
+        return numbers[numbers < self.width] if len(numbers) and len(self.counts) else numbers
 
     @property
     def is_numbered(self) -> bool:
@@ -118,7 +145,8 @@ class Model:
     @property
     def has_one_clustering(self) -> bool:
         """With k fixed: whether the must-links leave no choice, but for the numbers of interchangeable clusters."""
-        return self.k == 1 or (self.k == self.components.count and not self.is_numbered)
+        is_forced = self.k == 1 or (self.k == self.components.count and not self.is_numbered)
+        return is_forced and not self.is_selective
 
     @cached_property
     def has_soft(self) -> bool:
@@ -154,9 +182,16 @@ class Model:
 
     def at(self, k: int) -> Model:
         """The model with exactly k clusters and nothing pending. Its `counts` is empty if k is not allowed."""
+        if k == self.candidates and any(term.is_about_use for term in self.terms):
+            return (
+                self.with_terms(term for term in self.terms if not term.is_about_use)
+                .plus(CountRule(k, k))
+                .at(k)
+            )
         if not self.pending and len(self.counts) == 1 and self.k == k:
             return self
-        return self.relaxed().plus(CountRule(k, k), *(rule.lower(k) for rule in self.pending))
+        fixed = self.relaxed().plus(CountRule(k, k), *(rule.lower(k) for rule in self.pending))
+        return fixed.at(k) if k == self.candidates and len(fixed.counts) else fixed
 
     def lowered(self) -> Model:
         """With nothing pending, if it allows just one k."""
@@ -227,20 +262,29 @@ class Model:
         """A changed copy, which shares the components if it has the same must-links."""
         other = replace(self, **changes)  # type: ignore[arg-type]
         mine, its = ([term for term in model.terms if len(term.must_links[0])] for model in (self, other))
-        if "components" in self.__dict__ and mine == its:
+        if "components" in self.__dict__ and mine == its and other.optional is self.optional:
             other.__dict__["components"] = self.components  # Where `cached_property` keeps it.
         return other
 
     # ---- Judging a clustering. This is for methods; the verifier has its own.
 
+    def clustering(self, labels: Ints) -> Clustering:
+        return Clustering.of(labels) if self.candidates is None else Clustering(labels, self.candidates)
+
+    def count_of(self, clustering: Clustering) -> int:
+        """Its k."""
+        return clustering.k if self.candidates is None else clustering.count
+
     def is_met_by(self, clustering: Clustering) -> bool:
-        """Whether it has an allowed number of clusters, none empty, and breaks no hard rule."""
-        hard = self.hard().at(clustering.k)
-        is_allowed = len(hard.counts) == 1 and clustering.sizes.all()
+        """Whether it has an allowed number of clusters, none empty, leaves out only what it may, and breaks no hard rule."""
+        hard = self.hard().at(self.count_of(clustering))
+        is_allowed = len(hard.counts) == 1 and (self.candidates is not None or clustering.sizes.all())
+        if self.optional is not None and not clustering.is_complete:
+            is_allowed = is_allowed and self.optional[clustering.labels < 0].all()
         return bool(is_allowed) and not any(term.violation(clustering).any() for term in hard.terms)
 
     def soft_cost(self, clustering: Clustering) -> float:
-        model = self.at(clustering.k) if self.pending else self
+        model = self.at(self.count_of(clustering)) if self.pending else self
         total = model.fixed_violation
         for term in model.terms:
             if not (is_hard := term.is_hard).all():

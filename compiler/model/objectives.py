@@ -26,6 +26,8 @@ class Objective(ABC):
 
     name: ClassVar[str]  # As a program writes it.
     is_maximised: ClassVar[bool] = False
+    # Whether `value`, `floor` and `encode`, and the methods that optimise it, are right where rows are left out.
+    allows_unassigned: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, clustering: Clustering) -> float:
@@ -44,6 +46,10 @@ class Objective(ABC):
     def constant_at(self, k: int) -> float | None:
         """The value, if k alone settles it."""
         return None
+
+    def times(self, factor: float) -> tuple[float, "Objective"]:
+        """As a part of a sum. One that may be maximised takes the sign into itself, so that its `floor` stays one."""
+        return factor, self
 
     def encode(self, out: Encoder) -> LinearForm:
         raise NotImplementedError(f"no encoding of the {self.name}")
@@ -64,6 +70,7 @@ class SumOfSquares(Objective):
     """The weighted sum of squared distances to the clusters' means. With no metric it is 0, and only soft costs count."""
 
     name = "sse"
+    allows_unassigned = True
     metric: Metric | None = None
     weights: Floats | None = None  # Non-negative, one for each row. None stands for all ones.
     needs_proof: bool = True  # Not where it only breaks ties, and the program does not name it.
@@ -99,6 +106,7 @@ class LargestDiameter(Objective):
     """The greatest distance between two rows of one cluster."""
 
     name = "diameter"
+    allows_unassigned = True
     metric: Metric
 
     def value(self, clustering: Clustering) -> float:
@@ -110,6 +118,7 @@ class LeastSeparation(Objective):
     """The least distance between rows of different clusters, which is infinite for one cluster."""
 
     name = "separation"
+    allows_unassigned = True
     is_maximised = True
     metric: Metric
 
@@ -122,6 +131,7 @@ class ClusterCount(Objective):
     """The number of clusters that hold a row."""
 
     name = "clusters"
+    allows_unassigned = True
 
     def value(self, clustering: Clustering) -> float:
         return float(np.count_nonzero(clustering.sizes))
@@ -131,6 +141,9 @@ class ClusterCount(Objective):
 
     def floor(self, components: Components, k: int) -> float:
         return float(k)
+
+    def restrict(self, region: Region) -> Self:
+        return self
 
     def encode(self, out: Encoder) -> LinearForm:
         return LinearForm(out.used, np.ones(len(out.used)))
@@ -153,11 +166,13 @@ class Moved(AssignmentCost):
     """How many rows are not where an earlier clustering had them; or their sum of `cells`."""
 
     name = "moved"
+    allows_unassigned = True
     previous: Ints  # Negative for a row that costs nothing wherever it goes.
     cells: Floats | None = None  # Non-negative. None stands for all ones.
     # How many clusters there were, if fewer may take whichever of their names moves least. Otherwise, and wherever
     # there are not fewer, each cluster is the one of its own number.
     free_names: int | None = None
+    has_gaps: bool = False  # Whether any k of the clusters may be those in use, as with a source.
 
     @cached_property
     def amounts(self) -> Floats:
@@ -202,7 +217,8 @@ class Moved(AssignmentCost):
         """What the dissolved clusters give up, or else what the new ones take."""
         count = len(self._sizes)
         if k < count:
-            return float((self._sizes[k:] if self.is_pinned_at(k) else np.sort(self._sizes)[:-k]).sum())
+            keeps_first = self.is_pinned_at(k) and not self.has_gaps
+            return float((self._sizes[k:] if keeps_first else np.sort(self._sizes)[:-k]).sum())
         return float(np.partition(self.amounts, k - count)[: k - count].sum()) if k > count else 0.0
 
     def counts_within(self, most: float) -> tuple[int, int]:
@@ -244,6 +260,7 @@ class Largest(Objective):
     """The greatest sum of `values` over a cluster's rows, or the greatest mean."""
 
     name = "largest"
+    allows_unassigned = True
     values: Floats
     is_mean: bool = False
     outside: float = -math.inf  # In a region: the greatest of the clusters that are held still.
@@ -285,8 +302,13 @@ class Largest(Objective):
         Where nothing is negative, some cluster holds the greatest component, and some cluster two of the k + 1 greatest.
         """
         if self.is_mean:
-            return max(float(self.values.mean()), self.outside)
+            return max(
+                float(self.values.mean() if components.is_optional is None else self.values.min()),
+                self.outside,
+            )
         values = np.bincount(components.of_row, self.values)
+        if components.is_optional is not None:  # The least that such a component can add.
+            values = np.where(components.is_optional, values.clip(max=0), values)
         least = (total := float(values.sum())) / k
         greatest = np.sort(np.partition(np.abs(values), -min(k + 1, len(values)))[-k - 1 :])[::-1]
         if values.min() >= 0:
@@ -365,7 +387,7 @@ class WeightedSum(Objective):
         flat: list[tuple[float, Objective]] = []
         for factor, part in parts:
             inner = part if isinstance(part, WeightedSum) else cls(((1.0, part),))
-            flat += [(factor * own, each) for own, each in inner.parts]
+            flat += [each.times(factor * own) for own, each in inner.parts]
             constant += factor * inner.constant
         return cls(tuple(flat), constant, name, is_maximised)
 

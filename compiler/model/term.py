@@ -59,6 +59,10 @@ class Term(ABC):
     """
 
     name: ClassVar[str]  # For one entry, as messages say it: "cannot-link".
+    allows_unassigned: ClassVar[bool] = (
+        False  # Whether `violation` and `encode` are right where rows are left out.
+    )
+    is_about_use: ClassVar[bool] = False  # Whether it holds wherever every cluster of a source is in use.
 
     if TYPE_CHECKING:  # Either fields or properties will do.
 
@@ -138,6 +142,11 @@ class Term(ABC):
         """Pairs of rows that every method may merge before it starts."""
         return no_ints(), no_ints()
 
+    @property
+    def placed_rows(self) -> Ints:
+        """Rows that it does not let be left out."""
+        return no_ints()
+
     def describe(self) -> str:
         """What it holds, as `kc explain` lists it."""
         return counted(len(self), self.name)
@@ -149,6 +158,7 @@ class ClusterTerm(Term):
     It speaks only of clusters that hold a row, and its violation adds up over them.
     """
 
+    allows_unassigned = True
     cluster: Ints  # For each entry: the number of the cluster that it is about, or EACH.
 
     @abstractmethod

@@ -101,7 +101,7 @@ def _positions(columns: Sequence[Deferred], scope: Scope, span: Span) -> tuple[M
 
 def _of_file(line: t.Setting, scope: Scope) -> Adjacency:
     with Error.pointing_at(line.span):
-        pairs = read_pairs(path_of(line), "length", scope.context, needs_value=False)
+        pairs = read_pairs(scope.context.file(line), "length", scope.context, needs_value=False)
         if pairs.values is not None:
             pairs.refuse(pairs.values < 0, "a length is negative")
     return Adjacency.of(scope.table.n, pairs.a, pairs.b, pairs.values)

@@ -6,12 +6,19 @@ from dataclasses import replace
 from knowclust.compiler.bind.criteria import CRITERIA, as_goal
 from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bound import Criterion, CriterionBound, Rule
-from knowclust.compiler.bound.objective import LEAST_SQUARES, Goal
+from knowclust.compiler.bound.objective import FEWEST_UNASSIGNED, LEAST_SQUARES, Goal
 from knowclust.compiler.settings.outline import Outline
 from knowclust.grammar import tree as t
 
 
-def stated_goals(outline: Outline, scope: Scope) -> tuple[Goal, ...]:
+def stated_goals(outline: Outline, scope: Scope, rules: Sequence[Rule]) -> tuple[Goal, ...]:
+    goals = _written_goals(outline, scope)
+    if scope.context.optional is None or any(each.name == "unassigned" for each in criteria_in(goals, rules)):
+        return goals
+    return FEWEST_UNASSIGNED, *goals
+
+
+def _written_goals(outline: Outline, scope: Scope) -> tuple[Goal, ...]:
     if (setting := outline.settings.get("minimize")) is None:
         return (LEAST_SQUARES,)
     goals, direction = [], setting.name

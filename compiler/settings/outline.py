@@ -13,6 +13,7 @@ from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
+_READING = ("data", "pairs", "import", "clusters", "previous", "adjacent")  # Those that may name a file.
 FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
 MISSING_POLICIES = ("error", "drop", "mean", "median")
 _RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
@@ -22,17 +23,19 @@ def read_source(path: Path) -> Source:
     return Source(str(path), read_text(path, 4 * MAX_PROGRAM_CHARACTERS))
 
 
+def file_of(statement: t.Statement) -> t.Quoted | None:
+    """The name of the file that a statement reads, if it does."""
+    if not isinstance(statement, t.Setting) or statement.name not in _READING:
+        return None
+    name = statement.option("from") if statement.name == "clusters" else statement.values[0]
+    return name if isinstance(name, t.Quoted) else None
+
+
 def path_of(setting: t.Setting) -> Path:
     """The file that a setting names, which is relative to the program that names it."""
-    name = setting.values[0]
-    assert isinstance(name, t.Quoted)
+    name = file_of(setting)
+    assert name is not None
     return Path(setting.span.source.name).parent / name.text
-
-
-def names_table(setting: t.Setting) -> bool:
-    return setting.name in ("data", "pairs", "previous", "adjacent") and isinstance(
-        setting.values[0], t.Quoted
-    )
 
 
 def key_of(statement: t.Statement) -> tuple[str, str] | None:
@@ -76,7 +79,7 @@ class Outline:
     adjacent_lines: list[t.Setting] = field(default_factory=list)
     lets: dict[str, t.Expression] = field(default_factory=dict)
     definitions: list[t.Definition] = field(default_factory=list)
-    # What limits the answer, in order: rules, and the `clusters` and `pairs` lines.
+    # What limits the answer, in order: rules, and the `clusters`, `optional` and `pairs` lines.
     rules: list[t.Statement] = field(default_factory=list)
 
     @classmethod
@@ -98,9 +101,10 @@ class Outline:
                     outline.empty_lines.append(statement)
                 case t.Setting(name="adjacent"):
                     outline.adjacent_lines.append(statement)
-                case t.Setting(name=name) if name not in ("clusters", "pairs"):
+                case t.Setting(name=name) if name != "pairs":
                     mistakes += _repeated_options(statement)
                     outline.settings[_SETS.get(name, name)] = statement
+                    outline.rules += [statement] * (name in ("clusters", "optional"))
                 case _:
                     outline.rules.append(statement)
         if mistakes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,9 @@ class EarlierLabels:
     retired: Sequence[str] = ()  # The ids that the table does not have.
 
 
-def match_labels(path: Path, table: Table, allows_retired: bool = True) -> EarlierLabels:
-    """The `cluster` column of a file: by id where the file has ids, else line by line."""
-    table, given = table.given, as_table(path, ["cluster"], beside=table)
+def match_labels(file: Any, table: Table, allows_retired: bool = True) -> EarlierLabels:
+    """The `cluster` column of a file, or of a table in its place: by id where the file has ids, else line by line."""
+    table, given = table.given, as_table(file, ["cluster"], beside=table)
     cells = given.column("cluster")
     if (ids := id_column(given, table)) is not None:
         return match_ids(cells, given.with_ids(ids).row_names(), table, given.line, allows_retired)

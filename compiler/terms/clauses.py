@@ -29,6 +29,7 @@ class Clauses(OverFormulas, Term):
     """Each formula has an ANY at its root, and `pairs` as its leaves. A false leaf has a violation of 1."""
 
     name = "clause"
+    allows_unassigned = True
     formulas: Formulas = field(default_factory=Formulas)
     pairs: Pairs = field(default_factory=Pairs)
 

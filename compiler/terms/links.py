@@ -15,8 +15,9 @@ from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_bool
 
 @dataclass(frozen=True, eq=False)
 class Links(Columns, Term):
-    """What the three kinds share. A pair may repeat, and may join a row to itself."""
+    """What the kinds share. A pair may repeat, and may join a row to itself."""
 
+    allows_unassigned = True
     a: Ints = field(default_factory=no_ints)
     b: Ints = field(default_factory=no_ints)
     origin: Ints = field(default_factory=no_ints)
@@ -29,7 +30,7 @@ class Links(Columns, Term):
     @cached_property
     def same(self) -> Bools:
         """For each link, whether its rows are to share a cluster."""
-        return np.broadcast_to(isinstance(self, MustLinks), len(self))
+        return np.broadcast_to(isinstance(self, MustLinks | Ties), len(self))
 
     @cached_property
     def weight(self) -> Floats:
@@ -65,6 +66,32 @@ class MustLinks(Links):
     @property
     def must_links(self) -> tuple[Ints, Ints]:
         return self.a, self.b
+
+    @property
+    def placed_rows(self) -> Ints:
+        return self.a[self.a != self.b]
+
+
+class Ties(Links):
+    """Two rows share a cluster, or are both left out. A set that stays together is here, if rows are optional."""
+
+    name = "tie"
+
+    def violation(self, clustering: Clustering) -> Floats:
+        return (clustering.labels[self.a] != clustering.labels[self.b]).astype(np.float64)
+
+    def encode(self, out: Encoder) -> None:
+        is_open = out.component[self.a] != out.component[self.b]
+        first, second = out.of_rows(self.a[is_open]), out.of_rows(self.b[is_open])
+        for one, other in ((first, second), (second, first)):
+            out.formula.add(self.origin[is_open, None], -out.guard, -one, other)
+
+    @property
+    def must_links(self) -> tuple[Ints, Ints]:
+        return self.a, self.b
+
+    def describe(self) -> str:
+        return f"{super().describe()} between rows that are placed together or left out together"
 
 
 class CannotLinks(Links):

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from knowclust.compiler.boolean.formula import FALSE, Literals, values
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.encoder import Encoder
-from knowclust.compiler.model.metric import restricted
-from knowclust.compiler.model.term import Closure, Term
+from knowclust.compiler.model.formulas import HARD
+from knowclust.compiler.model.metric import Metric, restricted
+from knowclust.compiler.model.term import DERIVED, Closure, Term
 from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_floats, no_ints, no_objects
 from knowclust.support.interrupt import Expired, never
 
@@ -26,6 +27,7 @@ _AddRows = Callable[[Ints, Sets, Ints], None]
 class Neighbourhoods(Columns, Term):
     """What the two kinds share. An entry's violation is the number of rows that break it."""
 
+    allows_unassigned = True
     metric: NDArray[Any] = field(default_factory=no_objects)  # A Metric for each entry.
     radius: Floats = field(default_factory=no_floats)  # Euclidean and inclusive.
     weight: Floats = field(default_factory=no_floats)
@@ -75,9 +77,17 @@ class Nearest(Neighbourhoods):
 
 
 class SoftSeparation(Neighbourhoods):
-    """A row has no row of another cluster within the radius. A hard separation is lowered to must-links instead."""
+    """A row has no row of another cluster within the radius. A hard one is must-links, unless rows are optional."""
 
     name = "soft separation"
+
+    @classmethod
+    def at_least(cls, metric: Metric, length: float) -> Self:
+        """One hard entry, that no statement made: rows of different clusters are at least so far apart."""
+        term = cls(
+            np.array([metric]), np.array([length * (1 - 1e-12)]), np.array([HARD]), np.array([DERIVED])
+        )
+        return term.take(term.radius > 0)
 
     def violating_rows(self, entry: int, clustering: Clustering, expired: Expired = never) -> Ints:
         return np.flatnonzero(self.metric[entry].near_another_cluster(clustering, self.radius[entry]))
@@ -85,8 +95,9 @@ class SoftSeparation(Neighbourhoods):
     def _clauses(self, out: Encoder, origin: int) -> _AddRows:
         def add(rows: Ints, near: Sets, active: Ints) -> None:
             owners = near.owners
+            away = [] if out.left_out is None else [out.left_out[near.members, None]]
             out.formula.add(
-                origin, -active[owners, None], -out.of_rows(rows[owners]), out.member[near.members]
+                origin, -active[owners, None], -out.of_rows(rows[owners]), out.member[near.members], *away
             )
 
         return add
@@ -94,6 +105,10 @@ class SoftSeparation(Neighbourhoods):
     @property
     def closed_under(self) -> Closure:
         return Closure.MERGE
+
+    def restrict(self, region: Region) -> Self | None:
+        """Only where the rows outside the region are in no cluster."""
+        return None if region.fixed.count else replace(self, metric=restricted(self.metric, region.rows))
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,7 @@ class ObjectiveBounds(Columns, Term):
     """Each entry's `objective`, a `WeightedSum` that is minimised, is at most its `bounds.high`."""
 
     name = "overall bound"
+    allows_unassigned = True
     objective: NDArray[np.object_] = field(default_factory=no_objects)
     bounds: Bounds = field(default_factory=Bounds)
     weight: Floats = field(default_factory=no_floats)
@@ -112,12 +113,12 @@ class _NoGoods:
     high: float
 
     def add_violated(self, truth: Bools) -> bool:
-        out, chosen = self.out, values(truth, self.out.member)
+        out, chosen = self.out, values(truth, self.out.choices)
         if not values(truth, out.guard):
             return False
-        if self.objective.value(Clustering.of(chosen.argmax(axis=1)[out.component])) <= self.high:
+        if self.objective.value(Clustering.of(out.labels(truth))) <= self.high:
             return False
-        out.formula.add_columns(UNTRACED, -out.guard, -out.member[chosen][:, None])
+        out.formula.add_columns(UNTRACED, -out.guard, -out.choices[chosen][:, None])
         return True
 
 

@@ -17,6 +17,7 @@ class Spread(Columns, Term):
     """At most `most` clusters hold any of `rows`. Past that, the violation is the number that do, less `target`."""
 
     name = "spread bound"
+    allows_unassigned = True
     rows: Sets = field(default_factory=Sets)
     most: Ints = field(default_factory=no_ints)
     target: Floats = field(default_factory=no_floats)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,18 +48,41 @@ class Verdict:
 def verify(program: Program, labels: Ints, threads: int | None = 1, was: Ints | None = None) -> Verdict:
     """`labels` has one entry for each of the program's rows, and must use every number from 0 to its greatest.
 
-    Distances are measured on at most so many `threads`, and None is one for each core. `was` is as in `Measurements`.
+    With a source they are rows of that instead, and may have gaps. With a source or optional rows, -1 is for a row that
+    is left out. Distances are measured on at most so many `threads`, and None is one for each core.
+    `was` is as in `Measurements`.
     """
-    labels = np.asarray(labels)
-    if labels.shape != (program.n,) or labels.dtype.kind not in "iu" or labels.min() < 0:
+    labels, least, source_rows = np.asarray(labels), -program.selects, None
+    if (
+        labels.shape != (program.n,)
+        or labels.dtype.kind not in "iu"
+        or labels.min() < least
+        or labels.max() < 0
+    ):
         raise AssertionError("these are not labels for the program's rows")
-    measured = Measurements(labels.astype(np.int64, copy=False), threads)
-    measured.was = was
+    labels = labels.astype(np.int64, copy=False)
+    if program.source is not None:
+        is_used = np.bincount(labels + 1)[1:] > 0
+        assert len(is_used) <= len(program.source), "the source has no such cluster"
+        labels, source_rows = np.r_[np.cumsum(is_used) - 1, -1][labels], np.flatnonzero(is_used)
+    measured = Measurements(labels, threads)
+    measured.was, measured.source_rows = was if source_rows is None else source_rows, source_rows
     if not measured.sizes.all():
         raise AssertionError("a cluster is empty")
     metric, weights = program.objective.metric, program.objective.weights
-    sse = None if metric is None else sum_of_squares(metric.points, weights, measured.labels, measured.k)
+    sse = None if metric is None else sum_of_squares(*of_placed_rows(metric.points, weights, measured))
     return judge(program, measured, sse)
+
+
+def of_placed_rows(
+    points: Any, weights: Floats | None, measured: Measurements
+) -> tuple[Any, Floats | None, Ints, int]:
+    """The points, weights and labels of the rows that have a cluster; and k."""
+    if measured.is_complete:
+        return points, weights, measured.labels, measured.k
+    rows = measured.placed
+    points = points.take(rows, axis=0) if isinstance(points, np.ndarray) else points[rows]
+    return points, None if weights is None else weights[rows], measured.labels[rows], measured.k
 
 
 def judge(program: Program, measured: Measurements, sse: float | None) -> Verdict:
@@ -70,6 +94,15 @@ def judge(program: Program, measured: Measurements, sse: float | None) -> Verdic
         hard[count.origin] = StatementViolation(
             count.origin, 1.0, *Evidence(f"the number of clusters is {k}")
         )
+    if not measured.is_complete:
+        is_missing = (
+            measured.labels < 0 if program.optional is None else (measured.labels < 0) & ~program.optional
+        )
+        if len(rows := np.flatnonzero(is_missing)):
+            kind = "clusters" if program.optional is None else "optional"
+            origin = [statement.kind for statement in program.statements].index(kind)
+            told = Evidence("rows that are not optional are left out", rows)
+            hard[origin] = StatementViolation(origin, float(len(rows)), *told)
     for rule in program.rules:
         check = check_of(rule, checker)
         if rule.weight is None:

@@ -24,16 +24,23 @@ def by_cluster(quantity: LinearExpression, measured: Measurements) -> Floats:
 def _moved(moves: Moves, measured: Measurements) -> float:
     before, count, was = moves.previous.of_row, len(moves.previous.names), measured.was
     cells = (before >= 0) * (1.0 if moves.cells is None else moves.cells)
-    if was is None and (moves.previous.is_pinned or measured.k >= count):
+    if measured.source_rows is not None:
+        was = measured.source_rows
+    elif was is None and (moves.previous.is_pinned or measured.k >= count):
         was = np.arange(measured.k)
     elif was is None:
         from scipy.optimize import linear_sum_assignment
 
         shared = np.zeros((measured.k, count))
-        np.add.at(shared, (measured.labels, before), cells)
+        np.add.at(shared, (measured.labels, before), cells * (measured.labels >= 0))
         was = linear_sum_assignment(shared, maximize=True)[1]
     assert len(set(was[was >= 0].tolist())) == (was >= 0).sum(), "two clusters have one name"
-    return float(cells[was[measured.labels] != before].sum())
+    return float(cells[np.r_[was, -1][measured.labels] != before].sum())
+
+
+def _unassigned(cells: Floats | None, measured: Measurements) -> float:
+    is_left_out = measured.labels < 0
+    return float(is_left_out.sum() if cells is None else cells[is_left_out].sum())
 
 
 def _cut(data: tuple[Any, Floats], measured: Measurements) -> float:
@@ -45,6 +52,8 @@ MEASURES: dict[str, Callable[[Any, Measurements], float]] = {
     "clusters": lambda data, measured: measured.k,
     "moved": _moved,
     "cut": _cut,
+    "unassigned": _unassigned,
+    "total": lambda data, measured: data[measured.source_rows].sum(),
     "largest": lambda data, measured: by_cluster(data, measured).max(),
     "smallest": lambda data, measured: by_cluster(data, measured).min(),
     "range": lambda data, measured: np.ptp(by_cluster(data, measured)),

@@ -35,7 +35,10 @@ class FormulaChecker:
                 inner, outer = _inner_iterations(owners, iterations)
                 amounts = self.violation(body, inner, clusters[outer])
                 return np.bincount(outer, amounts, len(iterations)).astype(np.float64)
-        return self.check(formula).violation(iterations, clusters, blank)
+        return self._of_leaf(formula, iterations, clusters, blank)
+
+    def _of_leaf(self, leaf: Formula, iterations: Ints, clusters: Ints, blank: bool) -> Floats:
+        return self.check(leaf).violation(iterations, clusters, blank)
 
     def _least(self, formula: Formula, iterations: Ints, clusters: Ints, blank: bool) -> Floats:
         """The best alternative's violation, and infinity where there is none, as in an `any` over no rows."""
@@ -61,6 +64,13 @@ class FormulaChecker:
             case Link(a=a, b=b):
                 return np.column_stack([a[iterations], b[iterations]]).ravel()
         return no_ints()
+
+
+class EmptyClusterChecker(FormulaChecker):
+    """Evaluates formulas about a cluster that holds no row, whichever clusters it is given."""
+
+    def _of_leaf(self, leaf: Formula, iterations: Ints, clusters: Ints, blank: bool) -> Floats:
+        return self.check(leaf).violation_if_empty(iterations)
 
 
 def _inner_iterations(owners: Ints, iterations: Ints) -> tuple[Ints, Ints]:

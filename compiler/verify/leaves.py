@@ -58,6 +58,10 @@ class LeafCheck(ABC, Generic[Leaf]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         """Where `blank`, as if no set that changes with the iteration had a row in the cluster."""
 
+    def violation_if_empty(self, iterations: Ints) -> Floats:
+        """In a cluster of a source that is not in use."""
+        raise AssertionError(f"{type(self).__name__} cannot judge an empty cluster")
+
     def inputs(self) -> tuple[list[Floats], list[Sets]]:
         """All that it reads of a cluster: numbers that are the same in every iteration, and sets that are not."""
         raise AssertionError(f"{type(self).__name__} cannot judge a cluster")
@@ -85,12 +89,19 @@ class LeafCheck(ABC, Generic[Leaf]):
 class LinkCheck(LeafCheck[bound.Link]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         leaf, labels = self.leaf, self.measured.labels
-        return ((labels[leaf.a[iterations]] == labels[leaf.b[iterations]]) != leaf.same).astype(np.float64)
+        a, b = leaf.a[iterations], leaf.b[iterations]
+        is_together = labels[a] == labels[b]
+        if not self.measured.is_complete:
+            is_together &= (labels[a] >= 0) | (a == b)
+        return (is_together != leaf.same).astype(np.float64)
 
 
 class FactCheck(LeafCheck[bound.Fact]):
     def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         return (for_iterations(self.leaf.truth.at(self.measured.k), iterations) == 0).astype(np.float64)
+
+    def violation_if_empty(self, iterations: Ints) -> Floats:
+        return self.violation(iterations, iterations)
 
     def inputs(self) -> tuple[list[Floats], list[Sets]]:
         return [], []
@@ -102,9 +113,17 @@ class CompareCheck(LeafCheck[bound.Compare]):
         left, right = (self._side(side, iterations, clusters, blank) for side in (leaf.left, leaf.right))
         first = leaf.terms[0][1]
         rows = self.measured.value(first.divisor, iterations, clusters, blank) if first.is_ratio else 1
-        is_met = compare(left, leaf.operator, right, self._tolerance(iterations, np.maximum(rows, 1))) | (
-            rows == 0
-        )
+        return self._excess(left, right, iterations, rows)
+
+    def violation_if_empty(self, iterations: Ints) -> Floats:
+        leaf, zeros = self.leaf, np.zeros(len(iterations))
+        left, right = (self._constant(side.constant, iterations) + zeros for side in (leaf.left, leaf.right))
+        return zeros if leaf.terms[0][1].is_ratio else self._excess(left, right, iterations, 1)
+
+    def _excess(self, left: Floats, right: Floats, iterations: Ints, rows: Ints | int) -> Floats:
+        leaf = self.leaf
+        is_met = compare(left, leaf.operator, right, self._tolerance(iterations, np.maximum(rows, 1)))
+        is_met |= np.equal(rows, 0)
         excess = np.abs(left - right) * rows * leaf.unit + (leaf.operator in ("<", ">"))
         return np.where(is_met, 0.0, np.maximum(excess, TINY))
 
@@ -130,7 +149,8 @@ class CompareCheck(LeafCheck[bound.Compare]):
 
     @cached_property
     def _cancellation_error(self) -> Floats:
-        return self.leaf.cancellation_error(int(self.measured.sizes.sum()), self.measured.k)
+        rows = int(self.measured.sizes.sum()) if self.measured.is_complete else len(self.measured.labels)
+        return self.leaf.cancellation_error(rows, self.measured.k)
 
     @property
     def _aggregates(self) -> list[Aggregate]:
@@ -202,6 +222,14 @@ class BoundedCheck(LeafCheck[bound.Bounded]):
         amounts = self._quantity.violation(np.abs(values - bounds), clusters, self.leaf.strict)
         return np.where(
             meets(values, self.leaf.operator, bounds, self.leaf.slack(bounds)), 0.0, np.maximum(amounts, TINY)
+        )
+
+    def violation_if_empty(self, iterations: Ints) -> Floats:
+        if (value := self._quantity.if_empty) is None:
+            return np.zeros(len(iterations))
+        values, bounds = np.full(len(iterations), value), self._constant(self.leaf.bound, iterations)
+        return np.where(
+            meets(values, self.leaf.operator, bounds), 0.0, np.abs(values - bounds) + self.leaf.strict
         )
 
     def inputs(self) -> tuple[list[Floats], list[Sets]]:

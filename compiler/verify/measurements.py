@@ -15,7 +15,14 @@ from knowclust.support.budget import usable_cores
 
 
 class Measurements:
-    """`labels` use every number from 0 to k - 1."""
+    """`labels` use every number from 0 to k - 1, and -1 for a row that is left out."""
+
+    # Where clusters come from a source: for each, its row there.
+    source_rows: Ints | None = None
+    is_complete = True
+    placed: Ints | slice = slice(
+        None
+    )  # An index of the rows that have a cluster, which copies nothing if all do.
 
     # For each cluster, the one of `previous` whose name it has, or -1. None leaves it to `Previous.is_pinned` to say.
     was: Ints | None = None
@@ -24,7 +31,9 @@ class Measurements:
         self, labels: Ints, threads: int | None = 1, tuning: VerifierTuning = DEFAULT_TUNING
     ) -> None:
         self.labels, self.threads, self.tuning = labels, threads, tuning
-        self.sizes = np.bincount(labels)
+        if labels.min(initial=0) < 0:
+            self.is_complete, self.placed = False, np.flatnonzero(labels >= 0)
+        self.sizes = np.bincount(labels[self.placed])
         self.k = len(self.sizes)
         self._diameters: dict[tuple[Metric, float, float], Floats] = {}
         self._sums: dict[tuple[int, int], tuple[Ints | None, Floats]] = {}
@@ -35,6 +44,17 @@ class Measurements:
     @cached_property
     def rows(self) -> Sets:
         return Sets.grouping(self.labels, self.k)
+
+    @property
+    def source_labels(self) -> Ints:
+        """The labels as `verify` takes them."""
+        return self.labels if self.source_rows is None else np.r_[self.source_rows, -1][self.labels]
+
+    def cells_of(self, sets: Sets) -> tuple[Ints, Ints]:
+        """Set * k + cluster for each member that has a cluster, and those members."""
+        labels = self.labels[sets.members]
+        kept = slice(None) if self.is_complete else labels >= 0
+        return (sets.owners * self.k + labels)[kept], sets.members[kept]
 
     def value(self, aggregate: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         """At each (iteration, cluster). Where `blank`, as if no set that changes with the iteration had a row there."""
@@ -65,10 +85,12 @@ class Measurements:
         key = id(sets), id(cells)  # Both belong to the program, which outlives this object.
         if key not in self._sums:
             if sets is None:
-                self._sums[key] = None, np.bincount(self.labels, cells, self.k).astype(np.float64)
+                assert cells is not None
+                sums = np.bincount(self.labels[self.placed], cells[self.placed], self.k)
+                self._sums[key] = None, sums.astype(np.float64)
                 return self._sums[key]
-            cell = sets.owners * self.k + self.labels[sets.members]
-            values = np.ones(len(cell)) if cells is None else cells[sets.members]
+            cell, members = self.cells_of(sets)
+            values = np.ones(len(cell)) if cells is None else cells[members]
             if len(sets) * self.k <= max(self.tuning.dense_cells, len(cell)):
                 self._sums[key] = None, np.bincount(cell, values, len(sets) * self.k).astype(np.float64)
             else:
@@ -83,7 +105,7 @@ class Measurements:
     def spreads(self, family: Family) -> Ints:
         """How many clusters hold rows of each iteration's set."""
         sets = family.sets
-        held = distinct(sets.owners * self.k + self.labels[sets.members]) // self.k
+        held = distinct(self.cells_of(sets)[0]) // self.k
         return np.bincount(held, minlength=len(sets))[family.of_iteration]
 
     def diameters(self, metric: Metric, low: float = 0.0, high: float = np.inf) -> Floats:
@@ -104,19 +126,31 @@ class Measurements:
     def separation(self, metric: Metric) -> float:
         """The least distance between rows of different clusters."""
         with self._distances(metric) as distances:
-            return metric.from_line(distances.least_separation(metric.coordinates, self.labels))
+            return metric.from_line(distances.least_separation(*self._placed_points(metric)))
 
     def to_other_clusters(self, metric: Metric, radius: float) -> Floats:
         """Each row's distance to the nearest row of another cluster; beyond `radius`, perhaps infinity."""
         line = max(metric.to_line(radius), 0.0)
         with self._distances(metric) as distances:
-            return in_units(metric, distances.nearest_outside(metric.coordinates, self.labels, line))
+            return self._for_rows(
+                metric, distances.nearest_outside(*self._placed_points(metric), line), np.inf
+            )
 
     def to_own_cluster(self, metric: Metric, radius: float, enough: float = 0.0) -> Floats:
         """Likewise to another row of its own cluster. Below `enough`, that need not be the nearest."""
         line, least = max(metric.to_line(radius), 0.0), max(metric.to_line(enough), 0.0) * (1 - 1e-6)
         with self._distances(metric) as distances:
-            return in_units(metric, distances.nearest_inside(metric.coordinates, self.labels, line, least))
+            return self._for_rows(
+                metric, distances.nearest_inside(*self._placed_points(metric), line, least), 0.0
+            )
+
+    def _placed_points(self, metric: Metric) -> tuple[Floats, Ints]:
+        return metric.coordinates[self.placed], self.labels[self.placed]
+
+    def _for_rows(self, metric: Metric, lines: Floats, left_out: float) -> Floats:
+        lengths = np.full(len(self.labels), left_out)
+        lengths[self.placed] = in_units(metric, lines)
+        return lengths
 
     @contextmanager
     def _distances(self, metric: Metric) -> Iterator[Distances]:

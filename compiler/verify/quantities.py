@@ -6,7 +6,7 @@ summaries and messages follow from them.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from knowclust.support.arrays import Floats, Ints, connected_components, distinc
 class ClusterQuantity(ABC):
     measured: Measurements
     data: Any  # What the binder read from its arguments.
+
+    if_empty: ClassVar[float | None] = (
+        None  # Its value in an empty cluster. With none, every bound holds there.
+    )
 
     @abstractmethod
     def values(self) -> Floats:
@@ -57,8 +61,10 @@ class Diameter(_HoldsOrFails):
 class Distinct(ClusterQuantity):
     """`data` is each row's value as a number, or -1 for none."""
 
+    if_empty = 0.0
+
     def values(self) -> Floats:
-        k, is_filled = self.measured.k, self.data >= 0
+        k, is_filled = self.measured.k, (self.data >= 0) & (self.measured.labels >= 0)
         held = distinct(self.data[is_filled] * k + self.measured.labels[is_filled])
         return np.bincount(held % k, minlength=k).astype(np.float64)
 

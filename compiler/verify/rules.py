@@ -8,9 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import at_iterations, each_iteration
+from knowclust.compiler.bound import each_iteration
 from knowclust.compiler.verify.criteria import measure
-from knowclust.compiler.verify.formulas import FormulaChecker, has_loop, required_leaves
+from knowclust.compiler.verify.formulas import EmptyClusterChecker, FormulaChecker, has_loop, required_leaves
 from knowclust.compiler.verify.leaves import TINY, LeafCheck, Margin, in_words, look_up, meets
 from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
 
@@ -64,9 +64,13 @@ class PairsCheck(RuleCheck[bound.OnPairs]):
 
 
 class ClustersCheck(RuleCheck[bound.OnClusters]):
+    @cached_property
+    def numbers(self) -> Ints | None:
+        """For each iteration, the cluster that it is about, unless that is each. From k on, there is no such cluster."""
+        return None if self.body.number is None else self._for_each(self.body.number)
+
     def violations(self) -> Floats:
-        if self.body.number is not None:
-            numbers = self._for_each(self.body.number)
+        if (numbers := self.numbers) is not None:
             return np.where(numbers < self.k, self._at(self.iterations, np.minimum(numbers, self.k - 1)), 1.0)
         if len(self.iterations) * self.k <= self.dense_cells or has_loop(self.body.formula):
             return self._over_grid(np.arange(self.k), np.ones(self.k), False)[0]
@@ -92,7 +96,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         for leaf in bound.leaves(self.body.formula):
             numbers, sets = self.checker.check(leaf).inputs()
             shared += numbers
-            touched += [rows.owners * self.k + self.measured.labels[rows.members] for rows in sets]
+            touched += [self.measured.cells_of(rows)[0] for rows in sets]
         _, examples, copies = np.unique(
             np.column_stack(shared), axis=0, return_index=True, return_counts=True
         )
@@ -107,7 +111,7 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
 
     def evidence(self, iteration: int) -> Evidence:
         formula, here = self.body.formula, np.array([iteration])
-        clusters = np.arange(self.k) if self.body.number is None else at_iterations(self.body.number, here)
+        clusters = np.arange(self.k) if self.numbers is None else self.numbers[here]
         if clusters[0] >= self.k:
             return Evidence(f"there is no cluster {clusters[0]}")
         clusters = clusters[self._at(np.full(len(clusters), iteration), clusters) > 0]
@@ -149,12 +153,36 @@ class ClustersCheck(RuleCheck[bound.OnClusters]):
         if len(self.iterations) * self.k > self.dense_cells:
             return
         iterations, clusters = np.divmod(np.arange(len(self.iterations) * self.k), self.k)
-        if self.body.number is not None:
-            kept = clusters == self._for_each(self.body.number)[iterations]
+        if self.numbers is not None:
+            kept = clusters == self.numbers[iterations]
             iterations, clusters = iterations[kept], clusters[kept]
         for leaf, is_required in required_leaves(self.body.formula, len(iterations) > 0):
             if is_required and (margin := self.checker.check(leaf).margin(iterations, clusters)):
                 yield margin
+
+
+class SourceCheck(ClustersCheck):
+    body: bound.OnSource
+
+    @cached_property
+    def numbers(self) -> Ints:
+        used, wanted = self.measured.source_rows, self._for_each(self.body.number)
+        assert used is not None
+        return np.where(np.isin(wanted, used), np.searchsorted(used, wanted), self.k)
+
+    def violations(self) -> Floats:
+        found, in_use = np.zeros(len(self.iterations)), self.numbers < self.k
+        found[in_use] = self._at(self.iterations[in_use], self.numbers[in_use])
+        if self.body.is_by_name and not in_use.all():
+            unused = self.iterations[~in_use]
+            found[unused] = EmptyClusterChecker(self.measured).violation(self.body.formula, unused, unused)
+        return found
+
+    def evidence(self, iteration: int) -> Evidence:
+        is_in_use = self.numbers[iteration] < self.k
+        return (
+            super().evidence(iteration) if is_in_use else Evidence("the cluster that it names is not in use")
+        )
 
 
 def _excess(check: LeafCheck[Any], iteration: Ints, cluster: Ints) -> str:
@@ -250,7 +278,8 @@ class NearestCheck(_RowsCheck):
 
     @property
     def _is_singleton(self) -> Bools:
-        return self.measured.sizes[self.measured.labels] == 1
+        """Or left out."""
+        return np.r_[self.measured.sizes, 1][self.measured.labels] == 1
 
     def _rows_meeting(self, limit: float) -> Bools:
         is_near = meets(self._distances, "<" if self.body.strict else "<=", np.array([limit]))
@@ -265,6 +294,7 @@ class NearestCheck(_RowsCheck):
 RULE_CHECKS: dict[type, type[RuleCheck[Any]]] = {
     bound.OnPairs: PairsCheck,
     bound.OnClusters: ClustersCheck,
+    bound.OnSource: SourceCheck,
     bound.Spread: SpreadCheck,
     bound.CriterionBound: CriterionCheck,
     bound.Separation: SeparationCheck,

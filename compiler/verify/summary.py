@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.bound import each_iteration
 from knowclust.compiler.program import Program
 from knowclust.compiler.settings.goals import criteria_in
 from knowclust.compiler.tables.dimensions import NUMBER, Dimension
 from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
 from knowclust.compiler.verify.leaves import Margin
 from knowclust.compiler.verify.measurements import Measurements
-from knowclust.compiler.verify.rules import check_of
+from knowclust.compiler.verify.rules import ClustersCheck, SourceCheck, check_of
 from knowclust.support.arrays import Bools, Floats
 
 _MOST_ITERATIONS = 6  # A loop with more has too many quantities to show.
@@ -52,9 +51,14 @@ def summary_columns(program: Program, measured: Measurements) -> list[SummaryCol
                     column = SummaryColumn.unbounded(aggregate.label(0), values, aggregate.dimension)
                     found.setdefault(column.label, column)
     for rule in program.rules:
-        if not isinstance(body := rule.body, bound.OnClusters) or rule.iterations > _MOST_ITERATIONS:
+        if isinstance(body := rule.body, bound.OnSource) and not body.is_by_name:
+            _add_by_cluster(found, rule, SourceCheck(body, rule.iterations, checker))
             continue
-        numbers = None if body.number is None else each_iteration(body.number, rule.iterations)
+        if not isinstance(body, bound.OnClusters) or rule.iterations > _MOST_ITERATIONS:
+            continue
+        numbers = (SourceCheck if isinstance(body, bound.OnSource) else ClustersCheck)(
+            body, rule.iterations, checker
+        ).numbers
         origin, leaves = int(rule.origin[0]), required_leaves(body.formula, rule.weight is None)
         for iteration in range(rule.iterations):
             where = slice(None) if numbers is None else np.arange(measured.k) == numbers[iteration]
@@ -68,6 +72,21 @@ def summary_columns(program: Program, measured: Measurements) -> list[SummaryCol
                     if is_required and (limit := check.limit(iteration)):
                         column.tighten(where, *limit)
     return list(found.values())
+
+
+def _add_by_cluster(found: dict[str, SummaryColumn], rule: bound.Rule, check: SourceCheck) -> None:
+    """Of a rule that reads each cluster's own cells: the quantities that are the same for all, with each one's bounds."""
+    iterations, origin = np.flatnonzero(check.numbers < check.k), int(rule.origin[0])
+    for leaf, is_required in required_leaves(check.body.formula, rule.weight is None):
+        counted = [each.rows for _, each in leaf.terms] if isinstance(leaf, bound.Compare) else []
+        if len(found) >= _MOST_QUANTITIES or not all(rows is None or rows.is_shared for rows in counted):
+            continue
+        for label, shown in (own := check.checker.check(leaf)).summary(0).items():
+            column = found.setdefault(label, SummaryColumn.unbounded(label, *shown))
+            column.origins += [origin] * (origin not in column.origins)
+            for iteration in iterations.tolist() if is_required else ():
+                if limit := own.limit(iteration):
+                    column.tighten(slice(at := check.numbers[iteration], at + 1), *limit)
 
 
 def slacks(program: Program, measured: Measurements) -> dict[int, Margin]:

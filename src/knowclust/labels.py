@@ -1,6 +1,6 @@
 """Between the labels that users give and get, and those of the rows that are clustered."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bound import Rule
+from knowclust.compiler.bound.objective import Previous
+from knowclust.compiler.program import Program
+from knowclust.compiler.settings.previous import as_previous
 from knowclust.compiler.tables.alignment import in_row_order, index_of
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.conversion import as_column
@@ -16,18 +19,19 @@ from knowclust.compiler.tables.keys import Keys
 from knowclust.compiler.tables.labels import EarlierLabels, match_ids, match_labels
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
-from knowclust.support.arrays import Bools, Ints
+from knowclust.support.arrays import Bools, Ints, distinct
 
 UNCLUSTERED = -1
 
 
 def in_order_of_first_row(labels: Ints) -> Ints:
-    first = np.full(int(labels.max()) + 1, len(labels))
+    """UNCLUSTERED stays."""
+    first = np.full(int(labels.max()) + 2, len(labels))
     for prefix in (labels[: 64 * len(first)], labels):  # A short one nearly always holds every cluster.
         np.minimum.at(first, prefix, np.arange(len(prefix)))
-        if first.max() < len(labels):
+        if first[:-1].max() < len(labels):
             break
-    return np.argsort(np.argsort(first))[labels]
+    return np.r_[np.argsort(np.argsort(first[:-1])), UNCLUSTERED][labels]
 
 
 def label_column(values: Any, what: str, n: int | None = None) -> Column:
@@ -68,6 +72,36 @@ def _matched(table: Table, given: Any, allows_changes: bool) -> EarlierLabels:
         return match_ids(label_column(cells, "labels"), list(map(str, ids)), whole, lambda at: "the labels")
     cells = label_column(in_row_order(table, given, "the labels"), "labels", whole.n)
     return EarlierLabels(cells, np.arange(whole.n))
+
+
+def given_selection(program: Program, given: Any, allows_changes: bool = False) -> Previous:
+    """Labels for a program with a source or optional rows, where -1 is a row that is left out.
+
+    Clusters of a source go by name. An array of integers that numbers them all from 0, as `labels` does, goes by place.
+    """
+    table, source = program.table, program.source
+    if source is not None and isinstance(given, np.ndarray) and given.dtype.kind in "iu":
+        if np.array_equal(distinct(given[given >= 0]), np.arange(len(source))):
+            given = named(given, source.table.row_names())
+        elif source.table.has_ids and (source.find(list(map(str, distinct(given[given >= 0])))) < 0).any():
+            raise Error(
+                "these numbers do not say which clusters are in use",
+                help="give names, as `result.named_labels` has",
+            )
+    earlier = _matched(table, given, allows_changes)
+    earlier = replace(earlier, line=table.kept(earlier.line))
+    if not allows_changes and (is_new := np.r_[earlier.cells.empty, True][earlier.line]).any():
+        raise Error(
+            f"there is no label for {table.place(int(is_new.argmax()))}", help="write -1 if it is left out"
+        )
+    selection = as_previous(earlier, source)
+    if source is not None and not allows_changes and (gone := selection.names[len(source) :]):
+        raise Error(f"no cluster is called `{gone[0]}`", help=source.hint(gone[0]))
+    return selection
+
+
+def named(labels: Ints, names: Sequence[str]) -> np.ndarray:
+    return np.array([*names, str(UNCLUSTERED)], object)[labels]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,15 +3,16 @@
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from knowclust.compiler.bind.parameters import refuse_unused
 from knowclust.compiler.program import Inputs, build
-from knowclust.compiler.settings.outline import read_source, with_imports
+from knowclust.compiler.settings.outline import file_of, read_source, with_imports
 from knowclust.compiler.tables.text import plain_text
 from knowclust.grammar import tree as t
-from knowclust.grammar.errors import Error
+from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.grammar.source import Source, Span
 from knowclust.grammar.tree import Statement
 from knowclust.outcome import abridged
@@ -31,8 +32,9 @@ def compile(
     cannot_link: Any = None,
     params: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
+    tables: Mapping[str, Any] | None = None,
 ) -> Problem:
-    """Compile program text. `data` takes the place of the file that its `data` line names."""
+    """Compile program text. `data` takes the place of the file that its `data` line names, and `tables` of any, by name."""
     if not isinstance(source, str):
         message = f"the program must be text, not {type(source).__name__}"
         raise Error(message, help="for a file, use `kc.load`")
@@ -40,7 +42,7 @@ def compile(
     inputs = Inputs(
         _with_id(with_imports(text), id, data), data, must_link, cannot_link, params or {}, sample_weight
     )
-    return with_warnings(problem_of(inputs))
+    return with_warnings(problem_of(_with_tables(inputs, tables)))
 
 
 def load(
@@ -52,12 +54,24 @@ def load(
     cannot_link: Any = None,
     params: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
+    tables: Mapping[str, Any] | None = None,
 ) -> Problem:
     """Compile a .kc file. The files that it names are relative to it."""
     inputs = Inputs(
         _with_id(statements_in(path), id, data), data, must_link, cannot_link, params or {}, sample_weight
     )
-    return with_warnings(problem_of(inputs))
+    return with_warnings(problem_of(_with_tables(inputs, tables)))
+
+
+def _with_tables(inputs: Inputs, tables: Mapping[str, Any] | None) -> Inputs:
+    if tables is None:
+        return inputs
+    if not isinstance(tables, Mapping):
+        raise Error(f"`tables` must be a dict of file names and tables, not {type(tables).__name__}")
+    named = [name.text for statement in inputs.statements if (name := file_of(statement))]
+    for name in tables.keys() - named:
+        raise Error(f"the program names no file `{name}`", help=did_you_mean(str(name), named))
+    return replace(inputs, tables=dict(tables))
 
 
 def statements_in(path: str | os.PathLike[str]) -> list[Statement]:

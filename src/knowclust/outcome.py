@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.backends.answer import Status
 from knowclust.compiler.program import Program
 from knowclust.compiler.tables.dimensions import DATE, NUMBER, Dimension
-from knowclust.compiler.verify import StatementViolation, Verdict
+from knowclust.compiler.verify import StatementViolation, Verdict, of_placed_rows
 from knowclust.grammar.errors import Diagnostic
 from knowclust.support.arrays import Ints, no_ints
 
@@ -108,7 +108,9 @@ class Outcome:
     program: Program
     backend: str
     seconds: float
-    labels: Ints | None = None  # In the table's order; -1 for a row that was dropped, or is noise.
+    labels: Ints | None = (
+        None  # In the table's order; -1 for a row that was dropped or left out, or is noise.
+    )
     verdict: Verdict | None = None  # What the verifier measured.
     bound: float | None = None  # Proved: no clustering has a better objective.
     note: str = ""
@@ -182,6 +184,20 @@ class Outcome:
         return [names[number] if number < len(names) else number for number in numbers.tolist()]
 
     @property
+    def named_labels(self) -> np.ndarray | None:
+        """Each row's cluster as files show it: by name where clusters have names, with "-1" for none."""
+        if self.labels is None or self.names is None:
+            return self.labels
+        return np.array([*self.names, "-1"], object)[self.labels]
+
+    @property
+    def unassigned(self) -> int | None:
+        """How many rows are left out, if any is optional."""
+        if self.verdict is None or self.program.optional is None:
+            return None
+        return self.program.n - int(self.verdict.clustering.sizes.sum())
+
+    @property
     def sse(self) -> float | None:
         return None if self.verdict is None else self.verdict.sse
 
@@ -194,9 +210,8 @@ class Outcome:
         """The value of each objective in turn. The default one is listed where it follows others and has something to measure."""
         if self.verdict is None:
             return []
-        is_idle = (
-            not self.program.objective.goals[-1].needs_proof and self.sse is None and self.penalty is None
-        )
+        goals = self.program.objective.goals
+        is_idle = len(goals) > 1 and goals[-1].is_just("sse") and self.sse is None and self.penalty is None
         return self.verdict.objectives[: len(self.verdict.objectives) - is_idle]
 
     @property
@@ -234,8 +249,9 @@ class Outcome:
         objective = self.program.objective
         if self.verdict is None or objective.metric is None:
             return None
-        clustering = self.verdict.clustering
-        means = cluster_means(objective.metric.points, objective.weights, clustering.labels, clustering.k)
+        means = cluster_means(
+            *of_placed_rows(objective.metric.points, objective.weights, self.verdict.clustering)
+        )
         return means[: self.clusters]
 
     @cached_property
@@ -321,6 +337,7 @@ class Outcome:
             "penalty": self.penalty,
             "scores": self.scores or None,
             "dropped": table.whole and table.whole.n - table.n,
+            "unassigned": self.unassigned,
             "note": self.note or None,
             "interrupted": self.interrupted or None,
             "warnings": [warning.message for warning in self.warnings] or None,

@@ -16,13 +16,17 @@ from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.classical.options import read_options
 from knowclust.backends.routing import router
 from knowclust.backends.routing.methods import known_backend
+from knowclust.compiler.bound import Criterion
+from knowclust.compiler.bound.objective import Goal, Moves, Previous
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import SumOfSquares
 from knowclust.compiler.program import Program
+from knowclust.compiler.settings.goals import criteria_in
+from knowclust.compiler.settings.previous import pinned
 from knowclust.compiler.verify import Verdict, verify
 from knowclust.grammar.errors import Diagnostic, Error
-from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, in_order_of_first_row
+from knowclust.labels import UNCLUSTERED, GivenLabels, for_whole_table, given_selection, in_order_of_first_row
 from knowclust.limits import Progress, budgeted, need_threads
 from knowclust.outcome import Violation
 from knowclust.result import Result
@@ -42,12 +46,16 @@ def backend_for(name: str, options: Mapping[str, Any]) -> str:
 
 
 def _with_previous(result: Result) -> Result:
-    """With the names that it takes over from `previous`, and the rows that it has moved."""
-    previous, verdict = result.program.objective.previous, result.verdict
+    """With the names of its source or those that it takes over from `previous`, and the rows that it has moved."""
+    previous, source, verdict = result.program.objective.previous, result.program.source, result.verdict
+    if source is not None and verdict is not None:
+        result = replace(result, names=source.table.row_names(verdict.clustering.source_rows))
     if previous is None or verdict is None or (was := verdict.clustering.was) is None:
         return result
-    moved = np.flatnonzero((previous.of_row >= 0) & (was[verdict.clustering.labels] != previous.of_row))
-    names = carrying.carried_names(previous.names, was)
+    moved = np.flatnonzero(
+        (previous.of_row >= 0) & (np.r_[was, -1][verdict.clustering.labels] != previous.of_row)
+    )
+    names = result.names or carrying.carried_names(previous.names, was)
     details = {**result.details, "moved_from": np.array(previous.names, object)[previous.of_row[moved]]}
     return replace(result, names=names, moved_rows=result.program.table.given_rows(moved), details=details)
 
@@ -188,9 +196,9 @@ class Solver(Solvable):
 
     def _solve(self, backend: str, budget: Budget) -> Answer:
         dataset, model = self.program.dataset, self.model
-        is_blank = not (self.program.rules or model.has_cost) and list(map(type, model.objectives)) == [
-            SumOfSquares
-        ]
+        is_blank = not (self.program.rules or self.program.selects or model.has_cost) and list(
+            map(type, model.objectives)
+        ) == [SumOfSquares]
         if is_blank and dataset.table.load is not None:
             message = "there is nothing to minimise: the program names no features"
             raise Error(message, help=dataset.features_hint())
@@ -224,8 +232,10 @@ class Solver(Solvable):
     def verify(self, labels: Any, *, threads: int | None = None) -> Result:
         """List what any tool's clustering breaks."""
         start, program = time.perf_counter(), self.program
-        given = GivenLabels.of(program.table, labels)
         need_threads(threads)
+        if program.selects:
+            return self._verify_selection(given_selection(program, labels), threads)
+        given = GivenLabels.of(program.table, labels)
         verdict = verify(program, given.labels, threads, self._earlier_clusters(given))
         gaps: tuple[Violation, ...] = ()
         if (gap := given.first_gap(self.program.rules)) is not None:
@@ -252,6 +262,56 @@ class Solver(Solvable):
         result = _with_previous(result)
         return replace(result, names=_names_by_number(result, given, given.numbers))
 
+    def _verify_selection(self, given: Previous, threads: int | None) -> Result:
+        start, program, was, numbers = time.perf_counter(), self.program, None, None
+        if program.source is None:
+            numbers, previous = carrying.old_numbers(given), program.objective.previous
+            if self._numbered_statements() and given.names != tuple(map(str, range(len(given.names)))):
+                raise Error(
+                    "the rules speak of clusters by number",
+                    help="number the clusters from 0, leaving none out",
+                )
+            if previous is not None:
+                was = carrying.matched_by_name(program, previous, Clustering.of(given.of_row), given.names)
+        verdict = verify(program, given.of_row, threads, was)
+        labels = verdict.clustering.labels if numbers is None else np.r_[numbers, UNCLUSTERED][given.of_row]
+        status, shown = (
+            ("infeasible", None)
+            if verdict.violations
+            else ("feasible", for_whole_table(program.table, labels))
+        )
+        result = Result(
+            status, program, "verifier", time.perf_counter() - start, shown, verdict, numbers=numbers
+        )  # type: ignore[arg-type]
+        return result if program.source is None else _with_previous(result)
+
+    def _repair_selection(self, given: Previous, budget: Budget) -> Result:
+        """As `previous` and `minimize moved`, before the program's own objectives."""
+        program, stated = self.program, self.program.objective
+        if program.source is None and any(
+            each.name == "moved" for each in criteria_in(stated.goals, program.rules)
+        ):
+            help = "put the labels on the `previous` line, and write `minimize moved`"
+            raise Error("with optional rows, moves cannot be counted from two clusterings at once", help=help)
+        if program.source is None and self._numbered_statements():
+            given = pinned(given, None)
+        moves = Goal(((1.0, Criterion("moved", Moves(given, None), "moved")),), "moved")
+        later = (replace(goal, needs_proof=False) for goal in stated.goals)
+        solver = Solver(replace(program, objective=replace(stated, goals=(moves, *later), previous=given)))
+        result = solver.answered(partial(solver._solve, "auto"), budget)
+        if result.verdict is None:
+            return result
+        is_least = result.bound is not None and result.bound >= result.verdict.objective
+        counts = dict(zip(("new", "retired"), result.changed_rows, strict=True))
+        return replace(
+            result,
+            status="optimal" if is_least else "feasible",
+            program=program,
+            verdict=replace(result.verdict, objectives=result.verdict.objectives[1:]),
+            bound=None,
+            details={**result.details, "least": is_least, **counts},
+        )
+
     def _earlier_clusters(self, given: GivenLabels) -> Ints | None:
         """For each given cluster, the one of `previous` that it stands for, or -1."""
         if (previous := self.program.objective.previous) is None:
@@ -277,6 +337,11 @@ class Solver(Solvable):
         from knowclust.backends.repair import repair
 
         table = self.program.table
+        if self.program.selects:
+            with budgeted(seed, effort, time_limit, threads, progress) as budget:
+                return self._repair_selection(
+                    given_selection(self.program, labels, allows_changes=True), budget
+                )
         given = GivenLabels.of(table, labels, allows_changes=True)
         if (gap := given.first_gap(self.program.rules)) is not None:
             message = f"the rules speak of clusters by number, but no row is in cluster {gap}"
@@ -313,11 +378,19 @@ class Solver(Solvable):
         labels, noise = answer.labels, answer.details.get("noise")
         assert labels is not None
         previous, was = self.program.objective.previous, None
+        if self.program.source is not None:
+            if noise is not None and noise.any():
+                raise Error(
+                    f"`{answer.backend}` found noise, which no cluster of the source can hold",
+                    help="use `auto`",
+                )
+            verdict = verify(self.program, labels, threads)
+            return for_whole_table(self.program.table, verdict.clustering.labels), verdict
         if previous and noise is None:
             was = carrying.matched(self.program, previous, Clustering.of(labels))
         if previous and was is not None and not keep_numbers:
             numbers = carrying.keeping_numbers(carrying.old_numbers(previous), was)
-            labels, was = numbers[labels], was[np.argsort(numbers)]
+            labels, was = np.r_[numbers, UNCLUSTERED][labels], was[np.argsort(numbers)]
         elif not (keep_numbers or noise is not None or self._numbered_statements()):
             labels = in_order_of_first_row(labels)
         shown = labels if noise is None else np.where(noise, UNCLUSTERED, labels)

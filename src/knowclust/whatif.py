@@ -6,6 +6,7 @@ A rule is forced (entailed) where the program with its negation is infeasible.
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from knowclust.compiler.bound import OnPairs
 from knowclust.compiler.bound.negation import NoNegation, failures
 from knowclust.compiler.program import Program, build
 from knowclust.compiler.verify import verify
@@ -60,7 +61,7 @@ def can(problem: Solver, text: str, time_limit: float | None = None, **limits: A
         return Possibility(
             "impossible" if without.status == "infeasible" else "unknown", _reasons(without), note
         )
-    if verify(program, without.verdict.clustering.labels).violations:
+    if verify(program, without.verdict.clustering.source_labels).violations:
         with_it = Solver(program).check(countdown.left(), **limits)
         if with_it.status == "infeasible":
             return Possibility("impossible", _reasons(with_it), with_it.note)
@@ -71,6 +72,8 @@ def can(problem: Solver, text: str, time_limit: float | None = None, **limits: A
     because: dict[tuple[str, int, str], CitedStatement] = {}
     countdown = Countdown(_SECONDS_FOR_FORCED) if time_limit is None else countdown
     undecided = Possibility("possible", note="whether it is also forced was not decided")
+    if program.selects and not all(isinstance(rule.body, OnPairs) for rule in asked):
+        return undecided  # The negations of other rules take every row to be placed, and clusters to be numbered.
     try:
         for failure in (failure for rule in asked for failure in failures(rule, unnumbered)):
             negated = Solver(replace(program, rules=(*others, failure))).check(countdown.left(), **limits)
@@ -98,8 +101,8 @@ def why(problem: Solver, labels: Any, a: str, b: str, **limits: Any) -> Reason:
     for name, row in zip((a, b), rows, strict=True):
         if row < 0:
             raise whole.unknown_row(name, None)
-        if labels[row] < 0:
-            raise Error(f"`{name}` is in no cluster: it was dropped, or is noise")
+        if str(labels[row]) == "-1":
+            raise Error(f"`{name}` is in no cluster: it was dropped or left out, or is noise")
     together = bool(labels[rows[0]] == labels[rows[1]])
     other_way = f"{'CL' if together else 'ML'}({quoted(a)}, {quoted(b)})"
     otherwise = Solver(_extended(problem.program, other_way)[0]).repair(labels, **limits)

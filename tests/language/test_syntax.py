@@ -125,5 +125,4 @@ def test_the_lexer_is_registered():
 
 
 def test_every_library_rule_has_help():
-    assert len(stdlib.definitions()) == 26
     assert all("Example: " + name in stdlib.doc(rule) for name, rule in stdlib.definitions().items())

@@ -1,4 +1,4 @@
-"""Costs for each item and cluster, kept as the savings that a few clusters offer. `Moved` is one.
+"""Costs for each item and cluster, kept as the savings that a few clusters offer. `Moved` is one, and soft pins another.
 
 What has a fixed price is added up into one cost. A cost that is bounded is a constraint of `lagrangian.py`, with its total
 and its one multiplier in the place of cluster 0. A bounded `Cut` is one too: an edge offers a saving in the cluster of its
@@ -21,6 +21,7 @@ from knowclust.backends.search.weights import Totals, Weights, counted
 from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import AssignmentCost, Moved, WeightedSum
+from knowclust.compiler.terms.named import SoftPins
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Floats, Ints, Sparse, no_floats, no_ints
 from knowclust.support.jit import inline
@@ -101,6 +102,8 @@ def gather(
     costs, term, k = [], model[ObjectiveBounds], layout.k
     if isinstance(first := model.objectives[0], Moved) and (cost := Cost.of(WeightedSum(((1.0, first),)), k)):
         costs.append(replace(cost, price=first_price(layout)))
+    if len(pins := model[SoftPins]):
+        costs.append(Cost(float(pins.weight.sum()), pins.savings(k), price=layout.items.penalty))
     for entry, objective in enumerate(term.objective):
         if (cost := Cost.of(objective, k)) is None:
             raise ValueError(f"the local search has no kernel for `{objective.name}`")

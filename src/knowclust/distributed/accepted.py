@@ -26,6 +26,7 @@ _SETTINGS = {
     "missing",
     "minimize",
     "penalty",
+    "clusters",
 }
 _LEAVES: dict[type, tuple[type, ...]] = {  # By the kind of rule.
     bound.OnPairs: (bound.Link, bound.Fact),
@@ -67,6 +68,8 @@ def check_settings(inputs: Inputs, outline: Outline) -> None:
     for setting in outline.settings.values():
         if setting.name not in _SETTINGS:
             raise refusal(setting.span, *_WHY.get(setting.name, (_UNKNOWN, None)))
+        if setting.name == "clusters" and (setting.option("from") or setting.option("at")):
+            raise refusal(setting.span, "the partitions take only numbered clusters")
         calls = [value.name.text.lower() for value in setting.values if isinstance(value, t.Call)]
         if setting.name == "features" and "text" in calls:
             raise refusal(setting.span, "its vocabulary is learned from all the rows at once")

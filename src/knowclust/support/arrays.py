@@ -57,6 +57,20 @@ def alike(*columns: Iterable[Any]) -> Iterator[tuple[tuple[Any, ...], Ints]]:
     return ((line, np.array(found)) for line, found in positions.items())
 
 
+def signatures(count: int, owners: Ints, *columns: Any) -> Ints:
+    """For each of `count` owners, a 64-bit hash of its entries in any order. An entry is a line of these numbers."""
+    mixed = np.zeros(len(owners), np.uint64)
+    for column in map(np.asarray, columns):
+        mixed ^= (column + 0.0 if column.dtype.kind == "f" else column.astype(np.int64)).view(np.uint64)
+        mixed += np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):  # SplitMix64.
+            mixed ^= mixed >> np.uint64(shift)
+            mixed *= np.uint64(factor)
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, owners, mixed.view(np.int64))
+    return sums
+
+
 def roots(parent: Ints) -> Ints:
     """Each node's root in a forest, by pointer jumping. A root is its own parent."""
     while not np.array_equal(above := parent[parent], parent):

@@ -9,7 +9,7 @@ from typing import Any
 
 from knowclust import stdlib
 from knowclust.compiler.bind.parameters import parameters, refuse_unused
-from knowclust.compiler.settings.outline import key_of, names_table, with_imports
+from knowclust.compiler.settings.outline import file_of, key_of, with_imports
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.parser import parse
@@ -77,12 +77,9 @@ class Document:
         """With the files that it names, now relative to `origin`, relative to `destination`."""
         document = self
         for statement in reversed(self.statements):
-            if isinstance(statement, t.Setting) and (statement.name == "import" or names_table(statement)):
-                name = statement.values[0]
-                assert isinstance(name, t.Quoted)
-                if not Path(name.text).is_absolute():
-                    path = os.path.relpath((origin / name.text).resolve(), destination.resolve())
-                    document = document.replacing(name.span, quoted(Path(path).as_posix()))
+            if (name := file_of(statement)) and not Path(name.text).is_absolute():
+                path = os.path.relpath((origin / name.text).resolve(), destination.resolve())
+                document = document.replacing(name.span, quoted(Path(path).as_posix()))
         return document
 
     def overridden(self, data: Path | None, params: Mapping[str, Any]) -> "Document":
