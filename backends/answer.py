@@ -31,7 +31,8 @@ class Refutation:
 class Answer:
     """A backend's claim. Only a proof says `infeasible` or `optimal`; labels come with `feasible` and `optimal`.
 
-    Labels are one for each row, and use every number from 0 to k - 1 unless the model is selective. They are verified before a user sees them.
+    Labels are one for each row, and use every number from 0 to k - 1 unless the model is selective.
+    They are verified before a user sees them.
     """
 
     status: Status

@@ -76,7 +76,8 @@ def _no_count(program: Program, statements: Ints, model: Model) -> list[str]:
             return [headline, f"{citing(program, [rule.origin])} needs {clusters}, and none may be empty"]
         if model.candidates is not None and rule.low > model.candidates:
             return [
-                f"{citing(program, [rule.origin])} needs {counted(rule.low, 'cluster')}, and there are {model.candidates:,} to choose from"
+                f"{citing(program, [rule.origin])} needs {counted(rule.low, 'cluster')}, "
+                f"and there are {model.candidates:,} to choose from"
             ]
     cited = citing(program, statements.tolist())
     if len(statements) == 1:

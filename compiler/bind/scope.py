@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Any, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bound import Family
 from knowclust.compiler.bound.objective import Previous
-from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.bound.source import ClusterSource
+from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import Computation, ComputedColumn

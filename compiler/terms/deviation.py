@@ -89,7 +89,7 @@ class Deviation(Columns, ClusterTerm):
         low, high, target, unit, step = (column[entries, None] for column in self.bounds.columns)
         values = clusters.deviations
         amounts = np.maximum(np.abs(values - target) * clusters.count * unit + step, LEAST_VIOLATION)
-        return np.where((values < low) | (values > high), amounts, 0.0)
+        return np.where(((values < low) | (values > high)) & (clusters.count > 0), amounts, 0.0)
 
     def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
         if len(hard := np.flatnonzero(self.is_hard)):

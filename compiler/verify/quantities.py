@@ -73,10 +73,9 @@ class StandardDeviation(ClusterQuantity):
     """`data` is the column."""
 
     def values(self) -> Floats:
-        labels, sizes = self.measured.labels, np.maximum(self.measured.sizes, 1)
-        above = (
-            self.data - _extremes(np.minimum, self.data, self.measured)[labels]
-        )  # So equal cells give just 0.
+        placed, sizes = self.measured.placed, np.maximum(self.measured.sizes, 1)
+        labels, lowest = self.measured.labels[placed], _extremes(np.minimum, self.data, self.measured)
+        above = self.data[placed] - lowest[labels]  # So equal cells give just 0.
         centred = above - (np.bincount(labels, above, len(sizes)) / sizes)[labels]
         return np.sqrt(np.bincount(labels, centred**2, len(sizes)) / sizes)
 
@@ -85,9 +84,9 @@ class StandardDeviation(ClusterQuantity):
 
 
 def _extremes(choose: np.ufunc, cells: Floats, measured: Measurements) -> Floats:
-    extremes = np.zeros(measured.k)
-    extremes[measured.labels] = cells
-    choose.at(extremes, measured.labels, cells)
+    extremes, labels, cells = np.zeros(measured.k), measured.labels[measured.placed], cells[measured.placed]
+    extremes[labels] = cells
+    choose.at(extremes, labels, cells)
     return extremes
 
 
