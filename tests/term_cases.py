@@ -29,7 +29,8 @@ def _kinds():
     )
 
 
-KINDS = _kinds()
+# Only a source or optional rows give the others, which tests/selection checks.
+KINDS = [kind for kind in _kinds() if kind.__name__ not in ("InUse", "SoftPins", "Ties")]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ from knowclust.support.budget import Budget
 def by_construction(model: Model) -> Answer | None:
     """Two clusterings that often do: every row dealt out in turn, and as few rows as can be."""
     components, needed = model.components, model[InUse]
-    k = int(model.counts[min(np.searchsorted(model.counts, len(set(needed.cluster))), len(model.counts) - 1)])
+    k = int(
+        model.counts[min(int(np.searchsorted(model.counts, len(set(needed.cluster)))), len(model.counts) - 1)]
+    )
     clusters = np.argsort(~np.isin(np.arange(model.width), needed.cluster), kind="stable")[:k]
     tried = [clusters[np.arange(components.count) % k]]
     if components.is_optional is not None:

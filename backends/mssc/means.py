@@ -38,7 +38,7 @@ class ComponentMeans:
         squares = weights * np.square(points - means[components.of_row]).sum(axis=1)
         if components.is_optional is None:
             return cls(means, mass, floor + float(squares.sum()))
-        inside = np.bincount(components.of_row, squares)
+        inside = np.bincount(components.of_row, squares).astype(np.float64)
         return cls(
             means, mass, floor + float(inside[~components.is_optional].sum()), inside * components.is_optional
         )

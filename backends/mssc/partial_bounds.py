@@ -158,7 +158,7 @@ def _clauses(term: Clauses, of_row: Ints) -> _Bound:
     def least(inside: Floats) -> Floats:
         labels, known = inside.argmax(axis=1).T, np.maximum(pairs.a, pairs.b) < inside.shape[2]
         leaves = np.zeros((len(pairs), len(inside)))
-        a, b, is_placed = pairs.a[known], pairs.b[known], inside.any(axis=1).T
+        a, b, is_placed = pairs.a[known], pairs.b[known], inside.sum(axis=1).T > 0
         is_together = ((labels[a] == labels[b]) & is_placed[a] & is_placed[b]) | is_one_row[known, None]
         leaves[known] = is_together != pairs.same[known, None]
         return evaluate(leaves)[:, None]
@@ -212,7 +212,7 @@ def _has_partial_value(part: Objective, k: int) -> bool:
 
 def _in_use(term: InUse, of_row: Ints) -> _Bound:
     def least(inside: Floats) -> Floats:
-        return (~inside.any(axis=2).T[term.cluster, None] & (inside.shape[2] > of_row.max())).astype(
+        return ((inside.sum(axis=2).T[term.cluster, None] == 0) & (inside.shape[2] > of_row.max())).astype(
             np.float64
         )
 

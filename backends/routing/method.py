@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from knowclust.backends import exact
 from knowclust.backends.answer import Answer
@@ -54,7 +54,7 @@ class Method(ABC):
             what = "choose among the clusters" if model.optional is None else "leave rows out"
             return Error(f"`{self.name}` cannot {what}, as `{line.text}` asks", span, "use `auto`")
         goals = *model.objectives, *model[ObjectiveBounds].objective
-        parts = *model.terms, *(part for goal in goals for _, part in minimised(goal).parts)
+        parts: tuple[Any, ...] = *model.terms, *(part for goal in goals for _, part in minimised(goal).parts)
         for part in parts if model.optional is not None else ():
             if not part.allows_unassigned:
                 return Error(

@@ -107,7 +107,7 @@ def _solved(model: Model, costs: LinearCosts, budget: Budget) -> tuple[Ints | No
     for table, sets in ((is_pinned, pinned), (is_barred, barred)):
         table[hub_of[sets.members], sets.owners] = True
     allowed = ~is_barred & (is_pinned.sum(axis=1, keepdims=True) == is_pinned)
-    may_leave &= ~is_pinned.any(axis=1)[hub_of]
+    may_leave &= is_pinned.sum(axis=1)[hub_of] == 0
 
     # Rows that are alike in all this are one node.
     keys += signatures(n, placed.members, placed.owners, placed.values)

@@ -128,7 +128,7 @@ class Model:
         if self.optional is None:
             return Components(count, of_row)
         is_optional = np.ones(count, np.bool_)
-        for rows in (~self.optional, *(term.placed_rows for term in self.terms)):
+        for rows in (np.flatnonzero(~self.optional), *(term.placed_rows for term in self.terms)):
             is_optional[of_row[rows]] = False
         return Components(count, of_row, is_optional)
 

@@ -80,7 +80,7 @@ def of_placed_rows(
     """The points, weights and labels of the rows that have a cluster; and k."""
     if measured.is_complete:
         return points, weights, measured.labels, measured.k
-    rows = measured.placed
+    rows = np.flatnonzero(measured.labels >= 0)
     points = points.take(rows, axis=0) if isinstance(points, np.ndarray) else points[rows]
     return points, None if weights is None else weights[rows], measured.labels[rows], measured.k
 
@@ -100,7 +100,7 @@ def judge(program: Program, measured: Measurements, sse: float | None) -> Verdic
         )
         if len(rows := np.flatnonzero(is_missing)):
             kind = "clusters" if program.optional is None else "optional"
-            origin = [statement.kind for statement in program.statements].index(kind)
+            origin = [str(statement.kind) for statement in program.statements].index(kind)
             told = Evidence("rows that are not optional are left out", rows)
             hard[origin] = StatementViolation(origin, float(len(rows)), *told)
     for rule in program.rules:

@@ -120,7 +120,7 @@ class CompareCheck(LeafCheck[bound.Compare]):
         left, right = (self._constant(side.constant, iterations) + zeros for side in (leaf.left, leaf.right))
         return zeros if leaf.terms[0][1].is_ratio else self._excess(left, right, iterations, 1)
 
-    def _excess(self, left: Floats, right: Floats, iterations: Ints, rows: Ints | int) -> Floats:
+    def _excess(self, left: Floats, right: Floats, iterations: Ints, rows: Floats | int) -> Floats:
         leaf = self.leaf
         is_met = compare(left, leaf.operator, right, self._tolerance(iterations, np.maximum(rows, 1)))
         is_met |= np.equal(rows, 0)

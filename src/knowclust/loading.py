@@ -69,8 +69,8 @@ def _with_tables(inputs: Inputs, tables: Mapping[str, Any] | None) -> Inputs:
     if not isinstance(tables, Mapping):
         raise Error(f"`tables` must be a dict of file names and tables, not {type(tables).__name__}")
     named = [name.text for statement in inputs.statements if (name := file_of(statement))]
-    for name in tables.keys() - named:
-        raise Error(f"the program names no file `{name}`", help=did_you_mean(str(name), named))
+    for key in tables.keys() - named:
+        raise Error(f"the program names no file `{key}`", help=did_you_mean(str(key), named))
     return replace(inputs, tables=dict(tables))
 
 

@@ -275,14 +275,17 @@ class Solver(Solvable):
                 was = carrying.matched_by_name(program, previous, Clustering.of(given.of_row), given.names)
         verdict = verify(program, given.of_row, threads, was)
         labels = verdict.clustering.labels if numbers is None else np.r_[numbers, UNCLUSTERED][given.of_row]
-        status, shown = (
-            ("infeasible", None)
-            if verdict.violations
-            else ("feasible", for_whole_table(program.table, labels))
-        )
+        shown = None if verdict.violations else for_whole_table(program.table, labels)
+        seconds = time.perf_counter() - start
         result = Result(
-            status, program, "verifier", time.perf_counter() - start, shown, verdict, numbers=numbers
-        )  # type: ignore[arg-type]
+            "infeasible" if shown is None else "feasible",
+            program,
+            "verifier",
+            seconds,
+            shown,
+            verdict,
+            numbers=numbers,
+        )
         return result if program.source is None else _with_previous(result)
 
     def _repair_selection(self, given: Previous, budget: Budget) -> Result:
