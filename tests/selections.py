@@ -42,7 +42,7 @@ class SelectionMaker(Maker):
         self.names, self.source, self.own_rows, self.source_text = None, None, None, ""
         if has_source:
             self._make_source()
-        self.data["old"] = rng.choices([*(self.names or "012"), None], k=n - 1) + [(self.names or "0")[0]]
+        self.data["old"] = [(self.names or "0")[0], *rng.choices([*(self.names or "012"), None], k=n - 1)]
 
     def _make_source(self):
         rng, count = self.rng, self.rng.randint(2, 4 if self.n < 5 else 3)
@@ -65,10 +65,9 @@ class SelectionMaker(Maker):
     def old_rule(self):
         while True:
             kind = self.rng.choice(KINDS)
-            if self.optional and kind in _REWRITTEN:
-                rule = getattr(self, f"selective_{kind}")()
-            else:
-                rule = getattr(self, f"make_{kind}")()
+            rule = getattr(
+                self, f"{'selective' if self.optional and kind in _REWRITTEN else 'make'}_{kind}"
+            )()
             if not (rule.numbered and self.names):
                 return Rule(
                     rule.text,
