@@ -31,13 +31,13 @@ def least_amount(moved: Moved, repaired: Answer) -> float:
 
 
 def bounded_moves(model: Model) -> list[tuple[Moved, float]]:
-    """The hard bounds on moves alone, each with the most that it allows."""
+    """The hard bounds on moves alone, each with the most that it allows. A repair chooses no clusters or rows."""
     bounds = model.lowered().hard()[ObjectiveBounds]
     return [
         (moved, (high - goal.constant) / factor)
         for goal, high in zip(bounds.objective, bounds.bounds.high, strict=True)
         for factor, moved in goal.parts
-        if isinstance(moved, Moved) and len(goal.parts) == 1
+        if isinstance(moved, Moved) and len(goal.parts) == 1 and not model.is_selective
     ]
 
 

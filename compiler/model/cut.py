@@ -15,6 +15,7 @@ class Cut(Objective):
     """The sum of the weights of the edges whose rows are not in one cluster."""
 
     name = "cut"
+    allows_unassigned = True
     a: Ints
     b: Ints
     amounts: Floats  # Non-negative.
