@@ -123,7 +123,7 @@ class SelectionMaker(Maker):
         c, (listed, rows), most = rng.randrange(len(names)), self.listed(1, 2), rng.randint(0, 3)
         wishes = [(row, names.index(wish)) for row, wish in enumerate(self.data["wish"]) if wish is not None]
         cost_text, cost = self.fixed_cost()
-        unit = self.n / (sum(abs(Fraction(cell)) for cell in self.source[cost_text[-2]]) or self.n)
+        unit = len(names) / (sum(abs(Fraction(cell)) for cell in self.source[cost_text[-2]]) or len(names))
         return rng.choice([
             *[Rule(f"each cluster: {text}", lambda y: sum(miss(members(y, c), c) for c in in_use(y)))] * 3,
             Rule(f'cluster "{names[c]}": {text}', lambda y: miss(members(y, c), c)),
