@@ -8,38 +8,19 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from importlib.resources import files
 from itertools import accumulate
-from typing import Any
 
-from lark import Lark, Token, Tree
-from lark.common import LexerConf
-from lark.lexer import ContextualLexer
+from lark import Token, Tree
 
 from knowclust.grammar import tree as t
 from knowclust.grammar.builder import Builder
-
-GRAMMAR = files("knowclust.grammar").joinpath("kc.lark").read_text(encoding="utf-8")
-
-
-class _UncheckedLexer(ContextualLexer):
-    """Lark's check of the terminals takes four times as long as the rest of its start, so a test does it instead."""
-
-    def __init__(self, settings: LexerConf, *more: Any, **named: Any) -> None:
-        settings.skip_validation = True
-        super().__init__(settings, *more, **named)
-
-
-@cache
-def _lark() -> Lark:
-    lexer = {"ContextualLexer": _UncheckedLexer}
-    return Lark(GRAMMAR, parser="lalr", propagate_positions=True, maybe_placeholders=False, _plugins=lexer)
+from knowclust.grammar.parse_table import lalr_parser
 
 
 @cache
 def _words() -> re.Pattern[str]:
     """The grammar's own terminals, in its lexer's order. Keywords, called names and columns are part of the shape."""
-    known = {terminal.name: terminal.pattern for terminal in _lark().terminals}
+    known = {terminal.name: terminal.pattern for terminal in lalr_parser().terminals}
     keywords = "|".join(pattern.value for pattern in known.values() if "i" in pattern.flags)
     name, number, text, column = (known[kind].to_regexp() for kind in ("NAME", "NUMBER", "TEXT", "COLUMN"))
     kept = rf"(?i:{keywords})|\.\.+|{column}|(?>{name})(?=\s*\()"
@@ -57,11 +38,11 @@ class Shape:
 
     @cached_property
     def tree(self) -> Tree[Token]:
-        return _lark().parse(self.text)
+        return lalr_parser().parse(self.text)
 
     @cached_property
     def tokens(self) -> list[Token]:
-        return _lark().parse_interactive(self.text).exhaust_lexer()
+        return lalr_parser().parse_interactive(self.text).exhaust_lexer()
 
     @cached_property
     def _matches(self) -> list[re.Match[str]]:
@@ -121,7 +102,7 @@ class Reader:
             statement = object.__new__(shape.kind)
             object.__setattr__(statement, "span", self.builder.span_at(start, start + len(text)))
         else:
-            statement = self.builder.build(_lark().parse(text), start.__add__)
+            statement = self.builder.build(lalr_parser().parse(text), start.__add__)
             shape = Shape(self.builder, text, words)
             shape.kind = type(statement)
             self.shapes.setdefault(key, shape)

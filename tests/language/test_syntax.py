@@ -9,11 +9,11 @@ from pygments.token import Error as ErrorToken
 from pygments.token import Keyword, Name
 
 from knowclust import stdlib
+from knowclust.grammar import parse_table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.formatter import format_program
 from knowclust.grammar.parser import parse, parse_expression, pieces
-from knowclust.grammar.shapes import GRAMMAR
 from knowclust.grammar.source import Source
 from knowclust.lexer import KcLexer
 
@@ -34,7 +34,7 @@ def bracketed(e):
 
 
 def test_the_grammar_has_no_conflicts():
-    assert Lark(GRAMMAR, parser="lalr", strict=True).parse("ML(a, b)").data == "holds"
+    assert Lark(parse_table.GRAMMAR, parser="lalr", strict=True).parse("ML(a, b)").data == "holds"
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,13 @@ def test_the_lexer_is_registered():
 
 def test_every_library_rule_has_help():
     assert all("Example: " + name in stdlib.doc(rule) for name, rule in stdlib.definitions().items())
+
+
+def test_the_kept_parse_table_parses_as_a_fresh_one_and_a_damaged_one_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(parse_table, "__file__", str(tmp_path / "parse_table.py"))
+    load, text = parse_table.lalr_parser.__wrapped__, "each cluster: 2 <= sum(kg) - 3 * size or size = 1"
+    fresh = load().parse(text)
+    (kept,) = tmp_path.glob("__pycache__/*")
+    assert load().source_path == "<deserialized>" and load().parse(text) == fresh
+    kept.write_bytes(kept.read_bytes()[:1000])
+    assert load().parse(text) == fresh and load().source_path == "<deserialized>"
