@@ -34,7 +34,10 @@ FORMS = {
         "for p in rare = 1 { WithOneOf(p, nearest(p, 2)) }",
         "for p in rare = 1 { WithOneOf(p, p.friend, p.other) }",
     ),
-    "within": ("for p in rare = 1 { WithOneOf(p, within(p, 60 / root)) }", "Neighbour(3000 / root)"),
+    "within": (
+        "for p in rare = 1 { WithOneOf(p, within(p, 60 / root)) }",
+        "for p in rare = 1 { WithOneOf(p, p.friend, p.other) }",
+    ),
     "mean over a set": ("each cluster: mean(age, side = left) <= 51", "each cluster: mean(age) <= 51"),
     "max": ("cluster 0: max(age) <= 60", "cluster 0: count(age > 60) = 0"),
     "max less min": ("each cluster: max(days + load) - min(days) <= 45", "Span(days, 40)"),

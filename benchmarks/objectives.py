@@ -16,6 +16,7 @@ PEER_SECONDS = 60
 # Rows, clusters, and the spread of the logarithms of the populations.
 TABLES = ((100, 8, 1.0), (100, 20, 0.6), (300, 25, 1.3), (1000, 40, 1.2), (3000, 50, 1.4))
 BALANCED = "BalancedBy(pop, 2%)"
+REPAIR = "repair"
 FORMS = {  # Each with the nearest form that has no objective but `sse`.
     "minimize range(sum(pop))": BALANCED,
     "minimize largest(sum(pop))": BALANCED,
@@ -28,7 +29,7 @@ FORMS = {  # Each with the nearest form that has no objective but `sse`.
     f"previous old; {BALANCED}": BALANCED,
     f"previous old; {BALANCED}; moved <= 20%": BALANCED,
     f"previous old; {BALANCED}; minimize sse + 20 * moved": BALANCED,
-    f"previous old; {BALANCED}; minimize moved": BALANCED,
+    f"previous old; {BALANCED}; minimize moved": REPAIR,
     "clusters 2..30; MinSize(9.5%); maximize clusters": "clusters 2..30; MaxSize(10.5%); minimize clusters",
 }
 
@@ -41,9 +42,10 @@ def run(settings: Settings) -> None:
     for rows in map(int, sizes.split(",")):
         if "moves" in parts or "forms" in parts:
             data = next_year(rows, settings.seed)
-        if rows <= 10_000 and "forms" in parts:  # Each form may load kernels and libraries of its own.
+        if "forms" in parts:  # Each form may load kernels and libraries of its own.
+            few = {name: cells[:8000] for name, cells in data.items()}
             for form in filter(partial(re.search, os.environ.get("OBJECTIVES_FORMS", "")), FORMS):
-                solved(form, data, effort=0.02)
+                solved(form, few, effort=0.02)
         if "moves" in parts:
             moves(report, data)
         if "forms" in parts:
@@ -103,6 +105,8 @@ def source_of(rules):
 
 def solved(rules, data, effort=1):
     """With the time of compiling."""
+    if rules == REPAIR:
+        return timed(lambda: kc.compile(source_of(BALANCED), data=data).repair(data["old"]))
     return timed(lambda: kc.compile(source_of(rules), data=data).solve(effort=effort, time_limit=30))
 
 

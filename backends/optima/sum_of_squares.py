@@ -20,6 +20,7 @@ class ProofTuning:
     # Up to so many must-link components, branch and bound gets so much work.
     work_with_features: tuple[tuple[int, float], ...] = ((16, 3e9), (24, 5e8), (40, 1e8))
     work_without: tuple[tuple[int, float], ...] = ((16, 3e9), (60, 3e8))
+    enumerated_components: int = 8  # With so few it needs neither features nor every rule to prune by.
     cpsat_terms: int = 20_000
     cpsat_work: float = 0.5
 
@@ -43,7 +44,8 @@ def _search(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
     allowances = tuning.work_without if model.metric is None else tuning.work_with_features
     size = model.components.count / max(1.0, budget.effort) ** 0.25
     work = next((work for components, work in allowances if size <= components), 0.0)
-    if work and (branch_and_bound.suits if model.metric is None else branch_and_bound.fits)(model, budget):
+    needs_pruning = model.metric is None and size > tuning.enumerated_components
+    if work and (branch_and_bound.suits if needs_pruning else branch_and_bound.fits)(model, budget):
         answer = branch_and_bound.least_cost(model, budget, start, work * budget.effort)
     if model.metric is not None or start is None or (answer is not None and answer.status != "feasible"):
         return answer

@@ -30,6 +30,7 @@ from knowclust.compiler.model.objectives import (
     minimised,
 )
 from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
@@ -113,6 +114,11 @@ class Priced:
         return cls(priced, goal.floor(model.components, k), scale)
 
 
+def _only_sizes(model: Model) -> bool:
+    """The search always meets those, so it gains nothing from a start that took no notice of the features."""
+    return model.metric is not None and model.only(Linear) and bool(model[Linear].is_size.all())
+
+
 def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None, is_start: bool) -> Answer:
     """By the first objective, which is a weighted sum or `sse`. `known` meets the hard rules, and may be the start."""
     stage, sign = first_only(model), -1 if model.objectives[0].is_maximised else 1
@@ -140,9 +146,8 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
         priced, fallback = Priced.of(at_k), known if known and known.k == k else None
         if fallback and stage.is_selective and (value := signed_value(stage, fallback)) <= floor_at(k):
             return replace(fallback, status="optimal", bound=value)
-        answer = method.solve(
-            priced.model, budget, fallback.labels if fallback and is_start else None, fallback
-        )
+        start = fallback.labels if fallback and is_start and not _only_sizes(priced.model) else None
+        answer = method.solve(priced.model, budget, start, fallback)
         value = math.inf if answer.labels is None else signed_value(stage, answer)
         bound = max(priced.floor + priced.scale * (answer.bound or 0.0), relaxed)
         if fallback and (known_value := signed_value(stage, fallback)) < value - _tolerance(
