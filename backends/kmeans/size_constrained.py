@@ -82,7 +82,9 @@ class SizeConstrained(BoundedDescent):
 
     def warm_start(self) -> Candidate | None:
         """Loose bounds may allow small, far clusters, which only the search under no rules is sure to sample."""
-        if 4 * self.low.min() * self.k > len(self.points):
+        n = len(self.points)
+        least = np.maximum(self.low, n - self.high.sum() + self.high)  # What the others cannot hold.
+        if 4 * least.min() * self.k > n:
             return None
         free = Hartigan(self.items, self.k, self.pool, replace(self.budget, effort=1.0))
         return self.improve(by_samples(free).labels, self.budget.seed)

@@ -105,3 +105,14 @@ def test_the_minimum_spanning_tree_is_exact():
         a, b, found = spanning.minimum_spanning_tree(points, tuning=tuning)
         assert connected_components(len(points), a, b)[0] == 1 == len(points) - len(a)
         assert len(points) == 1 or np.allclose(found, linkage(points, "single")[:, 2], rtol=1e-12, atol=0)
+
+
+def test_rows_within_a_radius_keep_their_order_through_the_tree():
+    from knowclust.support.geometry.pairs import distance_matrix, within_radius
+
+    rng = np.random.default_rng(0)
+    points, rows = rng.random((30_000, 2)), rng.permutation(30_000)[:1200]
+    near = within_radius(points, 0.01, rows)
+    for at in range(0, len(rows), 60):
+        expected = np.flatnonzero(distance_matrix(points[rows[[at]]], points)[0] <= 0.01)
+        assert near[at].tolist() == expected[expected != rows[at]].tolist()

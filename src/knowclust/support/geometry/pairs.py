@@ -108,11 +108,14 @@ def within_radius(points: Floats, radius: float, rows: Ints | None = None, expir
 
         check_pair_count(estimate_near_pairs(points, radius, rows) // 2, "pairs within a radius")
         tree, step = cKDTree(points, balanced_tree=False), max(1, 64 * _CHUNK_CELLS // points.size)
+        place = np.empty(len(points), np.int64)
+        place[tree.indices] = np.arange(len(points))
+        order = np.argsort(place[rows])  # A chunk of scattered rows would be compared with every point.
         for first in range(0, len(rows), step):
             poll(expired)
-            some = cKDTree(points[rows[first : first + step]])
+            some = cKDTree(points[rows[order[first : first + step]]])
             found = some.sparse_distance_matrix(tree, radius, output_type="ndarray")
-            owners.append(found["i"].astype(np.int64) + first)
+            owners.append(order[first + found["i"]])
             members.append(found["j"].astype(np.int64))
     a, b = np.concatenate(owners), np.concatenate(members)
     return Sets.from_pairs(len(rows), a[rows[a] != b], b[rows[a] != b])
