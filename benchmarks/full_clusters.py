@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial import cKDTree
+from scipy.spatial import Delaunay, cKDTree
 from scipy.spatial.distance import cdist
 
 import knowclust as kc
@@ -32,18 +32,20 @@ def _solve(text: str, points: np.ndarray, k: int, **columns):
 
 
 def _best_pairs(points: np.ndarray) -> float:
-    """By Edmonds's blossom algorithm, on each row's 16 nearest."""
+    """By Edmonds's blossom algorithm, on each row's 16 nearest and on the Delaunay edges, which join the villages."""
     import rustworkx
 
-    graph, (lengths, others) = rustworkx.PyGraph(), cKDTree(points).query(points, 17)
+    graph, nearest = rustworkx.PyGraph(), cKDTree(points).query(points, 17)[1][:, 1:]
+    starts, adjacent = Delaunay(points).vertex_neighbor_vertices
     graph.add_nodes_from(range(len(points)))
     edges = {
-        (min(a, b), max(a, b)): d * d
+        (min(a, b), max(a, b))
         for a in range(len(points))
-        for b, d in zip(others[a, 1:], lengths[a, 1:], strict=True)
+        for b in (*nearest[a].tolist(), *adjacent[starts[a] : starts[a + 1]].tolist())
     }
-    graph.add_edges_from([(int(a), int(b), square) for (a, b), square in edges.items()])
+    graph.add_edges_from([(a, b, np.square(points[a] - points[b]).sum()) for a, b in edges])
     pairs = rustworkx.max_weight_matching(graph, True, lambda square: round(1e4 * (1e5 - square)))
+    assert 2 * len(pairs) == len(points)
     return sum(np.square(points[a] - points[b]).sum() for a, b in pairs) / 2
 
 
