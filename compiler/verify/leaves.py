@@ -17,6 +17,7 @@ from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints
 
 Leaf = TypeVar("Leaf")
 Check = TypeVar("Check")
+_FEW_ROWS = 8
 TINY = 1e-300  # The least violation, so that rounding never makes a broken rule look met.
 
 
@@ -176,7 +177,9 @@ class CompareCheck(LeafCheck[bound.Compare]):
             values[aggregate.label(iteration)] = in_words(value, aggregate.dimension)
             if (family := aggregate.rows) is not None:
                 counted = family.sets[at_iterations(family.of_iteration, here)[0]]
-                rows.append(counted[self.measured.labels[counted] == cluster])
+                # Where a few rows are too few in the cluster, as under `Pin`, those outside it are at fault.
+                is_short = self.leaf.is_plain and self.leaf.operator[0] == ">" and len(counted) <= _FEW_ROWS
+                rows.append(counted[(self.measured.labels[counted] == cluster) != is_short])
         return values, np.concatenate(rows)
 
     def margin(self, iterations: Ints, clusters: Ints) -> Margin | None:

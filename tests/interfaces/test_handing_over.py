@@ -96,3 +96,35 @@ def test_unknown_names_what_the_closest_attempt_broke(folder):
     result.write_report("r.html")
     for told in (str(result), (folder / "r.html").read_text()):
         assert "sum(kg) is 12, which is 2 over" in told and "soft:" in told
+
+
+def test_a_row_that_is_not_where_it_is_pinned_is_named():
+    result = kc.compile("points a, b, c; Pin(0, a, c)").verify([0, 0, 1])
+    assert result.unmet()["rows"].to_list() == ["c"] and "c is in cluster 1" in str(result)
+
+
+def test_a_fleet_is_told_by_name_with_what_is_left_out(folder):
+    rules = 'features x; clusters any from "vans" id van; optional rows; each cluster: sum(kg) <= cluster.kg'
+    tables = {"vans": {"van": ["red", "blue", "old"], "kg": [10, 4, 1]}}
+    problem = kc.compile(rules, {"x": [0, 1, 5, 9], "kg": [4, 5, 3, 50]}, tables=tables)
+    result = problem.verify(["red", "red", "blue", "-1"])
+    result.write_report("r.html")
+    for told in (str(result), (folder / "r.html").read_text()):
+        assert all(
+            words in told for words in ("2 of 3 possible", "1 row left out", "9 of 10", "90% of its", "old")
+        )
+    assert result.profile()["x"].to_list() == [0.5, 5] and result.to_frame()["cluster"][3] == "-1"
+
+
+def test_a_table_of_polygons_is_drawn_as_shapes():
+    shapely, geopandas = map(pytest.importorskip, ("shapely", "geopandas"))
+    squares = [shapely.box(x, y, x + 1, y + 1) for x in range(3) for y in range(3)]
+    result = kc.compile("Connected()", geopandas.GeoDataFrame(geometry=squares)).verify(
+        [0] * 4 + [1] + [0] * 4
+    )
+    assert "All connected" in str(result)
+    cells, outlines, *_ = result.plot().axes[0].collections
+    assert len(cells.get_paths()) == 9 and [len(path.to_polygons()) for path in outlines.get_paths()] == [
+        2,
+        1,
+    ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.tables.dimensions import DATE
+from knowclust.compiler.tables.shapes import GEOMETRY
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome, abridged
@@ -17,6 +18,7 @@ NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
 TO_SOFTEN = "To get a clustering, write `soft:` before these rules, or loosen them. They then hold as nearly as they can."
 _TO_GO_ON = "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
 _MOST_IMBALANCE_TOLD = 0.25
+_MOST_CLUSTERS_TOLD_UNUSED = 50
 
 
 def headline(result: Outcome) -> str:
@@ -36,7 +38,10 @@ def highlights(result: Outcome) -> str:
     """What was achieved, as one sentence in the user's units; or nothing."""
     if not result.clusters or result.verdict is None:
         return ""
-    parts = [*_balance(result), *_compactness(result)]
+    parts = ["all connected"] * is_connected(result)
+    if (source := result.program.source) is not None and result.clusters < len(source):
+        parts.insert(0, f"{result.clusters:,} of {len(source):,} possible clusters in use")
+    parts += [*_balance(result), *_compactness(result)]
     if result.moved is not None:
         parts.append(f"{counted(result.moved, 'row')} moved")
     if left := sum(len(rows) for _, rows in left_out(result)):
@@ -46,6 +51,21 @@ def highlights(result: Outcome) -> str:
         parts.append(f"{met:,} of {wishes:,} {'wish' if wishes == 1 else 'wishes'} met")
     sentence = ", ".join(parts)
     return sentence and f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def is_connected(result: Outcome) -> bool:
+    """Whether a rule speaks of pieces, and each cluster is just one."""
+    return any(each.label == "pieces" and (each.values == 1).all() for each in result.quantities)
+
+
+def unused(result: Outcome) -> list[str]:
+    """The names of a short source's clusters that are not in use. Of many sites, it is the chosen few that matter."""
+    source, names = result.program.source, set(result.names or ())
+    if source is None or result.verdict is None or len(source) > _MOST_CLUSTERS_TOLD_UNUSED + len(names):
+        return []
+    return (
+        [name for name in source.table.row_names() if name not in names] if source.data_rows is None else []
+    )
 
 
 def _balance(result: Outcome) -> Iterator[str]:
@@ -74,6 +94,8 @@ def is_map(result: Outcome) -> bool:
     features, cells = result.program.dataset.features, result.program.dataset.cells
     if features is None or features.kind == "geo":
         return features is not None
+    if features.columns[0].startswith(f"{GEOMETRY}.") and len(features.names) == 2:
+        return not features.reshapes
     if len(features.names) != 2 or features.reshapes or features.cosine or features.has_times:
         return False
     return (

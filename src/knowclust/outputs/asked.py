@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.compiler import bound
-from knowclust.compiler.tables.dimensions import Dimension
+from knowclust.compiler.tables.dimensions import DATE, Dimension
 from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
 from knowclust.compiler.verify.leaves import Margin
 from knowclust.compiler.verify.rules import check_of
+from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
-from knowclust.outputs.wording import number, one_line, quantity_cells
+from knowclust.outputs.wording import number, one_line, percent, quantity_cells
 from knowclust.support.arrays import Floats
 
 _MOST_ITERATIONS_MEASURED = 6
@@ -29,6 +30,7 @@ class Request:
     is_soft: bool
     copies: int  # How many statements it stands for.
     checker: FormulaChecker
+    quantities: list[SummaryColumn]  # Of the whole result.
     rules: list[bound.Rule] = field(default_factory=list)
     may_fail: bool = False  # Whether the verdict lists any of its statements.
 
@@ -68,13 +70,18 @@ class Request:
         """In words, the least slack of a hard rule's bounds, if there is any."""
         if least is None or self.failures or not 0 < round(least.room, 9) < np.inf:
             return ""
-        (room,) = quantity_cells(least.label, np.array([round(least.room, 9)]), least.dimension)
+        amount = float(f"{least.room:.3g}") if least.room < 100 else round(least.room)
+        room = percent(amount) if least.label.startswith("share(") else number(amount, least.dimension)
         return f"{room} to spare" + f" in {least.label}" * (not self.achieved.startswith(least.label))
 
     def _measures(self) -> Iterator[str]:
         """The values that its bounds speak of. Those under an `or` say little by themselves."""
         found: dict[str, tuple[Floats, Dimension]] = {}
         sides: dict[str, set[str]] = {}
+        if isinstance(body := self.rules[0].body, bound.OnSource) and not body.is_by_name:
+            for each in (each for each in self.quantities if self.rules[0].origin[0] in each.origins):
+                if each.dimension is not DATE and (np.isfinite(each.high) & (each.high > 0)).all():
+                    yield f"{each.label} at most {percent(np.nanmax(each.values / each.high), upwards=True)} of its limit"
         for rule in self.rules if self.cases <= _MOST_ITERATIONS_MEASURED else ():
             if isinstance(body := rule.body, bound.CriterionBound):
                 yield check_of(rule, self.checker).evidence(0).words
@@ -88,22 +95,24 @@ class Request:
                         found[label] = column
                         sides.setdefault(label, set()).add(limit[0][0] if limit else "=")
         for label, (values, dimension) in found.items():
-            yield f"{label} {_extent(label, values, dimension, set() if self.failures else sides[label])}"
+            yield _extent(label, values, dimension, set() if self.failures else sides[label])
 
 
 def _extent(label: str, values: Floats, dimension: Dimension, sides: set[str]) -> str:
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
     if np.isnan(ends).any():
-        return "has no value"
+        return f"{label} has no value"
     least, most = quantity_cells(label, ends, dimension)
     if least == most:
-        return f"is {least} in each"
+        if label == "pieces" and least == "1":
+            return "each is in one piece"
+        return f"{label} is {least} in each"
     return (
-        f"at most {most}"
+        f"{label} at most {most}"
         if sides == {"<"}
-        else f"at least {least}"
+        else f"{label} at least {least}"
         if sides == {">"}
-        else f"from {least} to {most}"
+        else f"{label} from {least} to {most}"
     )
 
 
@@ -121,7 +130,7 @@ def requests(result: Outcome) -> list[Request]:
         file, line, text = program.written(rule, origin)
         key = origin, line, text, is_soft
         if key not in found:
-            found[key] = Request(file, line, text, is_soft, copies, checker)
+            found[key] = Request(file, line, text, is_soft, copies, checker, result.quantities)
         found[key].rules.append(rule)
         found[key].may_fail |= bool(fails[int(is_soft), rule.origin].any())
     return [found[key] for key in sorted(found)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
-from knowclust.outputs.account import is_map
+from knowclust.outputs.account import is_connected, is_map
 from knowclust.outputs.profile import Trait, traits
 from knowclust.outputs.wording import numbers, one_line, percent, quantity_cells
 from knowclust.support.arrays import Ints
@@ -57,7 +57,8 @@ def cluster_tables(result: Outcome, most_clusters: int, most_traits: int) -> lis
         return []
     is_listed = k <= most_clusters
     names = [str(name) for name in result.shown_clusters] if is_listed else []
-    size, *bounded = (_of_quantity(each, k, is_listed) for each in result.quantities[:_MOST_QUANTITIES])
+    quantities = [each for each in result.quantities if each.label != "pieces" or not is_connected(result)]
+    size, *bounded = (_of_quantity(each, k, is_listed) for each in quantities[:_MOST_QUANTITIES])
     shown, caption = _telling_traits(result, most_traits) if is_listed and not is_map(result) else ([], "")
     profile = list(map(_of_trait, shown))
     if is_listed and result.program.n <= _MOST_ROWS_SPELLED_OUT and result.has_all_rows:
@@ -96,7 +97,18 @@ def _of_quantity(quantity: SummaryColumn, k: int, is_listed: bool) -> TextColumn
     values, dimension = quantity.values[:k], quantity.dimension
     footers = {"allowed": _allowed(quantity, k)}
     if is_listed:
-        return TextColumn(quantity.label, quantity_cells(quantity.label, values, dimension), footers)
+        cells, highs = quantity_cells(quantity.label, values, dimension), quantity.high[:k]
+        if (
+            footers["allowed"] == "varies" and np.isinf(quantity.low[:k]).all()
+        ):  # Each has a capacity of its own.
+            limits = zip(
+                cells, quantity_cells(quantity.label, highs, dimension), np.isinf(highs), strict=True
+            )
+            cells, footers = (
+                [cell if is_free else f"{cell} of {limit}" for cell, limit, is_free in limits],
+                {},
+            )
+        return TextColumn(quantity.label, cells, footers)
     ordered = np.sort(values[~np.isnan(values)])
     if len(ordered):
         footers |= zip(

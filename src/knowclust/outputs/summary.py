@@ -147,6 +147,8 @@ def _rows_of_note(result: Outcome) -> Iterator[tuple[str, str]]:
         yield "moved", account.moves(result)
         if changes := account.changes(result):
             yield "since then", changes
+    if unused := account.unused(result):
+        yield "not in use", some(unused)
     for reason, rows in account.left_out(result):
         names = result.program.table.given.row_names(rows[: MOST_ITEMS_SHOWN + 1])
         label, _, why = reason.partition(" as ")

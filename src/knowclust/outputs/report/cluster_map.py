@@ -5,23 +5,20 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.patheffects import withStroke
-from scipy.spatial import ConvexHull, QhullError
 
 from knowclust.compiler import bound
 from knowclust.compiler.terms.links import SoftLinks
 from knowclust.compiler.verify.sse import cluster_means
 from knowclust.outcome import Outcome
-from knowclust.outputs.report import marks
+from knowclust.outputs.account import is_connected
+from knowclust.outputs.report import areas, marks
 from knowclust.outputs.report.marks import MOST_NAMES_DRAWN, colours, literal
 from knowclust.outputs.report.projection import Projection
-from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.arrays import Floats, Ints
 
 _SOFT_LINKS = "wished together", "wished apart"
 _MOST_LINKS_DRAWN = 2000
-_MOST_OUTLINES = 400
-_MOST_OVERLAP = 1.6  # The outlines' area over that of all the rows. Beyond it they hide more than they show.
 _MOST_ROWS_SINGLED_OUT = 100
 _MOST_ROWS_NAMED = 30
 _MARKERS = "Ps^D"
@@ -32,10 +29,15 @@ def draw_map(result: Outcome, projection: Projection, axes: Axes) -> None:
     labels, k = result.row_clusters, result.clusters or 0
     rows = projection.sample(labels)
     placed = rows[labels[rows] >= 0]
-    if len(placed):
+    if projection.polygons is not None:
+        areas.polygons(axes, projection.polygons, labels, k)
+        marks.frame(axes, projection)
+    elif len(placed):
         marks.scatter(axes, projection, placed, colours(labels[placed]))
-        if projection.axes is None and k <= _MOST_OUTLINES:
-            _outlines(axes, projection.at(placed), labels[placed], k)
+        if projection.aspect is not None and is_connected(result):
+            areas.voronoi_cells(axes, projection, rows, labels[rows])
+        elif projection.axes is None:
+            areas.convex_hulls(axes, projection.at(placed), labels[placed], k)
     if len(out := rows[labels[rows] < 0]):
         area = marks.dot_area(len(rows))
         _mark(
@@ -55,32 +57,12 @@ def draw_map(result: Outcome, projection: Projection, axes: Axes) -> None:
     if k <= MOST_NAMES_DRAWN and len(placed):
         _centres(result, projection, axes, placed)
     _unmet_links(result, projection, axes)
-    if len(rows) < len(labels):
+    if len(rows) < len(labels) and projection.polygons is None:
         axes.xaxis.label.set_text(f"{axes.get_xlabel()}   ({len(rows):,} of {len(labels):,} rows drawn)")
 
 
 def _mark(axes: Axes, places: Floats, **style: Any) -> None:
     axes.scatter(places[:, 0], places[:, 1], **style)
-
-
-def _hull(points: Floats) -> tuple[Floats, float]:
-    """Its corners and its area."""
-    try:
-        hull = ConvexHull(points - points[0])
-    except QhullError:  # They lie on a line.
-        return points[np.lexsort(points.T)[[0, -1]]], 0.0
-    return points[hull.vertices], hull.volume
-
-
-def _outlines(axes: Axes, points: Floats, labels: Ints, k: int) -> None:
-    members, used = Sets.grouping(labels, k), np.unique(labels)
-    corners, areas = zip(*(_hull(points[members[cluster]]) for cluster in used), strict=True)
-    if sum(areas) <= _MOST_OVERLAP * _hull(points)[1]:
-        shades = colours(used)
-        faces, edges = shades * (1, 1, 1, 0.13), shades * (1, 1, 1, 0.8)
-        axes.add_collection(
-            PolyCollection(corners, facecolors=faces, edgecolors=edges, linewidths=0.8, zorder=1)
-        )
 
 
 def _moved(result: Outcome, projection: Projection, axes: Axes, area: float) -> None:

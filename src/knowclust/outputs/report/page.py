@@ -145,6 +145,8 @@ def _profile(result: Outcome, most: int) -> Iterator[Markup]:
         classes = size_classes(result.verdict.clustering.sizes[:k])
         rows = ((sizes, f"{clusters:,}", f"{held:,}") for sizes, clusters, held in classes)
         yield table(("size", "clusters", "rows"), rows, "numbers")
+    if unused := account.unused(result):
+        yield tag("div", f"Not in use: {', '.join(unused)}.")
     for shown in cluster_tables(result, most, _MOST_TRAITS_LISTED):
         if shown.names or shown.columns[1:]:
             yield _cluster_table(shown)

@@ -1,11 +1,12 @@
 """The rows in two dimensions: the map where there is one, and otherwise the first two principal components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from knowclust.compiler.program import Program
+from knowclust.compiler.tables.shapes import ShapeColumn
 from knowclust.support.arrays import Floats, Ints
 
 MOST_ROWS_DRAWN = 60_000
@@ -19,17 +20,44 @@ class Projection:
     points: Any
     axes: Floats | None = None  # For principal components.
     aspect: float | None = None  # How much longer a unit of y is than one of x, where they can be compared.
+    polygons: Any = None  # Each row's own, in the coordinates of `points`, where the table has them.
+
+    @classmethod
+    def _of_shapes(cls, program: Program) -> "Projection | None":
+        """A table with shapes is drawn as a map, whatever the features are."""
+        if (name := program.table.given.shape_column) is None:
+            return None
+        shapes = program.table.unchecked_column(name)
+        if not isinstance(shapes, ShapeColumn) or shapes.flaw is not None or shapes.empty.any():
+            return None
+        import shapely
+
+        first, second = (coordinate.values for coordinate in shapes.centroids)
+        if shapes.is_in_degrees:
+            found = cls._on_globe(program, ("longitude", "latitude"), first, second)
+        else:
+            found = cls(program, ("x", "y"), np.column_stack([first, second]), aspect=1.0)
+        if not shapes.are_polygons.all() or program.n > MOST_ROWS_DRAWN:
+            return found
+        wraps = shapes.is_in_degrees and found.points[:, 0].max() > 180
+        polygons = (
+            shapely.transform(shapes.shapes, lambda xy: xy + (xy < 0) * [360, 0]) if wraps else shapes.shapes
+        )
+        return replace(found, polygons=polygons)
+
+    @classmethod
+    def _on_globe(cls, program: Program, names: tuple[str, ...], north: Floats, east: Floats) -> "Projection":
+        east = east % 360 if np.ptp(east % 360) < np.ptp(east) - 1 else east  # Across the date line.
+        aspect = 1 / max(0.1, np.cos(np.radians(north.mean())))
+        return cls(program, names, np.column_stack([east, north]), aspect=aspect)
 
     @classmethod
     def of(cls, program: Program) -> "Projection | None":
         features, metric, cells = program.dataset.features, program.objective.metric, program.dataset.cells
-        if features is None or metric is None:
-            return None
+        if (of_shapes := cls._of_shapes(program)) or features is None or metric is None:
+            return of_shapes
         if features.kind == "geo":
-            north, east = np.asarray(cells, np.float64).T
-            east = east % 360 if np.ptp(east % 360) < np.ptp(east) else east  # Across the date line.
-            aspect = 1 / max(0.1, np.cos(np.radians(north.mean())))
-            return cls(program, features.names[::-1], np.column_stack([east, north]), aspect=aspect)
+            return cls._on_globe(program, features.names[::-1], *np.asarray(cells, np.float64).T)
         if len(features.names) <= 2 and isinstance(cells, np.ndarray):
             if len(features.names) == 1:
                 return cls(program, (*features.names, "row"), np.c_[cells, np.arange(len(cells))])
