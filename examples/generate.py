@@ -38,6 +38,20 @@ def delivery(rng):
     }
 
 
+def fleet(rng):
+    """Stops that need about all the vans there are, with a prize that is lost where one is not served."""
+    stops = delivery(rng)[1]
+    kg = rng.lognormal(2.7, 0.6, 200).round().astype(int)
+    return "stops.csv", {
+        "stop": stops["stop"],
+        "x": stops["x_km"],
+        "y": stops["y_km"],
+        "kg": kg,
+        "litres": (kg * rng.uniform(3, 8, 200)).round().astype(int),
+        "prize": rng.integers(4, 40, 200),
+    }
+
+
 def classes(rng):
     ids = np.array([f"p{pupil:02}" for pupil in range(90)])
     circle = rng.permutation(90) // 6

@@ -1,26 +1,34 @@
 """Which optional rows to leave out. A first guess is searched as an ordinary problem on the other rows, and then improved.
 
 The guess leaves out what the relaxation has no room for, and then the rows farthest from all others, as far as the bounds
-allow or it pays. Where no other rule has a say, trimmed k-means (Cuesta-Albertos, Gordaliza and Matran) goes on from there.
+allow or it pays. Where no other rule has a say, trimmed k-means (Cuesta-Albertos, Gordaliza and Matran) goes on from there,
+and otherwise the general search of `leaving_out`.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.items import Items
+from knowclust.backends.memetic.population import evolve
+from knowclust.backends.search.windows import with_windows_as_diameters
 from knowclust.backends.selection.costs import LinearCosts, hard_bounds, priced_entries
 from knowclust.backends.selection.relaxation import Relaxation
 from knowclust.backends.selection.subproblems import on_rows
-from knowclust.compiler.model.clustering import UNASSIGNED
+from knowclust.compiler.model.clustering import UNASSIGNED, Clustering
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import TOLERANCE, AssignmentCost, SumOfSquares
 from knowclust.compiler.model.selection import Unassigned
+from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.links import MustLinks, Ties
+from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.compiler.terms.pieces import Pieces
+from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
@@ -35,6 +43,11 @@ class TrimmingTuning:
     nearest_anchors: int = 3  # so that an outlier among them does not vouch for itself.
     steps: int = 30
     tolerance: float = 3e-4  # It ends with a step that gains less than this share of the cost.
+    guess_effort: float = 0.15  # Of the search on the guess, where the general search follows.
+    evolved_items: int = 30_000  # With more, the general search is one descent from the guess.
+    guidance: float = (
+        1e-3  # With no squares in the objective, all those of a bounded diameter cost so much of a unit.
+    )
 
 
 class Incumbent:
@@ -176,28 +189,81 @@ def search_rows(
     model: Model, budget: Budget, start: Ints | None, first_feasible: bool, search: Search
 ) -> Ints:
     """For a model with k fixed and no clusters to choose. No worse than `start`, and the labels may break rules."""
-    best = Incumbent(model)
+    best, tuning, kernel_model = Incumbent(model), budget.tuned(TrimmingTuning), _for_kernels(model)
+    is_whole = sum(map(len, kernel_model.terms)) == sum(map(len, model.terms))
     if start is not None:
         best.offer(start)
     with Pool(budget.threads) as pool:
         items = Items.of(model, pool, budget)
         trimming = Trimming(model, items, pool, budget)
-        out = _without_room(model, items, budget) if start is None else items.item_labels(start) < 0
-        if model.metric is not None and not first_feasible:
+        is_trimmed = model.metric is not None and not first_feasible
+        floor, out = _without_room(model, items, budget)
+        out = out if start is None else items.item_labels(start) < 0
+        if is_trimmed and (start is None or trimming.is_all or not is_whole or not out.any()):
             out = trimming.chosen(trimming.remoteness(), None if trimming.is_all else out)
-        labels = _on_the_others(model, out[items.of_row], start, budget, search)
-        if trimming.is_all and model.metric is not None and not first_feasible:
+        is_followed = is_whole and not trimming.is_all and len(items) <= tuning.evolved_items
+        first = (
+            replace(budget.share(0.3), effort=budget.effort * tuning.guess_effort)
+            if is_followed
+            else budget.share(0.7)
+        )
+        labels = _on_the_others(model, out[items.of_row], start, first, search)
+        if trimming.is_all and is_trimmed:
             labels = items.row_labels(trimming.iterated(items.item_labels(labels)))
         best.offer(labels)
+        if (trimming.is_all and is_trimmed) or budget.expired():
+            return best.labels
+        violation, cost = best.rank
+        if not violation and (first_feasible or cost <= floor + TOLERANCE * abs(cost)):
+            return best.labels
+        general = budget if is_whole else budget.share(0.5)
+        labels = _generally(kernel_model, items, best.labels, floor, pool, general, first_feasible)
+    if not is_whole and not budget.expired() and ((labels < 0) != (best.labels < 0)).any():
+        best.offer(_on_the_others(model, labels < 0, labels, budget, search))
+    best.offer(labels)
     return best.labels
 
 
-def _without_room(model: Model, items: Items, budget: Budget) -> Bools:
-    """The items that the relaxation leaves out."""
-    out, relaxation = np.zeros(len(items), np.bool_), Relaxation.of(model, budget)
-    if relaxation is not None and (rows := relaxation.suggest().left_out) is not None:
-        out[items.of_row[rows]] = True
-    return out if len(out) - out.sum() >= model.k else np.zeros_like(out)
+def _for_kernels(model: Model) -> Model:
+    """Without the rules that the general search cannot take while it leaves rows out."""
+    term = model[ObjectiveBounds]
+    is_kept = np.array(
+        [all(isinstance(part, AssignmentCost) for _, part in goal.parts) for goal in term.objective], np.bool_
+    )
+    return model.without(Nearest, SoftSeparation, Spread, Pieces, ObjectiveBounds).plus(term.take(is_kept))
+
+
+def _generally(
+    model: Model, items: Items, start: Ints, floor: float, pool: Pool, budget: Budget, first_feasible: bool
+) -> Ints:
+    from knowclust.backends.search.leaving_out import LeavingOut  # It loads the general kernels.
+
+    tuning, diameters = budget.tuned(TrimmingTuning), with_windows_as_diameters(model)[Diameter]
+    is_featureless = model.metric is None and isinstance(model.objectives[0], SumOfSquares)
+    if is_featureless and len(diameters):  # Compact clusters hold the most rows.
+        items = Items.of(model.optimising(SumOfSquares(diameters.metric[0])), pool, budget)
+        squares = float(np.square(items.points).sum(axis=1) @ items.weights)
+        items = replace(items, penalty=(squares or 1.0) / tuning.guidance)
+    descent = LeavingOut(model, items, budget, first_feasible)
+    if is_featureless and model.penalty:
+        slack = tuning.guidance if len(diameters) else TOLERANCE * abs(floor)
+        descent.lower_bound = items.penalty * (max(floor, 0.0) / model.penalty + slack)
+    found = descent.improve(items.item_labels(start), budget.seed)
+    if len(items) <= tuning.evolved_items or found.violation:
+        found = evolve(descent, pool, budget, found, first_feasible=first_feasible)
+    return items.row_labels(found.labels)
+
+
+def _without_room(model: Model, items: Items, budget: Budget) -> tuple[float, Bools]:
+    """About the least cost, and the items that the relaxation leaves out or that have no neighbour."""
+    floor, out, relaxation = 0.0, np.zeros(len(items), np.bool_), Relaxation.of(model, budget)
+    if relaxation is not None and (selection := relaxation.suggest()).left_out is not None:
+        floor, out[items.of_row[selection.left_out]] = max(selection.bound, 0.0) * relaxation.is_exact, True
+    near, together = model[Nearest], Clustering(np.zeros(model.n, np.int64), 1)
+    for entry in np.flatnonzero(near.is_hard).tolist():
+        out[items.of_row[near.violating_rows(entry, together)]] = True
+    out &= model.components.is_optional
+    return floor, out if len(out) - out.sum() >= model.k else np.zeros_like(out)
 
 
 def _on_the_others(model: Model, out: Bools, start: Ints | None, budget: Budget, search: Search) -> Ints:

@@ -18,7 +18,7 @@ T = TypeVar("T", bound=Term)
 
 @dataclass(eq=False)
 class Layout:
-    """Building a term adds to `degree` and `is_volatile`, which are as in `Activity`, and may set the last two fields."""
+    """Building a term adds to `degree` and `is_volatile`, as in `Activity`, and may set `singletons` and `is_approximate`."""
 
     items: Items
     k: int
@@ -27,10 +27,16 @@ class Layout:
     watched_rows: Ints | None = None  # Those that a rule on neighbours is laid out for. None stands for all.
     singletons: Ints = field(default_factory=no_ints)  # Items that need a cluster to themselves.
     is_approximate: bool = False  # Whether some term is, so that a result has to be scored on the model.
+    may_leave: Bools | None = None  # If given, the last cluster holds the items that are left out.
 
     @cached_property
     def tuning(self) -> Tuning:
         return self.budget.tuned(Tuning)
+
+    @property
+    def outside(self) -> int:
+        """As in `Partition`."""
+        return -1 if self.may_leave is None else self.k - 1
 
     def expired(self) -> bool:
         return self.budget.expired()

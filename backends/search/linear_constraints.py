@@ -71,7 +71,7 @@ def gather(term: Linear, layout: Layout) -> LinearConstraints:
     for entry, cluster, is_hard in zip(
         chosen.tolist(), term.cluster[chosen], term.is_hard[chosen], strict=True
     ):
-        where = slice(None) if cluster == EACH else slice(cluster, cluster + 1)
+        where = slice(k - (layout.outside >= 0)) if cluster == EACH else slice(cluster, cluster + 1)
         key = term.factors[entry].tobytes(), term.factors.values_of(entry).tobytes(), bool(is_hard)
         if key not in places or (not is_hard and Bounds(*tables[places[key]]).price[where].any()):
             if sizes[entry] > room:

@@ -12,6 +12,7 @@ from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline
 
 _VECTORISED = 12  # With fewer clusters, setting up a vector loop costs more than it saves.
+BARRED = 1e100  # The cost of a move that is never to be made.
 NOISE_STARTS = 4096  # The places in `Workspace.noise` at which one look's variates may start.
 
 
@@ -28,13 +29,17 @@ class Partition(NamedTuple):
     is_exact: Bools  # Whether soft rules cost just what they should, and no surrogate steers the search.
     random: Ints
     work: Floats  # Counted effort, in about a nanosecond each.
+    # The last cluster, if it holds the items that are left out; or -1. It may be empty, and no rule or cost counts it.
+    outside: int
+    may_leave: Bools  # For each item, if there is such a cluster.
 
     @classmethod
-    def blank(cls, count: int, k: int, seed: int) -> "Partition":
+    def blank(cls, count: int, k: int, seed: int, may_leave: Bools | None = None) -> "Partition":
         labels, successor, predecessor = np.zeros((3, count), np.int64)
         sizes, head = np.zeros((2, k), np.int64)
         scalars = np.zeros(1, np.int64), np.full(1, -1), np.zeros(1, np.bool_), np.array([seed]), np.zeros(1)
-        return cls(labels, sizes, head, successor, predecessor, np.zeros(count, np.bool_), *scalars)
+        leaving = (-1, np.zeros(0, np.bool_)) if may_leave is None else (k - 1, may_leave.copy())
+        return cls(labels, sizes, head, successor, predecessor, np.zeros(count, np.bool_), *scalars, *leaving)
 
 
 class Deltas(NamedTuple):
@@ -111,7 +116,13 @@ def draw(p: Partition) -> int:
 
 @inline
 def can_leave(p: Partition, i: int) -> bool:
-    return p.sizes[p.labels[i]] > 1 or p.spare[0] > 0
+    return p.sizes[p.labels[i]] > 1 or p.spare[0] > 0 or p.labels[i] == p.outside
+
+
+@inline
+def is_shared(p: Partition, a: int, b: int) -> bool:
+    """Whether items with these labels are together."""
+    return (a == b) & (a != p.outside)
 
 
 @inline
@@ -133,7 +144,7 @@ def apply(p: Partition, i: int, a: int, b: int) -> None:
     if after >= 0:
         p.predecessor[after] = before
     p.sizes[a] -= 1
-    p.spare[0] += int(p.sizes[b] == 0) - int(p.sizes[a] == 0)
+    p.spare[0] += int(p.sizes[b] == 0 and b != p.outside) - int(p.sizes[a] == 0 and a != p.outside)
     _insert(p, i, b)
 
 

@@ -39,7 +39,7 @@ class Solution:
         tuning, count, k, length = level.tuning, len(labels), level.k, level.shortlist_length
         self.activity = Activity.blank(level.layout, length, scale.radius)
         self.state = terms.State(
-            Partition.blank(count, k, seed),
+            Partition.blank(count, k, seed, level.layout.may_leave),
             Deltas.blank(k),
             self.activity,
             Workspace.blank(count, k, tuning, length, _gumbel_noise(k), scale.margin),
@@ -86,7 +86,9 @@ class Solution:
     def sum_of_squares(self) -> float:
         items = self.level.items
         self.add_work(len(items) * (3 + 0.4 * items.points.shape[1]))
-        return distances.sum_of_squares(items.points, items.weights, self.labels, self.centres)
+        outside = self.level.layout.outside
+        weights = items.weights if outside < 0 else items.weights * (self.labels != outside)
+        return distances.sum_of_squares(items.points, weights, self.labels, self.centres)
 
     def cost(self) -> float:
         """With the soft rules at their surrogates, unless the penalties are exact."""

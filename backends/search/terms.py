@@ -154,6 +154,8 @@ def row_classes(term: Term, layout: Layout) -> Iterator[Ints]:
 def formula_violation(s: State, f: int, c: int, i: int, sign: int, enough: float) -> float:
     """In cluster c, with item i added (1), taken out (-1) or left as it is (0). It is exact if under `enough`."""
     p, t = s.partition, s.formulas
+    if c == p.outside:
+        return 0.0
     first, end = t.trees.starts[f], t.trees.starts[f + 1]
     for at in range(first, end):
         node = t.trees.node[at]
@@ -183,6 +185,8 @@ def has_formulas(s: State) -> bool:
 def propose(s: State, i: int, count: int) -> int:
     """Add to `count` candidates the clusters that draw item i from afar. Returns how many there are then."""
     p, out = s.partition, s.deltas
+    if p.outside >= 0:
+        count = partition.propose(out, count, p.outside)
     if len(s.assignment.starts):
         count = assignment.propose(s.assignment, p, i, out, count)
     if len(s.links.starts):
@@ -224,6 +228,8 @@ def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
     if has_formulas(s):
         leaving += formulas.add_deltas(s.formulas, s, formula_violation, i, a, clusters, out)
     squares.add_deltas(s.squares, p, i, clusters, out)
+    if p.outside >= 0 and not p.may_leave[i]:
+        out.objective[p.outside] = partition.BARRED
     if temperature:  # With Gumbel noise, taking the least is a draw from the Boltzmann distribution.
         noise = s.workspace.noise[draw(p) & (partition.NOISE_STARTS - 1) :]
         own = noise[a]

@@ -58,6 +58,9 @@ class Tuning:
     increment: float = 0.15
     leaks: tuple[float, float] = (0.03, 0.003)  # What a weight loses in the first sweep, and in the last.
     hard_floor: float = 0.1
+    most_steering: float = (
+        30.0  # Where rows are dear to leave out, the gap is taken for up to so many times itself.
+    )
     soft_floor: float = 2.0  # A soft constraint that costs less is always charged in full.
     extra_drift: float = 0.15
     least_frustration: float = 0.08  # From here, annealing keeps the weights equal,

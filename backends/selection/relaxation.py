@@ -2,7 +2,7 @@
 
 Rows that the linear rules and costs count alike form a *class*, and clusters that they treat alike a *type*. A variable says
 how many rows of a class go to the clusters of a type, which share them evenly. For a fleet this asks whether the vans that
-are taken could carry the load between them. HiGHS solves it, and a second run without presolve confirms each bound.
+are taken could carry the load between them. A second run without presolve confirms each bound.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from knowclust.backends.selection.costs import LinearCosts, hard_bounds
+from knowclust.backends.selection.mixed_integer import MixedIntegerProgram
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, Term
 from knowclust.compiler.terms.linear import Linear
@@ -20,7 +21,7 @@ from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, signatures
 from knowclust.support.budget import Budget
 
-_NOISE = 1e-6  # Relative. HiGHS's own tolerances are finer.
+_NOISE = 1e-6  # Relative. The solvers' own tolerances are finer.
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ class Relaxation:
         self, objective: Floats, extra: list[Any], clusters: Ints | None, margin: float, presolve: bool
     ) -> tuple[float, Floats | None]:
         """A lower bound on the objective, and the best solution found."""
-        from scipy.optimize import Bounds, LinearConstraint, milp
+        from scipy.sparse import csr_array, vstack
 
         if self.budget.expired():
             return -math.inf, None
@@ -183,25 +184,17 @@ class Relaxation:
         low = np.r_[np.zeros((types + 1) * classes), least]
         high = np.r_[np.tile(self.sizes, types), self.sizes * self.may_leave[self.rows], most]
         is_count, scale = self._is_count, float(np.abs(objective).max()) or 1.0
-        constraints = [
-            LinearConstraint(*self._constraints(margin)),
-            LinearConstraint(is_count[None], counts[0], counts[-1]),
-            *extra,
-        ]
-        options = {"presolve": presolve, "node_limit": self.tuning.nodes, "mip_rel_gap": _NOISE}
-        options |= {"time_limit": min(self.budget.remaining(), 1e9)}
-        integrality = is_count * (least < most).any()
-        found = milp(
-            objective / scale,
-            constraints=constraints,
-            integrality=integrality,
-            bounds=Bounds(low, high),
-            options=options,
+        lines = [self._constraints(margin), (is_count[None], counts[:1], counts[-1:]), *extra]
+        matrices, lowest, highest = zip(*lines, strict=True)
+        matrix = vstack([csr_array(part) for part in matrices], "csr")
+        integers = np.flatnonzero(is_count * (least < most).any())
+        program = MixedIntegerProgram(
+            objective / scale, matrix, np.concatenate(lowest), np.concatenate(highest), low, high, integers
         )
-        if found.status == 2:
-            return math.inf, None
-        bound = found.fun if found.status == 0 and not integrality.any() else found.mip_dual_bound
-        return -math.inf if bound is None else scale * (bound - _NOISE * (abs(bound) + 1)), found.x
+        bound, solution = program.solve(
+            min(self.budget.remaining(), 1e6), self.tuning.nodes, _NOISE, presolve
+        )
+        return scale * (bound - _NOISE * (abs(bound) + 1)) if math.isfinite(bound) else bound, solution
 
     @property
     def _is_count(self) -> Floats:
@@ -227,14 +220,10 @@ class Relaxation:
 
     def counts_within(self, most: float) -> tuple[float, float]:
         """Proved: the least and the greatest k of any clustering that costs at most so much."""
-        from scipy.optimize import LinearConstraint
-
         vector, extra = self._vector(self.forms[0]), []
         if self.costs is not None and vector.any():
             scale = np.abs(vector).max()
-            extra.append(
-                LinearConstraint(vector[None] / scale, ub=(most - self.costs.constant) / scale + _NOISE)
-            )
+            extra.append((vector[None] / scale, [-np.inf], [(most - self.costs.constant) / scale + _NOISE]))
         least, greatest = (sign * self._proved(sign * self._is_count, extra)[0] for sign in (1, -1))
         return float(np.ceil(least)), float(np.floor(greatest))
 

@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.backends.search import partition
 from knowclust.backends.search.activity import Activity, wake
 from knowclust.backends.search.layout import Layout, transposed
-from knowclust.backends.search.partition import Deltas, Partition, draw
+from knowclust.backends.search.partition import BARRED, Deltas, Partition, draw, is_shared
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import Totals, Weights, counted, leak_pair_weights, raise_pair_weight
 from knowclust.compiler.terms.clauses import Clauses, Pairs
@@ -23,8 +23,6 @@ from knowclust.support.geometry.neighbours import nearest_rows
 from knowclust.support.jit import inline
 
 MUTABLE = ("true_count",)
-# The cost of joining a forced singleton. A mere penalty would be paid once, and never undone.
-_BARRED = 1e100
 
 
 class Cardinality(NamedTuple):
@@ -146,7 +144,7 @@ def add_deltas(t: Cardinality, p: Partition, i: int, clusters: Ints, out: Deltas
     while first < last:
         rule, end = t.constraint[first], first
         while end < last and t.constraint[end] == rule:
-            gained[p.labels[t.other[end]]] += t.sign[end]
+            gained[p.labels[t.other[end]]] += t.sign[end] * (p.labels[t.other[end]] != p.outside)
             end += 1
         lacking = t.bound[rule] - t.true_count[rule] + gained[a]
         weight, is_hard = t.weights.current[rule], t.weights.price[rule] == math.inf
@@ -166,7 +164,8 @@ def add_deltas(t: Cardinality, p: Partition, i: int, clusters: Ints, out: Deltas
         for c in clusters:
             if p.sizes[c] == 1:
                 out.penalty[c] += _exemption_weight(t, p.head[c])
-                out.objective[c] += _BARRED if t.is_singleton[p.head[c]] and not p.is_exact[0] else 0.0
+                # For joining a forced singleton, a mere penalty would be paid once, and never undone.
+                out.objective[c] += BARRED if t.is_singleton[p.head[c]] and not p.is_exact[0] else 0.0
         if p.sizes[a] == 2:
             hard_leaving -= _exemption_weight(t, p.successor[i] if p.head[a] == i else p.head[a])
     return hard_leaving
@@ -176,7 +175,7 @@ def add_deltas(t: Cardinality, p: Partition, i: int, clusters: Ints, out: Deltas
 def apply(t: Cardinality, p: Partition, i: int, a: int, b: int) -> None:
     for e in range(t.starts[i], t.starts[i + 1]):
         c = p.labels[t.other[e]]
-        t.true_count[t.constraint[e]] += t.sign[e] * (int(c == b) - int(c == a))
+        t.true_count[t.constraint[e]] += t.sign[e] * (int(is_shared(p, c, b)) - int(is_shared(p, c, a)))
     p.work[0] += 3 * (t.starts[i + 1] - t.starts[i])
 
 
@@ -194,7 +193,7 @@ def conflict(t: Cardinality, p: Partition, i: int, least_weight: float) -> int:
     for e in range(t.starts[i], t.starts[i + 1]):
         rule, j = t.constraint[e], t.other[e]
         if _is_violated(t, p, rule) and t.weights.price[rule] > least_weight and not p.locked[j]:
-            is_false = (p.labels[j] == p.labels[i]) != (t.sign[e] > 0)
+            is_false = is_shared(p, p.labels[j], p.labels[i]) != (t.sign[e] > 0)
             choices += is_false
             found = j if is_false and draw(p) % choices == 0 else found
     p.work[0] += 3 * (t.starts[i + 1] - t.starts[i])
@@ -214,7 +213,9 @@ def recompute(t: Cardinality, p: Partition) -> None:
     for i in range(len(p.labels)):
         for e in range(t.starts[i], t.starts[i + 1]):
             if t.other[e] < i:
-                t.true_count[t.constraint[e]] += (p.labels[t.other[e]] == p.labels[i]) == (t.sign[e] > 0)
+                t.true_count[t.constraint[e]] += is_shared(p, p.labels[t.other[e]], p.labels[i]) == (
+                    t.sign[e] > 0
+                )
     p.work[0] += 2 * len(t.other)
 
 

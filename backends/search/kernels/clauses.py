@@ -46,7 +46,9 @@ def _violation(t: NestedClauses, p: Partition, f: int, i: int, c: int) -> float:
         violation = neutral(pair)
         if pair >= 0:
             a, b = t.a[pair], t.b[pair]
-            is_together = (c if a == i else p.labels[a]) == (c if b == i else p.labels[b])
+            is_together = a == b or partition.is_shared(
+                p, c if a == i else p.labels[a], c if b == i else p.labels[b]
+            )
             violation = 0.0 if is_together == t.same[pair] else 1.0
         t.trees.partial[at - first] = violation
     p.work[0] += 5 * (end - first)

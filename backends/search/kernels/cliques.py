@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.backends.search.activity import Activity, wake
 from knowclust.backends.search.layout import Layout, transposed
-from knowclust.backends.search.partition import Deltas, Partition
+from knowclust.backends.search.partition import Deltas, Partition, is_shared
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import Totals, Weights, counted, leak_pair_weights, raise_pair_weight
 from knowclust.compiler.terms import linear
@@ -51,10 +51,11 @@ def _members(t: Cliques, clique: int) -> Ints:
 def add_deltas(t: Cliques, p: Partition, i: int, out: Deltas) -> float:
     leaving = 0.0
     for clique in t.clique[t.starts[i] : t.starts[i + 1]]:
-        weight, mates = t.weights.current[clique], -1
+        weight, mates = t.weights.current[clique], 0
         for j in _members(t, clique):
-            out.penalty[p.labels[j]] += weight
-            mates += p.labels[j] == p.labels[i]
+            if j != i and p.labels[j] != p.outside:
+                out.penalty[p.labels[j]] += weight
+                mates += p.labels[j] == p.labels[i]
         leaving -= weight * mates
         p.work[0] += 5 + len(_members(t, clique))
     return leaving
@@ -65,7 +66,7 @@ def conflict(t: Cliques, p: Partition, i: int) -> int:
     for clique in t.clique[t.starts[i] : t.starts[i + 1]]:
         p.work[0] += 5 + 0.5 * len(_members(t, clique))
         for j in _members(t, clique):
-            if p.labels[j] == p.labels[i] and j != i and not p.locked[j]:
+            if is_shared(p, p.labels[j], p.labels[i]) and j != i and not p.locked[j]:
                 return j
     return -1
 
@@ -89,7 +90,7 @@ def update(
         pairs = 0.0
         for j in _members(t, clique):
             pairs += counts[p.labels[j]]
-            counts[p.labels[j]] += 1
+            counts[p.labels[j]] += p.labels[j] != p.outside
         if pairs:
             raise_pair_weight(t.weights, clique, step, 1.0)
             totals = counted(totals, t.weights, clique, pairs)

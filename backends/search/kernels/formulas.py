@@ -210,8 +210,9 @@ def _local_violation(
 ) -> float:
     """Over all clusters. Those that hold none of the formula's rows are alike."""
     total, others, members = 0.0, len(p.sizes), t.member[t.member_starts[f] : t.member_starts[f + 1]]
+    others -= p.outside >= 0
     for i in members:
-        if not is_seen[p.labels[i]]:
+        if not is_seen[p.labels[i]] and p.labels[i] != p.outside:
             total, others = total + violation(s, f, p.labels[i], 0, 0, math.inf), others - 1
             is_seen[p.labels[i]] = 1.0
     other = 0

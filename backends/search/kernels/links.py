@@ -96,7 +96,7 @@ def _entries(t: Links, i: int, first_kind: int, last_kind: int) -> range:
 
 @inline
 def _is_violated(t: Links, p: Partition, i: int, e: int) -> bool:
-    return (p.labels[t.other[e]] == p.labels[i]) == (e < t.starts[_KINDS * i + _TOGETHER])
+    return partition.is_shared(p, p.labels[t.other[e]], p.labels[i]) == (e < t.starts[_KINDS * i + _TOGETHER])
 
 
 @inline
@@ -116,6 +116,8 @@ def add_deltas(t: Links, p: Partition, i: int, clusters: Ints, out: Deltas) -> f
         out.objective[p.labels[t.other[e]]] += weight[e]
     for e in _entries(t, i, _TOGETHER, _TOGETHER):
         out.objective[p.labels[t.other[e]]] -= weight[e]
+    if p.outside >= 0:  # No other term has added to these yet.
+        out.penalty[p.outside] = out.objective[p.outside] = 0.0
     forgone = objective - out.objective[a]
     if forgone:
         for c in clusters:

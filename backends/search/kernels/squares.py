@@ -61,22 +61,25 @@ def add_deltas(t: Squares, p: Partition, i: int, clusters: Ints, out: Deltas) ->
     (d, k), a, weight = t.columns.shape, p.labels[i], t.weights[i]
     _take(t, i)
     own = out.squares[a] = _square(t.point, t.centres, a)
-    saving = own * weight * t.mass[a] / max(t.mass[a] - weight, _LEAST_SHARE * weight)
-    if not covers_all(out, clusters):
+    saving = own * weight * t.mass[a] / max(t.mass[a] - weight, _LEAST_SHARE * weight) * (a != p.outside)
+    left_out = out.objective[max(p.outside, 0)] - saving
+    if covers_all(out, clusters):
+        for c in range(k):
+            out.squares[c] = 0.0
+        for j in range(d):
+            x = t.point[j]
+            for c in range(k):
+                out.squares[c] += (x - t.columns[j, c]) * (x - t.columns[j, c])
+        for c in range(k):
+            out.objective[c] += out.squares[c] * (weight * t.mass[c] / (t.mass[c] + weight)) - saving
+        p.work[0] += 2 * d + k * (0.4 + 0.1 * d)
+    else:
         for c in clusters:
             square = out.squares[c] = _square(t.point, t.centres, c)
             out.objective[c] += square * (weight * t.mass[c] / (t.mass[c] + weight)) - saving
         p.work[0] += len(clusters) * (2 + 0.2 * d)
-        return
-    for c in range(k):
-        out.squares[c] = 0.0
-    for j in range(d):
-        x = t.point[j]
-        for c in range(k):
-            out.squares[c] += (x - t.columns[j, c]) * (x - t.columns[j, c])
-    for c in range(k):
-        out.objective[c] += out.squares[c] * (weight * t.mass[c] / (t.mass[c] + weight)) - saving
-    p.work[0] += 2 * d + k * (0.4 + 0.1 * d)
+    if p.outside >= 0:
+        out.objective[p.outside] = left_out
 
 
 @inline
@@ -116,7 +119,9 @@ def recompute(t: Squares, p: Partition) -> None:
 def update(t: Squares, p: Partition, active: Activity, step: Iteration) -> None:
     d, k = t.columns.shape
     for c in range(k):
-        travel = math.sqrt(_square(t.earlier[c], t.centres, c)) if step.tracks_centres else 0.0
+        travel = (
+            math.sqrt(_square(t.earlier[c], t.centres, c)) if step.tracks_centres and c != p.outside else 0.0
+        )
         active.drift[c] += travel + step.extra_drift
         for j in range(d):
             t.earlier[c, j] = t.centres[c, j]
