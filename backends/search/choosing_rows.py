@@ -189,7 +189,7 @@ def search_rows(
     model: Model, budget: Budget, start: Ints | None, first_feasible: bool, search: Search
 ) -> Ints:
     """For a model with k fixed and no clusters to choose. No worse than `start`, and the labels may break rules."""
-    best, tuning, kernel_model = Incumbent(model), budget.tuned(TrimmingTuning), _for_kernels(model)
+    best, tuning, kernel_model = Incumbent(model), budget.tuned(TrimmingTuning), for_kernels(model)
     is_whole = sum(map(len, kernel_model.terms)) == sum(map(len, model.terms))
     if start is not None:
         best.offer(start)
@@ -224,7 +224,7 @@ def search_rows(
     return best.labels
 
 
-def _for_kernels(model: Model) -> Model:
+def for_kernels(model: Model) -> Model:
     """Without the rules that the general search cannot take while it leaves rows out."""
     term = model[ObjectiveBounds]
     is_kept = np.array(

@@ -80,6 +80,8 @@ def _check(program: Program, oracle: Oracle, budget: int, strategy: str) -> None
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         help = did_you_mean(str(strategy), STRATEGIES) or f"the strategies are {', '.join(STRATEGIES)}"
         raise Error(f"there is no strategy `{strategy}`", help=help)
+    if program.selects:
+        raise Error("questions cannot be asked where clusters come from a table or rows are optional")
     if program.model.metric is None:
         help = program.dataset.features_hint()
         raise Error("questions are chosen by distance, but the program names no features", help=help)

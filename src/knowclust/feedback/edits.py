@@ -81,6 +81,9 @@ class _Edit:
 
     def __init__(self, problem: Solver, labels: Any, refusal: str) -> None:
         self._program, self.refusal, table = problem.program, refusal, problem.program.table
+        if problem.program.selects:
+            help = "change the number on the `clusters` line, and repair the clustering"
+            raise Error(f"{refusal} where clusters come from a table or rows are optional", help=help)
         given = GivenLabels.of(table, labels)
         self._noise = np.zeros(table.n, np.bool_) if given.unclustered is None else given.unclustered
         self.labels, self.total = given.labels, len(given.numbers)

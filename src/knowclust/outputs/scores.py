@@ -16,13 +16,13 @@ from knowclust.support.arrays import Ints
 
 
 def of_result(result: Outcome, truth: Any = None) -> dict[str, float]:
-    """Dropped rows count in no measure. Noise has no silhouette, and each noise row is a cluster in the others."""
+    """Rows that are dropped or left out count in no measure. Noise has no silhouette, and each noise row is a cluster in the others."""
     if result.verdict is None:
         raise Error(f"there is no clustering to measure: the status is `{result.status}`")
     program, labels = result.program, result.verdict.clustering.labels
     found, table = {}, program.table
     if (metric := program.objective.metric) is not None:
-        rows = np.flatnonzero(~result.details["noise"]) if "noise" in result.details else slice(None)
+        rows = np.flatnonzero(result.row_clusters >= 0) if result.row_clusters.min() < 0 else slice(None)
         found["silhouette"] = Silhouette(metric.points[rows]).score(labels[rows]) if result.clusters else 0.0
     if truth is None:
         return found

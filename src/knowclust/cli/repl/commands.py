@@ -16,7 +16,7 @@ from knowclust.cli.invocation import Invocation, assignments, check_outputs, wit
 from knowclust.cli.repl import session_file
 from knowclust.cli.repl.arguments import label_of, number_of, program_path, words_of
 from knowclust.cli.repl.document import Document
-from knowclust.cli.repl.session import MOST_ROWS_FOR_WAYS_OUT, Session, Snapshot, Uncompiled
+from knowclust.cli.repl.session import MOST_ROWS_FOR_WAYS_OUT, Session, Snapshot, Uncompiled, kept_labels
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS
 from knowclust.grammar.errors import Diagnostic, Error, did_you_mean, printable
@@ -196,7 +196,7 @@ class Repl:
             self.say(f"{a} and {b} {_PAIR.get(found.answer, 'could not be decided')}{note}")
             return summary.show(summary.statements(found.because))
         now = self._result()
-        reason = self._search(whatif.why, self.problem, now.labels, a, b)
+        reason = self._search(whatif.why, self.problem, kept_labels(now), a, b)
         state, other = f"{a} and {b} are {'together' if reason.together else 'apart'}", reason.otherwise
         if other.status == "infeasible":
             self.say(f"{state}, and the rules force it:")
@@ -320,7 +320,7 @@ class Repl:
             reason = error.diagnostics[0].message
             return self.say(f"warning: the saved labels are left out: {reason}", "yellow")
         if result:
-            self.session.state = replace(self.session.state, labels=result.labels, result=result)
+            self.session.state = replace(self.session.state, labels=kept_labels(result), result=result)
         return summary.show(summary.brief(result, with_warnings=False))
 
     def do_save(self, file: str, force: str = "") -> None:

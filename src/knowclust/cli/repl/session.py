@@ -21,7 +21,7 @@ from knowclust.support.arrays import Ints, distinct
 QUICK_SECONDS = 10.0
 MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and that answer must be quick.
 _KEPT_COMPILED = 2  # So many steps are undone at once; older ones are compiled again.
-_NOT_ABOUT_ROWS = ("clusters", "pairs", "penalty", "minimize", "maximize", "weight", "previous")
+_NOT_ABOUT_ROWS = ("clusters", "optional", "pairs", "penalty", "minimize", "maximize", "weight", "previous")
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,14 @@ class PackedSnapshot:
     def unpacked(self) -> Snapshot:
         document = Document(self.text)
         problem = _problem(Inputs(document.with_imports(), self.data), self.dataset)
-        labels = None if self.labels is None else self.labels.astype(np.int64)
+        labels = (
+            self.labels
+            if self.labels is None or self.labels.dtype == object
+            else self.labels.astype(np.int64)
+        )
         # An imported file may have changed since, so what held then is verified again.
         result = (problem.verify(labels) or None) if self.has_result else None
-        witness = None if self.witness is None else problem.verify(self.witness).labels
+        witness = None if self.witness is None else kept_labels(problem.verify(self.witness))
         return Snapshot(document, problem, labels, result, witness, self.is_infeasible)
 
 
@@ -123,26 +127,39 @@ class Session:
             self.become(Snapshot(document, problem))
             return None
         limits = limits | {"time_limit": limits.get("time_limit") or QUICK_SECONDS}
-        same_rows = _same_rows(old.problem, problem)
+        has_source = problem.program.source is not None
+        same_rows = _same_rows(old.problem, problem) and has_source == (
+            old.problem.program.source is not None
+        )
         if same_rows and old.labels is not None:
             result = problem.repair(_renumbered_if_needed(problem, old.labels), **limits)
-            found = Snapshot(document, problem, result.labels, result)
+            found = Snapshot(document, problem, kept_labels(result), result)
             state = Snapshot(document, problem, old.labels) if result.labels is None else found
         else:
-            still = problem.verify(old.witness) if same_rows and old.witness is not None else None
+            is_known = same_rows and old.witness is not None and not has_source
+            still = problem.verify(old.witness) if is_known else None
             result = still or problem.check(**limits)
-            state = Snapshot(document, problem, witness=result.labels)
+            state = Snapshot(document, problem, witness=kept_labels(result))
         self.become(replace(state, is_infeasible=result.status == "infeasible"))
         return result.without_ways_out() if problem.program.n > MOST_ROWS_FOR_WAYS_OUT else result
 
     def adopt(self, result: Result, document: Document | None = None) -> None:
         """Make a result's labels the clustering being worked on."""
         state = self.state if document is None else Snapshot(document, self.compiled(document))
-        self.become(replace(state, labels=result.labels, result=result))
+        self.become(replace(state, labels=kept_labels(result), result=result))
 
 
-def _narrowed(labels: Ints | None) -> Any:
-    return None if labels is None else labels.astype(np.min_scalar_type(-1 - int(labels.max())))
+def kept_labels(result: Result) -> Any:
+    """The clusters of a source go by name, since their numbers do not say which are in use."""
+    return result.labels if result.program.source is None else result.named_labels
+
+
+def _narrowed(labels: Any) -> Any:
+    return (
+        labels
+        if labels is None or labels.dtype == object
+        else labels.astype(np.min_scalar_type(-1 - int(labels.max())))
+    )
 
 
 def _problem(inputs: Inputs, dataset: Dataset | None) -> Problem:
@@ -163,7 +180,7 @@ def _problem(inputs: Inputs, dataset: Dataset | None) -> Problem:
 
 def _renumbered_if_needed(problem: Problem, labels: Ints) -> Ints:
     """A dissolved cluster leaves a gap in the numbers, which must close once a rule speaks of them."""
-    if not numbered_clusters(problem.program.rules):
+    if labels.dtype == object or not numbered_clusters(problem.program.rules):
         return labels
     return np.where(labels < 0, labels, np.searchsorted(distinct(labels[labels >= 0]), labels))
 
