@@ -102,11 +102,7 @@ def _unfit_islands(sums: SumBounds, graph: Adjacency, load: _Load, origin: int) 
     most = np.minimum(np.floor(totals / load.low), sizes) if load.low > 0 else sizes
     if len(unfit := np.flatnonzero(least > most)):
         island = unfit[sizes[unfit].argmin()]
-        who = (
-            f"{ONE_ROW} is adjacent to no other, and"
-            if sizes[island] == 1
-            else f"an island of {sizes[island]:,} rows"
-        )
+        who = f"{ONE_ROW} is adjacent to no other, and" if sizes[island] == 1 else "an island"
         why = f"which no number of clusters from {load.floor} to {load.ceiling} adds up to"
         why = why if most[island] else f"under the {load.floor} that each cluster needs"
         why = why if least[island] <= sizes[island] else f"too much for clusters of at most {load.ceiling}"

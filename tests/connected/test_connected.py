@@ -92,7 +92,7 @@ def test_the_most_regions_above_a_floor():
     ("rules", "words"),
     [
         ("clusters 1", ["2 parts that no adjacent pair joins", "the rows are e and f"]),
-        ("clusters 2; MinSize(3)", ["an island of 2 rows has 2 rows, under the 3", "the rows are e and f"]),
+        ("clusters 2; MinSize(3)", ["an island has 2 rows, under the 3", "the rows are e and f"]),
         ("clusters 2; ML(a, f)", ["no path of adjacent rows joins them", "the rows are a and f"]),
         (
             "clusters 3; Load(pop, 9, 10)",
@@ -102,7 +102,7 @@ def test_the_most_regions_above_a_floor():
 )
 def test_a_conflict_names_the_island_or_the_row(tmp_path, rules, words):
     (tmp_path / "e.csv").write_text("a,b\na,b\nb,c\nc,d\ne,f\n")
-    data = {"name": list("abcdef"), "pop": [3, 8, 3, 5, 5, 5]}
+    data = {"name": list("abcdef"), "pop": [3, 8, 3, 6, 2, 7]}
     result = kc.compile(
         f'data "t.csv" id name; adjacent "{tmp_path}/e.csv"; Connected(); {rules}', data=data
     ).check()

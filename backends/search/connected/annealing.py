@@ -22,7 +22,7 @@ from knowclust.backends.search.kernels.pieces import (
     is_cut_off,
 )
 from knowclust.backends.search.moves import exact_delta, push, settle
-from knowclust.backends.search.partition import can_leave, draw
+from knowclust.backends.search.partition import can_leave, draw, propose
 from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
@@ -32,12 +32,13 @@ from knowclust.support.jit import inline, kernel
 THRESHOLDS, SAMPLES = 4096, 1024
 LISTED, CHANGED, VIOLATED, IS_UNSURE, SAMPLED, TRIAL_VIOLATED = range(6)  # The places in `Border.counts`.
 ENERGY, LEAST, TRIAL, TRIAL_ENERGY, TRIAL_OTHER, UPDATE_WORK = range(6)  # Those in `Border.values`.
-_PROPOSAL_WORK = 12
+_PROPOSAL_WORK = 40
 _LEAST_PROPOSALS = 40  # In one iteration.
 _SEARCHED = (
     24  # The nodes that a test of connectivity may reach. A quarter may reach four times as many, and so on.
 )
 _BRIDGE_NODES = 50_000
+_MOST_CARE = 3
 _WEIGHT_RANGE = 0.02, 1e9  # Of the opening one.
 
 
@@ -139,7 +140,7 @@ def _take(s: State, g: Border, length: int, i: int, b: int, most: int) -> int:
     if not can_leave(p, i):
         return ~length
     groups = groups_around(g.graph, searches, p.labels, i, p.labels[i], most)
-    p.work[0] += 20 + 14 * searches.counters[REACHED]
+    p.work[0] += 40 + 20 * searches.counters[REACHED]
     if groups < 0:
         return ~length
     for place in range(-1, searches.counters[REACHED] if groups > 1 else 0):
@@ -213,10 +214,64 @@ def _propose(s: State, g: Border, temperature: float, step: Iteration) -> None:
         _conclude(s, g, _take(s, g, 0, i, b, most), threshold, step)
 
 
+@inline
+def _is_barred(s: State, g: Border, i: int, b: int) -> bool:
+    """Whether any rule but a tracked bound is against item i's joining cluster b."""
+    out = s.deltas
+    leaving = terms.evaluate(s, i, out.everywhere[b : b + 1], 0.0)
+    own = _tracked(s, g, i, b)[0]
+    room = own + 1e-9 * (abs(own) + abs(leaving)) - (out.penalty[b] + leaving)
+    return room < 0 or terms.remaining_delta(s, i, b, room + 1e-9 * s.workspace.margin) > room
+
+
+@inline
+def _start_search(t: Searches, i: int) -> None:
+    t.counters[STAMP] += len(t.cursor)
+    t.mark[i], t.following[i], t.reached[0] = t.counters[STAMP], -1, i
+
+
+@kernel
+def _find_path(s: State, g: Border, count: int, b: int, care: int) -> int:
+    """Breadth first from the `count` items reached, to another in cluster b. Returns the length of `path`, from b's end.
+
+    With some `care` it goes round the seekers, and with the most also round the items that are barred from b.
+    """
+    labels, t = s.partition.labels, g.searches
+    stamp, done, end, sources = t.counters[STAMP], 0, -1, count
+    while done < count < sources + _BRIDGE_NODES and end < 0:
+        u, done = t.reached[done], done + 1
+        if care == _MOST_CARE and done > sources and _is_barred(s, g, u, b):
+            continue
+        first, degree = g.graph.starts[u], g.graph.starts[u + 1] - g.graph.starts[u]
+        offset = _below(s, degree)
+        for e in range(offset, offset + degree):
+            w = g.graph.other[first + (e if e < degree else e - degree)]
+            if t.mark[w] < stamp and labels[w] == b:
+                end = u
+            elif t.mark[w] < stamp and g.is_open[labels[w]] and not (care and g.is_seeker[w]):
+                t.mark[w], t.following[w], t.reached[count] = stamp, u, w
+                count += 1
+    s.partition.work[0] += 100 * done
+    count = 0
+    while end >= 0:
+        g.path[count], end, count = end, t.following[end], count + 1
+    return count
+
+
+@kernel
+def _take_path(s: State, g: Border, count: int, b: int) -> int:
+    """As `_take`."""
+    length = 0
+    for u in g.path[:count]:
+        if length >= 0 and s.partition.labels[u] != b:
+            length = _take(s, g, length, u, b, _BRIDGE_NODES // 10)
+    return length
+
+
 @kernel
 def _bridge(s: State, g: Border, temperature: float, step: Iteration) -> None:
-    """For one seeker, to a cluster where it would lower the penalties. Some searches avoid what other rules forbid."""
-    p, out, t = s.partition, s.deltas, g.searches
+    """For one seeker, to a cluster where it would lower the penalties."""
+    p, out = s.partition, s.deltas
     i, b, lowest = g.seekers[_below(s, len(g.seekers))], -1, 0.0
     p.work[0] += _PROPOSAL_WORK
     if not g.is_open[p.labels[i]]:
@@ -225,37 +280,62 @@ def _bridge(s: State, g: Border, temperature: float, step: Iteration) -> None:
     for c in range(len(g.is_open)):
         if g.is_open[c] and out.total[c] < lowest and out.penalty[c] + leaving < 0 and _below(s, 4):
             b, lowest = c, out.total[c]
-    if b < 0 or lowest + terms.remaining_delta(s, i, b, -lowest) >= 0:
-        return
-    t.counters[STAMP] += len(t.cursor)
-    stamp, done, count, end, care = t.counters[STAMP], 0, 1, -1, _below(s, 4)
-    t.mark[i], t.following[i], t.reached[0] = stamp, -1, i
-    while done < count < _BRIDGE_NODES and end < 0:
+    if b >= 0 and lowest + terms.remaining_delta(s, i, b, -lowest) < 0:
+        _start_search(g.searches, i)
+        length = _take_path(s, g, _find_path(s, g, 1, b, _below(s, _MOST_CARE + 1)), b)
+        _conclude(s, g, length, _threshold(s, g, temperature), step)
+
+
+@kernel
+def _give_away(s: State, g: Border, count: int, c: int) -> int:
+    """The items reached, on trial. Returns the trail's length."""
+    for length in range(count):
+        objective, penalty = exact_delta(s, g.searches.reached[length], c)
+        g.values[TRIAL] += objective + penalty
+        push(s, length, g.searches.reached[length], c)
+    return count
+
+
+@kernel
+def reconnect(box: Box, border: Box, i: int, most: int, steps: np.ndarray) -> None:
+    """Item i's piece goes to an adjacent cluster, or gets a bridge to another piece of its own, whichever costs least.
+
+    It stays as it is if it has over `most` items, or is its whole cluster.
+    """
+    s, g, step = borrowed(box), borrowed(border), steps[0]
+    labels, t, is_adjacent = s.partition.labels, g.searches, s.deltas.is_listed
+    own, done, count, found, adjacent = labels[i], 0, 1, 0, s.deltas.candidates
+    _start_search(t, i)
+    while done < count <= most:
         u, done = t.reached[done], done + 1
-        if care == 3 and u != i:
-            terms.evaluate(s, u, out.everywhere[b : b + 1], 0.0)
-            own = _tracked(s, g, u, b)[0]
-            if out.total[b] - out.objective[b] + terms.remaining_delta(s, u, b, math.inf) > own + 1e-9 * abs(
-                own
-            ):
-                continue
-        first, degree = g.graph.starts[u], g.graph.starts[u + 1] - g.graph.starts[u]
-        offset = _below(s, degree)
-        for e in range(degree):
-            w = g.graph.other[first + (e + offset) % degree]
-            if p.labels[w] == b:
-                end = u
-            elif t.mark[w] < stamp and g.is_open[p.labels[w]] and not (care and g.is_seeker[w]):
-                t.mark[w], t.following[w], t.reached[count] = stamp, u, w
+        for w in g.graph.other[g.graph.starts[u] : g.graph.starts[u + 1]]:
+            if labels[w] == own and t.mark[w] < t.counters[STAMP]:
+                t.mark[w], t.following[w], t.reached[count] = t.counters[STAMP], -1, w
                 count += 1
-    p.work[0] += 60 * done
-    count, length = 0, 0
-    while end >= 0:
-        g.path[count], end, count = end, t.following[end], count + 1
-    for u in g.path[:count]:
-        if length >= 0 and p.labels[u] != b:
-            length = _take(s, g, length, u, b, _BRIDGE_NODES // 10)
-    _conclude(s, g, length, _threshold(s, g, temperature), step)
+            elif labels[w] != own:
+                found = propose(s.deltas, found, labels[w])
+    for c in adjacent[:found]:
+        is_adjacent[c] = False
+    if done < count or count == s.partition.sizes[own] or not found:
+        return
+    best, least = own, math.inf
+    for place in range(found):
+        length = _give_away(s, g, count, np.int64(adjacent[place]))
+        if g.values[TRIAL] < least:
+            best, least = np.int64(adjacent[place]), g.values[TRIAL]
+        _conclude(s, g, length, -math.inf, step)
+    # A bridge has a cost of its own, so it cannot beat a gain.
+    steps_taken = _find_path(s, g, count, own, _MOST_CARE) if least > 0 else 0
+    for place in range(count):  # The tests of connectivity use the same buffers.
+        g.changed[place] = t.reached[place]
+    length = _take_path(s, g, steps_taken, own)
+    is_bridged = length > 0 and g.values[TRIAL] < least
+    settle(s, length if length >= 0 else ~length, is_bridged, step)
+    if not is_bridged:
+        for place in range(count):
+            t.reached[place] = g.changed[place]
+        settle(s, _give_away(s, g, count, best), True, step)
+    _conclude(s, g, 0, -math.inf, step)
 
 
 @inline

@@ -1,6 +1,6 @@
 """The descent for connected clusters, as the memetic algorithm calls it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +10,7 @@ from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.search import starts
 from knowclust.backends.search.connected.agglomeration import agglomerate
 from knowclust.backends.search.connected.mending import Mender
-from knowclust.backends.search.connected.run import BorderRun, MoveCosts
+from knowclust.backends.search.connected.run import BorderRun, MoveCosts, log_uniform
 from knowclust.backends.search.connected.tuning import ConnectedTuning
 from knowclust.backends.search.level import Level, Scale
 from knowclust.compiler.model.clustering import Clustering
@@ -20,8 +20,13 @@ _WORK_A_NODE = 600  # Of an agglomeration; and of a split, for each of its items
 _SETUP_WORK = 4e5  # The interpreter's share of either.
 
 
+@dataclass(frozen=True, eq=False)
+class Annealed(Candidate):
+    heat: float  # Its children inherit it, so that the temperatures that suit the model survive.
+
+
 class Connected(Descent):
-    """Restarts begin from `guide` if it is given, and otherwise from an agglomeration. `sample` has any mended labels."""
+    """Restarts begin from `guide` if it is given, and otherwise from an agglomeration. Costs are measured near `sample`."""
 
     def __init__(
         self,
@@ -39,7 +44,9 @@ class Connected(Descent):
         tuning = self.tuning = self.budget.tuned(ConnectedTuning)
         self.allowance = float(np.clip(tuning.allowance_an_item * len(self.items), *tuning.allowance))
         self.extension, self.precision = tuning.extension, 1e-9
-        labels = self._agglomerated(np.random.default_rng(0)) if sample is None else sample
+        self.hot = tuning.hot_on_a_map if is_map else tuning.hot
+        rng = np.random.default_rng(0)
+        labels = self._agglomerated(rng) if sample is None else mender.mended(sample, rng)
         self.scale = Scale.of(level, distances.means(self.points, self.weights, labels, self.k))
         self.costs: MoveCosts | None = None
         self.costs = self.run(labels, 0).measured_costs(min(1000 * len(labels), 1e7))
@@ -47,54 +54,75 @@ class Connected(Descent):
     def run(self, labels: Ints, seed: int) -> BorderRun:
         return BorderRun(self.level, self.scale, self.neighbours, labels, seed, self.costs)
 
-    def result(self, run: BorderRun) -> Candidate:
+    def result(self, run: BorderRun, heat: float) -> Candidate:
         violation, cost = run.rank()
         if self.level.layout.is_approximate and not self.level.layout.is_coarse:
             violation, cost = run.score_on_model()
         violation += self.mender.extra_pieces(run.labels)
-        return Candidate(run.labels.copy(), run.centres.copy(), cost, violation, run.work + _SETUP_WORK)
+        return Annealed(run.labels.copy(), run.centres.copy(), cost, violation, run.work + _SETUP_WORK, heat)
+
+    def mended(self, labels: Ints, rng: Generator) -> Ints:
+        """From any labels. Where there are few stray pieces, the rules say which of them get a bridge."""
+        run = None
+        for _ in range(3 if np.bincount(labels, minlength=self.k).all() else 0):
+            strays, sizes = self.mender.strays(labels)
+            if not 0 < len(strays) <= self.tuning.reconnected * self.k:
+                break
+            run = run or self.run(labels, int(rng.integers(2**40)))
+            run.reconnect(strays, sizes)
+            labels = run.labels
+        return self.mender.mended(labels, rng)
 
     def improve(self, labels: Ints, seed: int, work: float | None = None) -> Candidate:
         """From mended labels, at a low temperature."""
-        run = self.run(labels, seed)
-        given = self.result(run)
+        run, heat = self.run(labels, seed), self.hot[0] ** 0.5 * self.hot[1] ** 0.5
+        given = self.result(run, heat)
         if self.first_feasible and not given.violation:
             return given
-        work = work or self._work(len(labels), np.random.default_rng(seed))
-        run.descend(work, self.tuning.warm[0], is_firm=True, first_feasible=self.first_feasible)
-        found = self.result(run)
+        work = work or self._work(len(labels), run.rng)
+        run.descend(work, self.tuning.mild, is_firm=True, first_feasible=self.first_feasible)
+        found = self.result(run, heat)
         return found if found.rank <= given.rank else replace(given, work=found.work)
 
     def restart(self, seed: int) -> Candidate:
         rng = np.random.default_rng(seed)
-        if self.guide is not None:
-            return self._annealed(self.guide, self.tuning.hot, rng)
-        if self.is_map and seed % 2:
+        if self.guide is None and self.is_map and seed % 2:
             return self.from_centres(self.initial_centres(seed), None, seed)
-        return self._annealed(self._agglomerated(rng), self.tuning.hot, rng)
+        heat = log_uniform(self.hot, rng)
+        return self._annealed(self._agglomerated(rng) if self.guide is None else self.guide, heat, heat, rng)
 
     def from_centres(self, centres: np.ndarray, parent: Candidate | None, seed: int) -> Candidate:
         """Centres say where clusters are only on a map. Otherwise the parent is recombined, or annealed again."""
-        rng, tuning = np.random.default_rng(seed), self.tuning
-        if parent is None and (self.guide is not None or not self.is_map):
-            return self.restart(2 * seed)
+        rng, tuning, has_centres = (
+            np.random.default_rng(seed),
+            self.tuning,
+            self.is_map and self.guide is None,
+        )
+        if parent is None and not has_centres:
+            return self.restart(seed)
+        heat = (
+            parent.heat * rng.lognormal(0, 0.3)
+            if isinstance(parent, Annealed)
+            else log_uniform(self.hot, rng)
+        )
         if parent is not None and rng.random() < tuning.recombining:
-            return self._recombined(parent, rng)
-        if parent is not None and (self.guide is not None or not self.is_map or rng.random() < 0.5):
-            return self._annealed(parent.labels, tuning.warm, rng)
-        labels = distances.nearest(self.points, centres)[0].astype(np.int64)
-        return self._annealed(self.mender.mended(labels, rng)[0], tuning.warm, rng)
+            return self._recombined(parent, heat, rng)
+        if parent is not None and (not has_centres or rng.random() < 0.5):
+            labels = parent.labels
+        else:
+            labels = self.mender.mended(distances.nearest(self.points, centres)[0].astype(np.int64), rng)
+        return self._annealed(labels, heat * log_uniform(tuning.warm, rng), heat, rng)
 
     def _work(self, count: int, rng: Generator) -> float:
         tuning = self.tuning
         work = np.clip(tuning.work_an_item * count * tuning.longest ** rng.random(), *tuning.schedule_work)
         return float(work) * min(1.0, max(self.budget.effort, 0.01) ** 0.5)
 
-    def _annealed(self, labels: Ints, heats: tuple[float, float], rng: Generator) -> Candidate:
+    def _annealed(self, labels: Ints, first_heat: float, heat: float, rng: Generator) -> Candidate:
         run = self.run(labels, int(rng.integers(2**40)))
         run.add_work(_WORK_A_NODE * len(labels))
-        run.descend(self._work(len(labels), rng), _between(heats, rng), first_feasible=self.first_feasible)
-        return self.result(run)
+        run.descend(self._work(len(labels), rng), first_heat, first_feasible=self.first_feasible)
+        return self.result(run, heat)
 
     def _agglomerated(self, rng: Generator) -> Ints:
         """By Ward's criterion; or, with no features and now and then under bounds, into groups of like load."""
@@ -103,14 +131,14 @@ class Connected(Descent):
             weights = np.abs(amounts[:, 0]) + 0.05 if amounts.size else self.items.sizes.astype(np.float64)
             points = points[:, :0]
         group = agglomerate(self.neighbours, points, weights, self.k, 0.3, rng, rng.uniform(0.1, 0.6))[0]
-        labels = self.mender.mended(group % self.k, rng)[0] if group.max() >= self.k else group
+        labels = self.mender.mended(group % self.k, rng) if group.max() >= self.k else group
         if self.numbered:
             labels = starts.renumbering(
                 self.level.model, Clustering(self.items.row_labels(labels), self.k), rng
             )[labels]
         return labels
 
-    def _recombined(self, parent: Candidate, rng: Generator) -> Candidate:
+    def _recombined(self, parent: Candidate, heat: float, rng: Generator) -> Candidate:
         """An iterated local search: each kick is annealed among the clusters round it, and kept if it pays."""
         run, tuning = self.run(parent.labels, int(rng.integers(2**40))), self.tuning
         labels, rank, work = parent.labels, run.rank(), self._work(len(parent.labels), rng)
@@ -119,15 +147,18 @@ class Connected(Descent):
             count = int(is_open[kicked].sum())
             run.move_to(kicked)
             run.add_work(_SETUP_WORK + 30 * len(labels))
-            heat = _between(tuning.warm, rng)
+            first_heat = heat * log_uniform(tuning.warm, rng)
             run.descend(
-                tuning.kick_work * self._work(count, rng), heat, is_open, first_feasible=self.first_feasible
+                tuning.kick_work * self._work(count, rng),
+                first_heat,
+                is_open,
+                first_feasible=self.first_feasible,
             )
             if (found := run.rank()) <= rank:
                 labels, rank = run.labels.copy(), found
             else:
                 run.move_to(labels)
-        return self.result(run)
+        return self.result(run, heat)
 
     def _kicked(self, labels: Ints, run: BorderRun, rng: Generator) -> tuple[Ints, Bools]:
         """Two adjacent clusters are merged, and that one or another is split. Also the clusters round them."""
@@ -136,27 +167,35 @@ class Connected(Descent):
         is_cut = ends[0] != ends[1]
         touching = Sets.from_pairs(k, ends[0][is_cut], ends[1][is_cut])
         fullness = self.mender.fullness(labels) + 1e-9
-        is_violated = (
-            run.penalties.excess().any(axis=0) if self.level.has("lagrangian") else np.zeros(k, np.bool_)
-        )
+        is_violated = run.violating_clusters()
         if not is_cut.any():
             return labels, np.ones(k, np.bool_)
-        first = _chosen((touching.sizes > 0) * (1 + k * is_violated), rng)
-        second = int(touching[first][_chosen(1 / fullness[touching[first]], rng)])
-        first, second = rng.permutation([first, second]).tolist()
+        # The pairs that are cheap to merge come up more often, and so do the clusters that are costly to keep whole.
+        a, b, mass = touching.owners, touching.members, run.state.squares.mass
+        chances, splitting = (1 + k * is_violated[a]) / (fullness[a] + fullness[b]) ** 2, fullness**4
+        if self.level.has_features and rng.random() < (0.2 if self.mender.loads[0].size else 0.8):
+            ward = (
+                np.square(run.centres[a] - run.centres[b]).sum(axis=1)
+                * mass[a]
+                * mass[b]
+                / (mass[a] + mass[b])
+            )
+            chances = 1 / (ward + 0.05 * ward.mean() + 1e-300)
+            splitting = (
+                np.bincount(labels, distances.own_squares(self.points, run.centres, labels) * self.weights)
+                + 1e-300
+            )
+        pair = _chosen(chances, rng)
+        first, second = int(a[pair]), int(b[pair])
         labels[labels == second] = first
         can_split = np.bincount(labels, minlength=k) > 1
-        third = first if rng.random() < 0.5 else _chosen(can_split * fullness**4, rng)
+        third = first if rng.random() < 0.4 else _chosen(can_split * splitting * (1 + k * is_violated), rng)
         self.mender.split(labels, third, second, rng)
         is_open, changed = np.zeros(k, np.bool_), np.array([first, second, third])
         is_open[changed] = is_open[touching.take(changed).members] = True
         if rng.random() < 0.3:
             is_open[touching.take(np.flatnonzero(is_open)).members] = True
         return labels, is_open | is_violated
-
-
-def _between(limits: tuple[float, float], rng: Generator) -> float:
-    return float(limits[0] * (limits[1] / limits[0]) ** rng.random())
 
 
 def _chosen(chances: np.ndarray, rng: Generator) -> int:

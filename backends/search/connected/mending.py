@@ -53,8 +53,21 @@ class Mender:
         """Of mended labels, which have some only where there are more islands than clusters."""
         return len(label_pieces(self.neighbours, labels)[1]) - self.level.k if self.island.any() else 0
 
-    def mended(self, labels: Ints, rng: Generator) -> tuple[Ints, float]:
-        """With each cluster its largest piece, grown over the strays, and none empty. And the strays' share."""
+    def strays(self, labels: Ints) -> tuple[Ints, Ints]:
+        """An item of each piece that is not its cluster's largest, and their numbers of items. The smallest are first."""
+        piece, owner = label_pieces(self.neighbours, labels)
+        sizes, item, main = (
+            np.bincount(piece),
+            np.zeros(len(owner), np.int64),
+            np.zeros(self.level.k, np.int64),
+        )
+        order = np.argsort(sizes, kind="stable")
+        item[piece], main[owner[order]] = np.arange(len(piece)), order
+        order = order[main[owner[order]] != order]
+        return item[order], sizes[order]
+
+    def mended(self, labels: Ints, rng: Generator) -> Ints:
+        """With each cluster its largest piece, grown over the strays, and none empty."""
         k, (piece, owner) = self.level.k, label_pieces(self.neighbours, labels)
         sizes, main = np.bincount(piece, self.level.items.sizes), np.full(k, -1)
         order = np.argsort(sizes, kind="stable")
@@ -75,7 +88,7 @@ class Mender:
             self.split(
                 grown, int(np.where(np.bincount(grown, minlength=k) > 1, fullness, -1).argmax()), empty, rng
             )
-        return grown, len(strays) / len(labels)
+        return grown
 
     def _settle_islands(self, piece: Ints, sizes: Floats, main: Ints) -> None:
         """An island with no main piece takes an unused cluster, or the smallest of an island that has several."""

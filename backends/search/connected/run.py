@@ -15,6 +15,8 @@ from knowclust.backends.search.schedule import Iteration, schedule
 from knowclust.backends.search.solution import Solution
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
+_BRIDGE_ITEMS = 1000  # What bridges may have added to a stray piece.
+
 
 @dataclass(frozen=True)
 class MoveCosts:
@@ -27,6 +29,10 @@ class MoveCosts:
 @cache
 def _thresholds() -> Floats:
     return -np.log((np.arange(THRESHOLDS) + 0.5) / THRESHOLDS)
+
+
+def log_uniform(limits: tuple[float, float], rng: np.random.Generator) -> float:
+    return float(limits[0] * (limits[1] / limits[0]) ** rng.random())
 
 
 def _read_only(array: Ints) -> Ints:
@@ -54,6 +60,7 @@ class BorderRun(Solution):
             self.state.lagrangian,
         )
         self.costs = costs or MoveCosts(scale.gap, scale.gap)
+        self.rng = np.random.default_rng(seed)
         self.make_exact()
         is_tracked = np.zeros((0, level.k), np.bool_)
         if level.has("lagrangian"):
@@ -92,6 +99,19 @@ class BorderRun(Solution):
             return self.costs
         return MoveCosts(float(samples.mean()), float(np.quantile(samples, self.own_tuning.low_quantile)))
 
+    def reconnect(self, strays: Ints, sizes: Ints) -> None:
+        """Pieces that are cut off, each by one of its items and its number of them."""
+        self._set_weights(self.own_tuning.opening * self.scale.gap, self.hard_weight)
+        for item, size in zip(strays.tolist(), sizes.tolist(), strict=True):
+            if not self.expired():
+                annealing.reconnect(self.box, self._border_box, item, 2 * size + _BRIDGE_ITEMS, self._steps)
+
+    def violating_clusters(self) -> Bools:
+        """As far as the rules on clusters tell."""
+        self.activity.recent_violations[:] = 0.0
+        self.measure()
+        return self.activity.recent_violations.any(axis=0)
+
     def descend(
         self,
         work: float,
@@ -106,15 +126,17 @@ class BorderRun(Solution):
         """
         tuning, costs, border = self.own_tuning, self.costs, self.border
         border.is_open[:] = is_open
-        opening, cold = tuning.opening * costs.mean, tuning.cold * min(costs.low, heat * costs.mean)
+        opening, hot = tuning.opening * costs.mean * max(heat, 1.0), heat * costs.mean
+        cold = max(tuning.cold * min(costs.low, hot), hot / log_uniform(tuning.cooling, self.rng))
+        growth = log_uniform(tuning.least_growth, self.rng), tuning.most_growth
+        pricing = tuning.pricing * (self.rng.random() < tuning.priced)
         self._set_weights(opening, max(tuning.firm * self.scale.gap, opening) if is_firm else opening)
         odds = tuning.violated, min(tuning.violated, tuning.last_violated / int(border.is_open.sum()))
-        heats = heat * costs.mean, cold
-        self._follow(work, heats, odds, tuning.growth, tuning.pricing, first_feasible)
+        self._follow(work, (hot, cold), odds, growth, pricing, first_feasible)
         # The last state is often near a better one than any feasible state on the way.
         recorded = border.best.copy() if border.values[LEAST] < math.inf else None
         if not (first_feasible and recorded is not None):
-            self._follow(work / 2, (cold, cold), (odds[1] / 4, 0.01 * odds[1]), tuning.growth, stops=True)
+            self._follow(work / 2, (cold, cold), (odds[1] / 4, 0.01 * odds[1]), growth, stops=True)
         if border.values[LEAST] < math.inf and recorded is None:
             self.move_to(border.best)
         elif recorded is not None:
@@ -128,13 +150,13 @@ class BorderRun(Solution):
         else:
             return
         if not first_feasible:
-            self.polish(work / 10)
+            self.polish(work / 10, cold)
 
-    def polish(self, work: float) -> None:
+    def polish(self, work: float, temperature: float) -> None:
         """From a feasible state, at the true costs."""
         self._set_weights(self.hard_weight, self.hard_weight)
-        cold = self.own_tuning.cold * self.costs.low
-        self._follow(work, (cold, 1e-3 * cold), (1.0, 1.0), (0.0, 0.0))
+        last = 0.01 * min(self.own_tuning.cold * self.costs.low, temperature)
+        self._follow(work, (temperature, last), (1.0, 1.0), (0.0, 0.0))
         if self.border.values[LEAST] < math.inf:
             self.move_to(self.border.best)
 

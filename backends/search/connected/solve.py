@@ -61,12 +61,13 @@ def search_connected(
         elif start is None and (is_map or model.is_numbered):
             guide = items.item_labels(unconnected(relaxed_budget))
         level = Level(model, Layout(items, k, budget))
-        mender, strays = Mender(level, neighbours), 1.0
-        if guide is not None:
-            guide, strays = mender.mended(guide, rng)
-            labels = guide if labels is None else mender.mended(labels, rng)[0]
-        guide = guide if previous is not None or model.is_numbered else None
-        descent = Connected(level, mender, labels, guide, is_map, first_feasible)
+        mender, labels = Mender(level, neighbours), guide if labels is None else labels
+        descent, strays = Connected(level, mender, labels, None, is_map, first_feasible), 1.0
+        if labels is not None and guide is not None:
+            mended = descent.mended(labels, rng)
+            if previous is not None or model.is_numbered:
+                descent.guide = mended if guide is labels else descent.mended(guide, rng)
+            labels, strays = mended, float(np.mean(mended != labels))
         if len(items) > 2 * level.tuning.coarse_size(k):
             best = _by_levels(descent, labels, strays <= tuning.few_strays, pool, rng)
         else:
