@@ -14,7 +14,7 @@ from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.terms.pieces import Pieces
-from knowclust.support.arrays import Floats, Ints, Sets
+from knowclust.support.arrays import Floats, Sets
 from knowclust.support.budget import Budget
 
 
@@ -55,10 +55,6 @@ def refute_by_islands(sums: SumBounds, budget: Budget) -> Answer | None:
     return None
 
 
-def _off_the_mainland(graph: Adjacency) -> Ints:
-    return np.flatnonzero(graph.component != np.bincount(graph.component).argmax())
-
-
 def _too_many_islands(model: Model, graph: Adjacency, most: int, origin: int) -> Answer | None:
     islands, k = int(graph.component.max()) + 1, int(model.counts[-1])
     if islands <= k * most or most < 1:
@@ -67,7 +63,7 @@ def _too_many_islands(model: Model, graph: Adjacency, most: int, origin: int) ->
         f"the rows fall into {islands:,} parts that no adjacent pair joins, "
         f"too many for {counted(k, 'cluster')} of {counted(most, 'piece')}{' each' * (k > 1)}"
     )
-    return refuted("counting", [origin, *count_origins(model)], _off_the_mainland(graph), words)
+    return refuted("counting", [origin, *count_origins(model)], graph.off_the_mainland, words)
 
 
 def _linked_across_islands(model: Model, graph: Adjacency, origin: int) -> Answer | None:
@@ -118,7 +114,7 @@ def _unfit_islands(sums: SumBounds, graph: Adjacency, load: _Load, origin: int) 
         )
         words = f"the rows fall into {len(totals):,} parts that no adjacent pair joins, and those {need}"
         return refuted(
-            "counting", [origin, *load.origins, *count_origins(model)], _off_the_mainland(graph), words
+            "counting", [origin, *load.origins, *count_origins(model)], graph.off_the_mainland, words
         )
     return None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from knowclust.backends.answer import Answer, Refutation, gave_up
-from knowclust.backends.poly import choice_sets, counts, links, neighbour, one_axis, two_clusters
+from knowclust.backends.poly import choice_sets, connected, counts, links, neighbour, one_axis, two_clusters
 from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler.complexity import Family
 from knowclust.compiler.complexity.profile import Profile, ProfileLimits
@@ -35,6 +35,7 @@ _ALGORITHMS: dict[Family, Callable[[Profile], Outcome | None]] = {
     Family.ONE_AXIS_SIZES: one_axis.cut_into_runs,
     Family.ONE_WINDOW: one_axis.sweep_intervals,
     Family.NEIGHBOUR: neighbour.split_forest,
+    Family.CONNECTED: connected.split_islands,
     Family.ML_CHOICE: choice_sets.gather_round_cycles,
     Family.CL_CHOICE: choice_sets.colour_one_choice,
     Family.CL_CHOICE_TWO: choice_sets.alternate,

@@ -28,6 +28,7 @@ class Family(StrEnum):
     ONE_AXIS_SIZES = "one-axis diameter with sizes"
     ONE_WINDOW = "one window"
     NEIGHBOUR = "neighbour"
+    CONNECTED = "connected"
     ML_DNF = "must-links in DNF"
     ML_CHOICE = "must-link choice sets"
     CL_CHOICE = "cannot-link choice sets"
@@ -43,6 +44,8 @@ class Family(StrEnum):
     OVERLAPPING_COUNTS = "overlapping counts"
     BIN_PACKING = "counts with must-links"
     SUMS = "bounded sums"
+    CONNECTED_PARTS = "connected parts"
+    BISECTION = "balanced cut"
 
     OTHER = "other"
 
@@ -81,6 +84,8 @@ EASY = {
     "Dynamic programming finds runs of the right sizes.",
     Family.ONE_WINDOW: "Each cluster must fit in one window, so a sweep in order of the rows' starts finds "
     "the fewest clusters.",
+    Family.CONNECTED: "The only rule is that clusters are connected. Each island needs one, and a spanning "
+    "forest of the adjacent pairs gives any more.",
     Family.NEIGHBOUR: "Rows with no neighbour must be alone, and a spanning forest of the neighbouring "
     "pairs gives clusters for the rest.",
     Family.ML_DNF: "The one formula is a disjunction of sets of must-links. The closure of each "
@@ -110,6 +115,9 @@ HARD = {
     "satisfiability, from two clusters on.",
     Family.BIN_PACKING: "Fitting must-link components into clusters of bounded size or count is bin packing, "
     "with k as part of the input.",
+    Family.CONNECTED_PARTS: "Dividing a graph into connected parts is hard from two parts on, if their sizes "
+    "are bounded or they must hold given rows.",
+    Family.BISECTION: "A bound on the cut of clusters of bounded size can state minimum bisection.",
     Family.SUMS: "A bound on each cluster's sum of a column can state the partition problem.",
 }
 

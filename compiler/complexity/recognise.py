@@ -11,6 +11,7 @@ import numpy as np
 from knowclust.compiler.complexity import clauses as shapes
 from knowclust.compiler.complexity.families import EASY, HARD, UNKNOWN_REASON, Complexity, Family
 from knowclust.compiler.complexity.profile import APART, Profile
+from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import Largest, WeightedSum
 from knowclust.compiler.terms.clauses import Clauses
@@ -21,6 +22,7 @@ from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.compiler.terms.named import InUse
 from knowclust.compiler.terms.neighbourhoods import Nearest
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.compiler.terms.pieces import Pieces
 from knowclust.compiler.terms.window import Window
 from knowclust.support import graphs
 from knowclust.support.arrays import Ints, distinct, no_ints
@@ -87,6 +89,8 @@ def easy_family(profile: Profile) -> Family | None:
     is_forced = profile.least == profile.component_count and not profile.model.is_numbered
     if is_forced or (profile.most == profile.component_count and profile.survives_splitting):
         return Family.FINEST
+    if profile.only(Pieces) and not profile.has_must and profile.model[Pieces].is_contiguity.all():
+        return Family.CONNECTED
     if profile.only(Nearest):
         return Family.NEIGHBOUR if _neighbour_is_easy(profile) else None
     if profile.only(Window) and len(window := profile.model[Window]) == len(window.for_each_cluster) == 1:
@@ -196,6 +200,11 @@ def _hard_families(profile: Profile) -> Iterator[tuple[Family, Ints]]:
     if linear.is_count.any() and not model.is_numbered and profile.laminar is None:
         counted = linear.origin[linear.is_count & ~linear.is_size]
         yield Family.OVERLAPPING_COUNTS, np.r_[counted, model[Cliques].origin]
+    pieces, bounds = model[Pieces], model[ObjectiveBounds]
+    if pieces.is_contiguity.any() and (linear.is_count.any() or profile.has_must):
+        yield Family.CONNECTED_PARTS, np.r_[pieces.origin, linear.origin[linear.is_count], must]
+    if linear.is_size.any() and (is_cut := bounds.involves(Cut)).any():
+        yield Family.BISECTION, np.r_[bounds.origin[is_cut], linear.origin[linear.is_size]]
     if many and linear.is_count.any() and len(must):
         yield Family.BIN_PACKING, np.r_[linear.origin[linear.is_count], must]
 

@@ -61,6 +61,11 @@ class Adjacency:
         """For each row, its connected component, numbered in order of first row."""
         return self.pieces(np.zeros(self.n, np.int64))[0]
 
+    @property
+    def off_the_mainland(self) -> Ints:
+        """The rows outside the largest component."""
+        return np.flatnonzero(self.component != np.bincount(self.component).argmax())
+
     def pieces(self, labels: Ints) -> tuple[Ints, Ints]:
         """For each row, its connected component among the rows of its label; and each component's label."""
         return label_pieces(self.neighbours, labels)
