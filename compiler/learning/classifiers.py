@@ -1,5 +1,6 @@
 """Experts that are told some rows' classes. Each suits another kind of data, and is fitted in all folds at once."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ def linear(slopes: Array, offsets: Array, points: Array, view: int) -> Fit:
     return Fit(slopes @ points.T + offsets[..., None], Expert("linear", view, slopes[-1], offsets[-1]))
 
 
-def on_graph(operator: "callable", scores: Array) -> Array:
+def on_graph(operator: Callable[[Array], Array], scores: Array) -> Array:
     """Apply a map of signals on a graph to each class of each fold."""
     signals = np.ascontiguousarray(scores.reshape(-1, scores.shape[-1]).T, np.float32)
     return np.ascontiguousarray(operator(signals).T).reshape(scores.shape)
@@ -73,19 +74,24 @@ class LabelPropagation:
         gram[:done, done:] = gram[done:, :done].T
         self._members, self._factors, self._gram = members, factors, gram
 
-    def shares(self, training: Training, ridge: float) -> Array:
+    def _shares(self, training: Training, ridge: float) -> Array:
         self._extend(training.members)
         weights = np.array([_ridge_solution(self._gram, each, each.any(axis=0), ridge) for each in training.targets])
         return on_graph(self._graph.diffused, weights @ self._factors) / self._graph.roots.T
 
     def fit(self, training: Training, ridge: float) -> Fit:
-        shares = self.shares(training, ridge)
+        shares = self._shares(training, ridge)
         self.coverage = shares[-1].sum(axis=0).clip(0, 1)
         shares = shares.clip(0)
         return on_anchors(5 * shares / (shares.sum(axis=1, keepdims=True) + 0.02), self._view)
 
+    def fit_smoothly(self, training: Training, ridge: float) -> Fit:
+        """For a large ridge, which bears wrong labels but favours well-connected ones: half of each class's mean is taken off."""
+        shares = self._shares(training, ridge)
+        return on_anchors(shares - shares.mean(axis=2, keepdims=True) / 2, self._view)
 
-def kernel_ridge(points: Array, view: int, axes: Array, training: Training, ridge: float, precision: float) -> Fit:
+
+def kernel_ridge(points: Array, view: int, axes: Array, training: Training, tuning: LearningTuning) -> Fit:
     """With a Gaussian kernel, for classes that do not follow the data's own clumps. `axes` are shared, or a fold's own."""
     members, targets = training
     is_used = targets.any(axis=1)
@@ -94,14 +100,18 @@ def kernel_ridge(points: Array, view: int, axes: Array, training: Training, ridg
     for fold in range(len(targets)):
         if fold < len(axes):
             seen = points @ axes[fold]
-            factor = np.sqrt(precision / (np.square(seen).sum(axis=1).mean() + 1e-20))
+            factor = np.sqrt(tuning.kernel_precision / (np.square(seen).sum(axis=1).mean() + 1e-20))
             own_axes, seen = factor * axes[fold], factor * seen
             kernel = radial(seen[members], seen)
             gram = kernel[:, members]
-        weights = _ridge_solution(gram, targets[fold] - base[fold, :, None], is_used[fold], ridge)
+        weights = _ridge_solution(gram, targets[fold] - base[fold, :, None], is_used[fold], tuning.kernel_ridge)
         scores[fold] = weights @ kernel + base[fold, :, None]
     used = is_used[-1]
     return Fit(scores, Expert("radial", view, weights[:, used], base[-1], own_axes, seen[members[used]])).times(5)
+
+
+def plain_axes(points: Array) -> Array:
+    return np.eye(points.shape[1], dtype=np.float32)[None]
 
 
 def fisher_axes(points: Array, training: Training) -> Array:
@@ -111,7 +121,7 @@ def fisher_axes(points: Array, training: Training) -> Array:
     centred = own - weights @ own / np.maximum(sizes.sum(axis=1, keepdims=True), 1)
     between = (np.square(targets @ centred) / np.maximum(sizes, 1)).sum(axis=1, keepdims=True)
     within = np.maximum(weights @ np.square(centred) - between, 0) + 2 * points.var(axis=0) + 1e-20
-    return (between / within + 1e-3) ** 0.75 * np.eye(points.shape[1], dtype=np.float32)
+    return (between / within + 1e-3) ** 0.75 * plain_axes(points)
 
 
 def linear_discriminant(points: Array, view: int, training: Training, is_cautious: bool) -> Fit:
@@ -148,9 +158,9 @@ class GaussianMixture:
     With `own_covariances` each class has its own, shrunk towards the shared one, on the leading principal axes.
     """
 
-    def __init__(self, points: Array, view: int, own_covariances: bool, tuning: LearningTuning, cautious=True) -> None:
-        self._view, self._iterations, self._axes = view, tuning.em_iterations, None
-        self._cautious = cautious
+    def __init__(self, points: Array, view: int, own_covariances: bool, is_cautious: bool, tuning: LearningTuning) -> None:
+        self._view, self._is_cautious, self._iterations = view, is_cautious, tuning.em_iterations
+        self._axes: Array | None = None
         if own_covariances:
             self._axes = np.linalg.eigh(points.T @ points)[1][:, -tuning.covariance_axes :]
             points = points @ self._axes
@@ -164,7 +174,7 @@ class GaussianMixture:
             guesses = probabilities[..., training.members]
             probabilities[..., training.members] = np.where(is_used, training.targets, guesses)
             if self._axes is None:
-                slopes, offsets = _shared_gaussians(self._points, probabilities, self._moments, self._cautious)
+                slopes, offsets = _shared_gaussians(self._points, probabilities, self._moments, self._is_cautious)
             else:
                 slopes, offsets = self._own_gaussians(probabilities)
             fit = linear(slopes, offsets, self._basis, self._view)
@@ -182,7 +192,7 @@ class GaussianMixture:
         own[..., one, other] = own[..., other, one] = probabilities @ self._basis[:, d:]
         own *= 1 + 1e-4 * np.eye(d)
         own -= sizes[..., None, None] * means[..., None] * means[..., None, :]
-        shared = shrunk(within, sizes.sum(axis=1), self._cautious)[:, None]
+        shared = shrunk(within, sizes.sum(axis=1), self._is_cautious)[:, None]
         whitener = whiteners((own + (d + 2) * shared) / (sizes + d + 2)[..., None, None])
         precisions = whitener @ transposed(whitener)
         slopes = (precisions @ means[..., None])[..., 0]

@@ -47,12 +47,34 @@ class Evidence:
     def rows(self) -> Ints:
         return distinct(np.r_[self.labels.row, self.links.a, self.links.b])
 
+    def few_enough(self, rng: np.random.Generator, tuning: LearningTuning) -> tuple[Ints, Ints]:
+        """The positions of random labels and links that name at most `most_named_rows`, with labels of every class."""
+        links, classes = rng.permutation(len(self.links))[: tuning.most_links], self.labels.label
+        ends = np.column_stack([self.links.a[links], self.links.b[links]]).ravel()
+        firsts = np.sort(np.unique(ends, return_index=True)[1])
+        places = np.maximum(_ranks_within(classes, rng) - 1, 0) / np.bincount(classes)[classes]
+        room = tuning.most_named_rows - min(len(firsts), tuning.most_named_rows // 2)
+        labels = np.argsort(places, kind="stable")[:room]
+        room = tuning.most_named_rows - len(labels)
+        return labels, links[: firsts[room] // 2] if len(firsts) > room else links
+
+    def doubts(self, opinions: list[Array], error: float) -> Floats:
+        """The probability that each label, and then each link, says nothing.
+
+        `opinions` are class probabilities, from other evidence, of the labelled rows and of the links' two ends.
+        """
+        labelled, a, b = opinions
+        k, together = len(a), (a * b).sum(axis=0, dtype=np.float64).clip(0, 1)
+        of_labels = k * labelled[self.labels.label, np.arange(len(self.labels))]
+        of_links = np.where(self.links.same, k * together, (1 - together) * k / (k - 1))
+        return error / (error + (1 - error) * np.r_[of_labels, of_links])
+
     def renumbered(self, member: Ints) -> "Evidence":
         labels, links = self.labels, self.links
         return Evidence(replace(labels, row=member[labels.row]), replace(links, a=member[links.a], b=member[links.b]))
 
 
-def ranks_within(groups: Ints, rng: np.random.Generator) -> Ints:
+def _ranks_within(groups: Ints, rng: np.random.Generator) -> Ints:
     """Each item's place in a shuffle of its group."""
     order = np.lexsort((rng.random(len(groups)), groups))
     ranks = np.empty(len(groups), np.int64)

@@ -12,32 +12,33 @@ from knowclust.support.arrays import Floats, Ints
 class Sample:
     """Some rows of a table of points, which may be sparse. A `member` is a position among them.
 
-    There is a view of them as they are, and one with standardised columns if their spreads differ.
+    The first view has them as they are. Another has standardised columns, if their spreads differ: `standard` is its
+    number, or 0. A table wider than `most_axes` is projected, and gets a last view on its `leading` axes only.
     """
 
-    def __init__(self, table: Any, rows: Ints, most_axes: int, rng: np.random.Generator, leading=0) -> None:
-        self.rows = rows
+    def __init__(self, table: Any, rows: Ints, most_axes: int, rng: np.random.Generator, leading: int = 0) -> None:
+        self.rows, is_wide = rows, table.shape[1] > most_axes
+        self.views: list[View] = []
+        self.seen: list[Array] = []  # The members in each view.
         given = table[rows].astype(np.float64)
-        if not isinstance(given, np.ndarray) and given.shape[1] <= most_axes:
-            given = given.toarray()
-        mean, scales = np.asarray(given.mean(axis=0)).ravel(), [np.ones(given.shape[1])]
+        given = given if is_wide or isinstance(given, np.ndarray) else given.toarray()
+        mean = np.asarray(given.mean(axis=0)).ravel()
+        self._add(given, View(mean, _axes(given, mean, np.ones(len(mean)), most_axes, rng)))
         if isinstance(given, np.ndarray):
             factors = _standardising_factors(given)
             least = factors.min(where=factors > 0, initial=np.inf)
-            scales += [factors] * bool(factors.max() > 2 * least if len(mean) <= most_axes else np.median(factors) > 4 * least)
-        self.views: list[View] = []
-        self.seen: list[Array] = []  # The members in each view.
-        for scale in scales:
-            axes = _axes(given, mean, scale, most_axes, rng)
-            points = (given - mean) @ axes if isinstance(given, np.ndarray) else given @ axes - mean @ axes
-            unit = float(np.sqrt((points**2).sum(axis=1).mean())) or 1.0
-            self.views.append(View(mean, axes / unit))
-            self.seen.append((points / unit).astype(np.float32))
-        self.standard = len(scales) - 1
-        if len(mean) > most_axes and 0 < leading < most_axes:
-            unit = float(np.sqrt((self.seen[-1][:, :leading] ** 2).sum(axis=1).mean())) or 1.0
-            self.views.append(View(mean, self.views[-1].axes[:, :leading] / unit))
-            self.seen.append(self.seen[-1][:, :leading] / unit)
+            # Among very many columns, some are always faint.
+            if np.median(factors) > 4 * least if is_wide else factors.max() > 2 * least:
+                self._add(given, View(mean, _axes(given, mean, factors, most_axes, rng)))
+        self.standard = len(self.views) - 1
+        if is_wide and 0 < leading < self.points.shape[1]:
+            self._add(given, View(mean, self.views[-1].axes[:, :leading]))
+
+    def _add(self, given: Any, view: View) -> None:
+        points = view.of(given, np.inf)
+        unit = float(np.sqrt(np.square(points).sum(axis=1).mean())) or 1.0
+        self.views.append(View(view.mean, view.axes / unit))
+        self.seen.append((points / unit).astype(np.float32))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -22,6 +22,7 @@ Basis = Literal["linear", "quadratic", "radial", "neighbours"]
 
 _ROWS_AT_ONCE = 2048
 _FARTHEST = 1e12  # In units of the sample's spread. Beyond it, 32-bit products could overflow.
+_FARTHEST_POSITION = 0.1  # So that no outlier's position outweighs its class.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,10 @@ class View:
     axes: Floats
     anchors: Array | None = None  # The sample in this view, where an expert has a score for each of its rows.
 
-    def of(self, points: Any) -> Floats:
+    def of(self, points: Any, farthest: float = _FARTHEST) -> Floats:
         if isinstance(points, np.ndarray):
-            return ((points - self.mean) @ self.axes).clip(-_FARTHEST, _FARTHEST)
-        return (points @ self.axes - self.mean @ self.axes).clip(-_FARTHEST, _FARTHEST)
+            return ((points - self.mean) @ self.axes).clip(-farthest, farthest)
+        return (points @ self.axes - self.mean @ self.axes).clip(-farthest, farthest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ class Space:
     """A point's coordinates are its sharpened class probabilities, and then a faint copy of its position.
 
     So least squares puts each row with its likeliest class, and a rule moves the least certain rows first. The position
-    decides where a class must be split, or two joined.
+    decides where rules split a class.
     """
 
     views: tuple[View, ...]
@@ -107,7 +108,8 @@ class Space:
             part = points[first : first + _ROWS_AT_ONCE]
             seen = [view.of(part) for view in self.views]
             shares = softmax(self.sharpness * self._pooled(seen))
-            placed[first : first + _ROWS_AT_ONCE] = np.hstack([shares.T, np.tanh(seen[0] @ self.position / 0.1) * 0.1])
+            position = (seen[0] @ self.position).clip(-_FARTHEST_POSITION, _FARTHEST_POSITION)
+            placed[first : first + _ROWS_AT_ONCE] = np.hstack([shares.T, position])
 
         pool.map(fill, range(0, len(placed), _ROWS_AT_ONCE))
         return placed

@@ -69,7 +69,6 @@ class Stack:
         self.experts: list[Expert] = []
         self._opinions: list[Array] = []
         self._priors: list[float] = []
-        self.names = []
         self.weights = np.zeros(0)
 
     def calibrated(self, fit: Fit) -> tuple[Fit, float]:
@@ -81,12 +80,11 @@ class Stack:
         best = int(np.argmax(fits - np.log(factors) ** 2))
         return fit.times(unit * factors[best]), fits[best]
 
-    def add(self, fit: Fit, prior: float, name="") -> None:
+    def add(self, fit: Fit, prior: float) -> None:
         """`fit` is calibrated, and `prior` is its share of the weight, up to a factor, before any evidence."""
         self.experts.append(fit.expert)
         self._opinions.append(opinion(fit.scores, self._tuning.probability_floor))
         self._priors.append(prior)
-        self.names.append(name)
 
     def pooled(self) -> Array:
         """Fit the weights. Gives the pool's scores in every fold."""
@@ -106,16 +104,14 @@ def _best_weights(opinions: Array, priors: Floats, validation: Validation, stren
 
     priors, flat = priors / priors.sum(), opinions.reshape(len(opinions), -1)
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
+    def loss(roots: Floats) -> tuple[float, Floats]:
+        """In the weights' square roots, where the prior is equally curved for all."""
+        weights = roots**2
         probabilities = softmax((weights.astype(np.float32) @ flat).reshape(opinions.shape[1:]))
         fit, gradient = validation.log_likelihood(probabilities)
         gradient = probabilities * (gradient - (gradient * probabilities).sum(axis=0))
         penalty = strength * (weights - priors * np.log(weights)).sum()
-        return penalty - fit, strength * (1 - priors / weights) - flat @ gradient.ravel()
-
-    def by_roots(roots: Floats) -> tuple[float, Floats]:
-        value, gradient = loss(roots**2)
-        return value, 2 * roots * gradient
+        return penalty - fit, 2 * roots * (strength * (1 - priors / weights) - flat @ gradient.ravel())
 
     options, bounds = {"maxiter": 40, "ftol": 1e-5}, [(1e-3, 3)] * len(priors)
-    return minimize(by_roots, np.sqrt(priors), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x ** 2
+    return minimize(loss, np.sqrt(priors), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x ** 2
