@@ -15,7 +15,9 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 from sklearn.semi_supervised import LabelSpreading
 
-DEVELOPMENT = "mnist bank digits wine breast_cancer iris faces newsgroups ecoli ionosphere letter shuttle vehicle"
+DEVELOPMENT = (
+    "mnist bank digits wine breast_cancer iris faces newsgroups ecoli ionosphere letter shuttle vehicle"
+)
 # These played no part in choosing the method or its constants.
 HELD_OUT = "segment satimage penbased texture wisconsin movement_libras glass sonar newthyroid banana"
 MOST_ROWS = 3000
@@ -59,7 +61,9 @@ def load(name: str, folder: Path) -> Table:
     classes = np.unique(classes, return_inverse=True)[1]
     order = np.random.default_rng(0).permutation(len(points))[:MOST_ROWS]
     new, old = np.split(order, [len(order) // 5])
-    return Table(name, points[old], np.unique(classes[old], return_inverse=True)[1], points[new], classes[new])
+    return Table(
+        name, points[old], np.unique(classes[old], return_inverse=True)[1], points[new], classes[new]
+    )
 
 
 def _columns(name, folder):
@@ -88,7 +92,11 @@ class Case:
     draw: int
 
     def __post_init__(self):
-        rng, classes, k = np.random.default_rng(zlib.crc32(self.key.encode())), self.table.classes, self.table.k
+        rng, classes, k = (
+            np.random.default_rng(zlib.crc32(self.key.encode())),
+            self.table.classes,
+            self.table.k,
+        )
         n, self.is_wrong = len(classes), rng.permutation(self.count) < round(self.wrong * self.count)
         if self.kind == "labels":
             self.rows, self.y = rng.choice(n, self.count, replace=False), np.full(n, -1)
@@ -123,7 +131,9 @@ class Case:
         points, rng = self.table.points, np.random.default_rng(0)
         centres = [points[self.y == label].mean(axis=0) for label in np.unique(self.y[self.rows])]
         while len(centres) < self.table.k:
-            squares = np.min([((points - centre) ** 2).sum(axis=1) for centre in centres], axis=0).astype(float)
+            squares = np.min([((points - centre) ** 2).sum(axis=1) for centre in centres], axis=0).astype(
+                float
+            )
             centres.append(points[rng.choice(len(points), p=squares / squares.sum())])
         return KMeans(self.table.k, init=np.array(centres), n_init=1).fit_predict(points)
 

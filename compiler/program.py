@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from knowclust.compiler import supervision
 from knowclust.compiler.bind import links
 from knowclust.compiler.bind.batches import bind_batches
 from knowclust.compiler.bind.parameters import parameters, with_columns
@@ -22,6 +23,7 @@ from knowclust.compiler.bound import Rule, Statement
 from knowclust.compiler.bound.objective import Previous, StatedObjective
 from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.lower import lower
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.settings.adjacency import adjacency_of, check_lines
 from knowclust.compiler.settings.clusters import cluster_count, optional_rows, own_rows, read_source
@@ -45,6 +47,9 @@ from knowclust.grammar.quoting import as_word
 from knowclust.grammar.source import Source
 from knowclust.support.arrays import Bools
 
+if TYPE_CHECKING:
+    from knowclust.compiler.learning.learner import Learned
+
 
 class WrittenNumber(NamedTuple):
     """A number in a statement: where it stands in the statement's text, and its value."""
@@ -65,7 +70,7 @@ class Inputs:
     params: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
     extent: Extent = field(default_factory=Extent)
-    threads: int | None = None  # For finding outliers. None is one for each core.
+    threads: int | None = None  # For outliers and learning. None is one for each core.
     id_is_feature: bool = False  # Whether `features all` may take an undeclared column headed `id`.
     tables: Mapping[str, Any] | None = None  # In place of files, by the names that the program gives those.
 
@@ -102,6 +107,7 @@ class Program:
     row_mentions: int = 0  # How many times rules and links name a row, by its id or position.
     source: ClusterSource | None = None
     optional: Bools | None = None  # The rows that may be left out.
+    learned: Learned | None = None  # Under `metric learned`: the space that the objective is measured in.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Rules that use k hold closures, which only cloudpickle takes. Lowering is done again, but no file is read."""
@@ -125,6 +131,12 @@ class Program:
     def selects(self) -> bool:
         """Whether it has a source or optional rows."""
         return self.source is not None or self.optional is not None
+
+    @property
+    def plain_points(self) -> Any:
+        """The features as the objective would measure them if nothing were learned."""
+        assert self.dataset.objective_metric is not None
+        return self.dataset.objective_metric.points
 
     @cached_property
     def model(self) -> Model:
@@ -172,17 +184,17 @@ class Program:
         old = self.statements[origin]
         (new,) = parse(Source(old.file, "\n" * (old.line - 1) + text))
         statements = [new if statement is old.syntax else statement for statement in self.inputs.statements]
-        return build(replace(self.inputs, statements=statements), self.dataset)
+        return build(replace(self.inputs, statements=statements), self.dataset, self.learned)
 
 
 def _unpickled(kind: type[Program], parts: bytes) -> Program:
     return kind(*pickle.loads(parts))
 
 
-def build(inputs: Inputs, dataset: Dataset | None = None) -> Program:
-    """Bind a program. `dataset` spares reading and preparing the rows again, where their settings are unchanged."""
+def build(inputs: Inputs, dataset: Dataset | None = None, learned: Learned | None = None) -> Program:
+    """Bind a program. `dataset` spares preparing the rows again, where their settings are unchanged, and `learned` learning."""
     try:
-        return _Builder(inputs).program(dataset)
+        return _Builder(inputs).program(dataset, learned)
     except RecursionError:
         raise Error(
             "the program's names and rules are nested too deeply, or defined in terms of themselves"
@@ -224,7 +236,7 @@ class _Builder:
             context.empty_cells = empty_cells(self.outline, scope)
         return scope
 
-    def program(self, dataset: Dataset | None) -> Program:
+    def program(self, dataset: Dataset | None, learned: Learned | None) -> Program:
         inputs, outline = self.inputs, self.outline
         if dataset is None:
             file = inputs.file(outline.settings.get("data")) if inputs.data is None else inputs.data
@@ -243,14 +255,17 @@ class _Builder:
         if previous and previous.names and any(rule.cluster_numbers is not None for rule in rules):
             scope = self.top_scope(dataset.table, dataset)
             statements, rules, clusters = self.bind_all(scope, pinned(previous, outline.settings["previous"]))
-        objective = self.objective(dataset, scope, rules, clusters)
+        learned = learned or self.learned(dataset, scope, rules, clusters)
+        objective = self.objective(dataset, scope, rules, clusters, learned)
+        if "metric" not in outline.settings and inputs.extent.is_whole:
+            scope.context.warnings += supervision.suggestions(dataset, rules, objective.goals)
         warnings = tuple(dict.fromkeys(scope.context.warnings))
         mentions = frozenset(scope.context.named_columns), sum(map(len, scope.context.named_rows))
         source, optional = scope.context.source, scope.context.optional
         if source is not None and (name := file_of(outline.settings["clusters"])):
             inputs = replace(inputs, tables={**(inputs.tables or {}), name.text: source.table})  # Read once.
         parts = tuple(statements), tuple(rules), clusters, objective, warnings, *mentions
-        return Program(inputs, dataset, *parts, source, optional)
+        return Program(inputs, dataset, *parts, source, optional, learned)
 
     def mentioned_rows(self) -> Table:
         scope = self.top_scope(Table(0, point_names=[]), dry_run=True)
@@ -318,8 +333,23 @@ class _Builder:
             raise Error.of(mistakes[:MAX_MISTAKES])
         return statements, rules, clusters[0] if clusters else None
 
-    def objective(
+    def learned(
         self, dataset: Dataset, scope: Scope, rules: list[Rule], clusters: CountRule | None
+    ) -> Learned | None:
+        if not self.outline.learns or dataset.objective_metric is None:
+            return None
+        span, goals = self.outline.settings["metric"].span, stated_goals(self.outline, scope)
+        return supervision.learned_for_line(
+            span, dataset.objective_metric, rules, clusters, goals, self.inputs.threads
+        )
+
+    def objective(
+        self,
+        dataset: Dataset,
+        scope: Scope,
+        rules: list[Rule],
+        clusters: CountRule | None,
+        learned: Learned | None,
     ) -> StatedObjective:
         settings, goals, previous = (
             self.outline.settings,
@@ -331,6 +361,7 @@ class _Builder:
                 criteria_in(goals, rules), clusters.low if clusters else 1, settings["previous"]
             )
         metric, weights = dataset.objective_metric, row_weights(self.outline, scope, self.inputs.weights)
+        metric = metric if learned is None else Metric(learned.points)
         if "penalty" in settings:
             (penalty,) = as_constant(settings["penalty"].values[0], scope)
         else:

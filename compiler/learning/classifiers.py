@@ -76,7 +76,9 @@ class LabelPropagation:
 
     def _shares(self, training: Training, ridge: float) -> Array:
         self._extend(training.members)
-        weights = np.array([_ridge_solution(self._gram, each, each.any(axis=0), ridge) for each in training.targets])
+        weights = np.array(
+            [_ridge_solution(self._gram, each, each.any(axis=0), ridge) for each in training.targets]
+        )
         return on_graph(self._graph.diffused, weights @ self._factors) / self._graph.roots.T
 
     def fit(self, training: Training, ridge: float) -> Fit:
@@ -104,10 +106,14 @@ def kernel_ridge(points: Array, view: int, axes: Array, training: Training, tuni
             own_axes, seen = factor * axes[fold], factor * seen
             kernel = radial(seen[members], seen)
             gram = kernel[:, members]
-        weights = _ridge_solution(gram, targets[fold] - base[fold, :, None], is_used[fold], tuning.kernel_ridge)
+        weights = _ridge_solution(
+            gram, targets[fold] - base[fold, :, None], is_used[fold], tuning.kernel_ridge
+        )
         scores[fold] = weights @ kernel + base[fold, :, None]
     used = is_used[-1]
-    return Fit(scores, Expert("radial", view, weights[:, used], base[-1], own_axes, seen[members[used]])).times(5)
+    return Fit(
+        scores, Expert("radial", view, weights[:, used], base[-1], own_axes, seen[members[used]])
+    ).times(5)
 
 
 def plain_axes(points: Array) -> Array:
@@ -126,7 +132,9 @@ def fisher_axes(points: Array, training: Training) -> Array:
 
 def linear_discriminant(points: Array, view: int, training: Training, is_cautious: bool) -> Fit:
     """Gaussians with one shrunk covariance."""
-    return linear(*_shared_gaussians(points[training.members], training.targets, None, is_cautious), points, view)
+    return linear(
+        *_shared_gaussians(points[training.members], training.targets, None, is_cautious), points, view
+    )
 
 
 def _moments(points: Array, targets: Array, moments: Array | None) -> tuple[Array, Array, Array]:
@@ -145,7 +153,9 @@ def _log_priors(sizes: Array) -> Array:
     return np.log(sizes + sizes.mean(axis=1, keepdims=True) / 4) - 50 * (sizes < 0.5)
 
 
-def _shared_gaussians(points: Array, targets: Array, moments: Array | None, is_cautious: bool) -> tuple[Array, Array]:
+def _shared_gaussians(
+    points: Array, targets: Array, moments: Array | None, is_cautious: bool
+) -> tuple[Array, Array]:
     sizes, means, within = _moments(points, targets, moments)
     freedom = np.maximum(sizes - 1, 0).sum(axis=1)
     slopes = transposed(np.linalg.solve(shrunk(within, freedom, is_cautious), transposed(means)))
@@ -158,7 +168,9 @@ class GaussianMixture:
     With `own_covariances` each class has its own, shrunk towards the shared one, on the leading principal axes.
     """
 
-    def __init__(self, points: Array, view: int, own_covariances: bool, is_cautious: bool, tuning: LearningTuning) -> None:
+    def __init__(
+        self, points: Array, view: int, own_covariances: bool, is_cautious: bool, tuning: LearningTuning
+    ) -> None:
         self._view, self._is_cautious, self._iterations = view, is_cautious, tuning.em_iterations
         self._axes: Array | None = None
         if own_covariances:
@@ -174,7 +186,9 @@ class GaussianMixture:
             guesses = probabilities[..., training.members]
             probabilities[..., training.members] = np.where(is_used, training.targets, guesses)
             if self._axes is None:
-                slopes, offsets = _shared_gaussians(self._points, probabilities, self._moments, self._is_cautious)
+                slopes, offsets = _shared_gaussians(
+                    self._points, probabilities, self._moments, self._is_cautious
+                )
             else:
                 slopes, offsets = self._own_gaussians(probabilities)
             fit = linear(slopes, offsets, self._basis, self._view)
@@ -182,7 +196,10 @@ class GaussianMixture:
                 probabilities = softmax(fit.scores)
         if self._axes is None:
             return fit
-        return Fit(fit.scores, Expert("quadratic", self._view, fit.expert.coefficients, fit.expert.offsets, self._axes))
+        return Fit(
+            fit.scores,
+            Expert("quadratic", self._view, fit.expert.coefficients, fit.expert.offsets, self._axes),
+        )
 
     def _own_gaussians(self, probabilities: Array) -> tuple[Array, Array]:
         sizes, means, within = _moments(self._points, probabilities, self._moments)

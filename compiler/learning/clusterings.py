@@ -23,17 +23,26 @@ from knowclust.support.geometry.seeds import kmeans_plus_plus
 
 def discriminant_axes(points: Array, folds: Folds, is_cautious: bool) -> Array:
     """For each fold, the axes along which rows vary most in proportion to the variance within classes."""
-    named, weights, links = points[: folds.named], folds.label_weights[:, : folds.labelled_classes], folds.links
+    named, weights, links = (
+        points[: folds.named],
+        folds.label_weights[:, : folds.labelled_classes],
+        folds.links,
+    )
     sizes = weights.sum(axis=2)
     means = weights @ named / np.maximum(sizes, 1e-9)[..., None]
     between = transposed(means * sizes[..., None]) @ means
-    differences, trust = named[links.a[links.same]] - named[links.b[links.same]], folds.link_trust[:, links.same]
+    differences, trust = (
+        named[links.a[links.same]] - named[links.b[links.same]],
+        folds.link_trust[:, links.same],
+    )
     within = (named.T * weights.sum(axis=1)[:, None]) @ named - between
     within += (differences.T * trust[:, None] / 2) @ differences
     freedom = np.maximum(sizes - 1, 0).sum(axis=1) + trust.sum(axis=1)
     total, d = points.T @ points / len(points), points.shape[1]
     # One row's worth of the identity, for folds that have no two rows of a class.
-    within = (within + np.trace(total) / d * np.eye(d) / (1 + freedom[:, None, None])) / (freedom + 1)[:, None, None]
+    within = (within + np.trace(total) / d * np.eye(d) / (1 + freedom[:, None, None])) / (freedom + 1)[
+        :, None, None
+    ]
     whitener = whiteners(shrunk(within, freedom, is_cautious))
     if folds.labelled_classes == folds.k:
         spread, count = between / sizes.sum(axis=1)[:, None, None] + 0.02 * total, folds.k - 1
@@ -63,7 +72,10 @@ def guided_kmeans(points: Array, folds: Folds, rng: np.random.Generator) -> tupl
     scores = _nearness(centres, columns)
     squares = np.square(points).sum(axis=(-2, -1)) - 2 * scores.max(axis=-2).sum(axis=-1)
     merits = folds.agreement(scores[..., :named].argmax(axis=-2))
-    best = (merits - tuning.sse_nats * np.log(np.maximum(squares, 1e-6))).argmax(axis=0), np.arange(folds.count)
+    best = (
+        (merits - tuning.sse_nats * np.log(np.maximum(squares, 1e-6))).argmax(axis=0),
+        np.arange(folds.count),
+    )
     centres = centres[best]
     return centres, _doubts(hardmax(scores[best]), folds) / precision - np.square(centres).sum(axis=-1) / 2
 
@@ -71,7 +83,10 @@ def guided_kmeans(points: Array, folds: Folds, rng: np.random.Generator) -> tupl
 def _doubts(inside: Array, folds: Folds) -> Array:
     """Log odds against each class without a label, where its cluster holds as many labelled rows as any would."""
     labelled = folds.label_weights.sum(axis=1, keepdims=True)
-    found, expected = (inside[..., : folds.named] * labelled).sum(axis=2), inside.mean(axis=2) * labelled.sum(axis=2)
+    found, expected = (
+        (inside[..., : folds.named] * labelled).sum(axis=2),
+        inside.mean(axis=2) * labelled.sum(axis=2),
+    )
     rate = 1.5 * folds.tuning.error_rate
     odds = found * np.log(rate) + (1 - rate) * expected  # Of two Poisson counts.
     return 2 * np.minimum(odds + 2, 0) * (np.arange(folds.k) >= folds.labelled_classes)
@@ -103,7 +118,9 @@ def cells_of(points: Array, count: int, rng: np.random.Generator) -> tuple[Array
     def squares_to(chosen: Ints) -> Array:
         return squared_distances(first[chosen], first).min(axis=0).astype(np.float64)
 
-    return lloyd(points, points[..., kmeans_plus_plus(squares_to, np.ones(len(first)), count, rng, growth=0.3), :], 3)
+    return lloyd(
+        points, points[..., kmeans_plus_plus(squares_to, np.ones(len(first)), count, rng, growth=0.3), :], 3
+    )
 
 
 def ward(centres: Array, sizes: Array, count: int, bonuses: Array) -> Array:
@@ -123,7 +140,11 @@ def ward(centres: Array, sizes: Array, count: int, bonuses: Array) -> Array:
         one, other = sizes[every, a, None], sizes[every, b, None]
         centres[every, a] = (one * centres[every, a] + other * centres[every, b]) / (one + other)
         # Lance and Williams's update.
-        merged = (sizes + one) * costs[every, a] + (sizes + other) * costs[every, b] - sizes * costs[every, a, b, None]
+        merged = (
+            (sizes + one) * costs[every, a]
+            + (sizes + other) * costs[every, b]
+            - sizes * costs[every, a, b, None]
+        )
         costs[every, a] = costs[every, :, a] = merged / (sizes + one + other)
         bonuses[every, a] = bonuses[every, :, a] = bonuses[every, a] + bonuses[every, b]
         costs[every, b] = costs[every, :, b] = np.inf

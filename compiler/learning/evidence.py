@@ -71,7 +71,9 @@ class Evidence:
 
     def renumbered(self, member: Ints) -> "Evidence":
         labels, links = self.labels, self.links
-        return Evidence(replace(labels, row=member[labels.row]), replace(links, a=member[links.a], b=member[links.b]))
+        return Evidence(
+            replace(labels, row=member[labels.row]), replace(links, a=member[links.a], b=member[links.b])
+        )
 
 
 def _ranks_within(groups: Ints, rng: np.random.Generator) -> Ints:
@@ -100,10 +102,14 @@ class Folds:
         is_alone = np.bincount(labels.label)[labels.label] == 1
         self.label_fold = np.where(is_alone, tuning.folds, self._stratified(labels.label, rng))
         self.link_fold = self._stratified(links.same.astype(np.int64), rng)
-        self.label_trust, self.link_trust = map(self._trust, (labels, links), (self.label_fold, self.link_fold))
+        self.label_trust, self.link_trust = map(
+            self._trust, (labels, links), (self.label_fold, self.link_fold)
+        )
         self._ends, self._others = np.r_[links.a, links.b], np.r_[links.b, links.a]
         arcs = np.arange(len(self._ends))
-        self._incidence = csr_array((np.ones(len(arcs), np.float32), (self._ends, arcs)), (self.named, len(arcs)))
+        self._incidence = csr_array(
+            (np.ones(len(arcs), np.float32), (self._ends, arcs)), (self.named, len(arcs))
+        )
         # Folds by classes by named members: the trust of each label.
         self.label_weights = np.zeros((self.count, k, self.named), np.float32)
         self.label_weights[:, :, labels.row] = one_hot(labels.label, k) * self.label_trust[:, None]
@@ -145,5 +151,7 @@ class Folds:
         """The log likelihood of each fold's own evidence under hard classes, up to a constant."""
         labels, links, error = self.labels, self.links, self.tuning.error_rate
         kept = ((classes[..., labels.row] == labels.label) * self.label_trust).sum(axis=-1)
-        kept += (((classes[..., links.a] == classes[..., links.b]) == links.same) * self.link_trust).sum(axis=-1)
+        kept += (((classes[..., links.a] == classes[..., links.b]) == links.same) * self.link_trust).sum(
+            axis=-1
+        )
         return kept * np.log((1 - error) / error)

@@ -63,7 +63,9 @@ class Graph:
         vectors = rng.standard_normal((n, count + 8), np.float32)
         for _ in range(self._tuning.subspace_iterations):
             # The polynomial stays within 1 up to the cutoff. Above it, it must not outgrow 32-bit digits.
-            shifted = csr_array((2 * self._adjacency + (1 - cutoff) * eye_array(n)) / (1 + cutoff), dtype=np.float32)
+            shifted = csr_array(
+                (2 * self._adjacency + (1 - cutoff) * eye_array(n)) / (1 + cutoff), dtype=np.float32
+            )
             degree = min(2 * self._tuning.chebyshev_degree, int(10 / np.arccosh((3 - cutoff) / (1 + cutoff))))
             before, vectors = vectors, shifted @ vectors
             for _ in range(degree - 1):

@@ -25,7 +25,7 @@ from knowclust.compiler.learning.sample import Sample
 from knowclust.compiler.learning.space import Space
 from knowclust.compiler.learning.stacking import Fit, Stack
 from knowclust.compiler.learning.tuning import DEFAULT, LearningTuning
-from knowclust.support.arrays import Floats
+from knowclust.support.arrays import Floats, Ints
 from knowclust.support.interrupt import Expired, never
 from knowclust.support.threads import Pool
 
@@ -35,7 +35,10 @@ class Learned:
     space: Space
     points: Floats  # Every row's place in it.
     evidence: Evidence
-    doubts: Floats  # For each label and then each link: the probability, given the rest, that it says nothing.
+    doubts: (
+        Floats  # For each label and then each link: the probability, given the rest, that it says nothing.
+    )
+    doubted: Ints  # The positions in `doubts` that are above the prior probability, worst first.
 
 
 class _Candidate(NamedTuple):
@@ -72,8 +75,11 @@ def learn(
     # What the fit never saw is judged by the space, and the rest by the fold that left it out.
     named_rows = evidence.labels.row, evidence.links.a, evidence.links.b
     doubts = evidence.doubts([space.probabilities(placed[each]) for each in named_rows], tuning.error_rate)
-    doubts[np.r_[kept[0], len(evidence.labels) + kept[1]]] = used.doubts(learner.held_out(), tuning.error_rate)
-    return Learned(space, placed, evidence, doubts)
+    doubts[np.r_[kept[0], len(evidence.labels) + kept[1]]] = used.doubts(
+        learner.held_out(), tuning.error_rate
+    )
+    order = np.argsort(-doubts, kind="stable")
+    return Learned(space, placed, evidence, doubts, order[doubts[order] > tuning.error_rate])
 
 
 def _class_counts(labelled: int, counts: range, tuning: LearningTuning) -> list[int]:
@@ -96,13 +102,23 @@ class _Learner:
         expired: Expired,
         tuning: LearningTuning,
     ) -> None:
-        self._sample, self._graphs, self._rng, self._expired, self._tuning = sample, graphs, rng, expired, tuning
+        self._sample, self._graphs, self._rng, self._expired, self._tuning = (
+            sample,
+            graphs,
+            rng,
+            expired,
+            tuning,
+        )
         references = int(np.clip(tuning.reference_rows_per_class * k, *tuning.reference_rows))
-        self.folds = folds = Folds(evidence, k, min(len(sample), len(evidence.rows) + references), rng, tuning)
+        self.folds = folds = Folds(
+            evidence, k, min(len(sample), len(evidence.rows) + references), rng, tuning
+        )
         self._stack = Stack(folds)
         # The views in which covariances are estimated, and whether cautiously.
         self._covariance_views = (0, True), (sample.standard, False)
-        self._axes = [discriminant_axes(sample.seen[view], folds, how) for view, how in self._covariance_views]
+        self._axes = [
+            discriminant_axes(sample.seen[view], folds, how) for view, how in self._covariance_views
+        ]
         self._add_clusterings()
         self.scores = self._stack.pooled()
         validation = self._stack.validation
@@ -123,10 +139,21 @@ class _Learner:
     def space(self) -> Space:
         tuning, sample, experts = self._tuning, self._sample, self._stack.weighted_experts()
         anchored = {expert.view for expert in experts if expert.basis == "neighbours"}
-        views = (replace(view, anchors=sample.seen[at]) if at in anchored else view for at, view in enumerate(sample.views))
-        position = tuning.position_weight * np.linalg.eigh(sample.points.T @ sample.points)[1][:, -tuning.position_axes :]
+        views = (
+            replace(view, anchors=sample.seen[at]) if at in anchored else view
+            for at, view in enumerate(sample.views)
+        )
+        position = (
+            tuning.position_weight
+            * np.linalg.eigh(sample.points.T @ sample.points)[1][:, -tuning.position_axes :]
+        )
         return Space(
-            tuple(views), tuple(experts), position, tuning.graph_neighbours, tuning.probability_floor, tuning.sharpness
+            tuple(views),
+            tuple(experts),
+            position,
+            tuning.graph_neighbours,
+            tuning.probability_floor,
+            tuning.sharpness,
         )
 
     def _in_time(self, candidates: Iterator[_Candidate]) -> Iterator[_Candidate]:
@@ -148,7 +175,9 @@ class _Learner:
 
     def _kmeans(self, points: Array, view: int, axes: Array | None = None) -> Fit:
         slopes, offsets = guided_kmeans(points if axes is None else points @ axes, self.folds, self._rng)
-        return classifiers.linear(slopes if axes is None else slopes @ transposed(axes), offsets, points, view)
+        return classifiers.linear(
+            slopes if axes is None else slopes @ transposed(axes), offsets, points, view
+        )
 
     def _clusterings(self) -> Iterator[_Candidate]:
         folds, seen, priors = self.folds, self._sample.seen, self._tuning.priors
@@ -162,10 +191,17 @@ class _Learner:
             yield _Candidate(classifiers.on_anchors(fit.scores, view), priors.spectral / len(seen))
             vectors, ampleness = _on_sphere(vectors), freedom / (freedom + 2 * vectors.shape[1])
             fit = self._kmeans(vectors, view, discriminant_axes(vectors, folds, True))
-            yield _Candidate(classifiers.on_anchors(fit.scores, view), ampleness * priors.discriminant_spectral / len(seen))
+            yield _Candidate(
+                classifiers.on_anchors(fit.scores, view), ampleness * priors.discriminant_spectral / len(seen)
+            )
 
     def _classifiers(self) -> Iterator[_Candidate]:
-        tuning, priors, seen, standard = self._tuning, self._tuning.priors, self._sample.seen, self._sample.standard
+        tuning, priors, seen, standard = (
+            self._tuning,
+            self._tuning.priors,
+            self._sample.seen,
+            self._sample.standard,
+        )
         training = self._training()
 
         def kernel_ridge(view: int, axes: Array) -> Fit:
@@ -176,11 +212,17 @@ class _Learner:
             yield _Candidate(propagation.fit(training, tuning.graph_ridge), priors.propagation / len(seen))
             smooth = propagation.fit_smoothly(training, tuning.smooth_graph_ridge)
             yield _Candidate(smooth, priors.smooth_propagation / len(seen))
-            yield _Candidate(kernel_ridge(view, classifiers.plain_axes(seen[view])), priors.kernel / len(seen))
-        yield _Candidate(kernel_ridge(standard, classifiers.fisher_axes(seen[standard], training)), priors.fisher_kernel)
+            yield _Candidate(
+                kernel_ridge(view, classifiers.plain_axes(seen[view])), priors.kernel / len(seen)
+            )
+        yield _Candidate(
+            kernel_ridge(standard, classifiers.fisher_axes(seen[standard], training)), priors.fisher_kernel
+        )
         yield _Candidate(kernel_ridge(standard, self._axes[1]), priors.discriminant_kernel)
         for view, how in self._covariance_views:
-            yield _Candidate(classifiers.linear_discriminant(seen[view], view, training, how), priors.discriminant / 2)
+            yield _Candidate(
+                classifiers.linear_discriminant(seen[view], view, training, how), priors.discriminant / 2
+            )
 
     def _mixtures(self) -> Iterator[_Candidate]:
         priors, training, start = self._tuning.priors, self._training(), softmax(2 * self.scores)
@@ -217,7 +259,9 @@ def _on_sphere(vectors: Array) -> Array:
 def _aligned(fit: Fit, reference: Array, fixed: int) -> Fit:
     """With the classes after the first `fixed` renumbered to agree with the reference, in each fold."""
     shared = reference[:, fixed:] @ transposed(hardmax(fit.scores)[:, fixed:])
-    order = np.array([np.r_[:fixed, fixed + linear_sum_assignment(each, maximize=True)[1]] for each in shared])
+    order = np.array(
+        [np.r_[:fixed, fixed + linear_sum_assignment(each, maximize=True)[1]] for each in shared]
+    )
     expert = fit.expert
     expert = replace(expert, coefficients=expert.coefficients[order[-1]], offsets=expert.offsets[order[-1]])
     return Fit(fit.scores[np.arange(len(order))[:, None], order], expert)

@@ -11,6 +11,7 @@ Array = NDArray[Any]  # Of 32-bit floats while fitting, and 64-bit ones in a lea
 
 _CHUNK_CELLS = 2_000_000
 _GROUP = 16
+C = 2
 
 
 def transposed(matrices: Array) -> Array:
@@ -84,7 +85,9 @@ def principal_axes(points: Any, mean: Floats, count: int, rng: np.random.Generat
 
 def orthonormal(columns: Floats) -> Floats:
     """By way of the small Gram matrix, which is much quicker than QR on a tall one."""
-    columns = columns / (np.abs(columns).max() or 1.0)  # Their products would overflow or vanish at extreme scales.
+    columns = columns / (
+        np.abs(columns).max() or 1.0
+    )  # Their products would overflow or vanish at extreme scales.
     squares, rotation = np.linalg.eigh(columns.T @ columns)
     return columns @ (rotation / np.sqrt(np.maximum(squares, 1e-14 * squares[-1] + 1e-300)))
 
@@ -101,7 +104,9 @@ def shrunk(covariances: Array, freedom: Array, is_cautious: bool) -> Array:
     else:
         squares = np.square(covariances, dtype=np.float64).sum(axis=(-2, -1))
         share = (squares + trace**2) / ((freedom + 1) * np.maximum(squares - trace**2 / d, 1e-300))
-    share = share.clip(1e-3, 1)[..., None, None]
+        # That is best for the covariance, but its inverse needs the small eigenvalues wherever the rows can show them.
+        share = np.minimum(share, 1) * np.minimum(1, C * d / (freedom + 1)) ** 2
+    share = share.clip(1e-4, 1)[..., None, None]
     return (1 - share) * covariances + (share * trace[..., None, None] / d + 1e-9) * np.eye(d)
 
 

@@ -16,7 +16,9 @@ class Sample:
     number, or 0. A table wider than `most_axes` is projected, and gets a last view on its `leading` axes only.
     """
 
-    def __init__(self, table: Any, rows: Ints, most_axes: int, rng: np.random.Generator, leading: int = 0) -> None:
+    def __init__(
+        self, table: Any, rows: Ints, most_axes: int, rng: np.random.Generator, leading: int = 0
+    ) -> None:
         self.rows, is_wide = rows, table.shape[1] > most_axes
         self.views: list[View] = []
         self.seen: list[Array] = []  # The members in each view.

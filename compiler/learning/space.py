@@ -120,7 +120,9 @@ class Space:
         return shares / shares.sum(axis=0)
 
     def _pooled(self, seen: list[Floats]) -> Floats:
-        weights = [self._on_anchors(points, view.anchors) for points, view in zip(seen, self.views, strict=True)]
+        weights = [
+            self._on_anchors(points, view.anchors) for points, view in zip(seen, self.views, strict=True)
+        ]
         opinions = (
             expert.weight * opinion(expert.scores(seen[expert.view], weights[expert.view]), self.floor)
             for expert in self.experts

@@ -33,7 +33,9 @@ class Validation:
         self._folds, labels, links, count = folds, folds.labels, folds.links, folds.tuning.folds
         last = folds.referenced
         chance = np.arange(max(0, last - _CHANCE_ROWS), last) if len(links) else np.arange(0)
-        self._fold = np.r_[folds.label_fold, np.tile(folds.link_fold, 2), np.repeat(np.arange(count), len(chance))]
+        self._fold = np.r_[
+            folds.label_fold, np.tile(folds.link_fold, 2), np.repeat(np.arange(count), len(chance))
+        ]
         self._member = np.r_[labels.row, links.a, links.b, np.tile(chance, count)]
         self._cuts = np.cumsum([len(labels), len(links), len(links)])
         self._label_trust = labels.trust * (folds.label_fold < count)
@@ -59,7 +61,9 @@ class Validation:
         slopes = np.where(links.same, 1, -1) * links.trust * (1 - error) / (ratios * expected)
         by_fold = np.bincount(folds.link_fold, -slopes * right / expected, folds.tuning.folds)
         each = chance.shape[1] // folds.tuning.folds
-        gradient[:, self._cuts[0] :] = np.hstack([slopes * b, slopes * a, np.repeat(2 * sizes * by_fold / each, each, 1)])
+        gradient[:, self._cuts[0] :] = np.hstack(
+            [slopes * b, slopes * a, np.repeat(2 * sizes * by_fold / each, each, 1)]
+        )
         return float(total + links.trust @ np.log(ratios)), gradient
 
 
@@ -76,7 +80,9 @@ class Stack:
         tuning = self._tuning
         factors = np.array(tuning.inverse_temperatures)
         unit, cases = tuning.typical_margin / typical_margin(fit.scores), self.validation.cases(fit.scores)
-        fits = [self.validation.log_likelihood(softmax(cases * np.float32(unit * each)))[0] for each in factors]
+        fits = [
+            self.validation.log_likelihood(softmax(cases * np.float32(unit * each)))[0] for each in factors
+        ]
         best = int(np.argmax(fits - np.log(factors) ** 2))
         return fit.times(unit * factors[best]), fits[best]
 
@@ -89,7 +95,9 @@ class Stack:
     def pooled(self) -> Array:
         """Fit the weights. Gives the pool's scores in every fold."""
         cases = np.array([self.validation.cases(each) for each in self._opinions])
-        self.weights = _best_weights(cases, np.array(self._priors), self.validation, self._tuning.prior_strength)
+        self.weights = _best_weights(
+            cases, np.array(self._priors), self.validation, self._tuning.prior_strength
+        )
         return sum(map(np.multiply, self.weights.astype(np.float32), self._opinions), np.zeros(1, np.float32))
 
     def weighted_experts(self) -> list[Expert]:

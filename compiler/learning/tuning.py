@@ -1,6 +1,6 @@
 """The constants of learning. Each bounds its time or memory, or was fitted on the benchmark's development sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MOST_CLASSES = 256
@@ -69,13 +69,17 @@ class LearningTuning:
     probability_floor: float = 0.01  # So that no one expert has a veto.
     prior_strength: float = 4.0
     least_weight: float = 0.02  # As a share of the greatest.
-    priors: Priors = Priors()
-    imbalance_exponent: float = 3.0  # A clustering's prior falls as this power of its effective number of clusters.
+    priors: Priors = field(default_factory=Priors)
+    imbalance_exponent: float = (
+        3.0  # A clustering's prior falls as this power of its effective number of clusters.
+    )
 
     # The space.
     sharpness: float = 3.0
     position_axes: int = 4
-    position_weight: float = 0.003  # Less than any doubt, so that a spare cluster takes odd rows and splits no class.
+    position_weight: float = (
+        0.003  # Less than any doubt, so that a spare cluster takes odd rows and splits no class.
+    )
 
 
 DEFAULT = LearningTuning()

@@ -11,7 +11,7 @@ from knowclust.compiler.terms.links import CannotLinks, MustLinks, Ties
 from knowclust.support.arrays import Bools, Ints, Sets, connected_components, distinct
 
 
-class _Counts:
+class Counts:
     """Which entries are plain statements about how many rows of one set a cluster has."""
 
     def __init__(self, linear: Linear) -> None:
@@ -35,7 +35,7 @@ def with_ties(model: Model) -> Model:
 
 def _cliques(linear: Linear) -> list[Term]:
     """`count(S) <= 1` is a clique, or a cannot-link if S has two rows."""
-    counts = _Counts(linear)
+    counts = Counts(linear)
     is_clique = linear.is_hard & (linear.cluster == EACH) & counts.at_most_one
     if not is_clique.any():
         return [linear]
@@ -60,7 +60,7 @@ def _two_counts(disjunctions: Disjunctions, n: int) -> list[Term]:
     linear, which, left, right = _either_of_two(disjunctions)
     if not len(which):
         return [disjunctions]
-    counts, origin = _Counts(linear), disjunctions.origin[which]
+    counts, origin = Counts(linear), disjunctions.origin[which]
     is_biclique = counts.none[left] & counts.none[right]
     is_whole = (counts.none[left] & counts.all[right]) | (counts.all[left] & counts.none[right])
     is_whole &= counts.set[left] == counts.set[right]
@@ -91,7 +91,7 @@ def partial_labels(model: Model) -> Model:
     is_difference = (factors.sizes == 2) & (bounds.target == 0) & (bounds.low == 0) & (bounds.high == 0)
     if not is_difference[right].any():
         return model
-    counts = _Counts(linear)
+    counts = Counts(linear)
     chosen = is_difference[right] & counts.none[left]
     which, group, first = which[chosen], counts.set[left[chosen]], factors.starts[right[chosen]]
     one, other = factors.members[first], factors.members[first + 1]

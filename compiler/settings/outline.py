@@ -15,6 +15,7 @@ from knowclust.grammar.source import Source, Span
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
 _READING = ("data", "pairs", "import", "clusters", "previous", "adjacent")  # Those that may name a file.
 FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
+METRICS = ("euclidean", "cosine", "learned")
 MISSING_POLICIES = ("error", "drop", "mean", "median")
 _RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
 
@@ -110,6 +111,10 @@ class Outline:
         if mistakes:
             raise Error.of(mistakes)
         return outline
+
+    @property
+    def learns(self) -> bool:
+        return "metric" in self.settings and self.choice("metric", METRICS, "") == "learned"
 
     def choice(self, setting: str, options: Sequence[str], default: str) -> str:
         """The word that follows a setting."""

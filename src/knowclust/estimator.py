@@ -11,6 +11,7 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from knowclust.compiler.bind.parameters import uses_name
 from knowclust.compiler.program import Inputs, build
 from knowclust.compiler.settings.outline import FEATURE_SETTINGS, Outline, with_imports
 from knowclust.compiler.tables.alignment import by_index, index_of
@@ -31,6 +32,7 @@ from knowclust.problem import Problem
 from knowclust.result import NoClustering
 from knowclust.support.budget import usable_cores
 
+_NO_LABEL = {"-1", "-1.0", "", "None", "nan", "<NA>"}
 _SIZE_LINES = {"n_clusters": "clusters {}", "size_min": "MinSize({})", "size_max": "MaxSize({})"}
 
 
@@ -45,6 +47,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         A program. A frame's columns go by their names, and an array's by x0, x1 and so on. Without a `features` line
         all columns are features, except a frame's text columns that the rules name. Rules that name one of a frame's
         numeric columns need that line.
+    metric : "euclidean", or any other word of the `metric` line
+        "learned" fits the space to `y` and the links, so that they carry over to the other rows and to `predict`.
     size_min, size_max : int, float or None
         Bounds on every cluster's size in `fit`; between 0 and 1, a share of the rows. `predict` places each row by
         itself, so they play no part there.
@@ -61,6 +65,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     ----------
     labels_, cluster_centers_, inertia_
         As in scikit-learn's KMeans. Centres are in the space that the objective is measured in.
+    suspects_ : under the learned metric, the labels and links most likely to be wrong, as in `Result.suspects`
     status_ : "optimal" or "feasible"
     n_iter_ : always 1, since the search counts work and not iterations.
     """
@@ -70,6 +75,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         n_clusters: int | None = 8,
         *,
         rules: str | None = "",
+        metric: str = "euclidean",
         size_min: float | None = None,
         size_max: float | None = None,
         random_state: Any = 0,
@@ -85,7 +91,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         copy_x: Any = None,
     ) -> None:
         self.n_clusters, self.rules, self.size_min, self.size_max = n_clusters, rules, size_min, size_max
-        self.random_state, self.backend = random_state, backend
+        self.metric, self.random_state, self.backend = metric, random_state, backend
         self.effort, self.time_limit = effort, time_limit
         self.n_jobs, self.init, self.n_init, self.max_iter = n_jobs, init, n_init, max_iter
         self.tol, self.verbose, self.copy_x = tol, verbose, copy_x
@@ -99,11 +105,16 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         must_link: Any = None,
         cannot_link: Any = None,
     ) -> "ConstrainedKMeans":
-        """`must_link` and `cannot_link` are pairs of row positions or, to survive splitting, `kc.links_by_row`."""
+        """Under the learned metric `y` has soft labels, with -1 for none. Other metrics ignore it.
+
+        `must_link` and `cannot_link` are pairs of row positions or, to survive splitting, `kc.links_by_row`.
+        """
         if not isinstance(self.rules, str | None):
             raise Error(f"`rules` must be text, not {type(self.rules).__name__}")
         statements = with_imports(Source("<rules>", plain_text(self.rules or "")))
-        settings = Outline.of(statements).settings
+        statements += _parsed(self._metric_line())
+        outline = Outline.of(statements)
+        settings = outline.settings
         self._takes_gaps = "missing" in settings
         table = self._table(X, reset=True)
         if sample_weight is not None:
@@ -111,6 +122,10 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         if table.matrix is None and "features" not in settings:
             statements += _parsed(_features_line(statements, table))
         statements += _parsed("\n".join(self._size_lines()))
+        params = {}
+        if outline.learns and y is not None and np.isfinite(classes := _classes(y, X, table.n)).any():
+            name = "y" if not uses_name(statements, "y") else "y_of_fit"
+            statements, params = [*statements, *_parsed(f"soft: Labels({name})")], {name: classes}
         given = {"must_link": must_link, "cannot_link": cannot_link}.items()
         links = {name: pairs_among(table.n, pairs, name) for name, pairs in given if pairs is not None}
         threads = self.n_jobs
@@ -118,7 +133,15 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             threads = max(1, usable_cores() + 1 + int(threads))
         need_threads(threads)
         program = build(
-            Inputs(statements, table, weights=sample_weight, threads=threads, id_is_feature=True, **links)
+            Inputs(
+                statements,
+                table,
+                params=params,
+                weights=sample_weight,
+                threads=threads,
+                id_is_feature=True,
+                **links,
+            )
         )
         rules_name_rows = program.row_mentions > sum(pairs.size for pairs in links.values())
         if rules_name_rows and not program.table.has_ids and may_be_a_fold():
@@ -140,6 +163,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self.cluster_centers_ = centres.astype(metric.points.dtype)
         self.labels_, self.inertia_, self.status_, self.n_iter_ = result.labels, result.sse, result.status, 1
         self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
+        self._space = program.learned and program.learned.space
+        self.suspects_ = result.suspects if program.learned else []
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **links: Any) -> np.ndarray:
@@ -149,6 +174,11 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **links: Any) -> np.ndarray:
         """`fit`, and then each row's distance to each centre."""
         return self.fit(X, y, sample_weight, **links)._distances(X)
+
+    def _metric_line(self) -> str:
+        if not (isinstance(self.metric, str) and self.metric.isalpha()):
+            raise Error(f'`metric` must be a word such as "euclidean" or "learned", not {self.metric!r}')
+        return "" if self.metric == "euclidean" else f"metric {self.metric}"
 
     def _size_lines(self) -> Iterator[str]:
         for name, line in _SIZE_LINES.items():
@@ -178,6 +208,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         check_is_fitted(self)
         assert self._features is not None
         points, centres = self._features.points_of(self._table(X, reset=False)), self.cluster_centers_
+        points = points if self._space is None else self._space.place(points)
         if not isinstance(points, np.ndarray):
             return points, centres.astype(points.dtype)
         # Far from zero, the fast distance formula loses digits.
@@ -215,6 +246,22 @@ def _parsed(text: str) -> list[t.Statement]:
 def _weights(weights: Any, X: Any, n: int) -> Any:
     weights = by_index(index_of(X), weights, "the weights")
     return _check_sample_weight(weights, np.empty(n), ensure_non_negative=True)
+
+
+def _classes(y: Any, X: Any, n: int) -> np.ndarray:
+    """A number for each label, and NaN for -1 or an empty cell."""
+    y = by_index(index_of(X), y, "`y`")
+    cells = np.asarray(y, object if isinstance(y, list | tuple) else None)
+    if cells.shape not in ((n,), (n, 1)):
+        raise Error(f"`y` must have a label, or -1, for each of the {n} rows, but its shape is {cells.shape}")
+    numbers: dict[Any, float] = {}
+    return np.array(
+        [
+            np.nan if str(cell) in _NO_LABEL else numbers.setdefault(cell, len(numbers))
+            for cell in cells.ravel().tolist()
+        ],
+        float,
+    )
 
 
 def _features_line(statements: list[t.Statement], table: Table) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from knowclust.backends.answer import Status
 from knowclust.compiler.program import Program
+from knowclust.compiler.supervision import learned_from
 from knowclust.compiler.tables.dimensions import DATE, NUMBER, Dimension
 from knowclust.compiler.verify import StatementViolation, Verdict, of_placed_rows
 from knowclust.grammar.errors import Diagnostic
@@ -20,9 +21,11 @@ from knowclust.support.arrays import Ints, no_ints
 if TYPE_CHECKING:
     from knowclust.backends.conflict import Conflict
     from knowclust.compiler import complexity
+    from knowclust.compiler.learning.learner import Learned
     from knowclust.compiler.verify.summary import SummaryColumn
 
 MAX_ROWS_LISTED = 1000
+MAX_SUSPECTS = 10_000
 _MOST_WARNINGS_SHOWN = 10
 
 
@@ -98,6 +101,36 @@ class NearMiss:
 
     labels: Ints
     violations: list[Violation]
+
+
+@dataclass(frozen=True)
+class Suspect(CitedStatement):
+    """A labelled row, or the two rows of a link, that the rest of the evidence contradicts."""
+
+    kind: str  # "label", "must-link" or "cannot-link"
+    positions: list[int]  # Of `rows`, in the table.
+    doubt: float  # An estimate of the probability that it is wrong.
+
+    @staticmethod
+    def all_of(program: Program, learned: Learned) -> list[Suspect]:
+        labels, links, suspects = learned.evidence.labels, learned.evidence.links, []
+        origins = np.r_[labels.origin, links.origin]
+        for at in learned.doubted[:MAX_SUSPECTS].tolist():
+            if (link := at - len(labels)) < 0:
+                kind, rows = "label", labels.row[[at]]
+            else:
+                kind, rows = (
+                    "must-link" if links.same[link] else "cannot-link",
+                    np.r_[links.a[link], links.b[link]],
+                )
+            cited, positions = (
+                CitedStatement.of(program, origins[at], rows),
+                program.table.given_rows(rows).tolist(),
+            )
+            suspects.append(
+                Suspect(**vars(cited), kind=kind, positions=positions, doubt=float(learned.doubts[at]))
+            )
+        return suspects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -255,6 +288,15 @@ class Outcome:
         return means[: self.clusters]
 
     @cached_property
+    def suspects(self) -> list[Suspect]:
+        """The labels and links that the rest of the evidence contradicts, worst first."""
+        program, learned = self.program, self.program.learned
+        metric = program.dataset.objective_metric if program.inputs.extent.is_whole else None
+        if learned is None and metric is not None:
+            learned = learned_from(metric, program.rules, program.clusters, program.inputs.threads)
+        return [] if learned is None else Suspect.all_of(program, learned)
+
+    @cached_property
     def complexity(self) -> ComplexityClass:
         from knowclust.compiler.complexity import classify
 
@@ -347,6 +389,8 @@ class Outcome:
             found["soft_violations"] = [asdict(violation) for violation in self.soft_violations] or None
         if (near_miss := self.near_miss) is not None:
             found["near_miss"] = {"violations": [asdict(violation) for violation in near_miss.violations]}
+        if self.program.learned is not None:
+            found["suspects"] = [asdict(suspect) for suspect in self.suspects]
         if self.moved_rows is not None:
             found["moved"], found["moved_rows"] = self.moved, table.given.row_names(self.moved_rows)
             found["moved_is_least"] = self.details.get("least")

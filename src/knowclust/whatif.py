@@ -42,7 +42,7 @@ def _extended(program: Program, text: str) -> tuple[Program, int]:
         case [t.Holds() | t.For() | t.OnClusters() | t.OnRows() as statement]:
             alone = replace(statement, shape=None)  # With no shape, it is not bound in a batch with its like.
             statements = [*program.inputs.statements, alone]
-            extended = build(replace(program.inputs, statements=statements), program.dataset)
+            extended = build(replace(program.inputs, statements=statements), program.dataset, program.learned)
             return extended, next(at for at, s in enumerate(extended.statements) if s.file == _ASKED)
     raise Error("this takes one hard rule, such as `ML(a, b)` or `MaxSize(30)`")
 

@@ -76,6 +76,8 @@ def check_settings(inputs: Inputs, outline: Outline) -> None:
         words = [value.span.text.strip("\"'").lower() for value in setting.values]
         if setting.name == "missing" and words == ["median"]:
             raise refusal(setting.span, _UNKNOWN, "write `missing mean` or `missing drop`")
+        if setting.name == "metric" and words == ["learned"]:
+            raise refusal(setting.span, _NEIGHBOURS)
         if setting.name == "minimize" and words != ["sse"]:
             raise refusal(setting.span, _ONLY_SSE)
 

@@ -44,7 +44,12 @@ def with_answers(program: Program, replies: list[Reply]) -> Program:
             old = getattr(program.inputs, name)
             old = np.asarray([] if old is None else old if hasattr(old, "__array__") else list(old), np.int64)
             links[name] = np.vstack([old.reshape(-1, 2), new])
-    return build(replace(program.inputs, **links), program.dataset) if links else program
+    return _extended(program, **links) if links else program
+
+
+def _extended(program: Program, **inputs: Any) -> Program:
+    """Answers carry over by themselves, so nothing is suggested about them."""
+    return replace(build(replace(program.inputs, **inputs), program.dataset), warnings=program.warnings)
 
 
 class PairsFile:
@@ -90,7 +95,7 @@ class PairsFile:
         (line,) = parse(Source(str(self.path), f'pairs "{shown}"'))
         assert isinstance(line, t.Setting) and isinstance(line.values[0], t.Quoted)
         line = replace(line, values=(replace(line.values[0], text=self.path.name),))
-        return build(replace(program.inputs, statements=[*program.inputs.statements, line]), program.dataset)
+        return _extended(program, statements=[*program.inputs.statements, line])
 
     def append(self, reply: Reply) -> None:
         a, b = self._table.row_names(np.array(reply[:2]))

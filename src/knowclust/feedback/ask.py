@@ -12,11 +12,11 @@ from knowclust.backends.answer import Answer
 from knowclust.backends.routing import router
 from knowclust.compiler.program import Program
 from knowclust.compiler.terms.links import CannotLinks, MustLinks
+from knowclust.feedback.active.cells import sample_of
 from knowclust.feedback.active.entailment import Contradiction, Entailment
 from knowclust.feedback.active.groups import Groups
 from knowclust.feedback.active.labelling import label_all_rows
 from knowclust.feedback.active.presumed_groups import PresumedGroups, should_presume
-from knowclust.feedback.active.sample import Sample
 from knowclust.feedback.active.selection import Selection
 from knowclust.feedback.active.tuning import DEFAULT, QuestionTuning
 from knowclust.feedback.answers import Oracle, PairsFile, Reply, Stop, with_answers
@@ -115,12 +115,11 @@ def _put_questions(
 ) -> tuple[Groups, Selection] | None:
     """None where there is nothing to learn from, or a conflict, which is left to the exact side to prove."""
     model, rng = program.model, np.random.default_rng(limits.seed)
-    assert model.metric is not None
     entailment = Entailment(model, limits, tuning)
     if not len(entailment.model.counts):
         return None
     linked = distinct(np.r_[model[CannotLinks].scope.members, model[MustLinks].scope.members])
-    groups = Groups(Sample(model.metric.points, linked, rng, tuning), entailment, asker, tuning)
+    groups = Groups(sample_of(program.plain_points, linked, rng, tuning), entailment, asker, tuning)
     try:
         groups.deduce()
         if presumes := strategy == "auto" and should_presume(groups, linked, asker.budget):

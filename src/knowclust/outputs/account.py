@@ -16,6 +16,7 @@ from knowclust.support.arrays import Floats, Ints
 
 NOT_SHRUNK = "A limit stopped the shrinking, so some of these may play no part."
 TO_SOFTEN = "To get a clustering, write `soft:` before these rules, or loosen them. They then hold as nearly as they can."
+_SUSPECTS_SHOWN = 6
 _TO_GO_ON = "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
 _MOST_IMBALANCE_TOLD = 0.25
 _MOST_CLUSTERS_TOLD_UNUSED = 50
@@ -173,6 +174,12 @@ def method(result: Outcome) -> Iterator[tuple[str, str]]:
     if result.bound is not None and result.status != "optimal":
         first = f" in {one_line(goals[0].label, 40)}" if sum(goal.needs_proof for goal in goals) > 1 else ""
         yield "bound", f"nothing is better than {number(result.bound, goals[0].parts[0][1].dimension)}{first}"
+    if (learned := result.program.learned) is not None:
+        given = (len(learned.evidence.labels), "label"), (len(learned.evidence.links), "link")
+        yield "metric", "learned from " + " and ".join(counted(*each) for each in given if each[0])
+        if likely := ["-".join(each.rows) for each in result.suspects if each.doubt > 0.5]:
+            more = f" and {len(likely) - _SUSPECTS_SHOWN:,} more" * (len(likely) > _SUSPECTS_SHOWN)
+            yield "suspects", f"likely to be wrong: {', '.join(likely[:_SUSPECTS_SHOWN])}{more}"
     if scores := result.scores.items():
         shown = (f"{k}:\N{NO-BREAK SPACE}{score:.3f}{'*' * (k == result.clusters)}" for k, score in scores)
         yield "silhouette", "by k (* chosen)  " + "  ".join(shown)

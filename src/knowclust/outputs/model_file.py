@@ -12,12 +12,14 @@ import numpy as np
 
 from knowclust.compiler.features.computed import ComputedFeature
 from knowclust.compiler.features.pipeline import Features
+from knowclust.compiler.learning.space import Space
 from knowclust.compiler.tables.computed import OPERATIONS, Computation, Source
 from knowclust.compiler.tables.dimensions import Dimension
 from knowclust.compiler.tables.keys import Matching
 from knowclust.grammar.errors import Error
+from knowclust.outputs import space_file
 
-FORMAT, VERSION = "knowclust model", 3
+FORMAT, VERSION = "knowclust model", 4
 # The fields that have another name in the file.
 _KEYS = {"prototypes": "anchors", "radius": "reach", "transform": "stretch"}
 _SNIFFED_BYTES = 4096
@@ -35,6 +37,8 @@ def as_text(model: Mapping[str, Any]) -> str:
             return value.tolist()
         if isinstance(value, Features):
             return {field.name: getattr(value, field.name) for field in fields(value)}
+        if isinstance(value, Space):
+            return space_file.as_entries(value)
         if isinstance(value, ComputedFeature):
             steps = [
                 {"column": step.column, "as": step.dimension.value} if isinstance(step, Source) else step
@@ -82,6 +86,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _model(entries: dict[str, Any]) -> dict[str, Any]:
     features, width = _features(_typed(entries, "features", dict))
+    space = None
+    if entries.get("space") is not None:  # From version 4.
+        _need(space := space_file.from_entries(entries["space"], width), "space")
+        width = space.width if space else width
     labels = _array(entries, "labels", (None,), whole=True)
     _need(((labels >= 0) & (labels < 2**53)).all(), "labels")
     is_sparse = isinstance(entries.get("anchors"), dict)
@@ -105,6 +113,7 @@ def _model(entries: dict[str, Any]) -> dict[str, Any]:
         "id_column": _typed(entries, "id_column", str, type(None)),
         "array_width": array_width,
         "names": names,
+        "space": space,
     }
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knowclust.compiler.features.pipeline import Features, times_row_by_row
+from knowclust.compiler.learning.space import Space
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -39,6 +40,9 @@ class Model:
     id_column: str | None = None
     array_width: int | None = None  # How many columns the data had, if it was a bare array.
     names: list[str] | None = None  # By label, where the clusters have names.
+    space: Space | None = (
+        None  # Under `metric learned`: where the prototypes are, and rows go after `features`.
+    )
 
     @classmethod
     def of(cls, result: Outcome) -> Model:
@@ -72,6 +76,7 @@ class Model:
             None if whole.id_column is None else whole.id_column.name,
             None if whole.matrix is None else len(whole.names),
             result.names,
+            program.learned and program.learned.space,
         )
 
     @property
@@ -110,6 +115,7 @@ class Model:
             cells, table = cells[rows], table.take(rows)
         if len(rows) and len(self.labels):
             points = features.objective_metric(features.filled(cells), table, row_by_row=True).points
+            points = points if self.space is None else self.space.place(points)
             nearest, lengths = _nearest(self._transformed(points), self._transformed(self.prototypes))
             labels[rows] = np.where(lengths <= (self.radius or np.inf), self.labels[nearest], UNCLUSTERED)
         return labels

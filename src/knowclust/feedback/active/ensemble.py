@@ -1,39 +1,33 @@
-"""The classifiers' exponentially weighted average (Littlestone and Warmuth), with temperature scaling.
+"""A quick guess at each sampled row's group, to choose the next question by.
 
-Each is weighted by its prequential log loss: how well it predicted the answers before they were given.
+It is an exponentially weighted average (Littlestone and Warmuth) of some of the classifiers that `metric learned` stacks.
+In place of cross-validation each has its prequential log loss: how well it predicted the answers before they were given.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
-from knowclust.feedback.active.classifiers import (
-    Classifier,
-    GaussianMixture,
-    KernelRidge,
-    LabelPropagation,
-    softmax,
-)
-from knowclust.feedback.active.sample import Sample
+from knowclust.compiler.learning import classifiers
+from knowclust.compiler.learning.classifiers import GaussianMixture, LabelPropagation, Training
+from knowclust.compiler.learning.graph import Graph
+from knowclust.compiler.learning.numerics import one_hot, softmax
+from knowclust.compiler.learning.sample import Sample
 from knowclust.feedback.active.tuning import QuestionTuning
 from knowclust.support.arrays import Floats, Ints, no_ints
 
 
 class Ensemble:
     def __init__(self, sample: Sample, tuning: QuestionTuning) -> None:
-        self._sample, self._tuning = sample, tuning
-        points, standard = sample.points, sample.standardiser
-        self._graphs = [LabelPropagation(points, np.ones(len(standard)), tuning)]
-        if standard.max() > 2 * standard.min(where=standard > 0, initial=np.inf):
-            self._graphs.append(LabelPropagation(points, standard, tuning))
-        self._classifiers: list[Classifier] = [
-            *self._graphs,
-            *(GaussianMixture(points, standard, own, tuning) for own in (False, True)),
-            *(KernelRidge(points, standard, selective, tuning) for selective in (False, True)),
+        self._tuning, self._standard = tuning, sample.seen[sample.standard]
+        self._learning = learning = tuning.between_questions
+        self._graphs = [
+            LabelPropagation(Graph(points, learning), view) for view, points in enumerate(sample.seen)
         ]
-        self._inverse_temperatures = np.array(tuning.inverse_temperatures)
-        self._log_loss = np.zeros((len(self._classifiers), len(self._inverse_temperatures)))
-        self._scores = np.zeros((len(self._classifiers), len(sample), 0))
+        self._mixtures = [
+            GaussianMixture(self._standard, sample.standard, own, True, learning) for own in (False, True)
+        ]
+        self._inverse_temperatures = np.array(tuning.inverse_temperatures, np.float32)
+        self._log_loss = np.zeros((len(self._graphs) + 4, len(self._inverse_temperatures)))
+        self._scores = np.zeros((len(self._log_loss), 0, len(sample)), np.float32)
         self._groups = no_ints()
         # The probability of each sampled row being in each group.
         self.posterior = np.zeros((len(sample), 0))
@@ -55,38 +49,26 @@ class Ensemble:
     def _add_losses(self, members: Ints, groups: Ints) -> None:
         is_known = groups < self.posterior.shape[1]
         if is_known.any():
-            scores = self._scores[:, None, members[is_known]]
+            scores = self._scores[..., members[is_known]][:, None]
             probabilities = softmax(scores * self._inverse_temperatures[:, None, None])
-            right = probabilities[:, :, np.arange(is_known.sum()), groups[is_known]]
+            right = probabilities[:, :, groups[is_known], np.arange(is_known.sum())]
             self._log_loss -= np.log(right + self._tuning.probability_floor).sum(axis=2)
 
     def _fit(self, placed: Ints, groups: Ints, count: int) -> None:
-        self._groups, known = groups, np.eye(count)[groups]
-        first = self._graphs[0].fit(placed, groups, np.zeros((0, count)))
-        start = softmax(2 * first)
+        self._groups, known = groups, one_hot(groups, count)
+        learning, points, most = self._learning, self._standard, self._tuning.most_training_rows
+        training = Training(placed[:most], known[None, :, :most])
+        fits = [graph.fit(training, learning.graph_ridge) for graph in self._graphs]
+        start = softmax(2 * fits[0].scores)
         if self.posterior.shape[1] == count:
-            start = (start + self.posterior) / 2
-        start[placed] = known
-        others = (classifier.fit(placed, groups, start) for classifier in self._classifiers[1:])
-        self._scores = np.array([first, *others])
-        self.posterior = self._average(self._scores)
-        self.posterior[placed] = known
-
-    def _average(self, scores: Floats) -> Floats:
-        weights = softmax(-self._tuning.learning_rate * self._log_loss.min(axis=1))
-        inverse_temperature = softmax(-self._log_loss) @ self._inverse_temperatures
-        return np.tensordot(weights, softmax(scores * inverse_temperature[:, None, None]), 1)
-
-    def posterior_of_all(self, n: int, expired: Callable[[], bool]) -> np.ndarray:
-        """For the `n` rows that the sample was drawn from. Once time is up, only the quickest classifier is used."""
-        posterior = np.empty((n, self.posterior.shape[1]), np.float32)
-        for first in range(0, n if n > len(self._sample) else 0, self._tuning.rows_at_once):
-            rows = np.arange(first, min(n, first + self._tuning.rows_at_once))
-            points = self._sample.points_of(rows)
-            if expired():
-                posterior[rows] = softmax(self._classifiers[len(self._graphs)].scores(points))
-            else:
-                scores = [classifier.scores(points) for classifier in self._classifiers]
-                posterior[rows] = self._average(np.array(scores))
-        posterior[self._sample.rows] = self.posterior
-        return posterior
+            start = (start + self.posterior.T.astype(np.float32)) / 2
+        fits += (mixture.fit(Training(placed, known[None]), start) for mixture in self._mixtures)
+        for axes in classifiers.plain_axes(points), classifiers.fisher_axes(points, training):
+            fits.append(classifiers.kernel_ridge(points, 0, axes, training, learning))
+        self._scores = np.concatenate([fit.scores for fit in fits])
+        weights = softmax(-self._tuning.learning_rate * self._log_loss.min(axis=1, keepdims=True))[:, 0]
+        inverse_temperature = (self._inverse_temperatures @ softmax(-self._log_loss.T)).astype(np.float32)
+        self.posterior = np.tensordot(
+            weights, softmax(self._scores * inverse_temperature[:, None, None]), 1
+        ).T
+        self.posterior[placed] = known.T

@@ -7,8 +7,8 @@ from collections import Counter
 
 import numpy as np
 
+from knowclust.compiler.learning.sample import Sample
 from knowclust.feedback.active.entailment import Contradiction, Entailment
-from knowclust.feedback.active.sample import Sample
 from knowclust.feedback.active.tuning import QuestionTuning
 from knowclust.feedback.answers import Oracle
 from knowclust.support.arrays import Bools, Ints

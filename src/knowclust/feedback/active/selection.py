@@ -11,11 +11,11 @@ from itertools import count
 
 import numpy as np
 
+from knowclust.feedback.active.cells import Cells
 from knowclust.feedback.active.ensemble import Ensemble
 from knowclust.feedback.active.entailment import Contradiction
 from knowclust.feedback.active.groups import Groups
 from knowclust.feedback.active.presumed_groups import PresumedGroups
-from knowclust.feedback.active.sample import Cells
 from knowclust.support.arrays import Bools, Floats, Ints
 
 Iterations = Iterator[None]  # One step for each row or pair taken up.

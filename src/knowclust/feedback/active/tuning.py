@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+from knowclust.compiler.learning.tuning import LearningTuning
+
+_BETWEEN_QUESTIONS = LearningTuning(graph_ridge=0.03, kernel_ridge=0.1, em_iterations=3)
+_AT_THE_END = LearningTuning(error_rate=0.01, graph_ridge=0.03, kernel_ridge=0.1)
+
 
 @dataclass(frozen=True)
 class QuestionTuning:
@@ -25,23 +30,15 @@ class QuestionTuning:
     group_pairs_compared: int = 3
     most_idle_iterations: int = 500  # In a row without a question: the rules then leave next to nothing open.
 
-    # The classifiers.
-    graph_neighbours: int = 10
-    graph_regulariser: float = 0.02  # Added to the Laplacian, so that an answer fades along the graph.
-    em_iterations: int = 3
-    covariance_axes: int = 16  # For a covariance of each group's own.
+    # The guess between questions.
+    between_questions: LearningTuning = _BETWEEN_QUESTIONS
     most_training_rows: int = 400
-    new_training_rows: int = 64  # For label propagation, at each question.
-
-    # Their ensemble.
     inverse_temperatures: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0)
     probability_floor: float = 0.03  # So that one odd row, or one slip of the oracle, silences no classifier.
     learning_rate: float = 0.3  # Below 1, since the rows asked about are the hardest, and no fair sample.
-    rows_at_once: int = 2048
 
-    # Where the rules want other clusters than the groups, a row's position counts beside its posterior.
-    position_axes: int = 8
-    position_weight: float = 0.3
+    # The space at the end. Answers are taken to be right, though they are about the hardest rows.
+    at_the_end: LearningTuning = _AT_THE_END
 
 
 DEFAULT = QuestionTuning()
