@@ -59,7 +59,8 @@ def learn(
     kept, tried = evidence.few_enough(rng, tuning), _class_counts(evidence.class_count, counts, tuning)
     used = Evidence(evidence.labels.take(kept[0]), evidence.links.take(kept[1]))
     named, n = used.rows, points.shape[0]
-    size = max(min(tuning.sample_rows, tuning.sample_cells // tried[-1]), 2 * len(named))
+    size = int(np.clip(tuning.sample_pairs // n, *tuning.sample_rows))
+    size = max(min(size, tuning.sample_cells // tried[-1]), 2 * len(named))
     rows = np.r_[named, rng.permutation(np.delete(np.arange(n), named))][:size]
     member = np.full(n, -1)
     member[rows] = np.arange(len(rows))

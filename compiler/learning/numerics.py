@@ -11,7 +11,6 @@ Array = NDArray[Any]  # Of 32-bit floats while fitting, and 64-bit ones in a lea
 
 _CHUNK_CELLS = 2_000_000
 _GROUP = 16
-C = 2
 
 
 def transposed(matrices: Array) -> Array:
@@ -105,7 +104,7 @@ def shrunk(covariances: Array, freedom: Array, is_cautious: bool) -> Array:
         squares = np.square(covariances, dtype=np.float64).sum(axis=(-2, -1))
         share = (squares + trace**2) / ((freedom + 1) * np.maximum(squares - trace**2 / d, 1e-300))
         # That is best for the covariance, but its inverse needs the small eigenvalues wherever the rows can show them.
-        share = np.minimum(share, 1) * np.minimum(1, C * d / (freedom + 1)) ** 2
+        share = np.minimum(share, 1) * np.minimum(1, 2 * d / (freedom + 1)) ** 2
     share = share.clip(1e-4, 1)[..., None, None]
     return (1 - share) * covariances + (share * trace[..., None, None] / d + 1e-9) * np.eye(d)
 

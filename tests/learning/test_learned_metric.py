@@ -241,7 +241,7 @@ def test_what_is_beyond_the_sample_is_placed_and_judged_on_any_threads():
     evidence = Evidence(
         Labels(rows, given, np.ones(600), rows), Links(a, b, classes[a] == classes[b], np.ones(200), a)
     )
-    tuning = LearningTuning(sample_rows=400, most_named_rows=120)
+    tuning = LearningTuning(sample_rows=(400, 400), most_named_rows=120)
     one, two = (learn(points, evidence, range(3, 4), threads, tuning=tuning) for threads in (1, 2))
     assert (
         np.array_equal(one.points, two.points) and np.mean(one.points[:, :3].argmax(axis=1) == classes) > 0.98

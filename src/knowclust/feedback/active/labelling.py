@@ -34,11 +34,6 @@ def label_all_rows(program: Program, groups: Groups, selection: Selection, budge
         return router.solve(program, "auto", budget)
     learned = _learned_from(program, groups, budget)
     posterior = learned.space.probabilities(learned.points).T
-    import os
-
-    if blend := float(os.environ.get("BLEND", 0)):
-        rows = groups.sample.rows
-        posterior[rows] = (1 - blend) * posterior[rows] + blend * selection.fitted_ensemble().posterior
     posterior[groups.sample.rows] *= ~groups.excluded
     labels = _most_probable(posterior, groups)
     missing = _add_missing_clusters(labels, groups, selection.fitted_ensemble().coverage)
