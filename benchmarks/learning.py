@@ -18,7 +18,7 @@ DRAWS = 3
 def solved(case: Case):
     """With the labels or pairs as soft rules."""
     source, params = f"clusters {case.table.k}; metric learned\n", None
-    if case.kind == "labels":
+    if case.kind != "pairs":
         source, params = source + "soft: Labels(y)", {"y": np.where(case.y < 0, np.nan, case.y)}
     else:
         links = zip(case.rows.tolist(), case.same.tolist(), strict=True)

@@ -36,6 +36,11 @@ class Table:
     def k(self):
         return len(set(self.classes))
 
+    @property
+    def seen_classes(self):
+        """How many have labels, where only some do."""
+        return max(2, round(0.6 * self.k))
+
     @cached_property
     def plain_labels(self):
         return KMeans(self.k, n_init=10, random_state=0).fit_predict(self.points)
@@ -83,7 +88,10 @@ def _columns(name, folder):
 
 @dataclass
 class Case:
-    """One draw of labels, or of pairs of which half are must-links. A wrong label is any other class."""
+    """One draw of labels, or of pairs of which half are must-links. A wrong label is any other class.
+
+    The kind `some` is labels on three classes in five.
+    """
 
     table: Table
     kind: str
@@ -98,8 +106,12 @@ class Case:
             self.table.k,
         )
         n, self.is_wrong = len(classes), rng.permutation(self.count) < round(self.wrong * self.count)
-        if self.kind == "labels":
-            self.rows, self.y = rng.choice(n, self.count, replace=False), np.full(n, -1)
+        if self.kind != "pairs":
+            k = k if self.kind == "labels" else self.table.seen_classes
+            self.rows, self.y = (
+                rng.choice(np.flatnonzero(classes < k), self.count, replace=False),
+                np.full(n, -1),
+            )
             self.y[self.rows] = (classes[self.rows] + self.is_wrong * rng.integers(1, k, self.count)) % k
         else:
             drawn = rng.integers(n, size=(200 * self.count, 2))
@@ -119,7 +131,7 @@ class Case:
 
     def baselines(self):
         found = {"kmeans": self.table.plain_labels}
-        if self.kind == "labels":
+        if self.kind != "pairs":
             found |= {"seeded": self._seeded(), "spreading": self._spreading()}
             found |= {f"lda_{shrinkage}": self._discriminant(shrinkage) for shrinkage in SHRINKAGES}
         else:
@@ -172,3 +184,5 @@ def conditions(table: Table):
     for kind in ("labels", "pairs"):
         for count in counts if kind == "labels" else [c for c in counts if 2 * c <= len(table.points)]:
             yield from ((kind, count, wrong) for wrong in (0.0, 0.1))
+    if table.k > 2 and (table.classes < table.seen_classes).sum() > 200:
+        yield "some", 100, 0.1

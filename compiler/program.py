@@ -366,7 +366,9 @@ class _Builder:
             (penalty,) = as_constant(settings["penalty"].values[0], scope)
         else:
             has_soft = any(rule.weight is not None for rule in rules)
-            penalty = default_penalty(goals[-1].scale, metric, weights) if has_soft else 1.0
+            penalty = (
+                default_penalty(goals[-1].scale, metric, weights, learned is not None) if has_soft else 1.0
+            )
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
         return StatedObjective(goals, metric, weights, float(penalty), previous)

@@ -196,7 +196,7 @@ def parts(rng):
     """A part's size and the room's warmth move all six gauges far more than any fault does."""
     kind, names = rng.integers(4, size=900), np.array(["sound", "warped", "worn tool"])
     shared = rng.normal(size=(900, 2)) @ rng.normal(0, 3, (2, 6))
-    gauges = 50 + shared + rng.normal(0, 0.7, (4, 6))[kind] + rng.normal(0, 0.25, (900, 6))
+    gauges = 50 + shared + 1.5 * np.eye(4, 6)[kind] + rng.normal(0, 0.25, (900, 6))
     seen, fault = rng.choice(np.flatnonzero(kind < 3), 60, replace=False), np.full(900, None)
     fault[seen] = names[(kind[seen] + (np.arange(60) < 3)) % 3]
     columns = {f"gauge{at + 1}": cells.round(2) for at, cells in enumerate(gauges.T)}

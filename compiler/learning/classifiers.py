@@ -96,7 +96,7 @@ class LabelPropagation:
 def kernel_ridge(points: Array, view: int, axes: Array, training: Training, tuning: LearningTuning) -> Fit:
     """With a Gaussian kernel, for classes that do not follow the data's own clumps. `axes` are shared, or a fold's own."""
     members, targets = training
-    is_used = targets.any(axis=1)
+    is_used = targets.sum(axis=1) > 0
     base = targets.sum(axis=2) / np.maximum(is_used.sum(axis=1, keepdims=True), 1)
     scores = np.empty((*targets.shape[:2], len(points)), np.float32)
     for fold in range(len(targets)):

@@ -102,8 +102,9 @@ class Folds:
         is_alone = np.bincount(labels.label)[labels.label] == 1
         self.label_fold = np.where(is_alone, tuning.folds, self._stratified(labels.label, rng))
         self.link_fold = self._stratified(links.same.astype(np.int64), rng)
-        self.label_trust, self.link_trust = map(
-            self._trust, (labels, links), (self.label_fold, self.link_fold)
+        self.label_trust, self.link_trust = (
+            self._trust(labels, self.label_fold),
+            self._trust(links, self.link_fold),
         )
         self._ends, self._others = np.r_[links.a, links.b], np.r_[links.b, links.a]
         arcs = np.arange(len(self._ends))

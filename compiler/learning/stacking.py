@@ -12,7 +12,7 @@ from knowclust.compiler.learning.numerics import Array, softmax, typical_margin
 from knowclust.compiler.learning.space import Expert, opinion
 from knowclust.support.arrays import Floats
 
-_CHANCE_ROWS = 100
+_CHANCE_ROWS = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,11 @@ class Validation:
     def __init__(self, folds: Folds) -> None:
         self._folds, labels, links, count = folds, folds.labels, folds.links, folds.tuning.folds
         last = folds.referenced
-        chance = np.arange(max(0, last - _CHANCE_ROWS), last) if len(links) else np.arange(0)
+        chance = (
+            np.arange(max(0, last - _CHANCE_ROWS), last)
+            if folds.labelled_classes < folds.k or len(links)
+            else np.arange(0)
+        )
         self._fold = np.r_[
             folds.label_fold, np.tile(folds.link_fold, 2), np.repeat(np.arange(count), len(chance))
         ]
@@ -44,27 +48,44 @@ class Validation:
         return np.ascontiguousarray(scores[self._fold, :, self._member].T)
 
     def log_likelihood(self, probabilities: Array) -> tuple[float, Array]:
-        """And its gradient. A link's likelihood is relative to a random pair's, so that one big class gains nothing."""
-        folds, error = self._folds, self._folds.tuning.error_rate
-        gradient = np.zeros_like(probabilities)
+        """And its gradient. Each observation is set against random rows, so that one big class gains nothing."""
+        folds, count = self._folds, self._folds.tuning.folds
         labelled, a, b, chance = np.split(probabilities, self._cuts, axis=1)
-        cells = folds.labels.label, np.arange(len(folds.labels))
-        ratios = error + (1 - error) * folds.k * labelled[cells]
-        total = self._label_trust @ np.log(ratios)
-        gradient[cells] = self._label_trust * (1 - error) * folds.k / ratios
-        if not len(links := folds.links):
-            return float(total), gradient
-        sizes = chance.reshape(folds.k, folds.tuning.folds, -1).mean(axis=2)
-        together, by_chance = (a * b).sum(axis=0), (sizes**2).sum(axis=0)[folds.link_fold]
-        right, expected = (np.where(links.same, each, 1.001 - each) for each in (together, by_chance))
+        each = chance.shape[1] // count
+        shares = (
+            chance.reshape(folds.k, count, each).mean(axis=2)
+            if each
+            else np.full((folds.k, count), 1 / folds.k)
+        )
+        of_labels, by_labelled, by_shares = self._of_labels(labelled, shares)
+        of_links, slopes, by_chance = self._of_links((a * b).sum(axis=0), np.square(shares).sum(axis=0))
+        by_shares = (by_shares + 2 * shares * by_chance) / max(each, 1)
+        gradient = np.hstack([by_labelled, slopes * b, slopes * a, np.repeat(by_shares, each, axis=1)])
+        return of_labels + of_links, gradient.astype(probabilities.dtype)
+
+    def _of_labels(self, labelled: Array, shares: Array) -> tuple[float, Array, Array]:
+        """Given that the row is in a class with labels, so that it pays to find the other classes. And two gradients."""
+        folds, error, count = self._folds, self._folds.tuning.error_rate, self._folds.tuning.folds
+        cells, fold = (folds.labels.label, np.arange(len(folds.labels))), folds.label_fold % count
+        has_labels = np.arange(folds.k)[:, None] < folds.labelled_classes
+        expected = (shares * has_labels).sum(axis=0)[fold] + 0.01
+        slopes = (1 - error) * folds.labelled_classes / expected
+        ratios = error + slopes * labelled[cells]
+        gradient = np.zeros_like(labelled)
+        gradient[cells] = slopes = self._label_trust * slopes / ratios
+        by_shares = has_labels * np.bincount(fold, -slopes * labelled[cells] / expected, count)
+        return float(self._label_trust @ np.log(ratios)), gradient, by_shares
+
+    def _of_links(self, together: Array, by_chance: Array) -> tuple[float, Array, Array]:
+        """From the probabilities that each link's rows, and each fold's random pairs, share a class. And two gradients."""
+        folds, links, error = self._folds, self._folds.links, self._folds.tuning.error_rate
+        right, expected = (
+            np.where(links.same, each, 1.001 - each) for each in (together, by_chance[folds.link_fold])
+        )
         ratios = error + (1 - error) * right / expected
         slopes = np.where(links.same, 1, -1) * links.trust * (1 - error) / (ratios * expected)
         by_fold = np.bincount(folds.link_fold, -slopes * right / expected, folds.tuning.folds)
-        each = chance.shape[1] // folds.tuning.folds
-        gradient[:, self._cuts[0] :] = np.hstack(
-            [slopes * b, slopes * a, np.repeat(2 * sizes * by_fold / each, each, 1)]
-        )
-        return float(total + links.trust @ np.log(ratios)), gradient
+        return float(links.trust @ np.log(ratios)), slopes, by_fold
 
 
 class Stack:

@@ -28,7 +28,9 @@ class Priors(NamedTuple):
 class LearningTuning:
     # The sample.
     sample_rows: tuple[int, int] = (4000, 12_000)
-    sample_pairs: int = 700_000_000  # Its rows times the table's, each of which is measured against all of them.
+    sample_pairs: int = (
+        700_000_000  # Its rows times the table's, each of which is measured against all of them.
+    )
     sample_cells: int = 500_000  # Its rows times the classes.
     sample_axes: int = 128
     most_named_rows: int = 2000  # Kernel regression is cubic in these.

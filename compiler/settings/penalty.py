@@ -18,15 +18,22 @@ from knowclust.compiler.model.metric import Metric
 from knowclust.support.arrays import Floats
 
 _LOG_ODDS = 1.5
+# In a learned space, moving a row out of a class that it is sure to be in costs 2. A broken label is up to four
+# violations, so it gives way only to near certainty.
+_IN_A_LEARNED_SPACE = 0.4
 _SAMPLE_ROWS = 20_000
 _WIDE = 256  # With more columns than this, products are taken between rows instead, on a smaller sample.
 _WIDE_SAMPLE_ROWS = 500
 
 
-def default_penalty(goal: str, metric: Metric | None, weights: Floats | None) -> float:
+def default_penalty(
+    goal: str, metric: Metric | None, weights: Floats | None, is_learned: bool = False
+) -> float:
     """In the units of the last goal, as `Goal.scale` names them, so that rescaling the data leaves the answer as it was."""
     if metric is None or goal not in ("sse", "diameter", "separation"):
         return 1.0
+    if is_learned:
+        return _IN_A_LEARNED_SPACE * (1.0 if weights is None else float(weights.mean()))
     total, along_an_axis = _variances(metric.points)
     if goal != "sse":
         penalty = metric.from_line(math.sqrt(total))

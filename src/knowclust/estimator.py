@@ -163,7 +163,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self.cluster_centers_ = centres.astype(metric.points.dtype)
         self.labels_, self.inertia_, self.status_, self.n_iter_ = result.labels, result.sse, result.status, 1
         self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
-        self._space = program.learned and program.learned.space
+        self._space = program.learned.space if program.learned else None
         self.suspects_ = result.suspects if program.learned else []
         return self
 

@@ -22,10 +22,10 @@ from knowclust.compiler.supervision import evidence_of
 LEARNED = "metric learned; soft: Labels(y)"
 
 
-def stripes(n=300, k=3, seed=0):
+def stripes(n=300, k=3, seed=0, noise=0.12):
     """Thin classes side by side, which k-means cuts across."""
     rng, classes = np.random.default_rng(seed), np.arange(n) % k
-    along, across = 8 * rng.normal(size=n), classes + 0.12 * rng.normal(size=n)
+    along, across = 8 * rng.normal(size=n), classes + noise * rng.normal(size=n)
     return np.column_stack([along + across, along - across]), classes
 
 
@@ -48,7 +48,7 @@ def result():
 def test_labels_carry_over_and_the_wrong_ones_are_suspected(result):
     points, classes = stripes()
     assert adjusted_rand_score(classes, solve("clusters 3", points).labels) < 0.1
-    assert adjusted_rand_score(classes[60:], result.labels[60:]) > 0.95
+    assert adjusted_rand_score(classes, result.labels) == 1
     assert {each.rows[0] for each in result.suspects[:2]} == {"3", "10"}
     assert {(each.kind, each.text) for each in result.suspects} == {("label", "soft: Labels(y)")}
     assert "learned from 60 labels" in str(result) and json.dumps(result.to_dict()["suspects"])
@@ -78,9 +78,9 @@ def test_classes_that_have_no_label_are_found():
 
 
 def test_a_spare_cluster_does_not_split_a_labelled_class():
-    points, classes = stripes()
+    points, classes = stripes(noise=0.2)
     found = solve(f"clusters 4; {LEARNED}", points, labelled(classes, 90))
-    assert found.clusters == 4 and adjusted_rand_score(classes, found.labels) > 0.9
+    assert np.sort(np.bincount(found.labels))[1] > 85 and adjusted_rand_score(classes, found.labels) > 0.85
 
 
 def test_rules_hold_in_the_tables_units():

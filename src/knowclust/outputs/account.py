@@ -109,6 +109,10 @@ def _compactness(result: Outcome) -> Iterator[str]:
     metric, weights = result.program.objective.metric, result.program.objective.weights
     if metric is None or result.sse is None or not result.has_all_rows or "noise" in result.details:
         return
+    if (
+        result.program.learned
+    ):  # Its coordinates are probabilities, which any clustering explains nearly in full.
+        return
     if is_map(result):
         placed = result.row_clusters >= 0
         weights = np.ones(placed.sum()) if weights is None else weights[placed]

@@ -76,7 +76,7 @@ class Model:
             None if whole.id_column is None else whole.id_column.name,
             None if whole.matrix is None else len(whole.names),
             result.names,
-            program.learned and program.learned.space,
+            program.learned.space if program.learned else None,
         )
 
     @property

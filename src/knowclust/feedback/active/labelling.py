@@ -34,9 +34,11 @@ def label_all_rows(program: Program, groups: Groups, selection: Selection, budge
         return router.solve(program, "auto", budget)
     learned = _learned_from(program, groups, budget)
     posterior = learned.space.probabilities(learned.points).T
-    posterior[groups.sample.rows] *= ~groups.excluded
+    # Cross-validation on rows that were chosen for being hard is biased, so the prequential guess has an equal say.
+    ensemble, rows = selection.fitted_ensemble(), groups.sample.rows
+    posterior[rows] = (posterior[rows] + ensemble.posterior) / 2 * ~groups.excluded
     labels = _most_probable(posterior, groups)
-    missing = _add_missing_clusters(labels, groups, selection.fitted_ensemble().coverage)
+    missing = _add_missing_clusters(labels, groups, ensemble.coverage)
     note = f"the answers showed {groups.count} groups, so each other cluster is one unusual row"
     if np.bincount(labels).all() and not program.model.has_soft and not verify(program, labels).violations:
         return Answer("feasible", BACKEND, labels, note=note if missing else "")

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
-from knowclust.compiler.learning.tuning import LearningTuning
+from knowclust.compiler.learning.tuning import LearningTuning, Priors
 
 _BETWEEN_QUESTIONS = LearningTuning(graph_ridge=0.03, kernel_ridge=0.1, em_iterations=3)
-_AT_THE_END = LearningTuning(error_rate=0.01, graph_ridge=0.03, kernel_ridge=0.1)
+# Answers lie along the borders, which local methods follow better than Gaussians do.
+_PRIORS = Priors(
+    propagation=0.8, kernel=0.5, fisher_kernel=0.5, shared_mixture=0.4, own_mixture=0.6, smoothing=0.3
+)
+_AT_THE_END = LearningTuning(error_rate=0.01, graph_ridge=0.03, kernel_ridge=0.1, priors=_PRIORS)
 
 
 @dataclass(frozen=True)
