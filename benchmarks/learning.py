@@ -13,6 +13,7 @@ from benchmarks.harness import Report, Settings, peak_mb, timed
 from benchmarks.learning_cases import DEVELOPMENT, HELD_OUT, Case, conditions, load
 
 DRAWS = 3
+EFFORT = 0.1  # The learned space is easy to cluster, and there are hundreds of cases.
 
 
 def solved(case: Case):
@@ -23,7 +24,7 @@ def solved(case: Case):
     else:
         links = zip(case.rows.tolist(), case.same.tolist(), strict=True)
         source += "\n".join(f"soft: {'ML' if same else 'CL'}({a}, {b})" for (a, b), same in links)
-    return kc.compile(source, case.table.points, params=params).solve()
+    return kc.compile(source, case.table.points, params=params).solve(effort=EFFORT)
 
 
 def measure(case: Case, known: dict) -> dict:
