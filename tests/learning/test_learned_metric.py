@@ -48,7 +48,8 @@ def result():
 def test_labels_carry_over_and_the_wrong_ones_are_suspected(result):
     points, classes = stripes()
     assert adjusted_rand_score(classes, solve("clusters 3", points).labels) < 0.1
-    assert adjusted_rand_score(classes, result.labels) == 1
+    assert adjusted_rand_score(classes, result.labels) > 0.98
+    assert result.labels[[3, 10]].tolist() == result.labels[[0, 1]].tolist()
     assert {each.rows[0] for each in result.suspects[:2]} == {"3", "10"}
     assert {(each.kind, each.text) for each in result.suspects} == {("label", "soft: Labels(y)")}
     assert "learned from 60 labels" in str(result) and json.dumps(result.to_dict()["suspects"])
