@@ -338,7 +338,13 @@ class _Builder:
     ) -> Learned | None:
         if not self.outline.learns or dataset.objective_metric is None:
             return None
-        span, goals = self.outline.settings["metric"].span, stated_goals(self.outline, scope)
+        span, goals = self.outline.settings["metric"].span, stated_goals(self.outline, scope, rules)
+        if (line := self.outline.settings.get("clusters")) and line.option("at") is not None:
+            raise Error(
+                "`metric learned` needs centres that are means",
+                span,
+                "drop this line, or write `from` for `at`",
+            )
         return supervision.learned_for_line(
             span, dataset.objective_metric, rules, clusters, goals, self.inputs.threads
         )

@@ -76,6 +76,10 @@ def learn(
     # What the fit never saw is judged by the space, and the rest by the fold that left it out.
     named_rows = evidence.labels.row, evidence.links.a, evidence.links.b
     doubts = evidence.doubts([space.probabilities(placed[each]) for each in named_rows], tuning.error_rate)
+    # A spare cluster will take the rows whose evidence is contradicted, to save their penalties. Unless they lie a
+    # little apart, it has the same centre as their class, and takes half of that too.
+    of_rows = np.r_[doubts, doubts[len(evidence.labels) :]]
+    placed[np.concatenate(named_rows)[of_rows > tuning.error_rate], -1] = tuning.contradiction_mark
     doubts[np.r_[kept[0], len(evidence.labels) + kept[1]]] = used.doubts(
         learner.held_out(), tuning.error_rate
     )

@@ -86,7 +86,7 @@ class Space:
     """A point's coordinates are its sharpened class probabilities, and then a faint copy of its position.
 
     So least squares puts each row with its likeliest class, and a rule moves the least certain rows first. The position
-    decides where rules split a class.
+    decides where rules split a class. The last coordinate is 0 here, and the learner marks some named rows in it.
     """
 
     views: tuple[View, ...]
@@ -98,18 +98,18 @@ class Space:
 
     @property
     def width(self) -> int:
-        return len(self.experts[0].offsets) + self.position.shape[1]
+        return len(self.experts[0].offsets) + self.position.shape[1] + 1
 
     def place(self, points: Any, pool: Pool = INLINE) -> Floats:
         """`points` may be sparse."""
-        placed = np.empty((points.shape[0], self.width))
+        placed = np.zeros((points.shape[0], self.width))
 
         def fill(first: int) -> None:
             part = points[first : first + _ROWS_AT_ONCE]
             seen = [view.of(part) for view in self.views]
             shares = softmax(self.sharpness * self._pooled(seen))
             position = (seen[0] @ self.position).clip(-_FARTHEST_POSITION, _FARTHEST_POSITION)
-            placed[first : first + _ROWS_AT_ONCE] = np.hstack([shares.T, position])
+            placed[first : first + _ROWS_AT_ONCE, :-1] = np.hstack([shares.T, position])
 
         pool.map(fill, range(0, len(placed), _ROWS_AT_ONCE))
         return placed

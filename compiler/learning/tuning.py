@@ -79,6 +79,7 @@ class LearningTuning:
 
     # The space.
     sharpness: float = 3.0
+    contradiction_mark: float = 0.3
     position_axes: int = 4
     position_weight: float = (
         0.003  # Less than any doubt, so that a spare cluster takes odd rows and splits no class.

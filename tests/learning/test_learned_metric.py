@@ -84,6 +84,20 @@ def test_a_spare_cluster_does_not_split_a_labelled_class():
     assert np.sort(np.bincount(found.labels))[1] > 85 and adjusted_rand_score(classes, found.labels) > 0.85
 
 
+def test_a_spare_cluster_takes_wrong_labels_without_the_rest_of_their_class():
+    points, classes = stripes()
+    y = labelled(classes, 90)
+    y[[0, 3, 6]] = 1
+    assert adjusted_rand_score(classes[90:], solve(f"clusters 4; {LEARNED}", points, y).labels[90:]) > 0.97
+
+
+def test_optional_rows_and_named_clusters():
+    points, classes = stripes()
+    source = f'clusters from "kinds.csv" id kind; optional rows; MaxSize(99); {LEARNED}; Pin("b", 0)'
+    found = solve(source, points, labelled(classes, 45), tables={"kinds.csv": {"kind": [*"abc"]}})
+    assert (found.labels < 0).sum() == 3 and adjusted_rand_score(classes, found.labels) > 0.95
+
+
 def test_rules_hold_in_the_tables_units():
     points, classes = stripes()
     data = {"a": points[:, 0], "b": points[:, 1], "g": np.arange(300) // 7 % 2, "y": labelled(classes, 45)}
@@ -98,7 +112,7 @@ def test_rules_hold_in_the_tables_units():
 def test_a_saved_model_places_rows_as_the_program_did(result, tmp_path):
     result.save(path := tmp_path / "model.json")
     model, (new, classes) = kc.load_model(path), stripes(seed=1)
-    assert np.array_equal(model.space.place(stripes()[0]), result.program.learned.points)
+    assert np.array_equal(model.space.place(stripes()[0])[:, :-1], result.program.learned.points[:, :-1])
     assert adjusted_rand_score(classes, model.predict(new)) > 0.95
     assert [model.predict(new[[row]])[0] for row in range(20)] == model.predict(new)[:20].tolist()
     assert model.predict([[1e99, -1e99]])[0] in range(3)
