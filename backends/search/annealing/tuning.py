@@ -1,0 +1,44 @@
+"""The tuning constants of annealing. A unit of work is about a nanosecond of one core."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class AnnealingTuning:
+    # Laying the costs out.
+    matrix_items: int = 3000  # Up to here, the costs may be a matrix:
+    matrix_density: float = 0.03  # if this share of the pairs have one.
+    table_cells: int = 30_000_000  # The most in a table of each item's cost in each cluster.
+    local_clusters: int = 32  # With more, an item of a sparse graph is offered its neighbours' clusters only.
+    spare_clusters: int = 16  # Where k is open there is room for twice the start's clusters, and so many more.
+
+    # One look.
+    window: int = 512  # The partners that an item is offered,
+    local_window: int = 12  # or, in a sparse graph, those in one cluster.
+    tries: int = 6  # How many of those, and how many clusters, the rules may turn down.
+
+    # One run. Its temperature is steered so that the share of looks that go uphill falls between these:
+    move_rates: tuple[float, float] = (0.25, 0.01)
+    swap_rates: tuple[float, float] = (2.0, 0.02)  # likewise, for each window of partners.
+    reheated: tuple[float, float] = (0.15, 0.55)  # How far into that schedule a run from a good clustering starts.
+    stages: int = 100
+    least_stage_work: float = 2e5
+    gain: float = 0.15  # The power of the rate's error by which the temperature changes.
+    call_work: float = 2e4  # The interpreter's share of a stage,
+    rules_work: float = 2e5  # and of setting the rules' penalties.
+    slice_work: float = 5e7  # How long a kernel may keep Ctrl-C waiting.
+
+    # The whole search.
+    work: float = 3e9  # With swaps,
+    move_work: float = 1e10  # and without.
+    most_sweeps: float = 2000.0  # For each item, if that is less.
+    first_sweeps: int = 150  # Of the first runs. Later ones are longer,
+    longest_share: float = 0.08  # up to this share of the work.
+    least_sweeps: int = 100  # If the work allows fewer, there is only a descent.
+    fresh_share: float = 0.5  # Of the work. After it, runs start from the best clusterings.
+    repeats: int = 8  # It ends once so many runs have found the best.
+
+    # Many rows. A descent's work falls with the square of their number from here,
+    many_items: int = 12_000
+    cell_work: float = 8.0  # but not below so much for each item and cluster.
+    focus_items: int = 64  # The fewest central items that swaps are confined to.
