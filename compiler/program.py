@@ -39,6 +39,7 @@ from knowclust.compiler.settings.goals import criteria_in, stated_goals
 from knowclust.compiler.settings.outline import Outline, file_of, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.settings.previous import pinned, read_previous, refuse_rival_names
+from knowclust.compiler.settings.scores import mention_scored_rows, read_scores
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
@@ -269,6 +270,8 @@ class _Builder:
 
     def mentioned_rows(self) -> Table:
         scope = self.top_scope(Table(0, point_names=[]), dry_run=True)
+        if line := self.outline.settings.get("scores"):
+            mention_scored_rows(line, scope)
         self.bind_all(scope)
         names = list(scope.context.mentioned or ())
         _refuse_lookalikes(names, self.outline)
@@ -338,7 +341,7 @@ class _Builder:
     ) -> Learned | None:
         if not self.outline.learns or dataset.objective_metric is None:
             return None
-        span, goals = self.outline.settings["metric"].span, stated_goals(self.outline, scope, rules)
+        span, goals = self.outline.settings["metric"].span, stated_goals(self.outline, scope, rules, True)
         if (line := self.outline.settings.get("clusters")) and line.option("at") is not None:
             raise Error(
                 "`metric learned` needs centres that are means",
@@ -357,11 +360,13 @@ class _Builder:
         clusters: CountRule | None,
         learned: Learned | None,
     ) -> StatedObjective:
-        settings, goals, previous = (
-            self.outline.settings,
-            stated_goals(self.outline, scope, rules),
-            scope.context.previous,
-        )
+        settings, previous = self.outline.settings, scope.context.previous
+        if line := settings.get("scores"):
+            scope.context.scores = read_scores(line, scope, dataset)
+        goals = stated_goals(self.outline, scope, rules, dataset.features is not None)
+        if line and not any(goal.has("score") for goal in goals):
+            help = "write `maximize score`, or weigh it against the features as in `minimize sse - score`"
+            scope.context.warn("the objective does not use these scores", line.span, help)
         if previous:
             refuse_rival_names(
                 criteria_in(goals, rules), clusters.low if clusters else 1, settings["previous"]
@@ -372,9 +377,9 @@ class _Builder:
             (penalty,) = as_constant(settings["penalty"].values[0], scope)
         else:
             has_soft = any(rule.weight is not None for rule in rules)
-            penalty = (
-                default_penalty(goals[-1].scale, metric, weights, learned is not None) if has_soft else 1.0
-            )
+            scale = goals[-1].scale
+            measured_by = dataset.own_metric if scale in ("diversity", "dispersion") else metric
+            penalty = default_penalty(scale, measured_by, weights, learned is not None) if has_soft else 1.0
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
         return StatedObjective(goals, metric, weights, float(penalty), previous)

@@ -34,6 +34,7 @@ USAGE = {
     "maximize": "maximize separation",
     "previous": 'previous "FILE"` or `previous COLUMN',
     "adjacent": 'adjacent "FILE"`, `adjacent borders`, `adjacent voronoi` or `adjacent nearest(8)',
+    "scores": 'scores "FILE" threshold 0.5',
     "penalty": "penalty 2.5",
     "pairs": 'pairs "FILE"',
     "import": 'import "FILE.kc"',
@@ -50,6 +51,7 @@ SOFT_KEYWORDS = (
     "empty",
     "optional",
     "previous",
+    "scores",
 )
 _SEMICOLON = re.compile(r"[^\S\n]*;")
 _KINDS = {"NAME": "name", "NUMBER": "value", "TEXT": "value", "COLUMN": "value"}

@@ -61,7 +61,9 @@ def refine(model: Model, labels: Ints, budget: Budget) -> Ints:
     is_cut_dear = by_links_alone and _is_at_no_cost(model, clustering)
     units = [held] if is_cut_dear else [held, model.components.of_row]
     tuning = budget.tuned(RefineTuning)
-    patience = int(np.clip(tuning.idle_rows // model.n, tuning.least_idle, tuning.most_idle))
+    patience = int(
+        np.clip(tuning.idle_rows // (model.n + len(model[SoftLinks])), tuning.least_idle, tuning.most_idle)
+    )
     idle = 0
     for unit, propose in cycle(product(units, (_halves, _singles))):
         if idle >= patience or clustering.k >= min(model.counts[-1], units[-1].max() + 1) or budget.expired():

@@ -15,6 +15,7 @@ from knowclust.compiler.model.clustering import UNASSIGNED, Clustering
 from knowclust.compiler.model.formulas import Evaluator
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import ClusterCount, Largest, Moved, Objective
+from knowclust.compiler.model.pair_costs import DistanceCost, Pairwise
 from knowclust.compiler.model.selection import FixedCosts, Unassigned
 from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
@@ -93,7 +94,9 @@ def set_up_cells(term: Term, model: Model) -> int:
     """About how many numbers its bound starts from. A rule about distance compares every two rows."""
     if isinstance(term, Disjunctions):
         return sum(set_up_cells(leaves, model) for leaves in term.conditions)
-    if isinstance(term, Diameter | Neighbourhoods):
+    if isinstance(term, Diameter | Neighbourhoods) or (
+        isinstance(term, ObjectiveBounds) and term.involves(DistanceCost).any()
+    ):
         return model.n**2
     return len(term.pairs if isinstance(term, Clauses) else term) * model.components.count
 
@@ -205,6 +208,8 @@ def _neighbourhoods(term: Neighbourhoods, of_row: Ints) -> _Bound:
 def _has_partial_value(part: Objective, k: int) -> bool:
     if isinstance(part, Moved):
         return part.is_pinned_at(k)
+    if isinstance(part, Pairwise):
+        return True
     return type(part) in (ClusterCount, Unassigned, FixedCosts) or (
         isinstance(part, Largest) and not part.is_mean
     )
@@ -233,6 +238,8 @@ def _objective_bounds(term: ObjectiveBounds, of_row: Ints, model: Model) -> _Bou
     """Rows that have moved or been left out stay so, and a cluster's sum can still lose only the negative values that are left."""
 
     def partial_value(part: Objective) -> Callable[[Floats], Floats]:
+        if isinstance(part, Pairwise):
+            return part.partial_values(of_row)
         if isinstance(part, Largest):
             values = np.bincount(of_row, part.values).astype(np.float64)
             losses = np.r_[np.cumsum(values.clip(max=0)[::-1])[::-1], 0.0]

@@ -49,7 +49,10 @@ class BranchAndCut:
         self.graph, self.component, self.labels, self.budget = graph, component, labels, budget
         self.tuning, self.rng = budget.tuned(MulticutTuning), np.random.default_rng(budget.seed)
         self.work, self.owner = self.tuning.proof_work * budget.effort, component[graph.a]
-        self.costs, self.stacks = graph.costs(labels, component), [[_Node(bound)] for bound in bounds.tolist()]
+        self.costs, self.stacks = (
+            graph.costs(labels, component),
+            [[_Node(bound)] for bound in bounds.tolist()],
+        )
         self.prices = np.where(np.isinf(graph.weight), 0.0, np.abs(graph.weight))
         self.rows, self.least = _stars(graph)
 
@@ -65,7 +68,9 @@ class BranchAndCut:
                 for edge, value in stack[-1].fixed.items():
                     low[edge] = high[edge] = value
             owner = self.owner[self.rows.members[self.rows.starts[:-1]]]
-            is_unmet = is_open[owner] & (self.rows.totals(self.rows.values * high[self.rows.members]) < self.least)
+            is_unmet = is_open[owner] & (
+                self.rows.totals(self.rows.values * high[self.rows.members]) < self.least
+            )
             for c in np.unique(owner[is_unmet]).tolist():
                 self.stacks[c].pop()
             if is_unmet.any():
@@ -102,7 +107,10 @@ class BranchAndCut:
             if result.status:
                 return None
             self.work -= result.nit * pivot_work
-            values[used], duals = result.x.clip(0, 1), (-result.ineqlin.marginals).clip(0) * unit[owner[which]]
+            values[used], duals = (
+                result.x.clip(0, 1),
+                (-result.ineqlin.marginals).clip(0) * unit[owner[which]],
+            )
         reduced = self.prices - np.bincount(rows.members, rows.values * duals[rows.owners], len(low))
         paid = np.bincount(self.owner, reduced * np.where(reduced > 0, low, high), count)
         return values, paid + np.bincount(owner[which], duals * least, count)
@@ -114,7 +122,9 @@ class BranchAndCut:
         costs, loads = g.costs(labels, self.component), g.contracted(labels).demands
         is_over = np.bincount(loads.owners, loads.values > g.capacity[loads.members], len(loads)) > 0
         costs[self.component[is_over[labels]]] = np.inf
-        self.labels = renumbered(np.where((costs < self.costs)[self.component], len(labels) + labels, self.labels))
+        self.labels = renumbered(
+            np.where((costs < self.costs)[self.component], len(labels) + labels, self.labels)
+        )
         self.costs = np.minimum(costs, self.costs)
 
     def _advance(self, values: Floats, bounds: Floats, is_open: Bools) -> None:

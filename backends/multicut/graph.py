@@ -31,7 +31,9 @@ class Graph(NamedTuple):
         starts = offsets(np.bincount(a, minlength=len(demands)) + np.bincount(b, minlength=len(demands)))
         other, edge = np.empty((2, 2 * len(a)), np.int64)
         _list_edges(a, b, starts[:-1].copy(), other, edge)
-        return cls(a, b, weight, starts, other, edge, demands.starts, demands.members, demands.values, capacity)
+        return cls(
+            a, b, weight, starts, other, edge, demands.starts, demands.members, demands.values, capacity
+        )
 
     @property
     def node_count(self) -> int:

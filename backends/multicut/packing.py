@@ -56,7 +56,9 @@ def _pack(g: Graph, labels: Ints, wrong: Ints, left: Floats, packed: Floats, mos
                     clear_demands(g, i, load)
                 for e in range(g.starts[i], g.starts[i] if seen[target] == search else g.starts[i + 1]):
                     j, edge, work = g.other[e], g.edge[e], work + 4
-                    is_right = labels[j] == labels[i] if g.weight[edge] > 0 else may_cross and labels[j] == away
+                    is_right = (
+                        labels[j] == labels[i] if g.weight[edge] > 0 else may_cross and labels[j] == away
+                    )
                     if is_right and seen[j] != search and left[edge] > 0:
                         queue[end], seen[j], parent[j], through[j], end = j, search, i, edge, end + 1
                         if marked[j] == place + 1 and left[last_edge[j]] > 0:

@@ -37,19 +37,21 @@ def relaxation(model: Model) -> Model:
     return replace(model.relaxed(), count_rules=()).with_terms([*kept, sums.take(is_capacity)])
 
 
-def solve(model: Model, budget: Budget) -> Multicut:
-    """For a `relaxation`."""
+def solve(model: Model, budget: Budget, start: Ints | None = None) -> Multicut:
+    """For a `relaxation`. It does no worse than `start`, which meets its hard rules."""
     tuning = budget.tuned(MulticutTuning)
     batches, positive = _Batches(model, tuning), 0.0
     allowance = budget.effort * (tuning.work_an_edge + tuning.work / max(1, len(batches.weight)))
 
     def search(number: int) -> _Search:
-        graph = batches.graph(number)
-        return _Search(graph, budget, np.random.default_rng([budget.seed, number])).run(allowance * len(graph.a))
+        one = _Search(batches.graph(number), budget, np.random.default_rng([budget.seed, number]))
+        if start is not None:
+            one.labels = renumbered(start[model.components.first_rows[batches.nodes[number]]])
+        return one.run(allowance * len(one.graph.a))
 
     with Pool(budget.threads) as pool:
         searches = pool.map(search, range(len(batches.nodes)))
-        if sum(len(one.graph.a) for one in searches) <= tuning.proved_edges * budget.effort:
+        if sum(len(one.graph.a) for one in searches) < tuning.proved_edges * budget.effort:
             unproved = [one for one in searches if len(one.nodes)]
             for one in unproved:
                 one.prove(replace(budget, effort=budget.effort / len(unproved)))
@@ -68,7 +70,9 @@ class _Batches:
         group = model.components.of_row
         a, b = np.concatenate([soft.a, hard.a]), np.concatenate([soft.b, hard.b])
         a, b = (a, b) if count == model.n else (group[a], group[b])
-        weight = np.r_[np.where(soft.same, soft.weight, -soft.weight) * model.penalty, np.full(len(hard), -np.inf)]
+        weight = np.r_[
+            np.where(soft.same, soft.weight, -soft.weight) * model.penalty, np.full(len(hard), -np.inf)
+        ]
         component = components(count, a[weight > 0], b[weight > 0])
         owner = component[a]
         owner[(owner != component[b]) | (a == b)] = -1
@@ -79,7 +83,9 @@ class _Batches:
         self.nodes = Sets.grouping(batch_of[component], int(batch.max(initial=-1)) + 1)
         self.edges = Sets.grouping(batch_of[owner], len(self.nodes))
         self.number = np.empty(count, np.int64)  # Within its batch.
-        self.number[self.nodes.members] = np.arange(len(self.nodes.members)) - self.nodes.starts[self.nodes.owners]
+        self.number[self.nodes.members] = (
+            np.arange(len(self.nodes.members)) - self.nodes.starts[self.nodes.owners]
+        )
         self.a, self.b, self.weight = a, b, weight
         sums = Linear.join([model[Linear], model[Cliques]])
         uses = sums.counted_rows()
@@ -112,6 +118,7 @@ class _Search:
         labels, work = leiden(self.graph, self.labels, self.rng)
         self._adopt(labels)
         if len(self.graph.a) > tuning.proved_edges and self.gap > tuning.frustration * self.positive:
+            self._close()
             return self
         idle, rounds = np.zeros(len(self.bounds), np.int64), 0
         while True:
@@ -130,7 +137,9 @@ class _Search:
             idle = np.where(self._costs() < before, 0, idle + 1)
 
     def prove(self, budget: Budget) -> None:
-        search = BranchAndCut(self.graph, self.component, renumbered(self.labels[self.nodes]), self.bounds, budget)
+        search = BranchAndCut(
+            self.graph, self.component, renumbered(self.labels[self.nodes]), self.bounds, budget
+        )
         search.run()
         self._adopt(leiden(self.graph, search.labels, self.rng)[0])
         self.bounds = search.bounds

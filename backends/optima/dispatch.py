@@ -7,6 +7,7 @@ from knowclust.backends import exact
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.optima.cluster_count import fewest_clusters, most_clusters
 from knowclust.backends.optima.diameter import least_diameter
+from knowclust.backends.optima.dispersion import greatest_dispersion
 from knowclust.backends.optima.separation import widest_separation
 from knowclust.backends.optima.soft_cost import Decide
 from knowclust.compiler.model.model import Model
@@ -17,6 +18,7 @@ from knowclust.compiler.model.objectives import (
     MostClusters,
     Objective,
 )
+from knowclust.compiler.model.pair_costs import Dispersion
 from knowclust.support.budget import Budget
 
 METHODS: dict[type[Objective], Callable[[Model, Any, Budget, Decide], Answer]] = {
@@ -24,6 +26,7 @@ METHODS: dict[type[Objective], Callable[[Model, Any, Budget, Decide], Answer]] =
     MostClusters: most_clusters,
     LargestDiameter: least_diameter,
     LeastSeparation: widest_separation,
+    Dispersion: greatest_dispersion,
 }
 
 

@@ -11,6 +11,8 @@ from knowclust.backends.mssc.line import least_on_line
 from knowclust.backends.mssc.means import is_mssc
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.pair_costs import BetweenSquares
+from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
@@ -49,7 +51,12 @@ def _search(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
         answer = branch_and_bound.least_cost(model, budget, start, work * budget.effort)
     if model.metric is not None or start is None or (answer is not None and answer.status != "feasible"):
         return answer
-    if model.n > tuning.cpsat_terms or not cpsat.fits(model, tuning.cpsat_terms * budget.effort):
+    is_encoded = not model[ObjectiveBounds].involves(BetweenSquares).any()
+    if (
+        model.n > tuning.cpsat_terms
+        or not is_encoded
+        or not cpsat.fits(model, tuning.cpsat_terms * budget.effort)
+    ):
         return answer
     answer = answer or Answer("feasible", "kmeans", start)
     other = cpsat.minimise(model, budget, answer.labels, tuning.cpsat_work * budget.effort)

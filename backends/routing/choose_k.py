@@ -70,6 +70,7 @@ def by_least_value(
     solve_at: Callable[[int, Budget], Answer],
     floor_at: Callable[[int], float],
     value_of: Callable[[Answer], float],
+    prefers_more: bool = False,
 ) -> Answer:
     """k is optimised with the rest. `solve_at` gives a bound with its labels, and never fails at the k of `known`."""
     counts, bounds = model.counts[model.counts <= model.components.count], dict[int, float]()
@@ -86,7 +87,13 @@ def by_least_value(
         return answer
 
     scan = _Scan(
-        method, model, budget, lambda labels: -value_of(Answer("feasible", "", labels)), known, solve
+        method,
+        model,
+        budget,
+        lambda labels: -value_of(Answer("feasible", "", labels)),
+        known,
+        solve,
+        prefers_more,
     )
     scan.attempt(known.k)
     scan.try_range(counts[::-1] if len(counts) <= scan.tuning.counts_at_once and model.metric else counts)

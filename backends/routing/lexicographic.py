@@ -6,11 +6,14 @@ A weighted sum is solved at one k at a time, as a sum of squares with its other 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from knowclust.backends.answer import Answer
+from knowclust.backends.featureless.refinement import refine
 from knowclust.backends.mssc import branch_and_bound
+from knowclust.backends.routing import by_moves
 from knowclust.backends.routing.choose_k import by_least_value
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning
@@ -29,11 +32,14 @@ from knowclust.compiler.model.objectives import (
     WeightedSum,
     minimised,
 )
+from knowclust.compiler.model.pair_costs import Dispersion, DistanceCost, ListedPairCost
+from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.terms.diameter import Diameter
-from knowclust.compiler.terms.linear import Linear
-from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.terms.linear import Cliques, Linear
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
+from knowclust.support.arrays import Sets
 from knowclust.support.budget import Budget
 
 
@@ -64,6 +70,11 @@ def held(model: Model, clustering: Clustering) -> Model:
         isinstance(objective, LeastSeparation) and clustering.count == 1
     ):
         return rest.at(clustering.count)
+    if isinstance(objective, Dispersion):
+        if math.isinf(least := objective.value(clustering)):
+            return rest.plus(Cliques.counting(model.n, Sets.one(np.arange(model.n)), -np.inf, 1))
+        a, b, lengths = objective.metric.near_pairs(line := objective.metric.to_line(least) * (1 - TOLERANCE))
+        return rest.plus(CannotLinks.derived(a[lengths < line], b[lengths < line]))
     if isinstance(objective, LargestDiameter):
         limit = objective.metric.largest_diameter(clustering) * (1 + TOLERANCE)
         return rest.plus(Diameter.of(objective.metric, limit))
@@ -88,7 +99,7 @@ def held(model: Model, clustering: Clustering) -> Model:
 
 @dataclass(frozen=True, eq=False)
 class Priced:
-    """At one k, a model of squares and soft costs. The objective, minimised, is `floor + scale * model.cost`."""
+    """A model of squares and soft costs. The objective, minimised, is `floor + scale * model.cost`."""
 
     model: Model
     floor: float
@@ -96,22 +107,40 @@ class Priced:
 
     @classmethod
     def of(cls, model: Model) -> "Priced":
-        """Of a model with one objective and one k."""
-        goal, k = minimised(model.objectives[0]), model.k
+        """Of a model with one objective. If k is open, each part's floor must be least at one end of its range."""
+        goal, ends = minimised(model.objectives[0]), model.counts[[0, -1]].tolist()
         model = model if model.penalty else replace(model.hard(), penalty=1.0)
         squares = goal.parts_of(SumOfSquares)
         scale = sum(factor for factor, _ in squares) or 1.0
-        parts = [part for part in goal.parts if part not in squares and part[1].constant_at(k) is None]
+        parts, floor, rest_floor, links = [], goal.constant, 0.0, []
+        for factor, part in goal.parts:
+            if isinstance(part, DistanceCost) and model.n <= RoutingTuning.listed_rows:
+                part = part.listed
+            floor += (least := min(factor * part.floor(model.components, k) for k in set(ends)))
+            if isinstance(part, ListedPairCost):
+                links.append(_as_links(part, factor / model.penalty))
+            elif not isinstance(part, SumOfSquares) and (
+                ends[0] < ends[1] or part.constant_at(ends[0]) is None
+            ):
+                parts, rest_floor = [*parts, (factor, part)], rest_floor + least
         priced = replace(
             model.optimising(squares[0][1] if squares else SumOfSquares()), penalty=model.penalty / scale
         )
         if parts:
             rest = WeightedSum(tuple(parts), name=goal.name)
-            floor = rest.floor(model.components, k)
             priced = priced.plus(
-                ObjectiveBounds.of(rest, floor + rest.rounding, floor, weight=1 / model.penalty)
+                ObjectiveBounds.of(rest, rest_floor + rest.rounding, rest_floor, weight=1 / model.penalty)
             )
-        return cls(priced, goal.floor(model.components, k), scale)
+        return cls(priced.plus(*links), floor, scale)
+
+
+def _as_links(pairs: ListedPairCost, weight: float) -> SoftLinks:
+    """Soft links whose weighted violation is so many times the cost above its floor."""
+    kept = slice(None) if pairs.costs.all() else pairs.costs != 0
+    costs = pairs.costs[kept]
+    return SoftLinks(
+        pairs.a[kept], pairs.b[kept], np.full(len(costs), DERIVED), costs < 0, np.abs(costs) * weight
+    )
 
 
 def _only_sizes(model: Model) -> bool:
@@ -123,6 +152,13 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
     """By the first objective, which is a weighted sum or `sse`. `known` meets the hard rules, and may be the start."""
     stage, sign = first_only(model), -1 if model.objectives[0].is_maximised else 1
     goal = minimised(stage.objectives[0])
+    if by_moves.suits(method, stage):
+        priced = Priced.of(stage)
+        answer = by_moves.least_cost(method, priced.model, budget, known)
+        return replace(
+            answer,
+            bound=None if answer.bound is None else sign * (priced.floor + priced.scale * answer.bound) + 0.0,
+        )
     if known is None and len(stage.counts) > 1:
         known = method.witness(model.hard(), budget.for_exact_search())
         if known.labels is None:
@@ -178,9 +214,11 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
             narrowed = stage.plus(
                 CountRule(int(max(1, min(least, known.k))), int(min(stage.n, max(most, known.k))))
             )
-        answer = by_least_value(
-            method, narrowed, budget, known, solve_at, floor_at, lambda one: signed_value(stage, one)
-        )
+        is_score = len(goal.parts_of(ListedPairCost)) == len(goal.parts) and not model.objectives[1:]
+        value_of = partial(signed_value, stage)
+        answer = by_least_value(method, narrowed, budget, known, solve_at, floor_at, value_of, is_score)
+        if is_score and answer.labels is not None and model.candidates is None:
+            answer = replace(answer, labels=refine(Priced.of(stage).model, answer.labels, budget))
     return answer if answer.bound is None else replace(answer, bound=sign * answer.bound + 0.0)
 
 

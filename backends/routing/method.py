@@ -30,6 +30,7 @@ class Method(ABC):
     repairs: ClassVar[bool] = False  # Whether it finds the fewest moves as `kc repair` does.
     selects: ClassVar[bool] = True  # Whether it can leave out rows, or clusters of a source.
     tries_flow: ClassVar[bool] = False
+    searches: ClassVar[bool] = False  # Whether it has the local search, whose moves can choose k.
     at_one_k: ClassVar[str]  # What `solve` does, as `kc explain` says it.
 
     def refuses(self, model: Model) -> Error | None:

@@ -20,7 +20,7 @@ from knowclust.support.budget import Budget
 
 
 class Auto(Method):
-    decides_cheaply_first = repairs = tries_flow = True
+    decides_cheaply_first = repairs = searches = tries_flow = True
     at_one_k = (
         "the local search minimises the cost under any mix of rules; "
         "if it finds nothing, {decider} decides, and a witness restarts it"
@@ -93,7 +93,7 @@ def _refuted(solver: Method, model: Model, budget: Budget) -> Answer | None:
 
 class LocalSearch(Method):
     objectives = SumOfSquares, ClusterCount, MostClusters, WeightedSum
-    is_complete = False
+    is_complete, searches = False, True
     at_one_k = "the local search minimises the sum of squares and soft costs, and proves nothing"
 
     def refuses(self, model: Model) -> Error | None:

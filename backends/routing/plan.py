@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from knowclust.backends.optima import connected_count, dispatch
-from knowclust.backends.routing import steps
-from knowclust.backends.routing.lexicographic import has_squares
+from knowclust.backends.routing import by_moves, steps
+from knowclust.backends.routing.lexicographic import first_only, has_squares
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.steps import Step
 from knowclust.compiler.model.model import Model
@@ -18,6 +18,7 @@ from knowclust.compiler.model.objectives import (
     WeightedSum,
     minimised,
 )
+from knowclust.compiler.model.pair_costs import Dispersion, Pairwise
 from knowclust.compiler.model.selection import Unassigned
 from knowclust.compiler.terms.named import SoftPins
 from knowclust.grammar.errors import Error
@@ -41,6 +42,8 @@ def _least_cost(method: Method, model: Model) -> list[Step]:
         return [steps.draw_at_random]
     if len(model.counts) == 1 or method.takes_open_k(model):
         route = [steps.minimise]
+    elif by_moves.suits(method, model):
+        route = [steps.choose_k_by_moves]
     elif model.metric is not None:
         route = [steps.choose_k_by_silhouette]
     else:
@@ -66,6 +69,8 @@ def _with_flow(step: Step, method: Method, model: Model, objective: Objective) -
 def _step_for(method: Method, model: Model, place: int) -> Step:
     """For one objective of a chain, or for any but `sse` alone."""
     objective, is_last = model.objectives[place], place == len(model.objectives) - 1
+    kinds = [type(part) for _, part in minimised(objective).parts]
+    holds_pairs = any(minimised(earlier).parts_of(Pairwise) for earlier in model.objectives[:place])
     if isinstance(objective, LeastSeparation) and model.counts[0] == 1 < model.counts[-1]:
         step = steps.tighten_bound_from_two
     elif isinstance(objective, ClusterCount) and method.repairs and connected_count.suits(model):
@@ -76,12 +81,10 @@ def _step_for(method: Method, model: Model, place: int) -> Step:
         step = steps.tighten_bound
     elif is_last and isinstance(objective, SumOfSquares) and _is_k_held(model.objectives[:place]):
         step = steps.break_ties
-    elif (
-        method.repairs
-        and not model.is_selective
-        and [type(part) for _, part in minimised(objective).parts] == [Moved]
-    ):
+    elif method.repairs and kinds == [Moved] and not (model.is_selective or holds_pairs):
         step = steps.repair
+    elif not place and by_moves.suits(method, first_only(model)):
+        step = steps.optimise_sum_by_moves
     else:
         step = steps.optimise_sum
     step = _with_flow(step, method, model, objective) if step is steps.optimise_sum else step
@@ -99,7 +102,11 @@ def _is_k_held(earlier: tuple[Objective, ...]) -> bool:
 def _chain(method: Method, model: Model) -> list[Step]:
     """A last objective that is the same for all is left out, unless a heuristic has yet to give its own clustering."""
     objectives = model.objectives
-    planned = [] if isinstance(objectives[0], LargestDiameter | LeastSeparation) else _cheap_methods(method)
+    planned = (
+        []
+        if isinstance(objectives[0], LargestDiameter | LeastSeparation | Dispersion)
+        else _cheap_methods(method)
+    )
     is_idle = isinstance(objectives[-1], SumOfSquares) and not model.has_cost
     is_idle = is_idle and (method.is_complete or not _is_k_held(objectives[:-1]))
     for place in range(len(objectives) - is_idle):

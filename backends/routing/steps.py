@@ -12,14 +12,21 @@ from knowclust.backends.featureless.refinement import loosest, refine
 from knowclust.backends.optima import optimise
 from knowclust.backends.optima.connected_count import best_count
 from knowclust.backends.repair.move_bounds import fewest_moves, least_amount
-from knowclust.backends.routing import choose_k, lexicographic
+from knowclust.backends.routing import by_moves, choose_k, lexicographic
 from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.backends.selection import flow
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import CountRule, Model
-from knowclust.compiler.model.objectives import TOLERANCE, Moved, Objective, SumOfSquares, minimised
+from knowclust.compiler.model.objectives import (
+    TOLERANCE,
+    Moved,
+    Objective,
+    SumOfSquares,
+    WeightedSum,
+    minimised,
+)
 from knowclust.support.budget import Budget
 
 
@@ -105,6 +112,17 @@ def choose_k_by_soft_cost(job: Job) -> Job:
     return job.answered(choose_k.by_soft_cost(job.method, job.model, job.budget, job.known))
 
 
+_BY_MOVES = (
+    "moves choose k: each connected component of the positive pairs is clustered by the Leiden algorithm and proved by "
+    "cycle inequalities, and simulated annealing under all the rules goes on where that is not enough"
+)
+
+
+@_step(_BY_MOVES, minimises=True)
+def choose_k_by_moves(job: Job) -> Job:
+    return job.answered(by_moves.least_cost(job.method, job.model, job.budget, job.known))
+
+
 @_step("clusters are split wherever that costs nothing")
 def split_at_no_cost(job: Job) -> Job:
     assert job.answer is not None and job.answer.labels is not None
@@ -132,6 +150,9 @@ def break_ties(job: Job) -> Job:
 @_step("for the best {objective}, at each k that may reach it, {at_one_k}", minimises=True)
 def optimise_sum(job: Job) -> Job:
     return job.answered(lexicographic.least_sum(job.method, job.model, job.budget, job.known, job.is_later))
+
+
+optimise_sum_by_moves = replace(optimise_sum, words=f"for the best {{objective}}, {_BY_MOVES}")
 
 
 @_step("a repair finds the fewest moves", minimises=True)
@@ -212,7 +233,7 @@ def _is_worse(model: Model, answer: Answer, other: Answer) -> bool:
 
 
 def _needs_proof(objective: Objective) -> bool:
-    return not isinstance(objective, SumOfSquares) or objective.needs_proof
+    return not isinstance(objective, SumOfSquares | WeightedSum) or objective.needs_proof
 
 
 @_step("on a small table, branch and bound lists its ties, and the later objectives choose among them")

@@ -21,6 +21,14 @@ class RoutingTuning:
     tied_components: int = 40
     tied_work: float = 1e9
 
+    # With k open, annealing goes on from correlation clustering that is not proved: always up to so many links,
+    few_links: int = 10_000
+    annealed_links: int = 5_000_000  # never beyond so many,
+    close_gap: float = 0.01  # and otherwise if the gap is over this share of the positive links' cost.
+    listed_rows: int = (
+        160  # Up to here the distances of `diversity` become soft links, for the exact methods.
+    )
+
     floored_counts: int = 300  # With more values of k than this, no bound is worked out for each.
     smallest_counts: int = 10  # With no `clusters` line, so many feasible values of k from 2 are tried.
     failures_before_a_jump: int = 2  # Then the least feasible k is looked for, and not stepped up to.

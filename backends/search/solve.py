@@ -22,8 +22,10 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import Largest, Moved, SumOfSquares
+from knowclust.compiler.model.pair_costs import Pairwise
+from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
-from knowclust.compiler.terms.linear import Cliques
+from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.pieces import Pieces
@@ -155,6 +157,8 @@ def _search(
     ):
         labels = components.of_row % k
         return Attempt(labels, model.is_met_by(Clustering(labels, k)))
+    if _is_about_pairs(model):
+        return _annealed(model, budget, start, first_feasible)
     with Pool(budget.threads) as pool:
         items = Items.of(model, pool, budget)
         merged = _merged(model, items, budget, first_feasible) if may_merge else None
@@ -173,6 +177,28 @@ def _search(
     if start is not None and items.sparse is not None and _rank(model, start) < _rank(model, attempt.labels):
         return Attempt(start, True)
     return attempt
+
+
+def _is_about_pairs(model: Model) -> bool:
+    """Whether an objective over pairs is at stake; or else soft links, with no features and no rules but sizes."""
+    if model[ObjectiveBounds].involves(Pairwise).any():
+        return True
+    links, sums = model[SoftLinks], model[Linear]
+    if not len(links) or model.metric is not None or isinstance(model.objectives[0], Moved):
+        return False
+    is_sized = model.only(MustLinks, SoftLinks) or (
+        model.only(SoftLinks, Linear) and (sums.is_size & sums.is_hard).all()
+    )
+    return bool(is_sized or (links.origin == DERIVED).any())
+
+
+def _annealed(model: Model, budget: Budget, start: Ints | None, first_feasible: bool) -> Attempt:
+    from knowclust.backends.search.annealing.solve import anneal  # It loads Numba.
+
+    labels = anneal(model, budget, start, first_feasible)
+    if start is not None and _rank(model, start) < _rank(model, labels):
+        return Attempt(start, True)
+    return Attempt(labels, model.is_met_by(Clustering(labels, model.k)))
 
 
 def _best(

@@ -23,7 +23,8 @@ from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.support.arrays import Floats
 
 _Sum = tuple[list[tuple[float, Criterion, t.Expression]], float]  # Factors and criteria, and a constant.
-_NOT_YET = ("distance", "radius", "score", "diversity", "dispersion")
+_NOT_YET = ("distance", "radius")
+MAX_DIVERSITY_ROWS = 100_000  # Measuring it takes every pair in a cluster.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,26 @@ def _bare(name: str) -> Callable[[t.Expression, Scope], Criterion]:
         if name != "clusters":
             scope.context.features(written.span)
         return Criterion(name, None, name)
+
+    return read
+
+
+def _score(written: t.Expression, scope: Scope) -> Criterion:
+    if isinstance(written, t.Call):
+        raise Error("`score` takes no arguments", written.span, "write `score`")
+    if scope.context.scores is None:
+        raise Error(
+            "`score` needs scored pairs", written.span, 'add `scores "FILE"`, with columns a, b and score'
+        )
+    return Criterion("score", scope.context.scores, "score")
+
+
+def _of_distances(name: str) -> Callable[[t.Expression, Scope], Criterion]:
+    def read(written: t.Expression, scope: Scope) -> Criterion:
+        if name == "diversity" and scope.table.n > MAX_DIVERSITY_ROWS:
+            message = f"`diversity` takes at most {MAX_DIVERSITY_ROWS:,} rows"
+            raise Error(message, written.span, "`maximize sse` makes groups alike too, and takes any number")
+        return replace(_bare(name)(written, scope), data=scope.context.features(written.span))
 
     return read
 
@@ -149,10 +170,13 @@ def _cut(written: t.Expression, scope: Scope) -> Criterion:
 
 
 CRITERIA = {
-    "sse": Kind(_bare("sse")),
+    "sse": Kind(_bare("sse"), ("minimize", "maximize")),
     "clusters": Kind(_bare("clusters"), ("minimize", "maximize"), is_count=True),
     "diameter": Kind(_bare("diameter"), stands_alone=True),
     "separation": Kind(_bare("separation"), ("maximize",), stands_alone=True),
+    "score": Kind(_score, ("maximize", "minimize")),
+    "diversity": Kind(_of_distances("diversity"), ("maximize", "minimize")),
+    "dispersion": Kind(_of_distances("dispersion"), ("maximize",), stands_alone=True),
     "moved": Kind(_moved, takes_bound=True, is_count=True),
     "cut": Kind(_cut, takes_bound=True),
     "unassigned": Kind(_unassigned, takes_bound=True, is_count=True),

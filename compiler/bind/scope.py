@@ -12,7 +12,7 @@ import numpy as np
 
 from knowclust.compiler.bind.parameters import Listed
 from knowclust.compiler.bound import Family
-from knowclust.compiler.bound.objective import Previous
+from knowclust.compiler.bound.objective import Previous, Scores
 from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.metric import Metric
@@ -116,6 +116,7 @@ class Context:
         False  # Whether some are dates or times, so that a distance may be a length of time.
     )
     previous: Previous | None = None
+    scores: Scores | None = None
     adjacency: Callable[[Span], Adjacency] = field(init=False)  # Found when it is first needed, by this span.
 
     def keys(self, column: Column, matching: Matching = "default") -> Keys:

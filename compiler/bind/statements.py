@@ -16,6 +16,7 @@ from knowclust.compiler.bind.values import as_amount, as_constant, counted_rows
 from knowclust.compiler.bound import (
     Body,
     CriterionBound,
+    Dispersion,
     Link,
     Nearest,
     OnClusters,
@@ -136,9 +137,10 @@ def _comparison_led_by(test: Callable[[t.Expression], object], expression: t.Exp
 
 
 def _across_clusters(expression: t.Expression, scope: Scope) -> Body | None:
-    if sides := _bound_on("separation", expression, scope):
-        bound, strict = sides.only_bound(scope, is_upper=False, is_distance=True)
-        return Separation(scope.context.features(expression.span), bound, strict)
+    for name, body in (("separation", Separation), ("dispersion", Dispersion)):
+        if sides := _bound_on(name, expression, scope):
+            bound, strict = sides.only_bound(scope, is_upper=False, is_distance=True)
+            return body(scope.context.features(expression.span), bound, strict)
     if sides := _bound_on("spread", expression, scope):
         (bound, strict), (call, home) = sides.only_bound(scope), scope.follow(sides.left)
         if not isinstance(call, t.Call):

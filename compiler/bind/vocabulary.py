@@ -4,10 +4,20 @@ from knowclust.compiler.bind.quantities import QUANTITIES
 from knowclust.compiler.tables.computed import FUNCTIONS
 
 AGGREGATES = ("count", "sum", "mean", "share")
-BOUNDED_ALONE = (*QUANTITIES, "separation", "nearest", "spread", "moved", "cut", "unassigned", "range")
+BOUNDED_ALONE = (
+    *QUANTITIES,
+    "separation",
+    "dispersion",
+    "nearest",
+    "spread",
+    "moved",
+    "cut",
+    "unassigned",
+    "range",
+)
 
 BUILT_IN_WORDS = (
-    *("rows", "size", "k", "separation", "nearest", "moved", "cut", "unassigned"),
+    *("rows", "size", "k", "separation", "dispersion", "nearest", "moved", "cut", "unassigned"),
     *(name for name, quantity in QUANTITIES.items() if not quantity.columns),
 )
 BUILT_IN_FUNCTIONS = (

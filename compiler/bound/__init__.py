@@ -322,6 +322,10 @@ class Separation(OnRows):
     """From below, to a row of another cluster."""
 
 
+class Dispersion(OnRows):
+    """From below, to a row of its own cluster."""
+
+
 class Nearest(OnRows):
     """From above, to a row of its own cluster."""
 
@@ -369,7 +373,7 @@ class CriterionBound:
     strict: bool
 
 
-Body = OnPairs | OnClusters | Separation | Nearest | Spread | CriterionBound
+Body = OnPairs | OnClusters | Separation | Dispersion | Nearest | Spread | CriterionBound
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,8 +46,9 @@ def failures(rule: Rule, interchangeable: int) -> Iterator[Rule]:
     match rule.body:
         case bound.OnPairs(formula=formula):
             yield holding(bound.OnPairs(Quantifier(False, everywhere, negated(formula))))
-        case bound.Separation(metric=metric, bound=limit, strict=strict):
-            yield holding(_some_pair(metric, "<=" if strict else "<", limit, same=False))
+        case bound.Separation() | bound.Dispersion() as body:
+            same = isinstance(body, bound.Dispersion)
+            yield holding(_some_pair(body.metric, "<=" if body.strict else "<", body.bound, same))
         case bound.OnClusters(Junction(parts=(bound.Bounded(quantity="diameter") as leaf,)), None):
             yield holding(_some_pair(leaf.data, NEGATED[leaf.operator], leaf.bound, same=True))
         case bound.OnClusters(formula=formula, number=number) if number is None or len(number) == 1:

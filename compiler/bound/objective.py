@@ -31,6 +31,15 @@ class Moves:
 
 
 @dataclass(frozen=True, eq=False)
+class Scores:
+    """What `score` is taken over: pairs of different rows, each once, with any threshold taken off."""
+
+    a: Ints
+    b: Ints
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Goal:
     """One objective: a constant, plus criteria that each have a factor."""
 
@@ -46,7 +55,7 @@ class Goal:
     @property
     def scale(self) -> str:
         """The criterion that sets the default penalty."""
-        return "sse" if self.has("sse") else self.parts[0][1].name
+        return next(filter(self.has, ("sse", "diversity")), self.parts[0][1].name)
 
     def is_just(self, name: str) -> bool:
         return [(factor, part.name) for factor, part in self.parts] == [(1, name)] and not self.constant

@@ -90,6 +90,8 @@ def _lower_rule(rule: Rule, n: int, may_omit: bool, k: int | None) -> Model:
             return objectives.lower_bound(rule, body, n, k)
         case bound.Nearest() as body:
             return neighbourhoods.lower_nearest(rule, body, n, k)
+        case bound.Dispersion() as body:
+            return neighbourhoods.lower_dispersion(rule, body, n, k)
         case bound.Separation() as body:
             return neighbourhoods.lower_separation(rule, body, n, k, may_omit)
     raise AssertionError(f"no lowering for {type(rule.body).__name__}")

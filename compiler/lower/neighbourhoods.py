@@ -1,4 +1,4 @@
-"""Lowers the bounds on `nearest` and `separation`."""
+"""Lowers the bounds on `nearest`, `separation` and `dispersion`."""
 
 from typing import TypeVar
 
@@ -10,9 +10,12 @@ from knowclust.compiler.lower.entries import greatest_allowed
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.model.term import Term
+from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
+from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats
+from knowclust.support.geometry.pairs import MAX_PAIRS
 from knowclust.support.geometry.queries import spanning_links
 
 N = TypeVar("N", bound=Neighbourhoods)
@@ -33,6 +36,24 @@ def lower_separation(rule: Rule, body: bound.Separation, n: int, k: int | None, 
         return Model(n, (term,))
     a, b = spanning_links(body.metric.coordinates, float(term.radius[0]))
     return Model(n, (MustLinks(a, b, np.full(len(a), term.origin[0])),))
+
+
+def lower_dispersion(rule: Rule, body: bound.Dispersion, n: int, k: int | None) -> Model:
+    """A cannot-link between each two rows that are too near."""
+    radii, terms = greatest_allowed(body.bound.at(k), not body.strict), list[Term]()
+    each = _neighbourhoods(Nearest, rule, body.metric, radii, radii.max())
+    for radius, weight in zip(each.radius.tolist(), each.weight.tolist(), strict=True):
+        if (count := body.metric.estimate_within(np.arange(n), radius) // 2) > MAX_PAIRS:
+            message = f"about {count:,} pairs of rows are nearer than this `dispersion`, and the limit is {MAX_PAIRS:,}"
+            raise Error(message, help="lower the bound")
+        a, b, _ = body.metric.near_pairs(radius)
+        ends = a, b, np.full(len(a), rule.origin[0])
+        terms.append(
+            CannotLinks(*ends)
+            if weight == HARD
+            else SoftLinks(*ends, np.zeros(len(a), np.bool_), np.full(len(a), weight))
+        )
+    return Model(n, tuple(terms))
 
 
 def _neighbourhoods(kind: type[N], rule: Rule, metric: Metric, radii: Floats, strictest: float) -> N:

@@ -1,6 +1,8 @@
 """Lowers goals to the model's objectives, and bounds on criteria to entries of `ObjectiveBounds`."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from knowclust.compiler.model.objectives import (
     SumOfSquares,
     WeightedSum,
 )
+from knowclust.compiler.model.pair_costs import BetweenSquares, Dispersion, DistanceCost, ListedPairCost
 from knowclust.compiler.model.selection import FixedCosts, Unassigned
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 
@@ -58,15 +61,38 @@ LOWERINGS: dict[str, Callable[[Any, int], Objective]] = {  # From a criterion's 
 
 def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
     squares = SumOfSquares(stated.metric, stated.weights, goal.needs_proof)
-    if goal.is_just("sse"):
+    if goal.is_just("sse") and not goal.is_maximised:
         return squares
+    if goal.has("dispersion"):
+        return Dispersion(goal.parts[0][1].data)
     if goal.is_just("clusters"):
         return MostClusters() if goal.is_maximised else ClusterCount()
     if goal.has("diameter", "separation"):
         assert stated.metric is not None
         return (LeastSeparation if goal.is_maximised else LargestDiameter)(stated.metric)
-    parts = [(factor, squares if part.name == "sse" else _lowered(part, n)) for factor, part in goal.parts]
-    return WeightedSum.of(parts, goal.constant, goal.label, goal.is_maximised)
+    direction, parts = -1.0 if goal.is_maximised else 1.0, list[tuple[float, Objective]]()
+    if factor := sum(factor for factor, part in goal.parts if part.name == "sse"):
+        parts.append((factor, squares if factor * direction > 0 else _from_the_total(squares)))
+    for factor, part in goal.parts:
+        # A pair's cost carries the sign, so that the part is one to minimise.
+        sign = math.copysign(1.0, factor * direction)
+        if part.name == "score":
+            parts.append(
+                (factor * sign, ListedPairCost(n, part.data.a, part.data.b, sign * part.data.values))
+            )
+        elif part.name == "diversity":
+            parts.append((factor * sign, DistanceCost(n, part.data, sign)))
+        elif part.name != "sse":
+            parts.append((factor, _lowered(part, n)))
+    total = WeightedSum.of(
+        parts or [(direction, SumOfSquares())], goal.constant, goal.label, goal.is_maximised
+    )
+    return replace(total, needs_proof=goal.needs_proof)
+
+
+def _from_the_total(squares: SumOfSquares) -> WeightedSum:
+    between = BetweenSquares(squares)
+    return WeightedSum(((-1.0, between),), between.total)
 
 
 def _lowered(criterion: Criterion, n: int) -> Objective:

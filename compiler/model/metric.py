@@ -92,6 +92,24 @@ class Metric:
         """For each of these rows, its `count` nearest others in order. Of two as near, the earlier row comes first."""
         return neighbours.nearest_in_order(self.coordinates, rows, count, tolerance)
 
+    def near_pairs(self, radius: float, expired: Expired = never) -> tuple[Ints, Ints, Floats]:
+        """All pairs a < b that are at most `radius` apart, and their lengths."""
+        near = self.within(np.arange(self.points.shape[0]), radius, expired)
+        a, b = (ends[near.owners < near.members] for ends in (near.owners, near.members))
+        return a, b, self.between(a, b)
+
+    def total_distance(self, rows: Ints) -> float:
+        """Over the pairs of these rows, in the user's units."""
+        return sum(
+            float(self.from_lines(lengths).sum()) for lengths in pairs.all_lengths(self.coordinates[rows])
+        )
+
+    def least_distance(self, rows: Ints) -> float:
+        """Between any two of these rows."""
+        own = self.take(rows)
+        every = np.arange(len(rows))
+        return float(own.between(every, own.nearest(every, 1, 0.0)[:, 0]).min())
+
     def far_pairs(self, limit: float, expired: Expired = never) -> tuple[Ints, Ints]:
         """All pairs a < b that are more than `limit` apart."""
         return pairs.far_pairs(self.coordinates, limit, expired)

@@ -374,6 +374,7 @@ class WeightedSum(Objective):
     constant: float = 0.0
     name: str = ""  # type: ignore[misc]
     is_maximised: bool = False  # type: ignore[misc]
+    needs_proof: bool = True  # As for `SumOfSquares`.
 
     @classmethod
     def of(

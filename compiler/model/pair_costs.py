@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -23,6 +24,13 @@ class Pairwise(Objective):
     @abstractmethod
     def row_scale(self) -> float:
         """About the most that moving a typical row can change it by."""
+
+    @abstractmethod
+    def partial_values(self, group: Ints) -> Callable[[Floats], Floats]:
+        """For branch and bound: the least value that each of many partial clusterings can lead to.
+
+        They come as clusterings by clusters by the first few groups of rows, with 1 for a member.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +61,19 @@ class ListedPairCost(Pairwise):
     def rounding(self) -> float:
         total = self.row_scale * self.n / 2
         return 0.0 if total < 2**53 and (self.costs == np.rint(self.costs)).all() else 4e-15 * total
+
+    def partial_values(self, group: Ints) -> Callable[[Floats], Floats]:
+        a, b, count = group[self.a], group[self.b], int(group.max()) + 1
+        table = np.bincount(np.minimum(a, b) * count + np.maximum(a, b), self.costs, count**2).reshape(
+            count, -1
+        )
+        hoped = np.r_[np.cumsum(np.minimum(table, 0).sum(axis=0)[::-1])[::-1], 0.0]
+
+        def least(inside: Floats) -> Floats:
+            depth = inside.shape[2]
+            return (inside @ table[:depth, :depth] * inside).sum(axis=(1, 2)) + hoped[depth]
+
+        return least
 
     def encode(self, out: Encoder) -> LinearForm:
         """A literal for each pair: implied by its sharing a cluster if that costs, and implying it otherwise."""
@@ -96,6 +117,9 @@ class DistanceCost(Pairwise):
     def listed(self) -> ListedPairCost:
         a, b = np.triu_indices(self.n, 1)
         return ListedPairCost(self.n, a, b, self.sign * self.metric.from_lines(self.metric.between(a, b)))
+
+    def partial_values(self, group: Ints) -> Callable[[Floats], Floats]:
+        return self.listed.partial_values(group)
 
     def encode(self, out: Encoder) -> LinearForm:
         out.formula.expect(math.comb(self.n, 2) * len(out.used))
@@ -142,12 +166,17 @@ class BetweenSquares(Pairwise):
         left_out = 0.0 if clustering.is_complete else self._own_squares[clustering.labels < 0].sum()
         return float((squares / np.where(mass, mass, 1.0)).sum() + left_out)
 
-    def of_many(self, inside: Floats, group: Ints) -> Floats:
-        """The value of many clusterings. `inside` is clusterings by clusters by groups of rows, and 1 for a member."""
+    def partial_values(self, group: Ints) -> Callable[[Floats], Floats]:
         sums = np.column_stack([np.bincount(group, line) for line in (self._weights, *self._points)])
-        found = inside @ sums
-        mass = found[:, :, 0]
-        return (np.square(found[:, :, 1:]).sum(axis=2) / np.where(mass, mass, 1.0)).sum(axis=1)
+
+        def least(inside: Floats) -> Floats:
+            if inside.shape[2] < len(sums):
+                return np.zeros(len(inside))
+            found = inside @ sums
+            mass = found[:, :, 0]
+            return (np.square(found[:, :, 1:]).sum(axis=2) / np.where(mass, mass, 1.0)).sum(axis=1)
+
+        return least
 
     @property
     def row_scale(self) -> float:
@@ -173,4 +202,6 @@ class Dispersion(Objective):
     def value(self, clustering: Clustering) -> float:
         clusters = clustering.clusters
         shared = np.flatnonzero(clusters.sizes > 1).tolist()
-        return self.metric.from_line(min([math.inf, *(self.metric.least_distance(clusters[c]) for c in shared)]))
+        return self.metric.from_line(
+            min([math.inf, *(self.metric.least_distance(clusters[c]) for c in shared)])
+        )

@@ -14,6 +14,7 @@ from knowclust.compiler.bind.atoms import as_column, column_name
 from knowclust.compiler.bind.conditions import CODE
 from knowclust.compiler.bind.scope import KeyCache, Scope
 from knowclust.compiler.bind.values import as_constant, listed_values
+from knowclust.compiler.bound.objective import Scores
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.metric import Metric
@@ -160,6 +161,7 @@ class Dataset:
     span: Span | None = None
     keys: KeyCache = field(default_factory=dict, init=False)  # Kept from one binding to the next.
     adjacencies: dict[Any, Adjacency] = field(default_factory=dict, init=False)  # Likewise.
+    scores: dict[t.Setting, Scores] = field(default_factory=dict, init=False)
 
     @cached_property
     def own_metric(self) -> Metric:

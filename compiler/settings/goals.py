@@ -11,23 +11,28 @@ from knowclust.compiler.settings.outline import Outline
 from knowclust.grammar import tree as t
 
 
-def stated_goals(outline: Outline, scope: Scope, rules: Sequence[Rule]) -> tuple[Goal, ...]:
-    goals = _written_goals(outline, scope)
+def stated_goals(
+    outline: Outline, scope: Scope, rules: Sequence[Rule], has_features: bool
+) -> tuple[Goal, ...]:
+    default = LEAST_SQUARES
+    if (scores := scope.context.scores) is not None and not has_features:
+        default = Goal(((1.0, Criterion("score", scores, "score")),), "score", is_maximised=True)
+    goals = _written_goals(outline, scope, default)
     if scope.context.optional is None or any(each.name == "unassigned" for each in criteria_in(goals, rules)):
         return goals
     return FEWEST_UNASSIGNED, *goals
 
 
-def _written_goals(outline: Outline, scope: Scope) -> tuple[Goal, ...]:
+def _written_goals(outline: Outline, scope: Scope, default: Goal) -> tuple[Goal, ...]:
     if (setting := outline.settings.get("minimize")) is None:
-        return (LEAST_SQUARES,)
+        return (default,)
     goals, direction = [], setting.name
     for part in setting.values:
         if isinstance(part, t.Then):
             direction, part = part.direction or direction, part.objective
         goals.append(as_goal(part, direction, scope))
     if all(CRITERIA[criterion.name].is_count for _, criterion in goals[-1].parts):
-        goals.append(replace(LEAST_SQUARES, needs_proof=False))
+        goals.append(replace(default, needs_proof=False))
     return tuple(goals)
 
 

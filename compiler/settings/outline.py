@@ -13,7 +13,15 @@ from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
-_READING = ("data", "pairs", "import", "clusters", "previous", "adjacent")  # Those that may name a file.
+_READING = (
+    "data",
+    "pairs",
+    "import",
+    "clusters",
+    "previous",
+    "adjacent",
+    "scores",
+)  # Those that may name a file.
 FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
 METRICS = ("euclidean", "cosine", "learned")
 MISSING_POLICIES = ("error", "drop", "mean", "median")

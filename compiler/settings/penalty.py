@@ -30,7 +30,7 @@ def default_penalty(
     goal: str, metric: Metric | None, weights: Floats | None, is_learned: bool = False
 ) -> float:
     """In the units of the last goal, as `Goal.scale` names them, so that rescaling the data leaves the answer as it was."""
-    if metric is None or goal not in ("sse", "diameter", "separation"):
+    if metric is None or goal not in ("sse", "diameter", "separation", "diversity", "dispersion"):
         return 1.0
     if is_learned:
         return _IN_A_LEARNED_SPACE * (1.0 if weights is None else float(weights.mean()))

@@ -7,6 +7,7 @@ import numpy as np
 
 from knowclust.compiler.bound import Criterion, LinearExpression
 from knowclust.compiler.bound.objective import Moves
+from knowclust.compiler.verify import pair_sums
 from knowclust.compiler.verify.leaves import look_up
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.support.arrays import Floats
@@ -52,6 +53,9 @@ MEASURES: dict[str, Callable[[Any, Measurements], float]] = {
     "clusters": lambda data, measured: measured.k,
     "moved": _moved,
     "cut": _cut,
+    "score": pair_sums.score,
+    "diversity": pair_sums.diversity,
+    "dispersion": pair_sums.dispersion,
     "unassigned": _unassigned,
     "total": lambda data, measured: data[measured.source_rows].sum(),
     "largest": lambda data, measured: by_cluster(data, measured).max(),

@@ -12,6 +12,7 @@ from knowclust.compiler.bound import each_iteration
 from knowclust.compiler.verify.criteria import measure
 from knowclust.compiler.verify.formulas import EmptyClusterChecker, FormulaChecker, has_loop, required_leaves
 from knowclust.compiler.verify.leaves import TINY, LeafCheck, Margin, in_words, look_up, meets
+from knowclust.compiler.verify.pair_sums import dispersion, distances_inside
 from knowclust.support.arrays import Bools, Floats, Ints, distinct, no_ints
 
 Body = TypeVar("Body")
@@ -268,6 +269,32 @@ class SeparationCheck(_RowsCheck):
         yield Margin(self.measured.separation(self.body.metric) - float(self._limits.max()), "separation")
 
 
+class DispersionCheck(_RowsCheck):
+    words = "too near another row of their cluster"
+
+    @cached_property
+    def _distances(self) -> Floats:
+        return self.measured.to_own_cluster(self.body.metric, max(float(self._limits.max()), 0.0))
+
+    def _is_enough(self, distances: Floats, limit: float) -> Bools:
+        return meets(distances, ">" if self.body.strict else ">=", np.array([limit]))
+
+    def _rows_meeting(self, limit: float) -> Bools:
+        return self._is_enough(self._distances, limit)
+
+    def violations(self) -> Floats:
+        """The pairs that are too near."""
+        (limits, which), counts = np.unique(self._limits, return_inverse=True), []
+        for limit in limits.tolist():
+            suspects = ~self._rows_meeting(limit)
+            chunks = distances_inside(self.body.metric, self.measured, suspects) if suspects.any() else ()
+            counts.append(sum(np.count_nonzero(~self._is_enough(lengths, limit)) for lengths in chunks))
+        return np.array(counts, np.float64)[which]
+
+    def margins(self) -> Iterator[Margin]:
+        yield Margin(dispersion(self.body.metric, self.measured) - float(self._limits.max()), "dispersion")
+
+
 class NearestCheck(_RowsCheck):
     words = "no other member is near enough"
 
@@ -298,6 +325,7 @@ RULE_CHECKS: dict[type, type[RuleCheck[Any]]] = {
     bound.Spread: SpreadCheck,
     bound.CriterionBound: CriterionCheck,
     bound.Separation: SeparationCheck,
+    bound.Dispersion: DispersionCheck,
     bound.Nearest: NearestCheck,
 }
 

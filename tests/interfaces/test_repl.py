@@ -232,7 +232,9 @@ def test_edits_and_questions_keep_to_the_sessions_limits(script, monkeypatch, li
 
 def test_clusters_of_a_source_are_carried_by_name(script, folder):
     (folder / "vans.csv").write_text("van,seats\nbike,1\ncar,3\nbus,4\n")
-    lines = 'clusters 2 from "vans.csv" id van\nPin(bus, ed)\n:solve\nPin(car, ana)\noptional rows\nMaxSize(3)\n'
+    lines = (
+        'clusters 2 from "vans.csv" id van\nPin(bus, ed)\n:solve\nPin(car, ana)\noptional rows\nMaxSize(3)\n'
+    )
     said = script(START + lines + ":undo\n:undo\n:undo\nPin(car, ana)\n:why ana ed\n:save s\n")
     assert said.exit_code == 0, said.output
     assert pl.read_csv(folder / "s.labels.csv")["cluster"].to_list() == ["car"] * 3 + ["bus"] * 2

@@ -25,7 +25,7 @@ def solved(rules):
         ("previous old; Pin(0, 1)", "previous old", "number its clusters from 0"),
         ("minimize moved", "moved", 'add `previous "FILE"`'),
         ("moved <= 3", "moved", 'add `previous "FILE"`'),
-        ("maximize sse", "sse", "write `minimize sse`"),
+        ("maximize diameter", "diameter", "write `minimize diameter`"),
         ("minimize sse + smallest(size)", "smallest(size)", "change its sign"),
         ("minimize sse + diameter", "diameter", "put `then`"),
         ("minimize sse * clusters", "sse * clusters", "only by constants"),

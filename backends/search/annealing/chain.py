@@ -63,7 +63,12 @@ class Chain:
     def __init__(self, problem: Problem, shape: Shape, start: Clustering, seed: int) -> None:
         """`start` labels the rows."""
         model, tuning, count, slots = problem.model, problem.tuning, problem.count, shape.slots
-        self.problem, self.tuning, self.expired, costs = problem, tuning, problem.budget.expired, problem.costs(slots)
+        self.problem, self.tuning, self.expired, costs = (
+            problem,
+            tuning,
+            problem.budget.expired,
+            problem.costs(slots),
+        )
         is_sparse = not (len(costs.table) or len(costs.narrow_table) or len(costs.points))
         self.state = s = Annealer(
             Partition.blank(count, slots, seed),
@@ -74,7 +79,7 @@ class Chain:
             int(model.counts[0]),
             int(model.numbered_clusters.max(initial=-1)) + 1,
             problem.cluster_price,
-            bool(len(costs.starts)) and slots > tuning.local_clusters,
+            int(len(costs.starts) > 0 and slots > tuning.local_clusters),
             model.components.sizes,
             np.zeros(slots, np.int64),
             shape.low,
@@ -136,9 +141,14 @@ class Chain:
         changed = s.changed[: s.counts[moves.CHANGED]]
         s.best[:], s.is_changed[changed], s.counts[moves.CHANGED] = self.labels, False, 0
         slack = _ROUNDING * (self.scale + 10 * weight) + 1e-15 * abs(self.pair_cost)
-        end, settings = self.work + work, (first, self.window, self.tuning.tries, rules.empty_cost if rules else 0.0)
+        end, settings = (
+            self.work + work,
+            (first, self.window, self.tuning.tries, rules.empty_cost if rules else 0.0),
+        )
         while self.work < end and totals[moves.IDLE] < patience and self.is_loaded and not self.expired():
-            stage = Stage(temperature, slack, *settings, float(patience), min(end, self.work + self.tuning.slice_work))
+            stage = Stage(
+                temperature, slack, *settings, float(patience), min(end, self.work + self.tuning.slice_work)
+            )
             (rules.take_steps if rules else moves.take_steps)(self.box, stage)
         s.partition.work[0] += self.tuning.call_work + len(self.labels)
         best, before = s.best.copy(), self.pair_cost
@@ -158,8 +168,14 @@ class Chain:
     def anneal(self, start: Ints, work: float, skipped: float) -> Found:
         """One run, which leaves out this share of the schedule."""
         tuning, best = self.tuning, self.load(start)
-        best = best if skipped else Found(start, math.inf, math.inf)  # So that a fresh run is a fresh opinion.
-        stages = int(np.clip(work / (tuning.least_stage_work + 3 * tuning.rules_work * bool(self.rules)), 10, tuning.stages))
+        best = (
+            best if skipped else Found(start, math.inf, math.inf)
+        )  # So that a fresh run is a fresh opinion.
+        stages = int(
+            np.clip(
+                work / (tuning.least_stage_work + 3 * tuning.rules_work * bool(self.rules)), 10, tuning.stages
+            )
+        )
         if self.temperatures:
             temperature = float(np.interp(skipped, *zip(*self.temperatures, strict=True)))
         else:
@@ -192,6 +208,11 @@ class Chain:
         windows = totals[moves.OFFERS] / max(self.window, 1)
         rates = tuning.move_rates, tuning.swap_rates
         by_moves, by_swaps = (first * (last / first) ** done for first, last in rates)
-        wanted = max(by_moves * totals[moves.LOOKS] * (not self.window or 4 * windows < totals[moves.LOOKS]), by_swaps * windows)
+        wanted = max(
+            by_moves * totals[moves.LOOKS] * (not self.window or 4 * windows < totals[moves.LOOKS]),
+            by_swaps * windows,
+        )
         error = (min(wanted, 0.42 * totals[moves.LOOKS]) + 1) / (totals[moves.UPHILL] + 1)
-        return float(np.clip(temperature * np.clip(error, 0.02, 50) ** gain, _ROUNDING * self.scale, self.scale))
+        return float(
+            np.clip(temperature * np.clip(error, 0.02, 50) ** gain, _ROUNDING * self.scale, self.scale)
+        )

@@ -37,7 +37,7 @@ class Costs(NamedTuple):
     mass: Floats
     squares: Floats  # Each cluster's part of the between-group sum of squares.
     square_price: float
-    is_dense: bool  # Whether there is nothing but a matrix.
+    is_dense: int  # Whether there is nothing but a matrix. A borrowed tuple can hold no bool.
 
 
 @kernel(fastmath=REORDER, forceinline=True)
@@ -174,7 +174,9 @@ def price_swap(t: Costs, p: Partition, i: int, j: int) -> float:
 
 
 @inline
-def _scan_table(table: Floats, matrix: Floats, labels: Ints, i: int, first: int, end: int, limit: float) -> int:
+def _scan_table(
+    table: Floats, matrix: Floats, labels: Ints, i: int, first: int, end: int, limit: float
+) -> int:
     a, own = np.uint64(labels[i]), np.uint64(i)
     limit += table[a, own]
     for j in range(np.uint64(first), np.uint64(end)):

@@ -36,7 +36,7 @@ class Annealer(NamedTuple):
     least_count: int
     numbered: int  # So many clusters have their numbers to keep, and so are never emptied.
     cluster_price: float
-    is_local: bool  # Whether an item is offered only its neighbours' clusters.
+    is_local: int  # Whether an item is offered only its neighbours' clusters.
     size: Ints  # Each item's rows.
     load: Ints  # Each cluster's,
     low: Ints  # and their bounds.
@@ -178,7 +178,9 @@ def _try_swaps(
 ) -> None:
     """With the first partner that is under the threshold, from a random place on."""
     p, a, tries = s.partition, s.partition.labels[i], stage.tries
-    items, first, count = (s.members, 0, _list_members(s, i)) if len(s.members) else (s.order, stage.first, len(s.order))
+    items, first, count = (
+        (s.members, 0, _list_members(s, i)) if len(s.members) else (s.order, stage.first, len(s.order))
+    )
     place, left = first + _below(p, count - first), min(stage.window, count - first)
     while left and tries:
         end = min(place + left, count)

@@ -40,12 +40,16 @@ class Problem:
             parts.append((-1.0, BetweenSquares(SumOfSquares(model.metric, model.weights))))
         is_priced = bounds.involves(Pairwise) | (bounds.involves(ClusterCount) & (len(model.counts) > 1))
         prices = np.where(bounds.is_hard, 0.0, bounds.weight) * bounds.bounds.unit * model.penalty
-        scale = _scale(parts) + sum(p * _scale(g.parts) for p, g in zip(prices, bounds.objective, strict=True))
+        scale = _scale(parts) + sum(
+            p * _scale(g.parts) for p, g in zip(prices, bounds.objective, strict=True)
+        )
         scale = scale or model.penalty or 1.0
         others = model.without(SoftLinks, ObjectiveBounds).plus(bounds.take(~is_priced))
         for entry in np.flatnonzero(is_priced).tolist():
             goal = bounds.objective[entry]
-            price = _HELD_PRICE * scale / (_scale(goal.parts) or 1.0) if bounds.is_hard[entry] else prices[entry]
+            price = (
+                _HELD_PRICE * scale / (_scale(goal.parts) or 1.0) if bounds.is_hard[entry] else prices[entry]
+            )
             own = goal.parts_of(Pairwise, ClusterCount)
             parts += [(price * factor, part) for factor, part in own]
             if (rest := WeightedSum(tuple(part for part in goal.parts if part not in own))).parts:
@@ -81,7 +85,11 @@ class Problem:
     def _squares(self) -> tuple[Floats, Floats, float]:
         """The items' points and weights as `Costs` has them, and the price of their sum of squares."""
         priced = [(price, part) for price, part in self.parts if isinstance(part, BetweenSquares)]
-        return (np.zeros((0, 0)), no_floats(), 0.0) if not priced else self._points(priced[0][1].squares, sum(p for p, _ in priced))
+        return (
+            (np.zeros((0, 0)), no_floats(), 0.0)
+            if not priced
+            else self._points(priced[0][1].squares, sum(p for p, _ in priced))
+        )
 
     def _points(self, squares: SumOfSquares, price: float) -> tuple[Floats, Floats, float]:
         items = Items.of(replace(self.model.optimising(squares), penalty=1.0), budget=self.budget)
@@ -102,7 +110,9 @@ class Problem:
         """With tables of its own, for so many clusters."""
         t, count, tuning = self._shared, self.count, self.tuning
         # A table pays once clusters are larger than the number of steps that one look is worth.
-        is_tabled = slots * count <= tuning.table_cells and count * count * 8 < tuning.work * self.budget.effort / 2
+        is_tabled = (
+            slots * count <= tuning.table_cells and count * count * 8 < tuning.work * self.budget.effort / 2
+        )
         has_table = len(t.matrix) or (len(t.row_starts) and is_tabled and count > slots * tuning.local_window)
         clusters = slots * (len(t.points) > 0)
         return t._replace(
@@ -120,7 +130,10 @@ class Problem:
         listed = [(price, part) for price, part in self.parts if isinstance(part, ListedPairCost)]
         if self.model.n <= tuning.matrix_items:
             listed, distances = listed + [(price, part.listed) for price, part in distances], []
-        a, b = (components.of_row[np.concatenate([no_ints(), *(getattr(part, end) for _, part in listed)])] for end in "ab")
+        a, b = (
+            components.of_row[np.concatenate([no_ints(), *(getattr(part, end) for _, part in listed)])]
+            for end in "ab"
+        )
         values = np.concatenate([no_floats(), *(price * part.costs for price, part in listed)]) * (a != b)
         matrix, narrow, graph = np.zeros((0, 0)), np.zeros((0, 0), np.float32), Sparse(no_ints())
         if count <= tuning.matrix_items and 2 * len(a) > tuning.matrix_density * count**2 and not distances:
@@ -141,7 +154,7 @@ class Problem:
             *(graph.starts, graph.members, graph.values),
             *computed,
             *(points, weights, points, weights, weights, float(square_price)),
-            is_dense=bool(len(matrix) + len(narrow)) and not len(points),
+            is_dense=int(len(matrix) + len(narrow) > 0 and not len(points)),
         )
 
 

@@ -26,10 +26,21 @@ def anneal(model: Model, budget: Budget, start: Ints | None, first_feasible: boo
     A start that meets the rules is not bettered by labels that do not, as far as the kernels can tell.
     """
     problem, rng = Problem.of(model, budget), np.random.default_rng([budget.seed, 1])
-    tuning, count, of_row, points = problem.tuning, problem.count, model.components.of_row, problem.alike_points
-    order = np.arange(count) if points is None else np.argsort(-np.einsum("ij,ij->i", points, points).astype(np.float32))
+    tuning, count, of_row, points = (
+        problem.tuning,
+        problem.count,
+        model.components.of_row,
+        problem.alike_points,
+    )
+    order = (
+        np.arange(count)
+        if points is None
+        else np.argsort(-np.einsum("ij,ij->i", points, points).astype(np.float32))
+    )
     descent_work = tuning.work * min(1.0, tuning.many_items / count) ** 2
-    descent_work = budget.effort * max(descent_work, tuning.cell_work * count * min(int(model.counts[0]), 1000))
+    descent_work = budget.effort * max(
+        descent_work, tuning.cell_work * count * min(int(model.counts[0]), 1000)
+    )
     labels = None if start is None else start[model.components.first_rows]
     starting = [] if labels is None else [labels]
     if labels is None or (points is not None and len(model.counts) == 1):
@@ -46,14 +57,23 @@ def anneal(model: Model, budget: Budget, start: Ints | None, first_feasible: boo
     sweep_work = count * (chain.work - before) / max(chain.state.totals[LOOKS], 1)
     if first_feasible and not best.violation:
         pass
-    elif allowance >= _CHAINS * tuning.least_sweeps * sweep_work and (points is None or chain.state.costs.is_dense or count <= tuning.matrix_items):
-        chains = [chain, *(Chain(problem, shape, first, int(rng.integers(2**47))) for _ in range(_CHAINS - 1))]
+    elif allowance >= _CHAINS * tuning.least_sweeps * sweep_work and (
+        points is None or chain.state.costs.is_dense or count <= tuning.matrix_items
+    ):
+        chains = [
+            chain,
+            *(Chain(problem, shape, first, int(rng.integers(2**47))) for _ in range(_CHAINS - 1)),
+        ]
         allowance = min(allowance, budget.effort * tuning.most_sweeps * count * sweep_work)
         best = _runs(chains, best, allowance / (10 if first_feasible else 1), sweep_work, rng)
     else:
         work = descent_work if points is not None and shape.rules is None else max(allowance, 8 * sweep_work)
         best = _better(best, _descent(chain, work * (0.5 if points is not None else 1), points is not None))
-    return np.unique(best.labels, return_inverse=True)[1][of_row] if len(model.counts) > 1 else best.labels[of_row]
+    return (
+        np.unique(best.labels, return_inverse=True)[1][of_row]
+        if len(model.counts) > 1
+        else best.labels[of_row]
+    )
 
 
 def _better(one: Found, other: Found) -> Found:
@@ -63,7 +83,9 @@ def _better(one: Found, other: Found) -> Found:
 def _constructed(problem: Problem, order: Ints, work: float, rng: Generator) -> Ints:
     model, count, k = problem.model, problem.count, problem.model.k
     low, high = problem.size_bounds(k) if count == model.n else (np.ones(k, np.int64), np.full(k, count))
-    attraction = -sum(price * part.costs.sum() for price, part in problem.parts if isinstance(part, ListedPairCost))
+    attraction = -sum(
+        price * part.costs.sum() for price, part in problem.parts if isinstance(part, ListedPairCost)
+    )
     if (points := problem.alike_points) is not None:
         return starts.alike(points, order, starts.even_sizes(low, high, count), work, problem.budget.expired)
     is_uneven = attraction > 0 and high.max() < count
@@ -92,14 +114,24 @@ def _shape(problem: Problem, start: Clustering, order: Ints) -> Shape:
 def _descent(chain: Chain, work: float, focuses: bool) -> Found:
     """The last gains come from swaps among the most central items. So the work goes to whichever tail has lately gained most."""
     count, least = len(chain.labels), chain.tuning.focus_items
-    firsts = [count - (count >> shift) for shift in range(0, 40 if focuses else 1, 2) if count >> shift >= least or not shift]
+    firsts = [
+        count - (count >> shift)
+        for shift in range(0, 40 if focuses else 1, 2)
+        if count >> shift >= least or not shift
+    ]
     gains, end, best = np.full(len(firsts), np.inf), chain.work + work, chain.descend(0.0)
     while chain.work < end and not chain.expired():
         place = int(gains.argmax())
         before = chain.work
         found = chain.descend(work / (30 if focuses else 1), firsts[place])
         is_stuck = chain.work - before < work / 40 and found.rank >= best.rank
-        gains[place] = -np.inf if is_stuck else np.inf if found.violation < best.violation else max(best.cost - found.cost, 0.0)
+        gains[place] = (
+            -np.inf
+            if is_stuck
+            else np.inf
+            if found.violation < best.violation
+            else max(best.cost - found.cost, 0.0)
+        )
         gains[gains == 0] += 1e-300 * np.arange(len(gains), 0, -1)[gains == 0]
         best = _better(best, found)
         if gains.max() == -np.inf or not focuses:
@@ -121,11 +153,19 @@ def _runs(chains: list[Chain], best: Found, allowance: float, sweep_work: float,
             length = min(work, left, 2e8 * budget.remaining())
             is_fresh = spent < tuning.fresh_share * allowance
             plans = [
-                (chain, elite[min(number, len(elite) - 1) * (not is_fresh)].labels, 0.0 if is_fresh else rng.uniform(*tuning.reheated))
+                (
+                    chain,
+                    elite[min(number, len(elite) - 1) * (not is_fresh)].labels,
+                    0.0 if is_fresh else rng.uniform(*tuning.reheated),
+                )
                 for number, chain in enumerate(chains)
             ]
-            for found in pool.map(lambda plan, length=length: plan[0].anneal(plan[1], length, plan[2]), plans):  # type: ignore[misc]
-                is_same = [one.violation == found.violation and abs(one.cost - found.cost) <= scale for one in elite]
+            for found in pool.map(
+                lambda plan, length=length: plan[0].anneal(plan[1], length, plan[2]), plans
+            ):  # type: ignore[misc]
+                is_same = [
+                    one.violation == found.violation and abs(one.cost - found.cost) <= scale for one in elite
+                ]
                 repeats = repeats + is_fresh if is_same[0] else 0 if found.rank < elite[0].rank else repeats
                 elite = elite if any(is_same) else sorted([*elite, found], key=lambda one: one.rank)[:_CHAINS]
             work = max(work, min(2 * work, tuning.longest_share * allowance))

@@ -19,7 +19,9 @@ _GREEDY_CHOICES = 128
 
 def even_sizes(low: Ints, high: Ints, n: int) -> Ints:
     """As equal as the bounds allow. They add up to n, even if the bounds do not let them."""
-    low, high = (low, high) if low.sum() <= n <= high.sum() and (low <= high).all() else (low * 0 + 1, low * 0 + n)
+    low, high = (
+        (low, high) if low.sum() <= n <= high.sum() and (low <= high).all() else (low * 0 + 1, low * 0 + n)
+    )
     least, most = 0, n
     while least < most:
         level = (least + most + 1) // 2
@@ -32,8 +34,12 @@ def even_sizes(low: Ints, high: Ints, n: int) -> Ints:
 def uneven_sizes(low: Ints, high: Ints, n: int, rng: Generator) -> Ints:
     """With about the most pairs. Clusters are filled up in order of the pairs that a row adds on average, perturbed."""
     best = even_sizes(low, high, n)
-    for attempt in range(min(_ORDERS, 1 + 10**6 // len(low)) * (low.sum() < n < high.sum() and (low <= high).all())):
-        order = np.argsort(-(low + high) - rng.normal(0, 1, len(low)) * np.std(low + high) * attempt / _ORDERS)
+    for attempt in range(
+        min(_ORDERS, 1 + 10**6 // len(low)) * (low.sum() < n < high.sum() and (low <= high).all())
+    ):
+        order = np.argsort(
+            -(low + high) - rng.normal(0, 1, len(low)) * np.std(low + high) * attempt / _ORDERS
+        )
         room, sizes = (high - low)[order], low.copy()
         sizes[order] += np.clip(n - low.sum() - offsets(room)[:-1], 0, room)
         best = sizes if sizes @ sizes > best @ best else best
@@ -43,7 +49,9 @@ def uneven_sizes(low: Ints, high: Ints, n: int, rng: Generator) -> Ints:
 def alike(points: Floats, order: Ints, sizes: Ints, work: float, expired: Expired) -> Ints:
     """Labels. As many of the last batches as the work allows are assigned exactly, and the others greedily."""
     clusters, labels = np.argsort(-sizes, kind="stable"), np.empty(len(points), np.int64)
-    starts = offsets(np.cumsum(np.bincount(sizes)[:0:-1]))  # A larger cluster takes part from an earlier batch.
+    starts = offsets(
+        np.cumsum(np.bincount(sizes)[:0:-1])
+    )  # A larger cluster takes part from an earlier batch.
     shares, sums = 1.0 / sizes[clusters], np.zeros((points.shape[1], len(sizes)))
     exact = len(starts) - 1 - int(min(len(starts) - 2, work / (2e4 + 10 * len(sizes) ** 2.3)))
     _assign_greedily(points, order, starts[: exact + 1], shares, sums, labels)
@@ -61,7 +69,9 @@ def alike(points: Floats, order: Ints, sizes: Ints, work: float, expired: Expire
 
 
 @kernel(fastmath=REORDER)
-def _assign_greedily(points: Floats, order: Ints, starts: Ints, shares: Floats, sums: Floats, labels: Ints) -> None:
+def _assign_greedily(
+    points: Floats, order: Ints, starts: Ints, shares: Floats, sums: Floats, labels: Ints
+) -> None:
     """Each item takes the best of some clusters that its batch has left. `sums` is coordinates by clusters, over their sizes."""
     d, k = sums.shape
     place, products = np.arange(k), np.empty(_GREEDY_CHOICES)

@@ -10,7 +10,9 @@ class AnnealingTuning:
     matrix_density: float = 0.03  # if this share of the pairs have one.
     table_cells: int = 30_000_000  # The most in a table of each item's cost in each cluster.
     local_clusters: int = 32  # With more, an item of a sparse graph is offered its neighbours' clusters only.
-    spare_clusters: int = 16  # Where k is open there is room for twice the start's clusters, and so many more.
+    spare_clusters: int = (
+        16  # Where k is open there is room for twice the start's clusters, and so many more.
+    )
 
     # One look.
     window: int = 512  # The partners that an item is offered,
@@ -20,7 +22,10 @@ class AnnealingTuning:
     # One run. Its temperature is steered so that the share of looks that go uphill falls between these:
     move_rates: tuple[float, float] = (0.25, 0.01)
     swap_rates: tuple[float, float] = (2.0, 0.02)  # likewise, for each window of partners.
-    reheated: tuple[float, float] = (0.15, 0.55)  # How far into that schedule a run from a good clustering starts.
+    reheated: tuple[float, float] = (
+        0.15,
+        0.55,
+    )  # How far into that schedule a run from a good clustering starts.
     stages: int = 100
     least_stage_work: float = 2e5
     gain: float = 0.15  # The power of the rate's error by which the temperature changes.

@@ -90,7 +90,7 @@ def check_rules(program: Program, are_totals_known: bool) -> None:
 
 def _why_not(body: bound.Body, are_totals_known: bool) -> str | None:
     if type(body) not in _LEAVES:
-        return _NEIGHBOURS if isinstance(body, bound.Separation | bound.Nearest) else _UNKNOWN
+        return _NEIGHBOURS if isinstance(body, bound.OnRows) else _UNKNOWN
     for leaf in bound.leaves(body.formula) if isinstance(body, bound.OnPairs | bound.OnClusters) else ():
         if type(leaf) not in _LEAVES[type(body)]:
             return _UNKNOWN

@@ -147,7 +147,7 @@ def objectives(result: Outcome) -> Iterator[tuple[str, str]]:
     assert result.verdict is not None
     goals, verdict = result.program.objective.goals, result.verdict
     for goal, value in zip(goals, verdict.objectives, strict=True):
-        if not goal.is_just("sse"):
+        if goal.is_maximised or not goal.is_just("sse"):
             soft = " with the soft cost" if verdict.soft_cost and goal is goals[-1] else ""
             proof = " (proved best)" if result.status == "optimal" else ""
             words = f"{'maximize' if goal.is_maximised else 'minimize'} {one_line(goal.label, 60)}"

@@ -21,7 +21,17 @@ from knowclust.support.arrays import Ints, distinct
 QUICK_SECONDS = 10.0
 MOST_ROWS_FOR_WAYS_OUT = 50_000  # Each takes a search, and that answer must be quick.
 _KEPT_COMPILED = 2  # So many steps are undone at once; older ones are compiled again.
-_NOT_ABOUT_ROWS = ("clusters", "optional", "pairs", "penalty", "minimize", "maximize", "weight", "previous")
+_NOT_ABOUT_ROWS = (
+    "clusters",
+    "optional",
+    "pairs",
+    "penalty",
+    "minimize",
+    "maximize",
+    "weight",
+    "previous",
+    "scores",
+)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,16 @@ def distance_chunks(these: Floats, those: Floats, expired: Expired = never) -> I
         yield first, distance_matrix(these[first : first + step], those)
 
 
+def all_lengths(points: Floats) -> Iterator[Floats]:
+    """Of each pair once, in chunks."""
+    from scipy.spatial.distance import cdist, pdist
+
+    step = max(1, _CHUNK_CELLS // len(points))
+    for first in range(0, len(points), step):
+        yield pdist(points[first : first + step])
+        yield cdist(points[first : first + step], points[first + step :]).ravel()
+
+
 def estimate_far_pairs(points: Floats, limit: float) -> int:
     """About how many pairs are more than `limit` apart: exactly, up to 1,000 points."""
     n = len(points)
