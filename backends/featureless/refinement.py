@@ -187,7 +187,7 @@ def _harm(model: Model, before: Clustering, after: Clustering) -> Floats:
             charge(Sets.one(new), change.sum(keepdims=True))
         else:
             charge(scope.renamed(np.where(after.labels < before.k, -1, after.labels)), change)
-    return (rises - falls * (1 + TOLERANCE))[new]
+    return (rises / (1 + TOLERANCE) - falls)[new]
 
 
 def _by_cluster(term: ClusterTerm, clustering: Clustering, k: int) -> Floats:

@@ -14,7 +14,7 @@ class MulticutTuning:
     frustration: float = 0.5
     enumerated_nodes: int = 12  # A cluster of no more has all its bisections tried.
 
-    proved_edges: int = 30_000  # Branch and cut is tried if the open components have no more edges.
+    proved_edges: int = 50_000  # Branch and cut is tried if the open components have no more edges.
     proof_work: float = 1e9
     program_work: float = 3e6  # To set one linear program up,
     entry_work: float = 1500.0  # with so much for each coefficient;

@@ -46,12 +46,13 @@ def _search(model: Model, budget: Budget, start: Ints | None) -> Answer | None:
     allowances = tuning.work_without if model.metric is None else tuning.work_with_features
     size = model.components.count / max(1.0, budget.effort) ** 0.25
     work = next((work for components, work in allowances if size <= components), 0.0)
-    needs_pruning = model.metric is None and size > tuning.enumerated_components
-    if work and (branch_and_bound.suits if needs_pruning else branch_and_bound.fits)(model, budget):
+    is_encoded = not model[ObjectiveBounds].involves(BetweenSquares).any()
+    # CP-SAT does better where some rule cannot prune, unless there are few enough components to enumerate.
+    has_rival = model.metric is None and is_encoded and size > tuning.enumerated_components
+    if work and (branch_and_bound.suits if has_rival else branch_and_bound.fits)(model, budget):
         answer = branch_and_bound.least_cost(model, budget, start, work * budget.effort)
     if model.metric is not None or start is None or (answer is not None and answer.status != "feasible"):
         return answer
-    is_encoded = not model[ObjectiveBounds].involves(BetweenSquares).any()
     if (
         model.n > tuning.cpsat_terms
         or not is_encoded
