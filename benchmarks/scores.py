@@ -10,6 +10,8 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +51,7 @@ def warm_up(*lines):
         a, b = np.triu_indices(70, 1)
         pl.DataFrame({"a": a, "b": b, "score": (a * b) % 7 - 3}).write_csv(path := Path(folder) / "pairs.csv")
         for line in lines:
-            kc.compile(line.replace("FILE", str(path)), data=data).solve(effort=0.02)
+            kc.compile(line.replace("FILE", str(path)), data=data).solve(effort=0.1)
 
 
 def pairwise_f1(labels, truth):
@@ -81,7 +83,7 @@ def by_leidenalg(path, rows):
 
 
 def linkage(report, settings):
-    warm_up('scores "FILE"')
+    warm_up('scores "FILE"', 'scores "FILE"; ApartBy(source)')
     for row in instances(settings, "linkage"):
         rule = "ApartBy(source)" * (row["one_per_source"] == "1")
         result, seconds = solved(f'data "{row["data"]}"; scores "{row["pairs"]}"; {rule}', settings)
@@ -223,7 +225,11 @@ def records(report, settings):
     rows = int(os.environ.get("SCORES_ROWS", 200_000 if settings.quick else 5_000_000))
     warm_up('scores "FILE"')
     with tempfile.TemporaryDirectory() as name:
-        truth, out = write_records(folder := Path(name), rows, settings.seed), Path(name) / "labels.csv"
+        folder, out = Path(name), Path(name) / "labels.csv"
+        with ProcessPoolExecutor(
+            1, get_context("spawn")
+        ) as pool:  # A child inherits its parent's peak of memory.
+            truth = pool.submit(write_records, folder, rows, settings.seed).result()
         command = subprocess.Popen(
             [sys.executable, "-m", "knowclust", "run", folder / "people.kc", "--out", out]
         )

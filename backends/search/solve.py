@@ -9,6 +9,8 @@ from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import evolve
 from knowclust.backends.memetic.sparse import OnSparse
+from knowclust.backends.search.annealing.alike import alike_labels
+from knowclust.backends.search.annealing.tuning import AnnealingTuning
 from knowclust.backends.search.kernels.links import list_small
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.previous import carried_over, counted_moves, homes, with_names_settled
@@ -93,6 +95,7 @@ def _adjacent_rows(model: Model, budget: Budget) -> Sets | None:
     if (
         not (graphs or cuts)
         or model.k == 1
+        or model[ObjectiveBounds].involves(Pairwise).any()
         or model.components.count <= max(budget.tuned(Tuning).tiny_items, model.k)
     ):
         return None
@@ -159,6 +162,12 @@ def _search(
         return Attempt(labels, model.is_met_by(Clustering(labels, k)))
     if _is_about_pairs(model):
         return _annealed(model, budget, start, first_feasible)
+    if may_merge and (alike := _alike(model, budget)) is not None:
+        # Small clusters leave the rules' own costs more to say.
+        is_enough = first_feasible or model.n >= k * budget.tuned(AnnealingTuning).alike_rows
+        if is_enough or model.soft_cost(Clustering(alike, k)) <= model.fixed_cost:
+            return Attempt(alike, True)
+        start, may_merge = alike, False
     with Pool(budget.threads) as pool:
         items = Items.of(model, pool, budget)
         merged = _merged(model, items, budget, first_feasible) if may_merge else None
@@ -190,6 +199,13 @@ def _is_about_pairs(model: Model) -> bool:
         model.only(SoftLinks, Linear) and (sums.is_size & sums.is_hard).all()
     )
     return bool(is_sized or (links.origin == DERIVED).any())
+
+
+def _alike(model: Model, budget: Budget) -> Ints | None:
+    if model.components.count <= budget.tuned(Tuning).tiny_items or isinstance(model.objectives[0], Moved):
+        return None
+    labels = alike_labels(model, budget)
+    return labels if labels is not None and model.is_met_by(Clustering(labels, model.k)) else None
 
 
 def _annealed(model: Model, budget: Budget, start: Ints | None, first_feasible: bool) -> Attempt:

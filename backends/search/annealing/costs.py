@@ -115,7 +115,7 @@ def _read_table(table: Floats, i: int, a: int, clusters: np.ndarray, deltas: Flo
 def price_moves(t: Costs, p: Partition, i: int, clusters: np.ndarray, deltas: Floats, zeros: Floats) -> None:
     """What moving item i to each of these clusters adds. The entry for its own means nothing."""
     a = p.labels[i]
-    p.work[0] += 12 + 1.6 * len(clusters)
+    p.work[0] += 25 + 2.5 * len(clusters)
     if len(t.narrow_table):
         _read_table(t.narrow_table, i, a, clusters, deltas)
     else:
@@ -220,10 +220,10 @@ def apply(t: Costs, p: Partition, i: int, a: int, b: int) -> None:
     count = len(p.labels)
     if len(t.narrow_table):
         _shift(t.narrow_table, t.narrow_matrix, i, a, b)
-        p.work[0] += 0.22 * count
+        p.work[0] += 0.28 * count
     elif len(t.matrix):
         _shift(t.table, t.matrix, i, a, b)
-        p.work[0] += 0.45 * count
+        p.work[0] += 0.5 * count
     elif len(t.table):
         for j in range(count):
             cost = _distance(t, i, j) if j != i else 0.0

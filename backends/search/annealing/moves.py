@@ -207,16 +207,46 @@ def _try_swaps(
 
 
 @inline
+def _threshold(s: Annealer, stage: Stage) -> float:
+    return stage.temperature * s.variates[np.uint64(draw(s.partition) >> (31 - VARIATE_BITS))] - stage.slack
+
+
+@inline
+def _next_unsettled(s: Annealer, table: Floats, stage: Stage) -> tuple[int, float]:
+    """Pass over the items that have no move under their thresholds, which are most. Returns the next, and its threshold."""
+    labels, clusters = s.partition.labels, s.slots[: s.counts[USED] + 1]
+    i, looks, limit, lowest = s.counts[PLACE], 0, 0.0, math.inf
+    while lowest >= limit and looks < len(labels):
+        i, looks, limit = i + 1 if i + 1 < len(labels) else 0, looks + 1, _threshold(s, stage)
+        own, lowest = np.uint64(i), math.inf
+        a = np.uint32(labels[own])
+        for place in range(len(clusters)):
+            cost = np.float64(table[clusters[place], own])
+            lowest = min(lowest, math.inf if clusters[place] == a else cost)
+        lowest -= table[a, own]
+    s.counts[PLACE] = i
+    s.totals[LOOKS] += looks
+    s.totals[IDLE] += looks
+    s.partition.work[0] += looks * (5 + 1.2 * len(clusters))
+    return i, limit
+
+
+@inline
 def look(s: Annealer, rules: Any, price: Any, apply: Any, stage: Stage, always_swaps: bool) -> None:
     """Offer the next item its moves, and then swaps wherever those can do what moves cannot."""
     p, counts, totals = s.partition, s.counts, s.totals
-    counts[PLACE] = counts[PLACE] + 1 if stage.first <= counts[PLACE] < len(s.order) - 1 else stage.first
-    i, bits = s.order[counts[PLACE]], draw(p)
-    limit = stage.temperature * s.variates[bits >> (31 - VARIATE_BITS)] - stage.slack
-    credit = totals[RULES] if totals[RULES] > stage.slack and bits >> (30 - VARIATE_BITS) & 1 else 0.0
-    totals[LOOKS] += 1
-    totals[IDLE] += 1
-    p.work[0] += 5
+    t, credit = s.costs, 0.0
+    if t.is_dense and not stage.window and not s.cluster_price:
+        i, limit = (
+            _next_unsettled(s, t.table, stage) if len(t.table) else _next_unsettled(s, t.narrow_table, stage)
+        )
+    else:
+        counts[PLACE] = counts[PLACE] + 1 if stage.first <= counts[PLACE] < len(s.order) - 1 else stage.first
+        i, limit = s.order[counts[PLACE]], _threshold(s, stage)
+        credit = totals[RULES] if totals[RULES] > stage.slack and _below(p, 2) else 0.0
+        totals[LOOKS] += 1
+        totals[IDLE] += 1
+        p.work[0] += 8
     has_moved, is_barred = _try_moves(s, rules, price, apply, i, limit, credit, stage)
     if not has_moved and stage.window and (is_barred or always_swaps):
         _try_swaps(s, rules, price, apply, i, limit, credit, stage)

@@ -20,8 +20,8 @@ class AnnealingTuning:
     tries: int = 6  # How many of those, and how many clusters, the rules may turn down.
 
     # One run. Its temperature is steered so that the share of looks that go uphill falls between these:
-    move_rates: tuple[float, float] = (0.25, 0.01)
-    swap_rates: tuple[float, float] = (2.0, 0.02)  # likewise, for each window of partners.
+    move_rates: tuple[float, float] = (0.25, 0.005)
+    swap_rates: tuple[float, float] = (1.0, 0.012)  # likewise, for each window of partners.
     reheated: tuple[float, float] = (
         0.15,
         0.55,
@@ -34,16 +34,24 @@ class AnnealingTuning:
     slice_work: float = 5e7  # How long a kernel may keep Ctrl-C waiting.
 
     # The whole search.
-    work: float = 3e9  # With swaps,
-    move_work: float = 1e10  # and without.
+    work: float = 2.5e9  # With swaps,
+    move_work: float = 9e9  # and without.
     most_sweeps: float = 2000.0  # For each item, if that is less.
     first_sweeps: int = 150  # Of the first runs. Later ones are longer,
     longest_share: float = 0.08  # up to this share of the work.
-    least_sweeps: int = 100  # If the work allows fewer, there is only a descent.
+    least_sweeps: int = 40  # If the work allows fewer, there is only a descent.
     fresh_share: float = 0.5  # Of the work. After it, runs start from the best clusterings.
+    elite: int = 6  # There are so many of those at first, and one in the end.
+    reheated_share: float = 0.015  # The work of such a run.
     repeats: int = 8  # It ends once so many runs have found the best.
 
     # Many rows. A descent's work falls with the square of their number from here,
     many_items: int = 12_000
-    cell_work: float = 8.0  # but not below so much for each item and cluster.
-    focus_items: int = 64  # The fewest central items that swaps are confined to.
+    cell_work: float = 4.0  # but not below so much for each item and cluster.
+    focus_items: int = 64  # The fewest central items that swaps are confined to,
+    focus_stages: int = 20  # and how often their number is chosen anew.
+
+    # Rules that ask clusters to be alike.
+    alike_effort: float = 0.2
+    count_weight: float = 4.0  # A row too many in a count is as bad as so many standard deviations in a sum.
+    alike_rows: int = 50  # With so many rows in a cluster, the general search has nothing to add.
