@@ -112,7 +112,7 @@ class Priced:
         model = model if model.penalty else replace(model.hard(), penalty=1.0)
         squares = goal.parts_of(SumOfSquares)
         scale = sum(factor for factor, _ in squares) or 1.0
-        parts, floor, rest_floor, links = [], goal.constant, 0.0, []
+        parts, floor, rest_floor, links = list[tuple[float, Objective]](), goal.constant, 0.0, []
         for factor, part in goal.parts:
             if isinstance(part, DistanceCost) and model.n <= RoutingTuning.listed_rows:
                 part = part.listed

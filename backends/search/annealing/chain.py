@@ -177,7 +177,7 @@ class Chain:
             )
         )
         if self.temperatures:
-            temperature = float(np.interp(skipped, *zip(*self.temperatures, strict=True)))
+            temperature = next(found for done, found in self.temperatures if done >= skipped)
         else:
             temperature = self._first_temperature(work / stages / 4)
         weight, trace = 8 * temperature, []
