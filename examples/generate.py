@@ -203,6 +203,37 @@ def parts(rng):
     return "parts.csv", {"part": [f"p{part:03}" for part in range(900)], **columns, "fault": fault.tolist()}
 
 
+def records(rng):
+    """Three hundred people, each in some of three systems, and a matcher's scores for the records that look alike."""
+    person, source = np.nonzero(rng.random((300, 3)) < 0.75)
+    names = np.array([f"r{number:03}" for number in rng.permutation(len(person))])
+    a, b = np.nonzero(np.triu(person[:, None] // 3 == person // 3, 1))
+    odds = rng.normal(np.where(person[a] == person[b], 2.5, -3.0), 1.6)
+    listed = rng.permutation(np.flatnonzero(odds > -3))
+    scores = {
+        "a": names[a[listed]],
+        "b": names[b[listed]],
+        "score": (1 / (1 + np.exp(-odds[listed]))).round(3),
+    }
+    pl.DataFrame(scores).write_csv(Path(__file__).parent / "records" / "candidates.csv")
+    order, systems = np.argsort(names), np.array(["billing", "shop", "support"])
+    return "records.csv", {"record": names[order], "source": systems[source[order]], "person": person[order]}
+
+
+def arms(rng):
+    """Patients of a trial at four sites."""
+    age = rng.integers(35, 80, n := 240)
+    return "patients.csv", {
+        "patient": [f"p{number:03}" for number in range(n)],
+        "sex": rng.choice(["f", "m"], n),
+        "site": rng.choice(["north", "south", "east", "west"], n, p=[0.4, 0.3, 0.2, 0.1]),
+        "age": age,
+        "bmi": rng.normal(27, 4, n).round(1),
+        "systolic": rng.normal(105 + age / 2, 12).round().astype(int),
+        "crp": rng.lognormal(0.8, 0.7, n).round(1),
+    }
+
+
 def airfields(rng):
     import airportsdata
 

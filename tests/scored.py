@@ -15,10 +15,14 @@ class Scored:
     line: str
     goals: list  # Each is a sign and a function of labels.
 
-    def source(self, folder):
-        lines = ["a,b,score", *(f"{a},{b},{score}" for (a, b), score in self.scores.items())]
-        (folder / "scores.csv").write_text("\n".join(lines))
-        return f'{self.case.source}scores "{folder / "scores.csv"}" threshold 0.5\n{self.line}'
+    @property
+    def source(self):
+        return f'{self.case.source}scores "scores.csv" threshold 0.5\n{self.line}'
+
+    @property
+    def tables(self):
+        a, b = zip(*self.scores, strict=True)
+        return {"scores.csv": {"a": list(a), "b": list(b), "score": list(self.scores.values())}}
 
     def values(self, labels):
         values = [float(value(labels)) for _, value in self.goals]
@@ -44,7 +48,7 @@ class Scored:
 
 
 def together(labels):
-    return [(a, b) for a, b in itertools.combinations(range(len(labels)), 2) if labels[a] == labels[b]]
+    return [(a, b) for a, b in itertools.combinations(range(len(labels)), 2) if labels[a] == labels[b] >= 0]
 
 
 def dispersion_rule(maker):

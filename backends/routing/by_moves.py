@@ -25,7 +25,9 @@ from knowclust.support.budget import Budget
 def suits(method: Method, model: Model) -> bool:
     """Of a model with one objective. Very few rows are left to the exact methods, which take one k at a time."""
     counts, goal = model.counts, minimised(model.objectives[0])
-    if not method.searches or model.pending or not 1 < len(counts) == counts[-1] - counts[0] + 1:
+    if not method.searches or model.pending or model.is_selective:
+        return False
+    if not 1 < len(counts) == counts[-1] - counts[0] + 1:
         return False
     parts = [part for each in (goal, *model[ObjectiveBounds].objective) for _, part in each.parts]
     if not all(isinstance(part, Pairwise | ClusterCount | SumOfSquares) for part in parts):

@@ -13,6 +13,7 @@ import numpy as np
 from knowclust.backends.answer import Answer
 from knowclust.backends.featureless.refinement import refine
 from knowclust.backends.mssc import branch_and_bound
+from knowclust.backends.optima import dispersion
 from knowclust.backends.routing import by_moves
 from knowclust.backends.routing.choose_k import by_least_value
 from knowclust.backends.routing.method import Method
@@ -35,11 +36,10 @@ from knowclust.compiler.model.objectives import (
 from knowclust.compiler.model.pair_costs import Dispersion, DistanceCost, ListedPairCost
 from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.terms.diameter import Diameter
-from knowclust.compiler.terms.linear import Cliques, Linear
-from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
+from knowclust.compiler.terms.linear import Linear
+from knowclust.compiler.terms.links import MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
-from knowclust.support.arrays import Sets
 from knowclust.support.budget import Budget
 
 
@@ -71,10 +71,7 @@ def held(model: Model, clustering: Clustering) -> Model:
     ):
         return rest.at(clustering.count)
     if isinstance(objective, Dispersion):
-        if math.isinf(least := objective.value(clustering)):
-            return rest.plus(Cliques.counting(model.n, Sets.one(np.arange(model.n)), -np.inf, 1))
-        a, b, lengths = objective.metric.near_pairs(line := objective.metric.to_line(least) * (1 - TOLERANCE))
-        return rest.plus(CannotLinks.derived(a[lengths < line], b[lengths < line]))
+        return rest.plus(dispersion.at_least(objective, objective.value(clustering), model.n))
     if isinstance(objective, LargestDiameter):
         limit = objective.metric.largest_diameter(clustering) * (1 + TOLERANCE)
         return rest.plus(Diameter.of(objective.metric, limit))
@@ -214,10 +211,14 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
             narrowed = stage.plus(
                 CountRule(int(max(1, min(least, known.k))), int(min(stage.n, max(most, known.k))))
             )
-        is_score = len(goal.parts_of(ListedPairCost)) == len(goal.parts) and not model.objectives[1:]
+        is_score = (
+            not model.is_selective
+            and len(goal.parts_of(ListedPairCost)) == len(goal.parts)
+            and not model.objectives[1:]
+        )
         value_of = partial(signed_value, stage)
         answer = by_least_value(method, narrowed, budget, known, solve_at, floor_at, value_of, is_score)
-        if is_score and answer.labels is not None and model.candidates is None:
+        if is_score and answer.labels is not None:
             answer = replace(answer, labels=refine(Priced.of(stage).model, answer.labels, budget))
     return answer if answer.bound is None else replace(answer, bound=sign * answer.bound + 0.0)
 

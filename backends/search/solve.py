@@ -193,7 +193,12 @@ def _is_about_pairs(model: Model) -> bool:
     if model[ObjectiveBounds].involves(Pairwise).any():
         return True
     links, sums = model[SoftLinks], model[Linear]
-    if not len(links) or model.metric is not None or isinstance(model.objectives[0], Moved):
+    if (
+        not len(links)
+        or model.is_selective
+        or model.metric is not None
+        or isinstance(model.objectives[0], Moved)
+    ):
         return False
     is_sized = model.only(MustLinks, SoftLinks) or (
         model.only(SoftLinks, Linear) and (sums.is_size & sums.is_hard).all()

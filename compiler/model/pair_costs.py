@@ -20,6 +20,8 @@ from knowclust.support.arrays import Floats, Ints, no_floats, no_ints
 class Pairwise(Objective):
     """A part of a `WeightedSum` that the search takes by simulated annealing."""
 
+    allows_unassigned = True
+
     @property
     @abstractmethod
     def row_scale(self) -> float:
@@ -168,15 +170,21 @@ class BetweenSquares(Pairwise):
 
     def partial_values(self, group: Ints) -> Callable[[Floats], Floats]:
         sums = np.column_stack([np.bincount(group, line) for line in (self._weights, *self._points)])
+        own = np.bincount(group, self._own_squares)
 
         def least(inside: Floats) -> Floats:
             if inside.shape[2] < len(sums):
                 return np.zeros(len(inside))
             found = inside @ sums
             mass = found[:, :, 0]
-            return (np.square(found[:, :, 1:]).sum(axis=2) / np.where(mass, mass, 1.0)).sum(axis=1)
+            return (np.square(found[:, :, 1:]).sum(axis=2) / np.where(mass, mass, 1.0)).sum(
+                axis=1
+            ) + ~inside.any(axis=1) @ own
 
         return least
+
+    def restrict(self, region: Region) -> Self:
+        return replace(self, squares=self.squares.restrict(region))
 
     @property
     def row_scale(self) -> float:
@@ -196,7 +204,7 @@ class Dispersion(Objective):
     """The least distance between two rows of one cluster, which is infinite if there are no such rows."""
 
     name = "dispersion"
-    is_maximised = True
+    is_maximised = allows_unassigned = True
     metric: Metric
 
     def value(self, clustering: Clustering) -> float:

@@ -21,7 +21,7 @@ def diversity(metric: Metric, measured: Measurements) -> float:
 
 
 def dispersion(metric: Metric, measured: Measurements) -> float:
-    return float(measured.to_own_cluster(metric, math.inf).min(initial=math.inf))
+    return float(measured.to_own_cluster(metric, math.inf)[measured.placed].min(initial=math.inf))
 
 
 def distances_inside(metric: Metric, measured: Measurements, among: Bools | None = None) -> Iterator[Floats]:

@@ -280,7 +280,7 @@ class DispersionCheck(_RowsCheck):
         return meets(distances, ">" if self.body.strict else ">=", np.array([limit]))
 
     def _rows_meeting(self, limit: float) -> Bools:
-        return self._is_enough(self._distances, limit)
+        return self._is_enough(self._distances, limit) | (self.measured.labels < 0)
 
     def violations(self) -> Floats:
         """The pairs that are too near."""

@@ -75,6 +75,8 @@ def test_sizes_are_within_their_bounds():
 def test_a_constructed_start_has_its_sizes_and_alike_means(work):
     points, sizes = np.random.default_rng(0).normal(size=(1003, 3)), np.array([100, 101] * 3 + [100] * 4)
     points -= points.mean(axis=0)
-    labels = starts.alike(points, np.argsort(-np.square(points).sum(axis=1)), sizes, work, lambda: False)
+    labels = starts.alike(
+        points, np.argsort(-np.square(points).sum(axis=1)), sizes, work, Budget(effort=work / 1e9)
+    )
     assert np.bincount(labels).tolist() == sizes.tolist()
     assert max(np.abs(points[labels == c].mean(axis=0)).max() for c in range(10)) < 0.02  # At random, 0.2.

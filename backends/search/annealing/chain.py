@@ -207,7 +207,7 @@ class Chain:
         totals, tuning = self.state.totals, self.tuning
         windows = totals[moves.OFFERS] / max(self.window, 1)
         rates = tuning.move_rates, tuning.swap_rates
-        by_moves, by_swaps = (first * (last / first) ** done for first, last in rates)
+        by_moves, by_swaps = (first * (last / first) ** done**tuning.lingering for first, last in rates)
         wanted = max(
             by_moves * totals[moves.LOOKS] * (not self.window or 4 * windows < totals[moves.LOOKS]),
             by_swaps * windows,

@@ -16,6 +16,7 @@ from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import REORDER, inline, kernel
 
 KINDS = ("euclidean", "geo", "cosine")
+_CACHED_ITEMS = 40_000
 _LEAST_SHARE = 1e-13  # Of an item's weight, what rounding may leave of its cluster's.
 
 
@@ -202,7 +203,8 @@ def find_partner(t: Costs, p: Partition, i: int, items: Ints, first: int, end: i
     place, a = first, p.labels[i]
     while place < end and (p.labels[items[place]] == a or price_swap(t, p, i, items[place]) >= limit):
         place += 1
-    p.work[0] += 20 + (place + 1 - first) * (9 + 0.3 * t.points.shape[1])
+    is_cached = len(items) - first < _CACHED_ITEMS
+    p.work[0] += 20 + (place + 1 - first) * (9 + 0.3 * t.points.shape[1] + 40 * (not is_cached))
     return place
 
 

@@ -33,9 +33,9 @@ def anneal(model: Model, budget: Budget, start: Ints | None, first_feasible: boo
     problem, rng = Problem.of(model, budget), np.random.default_rng([budget.seed, 1])
     tuning, count, components, points = problem.tuning, problem.count, model.components, problem.alike_points
     order = np.arange(count) if points is None else _outermost_first(points)
-    quick_work = tuning.work * min(1.0, tuning.many_items / count) ** 2
-    quick_work = (
-        budget.effort * max(quick_work, tuning.cell_work * count * min(int(model.counts[0]), 1000)) / 2
+    exact_work = starts.assignment_work(count, int(model.counts[0]), tuning)
+    quick_work = budget.effort * max(
+        tuning.work / 2 * min(1.0, tuning.many_items / count) ** 2, tuning.exact_share * exact_work
     )
     labels = _constructed(problem, order, quick_work, rng) if start is None else start[components.first_rows]
     first = Clustering.of(labels[components.of_row])
@@ -83,7 +83,7 @@ def _constructed(problem: Problem, order: Ints, work: float, rng: Generator) -> 
         if np.bincount(labels, minlength=k).all():
             return labels
     if (points := problem.alike_points) is not None:
-        return starts.alike(points, order, starts.even_sizes(low, high, count), work, problem.budget.expired)
+        return starts.alike(points, order, starts.even_sizes(low, high, count), work, problem.budget)
     is_uneven = attraction > 0 and high.max() < count
     sizes = starts.uneven_sizes(low, high, count, rng) if is_uneven else starts.even_sizes(low, high, count)
     return rng.permutation(np.repeat(np.arange(k), sizes))
@@ -139,8 +139,15 @@ def _runs(chains: list[Chain], best: Found, allowance: float, sweep_work: float,
             length = min(length, left, 2e8 * budget.remaining())
             elite = elite[: math.ceil(tuning.elite * (1 - max(late, 0.0)))]
             parents = [elite[rng.integers(len(elite)) * (late >= 0)] for _ in chains]
+            # Even a hot run may not melt a good clustering. Only rules can mind a shuffle.
+            shuffles = late < 0 and chains[0].rules is None
             runs = [
-                partial(chain.anneal, parent.labels, length, rng.uniform(*tuning.reheated) * (late >= 0))
+                partial(
+                    chain.anneal,
+                    rng.permutation(parent.labels) if shuffles else parent.labels,
+                    length,
+                    rng.uniform(*tuning.reheated) * (late >= 0),
+                )
                 for chain, parent in zip(chains, parents, strict=True)
             ]
             for parent, found in zip(parents, pool.map(lambda run: run(), runs), strict=True):

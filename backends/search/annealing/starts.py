@@ -9,8 +9,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
+from knowclust.backends.search.annealing.tuning import AnnealingTuning
 from knowclust.support.arrays import Floats, Ints, offsets
-from knowclust.support.interrupt import Expired
+from knowclust.support.budget import Budget
 from knowclust.support.jit import REORDER, kernel
 
 _ORDERS = 200  # In which clusters are filled up, of which the best is kept.
@@ -46,25 +47,35 @@ def uneven_sizes(low: Ints, high: Ints, n: int, rng: Generator) -> Ints:
     return best
 
 
-def alike(points: Floats, order: Ints, sizes: Ints, work: float, expired: Expired) -> Ints:
+def assignment_work(count: int, k: int, tuning: AnnealingTuning) -> float:
+    """What it takes to assign so many items exactly."""
+    k = min(k, tuning.assigned_clusters)
+    return count / k * (2e4 + 10 * k**2.3)
+
+
+def alike(points: Floats, order: Ints, sizes: Ints, work: float, budget: Budget) -> Ints:
     """Labels. As many of the last batches as the work allows are assigned exactly, and the others greedily."""
+    from scipy.optimize import linear_sum_assignment
+
+    tuning, k, rng = budget.tuned(AnnealingTuning), len(sizes), np.random.default_rng(budget.seed)
     clusters, labels = np.argsort(-sizes, kind="stable"), np.empty(len(points), np.int64)
     starts = offsets(
         np.cumsum(np.bincount(sizes)[:0:-1])
     )  # A larger cluster takes part from an earlier batch.
-    shares, sums = 1.0 / sizes[clusters], np.zeros((points.shape[1], len(sizes)))
-    exact = len(starts) - 1 - int(min(len(starts) - 2, work / (2e4 + 10 * len(sizes) ** 2.3)))
-    _assign_greedily(points, order, starts[: exact + 1], shares, sums, labels)
-    for batch in range(exact, len(starts) - 1):
-        if expired():
+    shares, sums, batches = 1.0 / sizes[clusters], np.zeros((points.shape[1], k)), len(starts) - 1
+    exact = max(work / assignment_work(k, k, tuning), min(tuning.exact_batches * budget.effort, batches / 4))
+    first = batches - int(min(batches - 1, exact))
+    _assign_greedily(points, order, starts[: first + 1], shares, sums, labels)
+    for batch in range(first, batches):
+        if budget.expired():
             _assign_greedily(points, order, starts[batch:], shares, sums, labels)
             break
-        from scipy.optimize import linear_sum_assignment
-
         items = order[starts[batch] : starts[batch + 1]]
-        own = points[items]
-        places = labels[items] = linear_sum_assignment(np.einsum("ij,jk->ik", own, sums[:, : len(items)]))[1]
-        sums[:, places] += own.T * shares[places]
+        for block in np.array_split(rng.permutation(len(items)), -(-len(items) // tuning.assigned_clusters)):
+            own = points[items[block]]
+            places = block[linear_sum_assignment(np.einsum("ij,jk->ik", own, sums[:, block]))[1]]
+            labels[items[block]] = places
+            sums[:, places] += own.T * shares[places]
     return clusters[labels]
 
 

@@ -20,12 +20,11 @@ class AnnealingTuning:
     tries: int = 6  # How many of those, and how many clusters, the rules may turn down.
 
     # One run. Its temperature is steered so that the share of looks that go uphill falls between these:
-    move_rates: tuple[float, float] = (0.25, 0.005)
+    move_rates: tuple[float, float] = (0.3, 0.005)
     swap_rates: tuple[float, float] = (1.0, 0.012)  # likewise, for each window of partners.
-    reheated: tuple[float, float] = (
-        0.15,
-        0.55,
-    )  # How far into that schedule a run from a good clustering starts.
+    lingering: float = 1.5  # Above 1, a run stays warm for longer.
+    # How far into that schedule a run from a good clustering starts.
+    reheated: tuple[float, float] = (0.1, 0.55)
     stages: int = 100
     least_stage_work: float = 2e5
     gain: float = 0.15  # The power of the rate's error by which the temperature changes.
@@ -35,7 +34,7 @@ class AnnealingTuning:
 
     # The whole search.
     work: float = 2.5e9  # With swaps,
-    move_work: float = 9e9  # and without.
+    move_work: float = 1.3e10  # and without.
     most_sweeps: float = 2000.0  # For each item, if that is less.
     first_sweeps: int = 150  # Of the first runs. Later ones are longer,
     longest_share: float = 0.08  # up to this share of the work.
@@ -47,7 +46,9 @@ class AnnealingTuning:
 
     # Many rows. A descent's work falls with the square of their number from here,
     many_items: int = 12_000
-    cell_work: float = 4.0  # but not below so much for each item and cluster.
+    exact_share: float = 0.06  # but not below this share of the work of assigning a whole start exactly.
+    exact_batches: int = 12  # So many batches are, if they are no more than a quarter of all,
+    assigned_clusters: int = 1000  # to so many clusters at a time.
     focus_items: int = 64  # The fewest central items that swaps are confined to,
     focus_stages: int = 20  # and how often their number is chosen anew.
 
