@@ -40,6 +40,7 @@ from knowclust.compiler.settings.outline import Outline, file_of, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.settings.previous import pinned, read_previous, refuse_rival_names
 from knowclust.compiler.settings.scores import mention_scored_rows, read_scores
+from knowclust.compiler.settings.sites import with_sites, within_reach
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
@@ -228,6 +229,7 @@ class _Builder:
         )
         scope = Scope(context)
         context.adjacency = partial(adjacency_of, self.outline.adjacent_lines, dataset, scope)
+        context.with_sites = partial(with_sites, outline=self.outline, dataset=dataset, scope=scope)
         for name, value in (self.outline.lets | self.overrides).items():
             # A string from Python is text, an id or a column, whatever names the program has.
             home = Scope(context, outer=scope) if isinstance(self.inputs.params.get(name), str) else scope
@@ -284,7 +286,8 @@ class _Builder:
         if line := self.outline.settings.get("optional"):
             context.optional = optional_rows(line, top)
         if line := self.outline.settings.get("clusters"):
-            context.source = read_source(line, top, self.inputs.file(line))
+            source = read_source(line, top, self.inputs.file(line), self.outline.meanless_line is None)
+            context.source = context.with_sites(source)
         if line := self.outline.settings.get("previous"):
             context.previous = previous or read_previous(line, top, self.inputs.file(line))
         check_lines(self.outline.adjacent_lines, top)
@@ -314,7 +317,10 @@ class _Builder:
             elif isinstance(syntax, t.Setting) and syntax.name == "optional":
                 kind = "optional"
             elif isinstance(syntax, t.Setting):
-                kind, rules = "clusters", rules + own_rows(context.source, origin)
+                kind, rules = (
+                    "clusters",
+                    rules + own_rows(context.source, origin) + within_reach(context.source, origin),
+                )
                 attempt(partial(cluster_count, syntax, top, origin), clusters)
             elif origin not in batched:
                 attempt(partial(bind, syntax, top.inner({}), np.array([origin])), rules)
@@ -373,16 +379,24 @@ class _Builder:
             )
         metric, weights = dataset.objective_metric, row_weights(self.outline, scope, self.inputs.weights)
         metric = metric if learned is None else Metric(learned.points)
+        sites = None if scope.context.source is None else scope.context.source.sites
+        if (line := self.outline.meanless_line) and sites is None and any(goal.has("sse") for goal in goals):
+            help = "write `at` in place of `from`, or an objective that needs no centres"
+            raise Error(
+                f"under `{line.span.text}` a cluster has no mean to measure `sse` from", line.span, help
+            )
         if "penalty" in settings:
             (penalty,) = as_constant(settings["penalty"].values[0], scope)
         else:
             has_soft = any(rule.weight is not None for rule in rules)
             scale = goals[-1].scale
             measured_by = dataset.own_metric if scale in ("diversity", "dispersion") else metric
-            penalty = default_penalty(scale, measured_by, weights, learned is not None) if has_soft else 1.0
+            penalty = (
+                default_penalty(scale, measured_by, weights, sites, learned is not None) if has_soft else 1.0
+            )
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
-        return StatedObjective(goals, metric, weights, float(penalty), previous)
+        return StatedObjective(goals, metric, weights, float(penalty), previous, sites)
 
 
 def _refuse_lookalikes(names: list[str], outline: Outline) -> None:

@@ -23,6 +23,7 @@ USAGE = {
     "points": "points a, b, c",
     "features": "features x, y",
     "metric": "metric cosine",
+    "distances": 'distances "FILE"',
     "scale": "scale standard",
     "reduce": "reduce 2",
     "weight": "weight COLUMN",
@@ -48,6 +49,7 @@ USAGE = {
 # These are keywords only before a space and a value, so a rule or a `let` may take their names.
 SOFT_KEYWORDS = (
     "adjacent",
+    "distances",
     "empty",
     "optional",
     "previous",

@@ -262,9 +262,13 @@ def _clusters_line(rng, maker):
     return f"clusters{text}{maker.source_text}", range(low, high + 1)
 
 
-def random_selection(seed):
+def random_selection(seed, make=None):
     rng = random.Random(seed)
-    maker = SelectionMaker(rng, rng.randint(3, 5), *rng.choice([(True, False), (False, True), (True, True)]))
+    maker = (
+        make(rng)
+        if make
+        else SelectionMaker(rng, rng.randint(3, 5), *rng.choice([(True, False), (False, True), (True, True)]))
+    )
     line, counts = _clusters_line(rng, maker)
     makers = (
         [maker.old_rule] * 2
@@ -275,7 +279,9 @@ def random_selection(seed):
     for rule in rules:
         rule.weight = rng.randint(1, 3) if rng.random() < 0.35 else None
     chain = [maker.goal(counts[0] > 1) for _ in range(rng.choice([1, 1, 2, 2, 3]))]
-    if [text for text, *_ in chain] == ["sse"] and len(counts) > 1:  # Alone, it leaves k to the silhouette.
+    if [text for text, *_ in chain] in (["sse"], ["distance"]) and len(
+        counts
+    ) > 1:  # Alone, it leaves k to the silhouette.
         chain.append(("clusters", 1, lambda y, names: len(in_use(y)), True))
     objective = " then ".join(f"{'minimize' if sign > 0 else 'maximize'} {text}" for text, sign, *_ in chain)
     lines = ["features x, y", f"penalty {PENALTY}", line, objective]

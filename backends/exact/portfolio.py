@@ -9,7 +9,7 @@ import numpy as np
 
 from knowclust.backends import cpsat, heuristic, poly
 from knowclust.backends.answer import Answer, Refutation, gave_up
-from knowclust.backends.exact import selective
+from knowclust.backends.exact import reach, selective
 from knowclust.backends.exact.aggregation import decide_by_aggregation
 from knowclust.backends.exact.as_colouring import decide_colouring, is_colouring
 from knowclust.backends.exact.counting import counts_left
@@ -29,6 +29,7 @@ from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.compiler.terms.radius import Radius
 from knowclust.support.arrays import Ints, distinct
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped, poll
@@ -98,6 +99,9 @@ def _decide(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -> A
     if answer := refute_quickly(model := model.lowered().hard(), budget):
         return answer
     poll(budget.expired)
+    is_fixed = model.sites is not None and not model.chooses_clusters
+    if is_fixed and len(model[Radius]) and (answer := reach.witness_at(model, np.arange(model.width))):
+        return answer
     if model.is_selective:
         return _selective(model, budget, hint, depth)
     if answer := _decided(poly.decide(model, budget)):
@@ -212,6 +216,13 @@ def _selective(model: Model, budget: Budget, hint: Ints | None, depth: _Depth) -
     cells = model.components.count * min(model.width, model.candidates or model.components.count)
     if cells <= tuning.brief_cells and (answer := sat.decide_briefly(model, budget, hint)):
         return answer
+    if model.sites is not None and model.chooses_clusters:
+        if len(model[Radius]):
+            answer, is_settled = reach.by_covering(model, budget, 1 + depth), False
+        else:
+            answer, is_settled = reach.by_any_sites(model, lambda plain: _decide(plain, budget, None, depth))
+        if answer or is_settled:
+            return answer
     answer, selection = selective.relaxed(model, budget)
     if answer or depth == _Depth.CHEAP:
         return answer

@@ -14,6 +14,7 @@ from knowclust.backends.exact.counting import refute_by_counting
 from knowclust.backends.exact.islands import refute_by_islands
 from knowclust.backends.exact.packing import refute_by_distance
 from knowclust.backends.exact.proofs import count_origins, figure, must_origins, refuted
+from knowclust.backends.exact.reach import refute_by_reach
 from knowclust.backends.exact.samuelson import refute_by_outlier
 from knowclust.backends.exact.sum_bounds import SumBounds
 from knowclust.backends.poly.links import apart_inside_component
@@ -31,6 +32,8 @@ def refute_quickly(model: Model, budget: Budget) -> Answer | None:
     model = model.lowered().hard()
     if not len(model.counts):
         return _no_count(model)
+    if answer := refute_by_reach(model):
+        return answer
     if model.optional is None and model.chooses_clusters:
         return refute_quickly(_anonymous(model), budget)
     if not model.terms or model.is_selective:

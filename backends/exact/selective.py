@@ -9,6 +9,7 @@ import numpy as np
 
 from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.exact.proofs import BACKEND
+from knowclust.backends.location.problem import with_own_rows
 from knowclust.backends.selection.relaxation import Relaxation, Selection
 from knowclust.compiler.model.clustering import UNASSIGNED
 from knowclust.compiler.model.model import Model
@@ -34,6 +35,7 @@ def by_construction(model: Model) -> Answer | None:
         fewest[kept] = clusters[np.arange(len(kept)) % k]
         tried.append(fewest)
     for labels in (each[components.of_row] for each in tried):
+        labels = labels if model.sites is None else with_own_rows(labels, model.sites, clusters)
         if model.is_met_by(model.clustering(labels)):
             return Answer("feasible", BACKEND, labels)
     return None

@@ -20,7 +20,6 @@ from knowclust.backends.search import terms
 from knowclust.backends.search.featureless import featureless_run
 from knowclust.backends.search.moves import exact_delta
 from knowclust.backends.search.partition import draw
-from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.terms import State
 from knowclust.compiler.model.clustering import Clustering
@@ -32,6 +31,7 @@ from knowclust.support.arrays import Ints, Sets, no_ints, offsets
 from knowclust.support.budget import Budget
 from knowclust.support.graphs import components_within
 from knowclust.support.jit import inline, kernel
+from knowclust.support.reference import Box, borrowed
 
 _ROUNDING = 1e-4  # A violation is at least `HARD_STEP`, so a total under this is none.
 _WORK_AN_ITEM = 1000  # The most that an exchange may spend, on average.

@@ -8,6 +8,7 @@ from knowclust.backends.answer import Answer, Refutation
 from knowclust.backends.optima.cluster_count import fewest_clusters, most_clusters
 from knowclust.backends.optima.diameter import least_diameter
 from knowclust.backends.optima.dispersion import greatest_dispersion
+from knowclust.backends.optima.radius import least_radius
 from knowclust.backends.optima.separation import widest_separation
 from knowclust.backends.optima.soft_cost import Decide
 from knowclust.compiler.model.model import Model
@@ -19,12 +20,14 @@ from knowclust.compiler.model.objectives import (
     Objective,
 )
 from knowclust.compiler.model.pair_costs import Dispersion
+from knowclust.compiler.model.sites import LargestRadius
 from knowclust.support.budget import Budget
 
 METHODS: dict[type[Objective], Callable[[Model, Any, Budget, Decide], Answer]] = {
     ClusterCount: fewest_clusters,
     MostClusters: most_clusters,
     LargestDiameter: least_diameter,
+    LargestRadius: least_radius,
     LeastSeparation: widest_separation,
     Dispersion: greatest_dispersion,
 }

@@ -36,8 +36,7 @@ def by_silhouette(
     known: Answer | None = None,
 ) -> Answer:
     """A hierarchy is grown once and gives `cut_at`, which like a complete method meets any k that is feasible."""
-    assert model.metric is not None
-    scan = _Scan(method, model, budget, Silhouette(model.metric.points, budget.seed).score, known, cut_at)
+    scan = _Scan(method, model, budget, Silhouette.of(model, budget.seed).score, known, cut_at)
     if method.program.clusters is None:
         scan.try_smallest()
     else:

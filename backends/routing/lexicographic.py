@@ -35,11 +35,13 @@ from knowclust.compiler.model.objectives import (
 )
 from knowclust.compiler.model.pair_costs import Dispersion, DistanceCost, ListedPairCost
 from knowclust.compiler.model.term import DERIVED
+from knowclust.compiler.model.sites import LargestRadius
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds, in_each_cluster
+from knowclust.compiler.terms.radius import Radius
 from knowclust.support.budget import Budget
 
 
@@ -72,6 +74,10 @@ def held(model: Model, clustering: Clustering) -> Model:
         return rest.at(clustering.count)
     if isinstance(objective, Dispersion):
         return rest.plus(dispersion.at_least(objective, objective.value(clustering), model.n))
+    if isinstance(objective, LargestRadius):
+        return rest.plus(
+            Radius.of(objective.sites.metric, objective.value(clustering) * (1 + TOLERANCE / 10))
+        )
     if isinstance(objective, LargestDiameter):
         limit = objective.metric.largest_diameter(clustering) * (1 + TOLERANCE)
         return rest.plus(Diameter.of(objective.metric, limit))

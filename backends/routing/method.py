@@ -31,6 +31,7 @@ class Method(ABC):
     selects: ClassVar[bool] = True  # Whether it can leave out rows, or clusters of a source.
     tries_flow: ClassVar[bool] = False
     searches: ClassVar[bool] = False  # Whether it has the local search, whose moves can choose k.
+    locates: ClassVar[bool] = False  # Whether it solves a facility location problem by the methods for those.
     at_one_k: ClassVar[str]  # What `solve` does, as `kc explain` says it.
 
     def refuses(self, model: Model) -> Error | None:

@@ -20,7 +20,7 @@ from knowclust.support.budget import Budget
 
 
 class Auto(Method):
-    decides_cheaply_first = repairs = searches = tries_flow = True
+    decides_cheaply_first = repairs = searches = tries_flow = locates = True
     at_one_k = (
         "the local search minimises the cost under any mix of rules; "
         "if it finds nothing, {decider} decides, and a witness restarts it"

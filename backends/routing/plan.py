@@ -20,6 +20,7 @@ from knowclust.compiler.model.objectives import (
 )
 from knowclust.compiler.model.pair_costs import Dispersion, Pairwise
 from knowclust.compiler.model.selection import Unassigned
+from knowclust.compiler.model.sites import LargestRadius, SiteCost
 from knowclust.compiler.terms.named import SoftPins
 from knowclust.grammar.errors import Error
 
@@ -88,6 +89,11 @@ def _step_for(method: Method, model: Model, place: int) -> Step:
     else:
         step = steps.optimise_sum
     step = _with_flow(step, method, model, objective) if step is steps.optimise_sum else step
+    if model.sites is not None and isinstance(objective, WeightedSum) and step is not steps.repair:
+        step = steps.trying_location(step) if method.locates else step
+        is_distance = [type(part) for _, part in objective.parts] == [SiteCost]
+        if is_distance and len(model.objectives) == 1 and len(model.counts) > 1:
+            step = steps.at_each_k_for_silhouette(step)
     step = steps.breaking_ties(step) if place else step
     # `find_least_k` leaves time by itself.
     step = step if is_last or type(objective) is ClusterCount else steps.leaving_time_for_ties(step)
@@ -102,11 +108,8 @@ def _is_k_held(earlier: tuple[Objective, ...]) -> bool:
 def _chain(method: Method, model: Model) -> list[Step]:
     """A last objective that is the same for all is left out, unless a heuristic has yet to give its own clustering."""
     objectives = model.objectives
-    planned = (
-        []
-        if isinstance(objectives[0], LargestDiameter | LeastSeparation | Dispersion)
-        else _cheap_methods(method)
-    )
+    is_bottleneck = isinstance(objectives[0], LargestDiameter | LeastSeparation | LargestRadius | Dispersion)
+    planned = [] if is_bottleneck else _cheap_methods(method)
     is_idle = isinstance(objectives[-1], SumOfSquares) and not model.has_cost
     is_idle = is_idle and (method.is_complete or not _is_k_held(objectives[:-1]))
     for place in range(len(objectives) - is_idle):

@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.backends.location.positions import positions_of
+from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.objectives import minimised
+from knowclust.compiler.model.sites import SiteCost
 from knowclust.support.arrays import Ints, Sets
 
 SAMPLE_ROWS = 2000
@@ -24,6 +28,21 @@ class Silhouette:
             products = (sample @ sample.T).toarray()
         squares = products.diagonal()
         self.distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
+
+    @classmethod
+    def of(cls, model: Model, seed: int) -> "Silhouette":
+        """By the objective's own distances between rows, or else by points that keep those about right."""
+        if model.sites is None:
+            assert model.metric is not None
+            return cls(model.metric.points, seed)
+        ((_, cost),) = minimised(model.objectives[-1]).parts_of(SiteCost)
+        silhouette, sites = cls(positions_of(cost).rows, seed), model.sites
+        if sites.has_every_row and sites.rows is not None:
+            metric, rows = sites.shaped if cost.squared and sites.shaped else sites.metric, silhouette.rows
+            lengths = metric.take(rows, np.argsort(sites.rows)[rows]).table()
+            lengths = np.minimum(lengths, 2 * lengths.max(where=np.isfinite(lengths), initial=0.0) or 1.0)
+            silhouette.distances = np.maximum(lengths, lengths.T)
+        return silhouette
 
     def score(self, labels: Ints) -> float:
         """From -1 to 1. A row alone in its cluster scores 0, and so does a single cluster. Rows that are left out do not count."""

@@ -12,7 +12,7 @@ from knowclust.backends.featureless.refinement import loosest, refine
 from knowclust.backends.optima import optimise
 from knowclust.backends.optima.connected_count import best_count
 from knowclust.backends.repair.move_bounds import fewest_moves, least_amount
-from knowclust.backends.routing import by_moves, choose_k, lexicographic
+from knowclust.backends.routing import by_moves, choose_k, lexicographic, sites
 from knowclust.backends.routing.choose_k import least_k
 from knowclust.backends.routing.method import Method
 from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
@@ -268,6 +268,41 @@ def trying_flow(step: Step) -> Step:
 
     words = f"a minimum-cost flow assigns the rows within the bounds on sizes; if that breaks another rule, {step.words}"
     return replace(step, run=run, words=words)
+
+
+def trying_location(step: Step) -> Step:
+    """For an objective that may make a facility location problem. The step runs if it does not, or to prove a small one."""
+
+    def run(job: Job) -> Job:
+        stage, sign = lexicographic.first_only(job.model), -1 if job.model.objectives[0].is_maximised else 1
+        if (answer := sites.least_cost(stage, job.budget, job.known)) is None:
+            return step.run(job)
+        if answer.status != "optimal" and sites.is_provable(stage, job.budget):
+            found = step.run(replace(job, known=replace(answer, bound=None), is_later=True)).answer
+            if found is not None and found.labels is not None and not _is_worse(stage, found, answer):
+                return job.answered(found)
+        return job.answered(
+            replace(answer, bound=None if answer.bound is None else sign * answer.bound + 0.0)
+        )
+
+    words = "sites are chosen by swaps, with a Lagrangian bound, or under capacities by ruin and recreate"
+    return replace(step, run=run, words=f"{words}; under other rules, {step.words}")
+
+
+def at_each_k_for_silhouette(step: Step) -> Step:
+    def run(job: Job) -> Job:
+        def solve_at(k: int) -> Answer:
+            known, model = job.known if job.known and job.known.k == k else None, job.model.at(k)
+            if not len(model.counts):
+                return Answer("infeasible", job.method.name)
+            answer = step.run(replace(job, model=model, known=known, budget=budget)).answer
+            assert answer is not None
+            return answer
+
+        budget = replace(job.budget, effort=job.budget.effort * job.budget.tuned(RoutingTuning).scan_effort)
+        return job.answered(choose_k.by_silhouette(job.method, job.model, job.budget, solve_at, job.known))
+
+    return replace(step, run=run, words=f"the silhouette chooses among several k, and at each {step.words}")
 
 
 # ---- Objectives that are a series of decision problems.

@@ -29,6 +29,10 @@ class RoutingTuning:
         160  # Up to here the distances of `diversity` become soft links, for the exact methods.
     )
 
+    scan_effort: float = 0.4  # At each k that the silhouette compares, where centres are at sites.
+    provable_pairs: int = (
+        1500  # Of rows and sites. With no more, the exact side follows a heuristic choice of sites.
+    )
     floored_counts: int = 300  # With more values of k than this, no bound is worked out for each.
     smallest_counts: int = 10  # With no `clusters` line, so many feasible values of k from 2 are tried.
     failures_before_a_jump: int = 2  # Then the least feasible k is looked for, and not stepped up to.

@@ -43,7 +43,11 @@ class SingleLevel(Descent):
         super().__init__(level.items, level.k)
         self.level, self.tuning, self.pool, self.budget = level, level.tuning, pool, budget
         self.numbered, self.singletons = level.model.is_numbered, level.layout.singletons[: self.k - 1]
-        self.scale = Scale.of(level, centres := super().initial_centres(0))
+        self.fixed = level.fixed_centres
+        self.numbered |= self.fixed is not None
+        self.scale = Scale.of(
+            level, centres := super().initial_centres(0) if self.fixed is None else self.fixed
+        )
         self.strategy = Strategy(level, first_feasible)
         self.other_diameters = starts.other_diameters(level.model, self.items)
         if level.has_cluster_rules:
@@ -82,6 +86,8 @@ class SingleLevel(Descent):
 
     def initial_centres(self, seed: int) -> Floats:
         level, rng = self.level, np.random.default_rng(seed)
+        if self.fixed is not None:
+            return self.fixed
         is_long = self.strategy.is_hasty or level.sweep_work > self.tuning.long_sweep / 5
         if is_long and level.has_features and not level.has_cluster_rules and not len(self.singletons):
             return quick_centres(self.items, self.k, self.pool, self.budget, seed)
@@ -146,6 +152,8 @@ class SingleLevel(Descent):
     def from_centres(self, centres: Floats, parent: Candidate | None, seed: int) -> LocalOptimum:
         """While nothing nearby meets the hard rules, clusters are also split and dissolved where those are violated."""
         rng = np.random.default_rng(seed)
+        if self.fixed is not None:
+            return self._descend(self._at_sites(self.fixed, parent, rng), parent)
         if isinstance(parent, LocalOptimum) and self._can_resplit(parent) and rng.random() < 0.7:
             best, work = parent, 0.0
         else:
@@ -200,11 +208,23 @@ class SingleLevel(Descent):
         else:
             is_by_centres = not self.numbered
         self._make_room(labels, centres, squares[:, 0])
-        if self.numbered and (not self.level.is_tiny or rng.random() < 0.5):
+        if self.numbered and not self.level.has("sites") and (not self.level.is_tiny or rng.random() < 0.5):
             labels = starts.renumbering(model, Clustering(self.items.row_labels(labels), k), rng)[labels]
         return Run(
             self.level, self.scale, labels, int(rng.integers(2**40)), nearest if is_by_centres else None
         )
+
+    def _at_sites(self, sites: Floats, parent: Candidate | None, rng: Generator) -> Run:
+        """The items of a few neighbouring clusters go to the nearest site, once those clusters' sites are shaken."""
+        if not (isinstance(parent, LocalOptimum) and self.level.has_cluster_rules):
+            return self._begun(sites, rng)
+        near = np.argsort(np.square(sites - sites[rng.integers(self.k)]).sum(axis=1))[: rng.integers(2, 7)]
+        shaken = sites.copy()
+        shaken[near] += rng.normal(0, 0.5 * self.scale.radius / sites.shape[1] ** 0.5, shaken[near].shape)
+        labels, is_reset = parent.labels.copy(), np.isin(parent.labels, near)
+        labels[is_reset] = distances.nearest(self.points[is_reset], shaken)[0]
+        self._make_room(labels, sites, rng.random(len(labels)) + is_reset)
+        return self._resumed(labels, parent, rng)
 
     def _shifted(self, centres: Floats, parent: LocalOptimum, rng: Generator) -> Ints:
         """Items that the rules kept from their nearest centre stay put, unless that has become much dearer."""

@@ -16,11 +16,11 @@ from knowclust.backends.kmeans.bounded import Sizes
 from knowclust.backends.memetic import distances
 from knowclust.backends.search import terms
 from knowclust.backends.search.moves import exact_delta, push, settle
-from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.schedule import Iteration, schedule
 from knowclust.backends.search.solution import Solution
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, connected_components, offsets
 from knowclust.support.jit import kernel
+from knowclust.support.reference import Box, borrowed
 
 _TRIES = 6  # For each cluster, at a bundle of several items.
 _OVERHEAD = 1.5e5  # The interpreter's work for one assignment problem.

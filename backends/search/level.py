@@ -17,6 +17,7 @@ from knowclust.backends.search import terms
 from knowclust.backends.search.kernels import lagrangian
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.linear_constraints import LinearConstraints
+from knowclust.backends.search.serving import Serving
 from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Floats, Ints, distinct
@@ -43,6 +44,12 @@ class Level:
     def has_cluster_rules(self) -> bool:
         """Whether a move can change what every other member of two clusters pays."""
         return self.has("lagrangian", "formulas", "spread")
+
+    @cached_property
+    def fixed_centres(self) -> Floats | None:
+        """On the scale of the items' points, where each cluster's centre is a given site."""
+        goal = self.model.objectives[0]
+        return goal.site_positions(self.items) if isinstance(goal, Serving) and goal.is_fixed else None
 
     @cached_property
     def has_features(self) -> bool:
@@ -120,7 +127,7 @@ class Level:
 
 
 # The fields of the state that have `weights`, by how those are updated.
-PAIR_TERMS, CLUSTER_TERMS = ("links", "cliques", "cardinality", "clauses"), ("formulas", "spread")
+PAIR_TERMS, CLUSTER_TERMS = ("links", "cliques", "cardinality", "clauses", "sites"), ("formulas", "spread")
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from knowclust.backends.search.kernels.assignment import first_price
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.partition import NOISE_STARTS, Deltas, Partition, Workspace
 from knowclust.backends.search.penalties import Penalties
-from knowclust.backends.search.reference import boxed
 from knowclust.backends.search.schedule import Iteration, schedule
-from knowclust.backends.search.sweep import Progress, iterate, recompute
+from knowclust.backends.search.sweep import Progress, boxed, iterate, recompute, site_cost
 from knowclust.backends.search.weights import Totals
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.objectives import Moved
@@ -84,6 +83,9 @@ class Solution:
         return not self._is_measured or self.work >= self.most_work or self.expired()
 
     def sum_of_squares(self) -> float:
+        """Or the cost of the sites, where that takes its place."""
+        if self.state.sites.is_priced:
+            return site_cost(self.box)
         items = self.level.items
         self.add_work(len(items) * (3 + 0.4 * items.points.shape[1]))
         outside = self.level.layout.outside

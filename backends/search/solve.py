@@ -14,6 +14,7 @@ from knowclust.backends.search.annealing.tuning import AnnealingTuning
 from knowclust.backends.search.kernels.links import list_small
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.previous import carried_over, counted_moves, homes, with_names_settled
+from knowclust.backends.search.serving import Serving, guided, serving, with_radii_counted
 from knowclust.backends.search.terms import ACCEPTED, OBJECTIVES, support
 from knowclust.backends.search.thresholds import search_thresholds
 from knowclust.backends.search.tuning import Tuning
@@ -60,7 +61,9 @@ def refuses(model: Model) -> str | None:
 
 
 def for_sum_of_squares(model: Model) -> Model:
-    """The model with its objectives replaced by one that the search takes, on the same features."""
+    """The model with its objectives replaced by one that the search takes, on the same features or sites."""
+    if isinstance(model.objectives[0], Serving):
+        return model
     return model.optimising(SumOfSquares(model.metric, model.weights))
 
 
@@ -73,9 +76,10 @@ def search(
     """
     if reason := refuses(model):
         raise ValueError(reason)
-    model = with_names_settled(model, start)
+    model = guided(with_names_settled(model, start))
     if model.is_selective:
         return _selecting(model, budget, start, first_feasible)
+    model = serving(model)
     if model[ObjectiveBounds].involves(Largest).any() and model.components.count >= model.k:
 
         def at_thresholds(relaxed: Model, budget: Budget, start: Ints | None) -> Ints:
@@ -142,7 +146,11 @@ def _selecting(model: Model, budget: Budget, start: Ints | None, first_feasible:
 
     if model.components.count < model.k:
         return Attempt(np.arange(model.n) % model.k, False)
-    if model.chooses_clusters:
+    if model.chooses_clusters and model.sites is not None:
+        from knowclust.backends.search.choosing_sites import search_sites
+
+        labels = search_sites(model, budget, start, first_feasible, inner)
+    elif model.chooses_clusters:
         labels = search_clusters(model, budget, start, first_feasible, inner)
     else:
         labels = search_rows(without_constants(model), budget, start, first_feasible, inner)
@@ -156,7 +164,9 @@ def _search(
     if components.count < k:
         return Attempt(np.arange(model.n) % k, False)
     if k == 1 or (
-        k == components.count and not model.is_numbered and not isinstance(model.objectives[0], Moved)
+        k == components.count
+        and not model.is_numbered
+        and not isinstance(model.objectives[0], Moved | Serving)
     ):
         labels = components.of_row % k
         return Attempt(labels, model.is_met_by(Clustering(labels, k)))
@@ -322,7 +332,7 @@ def general_descent(
     from knowclust.backends.search.level import Level
     from knowclust.backends.search.multilevel import Multilevel, isolated_rows
 
-    model, layout = with_windows_as_diameters(model), Layout(items, model.k, budget)
+    model, layout = with_radii_counted(with_windows_as_diameters(model)), Layout(items, model.k, budget)
     if moved := counted_moves(model):
         return FewestMoves(Level(model, layout), moved.previous, pool, budget, first_feasible)
     # Coarse nodes would have to leave many links out, and what remained would be plain k-means.

@@ -8,6 +8,7 @@ import numpy as np
 from knowclust.backends.search import terms
 from knowclust.backends.search.activity import SHORTAGE, SURPLUS, is_awake
 from knowclust.backends.search.augmenting import augment
+from knowclust.backends.search.kernels import sites
 from knowclust.backends.search.moves import (
     candidates,
     cheapest,
@@ -18,12 +19,12 @@ from knowclust.backends.search.moves import (
     settle,
 )
 from knowclust.backends.search.partition import can_leave, draw
-from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.backends.search.weights import Totals
 from knowclust.support.arrays import Ints
 from knowclust.support.jit import inline, kernel, spliced
+from knowclust.support.reference import Box, borrowed
 
 _VIOLATION_MEMORY = 0.9
 _LATELY_VIOLATED = 0.7
@@ -198,6 +199,11 @@ def _end(s: State, step: Iteration) -> Totals:
 
 
 @kernel
+def boxed(state: State) -> Box:
+    return Box(state)
+
+
+@kernel
 def iterate(box: Box, schedule: np.ndarray, progress: Progress, most_work: float) -> Progress:
     """Go on with a schedule until it ends or `most_work` is reached. From the last position, only the update is made."""
     s = borrowed(box)
@@ -229,6 +235,12 @@ def iterate(box: Box, schedule: np.ndarray, progress: Progress, most_work: float
         if p.work[0] > most_work:
             break
     return Progress(iteration, position, i, stride, gain, moves, totals)
+
+
+@kernel
+def site_cost(box: Box) -> float:
+    s = borrowed(box)
+    return sites.total_cost(s.sites, s.partition)
 
 
 @kernel

@@ -32,6 +32,7 @@ from knowclust.backends.search.kernels import (
     linear,
     links,
     pieces,
+    sites,
     spread,
     squares,
 )
@@ -39,6 +40,7 @@ from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.linear_constraints import gather
 from knowclust.backends.search.partition import Deltas, Partition, Workspace, covers_all, draw
 from knowclust.backends.search.schedule import Iteration
+from knowclust.backends.search.serving import Serving, with_radii_counted
 from knowclust.backends.search.trees import fold, neutral
 from knowclust.backends.search.weights import Totals
 from knowclust.backends.search.windows import with_windows_as_diameters
@@ -56,6 +58,7 @@ from knowclust.compiler.terms.named import InUse, SoftPins
 from knowclust.compiler.terms.neighbourhoods import Nearest, SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.pieces import Pieces
+from knowclust.compiler.terms.radius import Radius
 from knowclust.compiler.terms.spread import Spread
 from knowclust.compiler.terms.window import Window
 from knowclust.support.arrays import Ints
@@ -70,6 +73,7 @@ class State(NamedTuple):
     activity: Activity
     workspace: Workspace
     squares: squares.Squares
+    sites: sites.SiteState
     assignment: assignment.Assignment
     links: links.Links
     cliques: cliques.Cliques
@@ -94,13 +98,24 @@ CONDITIONS: dict[type[ClusterTerm], ModuleType] = {
     Pieces: pieces,
 }
 _ON_PAIRS = (MustLinks, CannotLinks, SoftLinks, Cliques, Bicliques, Clauses, Nearest, SoftSeparation)
-ACCEPTED = (*_ON_PAIRS, Ties, InUse, SoftPins, Spread, ObjectiveBounds, Disjunctions, Window, *CONDITIONS)
-OBJECTIVES = ((SumOfSquares,), (Moved,), (Moved, SumOfSquares))
+ACCEPTED = (
+    *_ON_PAIRS,
+    Ties,
+    InUse,
+    SoftPins,
+    Spread,
+    ObjectiveBounds,
+    Disjunctions,
+    Window,
+    Radius,
+    *CONDITIONS,
+)
+OBJECTIVES = ((SumOfSquares,), (Serving,), (Moved,), (Moved, SumOfSquares))
 
 
 def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     """What each kernel module's `build` is given. Must-links are already contracted into the items."""
-    model = with_windows_as_diameters(model)
+    model = with_radii_counted(with_windows_as_diameters(model))
     is_counted = cliques.is_large(model[Cliques], layout)
     sums = (
         Linear.join([model[Linear], model[Cliques].take(is_counted)]) if is_counted.any() else model[Linear]
@@ -114,6 +129,7 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
     leaves = {type(condition): condition for condition in trees.conditions}
     return {
         squares: [layout.items],
+        sites: [[goal for goal in model.objectives if isinstance(goal, Serving)], model[Radius]],
         assignment: [costs],
         links: [CannotLinks.join([model[CannotLinks], listed]), model[SoftLinks]],
         cliques: [model[Cliques].take(~is_counted) if is_counted.any() else model[Cliques]],
@@ -187,6 +203,8 @@ def propose(s: State, i: int, count: int) -> int:
     p, out = s.partition, s.deltas
     if p.outside >= 0:
         count = partition.propose(out, count, p.outside)
+    if len(s.sites.starts):
+        count = sites.propose(s.sites, i, out, count)
     if len(s.assignment.starts):
         count = assignment.propose(s.assignment, p, i, out, count)
     if len(s.links.starts):
@@ -227,7 +245,10 @@ def evaluate(s: State, i: int, clusters: Ints, temperature: float) -> float:
         leaving += lagrangian.add_deltas(s.lagrangian, p, i, clusters, out)
     if has_formulas(s):
         leaving += formulas.add_deltas(s.formulas, s, formula_violation, i, a, clusters, out)
-    squares.add_deltas(s.squares, p, i, clusters, out)
+    if len(s.sites.starts):
+        leaving += sites.add_deltas(s.sites, s.squares, p, i, clusters, out)
+    if not s.sites.is_priced:
+        squares.add_deltas(s.squares, p, i, clusters, out)
     if p.outside >= 0 and not p.may_leave[i]:
         out.objective[p.outside] = partition.BARRED
     if temperature:  # With Gumbel noise, taking the least is a draw from the Boltzmann distribution.
@@ -261,6 +282,8 @@ def apply(s: State, i: int, b: int) -> None:
     a = p.labels[i]
     partition.apply(p, i, a, b)
     squares.apply(s.squares, p, i, a, b)
+    if len(s.sites.positions):
+        sites.apply(s.sites, p, a, b)
     if len(s.cardinality.starts):
         cardinality.apply(s.cardinality, p, i, a, b)
     if len(s.spread.starts):
@@ -320,6 +343,8 @@ def update(s: State, step: Iteration) -> Totals:
         Totals(0.0, 0.0, 0),
     )
     squares.update(s.squares, p, active, step)
+    if len(s.sites.starts):
+        totals = sites.update(s.sites, s.squares, p, active, step, totals)
     if len(s.links.starts):
         totals = links.update(s.links, p, active, step, totals)
     if len(s.cliques.starts):
@@ -353,6 +378,7 @@ def recompute(s: State, first: int, most_work: float) -> int:
     if first in (0, count):
         partition.recompute(p)
         squares.recompute(s.squares, p)
+        sites.recompute(s.sites, s.squares, p)
         links.recompute(s.links)
         if len(s.cardinality.starts):
             cardinality.recompute(s.cardinality, p)

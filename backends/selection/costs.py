@@ -8,6 +8,7 @@ import numpy as np
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import ClusterCount, Moved, SumOfSquares, WeightedSum, minimised
 from knowclust.compiler.model.selection import FixedCosts, Unassigned
+from knowclust.compiler.model.sites import SiteCost
 from knowclust.compiler.terms.named import InUse, SoftPins
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Floats, Ints, Sparse, offsets
@@ -55,7 +56,7 @@ class LinearCosts:
             elif isinstance(part, Moved) and part.is_pinned_at(int(model.counts[0])):
                 constant, table = part.costs(model.width)
                 own = replace(zero, constant=constant, placed=table)
-            elif factor > 0 and isinstance(part, Moved | SumOfSquares):
+            elif factor > 0 and isinstance(part, Moved | SumOfSquares | SiteCost):
                 continue
             elif factor > 0 and len(model.counts) == 1:
                 own = replace(zero, constant=part.floor(model.components, model.k))

@@ -11,7 +11,7 @@ from knowclust.compiler.model.clustering import UNASSIGNED, Clustering, Region
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import Objective
 from knowclust.compiler.model.selection import Unassigned
-from knowclust.compiler.model.term import EACH, ClusterTerm, Term, all_or_none
+from knowclust.compiler.model.term import ClusterTerm, Term, all_or_none
 from knowclust.compiler.terms.links import MustLinks, Ties
 from knowclust.compiler.terms.named import InUse
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
@@ -33,9 +33,7 @@ def on_clusters(model: Model, clusters: Ints) -> Model | None:
             return term
         if not isinstance(term, ClusterTerm):
             return term.restrict(region)
-        number = region.cluster_numbers(term.cluster)
-        kept = (term.cluster == EACH) | (number >= 0)
-        return term.take(kept).about(number[kept])
+        return term.on_clusters(clusters)
 
     terms = all_or_none([renumbered(term) for term in model.without(InUse).terms])
     objectives = all_or_none(

@@ -23,7 +23,6 @@ from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.support.arrays import Floats
 
 _Sum = tuple[list[tuple[float, Criterion, t.Expression]], float]  # Factors and criteria, and a constant.
-_NOT_YET = ("distance", "radius")
 MAX_DIVERSITY_ROWS = 100_000  # Measuring it takes every pair in a cluster.
 
 
@@ -41,6 +40,11 @@ def _bare(name: str) -> Callable[[t.Expression, Scope], Criterion]:
     def read(written: t.Expression, scope: Scope) -> Criterion:
         if isinstance(written, t.Call):
             raise Error(f"as an objective, `{name}` takes no arguments", written.span, f"write `{name}`")
+        source = scope.context.source
+        if name in ("distance", "radius") or (
+            name == "sse" and source is not None and source.sites is not None
+        ):
+            return Criterion(name, scope.context.sites(written.span), name)
         if name != "clusters":
             scope.context.features(written.span)
         return Criterion(name, None, name)
@@ -173,6 +177,8 @@ CRITERIA = {
     "sse": Kind(_bare("sse"), ("minimize", "maximize")),
     "clusters": Kind(_bare("clusters"), ("minimize", "maximize"), is_count=True),
     "diameter": Kind(_bare("diameter"), stands_alone=True),
+    "distance": Kind(_bare("distance")),
+    "radius": Kind(_bare("radius"), stands_alone=True),
     "separation": Kind(_bare("separation"), ("maximize",), stands_alone=True),
     "score": Kind(_score, ("maximize", "minimize")),
     "diversity": Kind(_of_distances("diversity"), ("maximize", "minimize")),
@@ -270,8 +276,6 @@ def _has_criterion(expression: t.Expression, scope: Scope) -> bool:
 def _refuse_other_quantities(written: t.Expression, scope: Scope) -> None:
     name, text = built_in_name(written, scope), written.span.text
     listed = f"there are {', '.join(f'`{each}`' for each in CRITERIA)}"
-    if name in _NOT_YET:
-        raise Error(f"`{name}` is not an objective in this version", written.span, listed)
     if name in ("size", *AGGREGATES):
         help = f"write `largest({text})`, `smallest({text})` or `range({text})`"
         raise Error(f"`{text}` is about one cluster", written.span, help)

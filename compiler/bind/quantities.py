@@ -166,8 +166,17 @@ def _overall_pieces(graph: Adjacency, scope: Scope, span: Span) -> float:
     return float(graph.component.max(initial=-1) + 1)
 
 
+def _to_centres(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:
+    return Operand(scope.context.sites(span).metric, is_in_days=scope.context.features_in_days)
+
+
+def _no_overall(data: Any, scope: Scope, span: Span) -> float:
+    raise Error("the whole table has no centre, and so no `radius`", span, "write `overall(diameter)`")
+
+
 QUANTITIES = {
     "pieces": Quantity("pieces", 0, _graph, _overall_pieces),
+    "radius": Quantity("radius", 0, _to_centres, _no_overall),
     "diameter": Quantity("diameter", None, _metric, _overall_diameter),
     "span": Quantity("diameter", 1, _metric, _overall_diameter),
     "distinct": Quantity("distinct", 1, _codes, _overall_distinct, is_two_sided=True),

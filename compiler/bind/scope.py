@@ -16,6 +16,7 @@ from knowclust.compiler.bound.objective import Previous, Scores
 from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.model.adjacency import Adjacency
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.sites import Sites
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import Computation, ComputedColumn
 from knowclust.compiler.tables.dimensions import Dimension
@@ -108,6 +109,7 @@ class Context:
     data_line: t.Setting | None = None
     key_cache: KeyCache = field(default_factory=dict)
     source: ClusterSource | None = None
+    with_sites: Callable[[ClusterSource | None], ClusterSource | None] = lambda source: source
     optional: Bools | None = None  # The rows that may be left out.
     id_is_feature: bool = False  # As the estimator has it, where every column of X is one.
     row_fractions: dict[Span, float] = field(default_factory=dict)  # Such as the 0.15 of `MinSize(0.15)`.
@@ -118,6 +120,13 @@ class Context:
     previous: Previous | None = None
     scores: Scores | None = None
     adjacency: Callable[[Span], Adjacency] = field(init=False)  # Found when it is first needed, by this span.
+
+    def sites(self, span: Span) -> Sites:
+        """For a quantity that is measured from the clusters' centres."""
+        if self.source is None or self.source.sites is None:
+            help = 'write `clusters 5 at rows`, or `clusters at "FILE" id COLUMN`'
+            raise Error(f"`{span.text}` needs centres that are at given places", span, help)
+        return self.source.sites
 
     def keys(self, column: Column, matching: Matching = "default") -> Keys:
         return self.key_cache.setdefault((column, matching), Keys(column, matching))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from knowclust.compiler.bound import Criterion
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.sites import Sites
 from knowclust.support.arrays import Floats, Ints
 
 
@@ -55,7 +56,7 @@ class Goal:
     @property
     def scale(self) -> str:
         """The criterion that sets the default penalty."""
-        return next(filter(self.has, ("sse", "diversity")), self.parts[0][1].name)
+        return next(filter(self.has, ("sse", "distance", "diversity")), self.parts[0][1].name)
 
     def is_just(self, name: str) -> bool:
         return [(factor, part.name) for factor, part in self.parts] == [(1, name)] and not self.constant
@@ -78,3 +79,4 @@ class StatedObjective:
     weights: Floats | None = None  # Non-negative, one for each row. None stands for all ones.
     penalty: float = 1.0
     previous: Previous | None = None
+    sites: Sites | None = None  # With these, `sse` is measured from them and not from the means.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knowclust.compiler.model.sites import Sites
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.support.arrays import Ints
 
@@ -14,6 +15,7 @@ class ClusterSource:
 
     table: Table
     data_rows: Ints | None = None  # Where the clusters are rows of the data: which.
+    sites: Sites | None = None  # Where the clusters are `at` the source, and not `from` it.
 
     def __len__(self) -> int:
         return self.table.n

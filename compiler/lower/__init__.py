@@ -37,6 +37,7 @@ def lower(
         previous=previous,
         candidates=candidates,
         optional=optional,
+        sites=objective.sites,
     )
     base = base.plus(
         *(need for rule in rules for need in _numbered_clusters_exist(rule, n)),

@@ -25,7 +25,9 @@ from knowclust.compiler.model.objectives import (
 )
 from knowclust.compiler.model.pair_costs import BetweenSquares, Dispersion, DistanceCost, ListedPairCost
 from knowclust.compiler.model.selection import FixedCosts, Unassigned
+from knowclust.compiler.model.sites import LargestRadius, SiteCost, Sites
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
+from knowclust.support.arrays import Floats
 
 
 def lower_moves(moves: Moves) -> Moved:
@@ -61,6 +63,8 @@ LOWERINGS: dict[str, Callable[[Any, int], Objective]] = {  # From a criterion's 
 
 def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
     squares = SumOfSquares(stated.metric, stated.weights, goal.needs_proof)
+    if (sites := stated.sites) is not None and goal.has("sse", "distance", "radius"):
+        return LargestRadius(sites) if goal.has("radius") else _about_sites(goal, sites, stated.weights, n)
     if goal.is_just("sse") and not goal.is_maximised:
         return squares
     if goal.has("dispersion"):
@@ -93,6 +97,15 @@ def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
 def _from_the_total(squares: SumOfSquares) -> WeightedSum:
     between = BetweenSquares(squares)
     return WeightedSum(((-1.0, between),), between.total)
+
+
+def _about_sites(goal: Goal, sites: Sites, weights: Floats | None, n: int) -> WeightedSum:
+    cost = SiteCost(sites, np.ones(n) if weights is None else weights)
+    costs = {"sse": replace(cost, squared=1.0), "distance": replace(cost, linear=1.0)}
+    parts = [(factor, costs.get(part.name) or _lowered(part, n)) for factor, part in goal.parts]
+    return replace(
+        WeightedSum.of(parts, goal.constant, goal.label, goal.is_maximised), needs_proof=goal.needs_proof
+    )
 
 
 def _lowered(criterion: Criterion, n: int) -> Objective:

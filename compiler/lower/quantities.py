@@ -7,12 +7,14 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.lower.entries import check_listing, values_of
+from knowclust.compiler.model.site_metric import FINITE
 from knowclust.compiler.model.term import ClusterTerm, unplaced
 from knowclust.compiler.terms.deviation import Deviation, Moments
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.distinct import Distinct, Values
 from knowclust.compiler.terms.linear import Bounds, Linear
 from knowclust.compiler.terms.pieces import Pieces
+from knowclust.compiler.terms.radius import Radius
 from knowclust.compiler.terms.window import Intervals, Window
 from knowclust.support.arrays import Bools, Floats, Ints, Sets
 
@@ -103,8 +105,15 @@ def _pieces(leaf: bound.Bounded, iterations: Ints, k: int | None, is_hard: bool)
     return Lowered(term, high >= leaf.data.n, (high < 1) & is_hard)
 
 
+def _radius(leaf: bound.Bounded, iterations: Ints, k: int | None, is_hard: bool) -> Lowered:
+    count, limits = len(iterations), _limits(leaf, iterations, k).clip(max=FINITE)
+    term = Radius(np.full(count, leaf.data), limits, **unplaced(count))
+    return Lowered(term, np.zeros(count, np.bool_), (limits < 0) & is_hard)
+
+
 _LOWERINGS = {
     "pieces": _pieces,
+    "radius": _radius,
     "diameter": _diameter,
     "distinct": _distinct,
     "std": _deviation,

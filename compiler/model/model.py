@@ -13,6 +13,7 @@ import numpy as np
 from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.objectives import Moved, Objective, SumOfSquares
+from knowclust.compiler.model.sites import Sites
 from knowclust.compiler.model.term import DERIVED, Closure, Term, all_or_none
 from knowclust.support.arrays import Bools, Floats, Ints, connected_components, distinct, no_ints
 
@@ -61,6 +62,7 @@ class Model:
     candidates: int | None = None
     # The rows that may be left out, with the label UNASSIGNED.
     optional: Bools | None = None
+    sites: Sites | None = None  # Where the clusters of a source have their centres, if those are not means.
 
     def __post_init__(self) -> None:
         by_kind: dict[type[Term], list[Term]] = {}

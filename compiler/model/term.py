@@ -200,6 +200,16 @@ class ClusterTerm(Term):
         """The entries that are not about a numbered cluster."""
         return self.take(self.cluster == EACH) if len(self.numbered_clusters) else self
 
+    def on_clusters(self, clusters: Ints) -> Self:
+        """With only these clusters, which are in order, each numbered by its place."""
+        number = np.where(np.isin(self.cluster, clusters), np.searchsorted(clusters, self.cluster), EACH)
+        kept = (self.cluster == EACH) | (number >= 0)
+        return self.take(kept).about(number[kept]).at_sites(clusters)
+
+    def at_sites(self, sites: Ints) -> Self:
+        """For a term that measures from the clusters' sites: with these as the sites of clusters 0, 1 and so on."""
+        return self
+
     def about(self, cluster: Ints) -> Self:
         """The same entries, about these clusters."""
         return replace(self, cluster=cluster)  # type: ignore[type-var]

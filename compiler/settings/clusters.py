@@ -12,7 +12,7 @@ from knowclust.compiler.bound import Aggregate, Compare, Family, LinearExpressio
 from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.model.model import CountRule
 from knowclust.compiler.settings.dataset import whole_number
-from knowclust.compiler.settings.outline import file_of
+from knowclust.compiler.settings.outline import file_of, source_of
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import MAX_ROWS, Table
 from knowclust.grammar import tree as t
@@ -23,7 +23,7 @@ from knowclust.support.arrays import Bools, Sets
 def cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:
     """There is none for a plain `clusters any`."""
     source, written = scope.context.source, [v for v in setting.values if not isinstance(v, t.Option)]
-    if scope.context.mentioned is not None:
+    if scope.context.mentioned is not None or not setting.values:
         return []
     if source is not None and not written:
         return [CountRule(len(source), len(source), origin)]
@@ -37,13 +37,10 @@ def cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRu
     return [CountRule(counts[0], counts[-1], origin)]
 
 
-def read_source(setting: t.Setting, scope: Scope, file: Any) -> ClusterSource | None:
-    """`file` is the path or the table in memory, if the line names a file."""
-    if setting.option("at") is not None:
-        help = "write `from`, and each cluster's centre is its mean"
-        raise Error("`clusters at`, for fixed centres, is not in this version", setting.span, help)
-    if (written := setting.option("from")) is None:
-        return None
+def read_source(setting: t.Setting, scope: Scope, file: Any, has_means: bool = True) -> ClusterSource | None:
+    """`file` is the path or the table in memory, if the line names a file. Without means, centres are at rows by default."""
+    if (written := source_of(setting)) is None:
+        return None if has_means else ClusterSource(scope.table, np.arange(scope.table.n))
     name = file_of(setting)
     for option in ("named",) if name else ("id", "sheet", "encoding"):
         if (value := setting.option(option)) is not None:

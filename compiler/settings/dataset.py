@@ -161,6 +161,7 @@ class Dataset:
     span: Span | None = None
     keys: KeyCache = field(default_factory=dict, init=False)  # Kept from one binding to the next.
     adjacencies: dict[Any, Adjacency] = field(default_factory=dict, init=False)  # Likewise.
+    distances: dict[Any, Any] = field(default_factory=dict, init=False)
     scores: dict[t.Setting, Scores] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -213,7 +214,9 @@ def prepare(table: Table, outline: Outline, new_scope: NewScope, features: Featu
     span = settings["features"].span if "features" in settings else None
     features = features or named_features(outline, new_scope(table))
     if features is None:
-        for name in settings.keys() & set(FEATURE_SETTINGS):
+        for name in settings.keys() & set(FEATURE_SETTINGS) - (
+            {"metric"} if outline.metric == "path" else set()
+        ):
             message = f"`{name}` is about features, but the program names none"
             raise Error(message, settings[name].span, Dataset(table).features_hint())
         return Dataset(table)

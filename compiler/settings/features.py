@@ -19,7 +19,7 @@ from knowclust.compiler.bind.scope import Context, Deferred, Scope
 from knowclust.compiler.features.computed import ComputedFeature
 from knowclust.compiler.features.pipeline import Features
 from knowclust.compiler.model.metric import MAX_DENSE_CELLS
-from knowclust.compiler.settings.outline import METRICS, Outline
+from knowclust.compiler.settings.outline import Outline
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.computed import Computation, ComputedColumn
 from knowclust.compiler.tables.dimensions import DATE, NUMBER, require
@@ -51,7 +51,7 @@ def column_words(expression: t.Expression, scope: Scope) -> list[t.Expression]:
 
 def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
     table, setting = scope.table, outline.settings.get("features")
-    cosine = outline.choice("metric", METRICS, "") == "cosine"
+    cosine = outline.metric == "cosine"
     if setting is None:
         return None if table.matrix is None else _all_columns(table, set(), cosine, None)
     if setting.name == "features_all":
@@ -66,7 +66,7 @@ def _chosen_features(outline: Outline, scope: Scope) -> Features | None:
     if (call := call_of(setting.values[0], "geo", "text")) is None or len(setting.values) > 1:
         return _listed(setting, scope, cosine)
     is_geo = call.name.text.lower() == "geo"
-    if "metric" in outline.settings and cosine == is_geo and not outline.learns:
+    if outline.metric not in ("", "path", "learned", "euclidean" if is_geo else "cosine"):
         raise Error(f"`{call.name.text}` has its own metric", outline.settings["metric"].span)
     if is_geo:
         angles = [_feature(as_column(angle, scope)) for angle in arguments_of(call, "geo(LAT, LON)", 2)]

@@ -13,17 +13,10 @@ from knowclust.grammar.source import Source, Span
 
 # Statements that set the same thing under different keywords.
 _SETS = {"points": "data", "features_all": "features", "maximize": "minimize"}
-_READING = (
-    "data",
-    "pairs",
-    "import",
-    "clusters",
-    "previous",
-    "adjacent",
-    "scores",
-)  # Those that may name a file.
+# The statements that may name a file.
+_READING = ("data", "pairs", "import", "clusters", "previous", "adjacent", "distances", "scores")
 FEATURE_SETTINGS = ("missing", "scale", "reduce", "metric", "outliers")  # They mean nothing without features.
-METRICS = ("euclidean", "cosine", "learned")
+METRICS = ("euclidean", "cosine", "manhattan", "path", "learned")
 MISSING_POLICIES = ("error", "drop", "mean", "median")
 _RESERVED = {*USAGE, "ml", "cl", "not"} - {*SOFT_KEYWORDS}
 
@@ -36,8 +29,13 @@ def file_of(statement: t.Statement) -> t.Quoted | None:
     """The name of the file that a statement reads, if it does."""
     if not isinstance(statement, t.Setting) or statement.name not in _READING:
         return None
-    name = statement.option("from") if statement.name == "clusters" else statement.values[0]
+    name = source_of(statement) if statement.name == "clusters" else statement.values[0]
     return name if isinstance(name, t.Quoted) else None
+
+
+def source_of(line: t.Setting) -> t.Expression | None:
+    """What follows `from` or `at` on a `clusters` line."""
+    return line.option("from") or line.option("at")
 
 
 def path_of(setting: t.Setting) -> Path:
@@ -118,11 +116,28 @@ class Outline:
                     outline.rules.append(statement)
         if mistakes:
             raise Error.of(mistakes)
+        if (line := outline.meanless_line) is not None and "clusters" not in outline.settings:
+            outline.settings["clusters"] = t.Setting(line.span, "clusters", ())  # It leaves k open, at rows.
+            outline.rules.append(outline.settings["clusters"])
         return outline
 
     @property
     def learns(self) -> bool:
-        return "metric" in self.settings and self.choice("metric", METRICS, "") == "learned"
+        return self.metric == "learned"
+
+    @property
+    def metric(self) -> str:
+        return self.choice("metric", METRICS, "")
+
+    @property
+    def meanless_line(self) -> t.Setting | None:
+        """The line that asks for distances under which a cluster has no mean, if one does."""
+        given, metric = self.settings.get("distances"), self.settings.get("metric")
+        if given and metric:
+            raise Error(
+                "`distances` and `metric` both say how far apart rows are", metric.span, "keep one of them"
+            )
+        return given or (metric if self.metric in ("manhattan", "path") else None)
 
     def choice(self, setting: str, options: Sequence[str], default: str) -> str:
         """The word that follows a setting."""

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.site_metric import ALL, Coordinates, SiteMetric
+from knowclust.compiler.model.sites import Sites
 from knowclust.support.arrays import Floats
 
 _LOG_ODDS = 1.5
@@ -27,10 +29,20 @@ _WIDE_SAMPLE_ROWS = 500
 
 
 def default_penalty(
-    goal: str, metric: Metric | None, weights: Floats | None, is_learned: bool = False
+    goal: str,
+    metric: Metric | None,
+    weights: Floats | None,
+    sites: Sites | None = None,
+    is_learned: bool = False,
 ) -> float:
     """In the units of the last goal, as `Goal.scale` names them, so that rescaling the data leaves the answer as it was."""
-    if metric is None or goal not in ("sse", "diameter", "separation", "diversity", "dispersion"):
+    if goal not in ("sse", "diameter", "separation", "distance", "radius", "diversity", "dispersion"):
+        return 1.0
+    if sites is not None and not isinstance(sites.metric, Coordinates):
+        return _by_given_distances(goal, sites.metric, weights)
+    if sites is not None and isinstance(own := sites.metric, Coordinates) and goal in ("distance", "radius"):
+        metric = Metric(own.points, "euclidean" if own.norm == "manhattan" else own.norm)
+    if metric is None:
         return 1.0
     if is_learned:
         return _IN_A_LEARNED_SPACE * (1.0 if weights is None else float(weights.mean()))
@@ -39,6 +51,24 @@ def default_penalty(
         penalty = metric.from_line(math.sqrt(total))
     else:
         penalty = 2 * _LOG_ODDS * along_an_axis * (1.0 if weights is None else float(weights.mean()))
+    return penalty if 0 < penalty < math.inf else 1.0
+
+
+def _by_given_distances(goal: str, metric: SiteMetric, weights: Floats | None) -> float:
+    """As for points in a plane, whose total variance is half their mean squared distance."""
+    rows, sites = (
+        np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+        for count, most in zip(metric.shape, (2000, 20), strict=True)
+    )
+    lengths = metric.take(ALL, sites).take(rows).table()
+    total = float(np.square(lengths[np.isfinite(lengths)]).sum()) / max(
+        1, 2 * int(np.isfinite(lengths).sum())
+    )
+    penalty = (
+        _LOG_ODDS * total * (1.0 if weights is None else float(weights.mean()))
+        if goal == "sse"
+        else math.sqrt(total)
+    )
     return penalty if 0 < penalty < math.inf else 1.0
 
 

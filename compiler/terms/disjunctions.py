@@ -14,6 +14,7 @@ from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.formulas import Evaluator, Formulas, OverFormulas
 from knowclust.compiler.model.term import EACH, Closure, ClusterTerm, all_or_none, counted
 from knowclust.compiler.terms.linear import DENSE_CELLS, SIZE, Linear
+from knowclust.compiler.terms.radius import Radius
 from knowclust.support.arrays import Ints, Sets, Sparse, no_ints, offsets
 from knowclust.support.graphs import biclique_edges
 
@@ -78,6 +79,13 @@ class Disjunctions(OverFormulas, ClusterTerm):
 
     def about(self, cluster: Ints) -> Self:
         return self.of(self.formulas, self.conditions, cluster)
+
+    def at_sites(self, sites: Ints) -> Self:
+        return replace(self, conditions=tuple(condition.at_sites(sites) for condition in self.conditions))
+
+    @property
+    def numbered_clusters(self) -> Ints:
+        return np.r_[self.cluster[self.cluster != EACH], self.condition(Radius)[0].numbered_clusters]
 
     def violation_by_cluster(self, clustering: Clustering) -> Sparse:
         if not len(self):

@@ -70,8 +70,16 @@ def verify(program: Program, labels: Ints, threads: int | None = 1, was: Ints | 
     if not measured.sizes.all():
         raise AssertionError("a cluster is empty")
     metric, weights = program.objective.metric, program.objective.weights
+    if (sites := program.objective.sites) is not None:
+        return judge(
+            program, measured, _weighted(measured.to_centres(sites.shaped or sites.metric) ** 2, weights)
+        )
     sse = None if metric is None else sum_of_squares(*of_placed_rows(metric.points, weights, measured))
     return judge(program, measured, sse)
+
+
+def _weighted(amounts: Floats, weights: Floats | None) -> float:
+    return float((amounts if weights is None else amounts[weights > 0] * weights[weights > 0]).sum())
 
 
 def of_placed_rows(
@@ -142,6 +150,10 @@ def _value(goal: Goal, program: Program, measured: Measurements, sse: float | No
         match criterion.name, program.objective.metric:
             case "sse", _:
                 return sse or 0.0
+            case "distance", _:
+                return _weighted(measured.to_centres(criterion.data.metric), program.objective.weights)
+            case "radius", _:
+                return float(measured.to_centres(criterion.data.metric).max())
             case "diameter", metric if metric is not None:
                 return float(measured.diameters(metric).max())
             case "separation", metric if metric is not None:

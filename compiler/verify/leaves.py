@@ -1,7 +1,7 @@
 """One check for each kind of leaf in a bound formula. A violation is 0 exactly where the leaf holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.bound import TOLERANCE, Aggregate, Amount, at_iterations, compare, for_iterations
+from knowclust.compiler.model.site_metric import ANY_DISTANCE
 from knowclust.compiler.tables.dimensions import DURATION, NUMBER, Dimension, time_text
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.compiler.verify.quantities import QUANTITIES, ClusterQuantity
@@ -255,14 +256,39 @@ class BoundedCheck(LeafCheck[bound.Bounded]):
         return self.leaf.operator, float(self._constant(self.leaf.bound, np.array([iteration]))[0])
 
 
+class RadiusCheck(BoundedCheck):
+    """Its violation is the number of rows beyond the bound."""
+
+    def violation(self, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
+        broken, counts = np.flatnonzero(super().violation(iterations, clusters)), np.zeros(len(clusters))
+        members = self.measured.rows.take(clusters[broken]) if len(broken) else Sets()
+        bounds = (self._constant(self.leaf.bound, iterations) + counts)[broken][members.owners]
+        lengths = self.measured.to_centres(self.leaf.data)[members.members]
+        is_beyond = ~meets(lengths, self.leaf.operator, bounds, self.leaf.slack(bounds))
+        counts[broken] = np.bincount(members.owners, is_beyond, len(broken))
+        return counts
+
+    def inputs(self) -> tuple[list[Floats], list[Sets]]:
+        return [np.arange(self.measured.k, dtype=np.float64)], []
+
+    def limit(self, iteration: int) -> tuple[str, float]:
+        operator, limit = super().limit(iteration)
+        return operator, limit if limit < ANY_DISTANCE else np.inf
+
+    def margin(self, iterations: Ints, clusters: Ints) -> Margin | None:  # type: ignore[override]
+        return super().margin(iterations, clusters) if self.limit(int(iterations[0]))[1] < np.inf else None
+
+
 def _room(left: Floats, operator: str, right: Floats) -> Floats:
     excess = left - right
     return {"<": -excess, ">": excess, "=": -np.abs(excess)}[operator[0]]
 
 
-LEAF_CHECKS: dict[type, type[LeafCheck[Any]]] = {
+LEAF_CHECKS: dict[type, Callable[[Any, Measurements], LeafCheck[Any]]] = {
     bound.Link: LinkCheck,
     bound.Fact: FactCheck,
     bound.Compare: CompareCheck,
-    bound.Bounded: BoundedCheck,
+    bound.Bounded: lambda leaf, measured: (RadiusCheck if leaf.quantity == "radius" else BoundedCheck)(
+        leaf, measured
+    ),
 }

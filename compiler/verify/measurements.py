@@ -8,6 +8,8 @@ import numpy as np
 
 from knowclust.compiler.bound import Aggregate, Family, at_iterations
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.site_metric import SiteMetric
+from knowclust.compiler.verify.centres import measured_lengths
 from knowclust.compiler.verify.distances import Distances
 from knowclust.compiler.verify.tuning import DEFAULT_TUNING, VerifierTuning
 from knowclust.support.arrays import Floats, Ints, Sets, distinct
@@ -36,10 +38,15 @@ class Measurements:
         self.sizes = np.bincount(labels[self.placed])
         self.k = len(self.sizes)
         self._diameters: dict[tuple[Metric, float, float], Floats] = {}
+        self._lengths: dict[SiteMetric, Floats] = {}
         self._sums: dict[tuple[int, int], tuple[Ints | None, Floats]] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_diameters": {}, "_sums": {}}  # Their keys mean nothing in another process.
+        return vars(self) | {
+            "_diameters": {},
+            "_sums": {},
+            "_lengths": {},
+        }  # Their keys mean nothing in another process.
 
     @cached_property
     def rows(self) -> Sets:
@@ -101,6 +108,13 @@ class Measurements:
     def largest(self, aggregate: Aggregate) -> int:
         """How many rows the largest of an aggregate's sets has."""
         return len(self.labels) if aggregate.rows is None else int(aggregate.rows.sizes.max())
+
+    def to_centres(self, metric: SiteMetric) -> Floats:
+        """Each row's distance to its centre, or 0 if it is left out."""
+        if metric not in self._lengths:
+            rows, self._lengths[metric] = np.arange(len(self.labels))[self.placed], np.zeros(len(self.labels))
+            self._lengths[metric][rows] = measured_lengths(metric, rows, self.source_labels[rows])
+        return self._lengths[metric]
 
     def spreads(self, family: Family) -> Ints:
         """How many clusters hold rows of each iteration's set."""

@@ -139,8 +139,19 @@ class Pieces(ClusterQuantity):
         return float(len(distinct(piece))), rows[piece != np.bincount(piece, minlength=1).argmax()]
 
 
+class Radius(ClusterQuantity):
+    """`data` is the metric from rows to sites."""
+
+    def values(self) -> Floats:
+        return _extremes(np.maximum, self.measured.to_centres(self.data), self.measured)
+
+    def evidence(self, cluster: int) -> tuple[float, Ints]:
+        return Maximum(self.measured, self.measured.to_centres(self.data)).evidence(cluster)
+
+
 QUANTITIES: dict[str, type[ClusterQuantity]] = {
     "pieces": Pieces,
+    "radius": Radius,
     "diameter": Diameter,
     "distinct": Distinct,
     "std": StandardDeviation,

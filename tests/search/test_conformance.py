@@ -11,7 +11,6 @@ from knowclust.backends.search import terms
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.moves import exact_delta
-from knowclust.backends.search.reference import borrowed
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.solve import refuses, search
 from knowclust.compiler.model.clustering import Clustering
@@ -22,6 +21,7 @@ from knowclust.compiler.terms.links import CannotLinks, MustLinks
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.budget import Budget
 from knowclust.support.jit import kernel
+from knowclust.support.reference import borrowed
 
 HARD_WEIGHT = 1000.0
 # The oracle's are ranges, which the search turns into linear constraints. Bounds on moves have a test of their own.

@@ -16,7 +16,7 @@ from knowclust.support.arrays import Ints
 
 
 def of_result(result: Outcome, truth: Any = None) -> dict[str, float]:
-    """Rows that are dropped or left out count in no measure. Noise has no silhouette, and each noise row is a cluster in the others."""
+    """Rows dropped or left out count in no measure. Noise has no silhouette, and each noise row is a cluster in the others."""
     if result.verdict is None:
         raise Error(f"there is no clustering to measure: the status is `{result.status}`")
     program, labels = result.program, result.verdict.clustering.labels

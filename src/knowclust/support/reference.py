@@ -1,18 +1,17 @@
-"""The search's state by reference, for kernels to pass to each other.
+"""A search's state by reference, for kernels to pass to each other.
 
 Numba passes a tuple by value and counts a reference to each of its arrays, which would cost more than pricing a move,
 and double the time to compile. So Python holds the state in a StructRef, and a kernel that it calls starts with
 `borrowed`. From there on, the state and each named tuple in it is a pointer, whose fields read as usual. Their
-arrays own no memory, but keep their shapes, so indices can still be checked.
+arrays own no memory, but keep their shapes, so indices can still be checked. A module makes its boxes in a kernel of
+its own, whose annotation ties the cache to the state's class.
 """
 
 from typing import Any
+from zlib import crc32
 
 from numba import extending, types
 from numba.experimental import structref
-
-from knowclust.backends.search.terms import State
-from knowclust.support.jit import kernel
 
 
 @structref.register
@@ -21,19 +20,13 @@ class _BoxType(types.StructRef):
 
 
 class Box(structref.StructRefProxy):
-    pass
+    """It shares the arrays of the named tuple that it is made from."""
 
 
 structref.define_proxy(Box, _BoxType, ["state"])
 
 
-@kernel
-def boxed(state: State) -> Box:
-    """It shares the arrays of `state`."""
-    return Box(state)
-
-
-def borrowed(box: Box) -> State:
+def borrowed(box: Box) -> Any:
     raise NotImplementedError("only compiled code calls this")
 
 
@@ -45,8 +38,8 @@ class _Borrowed(_BoxType):
             _Borrowed(member) if isinstance(member, types.BaseNamedTuple) else member for member in kind
         ]
         super().__init__(list(zip(kind.fields, members, strict=True)))
-        # Each class of tuple has one type, since `Level` gives its arrays the same flags and layout every time.
-        self.kind, self.name = kind, f"Borrowed.{kind.instance_class.__name__}"
+        # Types are told apart by their names, which go into every symbol and so have to be short.
+        self.kind, self.name = kind, f"Borrowed.{kind.instance_class.__name__}.{crc32(kind.name.encode())}"
 
 
 extending.register_model(_Borrowed)(extending.models.OpaqueModel)

@@ -1,0 +1,1 @@
+"""Facility location: which sites to open as centres, and which rows each serves."""
