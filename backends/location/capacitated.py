@@ -111,7 +111,9 @@ def least_capacitated(
             opening_strength * 1e6,
         )
         _reset(box, s.labels.copy())  # Free of the rounding that moves leave.
-    return s.best if s.values[_BEST] < math.inf else s.labels
+        if s.values[_BEST] == math.inf and counts[0] <= s.counts[_OPEN] <= counts[1]:
+            s.best[:] = s.labels
+    return s.best
 
 
 @kernel
