@@ -40,7 +40,7 @@ from knowclust.compiler.settings.outline import Outline, file_of, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.settings.previous import pinned, read_previous, refuse_rival_names
 from knowclust.compiler.settings.scores import mention_scored_rows, read_scores
-from knowclust.compiler.settings.sites import with_sites, within_reach
+from knowclust.compiler.settings.sites import between_rows, with_sites, within_reach
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Diagnostic, Error
@@ -229,6 +229,7 @@ class _Builder:
         )
         scope = Scope(context)
         context.adjacency = partial(adjacency_of, self.outline.adjacent_lines, dataset, scope)
+        context.features = partial(between_rows, self.outline, dataset, scope)
         context.with_sites = partial(with_sites, outline=self.outline, dataset=dataset, scope=scope)
         for name, value in (self.outline.lets | self.overrides).items():
             # A string from Python is text, an id or a column, whatever names the program has.

@@ -234,6 +234,24 @@ def arms(rng):
     }
 
 
+def clinics(rng):
+    valleys = rng.uniform(5, 45, (7, 2))
+    (x, y), people = (
+        rng.normal(valleys[rng.integers(7, size=150)], 3.5).round(1).T,
+        rng.integers(40, 400, 150),
+    )
+    at = rng.choice(150, 14, replace=False)
+    halls = {"hall": [f"hall_{name}" for name in "abcdefghijklmn"], "x_km": x[at] + 0.5, "y_km": y[at]}
+    halls["places"] = rng.choice([6000, 7500, 9000], 14)
+    pl.DataFrame(halls).write_csv(Path(__file__).parent / "clinics" / "halls.csv", float_precision=1)
+    return "villages.csv", {
+        "village": [f"v{at:03}" for at in range(150)],
+        "x_km": x,
+        "y_km": y,
+        "people": people,
+    }
+
+
 def airfields(rng):
     import airportsdata
 

@@ -6,8 +6,6 @@ import math
 from oracle import Rule
 from selections import SelectionMaker, members, random_selection
 
-_BETWEEN_ROWS = ("diameter", "separation", "neighbour", "nearest", "within")
-
 
 class SitedMaker(SelectionMaker):
     def __init__(self, rng, n=None, metric=None):
@@ -93,11 +91,9 @@ class SitedMaker(SelectionMaker):
     def beyond(self, rows, c, limit):
         return sum(self.lengths[row][c] > limit + 1e-9 for row in rows)
 
-    def old_rule(self):
-        while True:
-            rule = super().old_rule()
-            if self.metric == "euclidean" or not any(word in rule.text.lower() for word in _BETWEEN_ROWS):
-                return rule
+    def squared(self, i, j, columns="xy"):
+        is_given = columns == "xy" and self.metric != "euclidean"
+        return self.between[i][j] ** 2 if is_given else super().squared(i, j, columns)
 
     def source_rule(self):
         if self.rng.random() < 0.5:
@@ -134,7 +130,7 @@ class SitedMaker(SelectionMaker):
             return "radius", 1, lambda y, names: max(length for _, length in self.to_centres(y)), False
         while True:
             goal = super().goal(has_two_clusters)
-            if self.metric == "euclidean" or goal[0] not in _BETWEEN_ROWS:
+            if goal[0] not in ("diameter", "separation") or max(map(max, self.between)) < math.inf:
                 return goal
 
 

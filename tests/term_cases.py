@@ -68,7 +68,19 @@ def _all_cases():
         program = kc.compile(case.source, data=case.data).program
         if len((model := program.model).counts):
             found += [TermCase(case.source, program, model, term) for term in model.terms]
-    return found
+    return found + list(_at_sites())
+
+
+def _at_sites():
+    rules = "Radius(3)", "cluster 1: radius <= 3", "cluster 0: diameter <= 3", "Diameter(3)"
+    for seed, (rule, prefix, k) in enumerate(itertools.product(rules, ("", "soft 2: "), (2, 3))):
+        rng = np.random.default_rng(seed)
+        data, sites = ({name: rng.integers(0, 5, count) for name in "xy"} for count in (5, k))
+        source = f'features x, y; metric manhattan; clusters at "s.csv"; minimize sse; {prefix}{rule}'
+        program = kc.compile(source, data=data, tables={"s.csv": sites}).program
+        for term in program.model.terms:
+            if type(term).__name__ in ("Radius", "GivenDiameter"):
+                yield TermCase(source, program, program.model, term)
 
 
 def cases(kind, most=24):

@@ -19,7 +19,7 @@ from knowclust.compiler.model.pair_costs import DistanceCost, Pairwise
 from knowclust.compiler.model.selection import FixedCosts, Unassigned
 from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
-from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.diameter import Diameter, GivenDiameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.named import InUse, SoftPins
@@ -290,6 +290,7 @@ _BOUNDS: dict[type[Term], Callable[[Any, Ints], _Bound]] = {
     Linear: _linear,
     Cliques: _linear,
     Diameter: _diameter,
+    GivenDiameter: _diameter,
     Disjunctions: _disjunctions,
     Bicliques: _disjunctions,
     Clauses: _clauses,

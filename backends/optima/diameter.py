@@ -8,20 +8,23 @@ import numpy as np
 from knowclust.backends import heuristic
 from knowclust.backends.answer import Answer
 from knowclust.backends.exact import refute_by_geometry
-from knowclust.backends.optima.bisection import Bisection, BisectionTuning, Scale
+from knowclust.backends.optima.bisection import Bisection, BisectionTuning, FiniteScale, Scale
 from knowclust.backends.optima.diameter_sample import DiameterSample
 from knowclust.backends.optima.soft_cost import Decide, decided, least_soft_cost
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, LargestDiameter, SumOfSquares
-from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.model.table_metric import TableMetric
+from knowclust.compiler.terms.diameter import Diameter, no_wider_than
 from knowclust.support.budget import Budget
 from knowclust.support.interrupt import Stopped
 
 
 def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, decide: Decide) -> Answer:
     metric, k, tuning = objective.metric, int(model.counts[-1]), budget.tuned(BisectionTuning)
+    if isinstance(metric, TableMetric):
+        return _by_table(model, metric, budget, decide)
     if model.only():
         return _unconstrained(model.at(k), metric, budget, decide)  # More clusters are never wider.
     witness = decided(decide, model, budget)
@@ -46,6 +49,29 @@ def least_diameter(model: Model, objective: LargestDiameter, budget: Budget, dec
     if relaxed.labels is not None and model.is_met_by(Clustering(relaxed.labels, k)):
         bisection.offer(relaxed.labels, relaxed.backend)
     return bisection.search(budget)
+
+
+def _by_table(model: Model, metric: TableMetric, budget: Budget, decide: Decide) -> Answer:
+    witness = decided(decide, model, budget)
+    if witness.labels is None:
+        return witness
+    first = metric.extent if model.has_soft else None
+    bisection = Bisection(_GivenDiameters(model, decide, metric), 0.0, metric.extent, first)
+    bisection.offer(witness.labels, witness.backend)
+    return bisection.search(budget)
+
+
+class _GivenDiameters(FiniteScale):
+    def __init__(self, model: Model, decide: Decide, metric: TableMetric) -> None:
+        super().__init__(model, decide, np.unique(metric.cells))
+        self.metric = metric
+
+    def between(self, low: float, high: float) -> float:
+        return float(self.values[np.searchsorted(self.values, [low, high]).sum() // 2])
+
+    def probe(self, low: float, limit: float, budget: Budget) -> Answer:
+        bound = no_wider_than(self.metric, limit * (1 + TOLERANCE / 1000))
+        return least_soft_cost(self.model.plus(bound), budget, self.decide)
 
 
 def _unconstrained(model: Model, metric: Metric, budget: Budget, decide: Decide) -> Answer:

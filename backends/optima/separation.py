@@ -16,11 +16,11 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import LeastSeparation
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.support.budget import Budget
 from knowclust.support.geometry.pairs import check_pair_count
-from knowclust.support.geometry.spanning import minimum_spanning_tree
 from knowclust.support.interrupt import Stopped
 
 
@@ -32,7 +32,8 @@ def widest_separation(model: Model, objective: LeastSeparation, budget: Budget, 
         if model.is_selective and (one := decided(decide, model.at(1), budget)).status != "infeasible":
             return one if one.labels is None else replace(one, status="optimal", bound=math.inf)
         model = model.plus(CountRule(2, model.n))
-    witness = _outliers_apart(model, metric) if model.only() else decided(decide, model, budget)
+    is_free = model.only() and not isinstance(metric, TableMetric)
+    witness = _outliers_apart(model, metric) if is_free else decided(decide, model, budget)
     if witness.labels is None:
         return witness
     try:
@@ -76,7 +77,7 @@ class _Separations(FiniteScale):
 
     def __init__(self, model: Model, decide: Decide, metric: Metric, budget: Budget) -> None:
         self.metric = metric
-        self.a, self.b, self.lengths = minimum_spanning_tree(metric.coordinates, budget.expired)
+        self.a, self.b, self.lengths = metric.spanning_tree(budget.expired)
         # To merge more edges than this would leave too few clusters.
         self.steps = np.unique(self.lengths[: model.n - max(2, int(model.counts[0])) + 1])[::-1]
         gaps = self.steps if metric.kind == "euclidean" else np.array(list(map(metric.from_line, self.steps)))

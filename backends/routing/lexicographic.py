@@ -36,7 +36,7 @@ from knowclust.compiler.model.objectives import (
 from knowclust.compiler.model.pair_costs import Dispersion, DistanceCost, ListedPairCost
 from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.model.sites import LargestRadius
-from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.diameter import no_wider_than
 from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import MustLinks, SoftLinks
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
@@ -80,15 +80,13 @@ def held(model: Model, clustering: Clustering) -> Model:
         )
     if isinstance(objective, LargestDiameter):
         limit = objective.metric.largest_diameter(clustering) * (1 + TOLERANCE)
-        return rest.plus(Diameter.of(objective.metric, limit))
+        return rest.plus(no_wider_than(objective.metric, limit))
     if isinstance(objective, LeastSeparation) and model.optional is not None:
         return rest.plus(
             SoftSeparation.at_least(objective.metric, objective.metric.least_separation(clustering))
         )
     if isinstance(objective, LeastSeparation):
-        from knowclust.support.geometry.spanning import minimum_spanning_tree
-
-        a, b, lengths = minimum_spanning_tree(objective.metric.coordinates)
+        a, b, lengths = objective.metric.spanning_tree()
         is_shorter = lengths < lengths[~clustering.together(a, b)].min() * (1 - TOLERANCE)
         return rest.plus(MustLinks.derived(a[is_shorter], b[is_shorter]))
     goal = minimised(objective)

@@ -15,6 +15,7 @@ from knowclust.backends.search.linear_constraints import LinearConstraints
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.model.term import EACH, ClusterTerm, Term
 from knowclust.compiler.terms.deviation import Deviation
 from knowclust.compiler.terms.diameter import Diameter
@@ -43,7 +44,9 @@ def widths(terms: Iterable[Term]) -> Diameter:
     found = []
     for term in terms:
         if isinstance(term, Diameter):
-            found.append(term)
+            found.append(
+                term.take(np.array([not isinstance(each, TableMetric) for each in term.metric], np.bool_))
+            )
         elif isinstance(term, Deviation):
             for moments, high in zip(term.moments, term.bounds.high, strict=True):
                 if 0 <= high < _TIGHT_DEVIATION * moments.overall_deviation:

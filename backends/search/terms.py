@@ -49,7 +49,7 @@ from knowclust.compiler.model.objectives import Moved, SumOfSquares
 from knowclust.compiler.model.term import ClusterTerm, Term
 from knowclust.compiler.terms.clauses import Clauses
 from knowclust.compiler.terms.deviation import Deviation
-from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.diameter import Diameter, GivenDiameter
 from knowclust.compiler.terms.disjunctions import Bicliques, Disjunctions
 from knowclust.compiler.terms.distinct import Distinct
 from knowclust.compiler.terms.linear import Cliques, Linear
@@ -107,6 +107,7 @@ ACCEPTED = (
     ObjectiveBounds,
     Disjunctions,
     Window,
+    GivenDiameter,
     Radius,
     *CONDITIONS,
 )

@@ -11,7 +11,7 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import ClusterTerm, Term
-from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.diameter import Diameter, GivenDiameter
 from knowclust.compiler.terms.disjunctions import Disjunctions
 from knowclust.compiler.terms.window import Intervals, Window
 from knowclust.support.arrays import Bools, Ints, alike
@@ -31,17 +31,22 @@ class IntervalMetric(Metric):
 
 
 def with_windows_as_diameters(model: Model) -> Model:
-    has_windows = len(model[Window]) or len(model[Disjunctions].condition(Window)[0])
+    """And bounds by a table as plain ones."""
+    has_windows = any(
+        len(model[kind]) or len(model[Disjunctions].condition(kind)[0]) for kind in (Window, GivenDiameter)
+    )
     return model.with_terms(map(_converted, model.terms)) if has_windows else model
 
 
 def _converted(term: Term) -> Term:
     if type(term) is Disjunctions:
         return Disjunctions.of(term.formulas, list(map(_as_diameter, term.conditions)), term.cluster)
-    return _as_diameter(term) if isinstance(term, Window) else term
+    return _as_diameter(term) if isinstance(term, Window | GivenDiameter) else term
 
 
 def _as_diameter(term: ClusterTerm) -> ClusterTerm:
+    if isinstance(term, GivenDiameter):
+        return Diameter(term.metric, term.limit, term.cluster, term.weight, term.origin)
     if not isinstance(term, Window):
         return term
     metrics, limits = np.empty(len(term), np.object_), term.limit.copy()

@@ -17,7 +17,6 @@ from knowclust.compiler.terms.named import InUse
 from knowclust.compiler.terms.neighbourhoods import SoftSeparation
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.support.arrays import Ints
-from knowclust.support.geometry.queries import spanning_links
 
 
 def _region(model: Model, rows: Ints, clusters: Ints) -> Region:
@@ -73,7 +72,7 @@ def with_all_placed(model: Model, keeps_amounts: bool = False) -> Model:
         return whole
     hard, links = gaps.take(gaps.is_hard), []
     for metric, radius, origin in zip(hard.metric, hard.radius, hard.origin, strict=True):
-        a, b = spanning_links(metric.coordinates, float(radius))
+        a, b = metric.spanning_links(float(radius))
         links.append(MustLinks(a, b, np.full(len(a), origin)))
     return without_constants(whole.without(SoftSeparation).plus(gaps.take(~gaps.is_hard), *links))
 

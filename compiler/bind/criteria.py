@@ -17,6 +17,7 @@ from knowclust.compiler.bind.values import ZERO, as_constant, as_linear
 from knowclust.compiler.bind.vocabulary import AGGREGATES
 from knowclust.compiler.bound import Compare, Criterion, Family, LinearExpression, each_iteration
 from knowclust.compiler.bound.objective import Goal, Moves
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.tables.dimensions import DATE, DURATION, NUMBER
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error, did_you_mean
@@ -45,8 +46,8 @@ def _bare(name: str) -> Callable[[t.Expression, Scope], Criterion]:
             name == "sse" and source is not None and source.sites is not None
         ):
             return Criterion(name, scope.context.sites(written.span), name)
-        if name != "clusters":
-            scope.context.features(written.span)
+        if name != "clusters" and isinstance(metric := scope.context.features(written.span), TableMetric):
+            return Criterion(name, None if name == "sse" else _without_gaps(metric, written, scope), name)
         return Criterion(name, None, name)
 
     return read
@@ -70,6 +71,14 @@ def _of_distances(name: str) -> Callable[[t.Expression, Scope], Criterion]:
         return replace(_bare(name)(written, scope), data=scope.context.features(written.span))
 
     return read
+
+
+def _without_gaps(metric: TableMetric, written: t.Expression, scope: Scope) -> TableMetric:
+    if metric.extent == np.inf:
+        a, b = (scope.table.row_name(row) for row in divmod(int(metric.cells.argmax()), len(metric.cells)))
+        message = f"`{written.span.text}` compares every two rows, and {a} and {b} are infinitely far apart"
+        raise Error(message, written.span, "give every pair a distance, however large")
+    return metric
 
 
 def _moved(written: t.Expression, scope: Scope) -> Criterion:

@@ -64,12 +64,11 @@ def failures(rule: Rule, interchangeable: int) -> Iterator[Rule]:
 
 def _some_pair(metric: Metric, operator: str, limit: Amount, same: bool) -> bound.OnPairs:
     """Of the pairs whose distance compares so with the limit, one is together (where `same`) or apart."""
-    from scipy.spatial.distance import pdist
-
-    points = metric.coordinates
-    if len(points) > _MOST_ROWS_PAIRED or limit.uses_k or len(limit.at(None)) != 1 or limit.at(None)[0] <= 0:
+    n = metric.points.shape[0]
+    if n > _MOST_ROWS_PAIRED or limit.uses_k or len(limit.at(None)) != 1 or limit.at(None)[0] <= 0:
         raise NoNegation
     line = metric.to_line(float(limit.at(None)[0]))
-    chosen = bound.compare(pdist(points), operator, line, bound.TOLERANCE * line)
-    a, b = (side[chosen] for side in np.triu_indices(len(points), 1))
+    a, b = np.triu_indices(n, 1)
+    chosen = bound.compare(metric.between(a, b), operator, line, bound.TOLERANCE * line)
+    a, b = a[chosen], b[chosen]
     return bound.OnPairs(Quantifier(False, np.zeros(len(a), np.int64), Link(a, b, same)))

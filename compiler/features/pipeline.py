@@ -119,6 +119,9 @@ class Features:
     def reshapes(self) -> bool:
         return self.divisor is not None or self.factors is not None or self.axes is not None
 
+    def without_reshaping(self) -> "Features":
+        return replace(self, shift=None, divisor=None, centre=None, axes=None, factors=None)
+
     def scaled(self, cells: Any, table: Table, span: Span | None = None) -> Any:
         """And then multiplied by the factors."""
         points = self._standardised(cells, table, span)

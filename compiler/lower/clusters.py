@@ -14,6 +14,7 @@ from knowclust.compiler.lower.quantities import lower_quantity
 from knowclust.compiler.model.formulas import Formulas
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH, ClusterTerm
+from knowclust.compiler.terms.diameter import GivenDiameter
 from knowclust.compiler.terms.disjunctions import Disjunctions
 from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Ints, Sets, no_bools
@@ -43,7 +44,10 @@ def _in_use(rule: Rule, body: bound.OnClusters, n: int, k: int | None) -> Model:
     if isinstance(body, bound.OnSource):  # A cluster that can never meet it stays out of use.
         closed = _emptied(n, for_iterations(body.number, falsehoods), origins_of(rule, falsehoods))
         terms, falsehoods = (*terms, closed), falsehoods[:0]
-    return recognise.links_in_counts(Model(n, terms, never(origins_of(rule, falsehoods))))
+    model = Model(n, terms, never(origins_of(rule, falsehoods)))
+    if len(given := model[GivenDiameter]):
+        model = model.without(GivenDiameter).plus(*given.as_links())
+    return recognise.links_in_counts(model)
 
 
 def _emptied(n: int, clusters: Ints, origins: Ints) -> Linear:

@@ -16,7 +16,6 @@ from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, Sof
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Floats
 from knowclust.support.geometry.pairs import MAX_PAIRS
-from knowclust.support.geometry.queries import spanning_links
 
 N = TypeVar("N", bound=Neighbourhoods)
 
@@ -34,7 +33,7 @@ def lower_separation(rule: Rule, body: bound.Separation, n: int, k: int | None, 
     term = term.take(term.radius >= 0)
     if rule.weight is not None or may_omit or not len(term):
         return Model(n, (term,))
-    a, b = spanning_links(body.metric.coordinates, float(term.radius[0]))
+    a, b = body.metric.spanning_links(float(term.radius[0]))
     return Model(n, (MustLinks(a, b, np.full(len(a), term.origin[0])),))
 
 

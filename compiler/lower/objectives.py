@@ -72,8 +72,9 @@ def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
     if goal.is_just("clusters"):
         return MostClusters() if goal.is_maximised else ClusterCount()
     if goal.has("diameter", "separation"):
-        assert stated.metric is not None
-        return (LeastSeparation if goal.is_maximised else LargestDiameter)(stated.metric)
+        metric = goal.parts[0][1].data or stated.metric
+        assert metric is not None
+        return (LeastSeparation if goal.is_maximised else LargestDiameter)(metric)
     direction, parts = -1.0 if goal.is_maximised else 1.0, list[tuple[float, Objective]]()
     if factor := sum(factor for factor, part in goal.parts if part.name == "sse"):
         parts.append((factor, squares if factor * direction > 0 else _from_the_total(squares)))

@@ -8,9 +8,10 @@ import numpy as np
 from knowclust.compiler import bound
 from knowclust.compiler.lower.entries import check_listing, values_of
 from knowclust.compiler.model.site_metric import FINITE
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.model.term import ClusterTerm, unplaced
 from knowclust.compiler.terms.deviation import Deviation, Moments
-from knowclust.compiler.terms.diameter import Diameter
+from knowclust.compiler.terms.diameter import Diameter, GivenDiameter
 from knowclust.compiler.terms.distinct import Distinct, Values
 from knowclust.compiler.terms.linear import Bounds, Linear
 from knowclust.compiler.terms.pieces import Pieces
@@ -42,7 +43,8 @@ def _diameter(leaf: bound.Bounded, iterations: Ints, k: int | None, is_hard: boo
     metric = leaf.data
     limits, which = np.unique(_limits(leaf, iterations, k), return_inverse=True)
     lines = np.array([metric.to_line(limit) for limit in limits.tolist()])[which]
-    term = Diameter(np.full(len(iterations), metric), lines, **unplaced(len(iterations)))
+    kind = GivenDiameter if isinstance(metric, TableMetric) else Diameter
+    term = kind(np.full(len(iterations), metric), lines, **unplaced(len(iterations)))
     return Lowered(term, lines >= metric.extent, lines < 0)
 
 

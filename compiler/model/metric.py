@@ -110,6 +110,18 @@ class Metric:
         every = np.arange(len(rows))
         return float(own.between(every, own.nearest(every, 1, 0.0)[:, 0]).min())
 
+    def some_nearest(self, rows: Ints, count: int, expired: Expired = never) -> Ints:
+        """Likewise, but sooner, with ties broken anyhow."""
+        return neighbours.nearest_rows(self.coordinates, count, expired, rows=rows)[1]
+
+    def spanning_tree(self, expired: Expired = never) -> tuple[Ints, Ints, Floats]:
+        """The links of a minimum spanning tree and their lengths, shortest first."""
+        return minimum_spanning_tree(self.coordinates, expired)
+
+    def spanning_links(self, radius: float) -> tuple[Ints, Ints]:
+        """A spanning forest of the pairs at most `radius` apart."""
+        return queries.spanning_links(self.coordinates, radius)
+
     def far_pairs(self, limit: float, expired: Expired = never) -> tuple[Ints, Ints]:
         """All pairs a < b that are more than `limit` apart."""
         return pairs.far_pairs(self.coordinates, limit, expired)

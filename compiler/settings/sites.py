@@ -9,8 +9,16 @@ from knowclust.compiler.bind.scope import Scope
 from knowclust.compiler.bound import Amount, Bounded, OnClusters, Rule
 from knowclust.compiler.bound.source import ClusterSource
 from knowclust.compiler.model.metric import Metric
-from knowclust.compiler.model.site_metric import ANY_DISTANCE, Coordinates, Norm, Paths, SiteMetric
+from knowclust.compiler.model.site_metric import (
+    ANY_DISTANCE,
+    MAX_TABLE_CELLS,
+    Coordinates,
+    Norm,
+    Paths,
+    SiteMetric,
+)
 from knowclust.compiler.model.sites import Sites
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.settings.dataset import Dataset
 from knowclust.compiler.settings.distances import PAIR_COLUMNS, GivenDistances, mention_rows, read_distances
 from knowclust.compiler.settings.outline import Outline
@@ -35,7 +43,8 @@ def with_sites(
     if source is None or line is None or line.option("from") is not None:
         return source
     rows, own = dataset.table.given_rows(np.arange(dataset.table.n)), source.data_rows
-    if scope.context.mentioned is not None or not dataset.table.n:
+    has_positions = own is None and outline.meanless_line is None and dataset.features is not None
+    if scope.context.mentioned is not None or not (dataset.table.n or has_positions):
         return replace(source, sites=Sites(Coordinates(np.zeros((len(rows), 1)), np.zeros((len(source), 1)))))
     if setting is not None:
         given = given_distances(setting, centres, dataset, scope)
@@ -47,6 +56,31 @@ def with_sites(
         with Error.pointing_at(line.span):
             sites = _by_features(source, dataset, outline.metric == "manhattan", line.span)
     return replace(source, sites=replace(sites, rows=own))
+
+
+def between_rows(outline: Outline, dataset: Dataset, scope: Scope, span: Span) -> Metric:
+    """The distances that `diameter`, `separation`, `nearest` and `within` measure by."""
+    if (line := outline.meanless_line) is None or scope.context.mentioned is not None or not dataset.table.n:
+        return dataset.metric_for(span) if line is None else Metric(np.zeros((dataset.table.n, 1)))
+    n, source = dataset.table.n, scope.context.source
+    if (key := (line.span.text, *(each.span.text for each in outline.adjacent_lines))) in dataset.distances:
+        return dataset.distances[key]
+    centres = None if source is None or source.data_rows is not None or source.sites is None else source.table
+    given = given_distances(line, centres, dataset, scope) if line.name == "distances" else None
+    if n * n > max(MAX_TABLE_CELLS, 0 if given is None else 2 * given.lengths.size + n):
+        message = f"under `{line.span.text}`, `{span.text}` needs every pair's distance, and {n:,} rows have too many"
+        raise Error(message, span, "bound `radius`, the distance to the centre, which needs no such table")
+    if given is not None:
+        rows = dataset.table.given_rows(np.arange(n))
+        cells = given.between(rows, rows, takes_larger=True).table().copy()
+    elif outline.metric == "path":
+        cells = paths(scope, line.span, np.arange(n)).table()
+        cells = np.maximum(cells, cells.T)  # The two directions round differently.
+    else:
+        points = dataset.metric_for(span).coordinates
+        cells = Coordinates(points, points, "manhattan").table()
+    np.fill_diagonal(cells, 0.0)
+    return dataset.distances.setdefault(key, TableMetric.of(cells))
 
 
 def _listed(setting: t.Setting, dataset: Dataset, scope: Scope) -> Table:

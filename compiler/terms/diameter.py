@@ -12,7 +12,9 @@ from knowclust.compiler.model.clustering import Clustering, Region
 from knowclust.compiler.model.encoder import Encoder
 from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.metric import Metric, restricted
-from knowclust.compiler.model.term import DERIVED, EACH, Closure, ClusterTerm
+from knowclust.compiler.model.table_metric import TableMetric
+from knowclust.compiler.model.term import DERIVED, EACH, Closure, ClusterTerm, Term
+from knowclust.compiler.terms.links import CannotLinks
 from knowclust.support.arrays import (
     Bools,
     Columns,
@@ -73,6 +75,29 @@ class Diameter(Columns, ClusterTerm):
 
     def describe(self) -> str:
         return f"{super().describe()}: cannot-links between rows too far apart, never listed"
+
+
+class GivenDiameter(Diameter):
+    """By a `TableMetric`. It is a kind of its own, since the methods for diameters reason about coordinates."""
+
+    name = "diameter bound by a table"
+
+    def as_links(self) -> tuple[Self, CannotLinks]:
+        """The other entries, and what the hard ones on every cluster come to."""
+        is_pairwise, links = self.is_hard & (self.cluster == EACH), [CannotLinks()]
+        for metric, limit, origin in zip(
+            self.metric[is_pairwise], self.limit[is_pairwise], self.origin[is_pairwise], strict=True
+        ):
+            a, b = metric.far_pairs(limit)
+            links.append(CannotLinks(a, b, np.full(len(a), origin)))
+        return self.take(~is_pairwise), CannotLinks.join(links)
+
+
+def no_wider_than(metric: Metric, limit: float) -> Term:
+    """A hard bound on every cluster."""
+    if isinstance(metric, TableMetric):
+        return CannotLinks.derived(*metric.far_pairs(limit))
+    return Diameter.of(metric, limit)
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from knowclust.compiler.bound import Criterion, Rule, each_iteration
 from knowclust.compiler.bound.objective import Goal
+from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify.criteria import measure
 from knowclust.compiler.verify.formulas import FormulaChecker
@@ -71,15 +72,9 @@ def verify(program: Program, labels: Ints, threads: int | None = 1, was: Ints | 
         raise AssertionError("a cluster is empty")
     metric, weights = program.objective.metric, program.objective.weights
     if (sites := program.objective.sites) is not None:
-        return judge(
-            program, measured, _weighted(measured.to_centres(sites.shaped or sites.metric) ** 2, weights)
-        )
+        return judge(program, measured, measured.total_to_centres(sites.shaped or sites.metric, weights, 2))
     sse = None if metric is None else sum_of_squares(*of_placed_rows(metric.points, weights, measured))
     return judge(program, measured, sse)
-
-
-def _weighted(amounts: Floats, weights: Floats | None) -> float:
-    return float((amounts if weights is None else amounts[weights > 0] * weights[weights > 0]).sum())
 
 
 def of_placed_rows(
@@ -147,11 +142,14 @@ def _add(
 
 def _value(goal: Goal, program: Program, measured: Measurements, sse: float | None) -> float:
     def of_part(criterion: Criterion) -> float:
-        match criterion.name, program.objective.metric:
+        match (
+            criterion.name,
+            criterion.data if isinstance(criterion.data, Metric) else program.objective.metric,
+        ):
             case "sse", _:
                 return sse or 0.0
             case "distance", _:
-                return _weighted(measured.to_centres(criterion.data.metric), program.objective.weights)
+                return measured.total_to_centres(criterion.data.metric, program.objective.weights, 1)
             case "radius", _:
                 return float(measured.to_centres(criterion.data.metric).max())
             case "diameter", metric if metric is not None:

@@ -222,6 +222,26 @@ class Distances:
         )
 
 
+class TableDistances(Distances):
+    """The same questions, where the `points` are the table of the rows' distances."""
+
+    def farthest_pair(self, points: Floats, at_least: float = 0.0) -> tuple[float, int, int]:
+        return float(points.max()), *divmod(int(points.argmax()), len(points))
+
+    def diameters(self, points: Floats, clusters: Sets, low: float, high: float) -> Floats:
+        return np.array([points[np.ix_(clusters[c], clusters[c])].max() for c in range(len(clusters))])
+
+    def nearest_inside(self, points: Floats, labels: Ints, radius: float, enough: float = -1.0) -> Floats:
+        is_other = (labels[:, None] == labels) & ~np.eye(len(labels), dtype=np.bool_)
+        return points.min(axis=1, where=is_other, initial=np.inf)
+
+    def nearest_outside(self, points: Floats, labels: Ints, radius: float) -> Floats:
+        return points.min(axis=1, where=labels[:, None] != labels, initial=np.inf)
+
+    def least_separation(self, points: Floats, labels: Ints) -> float:
+        return float(self.nearest_outside(points, labels, np.inf).min())
+
+
 def _lengths(offsets: Floats) -> Floats:
     return np.sqrt(np.einsum("...i,...i->...", offsets, offsets))
 

@@ -9,8 +9,9 @@ import numpy as np
 from knowclust.compiler.bound import Aggregate, Family, at_iterations
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.site_metric import SiteMetric
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.verify.centres import measured_lengths
-from knowclust.compiler.verify.distances import Distances
+from knowclust.compiler.verify.distances import Distances, TableDistances
 from knowclust.compiler.verify.tuning import DEFAULT_TUNING, VerifierTuning
 from knowclust.support.arrays import Floats, Ints, Sets, distinct
 from knowclust.support.budget import usable_cores
@@ -116,6 +117,10 @@ class Measurements:
             self._lengths[metric][rows] = measured_lengths(metric, rows, self.source_labels[rows])
         return self._lengths[metric]
 
+    def total_to_centres(self, metric: SiteMetric, weights: Floats | None, power: int) -> float:
+        amounts = self.to_centres(metric) ** power
+        return float((amounts if weights is None else amounts[weights > 0] * weights[weights > 0]).sum())
+
     def spreads(self, family: Family) -> Ints:
         """How many clusters hold rows of each iteration's set."""
         sets = family.sets
@@ -126,7 +131,9 @@ class Measurements:
         """In the user's units; exact from `low` to `high`."""
         if (key := (metric, low, high)) not in self._diameters:
             with self._distances(metric) as distances:
-                lines = distances.diameters(metric.coordinates, self.rows, *map(metric.to_line, (low, high)))
+                lines = distances.diameters(
+                    _points(metric, slice(None)), self.rows, *map(metric.to_line, (low, high))
+                )
             self._diameters[key] = in_units(metric, lines)
         return self._diameters[key]
 
@@ -134,7 +141,7 @@ class Measurements:
         """A cluster's diameter, and the rows at its ends."""
         members = self.rows[cluster]
         with self._distances(metric) as distances:
-            length, a, b = distances.farthest_pair(metric.coordinates[members])
+            length, a, b = distances.farthest_pair(_points(metric, members))
         return metric.from_line(length), members[[a, b]]
 
     def separation(self, metric: Metric) -> float:
@@ -159,7 +166,7 @@ class Measurements:
             )
 
     def _placed_points(self, metric: Metric) -> tuple[Floats, Ints]:
-        return metric.coordinates[self.placed], self.labels[self.placed]
+        return _points(metric, self.placed), self.labels[self.placed]
 
     def _for_rows(self, metric: Metric, lines: Floats, left_out: float) -> Floats:
         lengths = np.full(len(self.labels), left_out)
@@ -169,6 +176,9 @@ class Measurements:
     @contextmanager
     def _distances(self, metric: Metric) -> Iterator[Distances]:
         """With k-d trees and matrix products held to the threads that were asked for."""
+        if isinstance(metric, TableMetric):
+            yield TableDistances()
+            return
         if metric.coordinates.size <= self.tuning.cells_worth_threads:
             yield Distances(self.tuning)
             return
@@ -176,6 +186,11 @@ class Measurements:
 
         with threadpool_limits(self.threads, "blas"):
             yield Distances(self.tuning, self.threads or usable_cores())
+
+
+def _points(metric: Metric, rows: Ints | slice) -> Floats:
+    """Or the table of their distances, where that is all there is."""
+    return metric.cells[rows][:, rows] if isinstance(metric, TableMetric) else metric.coordinates[rows]
 
 
 def in_units(metric: Metric, lines: Floats) -> Floats:

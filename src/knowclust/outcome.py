@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from knowclust.backends.answer import Status
+from knowclust.compiler.model.site_metric import Coordinates
 from knowclust.compiler.program import Program
 from knowclust.compiler.supervision import learned_from
 from knowclust.compiler.tables.dimensions import DATE, NUMBER, Dimension
@@ -276,12 +277,15 @@ class Outcome:
 
     @cached_property
     def centres(self) -> Any:
-        """The clusters' means, in the space that the objective is measured in."""
+        """The clusters' means, or under `clusters at` their sites, in the space that the objective is measured in."""
         from knowclust.compiler.verify.sse import cluster_means
 
         objective = self.program.objective
         if self.verdict is None or objective.metric is None:
             return None
+        if (sites := objective.sites) is not None:
+            lengths, used = sites.shaped or sites.metric, self.verdict.clustering.source_rows
+            return lengths.positions[used] if isinstance(lengths, Coordinates) else None
         means = cluster_means(
             *of_placed_rows(objective.metric.points, objective.weights, self.verdict.clustering)
         )

@@ -19,7 +19,6 @@ from knowclust.backends.search.weights import Totals, Weights, counted, leak_pai
 from knowclust.compiler.terms.clauses import Clauses, Pairs
 from knowclust.compiler.terms.neighbourhoods import Nearest, Neighbourhoods, SoftSeparation
 from knowclust.support.arrays import Bools, Columns, Floats, Ints, Sets, no_floats, no_ints, offsets
-from knowclust.support.geometry.neighbours import nearest_rows
 from knowclust.support.jit import inline
 
 MUTABLE = ("true_count",)
@@ -93,7 +92,7 @@ def _of_radius(term: Neighbourhoods, entry: int, layout: Layout) -> tuple[_Const
         others = np.broadcast_to(np.arange(n), (len(rows), n))
     else:
         most = tuning.neighbours if is_nearest else max(4, tuning.near_pairs // n)
-        others = nearest_rows(metric.coordinates, min(most, n - 1), layout.expired, rows=rows)[1]
+        others = metric.some_nearest(rows, min(most, n - 1), layout.expired)
     is_near = (metric.between(rows[:, None], others) <= radius) & (others != rows[:, None])
     layout.is_approximate |= len(rows) < n or (others.shape[1] < n - 1 and bool(is_near.all(axis=1).any()))
     size, weight = is_near.sum(axis=1), np.full(len(rows), term.weight[entry])

@@ -2,7 +2,7 @@
 
 Such a pair has an excess of 1, and more the farther apart it is. A cluster's items are bucketed in shells about an
 anchor, so that by the triangle inequality only the outer ones are compared. An item of several rows is a box,
-and so is a row's interval under a window bound.
+and so is a row's interval under a window bound. A bound by a table has no columns, and compares every pair.
 """
 
 import math
@@ -18,6 +18,7 @@ from knowclust.backends.search.weights import HARD_STEP
 from knowclust.backends.search.windows import IntervalMetric
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints, offsets
 from knowclust.support.jit import inline
@@ -54,6 +55,7 @@ class Diameters(NamedTuple):
     # For each item, its rows' coordinates, if boxes that are too far apart are compared by those.
     row_starts: Ints
     rows: Floats
+    given: Floats  # Between every two items, for the bounds by a table.
     shells: Shells
     item_excess: Ints  # For each bound and item: of the pairs that it is in.
     excess: Ints  # For each bound and cluster.
@@ -72,12 +74,16 @@ def row_classes(term: Diameter) -> Iterator[Ints]:
     return iter(())
 
 
+def _columns(metric: Metric) -> Floats:
+    return metric.points if isinstance(metric, TableMetric) else metric.coordinates
+
+
 def _corners(metrics: list[Metric], side: int) -> Floats:
     """The rows' low (0) or high (1) corners, in all the metrics' columns."""
     tables = [
         (each.intervals.start, each.intervals.end)[side][:, None]
         if isinstance(each, IntervalMetric)
-        else each.coordinates
+        else _columns(each)
         for each in metrics
     ]
     return tables[0] if len(tables) == 1 else np.hstack(tables)
@@ -88,7 +94,7 @@ def build(term: Diameter, layout: Layout) -> Diameters:
     bound, metrics = np.zeros(len(term), np.int64), list(dict.fromkeys(metric for metric, _, _ in bounds))
     for place, (_, _, entries) in enumerate(bounds):
         bound[entries] = place
-    edges = offsets(np.array([metric.coordinates.shape[1] for metric in metrics]))
+    edges = offsets(np.array([_columns(metric).shape[1] for metric in metrics]))
     which = np.array([metrics.index(metric) for metric, _, _ in bounds], np.int64)
     has_intervals = any(isinstance(metric, IntervalMetric) for metric in metrics)
     low = _corners(metrics, 0) if metrics else np.zeros((count, 0))
@@ -96,7 +102,13 @@ def build(term: Diameter, layout: Layout) -> Diameters:
     is_too_wide, row_starts, rows = np.zeros((len(bounds), count), np.int64), no_ints(), low[:0]
     if (count < len(low) or has_intervals) and not layout.is_coarse:
         is_too_wide[:] = [metric.wider_than(Clustering(of_row, count), limit) for metric, limit, _ in bounds]
-    if count < len(low):
+    given = np.zeros((0, 0))
+    for metric in metrics:  # A program has one table at most.
+        if isinstance(metric, TableMetric):
+            given = np.ascontiguousarray(metric.farthest_between(Sets.grouping(of_row, count)))
+    if count < len(low) and not low.shape[1]:
+        low = high = np.zeros((count, 0))
+    elif count < len(low):
         points, item = (np.vstack([low, high]), np.tile(of_row, 2)) if has_intervals else (low, of_row)
         low, high = boxes(points, item, count)
         if layout.is_coarse:
@@ -114,7 +126,7 @@ def build(term: Diameter, layout: Layout) -> Diameters:
     lists = table(k), table(k, _SHELLS), table(count), table(count), table(count)
     return Diameters(
         *(bound, term.is_hard, np.array([limit for _, limit, _ in bounds]), edges[which], edges[which + 1]),
-        *(low, high, is_too_wide, row_starts, rows),
+        *(low, high, is_too_wide, row_starts, rows, given),
         shells=Shells(anchor, lowest, highest, *lists, np.zeros(1, np.int64)),
         item_excess=table(count),
         excess=table(k),
@@ -124,7 +136,7 @@ def build(term: Diameter, layout: Layout) -> Diameters:
 @inline
 def _depth(t: Diameters, w: int, i: int, c: int) -> float:
     """How far item i extends from cluster c's anchor, in shells, rounded up a little."""
-    square = 0.0
+    square = 0.0 if t.first_column[w] < t.end_column[w] else math.inf
     for j in range(t.first_column[w], t.end_column[w]):
         gap = max(t.high[i, j] - t.shells.anchor[c, j], t.shells.anchor[c, j] - t.low[i, j])
         square += gap * gap
@@ -160,11 +172,11 @@ def _excess_with(t: Diameters, p: Partition, w: int, i: int, c: int, sign: int, 
     while shell >= innermost and excess <= enough:
         other = shells.head[w, c, shell]
         while other >= 0 and excess <= enough:
-            square = 0.0
+            square = 0.0 if len(columns) else t.given[i, other] ** 2
             for j in columns:
                 gap = max(t.high[i, j] - t.low[other, j], t.high[other, j] - t.low[i, j])
                 square += gap * gap
-            if square > limit * limit and len(t.rows):
+            if square > limit * limit and len(t.rows) and len(columns):
                 square = _farthest_rows(t, p, w, i, other)
             if square > limit * limit:
                 part = 1 + int(4 * _UNIT * min(math.sqrt(square) / (limit + 1e-300) - 1, 4.0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from knowclust.compiler import bound
 from knowclust.compiler.program import Inputs, Program
-from knowclust.compiler.settings.outline import Outline
+from knowclust.compiler.settings.outline import Outline, file_of, source_of
 from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.grammar.source import Span
@@ -15,7 +15,17 @@ MOST_CLUSTERS = 5000
 MOST_DIAMETER_COLUMNS = 3  # A node stands as the corners of its box, and a cluster as its convex hull.
 _QUARTER_OF_THE_GLOBE = 10_000  # Kilometres. A wider cluster's farthest rows need not be on its hull.
 
-_INPUTS = {"statements", "data", "must_link", "cannot_link", "params", "extent", "threads", "id_is_feature"}
+_INPUTS = {
+    "statements",
+    "data",
+    "must_link",
+    "cannot_link",
+    "params",
+    "extent",
+    "threads",
+    "id_is_feature",
+    "tables",
+}
 _SETTINGS = {
     "data",
     "features",
@@ -31,6 +41,7 @@ _SETTINGS = {
 _LEAVES: dict[type, tuple[type, ...]] = {  # By the kind of rule.
     bound.OnPairs: (bound.Link, bound.Fact),
     bound.OnClusters: (bound.Compare, bound.Bounded, bound.Fact),
+    bound.OnSource: (bound.Compare, bound.Bounded, bound.Fact),
     bound.Spread: (),
 }
 _AGGREGATES = {"count", "sum", "mean", "share"}
@@ -65,11 +76,18 @@ def check_settings(inputs: Inputs, outline: Outline) -> None:
     for given in fields(inputs):
         if given.name not in _INPUTS and getattr(inputs, given.name) is not None:
             raise Error(f"`{given.name}` cannot be distributed", help="run it in one process, without Dask")
+    line = outline.settings.get("clusters")
+    centres = None if line is None or line.option("at") is None else file_of(line)
+    if set(inputs.tables or ()) - {centres and centres.text}:
+        raise Error("`tables` cannot be distributed", help="run it in one process, without Dask")
+    if outline.meanless_line is not None:
+        raise refusal(outline.meanless_line.span, "merged rows stand at their mean, and here they have none")
     for setting in outline.settings.values():
         if setting.name not in _SETTINGS:
             raise refusal(setting.span, *_WHY.get(setting.name, (_UNKNOWN, None)))
-        if setting.name == "clusters" and (setting.option("from") or setting.option("at")):
-            raise refusal(setting.span, "the partitions take only numbered clusters")
+        is_fixed = centres is not None and all(isinstance(value, t.Option) for value in setting.values)
+        if setting is line and source_of(setting) is not None and not is_fixed:
+            raise refusal(setting.span, "the partitions take numbered clusters, or every centre of a file")
         calls = [value.name.text.lower() for value in setting.values if isinstance(value, t.Call)]
         if setting.name == "features" and "text" in calls:
             raise refusal(setting.span, "its vocabulary is learned from all the rows at once")
@@ -78,11 +96,15 @@ def check_settings(inputs: Inputs, outline: Outline) -> None:
             raise refusal(setting.span, _UNKNOWN, "write `missing mean` or `missing drop`")
         if setting.name == "metric" and words == ["learned"]:
             raise refusal(setting.span, _NEIGHBOURS)
-        if setting.name == "minimize" and words != ["sse"]:
+        if setting.name == "minimize" and words != ["sse"] and (centres is None or words != ["distance"]):
             raise refusal(setting.span, _ONLY_SSE)
 
 
 def check_rules(program: Program, are_totals_known: bool) -> None:
+    features = program.dataset.features
+    if program.objective.goals[0].has("distance") and features is not None and features.reshapes:
+        line = Outline.of(program.inputs.statements).settings["minimize"]
+        raise refusal(line.span, "it is in the table's units, and rows are merged by scaled features")
     for rule in program.rules:
         if why := _why_not(rule.body, are_totals_known):
             raise refusal(span_of(program, int(rule.origin[0])), why)

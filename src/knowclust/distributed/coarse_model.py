@@ -15,6 +15,8 @@ from knowclust.compiler.bound import Aggregate, Amount, Compare, Family, LinearE
 from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import CountRule, Model
+from knowclust.compiler.model.site_metric import Coordinates
+from knowclust.compiler.model.sites import Sites
 from knowclust.compiler.terms.links import MustLinks
 from knowclust.distributed.compiled import Compiled
 from knowclust.distributed.nodes import LEAST_WEIGHT, Nodes, RowClasses, columns_of
@@ -43,8 +45,18 @@ class CoarseModel:
         masses = np.where(nodes.masses > 2 * LEAST_WEIGHT * nodes.sizes, nodes.masses, 0.0)
         metric = Metric(np.concatenate([objective.metric.coordinates, nodes.means[self.node_of]]))
         objective = replace(objective, metric=metric, weights=self._shared_out(objective.weights, masses))
+        if (sites := objective.sites) is not None:
+            lengths = (sites.metric if objective.goals[0].has("distance") else sites.shaped) or sites.metric
+            assert isinstance(lengths, Coordinates)
+            objective = replace(objective, sites=Sites(replace(lengths, points=metric.points)))
         rows, leaders = np.arange(self.replicated, self.n), self.leaders[self.node_of]
-        model = lower(self.n, list(map(self._rule, program.rules)), CountRule(k, k), objective)
+        model = lower(
+            self.n,
+            list(map(self._rule, program.rules)),
+            CountRule(k, k),
+            objective,
+            None if sites is None else k,
+        )
         return model.plus(MustLinks.derived(leaders, rows).take(leaders != rows))
 
     def row_labels(self, of_replicated: Ints, of_node: Ints) -> Ints:

@@ -18,6 +18,7 @@ from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.program import Inputs, Program, top_scope
+from knowclust.compiler.settings.clusters import read_source
 from knowclust.compiler.settings.dataset import (
     Dataset,
     columns_in_settings,
@@ -25,7 +26,7 @@ from knowclust.compiler.settings.dataset import (
     with_declared_ids,
 )
 from knowclust.compiler.settings.features import column_words, named_features
-from knowclust.compiler.settings.outline import MISSING_POLICIES, Outline, path_of
+from knowclust.compiler.settings.outline import MISSING_POLICIES, Outline, file_of, path_of
 from knowclust.compiler.settings.penalty import default_penalty
 from knowclust.compiler.tables.cells import fold
 from knowclust.compiler.tables.frames import as_table
@@ -104,8 +105,11 @@ def compile_on(runner: Runner, inputs: Inputs) -> Compiled:
     if found.moments is not None:
         reading = replace(reading, features=found.moments.applied(features, scale, found.kept))
     rules = [s for s in inputs.statements if not (isinstance(s, t.Setting) and s.name == "pairs")]
-    setup = Setup(Inputs(rules, params=inputs.params), reading, found.replicated)
-    fixed_point = _FixedPoint(runner, replace(inputs, data=None), arrays, partitions, words, found.kept)
+    tables = _centres(inputs, outline)
+    setup = Setup(Inputs(rules, params=inputs.params, tables=tables), reading, found.replicated)
+    fixed_point = _FixedPoint(
+        runner, replace(inputs, data=None, tables=tables), arrays, partitions, words, found.kept
+    )
     return fixed_point.settled(setup)
 
 
@@ -182,7 +186,7 @@ class _FixedPoint:
         if is_soft and "penalty" not in Outline.of(self.inputs.statements).settings:
             assert aggregates.sample is not None
             sample = np.r_[binding.penalty_sample(program, 0, 0, self.n), aggregates.sample]
-            penalty = default_penalty("sse", Metric(sample[:, :-1]), sample[:, -1])
+            penalty = default_penalty(objective.goals[-1].scale, Metric(sample[:, :-1]), sample[:, -1])
             objective = replace(objective, penalty=penalty)
         warnings = tuple(warning for warning in program.warnings if warning.message in aggregates.warnings)
         program = replace(program, objective=objective, warnings=warnings)
@@ -190,6 +194,14 @@ class _FixedPoint:
             min(self.n, program.n + MOST_CLUSTERS), link_rules(program), program.clusters, StatedObjective()
         )
         return Compiled(self.runner, program, quantities, setup, self.partitions, self.n, own, whole, model)
+
+
+def _centres(inputs: Inputs, outline: Outline) -> dict[str, Table] | None:
+    """The file of `clusters at`, read once for all the workers."""
+    if (line := outline.settings.get("clusters")) is None or (name := file_of(line)) is None:
+        return None
+    source = read_source(line, top_scope(inputs, Table(0)), inputs.file(line))
+    return None if source is None else {name.text: source.table}
 
 
 def link_rules(program: Program) -> tuple[bound.Rule, ...]:

@@ -29,14 +29,20 @@ def check_folder(folder: Path) -> None:
         raise Error(f"cannot write {folder}: it is there already, and is not a folder of labels")
 
 
-def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any]) -> None:
+def write_labels(
+    folder: Path, format: str, compiled: Compiled, labels: list[Any], names: list[str] | None = None
+) -> None:
     if format not in FORMATS.values():
         raise Error(f"labels are written as `parquet` or `csv`, not `{format}`")
     check_folder(folder)
     target = folder.resolve()
     draft, old = (target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part") for _ in range(2))
     files = [draft / f"labels-{at:05}.{format}" for at in range(len(labels))]
-    writing = compiled.on_partitions(_write, each=list(zip(labels, files, strict=True)))
+    writing = compiled.on_partitions(
+        _write,
+        None if names is None else np.array([*names, "-1"], object),
+        each=list(zip(labels, files, strict=True)),
+    )
     try:
         draft.mkdir()
         Runner(compiled.runner).result(task(len, writing))
@@ -56,6 +62,10 @@ def write_labels(folder: Path, format: str, compiled: Compiled, labels: list[Any
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _write(rows: pl.DataFrame, setup: Setup, labels_and_file: tuple[np.ndarray, Path]) -> None:
+def _write(
+    rows: pl.DataFrame, setup: Setup, names: np.ndarray | None, labels_and_file: tuple[np.ndarray, Path]
+) -> None:
     table, (labels, file) = setup.reading.table(rows), labels_and_file
-    labels_file(file, table, table.places).with_column("cluster", labels.astype(np.int64)).write()
+    labels_file(file, table, table.places).with_column(
+        "cluster", labels.astype(np.int64) if names is None else names[labels]
+    ).write()

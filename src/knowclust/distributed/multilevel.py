@@ -14,12 +14,16 @@ from dask.delayed import Delayed
 from knowclust.backends.memetic import distances
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.memetic.population import PopulationTuning
+from knowclust.backends.routing.lexicographic import Priced
 from knowclust.backends.search import coarsening
 from knowclust.backends.search.coarsening import Tree, boxes
+from knowclust.backends.search.previous import with_names_settled
+from knowclust.backends.search.serving import serving
 from knowclust.backends.search.solve import Attempt, for_sum_of_squares, general_descent, search
 from knowclust.backends.search.tuning import Tuning as SearchTuning
 from knowclust.compiler import bound
 from knowclust.compiler.model.model import Model
+from knowclust.compiler.model.site_metric import Coordinates
 from knowclust.distributed import nodes as on_workers
 from knowclust.distributed.accepted import refusal, span_of
 from knowclust.distributed.cluster import Runner, merged, shared, task
@@ -167,7 +171,10 @@ class DistributedSearch:
 
     def _solved(self, level: Level, before: Solved | None) -> Solved:
         coarse = CoarseModel(self.compiled, self.classes, level.nodes)
-        model = for_sum_of_squares(coarse.model(self.k))
+        model = coarse.model(self.k)
+        if model.sites is not None and len(model.counts):
+            model = serving(with_names_settled(Priced.of(model).model, None))
+        model = for_sum_of_squares(model)
         # Nodes that cannot meet the rules say nothing of finer ones.
         attempt = Attempt(np.zeros(coarse.n, np.int64), False)
         if len(model.counts) and model.components.count >= self.k:
@@ -233,6 +240,10 @@ class DistributedSearch:
     def _centres(self, solved: Solved) -> Floats:
         nodes, objective = solved.level.nodes, self.compiled.program.objective
         assert objective.metric is not None
+        if (sites := objective.sites) is not None:
+            lengths = sites.shaped or sites.metric
+            assert isinstance(lengths, Coordinates)
+            return np.ascontiguousarray(lengths.positions, np.float64)
         weights = objective.weights
         own = np.ones(len(solved.of_replicated)) if weights is None else weights + LEAST_WEIGHT
         points = np.concatenate([objective.metric.coordinates, nodes.means])
@@ -260,7 +271,8 @@ class DistributedSearch:
     def _labelling(self, solved: Solved) -> Labelling:
         nodes, replicated = solved.level.nodes, self.compiled.setup.replicated[POSITION].to_numpy()
         numbers = np.arange(self.k)
-        if all(rule.cluster_numbers is None for rule in self.compiled.program.rules):
+        program = self.compiled.program
+        if program.source is None and all(rule.cluster_numbers is None for rule in program.rules):
             first = np.full(self.k, self.compiled.length)
             np.minimum.at(first, np.r_[solved.of_replicated, solved.of_node], np.r_[replicated, nodes.first])
             numbers = np.argsort(np.argsort(first))

@@ -155,6 +155,12 @@ class DaskProblem(Solvable):
             raise Error("no row is in a cluster")
         if self._numbered_statements() and numbers[-1] != len(numbers) - 1:
             raise Error("the rules speak of clusters by number, so the labels must use every number from 0")
+        if (source := self.program.source) is not None and not np.array_equal(
+            numbers, np.arange(len(source))
+        ):
+            raise Error(
+                f"the labels number the centres in their file's order, and must use 0 to {len(source) - 1}"
+            )
         known = shared(numbers)
         verdict = verify(compiled, [task(_ranks, part, known) for part in given], len(numbers))
         return self._result(
@@ -165,6 +171,7 @@ class DaskProblem(Solvable):
             labels=None if verdict.violations else _as_array(given, compiled),
             verdict=verdict,
             numbers=numbers,
+            names=None if source is None else source.table.row_names(),
         )
 
     def _result(self, **found: Any) -> DaskResult:
@@ -223,10 +230,14 @@ class DaskResult(Result):
         """Each row's id and cluster, in a file for each partition. The folder appears whole or not at all."""
         if self.labels is None:
             raise Error(f"there are no labels to write: the status is {self.status}")
-        write_labels(Path(folder), format, self.compiled, _by_partition(self.labels, self.compiled))
+        write_labels(
+            Path(folder), format, self.compiled, _by_partition(self.labels, self.compiled), self.names
+        )
 
     @cached_property
     def centres(self) -> Any:
+        if self.program.source is not None:
+            return super().centres
         clustering = self.verdict and self.verdict.clustering
         return clustering.measures.scatter.means if isinstance(clustering, MergedMeasurements) else None
 

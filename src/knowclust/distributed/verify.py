@@ -13,7 +13,9 @@ from dask.delayed import Delayed
 
 from knowclust.compiler.bound import Aggregate, Family
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.site_metric import SiteMetric
 from knowclust.compiler.verify import Verdict, judge
+from knowclust.compiler.verify.centres import measured_lengths
 from knowclust.compiler.verify.distances import Distances
 from knowclust.compiler.verify.measurements import Measurements, in_units
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
@@ -103,6 +105,7 @@ class PartialMeasurements:
     sums: list[Floats | None]
     hulls: list[Hulls]
     scatter: Scatter
+    to_centres: Floats  # Under `clusters at`: the weighted sums of the distances, and of their squares.
 
     @classmethod
     def merge(cls, parts: Sequence["PartialMeasurements"]) -> "PartialMeasurements":
@@ -113,6 +116,7 @@ class PartialMeasurements:
             [np.sum(each, axis=0) if each else None for each in tables],
             [Hulls.merge(each) for each in zip(*(part.hulls for part in parts), strict=True)],
             Scatter.merge([part.scatter for part in parts]),
+            np.sum([part.to_centres for part in parts], axis=0),
         )
 
 
@@ -138,11 +142,18 @@ def _measure(partition: pl.DataFrame, setup: Setup, k: int, labels: np.ndarray) 
         table = clustering.value(Aggregate("sum", family, cells, str), iterations, clusters).reshape(-1, k)
         sums.append(table if table.any() else None)
     weights = None if objective.weights is None else objective.weights[rows]
+    to_centres = np.zeros(2)
+    if (sites := objective.sites) is not None:
+        for at, metric in enumerate((sites.metric, sites.shaped or sites.metric)):
+            to_centres[at] = np.sum(
+                measured_lengths(metric, rows, given) ** (at + 1) * (1.0 if weights is None else weights)
+            )
     return PartialMeasurements(
         given[: len(places)],
         sums,
         [Hulls.of(metric.coordinates[rows], given, metric.kind == "geo") for metric in quantities.metrics],
         Scatter.of(objective.metric.coordinates[rows], weights, given),
+        to_centres,
     )
 
 
@@ -154,6 +165,10 @@ class MergedMeasurements(Measurements):
         self.quantities, self.whole, self.measures, self.k = compiled.quantities, compiled.whole, measures, k
         others = np.zeros(k) if measures.sums[0] is None else measures.sums[0][0]
         self.sizes = np.bincount(self.labels, minlength=k) + others.astype(np.int64)
+        self.source_rows = None if compiled.program.source is None else np.arange(k)
+
+    def total_to_centres(self, metric: SiteMetric, weights: Floats | None, power: int) -> float:
+        return float(self.measures.to_centres[power - 1])
 
     def total(self, measure: Aggregate, iterations: Ints, clusters: Ints, blank: bool = False) -> Floats:
         values, family = super().total(measure, iterations, clusters, blank), measure.rows
@@ -194,4 +209,5 @@ def verify(compiled: Compiled, labels: list[Delayed], k: int) -> Verdict:
     clustering = MergedMeasurements(compiled, measures, k)
     if not clustering.sizes.all() or clustering.sizes.sum() != compiled.n:
         raise AssertionError("a cluster is empty, or a row was not counted")
-    return judge(compiled.program, clustering, measures.scatter.squares)
+    squares = measures.scatter.squares if compiled.program.source is None else float(measures.to_centres[1])
+    return judge(compiled.program, clustering, squares)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from knowclust.compiler.model.site_metric import Coordinates
 from knowclust.compiler.model.term import counted
 from knowclust.compiler.tables.dimensions import DATE
 from knowclust.compiler.tables.shapes import GEOMETRY
@@ -107,19 +108,22 @@ def is_map(result: Outcome) -> bool:
 
 def _compactness(result: Outcome) -> Iterator[str]:
     metric, weights = result.program.objective.metric, result.program.objective.weights
-    if metric is None or result.sse is None or not result.has_all_rows or "noise" in result.details:
+    sites = result.program.objective.sites
+    if result.sse is None or not result.has_all_rows or "noise" in result.details:
         return
-    if (
-        result.program.learned
-    ):  # Its coordinates are probabilities, which any clustering explains nearly in full.
+    # A learned space's coordinates are probabilities, which any clustering explains nearly in full.
+    if result.program.learned:
         return
-    if is_map(result):
+    if sites is not None or (metric is not None and is_map(result)):
         placed = result.row_clusters >= 0
         weights = np.ones(placed.sum()) if weights is None else weights[placed]
         if weights.any():
             length = rounded(np.average(_to_centres(result), weights=weights))
-            yield f"{f'{length} km' if metric.kind == 'geo' else f'a distance of {length}'} to the centre on average"
-    elif (result.row_clusters >= 0).all():
+            is_geo = getattr(metric, "kind", "") == "geo" and (
+                sites is None or isinstance(sites.metric, Coordinates)
+            )
+            yield f"{f'{length} km' if is_geo else f'a distance of {length}'} to the centre on average"
+    elif metric is not None and (result.row_clusters >= 0).all():
         total = sum_of_squares(metric.points, weights, np.zeros(result.program.n, np.int64), 1)
         if total > 0 and (result.clusters or 0) > 1:
             yield f"{percent(max(0, 1 - result.sse / total))} of the features' variance explained"
@@ -128,8 +132,10 @@ def _compactness(result: Outcome) -> Iterator[str]:
 def _to_centres(result: Outcome) -> Floats:
     """Of each row that is in a cluster."""
     metric, weights = result.program.objective.metric, result.program.objective.weights
-    assert metric is not None and result.clusters is not None
     placed = result.row_clusters >= 0
+    if (sites := result.program.objective.sites) is not None and result.verdict is not None:
+        return result.verdict.clustering.to_centres(sites.metric)[placed]
+    assert metric is not None and result.clusters is not None
     points, labels = metric.points[placed], result.row_clusters[placed]
     centres = cluster_means(points, None if weights is None else weights[placed], labels, result.clusters)[
         labels

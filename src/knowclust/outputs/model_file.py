@@ -110,6 +110,7 @@ def _model(entries: dict[str, Any]) -> dict[str, Any]:
         "radius": None if radius is None else float(radius),
         "transform": _optional_array(entries, "stretch", (width, width) if is_full else (width,)),
         "drops_gaps": _typed(entries, "drops_gaps", bool),
+        "is_manhattan": _typed({"is_manhattan": False} | entries, "is_manhattan", bool),
         "id_column": _typed(entries, "id_column", str, type(None)),
         "array_width": array_width,
         "names": names,

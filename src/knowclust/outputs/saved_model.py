@@ -10,6 +10,8 @@ import numpy as np
 
 from knowclust.compiler.features.pipeline import Features, times_row_by_row
 from knowclust.compiler.learning.space import Space
+from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.site_metric import Coordinates
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.table import Table
 from knowclust.grammar.errors import Error
@@ -40,9 +42,9 @@ class Model:
     id_column: str | None = None
     array_width: int | None = None  # How many columns the data had, if it was a bare array.
     names: list[str] | None = None  # By label, where the clusters have names.
-    space: Space | None = (
-        None  # Under `metric learned`: where the prototypes are, and rows go after `features`.
-    )
+    # Under `metric learned`: where the prototypes are, and rows go after `features`.
+    space: Space | None = None
+    is_manhattan: bool = False
 
     @classmethod
     def of(cls, result: Outcome) -> Model:
@@ -54,8 +56,22 @@ class Model:
             raise Error(f"there is no clustering to save: the status is `{result.status}`")
         features, metric, table = features_to_save(program), program.objective.metric, program.table
         assert metric is not None
-        labels = table.kept(result.labels)
-        if "core" in details or result.backend == "single":  # Their clusters are not round a centre.
+        labels, norm = table.kept(result.labels), "euclidean"
+        if (sites := program.objective.sites) is not None:
+            lengths = sites.shaped or sites.metric
+            if next(
+                (
+                    g.has("distance", "radius")
+                    for g in program.objective.goals
+                    if g.has("sse", "distance", "radius")
+                ),
+                False,
+            ):
+                lengths, features = sites.metric, features.without_reshaping()
+            assert isinstance(lengths, Coordinates)
+            prototypes = lengths.positions[result.verdict.clustering.source_rows].astype(np.float64)
+            labels, norm = result.cluster_numbers, lengths.norm
+        elif "core" in details or result.backend == "single":  # Their clusters are not round a centre.
             rows = np.flatnonzero(details.get("core", labels >= 0))
             rows = rows[np.argsort(labels[rows], kind="stable")]
             prototypes, labels = metric.points[rows].astype(np.float64), labels[rows]
@@ -77,6 +93,7 @@ class Model:
             None if whole.matrix is None else len(whole.names),
             result.names,
             program.learned.space if program.learned else None,
+            is_manhattan=norm == "manhattan",
         )
 
     @property
@@ -116,7 +133,9 @@ class Model:
         if len(rows) and len(self.labels):
             points = features.objective_metric(features.filled(cells), table, row_by_row=True).points
             points = points if self.space is None else self.space.place(points)
-            nearest, lengths = _nearest(self._transformed(points), self._transformed(self.prototypes))
+            nearest, lengths = _nearest(
+                self._transformed(points), self._transformed(self.prototypes), self.is_manhattan
+            )
             labels[rows] = np.where(lengths <= (self.radius or np.inf), self.labels[nearest], UNCLUSTERED)
         return labels
 
@@ -129,6 +148,14 @@ class Model:
 
 
 def features_to_save(program: Program) -> Features:
+    sites = program.objective.sites
+    if sites is not None and not isinstance(sites.metric, Coordinates):
+        message = (
+            "a model places rows by their features, but the program measures by `distances` or `metric path`"
+        )
+        raise Error(
+            message, help="add the new rows to the data, and keep the others where they are with `previous`"
+        )
     if program.dataset.features is None:
         message = "a model places rows by their features, but the program names none"
         raise Error(message, help=program.dataset.features_hint())
@@ -140,9 +167,11 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Model(**model_file.read(path))
 
 
-def _nearest(points: Any, prototypes: Any) -> tuple[Ints, Floats]:
+def _nearest(points: Any, prototypes: Any, is_manhattan: bool = False) -> tuple[Ints, Floats]:
     """Each point's nearest prototype and the distance to it, in ways that round a row the same in any batch."""
     (n, d), count = points.shape, prototypes.shape[0]
+    if is_manhattan:
+        return Coordinates(Metric(points).coordinates, Metric(prototypes).coordinates, "manhattan").nearest()
     is_dense = isinstance(points, np.ndarray) and isinstance(prototypes, np.ndarray)
     if is_dense and count > _PROTOTYPES_FOR_A_TREE and d <= TREE_COLUMNS:
         from scipy.spatial import cKDTree
