@@ -109,7 +109,13 @@ class WaysOut:
         return True
 
     def _apart_from(self, origin: int, origins: Ints) -> Model:
-        return self.model.hard(origins[origins != origin])
+        """Of the `clusters` line only the count goes: rows still have to reach their centres."""
+        others = self.model.hard(origins[origins != origin])
+        return (
+            others.with_terms(self.model.hard([*origins, origin]).terms)
+            if origin == self.count_line
+            else others
+        )
 
     def _is_refuted(self, model: Model, budget: Budget) -> bool:
         """Whether it is soon proved infeasible."""

@@ -6,6 +6,7 @@ from knowclust.backends.answer import Answer, as_last_resort, is_overruled, noti
 from knowclust.backends.routing.description import decider
 from knowclust.backends.routing.methods import METHODS, method_named
 from knowclust.backends.routing.plan import Plan, plan_to_check, plan_to_solve
+from knowclust.backends.routing.sites import placing_weightless_rows
 from knowclust.backends.routing.steps import Job
 from knowclust.compiler.complexity import classify
 from knowclust.compiler.program import Program
@@ -18,7 +19,8 @@ _REPORTED_AS = {"dynamic-programme": "poly", "branch-and-bound": "cpsat", "minim
 
 def solve(program: Program, backend: str, budget: Budget) -> Answer:
     plan = plan_to_solve(method_named(backend, program), program.model)
-    return noting_unconfirmed(run(plan, budget), budget)
+    answer = placing_weightless_rows(run(plan, budget), program.model, program.objective.weights, budget)
+    return noting_unconfirmed(answer, budget)
 
 
 def check(program: Program, backend: str, budget: Budget) -> Answer:

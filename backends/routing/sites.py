@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from knowclust.backends.answer import Answer
 from knowclust.backends.location.problem import Location
 from knowclust.backends.routing import lexicographic, portfolio
@@ -10,7 +12,10 @@ from knowclust.backends.routing.tuning import RoutingTuning, leaving_time
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE
 from knowclust.compiler.terms.radius import Radius
+from knowclust.support.arrays import Floats, Ints
 from knowclust.support.budget import Budget
+
+_WEIGHTLESS_WORK = 5_000_000  # Rows that are measured again, in all.
 
 
 def is_provable(model: Model, budget: Budget) -> bool:
@@ -53,3 +58,35 @@ def least_cost(model: Model, budget: Budget, known: Answer | None) -> Answer | N
     if value <= bound + TOLERANCE * abs(value - problem.constant):
         return replace(answer, status="optimal", bound=value)
     return replace(answer, status="feasible", bound=bound if bound > problem.constant else None)
+
+
+def placing_weightless_rows(answer: Answer, model: Model, weights: Floats | None, budget: Budget) -> Answer:
+    """A row of weight 0 costs nothing anywhere, so a proof leaves it anywhere. It takes the nearest site, if no worse."""
+    if answer.labels is None or model.sites is None or weights is None or weights.all():
+        return answer
+    labels, model = answer.labels, model.at(model.clustering(answer.labels).count)
+    rows, used = np.flatnonzero((weights == 0) & (labels >= 0)), model.clustering(labels).used
+    nearest = used[model.sites.metric.take(rows, used).nearest()[0]]
+
+    def values(labels: Ints) -> Floats:
+        clustering = model.clustering(labels)
+        signed = [goal.value(clustering) * (-1 if goal.is_maximised else 1) for goal in model.objectives]
+        return np.array(
+            [
+                clustering.count != len(used) or not model.is_met_by(clustering),
+                model.soft_cost(clustering),
+                *signed,
+            ]
+        )
+
+    pending, most = [np.flatnonzero(nearest != labels[rows])], values(labels)
+    for _ in range(_WEIGHTLESS_WORK // (model.n + 10_000) + 1):
+        if not pending or budget.expired():
+            break
+        trial, some = labels.copy(), pending.pop()
+        trial[rows[some]] = nearest[some]
+        if (values(trial) <= most).all():
+            labels = trial
+        elif len(some) > 1:
+            pending += np.array_split(some, 2)
+    return replace(answer, labels=labels)

@@ -46,6 +46,7 @@ class Family(StrEnum):
     SUMS = "bounded sums"
     CONNECTED_PARTS = "connected parts"
     BISECTION = "balanced cut"
+    COVERING = "covering by sites"
 
     OTHER = "other"
 
@@ -119,6 +120,7 @@ HARD = {
     "are bounded or they must hold given rows.",
     Family.BISECTION: "A bound on the cut of clusters of bounded size can state minimum bisection.",
     Family.SUMS: "A bound on each cluster's sum of a column can state the partition problem.",
+    Family.COVERING: "Choosing so many sites that every row is within reach of one is set cover.",
 }
 
 UNKNOWN_REASON = "No polynomial algorithm and no proof of hardness is known for this mix of rules."

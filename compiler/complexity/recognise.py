@@ -23,6 +23,7 @@ from knowclust.compiler.terms.named import InUse
 from knowclust.compiler.terms.neighbourhoods import Nearest
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
 from knowclust.compiler.terms.pieces import Pieces
+from knowclust.compiler.terms.radius import Radius
 from knowclust.compiler.terms.window import Window
 from knowclust.support import graphs
 from knowclust.support.arrays import Ints, distinct, no_ints
@@ -54,6 +55,8 @@ def _classify_selective(model: Model) -> Complexity:
     found = classify(whole.at(k) if model.pending else whole)
     if found.name == "NP-complete":
         return replace(found, easy_k=None)
+    if k < model.width and model.optional is None and len(reach := model[Radius].for_each_cluster):
+        return Complexity("NP-complete", HARD[Family.COVERING], Family.COVERING, _stated(reach.origin))
     origins = np.setdiff1d(model.origins(), [rule.origin for rule in model.count_rules])
     return Complexity("unclassified", UNKNOWN_REASON, Family.OTHER, _stated(origins))
 

@@ -33,7 +33,7 @@ def test_a_mistake_in_a_file_of_distances_names_its_place(tmp_path, text, words)
 
 @pytest.mark.parametrize(
     ("cells", "words"),
-    [(np.zeros((4, 3)), "square"), (np.eye(4) - 1, "negative"), (np.full((4, 4), np.nan), "missing|empty")],
+    [(np.zeros((4, 3)), "4 by 3"), (np.eye(4) - 1, "negative"), (np.full((4, 4), np.nan), "missing|empty")],
 )
 def test_so_does_one_in_an_array(cells, words):
     with pytest.raises(kc.Error, match=words):
@@ -48,7 +48,7 @@ def test_a_conflict_names_the_row_that_is_out_of_reach():
 def test_a_pair_that_is_not_listed_is_out_of_reach():
     listed = {"a": list("pqr"), "b": ["west", "east", "east"], "distance": [1, 2, 3]}
     result = compiled('clusters at "depots.csv" id name; distances "d"', d=listed, **DEPOTS).solve()
-    assert result.status == "infeasible" and "s is out of reach" in str(result)
+    assert "s is infinitely far from every centre" in str(result) and "would do" not in str(result)
 
 
 def test_a_column_may_still_be_called_radius_or_distance():
@@ -59,7 +59,7 @@ def test_a_column_may_still_be_called_radius_or_distance():
 
 def test_radius_needs_given_centres():
     with pytest.raises(kc.Error, match="needs centres that are at given places"):
-        compiled("features x, y; clusters 2; Radius(5)")
+        kc.compile("features x, y; clusters 2; Radius(5)", data=ROWS)
 
 
 @pytest.mark.parametrize(
@@ -93,3 +93,9 @@ def test_medoids_of_groups_are_found_and_proved():
     ).solve()
     groups = (lengths[at : at + 30, at : at + 30] for at in range(0, 180, 30))
     assert (result.status, result.objective) == ("optimal", sum(group.sum(axis=0).min() for group in groups))
+
+
+def test_a_row_of_no_weight_takes_the_nearest_centre():
+    data = {"x": [0, 1, 2, 10, 11, 12], "y": [0] * 6, "w": [1, 0, 0, 0, 0, 1]}
+    result = kc.compile(f"{AT}weight w; CL(0, 1)", data=data, tables=DEPOTS).solve(backend="cpsat")
+    assert result.labels.tolist() == [0, 1, 0, 1, 1, 1]
