@@ -34,8 +34,8 @@ from knowclust.compiler.model.objectives import (
     minimised,
 )
 from knowclust.compiler.model.pair_costs import Dispersion, DistanceCost, ListedPairCost
-from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.model.sites import LargestRadius
+from knowclust.compiler.model.term import DERIVED
 from knowclust.compiler.terms.diameter import no_wider_than
 from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.links import MustLinks, SoftLinks
