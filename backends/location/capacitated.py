@@ -73,13 +73,26 @@ def least_capacitated(
     """From each row's site, better ones. They break a bound only if none were found that do not."""
     tuning, rng, (n, m) = budget.tuned(LocationTuning), np.random.default_rng(budget.seed), costs.shape
     per_unit = np.count_nonzero(loads.amounts, axis=0) / np.abs(loads.amounts).sum(axis=0).clip(1e-300)
-    rows = np.full(n, _OUT), np.zeros(n)
-    lists = np.full(m, _OUT), np.zeros((n, 2), np.int64), np.zeros(m, np.int64)
-    totals = np.zeros(loads.low.shape), np.zeros(m), np.zeros(7, np.int64), np.zeros(6)
-    marked = [np.zeros(size, kind) for size in (n, m) for kind in (np.int64, np.bool_)]
-    trail, region = (np.zeros((n, 2), np.int64), np.zeros(n, np.bool_)), np.zeros((2, m), np.int64)
     s = _State(
-        costs, loads, per_unit, opening, near, *rows, *lists, *totals, *trail, *marked, *region, start.copy()
+        *(costs, loads, per_unit, opening, near),
+        labels=np.full(n, _OUT),
+        paid=np.zeros(n),
+        head=np.full(m, _OUT),
+        links=np.zeros((n, 2), np.int64),
+        sizes=np.zeros(m, np.int64),
+        sums=np.zeros(loads.low.shape),
+        excess=np.zeros(m),
+        counts=np.zeros(7, np.int64),
+        values=np.zeros(6),
+        trail=np.zeros((n, 2), np.int64),
+        in_trail=np.zeros(n, np.bool_),
+        queue=np.zeros(n, np.int64),
+        in_queue=np.zeros(n, np.bool_),
+        changed=np.zeros(m, np.int64),
+        is_changed=np.zeros(m, np.bool_),
+        region=np.zeros(m, np.int64),
+        stamps=np.zeros(m, np.int64),
+        best=start.copy(),
     )
     box = _boxed(s)
     _reset(box, start)
@@ -209,7 +222,7 @@ def _reset(box: Box, labels: Ints) -> None:
     s.values[_COST] = s.values[_PENALTY] = 0.0
     for i in range(len(labels)):
         _move(s, i, labels[i])
-    _end_step(s, np.bool_(True))
+    _end_step(s, np.bool_(True))  # type: ignore[arg-type]
 
 
 @inline

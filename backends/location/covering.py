@@ -16,7 +16,7 @@ from knowclust.backends.location.tuning import LocationTuning
 from knowclust.compiler.model.site_metric import ALL, SiteMetric
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, no_ints, offsets
 from knowclust.support.budget import Budget
-from knowclust.support.jit import inline, kernel
+from knowclust.support.jit import inline, kernel, signed
 from knowclust.support.reference import Box, borrowed
 
 _SLICE_WORK = 1e8
@@ -109,7 +109,7 @@ class _Cover(NamedTuple):
     rows: np.ndarray
     weights: Ints
     sites: Ints  # The open ones, each in a slot.
-    count: Ints  # For each row, how many of those cover it,
+    coverage: Ints  # For each row, how many of those cover it,
     slots: Ints  # and the sum of their slots.
     loss: Ints  # For each slot, the weight that it alone covers.
     uncovered: Ints  # The first `left[0]` are.
@@ -151,7 +151,7 @@ def _change(t: _Cover, slot: int, sign: int) -> None:
     j = t.sites[slot]
     for entry in range(t.row_starts[j], t.row_starts[j + 1]):
         i = t.rows[entry]
-        others = t.count[i] - (sign < 0)
+        others = t.coverage[i] - (sign < 0)
         if others == 1:
             t.loss[t.slots[i] - slot * (sign < 0)] -= sign * t.weights[i]
         elif others == 0:
@@ -161,7 +161,7 @@ def _change(t: _Cover, slot: int, sign: int) -> None:
             t.uncovered[old], t.place[other] = other, old
             t.uncovered[edge], t.place[i] = i, edge
             t.left[0] -= sign
-        t.count[i] += sign
+        t.coverage[i] += sign
         t.slots[i] += sign * slot
 
 
@@ -192,9 +192,9 @@ def _swap_until_covered(box: Box, most_work: float, rng: Generator) -> float:
             gain, count, slot, loss = 0, 0, spare, least
             for entry in range(t.row_starts[j], t.row_starts[j + 1]):
                 i = t.rows[entry]
-                if t.count[i] == 0:
+                if t.coverage[i] == 0:
                     gain += t.weights[i]
-                elif t.count[i] == 1:
+                elif t.coverage[i] == 1:
                     t.touched[count] = t.slots[i]
                     count += t.saved[t.slots[i]] == 0
                     t.saved[t.slots[i]] += t.weights[i]
@@ -205,7 +205,7 @@ def _swap_until_covered(box: Box, most_work: float, rng: Generator) -> float:
                 t.saved[other] = 0
             ties = 1 if loss - gain < best else ties + (loss - gain == best)
             if loss - gain < best or (loss - gain == best and rng.random() * ties < 1):
-                best, joining, leaving = loss - gain, np.int64(j), slot
+                best, joining, leaving = loss - gain, signed(j), slot
             work += 12 + 2.5 * (t.row_starts[j + 1] - t.row_starts[j])
         work += 100 + 0.7 * k + t.left[0]
         if joining >= 0:

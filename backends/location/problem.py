@@ -54,11 +54,11 @@ class Location:
                 is_whole &= isinstance(part, SiteCost) or (
                     isinstance(part, SumOfSquares) and part.metric is None
                 )
-        cost = SiteCost.total(part for part in parts if isinstance(part[1], SiteCost))
+        cost = SiteCost.total((factor, part) for factor, part in parts if isinstance(part, SiteCost))
         linear = model[Linear].take(~own_row_entries(model[Linear], model.sites))
         loads, is_load = _loads(linear, model.n, m)
         is_whole &= all(type(term) in (Linear, Radius, ObjectiveBounds) for term in model.terms)
-        is_whole &= is_load.all() and not model.pending and len(counts) == counts[-1] - counts[0] + 1
+        is_whole &= bool(is_load.all()) and not model.pending and len(counts) == counts[-1] - counts[0] + 1
         return cls(
             cost or SiteCost(model.sites, np.ones(model.n)),
             model[Radius],

@@ -24,7 +24,8 @@ def nearest_in_reach(metric: SiteMetric, reach: Floats) -> tuple[Ints, Floats]:
 
 def far_apart(metric: SiteMetric, count: int) -> tuple[Ints, Ints]:
     """Rows by the farthest-first traversal (Gonzalez), and for each the nearest site that the others have not taken."""
-    rows, sites, gaps = [0], [], np.full(metric.shape[0], math.inf)
+    sites: list[int] = []
+    rows, gaps = [0], np.full(metric.shape[0], math.inf)
     while len(sites) < count:
         lengths = np.minimum(metric.take(np.array(rows[-1:])).table()[0], np.finfo(np.float64).max)
         lengths[sites] = math.inf

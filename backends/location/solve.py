@@ -8,6 +8,7 @@ import numpy as np
 from knowclust.backends.kmeans.bisection import bisection_labels
 from knowclust.backends.location.capacitated import Nearby, least_capacitated
 from knowclust.backends.location.costs import LISTED, MATRIX, Costs, cheapest, paired
+from knowclust.backends.location.loads import Loads
 from knowclust.backends.location.median import least_median, spread_sites
 from knowclust.backends.location.positions import Positions, anchors, positions_of, positive
 from knowclust.backends.location.problem import Location, with_own_rows
@@ -148,7 +149,8 @@ def _nearby(problem: Location, anchor: Ints, count: int) -> Nearby:
     else:
         others, site = nearest_others(rows), np.argsort(own)
         lists = others, site, site[others[own]], own
-    return Nearby(*(np.require(each, np.int64, ["C", "W"]) for each in lists), int(own is not None))
+    near_rows, site, near_sites, anchor = (np.require(each, np.int64, ["C", "W"]) for each in lists)
+    return Nearby(near_rows, site, near_sites, anchor, int(own is not None))
 
 
 def _coarsened(
@@ -188,9 +190,7 @@ def _coarsened(
         if problem.fallback is None
         else np.bincount(node, problem.fallback[sample]) * n / len(sample),
         loads=loads
-        and loads._make(
-            [np.column_stack(list(map(summed, loads.amounts.T))), loads.low[pool], loads.high[pool]]
-        ),
+        and Loads(np.column_stack(list(map(summed, loads.amounts.T))), loads.low[pool], loads.high[pool]),
         counts=(problem.counts[0], min(problem.counts[1], len(pool), count)),
     )
     return coarse, costs_of(coarse), pool

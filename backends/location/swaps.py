@@ -68,7 +68,7 @@ class _Solution(NamedTuple):
 
     order: Ints  # The sites, with the open ones first,
     place: Ints  # and where each is in that.
-    count: Ints  # One value: how many are open.
+    opened: Ints  # One value: how many are open.
     choice: Ints  # Each row's first and second site,
     paid: Floats  # and its cost at each.
     loss: Floats  # What closing each open site would cost.
@@ -104,7 +104,9 @@ class Swaps:
             return _Solution(np.arange(m), np.arange(m), np.zeros(1, np.int64), *rows, np.zeros(m + 1))
 
         buffers = np.zeros(m + 1), np.zeros(m + 2, np.int64), np.zeros(m + 1), np.zeros(m), np.zeros(1)
-        self._search = _Search(costs, lists, opening, *counts, blank(), blank(), blank(), *buffers)
+        self._search = _Search(
+            costs, lists, opening, counts[0], counts[1], blank(), blank(), blank(), *buffers
+        )
         self._box = _boxed(self._search)
 
     @property
@@ -118,7 +120,7 @@ class Swaps:
         """
         value = _iterate(self._box, np.ascontiguousarray(sites), self.work + work, temperature, rng)
         best = self._search.best
-        return best.order[: best.count[0]].copy(), value
+        return best.order[: best.opened[0]].copy(), value
 
 
 @inline
@@ -149,9 +151,9 @@ def _choose(s: _Search, i: int) -> None:
     now = s.now
     now.choice[i, 0] = now.choice[i, 1] = len(now.order)
     now.paid[i, 0] = now.paid[i, 1] = s.costs.far
-    for place in range(now.count[0]):
+    for place in range(now.opened[0]):
         _offer(now, i, now.order[place], cost(s.costs, i, now.order[place]))
-    s.work[0] += 10 + 3 * now.count[0]
+    s.work[0] += 10 + 3 * now.opened[0]
 
 
 @kernel
@@ -160,8 +162,8 @@ def _swap(s: _Search, joining: int, leaving: int) -> None:
     now, lists = s.now, s.lists
     s.work[0] += 20 + len(now.paid)
     if joining != _NONE:
-        _put(now, joining, now.count[0])
-        now.count[0], now.loss[joining] = now.count[0] + 1, -s.opening[joining]
+        _put(now, joining, now.opened[0])
+        now.opened[0], now.loss[joining] = now.opened[0] + 1, -s.opening[joining]
         for entry in range(lists.starts[joining], lists.starts[joining + 1]):
             i = lists.rows[entry]
             if lists.values[entry] < now.paid[i, 1]:
@@ -169,8 +171,8 @@ def _swap(s: _Search, joining: int, leaving: int) -> None:
                 _offer(now, i, joining, lists.values[entry])
                 _count_in(s, i, 1)
     if leaving != _NONE:
-        now.count[0] -= 1
-        _put(now, leaving, now.count[0])
+        now.opened[0] -= 1
+        _put(now, leaving, now.opened[0])
         for i in range(len(now.paid)):
             if now.choice[i, 0] == leaving or now.choice[i, 1] == leaving:
                 _count_in(s, i, -1)
@@ -181,7 +183,7 @@ def _swap(s: _Search, joining: int, leaving: int) -> None:
 @inline
 def _least_loss(now: _Solution) -> int:
     best = now.order[0]
-    for place in range(now.count[0]):
+    for place in range(now.opened[0]):
         best = now.order[place] if now.loss[now.order[place]] < now.loss[best] else best
     return best
 
@@ -212,7 +214,7 @@ def _price(s: _Search, j: int, spare: int) -> tuple[float, int, float]:
 def _total(s: _Search) -> float:
     """It also works the losses out afresh, since those of `far` leave rounding behind."""
     now, total = s.now, 0.0
-    for place in range(now.count[0]):
+    for place in range(now.opened[0]):
         now.loss[now.order[place]] = -s.opening[now.order[place]]
         total += s.opening[now.order[place]]
     for i in range(len(now.paid)):
@@ -230,12 +232,12 @@ def _descend(s: _Search, j: int) -> float:
     while idle < m:
         j, idle, slack = j + 1 if j + 1 < m else 0, idle + 1, 1e-11 * abs(total)
         joining = leaving = _NONE
-        if now.loss[spare] < -slack and now.count[0] > s.least:
+        if now.loss[spare] < -slack and now.opened[0] > s.least:
             leaving = spare
-        elif now.place[j] >= now.count[0] and s.changed[now.choice[s.lists.nearest[j], 0]] >= s.priced[j]:
+        elif now.place[j] >= now.opened[0] and s.changed[now.choice[s.lists.nearest[j], 0]] >= s.priced[j]:
             gain, other, loss = _price(s, j, spare)
             s.priced[j] = s.work[0]
-            if gain > slack and loss > 0 and now.count[0] < s.most:
+            if gain > slack and loss > 0 and now.opened[0] < s.most:
                 joining = j
             elif gain - loss > slack:
                 joining, leaving = j, other
@@ -249,7 +251,7 @@ def _descend(s: _Search, j: int) -> float:
 
 @kernel
 def _copy(source: _Solution, target: _Solution) -> None:
-    target.count[0] = source.count[0]
+    target.opened[0] = source.opened[0]
     for j in range(len(source.order)):
         target.order[j], target.place[j] = source.order[j], source.place[j]
     for i in range(len(source.paid)):
@@ -261,7 +263,7 @@ def _copy(source: _Solution, target: _Solution) -> None:
 def _iterate(box: Box, sites: Ints, most_work: float, temperature: float, rng: Generator) -> float:
     s: _Search = borrowed(box)
     now, m, n = s.now, len(s.now.order), len(s.now.paid)
-    now.count[0] = len(sites)
+    now.opened[0] = len(sites)
     for place in range(len(sites)):
         _put(now, sites[place], place)
     for i in range(n):
@@ -270,9 +272,9 @@ def _iterate(box: Box, sites: Ints, most_work: float, temperature: float, rng: G
     best = kept = _descend(s, int(rng.random() * m))
     _copy(now, s.kept)
     _copy(now, s.best)
-    while s.work[0] < most_work and now.count[0] < m and best != 0:
+    while s.work[0] < most_work and now.opened[0] < m and best != 0:
         for _ in range(1 + int(3 * rng.random() ** 2)):
-            count = now.count[0]
+            count = now.opened[0]
             joining, leaving = (
                 now.order[count + int(rng.random() * (m - count))],
                 now.order[int(rng.random() * count)],
@@ -283,7 +285,7 @@ def _iterate(box: Box, sites: Ints, most_work: float, temperature: float, rng: G
         if total < best:
             best = total
             _copy(now, s.best)
-        if total <= kept - temperature * abs(kept) / now.count[0] * math.log(1 - rng.random()):
+        if total <= kept - temperature * abs(kept) / now.opened[0] * math.log(1 - rng.random()):
             kept = total
             _copy(now, s.kept)
         else:

@@ -113,7 +113,7 @@ class BranchAndCut:
             )
         reduced = self.prices - np.bincount(rows.members, rows.values * duals[rows.owners], len(low))
         paid = np.bincount(self.owner, reduced * np.where(reduced > 0, low, high), count)
-        return values, paid + np.bincount(owner[which], duals * least, count)
+        return values, (paid + np.bincount(owner[which], duals * least, count)).astype(np.float64)
 
     def _round(self, values: Floats) -> None:
         """Take the clusters that the uncut positive edges connect, in each component where they are valid and better."""

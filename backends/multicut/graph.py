@@ -61,7 +61,9 @@ class Graph(NamedTuple):
     def costs(self, labels: Ints, part: Ints) -> Floats:
         """What each part of the nodes pays, by its number. An edge counts where its first end is."""
         is_wrong = (labels[self.a] == labels[self.b]) == (self.weight < 0)
-        return np.bincount(part[self.a[is_wrong]], np.abs(self.weight[is_wrong]), part.max() + 1) + 0.0
+        return np.bincount(part[self.a[is_wrong]], np.abs(self.weight[is_wrong]), part.max() + 1).astype(
+            np.float64
+        )
 
     def connected_parts(self, labels: Ints) -> Ints:
         """Each cluster in the parts that its positive edges connect."""

@@ -21,7 +21,9 @@ def packed_bounds(graph: Graph, labels: Ints, component: Ints, most_work: float)
     wrong = np.flatnonzero((labels[graph.a] == labels[graph.b]) == (graph.weight < 0))
     packed = np.zeros(len(wrong))
     work = _pack(graph, labels, wrong, np.abs(graph.weight), packed, most_work)
-    return np.bincount(component[graph.a[wrong]], packed, component.max() + 1) + 0.0, work + 15 * len(graph.a)
+    return np.bincount(component[graph.a[wrong]], packed, component.max() + 1).astype(
+        np.float64
+    ), work + 15 * len(graph.a)
 
 
 @kernel

@@ -64,9 +64,9 @@ def placing_weightless_rows(answer: Answer, model: Model, weights: Floats | None
     """A row of weight 0 costs nothing anywhere, so a proof leaves it anywhere. It takes the nearest site, if no worse."""
     if answer.labels is None or model.sites is None or weights is None or weights.all():
         return answer
-    labels, model = answer.labels, model.at(model.clustering(answer.labels).count)
+    labels, metric, model = answer.labels, model.sites.metric, model.at(model.clustering(answer.labels).count)
     rows, used = np.flatnonzero((weights == 0) & (labels >= 0)), model.clustering(labels).used
-    nearest = used[model.sites.metric.take(rows, used).nearest()[0]]
+    nearest = used[metric.take(rows, used).nearest()[0]]
 
     def values(labels: Ints) -> Floats:
         clustering = model.clustering(labels)

@@ -262,6 +262,7 @@ def _without_room(model: Model, items: Items, budget: Budget) -> tuple[float, Bo
     near, together = model[Nearest], Clustering(np.zeros(model.n, np.int64), 1)
     for entry in np.flatnonzero(near.is_hard).tolist():
         out[items.of_row[near.violating_rows(entry, together)]] = True
+    assert model.components.is_optional is not None
     out &= model.components.is_optional
     return floor, out if len(out) - out.sum() >= model.k else np.zeros_like(out)
 

@@ -76,7 +76,7 @@ class _Chooser:
             )
             if not model.is_met_by(model.clustering(start)):
                 self._allocate(start, budget, is_near=False)
-        elif is_whole:
+        elif is_whole and start is not None:
             self._allocate(start, budget, is_near=False)
         if is_whole and not best.violation:
             return

@@ -5,21 +5,19 @@ A compound move is made on trial, item by item along a trail, and then committed
 
 import math
 
-import numpy as np
-
 from knowclust.backends.search import terms
 from knowclust.backends.search.partition import can_leave, propose
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import inline, kernel, spliced
+from knowclust.support.jit import inline, kernel, signed, spliced
 
 _SCANNED = 400  # How many members of a large cluster are looked through for an item to eject.
 
 
 @inline
 def least(values: Floats, clusters: Ints) -> int:
-    best, lowest = np.int64(clusters[0]), math.inf  # Signed, as the kernels that it is passed to expect.
+    best, lowest = signed(clusters[0]), math.inf
     for c in clusters:
         best, lowest = (c, values[c]) if values[c] < lowest else (best, lowest)
     return best

@@ -93,7 +93,7 @@ def _repaired(whole: SingleLevel, start: Candidate, rng: Generator) -> Candidate
     for _ in range(tuning.repair_rounds):
         run.activity.recent_violations[:] = 0.0
         run.measure()
-        is_violated = run.activity.recent_violations.any(axis=0)
+        is_violated = np.asarray(run.activity.recent_violations.any(axis=0))
         if not 0 < is_violated.mean() <= tuning.few_violated or whole.budget.expired():
             break
         _round(whole, run, is_violated, rng)

@@ -133,8 +133,8 @@ def _search_on_graph(
             return Attempt(best, model.is_met_by(Clustering(best, k)))
     if not is_contiguous and start is None and len(found) < 2:
         unconnected(replace(budget, effort=budget.effort / 3))
-    best = min(found, key=lambda labels: _rank(model, labels), default=None)
-    return _search(model, replace(budget, effort=budget.effort / 3), best, first_feasible, may_merge=False)
+    start = min(found, key=lambda labels: _rank(model, labels)) if found else None
+    return _search(model, replace(budget, effort=budget.effort / 3), start, first_feasible, may_merge=False)
 
 
 def _selecting(model: Model, budget: Budget, start: Ints | None, first_feasible: bool) -> Attempt:

@@ -23,7 +23,7 @@ from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.backends.search.weights import Totals
 from knowclust.support.arrays import Ints
-from knowclust.support.jit import inline, kernel, spliced
+from knowclust.support.jit import inline, kernel, signed, spliced
 from knowclust.support.reference import Box, borrowed
 
 _VIOLATION_MEMORY = 0.9
@@ -56,9 +56,7 @@ def _renew_shortlist(s: State, i: int, clusters: Ints) -> None:
         key = -1e300 if c == best else out.objective[c] + min(out.penalty[c], w.shortlist_penalty)
         if key < keys[last] and terms.has_formulas(s):
             key += (
-                _BLOCKED
-                * w.shortlist_penalty
-                * (terms.remaining_delta(s, i, np.int64(c), 1e-9 * w.margin) > 0)
+                _BLOCKED * w.shortlist_penalty * (terms.remaining_delta(s, i, signed(c), 1e-9 * w.margin) > 0)
             )
         if key < keys[last]:
             slot = last

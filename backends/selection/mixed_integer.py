@@ -35,7 +35,7 @@ class MixedIntegerProgram:
         arrays = (
             np.asarray(x, np.float64) for x in (self.low, self.high, self.objective, self.least, self.most)
         )
-        model.fill_model_from_sparse_data(*arrays, csr_matrix(self.matrix))  # type: ignore[call-arg]
+        model.fill_model_from_sparse_data(*arrays, csr_matrix(self.matrix))  # type: ignore[call-arg, arg-type]
         for variable in self.integers.tolist():
             model.set_var_integrality(variable, True)
         settings = {"limits/nodes": nodes, "limits/gap": gap, "presolving/maxrounds": 2 * presolve}
@@ -48,7 +48,7 @@ class MixedIntegerProgram:
         if solver.status() == helper.SolveStatus.INFEASIBLE:
             return math.inf, None
         return (
-            (solver.best_objective_bound(), solver.variable_values())
+            (solver.best_objective_bound(), np.asarray(solver.variable_values()))
             if solver.has_solution()
             else (-math.inf, None)
         )

@@ -130,9 +130,9 @@ def _total(written: t.Expression, scope: Scope) -> Criterion:
     cells = each_iteration(as_constant(argument, inner), inner.iterations).reshape(scope.iterations, -1)
     if (cells != cells[:1]).any():
         raise Error("this would change from one iteration of the loop to the next", argument.span)
-    cells = cells[:1].flatten()
-    unit = len(cells) / total if (total := float(np.abs(cells).sum())) else 1.0
-    return Criterion("total", cells, scope.wording(written), unit=unit, counts_rows=False)
+    amounts = cells[:1].flatten()
+    unit = len(amounts) / total if (total := float(np.abs(amounts).sum())) else 1.0
+    return Criterion("total", amounts, scope.wording(written), unit=unit, counts_rows=False)
 
 
 def _extreme(written: t.Expression, scope: Scope) -> Criterion:

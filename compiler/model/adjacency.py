@@ -41,9 +41,8 @@ class Adjacency:
             return np.fmin.reduceat(values[is_edge][order], firsts)
 
         lengths = least(lengths)
-        return cls(
-            n, *np.divmod(keys[firsts], max(n, 1)), lengths, lengths if steps is None else least(steps)
-        )
+        a, b = np.divmod(keys[firsts], max(n, 1))
+        return cls(n, a, b, lengths, lengths if steps is None else least(steps))
 
     @classmethod
     def union(cls, parts: Sequence["Adjacency"]) -> "Adjacency":

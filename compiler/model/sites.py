@@ -112,7 +112,7 @@ class SiteCost(AssignmentCost):
     def encode(self, out: Encoder) -> LinearForm:
         out.formula.expect(out.member.size)
         costs = np.zeros(out.member.shape)
-        np.add.at(costs, out.component, self.table[:, : costs.shape[1]])
+        np.add.at(costs, out.component, self.table[:, : out.member.shape[1]])
         return LinearForm(out.member[costs > 0], costs[costs > 0])
 
     def on_clusters(self, clusters: Ints) -> Self:

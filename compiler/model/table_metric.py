@@ -123,4 +123,4 @@ class TableMetric(Metric):
         return (clustering.labels >= 0) & ~has_near
 
     def near_another_cluster(self, clustering: Clustering, radius: float) -> Bools:
-        return (self._pairs(clustering, same=False) & (self.cells <= radius)).any(axis=1)
+        return np.asarray((self._pairs(clustering, same=False) & (self.cells <= radius)).any(axis=1))

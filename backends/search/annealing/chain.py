@@ -93,7 +93,7 @@ class Chain:
             np.zeros(3, np.int64),
             np.zeros(7),
         )
-        self.box, self.labels = boxed(s), s.partition.labels  # type: ignore[arg-type]
+        self.box, self.labels = boxed(s), s.partition.labels
         self.rules: Rules | None = None
         if shape.rules is not None:
             from knowclust.backends.search.annealing import rules  # It loads the general kernels.

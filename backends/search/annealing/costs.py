@@ -13,7 +13,7 @@ import numpy as np
 from knowclust.backends.search.partition import Partition
 from knowclust.compiler.model.metric import EARTH_RADIUS_KM
 from knowclust.support.arrays import Floats, Ints
-from knowclust.support.jit import REORDER, inline, kernel
+from knowclust.support.jit import REORDER, inline, kernel, signed
 
 KINDS = ("euclidean", "geo", "cosine")
 _CACHED_ITEMS = 40_000
@@ -122,7 +122,7 @@ def price_moves(t: Costs, p: Partition, i: int, clusters: np.ndarray, deltas: Fl
     else:
         own = _with_members(t, p, i, a)
         for place in range(len(clusters)):
-            deltas[place] = _with_members(t, p, i, np.int64(clusters[place])) - own
+            deltas[place] = _with_members(t, p, i, signed(clusters[place])) - own
     if len(t.starts):
         for e in range(t.starts[i], t.starts[i + 1]):
             zeros[p.labels[t.other[e]]] += t.weight[e]
@@ -135,7 +135,7 @@ def price_moves(t: Costs, p: Partition, i: int, clusters: np.ndarray, deltas: Fl
         rest = _share(t, _square_with(t.sums, a, t.points, i, -1.0), t.mass[a] - t.weights[i], i)
         leaving = rest * (p.sizes[a] > 1) - t.squares[a]
         for place in range(len(clusters)):
-            c = np.int64(clusters[place])
+            c = signed(clusters[place])
             joined = _share(t, _square_with(t.sums, c, t.points, i, 1.0), t.mass[c] + t.weights[i], i)
             deltas[place] += t.square_price * (leaving + joined - t.squares[c])
         p.work[0] += len(clusters) * (4 + 0.25 * t.points.shape[1])
@@ -183,7 +183,7 @@ def _scan_table(
     for j in range(np.uint64(first), np.uint64(end)):
         b = np.uint64(labels[j])
         if table[b, own] + table[a, j] - table[b, j] - (matrix[own, j] + matrix[own, j]) < limit and b != a:
-            return np.int64(j)
+            return signed(j)
     return end
 
 

@@ -16,7 +16,7 @@ from knowclust.backends.search.annealing.costs import Costs
 from knowclust.backends.search.partition import Deltas, Partition, draw
 from knowclust.backends.search.reference import Box, borrowed
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.jit import inline, kernel
+from knowclust.support.jit import inline, kernel, signed
 
 VARIATE_BITS = 12
 # The places in `Annealer.totals`: the cost, that of `best`, and the rules' part of the first;
@@ -112,8 +112,8 @@ def _candidates(s: Annealer, i: int) -> np.ndarray:
     p, t, out, offered = s.partition, s.costs, s.deltas, min(s.counts[USED] + 1, len(s.slots))
     if not s.is_local:
         return s.slots[:offered]
-    count = partition.propose(out, 0, np.int64(s.slots[offered - 1]))
-    count = partition.propose(out, count, np.int64(s.slots[_below(p, offered)]))
+    count = partition.propose(out, 0, signed(s.slots[offered - 1]))
+    count = partition.propose(out, count, signed(s.slots[_below(p, offered)]))
     for e in range(t.starts[i], t.starts[i + 1]):
         count = partition.propose(out, count, p.labels[t.other[e]])
     for c in out.candidates[:count]:
@@ -143,7 +143,7 @@ def _try_moves(
             is_barred |= is_full
         if credit:
             best = _below(p, len(clusters))
-        b = np.int64(clusters[best])
+        b = signed(clusters[best])
         opened = int(p.sizes[b] == 0) - int(closes)
         delta, deltas[best] = deltas[best] + s.cluster_price * opened, math.inf
         if lowest == math.inf or not (credit or delta < limit):

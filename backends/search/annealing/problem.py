@@ -137,7 +137,9 @@ class Problem:
         values = np.concatenate([no_floats(), *(price * part.costs for price, part in listed)]) * (a != b)
         matrix, narrow, graph = np.zeros((0, 0)), np.zeros((0, 0), np.float32), Sparse(no_ints())
         if count <= tuning.matrix_items and 2 * len(a) > tuning.matrix_density * count**2 and not distances:
-            matrix = np.bincount(a * count + b, values, count * count).reshape(count, count)
+            matrix = (
+                np.bincount(a * count + b, values, count * count).astype(np.float64).reshape(count, count)
+            )
             matrix = matrix + matrix.T
             if (matrix == np.rint(matrix)).all() and np.abs(matrix).sum(axis=1).max() < 2**21:
                 matrix, narrow = np.zeros((0, 0)), matrix.astype(np.float32)
@@ -149,11 +151,15 @@ class Problem:
             rows = components.rows
             computed = rows.starts, metric.coordinates[rows.members], KINDS.index(metric.kind), float(price)
         points, weights, square_price = self._squares
+        pairs = (matrix, matrix, narrow, narrow, graph.starts, graph.members, graph.values, *computed)
         return Costs(
-            *(matrix, matrix, narrow, narrow),
-            *(graph.starts, graph.members, graph.values),
-            *computed,
-            *(points, weights, points, weights, weights, float(square_price)),
+            *pairs,
+            points,
+            weights,
+            points,
+            weights,
+            weights,
+            float(square_price),
             is_dense=int(len(matrix) + len(narrow) > 0 and not len(points)),
         )
 

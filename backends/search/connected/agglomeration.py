@@ -54,7 +54,7 @@ def agglomerate(
             points = np.ascontiguousarray(distances.means(points, weights, group, count - merged))
         else:
             points = np.zeros((count - merged, 0))
-        weights = np.bincount(group, weights)
+        weights = np.bincount(group, weights).astype(np.float64)
         rounds.append(group)
     group = rounds.pop()
     for earlier in reversed(rounds):

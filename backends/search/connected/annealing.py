@@ -27,7 +27,7 @@ from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.jit import inline, kernel
+from knowclust.support.jit import inline, kernel, signed
 
 THRESHOLDS, SAMPLES = 4096, 1024
 LISTED, CHANGED, VIOLATED, IS_UNSURE, SAMPLED, TRIAL_VIOLATED = range(6)  # The places in `Border.counts`.
@@ -320,9 +320,9 @@ def reconnect(box: Box, border: Box, i: int, most: int, steps: np.ndarray) -> No
         return
     best, least = own, math.inf
     for place in range(found):
-        length = _give_away(s, g, count, np.int64(adjacent[place]))
+        length = _give_away(s, g, count, signed(adjacent[place]))
         if g.values[TRIAL] < least:
-            best, least = np.int64(adjacent[place]), g.values[TRIAL]
+            best, least = signed(adjacent[place]), g.values[TRIAL]
         _conclude(s, g, length, -math.inf, step)
     # A bridge has a cost of its own, so it cannot beat a gain.
     steps_taken = _find_path(s, g, count, own, _MOST_CARE) if least > 0 else 0

@@ -181,10 +181,8 @@ class Connected(Descent):
                 / (mass[a] + mass[b])
             )
             chances = 1 / (ward + 0.05 * ward.mean() + 1e-300)
-            splitting = (
-                np.bincount(labels, distances.own_squares(self.points, run.centres, labels) * self.weights)
-                + 1e-300
-            )
+            squares = distances.own_squares(self.points, run.centres, labels) * self.weights
+            splitting = np.bincount(labels, squares).astype(np.float64) + 1e-300
         pair = _chosen(chances, rng)
         first, second = int(a[pair]), int(b[pair])
         labels[labels == second] = first

@@ -42,7 +42,7 @@ class Mender:
         bound = np.where(np.isfinite(high), high, low)
         usable = np.flatnonzero(((bound > 0) & (bound < np.inf)).all(axis=1) & (amounts >= 0).all(axis=0))
         if not len(usable):
-            return np.bincount(labels, minlength=k) * (k / len(labels))
+            return np.bincount(labels, minlength=k).astype(np.float64) * (k / len(labels))
         # An item cannot be divided, so what it has beyond a floor is of no use.
         capped = [
             np.bincount(labels, np.minimum(amounts[:, q], bound[q].max()), k) / bound[q] for q in usable
@@ -69,7 +69,7 @@ class Mender:
     def mended(self, labels: Ints, rng: Generator) -> Ints:
         """With each cluster its largest piece, grown over the strays, and none empty."""
         k, (piece, owner) = self.level.k, label_pieces(self.neighbours, labels)
-        sizes, main = np.bincount(piece, self.level.items.sizes), np.full(k, -1)
+        sizes, main = np.bincount(piece, self.level.items.sizes).astype(np.float64), np.full(k, -1)
         order = np.argsort(sizes, kind="stable")
         main[owner[order]] = order
         if self.island.any():

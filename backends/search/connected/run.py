@@ -69,20 +69,29 @@ class BorderRun(Solution):
         listed, best, changed, path = np.zeros((4, count), np.int64)
         is_listed, is_changed = np.zeros((2, count), np.bool_)
         is_seeker = level.layout.is_volatile | self._has_hard_pair()
+        lists = (
+            graph,
+            Searches.blank(graph),
+            np.ones(level.k, np.bool_),
+            listed,
+            is_listed,
+            best,
+            changed,
+            is_changed,
+        )
+        tracked = is_tracked, np.zeros(len(is_tracked)), np.zeros((2, *is_tracked.shape))
+        seekers = np.flatnonzero(is_seeker), is_seeker
         self.border = Border(
             *(
-                graph,
-                Searches.blank(graph),
-                np.ones(level.k, np.bool_),
-                listed,
-                is_listed,
-                best,
-                changed,
-                is_changed,
-            ),
-            *(is_tracked, np.zeros(len(is_tracked)), np.zeros((2, *is_tracked.shape))),
-            *(np.flatnonzero(is_seeker), is_seeker, path, _thresholds(), np.zeros(SAMPLES)),
-            *(np.zeros(6, np.int64), np.zeros(6)),
+                *lists,
+                *tracked,
+                *seekers,
+                path,
+                _thresholds(),
+                np.zeros(SAMPLES),
+                np.zeros(6, np.int64),
+                np.zeros(6),
+            )
         )
         self._border_box, self._steps = annealing.boxed(self.border), schedule(Iteration())
 
@@ -110,7 +119,7 @@ class BorderRun(Solution):
         """As far as the rules on clusters tell."""
         self.activity.recent_violations[:] = 0.0
         self.measure()
-        return self.activity.recent_violations.any(axis=0)
+        return np.asarray(self.activity.recent_violations.any(axis=0))
 
     def descend(
         self,

@@ -126,7 +126,12 @@ def build(term: Diameter, layout: Layout) -> Diameters:
     lists = table(k), table(k, _SHELLS), table(count), table(count), table(count)
     return Diameters(
         *(bound, term.is_hard, np.array([limit for _, limit, _ in bounds]), edges[which], edges[which + 1]),
-        *(low, high, is_too_wide, row_starts, rows, given),
+        low=low,
+        high=high,
+        is_too_wide=is_too_wide,
+        row_starts=row_starts,
+        rows=rows,
+        given=given,
         shells=Shells(anchor, lowest, highest, *lists, np.zeros(1, np.int64)),
         item_excess=table(count),
         excess=table(k),

@@ -16,7 +16,7 @@ from knowclust.backends.search.partition import Deltas, Partition, covers_all
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.weights import HEAVIEST, Totals
 from knowclust.support.arrays import Floats, Ints, Sparse, offsets
-from knowclust.support.jit import inline
+from knowclust.support.jit import inline, unsigned
 
 MUTABLE = ("low", "high", "tolerance", "sums", "duals")
 
@@ -141,7 +141,7 @@ def add_deltas(t: Lagrangian, p: Partition, i: int, clusters: Ints, out: Deltas)
     a, k, is_exact, leaving = p.labels[i], len(p.sizes), p.is_exact[0], 0.0
     is_dense = covers_all(out, clusters)
     for e in range(t.starts[i], t.starts[i + 1]):
-        q, amount = np.uint32(t.constraint[e]), t.coefficient[e]
+        q, amount = unsigned(t.constraint[e]), t.coefficient[e]
         if is_dense:
             _add_everywhere(t, q, a, amount, is_exact, out)
         else:

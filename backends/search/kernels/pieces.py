@@ -17,7 +17,7 @@ from knowclust.support.arrays import Ints, Sets
 from knowclust.support.jit import inline, kernel
 from knowclust.support.union_find import root_of
 
-MUTABLE = ("searches", "side", "count")
+MUTABLE = ("searches", "side", "pieces")
 STAMP, REACHED = 0, 1  # The places in `Searches.counters`.
 _FINISHED = -1
 
@@ -42,11 +42,9 @@ class Searches(NamedTuple):
     @classmethod
     def blank(cls, graph: Graph) -> "Searches":
         degrees = np.diff(graph.starts)
-        by_node, by_search = (
-            np.zeros((3, len(degrees)), np.int64),
-            np.zeros((4, degrees.max(initial=0) + 1), np.int64),
-        )
-        return cls(*by_node, *by_search, np.zeros(2, np.int64))
+        mark, following, reached = np.zeros((3, len(degrees)), np.int64)
+        cursor, last, parent, running = np.zeros((4, degrees.max(initial=0) + 1), np.int64)
+        return cls(mark, following, reached, cursor, last, parent, running, np.zeros(2, np.int64))
 
 
 class PieceCounts(NamedTuple):
@@ -59,7 +57,7 @@ class PieceCounts(NamedTuple):
     node_starts: Ints  # For each item, its nodes.
     node: Ints
     side: Ints  # Each node's cluster.
-    count: Ints  # Each cluster's pieces.
+    pieces: Ints  # Of each cluster.
 
 
 def profile(term: Pieces, layout: Layout) -> Profile:
@@ -141,7 +139,7 @@ def _change(t: PieceCounts, p: Partition, i: int, c: int, sign: int) -> int:
     own = t.side[nodes[0]]
     for v in nodes:
         groups = 0
-        if sign > 0 and t.count[c] + change <= 1:  # Then there is just one piece to touch.
+        if sign > 0 and t.pieces[c] + change <= 1:  # Then there is just one piece to touch.
             for e in range(t.graph.starts[v], t.graph.starts[v + 1]):
                 groups = max(groups, int(t.side[t.graph.other[e]] == c))
             p.work[0] += 12
@@ -157,7 +155,7 @@ def _change(t: PieceCounts, p: Partition, i: int, c: int, sign: int) -> int:
 
 @inline
 def violation(t: PieceCounts, p: Partition, entry: int, c: int, i: int, sign: int) -> float:
-    count = t.count[c] + (_change(t, p, i, c, sign) if sign else 0)
+    count = t.pieces[c] + (_change(t, p, i, c, sign) if sign else 0)
     if count <= t.high[entry]:
         return 0.0
     return count - t.high[entry] if t.weight[entry] == math.inf else count - t.target[entry] + t.step[entry]
@@ -165,8 +163,8 @@ def violation(t: PieceCounts, p: Partition, entry: int, c: int, i: int, sign: in
 
 @inline
 def apply(t: PieceCounts, p: Partition, i: int, a: int, b: int) -> None:
-    t.count[a] += _change(t, p, i, a, -1)
-    t.count[b] += _change(t, p, i, b, 1)
+    t.pieces[a] += _change(t, p, i, a, -1)
+    t.pieces[b] += _change(t, p, i, b, 1)
     for v in t.node[t.node_starts[i] : t.node_starts[i + 1]]:
         t.side[v] = b
 
@@ -175,16 +173,16 @@ def apply(t: PieceCounts, p: Partition, i: int, a: int, b: int) -> None:
 def recompute(t: PieceCounts, p: Partition) -> None:
     """By union-find: each node is a piece, and each union makes one fewer."""
     parent = t.searches.following
-    t.count.fill(0)
+    t.pieces.fill(0)
     for i in range(len(p.labels)):
         for v in t.node[t.node_starts[i] : t.node_starts[i + 1]]:
             t.side[v], parent[v] = p.labels[i], v
-            t.count[p.labels[i]] += 1
+            t.pieces[p.labels[i]] += 1
     for v in range(len(t.side)):
         for e in range(t.graph.starts[v], t.graph.starts[v + 1]):
             u = t.graph.other[e]
             if u < v and t.side[u] == t.side[v]:
                 one, other = root_of(parent, u), root_of(parent, v)
                 parent[max(one, other)] = min(one, other)
-                t.count[t.side[v]] -= one != other
+                t.pieces[t.side[v]] -= one != other
     p.work[0] += 5 * len(t.graph.other)

@@ -24,7 +24,7 @@ from knowclust.compiler.model.site_metric import FINITE, Matrix
 from knowclust.compiler.model.sites import SiteCost, Sites
 from knowclust.compiler.terms.radius import Radius
 from knowclust.support.arrays import Floats, Ints, Sets
-from knowclust.support.jit import inline, kernel
+from knowclust.support.jit import inline, kernel, signed
 
 MUTABLE = ("site", "cluster", "sited_at", "tried", "keys")
 _MOST_TRIED, _USUALLY_TRIED, _LEAST_TRIED = 48, 10, 5  # Sites for one cluster,
@@ -224,7 +224,7 @@ def recompute(t: SiteState, squares: Squares, p: Partition) -> None:
     for _ in range(0 if not len(t.positions) else 1 if len(t.own_starts) else 3):
         has_changed = False
         for c in range(len(t.site)):
-            has_changed |= _choose_site(t, squares, p, c, np.int64(_MOST_TRIED))
+            has_changed |= _choose_site(t, squares, p, c, signed(_MOST_TRIED))
         if not has_changed:
             break
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
+import numpy as np
+
 from knowclust.support.clock import watch_compilation
 from knowclust.support.fingerprint import fingerprint
 
@@ -23,6 +25,11 @@ REORDER = {"reassoc", "contract"}  # For `fastmath`: lets a sum vectorise, and l
 # The interpreter does this many steps in less time than it takes to load Numba and one cached kernel.
 INTERPRETED_STEPS = 100_000
 _STEPS_ONCE_LOADED = 10_000  # The same for one more kernel.
+
+
+# Numba compiles a kernel again for an unsigned or literal argument, and mixes signed with unsigned as a float.
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[Any], int], np.uint32)  # As an index, this spares the check for a negative one.
 
 
 class Kernel(Generic[P, R]):
