@@ -386,15 +386,22 @@ class _Builder:
             raise Error(
                 f"under `{line.span.text}` a cluster has no mean to measure `sse` from", line.span, help
             )
+        if not any(goal.has("sse") for goal in goals):
+            for line in filter(None, map(settings.get, ("scale", "reduce"))):
+                help = "other distances are in the table's units; to change those, write `features x / overall(std(x))`"
+                scope.context.warn(
+                    f"`{line.name}` shapes only `sse`, which is no objective here", line.span, help
+                )
         if "penalty" in settings:
             (penalty,) = as_constant(settings["penalty"].values[0], scope)
         else:
-            has_soft = any(rule.weight is not None for rule in rules)
-            scale = goals[-1].scale
-            measured_by = dataset.own_metric if scale in ("diversity", "dispersion") else metric
-            penalty = (
-                default_penalty(scale, measured_by, weights, sites, learned is not None) if has_soft else 1.0
+            scale, has_soft = goals[-1].scale, any(rule.weight is not None for rule in rules)
+            own = next((part.data for _, part in goals[-1].parts if isinstance(part.data, Metric)), metric)
+            measured_by, is_learned = (
+                metric if scale == "sse" else own,
+                learned is not None and scale == "sse",
             )
+            penalty = default_penalty(scale, measured_by, weights, sites, is_learned) if has_soft else 1.0
         if penalty < 0:
             raise Error("the penalty cannot be negative", settings["penalty"].span)
         return StatedObjective(goals, metric, weights, float(penalty), previous, sites)

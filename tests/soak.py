@@ -2,10 +2,12 @@
 
     python tests/soak.py planted FIRST_SEED COUNT [--seconds 0.03] [--every-backend]
     python tests/soak.py enumerated FIRST_SEED COUNT
+    python tests/soak.py mixed FIRST_SEED COUNT
 
 `planted` programs have 12 to 300 rows and tight sums, and no backend may claim what a known clustering disproves.
 The backends take turns unless `--every-backend` is given. `enumerated` programs are tiny and use the whole language:
 a complete backend must give enumeration's verdict, and any other may refuse or say `unknown`, but is never wrong.
+`mixed` programs are tiny too, and combine centres, distances, adjacency, scores, optional rows and objectives.
 """
 
 import argparse
@@ -14,6 +16,7 @@ import time
 from collections import Counter, defaultdict
 from functools import partial
 
+import mixed
 import planted_sums
 from oracle import random_case
 
@@ -58,6 +61,11 @@ def planted(seed, options):
     return case, {backend: partial(case.judge, backend, options.seconds) for backend in backends}
 
 
+def mixes(seed, _):
+    case = mixed.random_case(seed)
+    return case, {backend: partial(case.judge, backend) for backend in mixed.BACKENDS}
+
+
 def main(options):
     outcomes, seconds, wrong = defaultdict(Counter), Counter(), 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
@@ -79,7 +87,7 @@ def main(options):
     return wrong
 
 
-FAMILIES = {"planted": planted, "enumerated": enumerated}
+FAMILIES = {"planted": planted, "enumerated": enumerated, "mixed": mixes}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

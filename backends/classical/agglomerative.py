@@ -12,7 +12,7 @@ from knowclust.backends.classical.dendrogram import Dendrogram
 from knowclust.backends.classical.lance_williams import MergeState
 from knowclust.backends.classical.rules import UpperBounds
 from knowclust.backends.memetic import distances
-from knowclust.compiler.model.metric import EARTH_RADIUS_KM
+from knowclust.compiler.model.metric import great_circle
 from knowclust.compiler.terms.diameter import Diameter
 from knowclust.compiler.terms.disjunctions import Bicliques
 from knowclust.compiler.terms.linear import Cliques, Linear
@@ -124,7 +124,7 @@ def _lengths(squares: Floats, kind: str) -> Floats:
         return squares / 2
     lines = np.sqrt(squares, out=squares)
     if kind == "geo":
-        return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(lines / (2 * EARTH_RADIUS_KM), 1))
+        return great_circle(lines)
     return lines
 
 

@@ -19,7 +19,7 @@ from numpy.random import Generator
 from knowclust.backends.search import terms
 from knowclust.backends.search.featureless import featureless_run
 from knowclust.backends.search.moves import exact_delta
-from knowclust.backends.search.partition import draw
+from knowclust.backends.search.partition import draw, draw_below
 from knowclust.backends.search.run import Run
 from knowclust.backends.search.terms import State
 from knowclust.compiler.model.clustering import Clustering
@@ -146,12 +146,6 @@ def _renumber(run: Run, model: Model, rng: Generator) -> None:
 
 
 @inline
-def _below(s: State, count: int) -> int:
-    """A random number, from the generator's high bits, which are its best."""
-    return (draw(s.partition) * count) >> 31
-
-
-@inline
 def _propose(s: State, trail: _Trail, length: int, steps: _Steps, step: int) -> int:
     """Write a step's moves after the first `length` of the trail. Returns where they end."""
     p = s.partition
@@ -163,9 +157,12 @@ def _propose(s: State, trail: _Trail, length: int, steps: _Steps, step: int) -> 
     else:
         i, is_swap = step // 2, step % 2 == 1
         if steps.kind == _EXCURSION:
-            i, is_swap = _below(s, len(p.labels)), _below(s, 2) == 1
-        j = _below(s, len(p.labels))
-        trail.items[length], trail.clusters[length] = i, p.labels[j] if is_swap else _below(s, len(p.sizes))
+            i, is_swap = draw_below(s.partition, len(p.labels)), draw_below(s.partition, 2) == 1
+        j = draw_below(s.partition, len(p.labels))
+        trail.items[length], trail.clusters[length] = (
+            i,
+            p.labels[j] if is_swap else draw_below(s.partition, len(p.sizes)),
+        )
         trail.items[length + 1], trail.clusters[length + 1] = j, p.labels[i]
         end = length + 1 + is_swap
     return length if trail.clusters[length] == p.labels[trail.items[length]] else end

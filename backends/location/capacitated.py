@@ -111,12 +111,12 @@ def least_capacitated(
         budget.progress("moving centres", done := epoch / epochs)
         temperature = unit * math.sqrt(k / n) * hottest * (coldest / hottest) ** done
         left = max(0.0, 1 - done / tuning.feasible_from)
-        stiffness = (
+        parameter = (
             unit
             * tuning.count_penalty
             * (1.0 if left else 5 * 1.1 ** (epoch - tuning.feasible_from * epochs))
         )
-        violated = _anneal(box, counts, stiffness, temperature, work * (epoch + 1) / epochs, rng)
+        violated = _anneal(box, counts, parameter, temperature, work * (epoch + 1) / epochs, rng)
         is_too_many = violated > 0.1 * k * left**2 + 0.3
         s.values[_STRENGTH] = np.clip(
             s.values[_STRENGTH] * (1.12 if is_too_many else 0.93),
@@ -385,16 +385,16 @@ def _recreate(s: _State, rng: Generator) -> bool:
 
 
 @inline
-def _count_cost(s: _State, counts: tuple[int, int], stiffness: float) -> tuple[float, float]:
+def _count_cost(s: _State, counts: tuple[int, int], parameter: float) -> tuple[float, float]:
     """The augmented Lagrangian's term for the number of sites, and its slope."""
-    shifted = s.counts[_OPEN] + s.values[_MULTIPLIER] / stiffness
+    shifted = s.counts[_OPEN] + s.values[_MULTIPLIER] / parameter
     excess = shifted - min(max(shifted, counts[0]), counts[1])
-    return stiffness * excess * excess / 2, stiffness * excess
+    return parameter * excess * excess / 2, parameter * excess
 
 
 @kernel
 def _anneal(
-    box: Box, counts: tuple[int, int], stiffness: float, temperature: float, most_work: float, rng: Generator
+    box: Box, counts: tuple[int, int], parameter: float, temperature: float, most_work: float, rng: Generator
 ) -> float:
     """Returns how many sites were past their bounds, on average."""
     s: _State = borrowed(box)
@@ -411,16 +411,16 @@ def _anneal(
             anchor = near.anchor[joining]
             if s.sizes[joining] or (s.labels[anchor] != closing and _is_held(s, anchor)):
                 closing = joining = _OUT
-        limit = values[_COST] + values[_STRENGTH] * values[_PENALTY] + _count_cost(s, counts, stiffness)[0]
+        limit = values[_COST] + values[_STRENGTH] * values[_PENALTY] + _count_cost(s, counts, parameter)[0]
         limit -= temperature * math.log(1 - rng.random())
         _ruin(s, seed, closing, joining, int(rng.random() * width))
         is_kept = _recreate(s, rng)
         if is_kept:
-            limit -= _count_cost(s, counts, stiffness)[0]
+            limit -= _count_cost(s, counts, parameter)[0]
             _descend(s, slack, limit + 0.15 * values[_COST] / s.counts[_OPEN])
             is_kept = values[_COST] + values[_STRENGTH] * values[_PENALTY] < limit
         _end_step(s, is_kept)
-        values[_MULTIPLIER] += (_count_cost(s, counts, stiffness)[1] - values[_MULTIPLIER]) / (30 * counts[1])
+        values[_MULTIPLIER] += (_count_cost(s, counts, parameter)[1] - values[_MULTIPLIER]) / (30 * counts[1])
         if (
             not s.counts[_VIOLATED]
             and counts[0] <= s.counts[_OPEN] <= counts[1]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowclust.compiler.model.metric import EARTH_RADIUS_KM
+from knowclust.compiler.model.metric import great_circle
 from knowclust.compiler.model.site_metric import MAX_TABLE_CELLS, Coordinates, Listed, SiteMetric
 from knowclust.compiler.model.sites import SiteCost
 from knowclust.compiler.terms.radius import Radius
@@ -131,7 +131,7 @@ def measure(t: Lookup, i: int, j: int) -> tuple[float, float]:
     if t.kind == EUCLIDEAN:
         return math.sqrt(own), shaped
     if t.kind == GEO:
-        return 2 * EARTH_RADIUS_KM * math.asin(min(math.sqrt(own) / (2 * EARTH_RADIUS_KM), 1.0)), shaped
+        return great_circle(math.sqrt(own)), shaped
     return (own / 2, shaped) if t.kind == COSINE else (own, shaped * shaped)
 
 

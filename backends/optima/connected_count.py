@@ -27,7 +27,7 @@ class ConnectedCountTuning:
 
 def suits(model: Model, tuning: ConnectedCountTuning | None = None) -> bool:
     is_large = model.components.count > (tuning or ConnectedCountTuning()).exact_components
-    return is_large and bool(model[Pieces].is_contiguity.any())
+    return is_large and not model.is_selective and bool(model[Pieces].is_contiguity.any())
 
 
 def best_count(model: Model, budget: Budget, known: Ints | None) -> Answer | None:

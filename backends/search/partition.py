@@ -3,6 +3,7 @@
 An *item* is what moves as one: a row, a must-link component or a coarse node.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from knowclust.support.jit import inline
 _VECTORISED = 12  # With fewer clusters, setting up a vector loop costs more than it saves.
 BARRED = 1e100  # The cost of a move that is never to be made.
 NOISE_STARTS = 4096  # The places in `Workspace.noise` at which one look's variates may start.
+
+_VARIATE_BITS = 12
 
 
 class Partition(NamedTuple):
@@ -112,6 +115,24 @@ def draw(p: Partition) -> int:
     """31 random bits, from a linear congruential generator."""
     p.random[0] = (p.random[0] * 25214903917 + 11) & 0xFFFFFFFFFFFF
     return p.random[0] >> 17
+
+
+@inline
+def draw_below(p: Partition, count: int) -> int:
+    """A random number, from the generator's high bits, which are its best."""
+    return (draw(p) * count) >> 31
+
+
+@inline
+def draw_exponential(p: Partition, variates: Floats) -> float:
+    """From `exponential_variates`. Times the temperature, it is the most that the Metropolis rule lets a move cost."""
+    return variates[np.uint64(draw(p) >> (31 - _VARIATE_BITS))]
+
+
+@cache
+def exponential_variates() -> Floats:
+    count = 1 << _VARIATE_BITS
+    return -np.log((np.arange(count) + 0.5) / count)
 
 
 @inline

@@ -41,6 +41,11 @@ class LinearCosts:
         """Whether its values differ by whole numbers."""
         return not any((values % 1).any() for values in (self.placed.values, self.left_out, self.in_use))
 
+    @property
+    def is_non_negative(self) -> bool:
+        """Whether it is never below its constant."""
+        return not any((values < 0).any() for values in (self.placed.values, self.left_out, self.in_use))
+
     @classmethod
     def of_sum(cls, goal: WeightedSum, model: Model) -> Self | None:
         """Parts that are not linear count at their floors. None if one has no floor that holds at every k allowed."""

@@ -212,7 +212,11 @@ class Relaxation:
 
     def solve(self) -> Selection:
         """With a bound that is proved."""
-        return self._selection(*self._proved(self._vector(self.forms[0]), []))
+        bound, solution = self._proved(self._vector(self.forms[0]), [])
+        # A sample may miss the rows whose costs are negative.
+        return self._selection(
+            bound if self.is_exact or self.forms[0].is_non_negative else -math.inf, solution
+        )
 
     def suggest(self, margin: float = 0.0, clusters: Ints | None = None) -> Selection:
         """With every bound drawn in by this share, and perhaps the clusters fixed. Its bound is only an estimate."""

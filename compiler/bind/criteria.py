@@ -37,18 +37,20 @@ class Kind:
     applies: Callable[[t.Expression, Scope], bool] = lambda written, scope: True
 
 
+def _has_sites(scope: Scope) -> bool:
+    return scope.context.source is not None and scope.context.source.sites is not None
+
+
 def _bare(name: str) -> Callable[[t.Expression, Scope], Criterion]:
     def read(written: t.Expression, scope: Scope) -> Criterion:
         if isinstance(written, t.Call):
             raise Error(f"as an objective, `{name}` takes no arguments", written.span, f"write `{name}`")
-        source = scope.context.source
-        if name in ("distance", "radius") or (
-            name == "sse" and source is not None and source.sites is not None
-        ):
+        if name in ("distance", "radius") or (name == "sse" and _has_sites(scope)):
             return Criterion(name, scope.context.sites(written.span), name)
-        if name != "clusters" and isinstance(metric := scope.context.features(written.span), TableMetric):
-            return Criterion(name, None if name == "sse" else _without_gaps(metric, written, scope), name)
-        return Criterion(name, None, name)
+        metric = None if name == "clusters" else scope.context.features(written.span)
+        if isinstance(metric, TableMetric) and name != "sse":
+            _refuse_gaps(metric, written, scope)
+        return Criterion(name, None if name == "sse" else metric, name)
 
     return read
 
@@ -63,22 +65,18 @@ def _score(written: t.Expression, scope: Scope) -> Criterion:
     return Criterion("score", scope.context.scores, "score")
 
 
-def _of_distances(name: str) -> Callable[[t.Expression, Scope], Criterion]:
-    def read(written: t.Expression, scope: Scope) -> Criterion:
-        if name == "diversity" and scope.table.n > MAX_DIVERSITY_ROWS:
-            message = f"`diversity` takes at most {MAX_DIVERSITY_ROWS:,} rows"
-            raise Error(message, written.span, "`maximize sse` makes groups alike too, and takes any number")
-        return replace(_bare(name)(written, scope), data=scope.context.features(written.span))
-
-    return read
+def _diversity(written: t.Expression, scope: Scope) -> Criterion:
+    if scope.table.n > MAX_DIVERSITY_ROWS:
+        message = f"`diversity` takes at most {MAX_DIVERSITY_ROWS:,} rows"
+        raise Error(message, written.span, "`maximize sse` makes groups alike too, and takes any number")
+    return _bare("diversity")(written, scope)
 
 
-def _without_gaps(metric: TableMetric, written: t.Expression, scope: Scope) -> TableMetric:
+def _refuse_gaps(metric: TableMetric, written: t.Expression, scope: Scope) -> None:
     if metric.extent == np.inf:
         a, b = (scope.table.row_name(row) for row in divmod(int(metric.cells.argmax()), len(metric.cells)))
         message = f"`{written.span.text}` compares every two rows, and {a} and {b} are infinitely far apart"
         raise Error(message, written.span, "give every pair a distance, however large")
-    return metric
 
 
 def _moved(written: t.Expression, scope: Scope) -> Criterion:
@@ -190,8 +188,8 @@ CRITERIA = {
     "radius": Kind(_bare("radius"), stands_alone=True),
     "separation": Kind(_bare("separation"), ("maximize",), stands_alone=True),
     "score": Kind(_score, ("maximize", "minimize")),
-    "diversity": Kind(_of_distances("diversity"), ("maximize", "minimize")),
-    "dispersion": Kind(_of_distances("dispersion"), ("maximize",), stands_alone=True),
+    "diversity": Kind(_diversity, ("maximize", "minimize")),
+    "dispersion": Kind(_bare("dispersion"), ("maximize",), stands_alone=True),
     "moved": Kind(_moved, takes_bound=True, is_count=True),
     "cut": Kind(_cut, takes_bound=True),
     "unassigned": Kind(_unassigned, takes_bound=True, is_count=True),
@@ -235,6 +233,9 @@ def as_goal(expression: t.Expression, direction: str, scope: Scope) -> Goal:
                 written.span,
                 help,
             )
+        if criterion.name == "sse" and wanted == "maximize" and _has_sites(scope):
+            message = "`sse` can be maximised only where a cluster's centre is its mean"
+            raise Error(message, written.span, "write `maximize diversity` to make the clusters alike")
         if wanted not in kind.directions:
             mend = f"write `{kind.directions[0]} {label}`" if len(parts) == 1 else "change its sign"
             raise Error(f"`{label}` cannot be {wanted[:-2]}sed", written.span, mend)

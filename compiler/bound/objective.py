@@ -71,7 +71,7 @@ class StatedObjective:
     """What makes one clustering better than another. Each goal breaks the ties of those before it.
 
     Soft cost is `penalty` times the weighted violations. It is added to the last goal, or taken from it if that is
-    maximised. `sse`, `diameter` and `separation` are measured by `metric`, and `sse` is 0 without one.
+    maximised. `sse` is measured by `metric`, and is 0 without one.
     """
 
     goals: tuple[Goal, ...] = (LEAST_SQUARES,)

@@ -25,9 +25,8 @@ from knowclust.compiler.model.objectives import (
 )
 from knowclust.compiler.model.pair_costs import BetweenSquares, Dispersion, DistanceCost, ListedPairCost
 from knowclust.compiler.model.selection import FixedCosts, Unassigned
-from knowclust.compiler.model.sites import LargestRadius, SiteCost, Sites
+from knowclust.compiler.model.sites import LargestRadius, SiteCost
 from knowclust.compiler.terms.objective_bounds import ObjectiveBounds
-from knowclust.support.arrays import Floats
 
 
 def lower_moves(moves: Moves) -> Moved:
@@ -63,20 +62,18 @@ LOWERINGS: dict[str, Callable[[Any, int], Objective]] = {  # From a criterion's 
 
 def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
     squares = SumOfSquares(stated.metric, stated.weights, goal.needs_proof)
-    if (sites := stated.sites) is not None and goal.has("sse", "distance", "radius"):
-        return LargestRadius(sites) if goal.has("radius") else _about_sites(goal, sites, stated.weights, n)
-    if goal.is_just("sse") and not goal.is_maximised:
+    if (sites := stated.sites) is not None and goal.has("radius"):
+        return LargestRadius(sites)
+    if sites is None and goal.is_just("sse") and not goal.is_maximised:
         return squares
     if goal.has("dispersion"):
         return Dispersion(goal.parts[0][1].data)
     if goal.is_just("clusters"):
         return MostClusters() if goal.is_maximised else ClusterCount()
     if goal.has("diameter", "separation"):
-        metric = goal.parts[0][1].data or stated.metric
-        assert metric is not None
-        return (LeastSeparation if goal.is_maximised else LargestDiameter)(metric)
+        return (LeastSeparation if goal.is_maximised else LargestDiameter)(goal.parts[0][1].data)
     direction, parts = -1.0 if goal.is_maximised else 1.0, list[tuple[float, Objective]]()
-    if factor := sum(factor for factor, part in goal.parts if part.name == "sse"):
+    if sites is None and (factor := sum(factor for factor, part in goal.parts if part.name == "sse")):
         parts.append((factor, squares if factor * direction > 0 else _from_the_total(squares)))
     for factor, part in goal.parts:
         # A pair's cost carries the sign, so that the part is one to minimise.
@@ -87,6 +84,9 @@ def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
             )
         elif part.name == "diversity":
             parts.append((factor * sign, DistanceCost(n, part.data, sign)))
+        elif sites is not None and part.name in ("sse", "distance"):
+            weights, is_squared = np.ones(n) if stated.weights is None else stated.weights, part.name == "sse"
+            parts.append((factor, SiteCost(sites, weights, float(not is_squared), float(is_squared))))
         elif part.name != "sse":
             parts.append((factor, _lowered(part, n)))
     total = WeightedSum.of(
@@ -98,15 +98,6 @@ def lower_goal(goal: Goal, stated: StatedObjective, n: int) -> Objective:
 def _from_the_total(squares: SumOfSquares) -> WeightedSum:
     between = BetweenSquares(squares)
     return WeightedSum(((-1.0, between),), between.total)
-
-
-def _about_sites(goal: Goal, sites: Sites, weights: Floats | None, n: int) -> WeightedSum:
-    cost = SiteCost(sites, np.ones(n) if weights is None else weights)
-    costs = {"sse": replace(cost, squared=1.0), "distance": replace(cost, linear=1.0)}
-    parts = [(factor, costs.get(part.name) or _lowered(part, n)) for factor, part in goal.parts]
-    return replace(
-        WeightedSum.of(parts, goal.constant, goal.label, goal.is_maximised), needs_proof=goal.needs_proof
-    )
 
 
 def _lowered(criterion: Criterion, n: int) -> Objective:

@@ -16,11 +16,22 @@ from knowclust.support.arrays import Bools, Floats, Ints, Sets
 from knowclust.support.geometry import neighbours, pairs, queries
 from knowclust.support.geometry.spanning import minimum_spanning_tree
 from knowclust.support.interrupt import Expired, never
+from knowclust.support.jit import inline
 
 EARTH_RADIUS_KM = 6371.0088
 MAX_DENSE_CELLS = 200_000_000
 
 MetricKind = Literal["euclidean", "geo", "cosine"]
+
+
+@inline
+def great_circle(chords: Any) -> Any:
+    return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(1.0, chords / (2 * EARTH_RADIUS_KM)))
+
+
+def in_units(kind: str, lines: Any) -> Any:
+    """Straight-line lengths as distances of this kind."""
+    return great_circle(lines) if kind == "geo" else lines * lines / 2 if kind == "cosine" else lines
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,16 +74,12 @@ class Metric:
         return math.inf if half_angle > math.pi / 2 else 2 * EARTH_RADIUS_KM * math.sin(half_angle)
 
     def from_line(self, length: float) -> float:
-        if self.kind == "euclidean" or math.isinf(length):
-            return length
-        if self.kind == "cosine":
-            return length * length / 2
-        return 2 * EARTH_RADIUS_KM * math.asin(min(1.0, length / (2 * EARTH_RADIUS_KM)))
+        return (
+            length if self.kind == "euclidean" or math.isinf(length) else float(in_units(self.kind, length))
+        )
 
     def from_lines(self, lengths: Floats) -> Floats:
-        if self.kind == "geo":
-            return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(1.0, lengths / (2 * EARTH_RADIUS_KM)))
-        return lengths * lengths / 2 if self.kind == "cosine" else lengths
+        return in_units(self.kind, lengths)
 
     @cached_property
     def extent(self) -> float:

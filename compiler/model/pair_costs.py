@@ -14,6 +14,7 @@ from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.encoder import Encoder, LinearForm
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.objectives import Objective, SumOfSquares
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.support.arrays import Floats, Ints, no_floats, no_ints
 
 
@@ -114,6 +115,10 @@ class DistanceCost(Pairwise):
     @cached_property
     def row_scale(self) -> float:
         return self.n * self.metric.from_line(self.metric.extent)
+
+    @property
+    def has_points(self) -> bool:
+        return not isinstance(self.metric, TableMetric)
 
     @cached_property
     def listed(self) -> ListedPairCost:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from knowclust.compiler.model.metric import EARTH_RADIUS_KM
+from knowclust.compiler.model.metric import in_units
 from knowclust.support.arrays import Floats, Ints, Sets, Sparse, offsets
 
 Norm = Literal["euclidean", "geo", "cosine", "manhattan"]
@@ -80,17 +80,17 @@ class Coordinates(SiteMetric):
         for part in (slice(first, first + step) for first in range(0, len(rows), step)):
             ends = self.points.take(rows[part], axis=0), self.positions.take(sites[part], axis=0)
             lengths[part] = self._lengths(np.subtract(*ends, dtype=np.float64))
-        return self._in_units(lengths)
+        return in_units(self.norm, lengths)
 
     def table(self) -> Floats:
         if self.points.size * len(self.positions) <= _CELLS_WORTH_SCIPY:
-            return self._in_units(
-                self._lengths(np.subtract(self.points[:, None], self.positions, dtype=np.float64))
+            return in_units(
+                self.norm, self._lengths(np.subtract(self.points[:, None], self.positions, dtype=np.float64))
             )
         from scipy.spatial.distance import cdist
 
         name = "cityblock" if self.norm == "manhattan" else "euclidean"
-        return self._in_units(cdist(self.points, self.positions, name))
+        return in_units(self.norm, cdist(self.points, self.positions, name))
 
     def take(self, rows: Index = ALL, sites: Index = ALL) -> "Coordinates":
         return replace(self, points=self.points[rows], positions=self.positions[sites])
@@ -102,17 +102,12 @@ class Coordinates(SiteMetric):
         from scipy.spatial import KDTree
 
         lengths, found = KDTree(self.positions).query(self.points, p=1 if self.norm == "manhattan" else 2)
-        return found.astype(np.int64), self._in_units(lengths)
+        return found.astype(np.int64), in_units(self.norm, lengths)
 
     def _lengths(self, offsets: Floats) -> Floats:
         if self.norm == "manhattan":
             return np.abs(offsets).sum(axis=-1)
         return np.sqrt(np.einsum("...j,...j->...", offsets, offsets))
-
-    def _in_units(self, lengths: Floats) -> Floats:
-        if self.norm == "geo":
-            return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(lengths / (2 * EARTH_RADIUS_KM), 1.0))
-        return lengths * lengths / 2 if self.norm == "cosine" else lengths
 
 
 @dataclass(frozen=True, eq=False)

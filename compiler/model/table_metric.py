@@ -52,6 +52,13 @@ class TableMetric(Metric):
         ranks = np.cumsum(np.diff(lengths, prepend=0) > tolerance * lengths, axis=1)
         return np.sort(ranks * n + order)[:, :count] % n
 
+    def near_pairs(self, radius: float, expired: Expired = never) -> tuple[Ints, Ints, Floats]:
+        a, b = (ends.copy() for ends in np.nonzero(np.triu(self.cells <= radius, 1)))
+        return a, b, self.cells[a, b]
+
+    def total_distance(self, rows: Ints) -> float:
+        return float(self.take(rows).cells.sum()) / 2
+
     def some_nearest(self, rows: Ints, count: int, expired: Expired = never) -> Ints:
         return self.nearest(rows, count, 0.0)
 

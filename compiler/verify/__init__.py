@@ -142,20 +142,11 @@ def _add(
 
 def _value(goal: Goal, program: Program, measured: Measurements, sse: float | None) -> float:
     def of_part(criterion: Criterion) -> float:
-        match (
-            criterion.name,
-            criterion.data if isinstance(criterion.data, Metric) else program.objective.metric,
-        ):
-            case "sse", _:
+        match criterion.name:
+            case "sse":
                 return sse or 0.0
-            case "distance", _:
+            case "distance":
                 return measured.total_to_centres(criterion.data.metric, program.objective.weights, 1)
-            case "radius", _:
-                return float(measured.to_centres(criterion.data.metric).max())
-            case "diameter", metric if metric is not None:
-                return float(measured.diameters(metric).max())
-            case "separation", metric if metric is not None:
-                return measured.separation(metric)
         return measure(criterion, measured)
 
     return goal.constant + sum(factor * of_part(criterion) for factor, criterion in goal.parts)

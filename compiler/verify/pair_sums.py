@@ -7,6 +7,7 @@ import numpy as np
 
 from knowclust.compiler.bound.objective import Scores
 from knowclust.compiler.model.metric import Metric
+from knowclust.compiler.model.table_metric import TableMetric
 from knowclust.compiler.verify.measurements import Measurements
 from knowclust.support.arrays import Bools, Floats
 
@@ -30,7 +31,11 @@ def distances_inside(metric: Metric, measured: Measurements, among: Bools | None
 
     for cluster in np.flatnonzero(measured.sizes > 1).tolist():
         rows = measured.rows[cluster]
-        points = metric.coordinates[rows if among is None else rows[among[rows]]]
+        rows = rows if among is None else rows[among[rows]]
+        if isinstance(metric, TableMetric):
+            yield from (metric.cells[row, rows[:place]] for place, row in enumerate(rows))
+            continue
+        points = metric.coordinates[rows]
         step = max(1, measured.tuning.chunk_cells // max(1, len(points)))
         for first in range(0, len(points), step):
             yield metric.from_lines(pdist(points[first : first + step]))

@@ -81,9 +81,10 @@ def given_selection(program: Program, given: Any, allows_changes: bool = False) 
     """
     table, source = program.table, program.source
     if source is not None and isinstance(given, np.ndarray) and given.dtype.kind in "iu":
-        if np.array_equal(distinct(given[given >= 0]), np.arange(len(source))):
+        used = distinct(given[given >= 0])
+        if np.array_equal(used, np.arange(len(source))):
             given = named(given, source.table.row_names())
-        elif source.table.has_ids and (source.find(list(map(str, distinct(given[given >= 0])))) < 0).any():
+        elif np.array_equal(used, np.arange(len(used))) or (source.find(list(map(str, used))) < 0).any():
             raise Error(
                 "these numbers do not say which clusters are in use",
                 help="give names, as `result.named_labels` has",

@@ -129,7 +129,9 @@ class Solvable(ABC):
         program, attempts = self.program, []
         for labels in budget.failed_attempts:
             is_whole = isinstance(labels, np.ndarray) and len(labels) == program.table.n == program.n
-            if is_whole and labels.min() >= 0 and np.bincount(labels).all():
+            if not is_whole or labels.max() < 0 or (labels.min() < 0 and program.optional is None):
+                continue
+            if program.source is not None or np.bincount(labels[labels >= 0]).all():
                 attempts.append(self._verified(Answer("unknown", "", labels), False, budget.asked_threads))
         attempts = [(labels, verdict) for labels, verdict in attempts if verdict.violations]
         if not attempts:

@@ -35,12 +35,13 @@ class Novelty:
 def test_an_unknown_kind_is_never_passed():
     program = program_of("Span(x, 99)")
     (leaf,) = bound.leaves(program.rules[0].body.formula)
+    novel_goal = replace(program.objective.goals[0], parts=((1.0, bound.Criterion("novelty", None, "")),))
     for changed in (
         with_body(program, Novelty()),
         with_body(program, bound.OnPairs(Novelty())),
         with_body(program, bound.OnClusters(bound.Junction(False, (leaf, Novelty())), None)),
         with_body(program, bound.OnClusters(replace(leaf, quantity="novelty"), None)),
-        replace(program, objective=replace(program.objective, goal="novelty")),
+        replace(program, objective=replace(program.objective, goals=(novel_goal,))),
     ):
         with pytest.raises(AssertionError, match=r"no check for .*[Nn]ovelty"):
             verify(changed, LABELS)

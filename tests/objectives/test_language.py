@@ -33,7 +33,7 @@ def solved(rules):
         ("minimize size", "size", "`range(size)`"),
         ("minimize 3", "3", "write a quantity"),
         ("minimize ssse", "ssse", "did you mean `sse`"),
-        ("minimize distance", "distance", "not an objective in this version"),
+        ("minimize distance", "distance", "at"),
         ("minimize range(3)", "3", "write `range(size)`"),
         ("minimize range(size - k)", "size - k", "`k` cannot be used here"),
         ("minimize range(2 * mean(w))", "2 * mean(w)", "must stand alone"),

@@ -84,7 +84,7 @@ def test_every_file_can_come_from_memory():
     source = 'data "rows.csv" id id; features x; clusters 2; pairs "links.csv"; previous "old.csv"; adjacent "edges.csv"; Connected()'
     tables = {
         "rows.csv": DATA,
-        "links.csv": {"a": ["a"], "b": ["b"], "type": ["CL"]},
+        "links.csv": {"a": ["a"], "b": ["b"], "kind": ["CL"]},
         "old.csv": {"id": list("abcdef"), "cluster": list("ppqqqq")},
         "edges.csv": {"a": list("abcde"), "b": list("bcdef")},
     }

@@ -6,7 +6,6 @@ So the costs' units and spread do not matter. The weight rises while the rules a
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,11 +13,11 @@ import numpy as np
 from knowclust.backends.search.annealing import moves
 from knowclust.backends.search.annealing.moves import Annealer, Stage
 from knowclust.backends.search.annealing.problem import Problem
-from knowclust.backends.search.partition import Deltas, Partition
-from knowclust.backends.search.reference import boxed
+from knowclust.backends.search.partition import Deltas, Partition, exponential_variates
+from knowclust.backends.search.sweep import boxed
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
-from knowclust.support.arrays import Floats, Ints
+from knowclust.support.arrays import Ints
 
 if TYPE_CHECKING:
     from knowclust.backends.search.annealing.rules import Rules
@@ -53,12 +52,6 @@ class Shape:
         return bool((self.low > 1).any() or (self.high < len(self.order)).any())
 
 
-@cache
-def _variates() -> Floats:
-    count = 1 << moves.VARIATE_BITS
-    return -np.log((np.arange(count) + 0.5) / count)
-
-
 class Chain:
     def __init__(self, problem: Problem, shape: Shape, start: Clustering, seed: int) -> None:
         """`start` labels the rows."""
@@ -86,7 +79,7 @@ class Chain:
             shape.high,
             shape.order,
             np.zeros(tuning.local_window * is_sparse, np.int64),
-            _variates(),
+            exponential_variates(),
             np.zeros(count, np.int64),
             np.zeros(count, np.int64),
             np.zeros(count, np.bool_),
@@ -209,10 +202,10 @@ class Chain:
         rates = tuning.move_rates, tuning.swap_rates
         by_moves, by_swaps = (first * (last / first) ** done**tuning.lingering for first, last in rates)
         wanted = max(
-            by_moves * totals[moves.LOOKS] * (not self.window or 4 * windows < totals[moves.LOOKS]),
+            by_moves * totals[moves.PROPOSALS] * (not self.window or 4 * windows < totals[moves.PROPOSALS]),
             by_swaps * windows,
         )
-        error = (min(wanted, 0.42 * totals[moves.LOOKS]) + 1) / (totals[moves.UPHILL] + 1)
+        error = (min(wanted, 0.42 * totals[moves.PROPOSALS]) + 1) / (totals[moves.UPHILL] + 1)
         return float(
             np.clip(temperature * np.clip(error, 0.02, 50) ** gain, _ROUNDING * self.scale, self.scale)
         )

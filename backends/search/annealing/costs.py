@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knowclust.backends.search.partition import Partition
-from knowclust.compiler.model.metric import EARTH_RADIUS_KM
+from knowclust.compiler.model.metric import great_circle
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import REORDER, inline, kernel, signed
 
@@ -75,7 +75,7 @@ def _distance(t: Costs, i: int, j: int) -> float:
         for s in range(t.row_starts[j], t.row_starts[j + 1]):
             square = _square(t.coordinates, r, s)
             if t.kind == 1:
-                total += 2 * EARTH_RADIUS_KM * math.asin(min(1.0, math.sqrt(square) / (2 * EARTH_RADIUS_KM)))
+                total += great_circle(math.sqrt(square))
             else:
                 total += square / 2 if t.kind == 2 else math.sqrt(square)
     return t.distance_price * total

@@ -13,17 +13,16 @@ import numpy as np
 from knowclust.backends.search import partition
 from knowclust.backends.search.annealing import costs
 from knowclust.backends.search.annealing.costs import Costs
-from knowclust.backends.search.partition import Deltas, Partition, draw
-from knowclust.backends.search.reference import Box, borrowed
+from knowclust.backends.search.partition import Deltas, Partition, draw_below, draw_exponential
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline, kernel, signed
+from knowclust.support.reference import Box, borrowed
 
-VARIATE_BITS = 12
 # The places in `Annealer.totals`: the cost, that of `best`, and the rules' part of the first;
 COST, LEAST, RULES = range(3)
-# the steps that went uphill, the looks, and the partners offered; and the looks since the last step.
-UPHILL, LOOKS, OFFERS, IDLE = range(3, 7)
-# In `Annealer.counts`: the clusters in use, the items in `changed`, and the place of the last look.
+# the steps that went uphill, the proposals, and the partners offered; and the proposals since the last step.
+UPHILL, PROPOSALS, OFFERS, IDLE = range(3, 7)
+# In `Annealer.counts`: the clusters in use, the items in `changed`, and the place of the last proposal.
 USED, CHANGED, PLACE = range(3)
 
 
@@ -58,13 +57,8 @@ class Stage(NamedTuple):
     window: int  # How many partners an item is offered.
     tries: int
     empty_cost: float  # What the rules charge for an empty cluster, although they do not speak of one.
-    patience: float  # It ends after so many looks with no step,
+    patience: float  # It ends after so many proposals with no step,
     most_work: float  # or here.
-
-
-@inline
-def _below(p: Partition, count: int) -> int:
-    return (draw(p) * count) >> 31
 
 
 @inline
@@ -113,7 +107,7 @@ def _candidates(s: Annealer, i: int) -> np.ndarray:
     if not s.is_local:
         return s.slots[:offered]
     count = partition.propose(out, 0, signed(s.slots[offered - 1]))
-    count = partition.propose(out, count, signed(s.slots[_below(p, offered)]))
+    count = partition.propose(out, count, signed(s.slots[draw_below(p, offered)]))
     for e in range(t.starts[i], t.starts[i + 1]):
         count = partition.propose(out, count, p.labels[t.other[e]])
     for c in out.candidates[:count]:
@@ -142,7 +136,7 @@ def _try_moves(
             best, lowest = (place, delta) if delta < lowest else (best, lowest)
             is_barred |= is_full
         if credit:
-            best = _below(p, len(clusters))
+            best = draw_below(p, len(clusters))
         b = signed(clusters[best])
         opened = int(p.sizes[b] == 0) - int(closes)
         delta, deltas[best] = deltas[best] + s.cluster_price * opened, math.inf
@@ -162,9 +156,9 @@ def _try_moves(
 def _list_members(s: Annealer, i: int) -> int:
     """Some members of a neighbour's cluster, or of any. Returns how many."""
     p, t, count = s.partition, s.costs, 0
-    j = _below(p, len(p.labels))
-    if len(t.starts) and t.starts[i] < t.starts[i + 1] and _below(p, 4):
-        neighbour = t.other[t.starts[i] + _below(p, t.starts[i + 1] - t.starts[i])]
+    j = draw_below(p, len(p.labels))
+    if len(t.starts) and t.starts[i] < t.starts[i + 1] and draw_below(p, 4):
+        neighbour = t.other[t.starts[i] + draw_below(p, t.starts[i + 1] - t.starts[i])]
         j = neighbour if p.labels[neighbour] != p.labels[i] else j
     while count < min(len(s.members), p.sizes[p.labels[j]]):
         s.members[count], count = j, count + 1
@@ -181,7 +175,7 @@ def _try_swaps(
     items, first, count = (
         (s.members, 0, _list_members(s, i)) if len(s.members) else (s.order, stage.first, len(s.order))
     )
-    place, left = first + _below(p, count - first), min(stage.window, count - first)
+    place, left = first + draw_below(p, count - first), min(stage.window, count - first)
     while left and tries:
         end = min(place + left, count)
         found = costs.find_partner(s.costs, p, i, items, place, end, limit + credit)
@@ -208,16 +202,16 @@ def _try_swaps(
 
 @inline
 def _threshold(s: Annealer, stage: Stage) -> float:
-    return stage.temperature * s.variates[np.uint64(draw(s.partition) >> (31 - VARIATE_BITS))] - stage.slack
+    return stage.temperature * draw_exponential(s.partition, s.variates) - stage.slack
 
 
 @inline
 def _next_unsettled(s: Annealer, table: Floats, stage: Stage) -> tuple[int, float]:
     """Pass over the items that have no move under their thresholds, which are most. Returns the next, and its threshold."""
     labels, clusters = s.partition.labels, s.slots[: s.counts[USED] + 1]
-    i, looks, limit, lowest = s.counts[PLACE], 0, 0.0, math.inf
-    while lowest >= limit and looks < len(labels):
-        i, looks, limit = i + 1 if i + 1 < len(labels) else 0, looks + 1, _threshold(s, stage)
+    i, proposals, limit, lowest = s.counts[PLACE], 0, 0.0, math.inf
+    while lowest >= limit and proposals < len(labels):
+        i, proposals, limit = i + 1 if i + 1 < len(labels) else 0, proposals + 1, _threshold(s, stage)
         own, lowest = np.uint64(i), math.inf
         a = np.uint32(labels[own])
         for place in range(len(clusters)):
@@ -225,14 +219,14 @@ def _next_unsettled(s: Annealer, table: Floats, stage: Stage) -> tuple[int, floa
             lowest = min(lowest, math.inf if clusters[place] == a else cost)
         lowest -= table[a, own]
     s.counts[PLACE] = i
-    s.totals[LOOKS] += looks
-    s.totals[IDLE] += looks
-    s.partition.work[0] += looks * (5 + 1.2 * len(clusters))
+    s.totals[PROPOSALS] += proposals
+    s.totals[IDLE] += proposals
+    s.partition.work[0] += proposals * (5 + 1.2 * len(clusters))
     return i, limit
 
 
 @inline
-def look(s: Annealer, rules: Any, price: Any, apply: Any, stage: Stage, always_swaps: bool) -> None:
+def propose_step(s: Annealer, rules: Any, price: Any, apply: Any, stage: Stage, always_swaps: bool) -> None:
     """Offer the next item its moves, and then swaps wherever those can do what moves cannot."""
     p, counts, totals = s.partition, s.counts, s.totals
     t, credit = s.costs, 0.0
@@ -243,8 +237,8 @@ def look(s: Annealer, rules: Any, price: Any, apply: Any, stage: Stage, always_s
     else:
         counts[PLACE] = counts[PLACE] + 1 if stage.first <= counts[PLACE] < len(s.order) - 1 else stage.first
         i, limit = s.order[counts[PLACE]], _threshold(s, stage)
-        credit = totals[RULES] if totals[RULES] > stage.slack and _below(p, 2) else 0.0
-        totals[LOOKS] += 1
+        credit = totals[RULES] if totals[RULES] > stage.slack and draw_below(p, 2) else 0.0
+        totals[PROPOSALS] += 1
         totals[IDLE] += 1
         p.work[0] += 8
     has_moved, is_barred = _try_moves(s, rules, price, apply, i, limit, credit, stage)
@@ -262,7 +256,7 @@ def take_steps(box: Box, stage: Stage) -> None:
     """With no rules but bounds on sizes."""
     s: Any = borrowed(box)
     while s.partition.work[0] < stage.most_work and s.totals[IDLE] < stage.patience:
-        look(s, 0, _free, _free, stage, len(s.costs.points) > 0)
+        propose_step(s, 0, _free, _free, stage, len(s.costs.points) > 0)
 
 
 @kernel

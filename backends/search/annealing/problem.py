@@ -102,14 +102,19 @@ class Problem:
         """Points whose sums are to be alike in all clusters, if the costs ask for that."""
         points, _, price = self._squares
         for factor, part in self.parts:
-            if not len(points) and isinstance(part, DistanceCost) and factor * part.sign < 0:
+            if (
+                not len(points)
+                and isinstance(part, DistanceCost)
+                and factor * part.sign < 0
+                and part.has_points
+            ):
                 return self._points(SumOfSquares(part.metric), 1.0)[0]
         return points if price > 0 else None
 
     def costs(self, slots: int) -> Costs:
         """With tables of its own, for so many clusters."""
         t, count, tuning = self._shared, self.count, self.tuning
-        # A table pays once clusters are larger than the number of steps that one look is worth.
+        # A table pays once clusters are larger than the number of steps that one proposal is worth.
         is_tabled = (
             slots * count <= tuning.table_cells and count * count * 8 < tuning.work * self.budget.effort / 2
         )
@@ -128,7 +133,7 @@ class Problem:
         count, components, tuning = self.count, self.model.components, self.tuning
         distances = [(price, part) for price, part in self.parts if isinstance(part, DistanceCost)]
         listed = [(price, part) for price, part in self.parts if isinstance(part, ListedPairCost)]
-        if self.model.n <= tuning.matrix_items:
+        if self.model.n <= tuning.matrix_items or not all(part.has_points for _, part in distances):
             listed, distances = listed + [(price, part.listed) for price, part in distances], []
         a, b = (
             components.of_row[np.concatenate([no_ints(), *(getattr(part, end) for _, part in listed)])]

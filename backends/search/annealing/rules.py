@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from knowclust.backends.search import terms
-from knowclust.backends.search.annealing.moves import IDLE, Stage, look
+from knowclust.backends.search.annealing.moves import IDLE, Stage, propose_step
 from knowclust.backends.search.featureless import featureless_run
 from knowclust.backends.search.moves import exact_delta
-from knowclust.backends.search.reference import Box, borrowed
 from knowclust.backends.search.terms import State
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 from knowclust.support.jit import kernel
+from knowclust.support.reference import Box, borrowed
 
 _ROUNDING = 1e-4  # A violation is at least `HARD_STEP`, so a total under this is none.
 
@@ -66,5 +66,5 @@ def _take_steps(box: Box, rules_box: Box, stage: Stage) -> None:
     work, rules_work = s.partition.work, rules.partition.work
     while work[0] < stage.most_work and s.totals[IDLE] < stage.patience:
         before = rules_work[0]
-        look(s, rules, _price, terms.apply, stage, True)
+        propose_step(s, rules, _price, terms.apply, stage, True)
         work[0] += rules_work[0] - before

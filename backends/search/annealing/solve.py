@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from knowclust.backends.search.annealing import starts
 from knowclust.backends.search.annealing.chain import Chain, Found, Shape
-from knowclust.backends.search.annealing.moves import LOOKS
+from knowclust.backends.search.annealing.moves import PROPOSALS
 from knowclust.backends.search.annealing.problem import Problem
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
@@ -43,7 +43,7 @@ def anneal(model: Model, budget: Budget, start: Ints | None, first_feasible: boo
     chain = new_chain(int(rng.integers(2**47)))
     best, before = chain.load(labels), chain.work
     best = _better(best, chain.descend(min(quick_work / 10, tuning.slice_work)))
-    sweep_work = count * (chain.work - before) / max(chain.state.totals[LOOKS], 1)
+    sweep_work = count * (chain.work - before) / max(chain.state.totals[PROPOSALS], 1)
     allowance = budget.effort * (tuning.work if chain.window else tuning.move_work)
     # A run would melt a constructed start, and among many items never get back to one as good.
     is_constructed = points is not None and count > tuning.matrix_items

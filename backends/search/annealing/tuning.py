@@ -14,12 +14,12 @@ class AnnealingTuning:
         16  # Where k is open there is room for twice the start's clusters, and so many more.
     )
 
-    # One look.
+    # One proposal.
     window: int = 512  # The partners that an item is offered,
     local_window: int = 12  # or, in a sparse graph, those in one cluster.
     tries: int = 6  # How many of those, and how many clusters, the rules may turn down.
 
-    # One run. Its temperature is steered so that the share of looks that go uphill falls between these:
+    # One run. Its temperature is steered so that the share of proposals that go uphill falls between these:
     move_rates: tuple[float, float] = (0.3, 0.005)
     swap_rates: tuple[float, float] = (1.0, 0.012)  # likewise, for each window of partners.
     lingering: float = 1.5  # Above 1, a run stays warm for longer.

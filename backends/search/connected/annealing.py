@@ -22,14 +22,14 @@ from knowclust.backends.search.kernels.pieces import (
     is_cut_off,
 )
 from knowclust.backends.search.moves import exact_delta, push, settle
-from knowclust.backends.search.partition import can_leave, draw, propose
-from knowclust.backends.search.reference import Box, borrowed
+from knowclust.backends.search.partition import can_leave, draw, draw_below, draw_exponential, propose
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.support.arrays import Bools, Floats, Ints
 from knowclust.support.jit import inline, kernel, signed
+from knowclust.support.reference import Box, borrowed
 
-THRESHOLDS, SAMPLES = 4096, 1024
+SAMPLES = 1024
 LISTED, CHANGED, VIOLATED, IS_UNSURE, SAMPLED, TRIAL_VIOLATED = range(6)  # The places in `Border.counts`.
 ENERGY, LEAST, TRIAL, TRIAL_ENERGY, TRIAL_OTHER, UPDATE_WORK = range(6)  # Those in `Border.values`.
 _PROPOSAL_WORK = 40
@@ -59,7 +59,7 @@ class Border(NamedTuple):
     seekers: Ints  # The items that may be worth a bridge.
     is_seeker: Bools
     path: Ints
-    thresholds: Floats  # Exponential variates.
+    variates: Floats  # Exponential.
     samples: Floats  # What the latest proposals added to the objective.
     counts: Ints
     # The energy is the cost, less a constant, wherever the hard rules hold. The trial is the compound move under way.
@@ -86,11 +86,6 @@ class Cooling(NamedTuple):
 @kernel
 def boxed(border: Border) -> Box:
     return Box(border)
-
-
-@inline
-def _below(s: State, count: int) -> int:
-    return (draw(s.partition) * count) >> 31
 
 
 @inline
@@ -189,16 +184,16 @@ def _conclude(s: State, g: Border, length: int, threshold: float, step: Iteratio
 
 @inline
 def _threshold(s: State, g: Border, temperature: float) -> float:
-    return temperature * g.thresholds[draw(s.partition) & (THRESHOLDS - 1)]
+    return temperature * draw_exponential(s.partition, g.variates)
 
 
 @inline
 def _propose(s: State, g: Border, temperature: float, step: Iteration) -> None:
     p, out = s.partition, s.deltas
     p.work[0] += _PROPOSAL_WORK
-    place = _below(s, g.counts[LISTED])
+    place = draw_below(s.partition, g.counts[LISTED])
     i = g.listed[place]
-    b = _across(s, g, i, _below(s, g.graph.starts[i + 1] - g.graph.starts[i]))
+    b = _across(s, g, i, draw_below(s.partition, g.graph.starts[i + 1] - g.graph.starts[i]))
     if b < 0:
         g.counts[LISTED] -= 1
         g.listed[place], g.is_listed[i] = g.listed[g.counts[LISTED]], False
@@ -243,7 +238,7 @@ def _find_path(s: State, g: Border, count: int, b: int, care: int) -> int:
         if care == _MOST_CARE and done > sources and _is_barred(s, g, u, b):
             continue
         first, degree = g.graph.starts[u], g.graph.starts[u + 1] - g.graph.starts[u]
-        offset = _below(s, degree)
+        offset = draw_below(s.partition, degree)
         for e in range(offset, offset + degree):
             w = g.graph.other[first + (e if e < degree else e - degree)]
             if t.mark[w] < stamp and labels[w] == b:
@@ -272,17 +267,22 @@ def _take_path(s: State, g: Border, count: int, b: int) -> int:
 def _bridge(s: State, g: Border, temperature: float, step: Iteration) -> None:
     """For one seeker, to a cluster where it would lower the penalties."""
     p, out = s.partition, s.deltas
-    i, b, lowest = g.seekers[_below(s, len(g.seekers))], -1, 0.0
+    i, b, lowest = g.seekers[draw_below(s.partition, len(g.seekers))], -1, 0.0
     p.work[0] += _PROPOSAL_WORK
     if not g.is_open[p.labels[i]]:
         return
     leaving = terms.evaluate(s, i, out.everywhere[:], 0.0)
     for c in range(len(g.is_open)):
-        if g.is_open[c] and out.total[c] < lowest and out.penalty[c] + leaving < 0 and _below(s, 4):
+        if (
+            g.is_open[c]
+            and out.total[c] < lowest
+            and out.penalty[c] + leaving < 0
+            and draw_below(s.partition, 4)
+        ):
             b, lowest = c, out.total[c]
     if b >= 0 and lowest + terms.remaining_delta(s, i, b, -lowest) < 0:
         _start_search(g.searches, i)
-        length = _take_path(s, g, _find_path(s, g, 1, b, _below(s, _MOST_CARE + 1)), b)
+        length = _take_path(s, g, _find_path(s, g, 1, b, draw_below(s.partition, _MOST_CARE + 1)), b)
         _conclude(s, g, length, _threshold(s, g, temperature), step)
 
 

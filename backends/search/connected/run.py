@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from knowclust.backends.search.connected import annealing
-from knowclust.backends.search.connected.annealing import LEAST, SAMPLED, SAMPLES, THRESHOLDS, Border, Cooling
+from knowclust.backends.search.connected.annealing import LEAST, SAMPLED, SAMPLES, Border, Cooling
 from knowclust.backends.search.connected.tuning import ConnectedTuning
 from knowclust.backends.search.kernels.pieces import Graph, Searches
 from knowclust.backends.search.level import PAIR_TERMS, Level, Scale
+from knowclust.backends.search.partition import exponential_variates
 from knowclust.backends.search.schedule import Iteration, schedule
 from knowclust.backends.search.solution import Solution
-from knowclust.support.arrays import Bools, Floats, Ints, Sets
+from knowclust.support.arrays import Bools, Ints, Sets
 
 _BRIDGE_ITEMS = 1000  # What bridges may have added to a stray piece.
 
@@ -24,11 +24,6 @@ class MoveCosts:
 
     mean: float
     low: float
-
-
-@cache
-def _thresholds() -> Floats:
-    return -np.log((np.arange(THRESHOLDS) + 0.5) / THRESHOLDS)
 
 
 def log_uniform(limits: tuple[float, float], rng: np.random.Generator) -> float:
@@ -87,7 +82,7 @@ class BorderRun(Solution):
                 *tracked,
                 *seekers,
                 path,
-                _thresholds(),
+                exponential_variates(),
                 np.zeros(SAMPLES),
                 np.zeros(6, np.int64),
                 np.zeros(6),
@@ -124,18 +119,18 @@ class BorderRun(Solution):
     def descend(
         self,
         work: float,
-        heat: float,
+        temperature: float,
         is_open: Bools | bool = True,
         is_firm: bool = False,
         first_feasible: bool = False,
     ) -> None:
-        """Anneal from `heat` times the mean cost, go on until the hard rules hold, and polish within them.
+        """Anneal from `temperature` times the mean cost, go on until the hard rules hold, and polish within them.
 
         Only the clusters that are open change. With `is_firm`, rules on few rows are dear from the start.
         """
         tuning, costs, border = self.own_tuning, self.costs, self.border
         border.is_open[:] = is_open
-        opening, hot = tuning.opening * costs.mean * max(heat, 1.0), heat * costs.mean
+        opening, hot = tuning.opening * costs.mean * max(temperature, 1.0), temperature * costs.mean
         cold = max(tuning.cold * min(costs.low, hot), hot / log_uniform(tuning.cooling, self.rng))
         growth = log_uniform(tuning.least_growth, self.rng), tuning.most_growth
         pricing = tuning.pricing * (self.rng.random() < tuning.priced)

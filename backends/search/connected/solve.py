@@ -13,8 +13,8 @@ from knowclust.backends.memetic.population import PopulationTuning, evolve
 from knowclust.backends.search import coarsening
 from knowclust.backends.search.coarse_problem import contract
 from knowclust.backends.search.connected.agglomeration import agglomerate
+from knowclust.backends.search.connected.contiguity import Contiguity
 from knowclust.backends.search.connected.descent import Connected
-from knowclust.backends.search.connected.mending import Mender
 from knowclust.backends.search.connected.tuning import ConnectedTuning
 from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level
@@ -61,13 +61,13 @@ def search_connected(
         elif start is None and (is_map or model.is_numbered):
             guide = items.item_labels(unconnected(relaxed_budget))
         level = Level(model, Layout(items, k, budget))
-        mender, labels = Mender(level, neighbours), guide if labels is None else labels
-        descent, strays = Connected(level, mender, labels, None, is_map, first_feasible), 1.0
+        contiguity, labels = Contiguity(level, neighbours), guide if labels is None else labels
+        descent, strays = Connected(level, contiguity, labels, None, is_map, first_feasible), 1.0
         if labels is not None and guide is not None:
-            mended = descent.mended(labels, rng)
+            repaired = descent.repaired(labels, rng)
             if previous is not None or model.is_numbered:
-                descent.guide = mended if guide is labels else descent.mended(guide, rng)
-            labels, strays = mended, float(np.mean(mended != labels))
+                descent.guide = repaired if guide is labels else descent.repaired(guide, rng)
+            labels, strays = repaired, float(np.mean(repaired != labels))
         if len(items) > 2 * level.tuning.coarse_size(k):
             best = _by_levels(descent, labels, strays <= tuning.few_strays, pool, rng)
         else:
@@ -128,7 +128,7 @@ def _by_levels(
     above = Level(coarse.model, Layout(coarse.items, fine.k, budget, is_coarse=True, watched_rows=no_ints()))
     start = None if labels is None else labels[coarsening.first_members(coarse.of_item, len(coarse.items))]
     guide = None if fine.guide is None else start
-    descent = Connected(above, Mender(above, graphs[0]), start, guide, fine.is_map, fine.first_feasible)
+    descent = Connected(above, Contiguity(above, graphs[0]), start, guide, fine.is_map, fine.first_feasible)
     labels = _evolved(descent, start, pool).labels[coarse.of_item]
     budget.progress("refining", None)
     for _ in range(3):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 class ConnectedTuning:
     # The features are a map if a typical edge's square is under this share of a cluster's squared radius.
     map_edge: float = 0.3
-    relaxed_effort: float = 0.5  # Of the search without contiguity, whose result is mended into a start.
+    relaxed_effort: float = 0.5  # Of the search without contiguity, whose result is repaired into a start.
     few_strays: float = (
-        0.02  # With no greater share of the items cut off, many items are first mended as they are.
+        0.02  # With no greater share of the items cut off, many items are first repaired as they are.
     )
     reconnected: int = (
         20  # With no more stray pieces for each cluster, each is priced before it is given away.
@@ -18,7 +18,7 @@ class ConnectedTuning:
     # Annealing. Temperatures are multiples of what a move on a border costs: the mean, and a low quantile.
     hot: tuple[float, float] = (0.2, 5.0)
     hot_on_a_map: tuple[float, float] = (0.1, 1.0)
-    warm: tuple[float, float] = (0.1, 1.2)  # Of the heat that the parent's first ancestor had.
+    warm: tuple[float, float] = (0.1, 1.2)  # Of the temperature that the parent's first ancestor had.
     mild: float = 0.03  # For labels that are only to be improved.
     cold: float = 0.2
     cooling: tuple[float, float] = (10.0, 100.0)  # The most that the temperature falls by before the polish.

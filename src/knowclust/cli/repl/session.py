@@ -138,9 +138,7 @@ class Session:
             return None
         limits = limits | {"time_limit": limits.get("time_limit") or QUICK_SECONDS}
         has_source = problem.program.source is not None
-        same_rows = _same_rows(old.problem, problem) and has_source == (
-            old.problem.program.source is not None
-        )
+        same_rows = _same_rows(old.problem, problem) and _keeps_names(old, problem)
         if same_rows and old.labels is not None:
             result = problem.repair(_renumbered_if_needed(problem, old.labels), **limits)
             found = Snapshot(document, problem, kept_labels(result), result)
@@ -162,6 +160,14 @@ class Session:
 def kept_labels(result: Result) -> Any:
     """The clusters of a source go by name, since their numbers do not say which are in use."""
     return result.labels if result.program.source is None else result.named_labels
+
+
+def _keeps_names(old: Snapshot, problem: Problem) -> bool:
+    """Whether the old clustering means something under the new program's source, or lack of one."""
+    before, after = old.problem.program.source, problem.program.source
+    if before is None or after is None or old.labels is None:
+        return (before is None) == (after is None)
+    return bool((after.find(sorted(set(old.labels.tolist()))) >= 0).any())
 
 
 def _narrowed(labels: Any) -> Any:
@@ -198,7 +204,7 @@ def _renumbered_if_needed(problem: Problem, labels: Ints) -> Ints:
 def _row_settings(statements: Any) -> dict[str, str]:
     """The statements that decide which rows there are and where they lie."""
     settings = {
-        s.span.text if s.name == "empty" else s.name: s.span.text
+        s.span.text if s.name in ("empty", "adjacent") else s.name: s.span.text
         for s in statements
         if isinstance(s, t.Setting) and s.name not in _NOT_ABOUT_ROWS
     }

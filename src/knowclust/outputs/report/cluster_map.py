@@ -94,9 +94,12 @@ def _centres(result: Outcome, projection: Projection, axes: Axes, rows: Ints) ->
         result.program.objective.weights,
         np.unique(result.row_clusters[rows], return_inverse=True),
     )
-    centres = cluster_means(
-        projection.at(rows), None if weights is None else weights[rows], labels, len(used)
-    )
+    assert result.verdict is not None
+    source_rows = result.verdict.clustering.source_rows
+    if source_rows is None or (centres := projection.sites(source_rows[used])) is None:
+        centres = cluster_means(
+            projection.at(rows), None if weights is None else weights[rows], labels, len(used)
+        )
     style = {"s": 130, "marker": "*", "edgecolors": "black", "linewidths": 0.8}
     _mark(axes, centres, c=colours(used), zorder=5, **style)
     _mark(axes, centres[:0], c="white", label="centre", **style)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from knowclust.compiler.model.site_metric import Coordinates
 from knowclust.compiler.program import Program
 from knowclust.compiler.tables.shapes import ShapeColumn
 from knowclust.support.arrays import Floats, Ints
@@ -84,6 +85,23 @@ class Projection:
     def at(self, rows: Ints) -> Floats:
         points = self.points[rows]
         return np.asarray(points if self.axes is None else points @ self.axes.T, np.float64)
+
+    def sites(self, clusters: Ints) -> Floats | None:
+        """Where these clusters of the source have their given centres, if the picture has a place for that."""
+        sites, features = self.program.objective.sites, self.program.dataset.features
+        if sites is not None and sites.rows is not None:
+            return self.at(sites.rows[clusters])
+        metric = sites and (sites.metric if self.axes is None else sites.shaped or sites.metric)
+        if not isinstance(metric, Coordinates) or features is None:
+            return None
+        positions = np.asarray(metric.positions[clusters], np.float64)
+        if self.axes is not None:
+            return positions @ self.axes.T
+        if metric.norm == "geo":
+            x, y, z = positions.T
+            east, north = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+            return np.c_[east % 360 if self.points[:, 0].max() > 180 else east, north]
+        return positions if np.array_equal(metric.points[:9], self.points[:9]) else None
 
     def sample(self, labels: Ints | None = None) -> Ints:
         """All the rows if they are few; else a random few, and one of each cluster."""

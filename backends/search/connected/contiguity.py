@@ -1,4 +1,4 @@
-"""From any labels to connected clusters; and recombination (DeFord, Duchin and Solomon), which splits by spanning trees."""
+"""Contiguity repair, which splits a cluster by spanning trees as in recombination (DeFord, Duchin and Solomon)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ _MOST_LOADS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Mender:
+class Contiguity:
     level: Level
     neighbours: Sets  # Of the level's items.
 
@@ -50,7 +50,7 @@ class Mender:
         return np.max(capped, axis=0)
 
     def extra_pieces(self, labels: Ints) -> int:
-        """Of mended labels, which have some only where there are more islands than clusters."""
+        """Of repaired labels, which have some only where there are more islands than clusters."""
         return len(label_pieces(self.neighbours, labels)[1]) - self.level.k if self.island.any() else 0
 
     def strays(self, labels: Ints) -> tuple[Ints, Ints]:
@@ -66,7 +66,7 @@ class Mender:
         order = order[main[owner[order]] != order]
         return item[order], sizes[order]
 
-    def mended(self, labels: Ints, rng: Generator) -> Ints:
+    def repaired(self, labels: Ints, rng: Generator) -> Ints:
         """With each cluster its largest piece, grown over the strays, and none empty."""
         k, (piece, owner) = self.level.k, label_pieces(self.neighbours, labels)
         sizes, main = np.bincount(piece, self.level.items.sizes).astype(np.float64), np.full(k, -1)
