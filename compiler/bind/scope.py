@@ -336,10 +336,11 @@ class Scope:
             scope = scope.outer
 
     def iterations_of(self, home: Scope) -> Ints | None:
-        """For each iteration here, the iteration of an outer scope; None where no loop lies between."""
+        """For each iteration here, that of a scope in this loop or an outer one; None where no loop lies between."""
         iterations = None
+        loop = next((scope for scope in home._outwards() if scope.outer_iteration is not None), None)
         for scope in self._outwards():
-            if scope is home:
+            if scope is loop:
                 break
             if scope.outer_iteration is not None:
                 iterations = scope.outer_iteration[slice(None) if iterations is None else iterations]

@@ -8,7 +8,6 @@ import numpy as np
 
 from knowclust.compiler.bound import Criterion, Rule, each_iteration
 from knowclust.compiler.bound.objective import Goal
-from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.program import Program
 from knowclust.compiler.verify.criteria import measure
 from knowclust.compiler.verify.formulas import FormulaChecker
