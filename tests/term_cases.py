@@ -46,6 +46,12 @@ class TermCase:
         return self.source
 
     @property
+    def with_spare_cluster(self):
+        """The term, able to judge a cluster numbered k."""
+        is_sited = type(self.term).__name__ == "Radius"
+        return self.term.at_sites(np.r_[np.arange(self.model.k), 0]) if is_sited else self.term
+
+    @property
     def alone(self):
         """The model with no other term."""
         return self.model.with_terms([self.term])
@@ -73,9 +79,9 @@ def _all_cases():
 
 def _at_sites():
     rules = "Radius(3)", "cluster 1: radius <= 3", "cluster 0: diameter <= 3", "Diameter(3)"
-    for seed, (rule, prefix, k) in enumerate(itertools.product(rules, ("", "soft 2: "), (2, 3))):
-        rng = np.random.default_rng(seed)
-        data, sites = ({name: rng.integers(0, 5, count) for name in "xy"} for count in (5, k))
+    rng = np.random.default_rng(0)  # The entries of one term share their rows and sites.
+    data, sites = ({name: rng.integers(0, 5, count) for name in "xy"} for count in (5, 3))
+    for rule, prefix in itertools.product(rules, ("", "soft 2: ")):
         source = f'features x, y; metric manhattan; clusters at "s.csv"; minimize sse; {prefix}{rule}'
         program = kc.compile(source, data=data, tables={"s.csv": sites}).program
         for term in program.model.terms:

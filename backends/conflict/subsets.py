@@ -58,9 +58,10 @@ def at_any_k(program: Program) -> Model:
         return program.model.hard()
     others = replace(program, rules=tuple(rule for rule in program.rules if not _depends_on_k(rule))).model
     # Where no k is allowed, lowering has none to fold in, and leaves these rules pending.
-    pending = replace(program, rules=dependent, clusters=CountRule(1, 0)).model.pending
-    remembering = (replace(rule, lower=lru_cache(_KEPT_LOWERINGS)(rule.lower)) for rule in pending)
-    return replace(others.hard(), pending=tuple(remembering))
+    unfolded = replace(program, rules=dependent, clusters=(no_k := CountRule(1, 0))).model
+    remembering = (replace(rule, lower=lru_cache(_KEPT_LOWERINGS)(rule.lower)) for rule in unfolded.pending)
+    needs = (rule for rule in unfolded.count_rules if rule is not no_k)  # Numbered clusters must exist.
+    return replace(others.hard(), pending=tuple(remembering)).plus(*needs)
 
 
 def decide(model: Model, budget: Budget, hint: Ints | None = None) -> Answer:

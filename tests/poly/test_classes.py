@@ -32,6 +32,7 @@ TABLE = [
     (4, K5, "NP-complete", Family.COLOURING),
     (3, "Diameter(2)", "NP-complete", Family.COLOURING),
     (3, "Neighbour(1); Separation(0.5)", "P", Family.NEIGHBOUR),
+    (3, "each cluster: max(x + w) - min(x) <= 6", "P", Family.ONE_WINDOW),
     (3, "adjacent nearest(2); Connected()", "P", Family.CONNECTED),
     (3, "adjacent nearest(2); Connected(); MinSize(2)", "NP-complete", Family.CONNECTED_PARTS),
     (3, "adjacent nearest(2); cut <= 9; MinSize(2)", "NP-complete", Family.BISECTION),

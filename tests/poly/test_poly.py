@@ -268,7 +268,8 @@ def test_agrees_with_enumeration(mix, most):
 
 def test_every_easy_family_is_exercised():
     seen = sum((families_checked(*mix) for mix in MIXES), Counter())
-    assert {family for family, status in seen if status == "feasible"} == set(EASY) - {Family.NO_COUNT}
+    from_programs = {Family.NO_COUNT, Family.ONE_WINDOW, Family.CONNECTED}  # See test_classes.py.
+    assert {family for family, status in seen if status == "feasible"} == set(EASY) - from_programs
 
 
 def test_matching_is_maximum():

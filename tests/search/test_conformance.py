@@ -12,7 +12,7 @@ from knowclust.backends.search.layout import Layout
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.moves import exact_delta
 from knowclust.backends.search.run import Run
-from knowclust.backends.search.solve import refuses, search
+from knowclust.backends.search.solve import for_sum_of_squares, refuses, search
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.cut import Cut
 from knowclust.compiler.model.objectives import LargestDiameter, Moved, WeightedSum
@@ -134,7 +134,7 @@ def test_and_that_of_bounds_on_a_cut(high, weight):
 def test_the_fewest_moves_come_first_and_then_the_cost(kind):
     for place, case in enumerate(cases(kind, 4)):
         previous = np.random.default_rng(place).integers(-1, case.model.k, size=case.model.n)
-        model = case.alone.hard().optimising(Moved(previous), *case.model.objectives)
+        model = case.alone.hard().optimising(Moved(previous), *for_sum_of_squares(case.model).objectives)
         ranks = {
             tuple(one.labels): [objective.value(one) for objective in model.objectives]
             for one in clusterings(model.n, model.k)
@@ -151,7 +151,7 @@ def test_what_it_does_not_take_is_refused_by_name():
         name = "rule of a new kind"
 
     model = cases(CannotLinks)[0].model
-    assert not any(refuses(case.model) for case in itertools.chain(*map(cases, KINDS)))
+    assert not any(refuses(for_sum_of_squares(case.model)) for case in itertools.chain(*map(cases, KINDS)))
     assert "rule of a new kind" in refuses(model.plus(Unknown.derived(np.array([0]), np.array([1]))))
     narrowest = model.optimising(LargestDiameter(model.metric))
     assert "diameter" in refuses(narrowest)

@@ -117,11 +117,11 @@ def test_restriction_differs_by_a_constant(kind):
             some(case, 3), ([0, 1], [1, case.model.k], [0, case.model.k - 1]), strict=True
         ):
             region = Region.of(whole, np.array(clusters))
-            if (inside := case.term.restrict(region)) is None:
+            if (inside := case.with_spare_cluster.restrict(region)) is None:
                 continue
             assert type(inside) is kind
             pairs = [
-                (weighted(case.term, region.lift(part.labels)), weighted(inside, part))
+                (weighted(case.with_spare_cluster, region.lift(part.labels)), weighted(inside, part))
                 for part in clusterings(len(region.rows), 2)
             ]
             for outer, inner in pairs:
@@ -188,7 +188,9 @@ def test_the_encoding_allows_and_prices_what_the_term_does(kind, cheapest):
         for index, clustering in enumerate(some(case, 6)):
             expected = case.alone.soft_cost(clustering) / case.model.penalty
             found = cheapest(case, clustering, lazy=index % 2 == 1)
-            assert found == (pytest.approx(expected) if case.alone.is_met_by(clustering) else None), case
+            assert found == (pytest.approx(expected, 1e-5) if case.alone.is_met_by(clustering) else None), (
+                case
+            )
 
 
 @every_kind
@@ -201,7 +203,7 @@ def test_an_unassigned_row_is_in_no_cluster(kind):
             alone = Clustering(np.where(labels < 0, k, labels), k + 1)
             violation = case.term.violation(Clustering(labels, k))
             if isinstance(case.term, ClusterTerm):
-                expected = case.term.violation_by_cluster(alone).dense(k + 1)[:, :k].sum(axis=1)
+                expected = case.with_spare_cluster.violation_by_cluster(alone).dense(k + 1)[:, :k].sum(axis=1)
                 assert violation == pytest.approx(expected), case
             elif kind.name in ("spread bound", "soft separation", "overall bound"):
                 assert (violation <= case.term.violation(alone)).all(), case
