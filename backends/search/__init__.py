@@ -1,1 +1,1 @@
-"""The general local search, which takes any mix of terms. docs/search.md defines its words; start at `solve`."""
+"""The general local search, which takes any mix of terms. docs/internals.md defines its words; start at `solve`."""
