@@ -52,6 +52,47 @@ def refreshed(block):
     return f"```{kind}\n{text}```"
 
 
+def draw_linkage(program, path):
+    """Scored pairs have no map. This shows the largest groups that the pairs above a half would make."""
+    import numpy as np
+    import polars as pl
+    from matplotlib.figure import Figure
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    labels = kc.load(program).solve().labels
+    records, pairs = (pl.read_csv(program.parent / f"{name}.csv") for name in ("records", "candidates"))
+    position = {name: at for at, name in enumerate(records["record"])}
+    a, b = (np.array([position[name] for name in pairs[side]]) for side in "ab")
+    likely = pairs["score"].to_numpy() > 0.5
+    _, group = connected_components(coo_array((likely[likely], (a[likely], b[likely])), (len(labels),) * 2))
+    figure = Figure((10, 2.4), layout="constrained")
+    for each, axes in zip(
+        np.argsort(-np.bincount(group), kind="stable"), figure.subplots(1, 4), strict=False
+    ):
+        rows = sorted(np.flatnonzero(group == each).tolist(), key=lambda row: labels[row])
+        place = dict(zip(rows, np.exp(2j * np.pi * np.arange(len(rows)) / len(rows)), strict=True))
+        for pair in np.flatnonzero(likely & (group[a] == each)):
+            ends, is_kept = np.array([place[a[pair]], place[b[pair]]]), labels[a[pair]] == labels[b[pair]]
+            axes.plot(ends.real, ends.imag, "-" if is_kept else "--", color="0.3" if is_kept else "C3")
+        for row, person in zip(rows, np.unique(labels[rows], return_inverse=True)[1], strict=True):
+            box = {"boxstyle": "round", "facecolor": ("#aec7e8", "#ffbb78", "#98df8a")[person % 3]}
+            axes.text(place[row].real, place[row].imag, records["source"][row], ha="center", bbox=box, size=9)
+        axes.set(xlim=(-1.5, 1.5), ylim=(-1.2, 1.3), aspect="equal")
+        axes.set_axis_off()
+    save(figure, path)
+
+
+def save(figure, path):
+    """With a palette, a picture takes a third of the room."""
+    from PIL import Image
+
+    figure.savefig(path, dpi=90, bbox_inches="tight")
+    Image.open(path).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        path, optimize=True
+    )
+
+
 def draw(program, path):
     """The report's map beside the last of its charts; or, with no map, the charts alone."""
     from matplotlib.figure import Figure
@@ -72,7 +113,7 @@ def draw(program, path):
         places = list(figure.add_gridspec(1, 3))
     for panel, place in zip(small, places, strict=False):
         draw_panel(panel, figure.add_subplot(place), has_title=True)
-    figure.savefig(path, dpi=90, bbox_inches="tight")
+    save(figure, path)
 
 
 def refresh(page):
@@ -82,7 +123,7 @@ def refresh(page):
     page.write_text(text)
     for path in re.findall(r"^```kc (examples/.*)", text, re.MULTILINE):
         if (picture := f"figures/{Path(path).stem}.png") in text:
-            draw(ROOT / path, ROOT / "docs" / picture)
+            (draw_linkage if Path(path).stem == "records" else draw)(ROOT / path, ROOT / "docs" / picture)
 
 
 if __name__ == "__main__":
