@@ -52,7 +52,7 @@ def refreshed(block):
     return f"```{kind}\n{text}```"
 
 
-def draw_linkage(program, path):
+def draw_records(result, folder):
     """Scored pairs have no map. This shows the largest groups that the pairs above a half would make."""
     import numpy as np
     import polars as pl
@@ -60,8 +60,8 @@ def draw_linkage(program, path):
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    labels = kc.load(program).solve().labels
-    records, pairs = (pl.read_csv(program.parent / f"{name}.csv") for name in ("records", "candidates"))
+    labels = result.labels
+    records, pairs = (pl.read_csv(folder / f"{name}.csv") for name in ("records", "candidates"))
     position = {name: at for at, name in enumerate(records["record"])}
     a, b = (np.array([position[name] for name in pairs[side]]) for side in "ab")
     likely = pairs["score"].to_numpy() > 0.5
@@ -80,11 +80,47 @@ def draw_linkage(program, path):
             axes.text(place[row].real, place[row].imag, records["source"][row], ha="center", bbox=box, size=9)
         axes.set(xlim=(-1.5, 1.5), ylim=(-1.2, 1.3), aspect="equal")
         axes.set_axis_off()
-    save(figure, path)
+    return figure
+
+
+def draw_parts(result, folder):
+    """Plain k-means beside the answer, on the two axes that best separate the answer's clusters."""
+    import polars as pl
+    from matplotlib.figure import Figure
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    parts = pl.read_csv(folder / "parts.csv")
+    gauges, is_labelled = parts.drop("part", "fault").to_numpy(), parts["fault"].is_not_null().to_numpy()
+    points = LinearDiscriminantAnalysis(n_components=2).fit_transform(gauges, result.labels)
+    shown = {"Plain k-means": kc.compile("clusters 4", data=gauges).solve(), "metric learned": result}
+    figure = Figure((10, 3.6), layout="constrained")
+    for (title, each), axes in zip(shown.items(), figure.subplots(1, 2), strict=True):
+        axes.scatter(*points.T, s=10, c=[f"C{label}" for label in each.labels])
+        axes.set(title=title, xticks=[], yticks=[])
+    axes.scatter(*points[is_labelled].T, s=36, facecolors="none", edgecolors="black", label="labelled")
+    axes.legend()
+    return figure
+
+
+def draw_arms(result, folder):
+    """Each arm's patients, with their mean and standard deviation."""
+    import numpy as np
+    import polars as pl
+    from matplotlib.figure import Figure
+
+    patients, figure = pl.read_csv(folder / "patients.csv"), Figure((10, 2.8), layout="constrained")
+    across = result.labels + np.random.default_rng(0).uniform(-0.25, 0.25, len(patients))
+    for column, axes in zip(("age", "bmi", "systolic", "crp"), figure.subplots(1, 4), strict=True):
+        cells = patients[column].to_numpy()
+        arms = [cells[result.labels == arm] for arm in range(3)]
+        axes.scatter(across, cells, s=6, c=[f"C{label}" for label in result.labels])
+        axes.errorbar(range(3), [*map(np.mean, arms)], [*map(np.std, arms)], fmt="ko", capsize=6)
+        axes.set(title=column, xlabel="arm", xticks=range(3))
+    return figure
 
 
 def save(figure, path):
-    """With a palette, a picture takes a third of the room."""
+    """With a palette, a picture takes a quarter of the room."""
     from PIL import Image
 
     figure.savefig(path, dpi=90, bbox_inches="tight")
@@ -93,14 +129,14 @@ def save(figure, path):
     )
 
 
-def draw(program, path):
+def draw_report(result, folder):
     """The report's map beside the last of its charts; or, with no map, the charts alone."""
     from matplotlib.figure import Figure
 
     from knowclust.outputs.report.figure import draw_panel
     from knowclust.outputs.report.panels import panels
 
-    shown = panels(kc.load(program).solve())
+    shown = panels(result)
     large, small = ([panel for panel in shown if panel.is_large == is_large] for is_large in (True, False))
     if large:
         small, height = small[-_CHARTS:], min(5.0, 0.8 + 6 * large[0].shape)
@@ -113,7 +149,7 @@ def draw(program, path):
         places = list(figure.add_gridspec(1, 3))
     for panel, place in zip(small, places, strict=False):
         draw_panel(panel, figure.add_subplot(place), has_title=True)
-    save(figure, path)
+    return figure
 
 
 def refresh(page):
@@ -123,7 +159,12 @@ def refresh(page):
     page.write_text(text)
     for path in re.findall(r"^```kc (examples/.*)", text, re.MULTILINE):
         if (picture := f"figures/{Path(path).stem}.png") in text:
-            (draw_linkage if Path(path).stem == "records" else draw)(ROOT / path, ROOT / "docs" / picture)
+            effort = re.search(rf"^\$ kc run {re.escape(path)} .*--effort (\S+)", text, re.MULTILINE)
+            result = kc.load(ROOT / path).solve(effort=float(effort[1]) if effort else 1)
+            draw = {"records": draw_records, "parts": draw_parts, "arms": draw_arms}.get(
+                Path(path).stem, draw_report
+            )
+            save(draw(result, (ROOT / path).parent), ROOT / "docs" / picture)
 
 
 if __name__ == "__main__":
