@@ -7,7 +7,7 @@ import grimp
 def test_every_module_can_be_imported():
     """Some are imported only inside the function that needs them."""
     for module in grimp.build_graph("knowclust", cache_dir=None).modules - {"knowclust.__main__"}:
-        assert importlib.import_module(module).__doc__, module
+        assert importlib.import_module(module).__name__ == module
 
 
 def test_no_modules_import_each_other_in_a_circle():

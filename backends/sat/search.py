@@ -92,7 +92,7 @@ def _least_violation(model: Model, budget: Budget, labels: Ints) -> tuple[Ints, 
         formula = encoding.formula
         preferred, weights, _, scale, lost = soft_clauses(formula)
         if not len(preferred):
-            return labels, 0.0
+            return labels, None if soft_cost(labels) else 0.0
 
         def holds(truth: Outcome) -> Bools | None:
             return truth if isinstance(truth, np.ndarray) and not encoding.refine(truth) else None

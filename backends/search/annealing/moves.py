@@ -15,7 +15,7 @@ from knowclust.backends.search.annealing import costs
 from knowclust.backends.search.annealing.costs import Costs
 from knowclust.backends.search.partition import Deltas, Partition, draw_below, draw_exponential
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.jit import inline, kernel, signed
+from knowclust.support.jit import inline, kernel, signed, spliced
 from knowclust.support.reference import Box, borrowed
 
 # The places in `Annealer.totals`: the cost, that of `best`, and the rules' part of the first;
@@ -115,7 +115,7 @@ def _candidates(s: Annealer, i: int) -> np.ndarray:
     return out.candidates[:count]
 
 
-@inline
+@spliced
 def _try_moves(
     s: Annealer, rules: Any, price: Any, apply: Any, i: int, limit: float, credit: float, stage: Stage
 ) -> tuple[bool, bool]:
@@ -166,7 +166,7 @@ def _list_members(s: Annealer, i: int) -> int:
     return count
 
 
-@inline
+@spliced
 def _try_swaps(
     s: Annealer, rules: Any, price: Any, apply: Any, i: int, limit: float, credit: float, stage: Stage
 ) -> None:
@@ -225,7 +225,7 @@ def _next_unsettled(s: Annealer, table: Floats, stage: Stage) -> tuple[int, floa
     return i, limit
 
 
-@inline
+@spliced
 def propose_step(s: Annealer, rules: Any, price: Any, apply: Any, stage: Stage, always_swaps: bool) -> None:
     """Offer the next item its moves, and then swaps wherever those can do what moves cannot."""
     p, counts, totals = s.partition, s.counts, s.totals

@@ -26,7 +26,7 @@ from knowclust.backends.search.partition import can_leave, draw, draw_below, dra
 from knowclust.backends.search.schedule import Iteration
 from knowclust.backends.search.terms import State
 from knowclust.support.arrays import Bools, Floats, Ints
-from knowclust.support.jit import inline, kernel, signed
+from knowclust.support.jit import inline, kernel, signed, spliced
 from knowclust.support.reference import Box, borrowed
 
 SAMPLES = 1024
@@ -128,7 +128,7 @@ def _tracked(s: State, g: Border, i: int, b: int) -> tuple[float, float, int]:
     return penalty, price, violated
 
 
-@kernel
+@spliced
 def _take(s: State, g: Border, length: int, i: int, b: int, most: int) -> int:
     """Move item i to cluster b on trial, with all that it cuts off. Returns the trail's length, inverted if it cannot."""
     p, searches = s.partition, g.searches
@@ -159,7 +159,7 @@ def _record(s: State, g: Border) -> None:
         g.counts[CHANGED], g.values[LEAST] = 0, g.values[ENERGY]
 
 
-@kernel
+@spliced
 def _conclude(s: State, g: Border, length: int, threshold: float, step: Iteration) -> None:
     """Commit the trial if it is whole and costs less than the threshold, or else undo it."""
     is_kept = length > 0 and g.values[TRIAL] < threshold
@@ -187,7 +187,7 @@ def _threshold(s: State, g: Border, temperature: float) -> float:
     return temperature * draw_exponential(s.partition, g.variates)
 
 
-@inline
+@spliced
 def _propose(s: State, g: Border, temperature: float, step: Iteration) -> None:
     p, out = s.partition, s.deltas
     p.work[0] += _PROPOSAL_WORK
@@ -209,7 +209,7 @@ def _propose(s: State, g: Border, temperature: float, step: Iteration) -> None:
         _conclude(s, g, _take(s, g, 0, i, b, most), threshold, step)
 
 
-@inline
+@spliced
 def _is_barred(s: State, g: Border, i: int, b: int) -> bool:
     """Whether any rule but a tracked bound is against item i's joining cluster b."""
     out = s.deltas
@@ -225,7 +225,7 @@ def _start_search(t: Searches, i: int) -> None:
     t.mark[i], t.following[i], t.reached[0] = t.counters[STAMP], -1, i
 
 
-@kernel
+@spliced
 def _find_path(s: State, g: Border, count: int, b: int, care: int) -> int:
     """Breadth first from the `count` items reached, to another in cluster b. Returns the length of `path`, from b's end.
 
@@ -253,7 +253,7 @@ def _find_path(s: State, g: Border, count: int, b: int, care: int) -> int:
     return count
 
 
-@kernel
+@spliced
 def _take_path(s: State, g: Border, count: int, b: int) -> int:
     """As `_take`."""
     length = 0
@@ -263,7 +263,7 @@ def _take_path(s: State, g: Border, count: int, b: int) -> int:
     return length
 
 
-@kernel
+@spliced
 def _bridge(s: State, g: Border, temperature: float, step: Iteration) -> None:
     """For one seeker, to a cluster where it would lower the penalties."""
     p, out = s.partition, s.deltas
@@ -286,7 +286,7 @@ def _bridge(s: State, g: Border, temperature: float, step: Iteration) -> None:
         _conclude(s, g, length, _threshold(s, g, temperature), step)
 
 
-@kernel
+@spliced
 def _give_away(s: State, g: Border, count: int, c: int) -> int:
     """The items reached, on trial. Returns the trail's length."""
     for length in range(count):
@@ -363,7 +363,7 @@ def _adapt(s: State, g: Border, growth: float, decay: float, pricing: float) -> 
     return violation
 
 
-@kernel
+@spliced
 def _update(s: State, g: Border, step: Iteration, decay: float, pricing: float) -> float:
     """Between iterations. Returns the violation."""
     before = s.partition.work[0]
