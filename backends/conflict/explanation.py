@@ -1,7 +1,7 @@
 """From a proof of infeasibility to a conflict that a person can act on."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,8 @@ def explain(program: Program, refutation: Refutation, budget: Budget, with_ways_
     scale = budget.effort * max(1.0, budget.remaining() / EXACT_SECONDS)
     budget.progress("shrinking the conflict", None)
     core = shrink(model, _first_core(model, refutation, budget), budget)
+    if refutation.words and not core.refutation.words and _rests_on(refutation, core, program):
+        core = replace(core, refutation=refutation)
     set_rules = (rule for rule in program.rules if isinstance(rule.body, OnClusters | Spread))
     about_sets = np.concatenate([no_ints(), *(rule.origin for rule in set_rules)])
     narrowed = narrow(model, core, about_sets, budget.share(0.5).within(scale * tuning.narrowing_seconds))
@@ -56,6 +58,12 @@ def explain(program: Program, refutation: Refutation, budget: Budget, with_ways_
         (*tell(program, core.origins, narrowed), *ways.proved_limits.values()),
         tuple(ways.found),
     )
+
+
+def _rests_on(refutation: Refutation, core: Core, program: Program) -> bool:
+    """Whether it cites only the core and the `clusters` line. A core may fail at every k, for a different reason at each."""
+    allowed = {*core.origins.tolist(), program.clusters and program.clusters.origin}
+    return refutation.statements is not None and refutation.statements <= allowed
 
 
 def _first_core(model: Model, refutation: Refutation, budget: Budget) -> Core:

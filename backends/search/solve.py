@@ -110,7 +110,7 @@ def _search_on_graph(
     model: Model, neighbours: Sets, budget: Budget, start: Ints | None, first_feasible: bool
 ) -> Attempt:
     """Connected clusters meet any bound on pieces. Where the model allows more than those, they are only a start."""
-    from knowclust.backends.search.connected.bridging import with_components_connected  # These load Numba.
+    from knowclust.backends.search.connected import bridging  # These load Numba.
     from knowclust.backends.search.connected.solve import search_connected
 
     relaxed, k = model.without(Pieces), model.k
@@ -120,15 +120,17 @@ def _search_on_graph(
         found.append(_search(relaxed, budget, None, first_feasible, may_merge=True).labels)
         return found[-1]
 
-    joined = with_components_connected(relaxed, neighbours)
+    joined = bridging.with_components_connected(relaxed, neighbours)
     is_contiguous = model[Pieces].is_contiguity.any()
     if joined.components.count >= k:
         labels, is_met = search_connected(joined, neighbours, budget, start, first_feasible, unconnected)
-        is_whole = joined is relaxed and is_contiguous
-        if is_met and (first_feasible or (is_whole and start is None)):
+        if joined is not relaxed and not (is_met and first_feasible):
+            loose = bridging.with_components_in_pieces(relaxed, neighbours)
+            labels, is_met = search_connected(loose, neighbours, budget, labels, first_feasible, unconnected)
+        if is_met and (first_feasible or (is_contiguous and start is None)):
             return Attempt(labels, True)
         found.insert(0, labels)
-        if is_whole:
+        if is_contiguous:
             best = min(found, key=lambda labels: _rank(model, labels))
             return Attempt(best, model.is_met_by(Clustering(best, k)))
     if not is_contiguous and start is None and len(found) < 2:

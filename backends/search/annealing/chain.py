@@ -92,7 +92,8 @@ class Chain:
             from knowclust.backends.search.annealing import rules  # It loads the general kernels.
 
             self.rules = rules.Rules(shape.rules, start, slots, problem.budget)
-        has_swaps = self.rules is not None or shape.has_bounds or len(costs.points)
+        has_singletons = 2 * s.least_count > count  # Only a swap can move one.
+        has_swaps = self.rules is not None or shape.has_bounds or len(costs.points) or has_singletons
         self.window = min(len(s.members) or tuning.window, count) if has_swaps else 0
         self.scale = problem.scale + (self.rules.dearest if self.rules else 0.0)
         self.temperatures: list[tuple[float, float]] = []  # Of the last whole run, by how far it had got.

@@ -1,9 +1,16 @@
-"""Joins the pieces of each must-link component by shortest paths: the Steiner heuristic of Takahashi and Matsuyama."""
+"""Must-link components that are not connected, which the annealing on borders cannot move as one.
+
+They are first joined by shortest paths, by the Steiner heuristic of Takahashi and Matsuyama. Then they are let go again,
+and held together only by a bound on their spread, so that the paths can shift.
+"""
 
 import numpy as np
 
+from knowclust.compiler.model.formulas import HARD
 from knowclust.compiler.model.model import Model
-from knowclust.compiler.terms.links import MustLinks
+from knowclust.compiler.model.term import DERIVED
+from knowclust.compiler.terms.links import MustLinks, Ties
+from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Ints, Sets
 from knowclust.support.graphs import label_pieces
 from knowclust.support.jit import kernel
@@ -30,6 +37,19 @@ def with_components_connected(model: Model, neighbours: Sets) -> Model:
     sources, links = firsts[np.bincount(owner)[owner] > 1], np.zeros((2 * model.n, 2), np.int64)
     count = _bridge(neighbours.starts, neighbours.members, sources, piece, holder, links)
     return model.plus(MustLinks.derived(*links[:count].T.copy()))
+
+
+def with_components_in_pieces(model: Model, neighbours: Sets) -> Model:
+    """The same rules, with must-links only between the rows of one piece of a component."""
+    rows, (piece, owner) = np.arange(model.n), label_pieces(neighbours, model.components.of_row)
+    firsts = np.zeros(len(owner), np.int64)
+    firsts[piece] = rows
+    split = Sets.grouping(owner, model.components.count)
+    split = split.take(np.flatnonzero(split.sizes > 1))
+    ones, origins = np.ones(len(split), np.int64), np.full(len(split), DERIVED)
+    spread = Spread(Sets(split.starts, firsts[split.members]), ones, ones * 1.0, ones * HARD, origins)
+    rows = rows[firsts[piece] != rows]
+    return model.without(MustLinks, Ties).plus(MustLinks.derived(rows, firsts[piece[rows]]), spread)
 
 
 @kernel
