@@ -59,7 +59,7 @@ def measure(folder: Path, large_seeds: int) -> list[dict]:
     return results
 
 
-def _generated(rows: int, k: int, seed: int, scratch: Path) -> Path:
+def generated(rows: int, k: int, seed: int, scratch: Path) -> Path:
     folder = scratch / f"{rows}-{k}-{seed}"
     options = ["--rows", rows, "--clusters", k, "--seed", seed]
     subprocess.run([sys.executable, *map(str, [GENERATOR, folder, *options])], check=True)
@@ -71,7 +71,7 @@ def run(settings: Settings) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if settings.cities is None:
             wanted = CITIES[5:6] if settings.quick else CITIES
-            folders = [_generated(*city, Path(scratch)) for city in wanted]
+            folders = [generated(*city, Path(scratch)) for city in wanted]
         else:
             folders = sorted(path.parent for path in settings.cities.glob("*/planted.json"))
         # Ten runs in all on the large cities, which are told by the size of their tables.
