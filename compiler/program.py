@@ -26,7 +26,7 @@ from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.settings.adjacency import adjacency_of, check_lines
-from knowclust.compiler.settings.clusters import cluster_count, optional_rows, own_rows, read_source
+from knowclust.compiler.settings.clusters import cluster_count, optional_rows, own_rows, read_cluster_source
 from knowclust.compiler.settings.dataset import (
     Dataset,
     empty_cells,
@@ -287,7 +287,9 @@ class _Builder:
         if line := self.outline.settings.get("optional"):
             context.optional = optional_rows(line, top)
         if line := self.outline.settings.get("clusters"):
-            source = read_source(line, top, self.inputs.file(line), self.outline.meanless_line is None)
+            source = read_cluster_source(
+                line, top, self.inputs.file(line), self.outline.meanless_line is None
+            )
             context.source = context.with_sites(source)
         if line := self.outline.settings.get("previous"):
             context.previous = previous or read_previous(line, top, self.inputs.file(line))

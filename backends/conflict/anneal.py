@@ -13,7 +13,7 @@ from knowclust.support.budget import Budget
 
 
 @dataclass(frozen=True)
-class AnnealingTuning:
+class CorrectionTuning:
     link_visits: int = 125_000_000  # Over all sweeps,
     sweeps: tuple[int, int] = (30, 3000)  # of which there are at least and at most so many.
     # In violated links. Clusters form between these, and sweeps outside them are wasted.
@@ -26,7 +26,7 @@ def anneal(model: Model, droppable: Ints, start: Ints, budget: Budget) -> Ints:
     """Of a model with only hard links. Those that are not droppable hold in `start`, and go on holding."""
     from knowclust.backends.search.featureless import featureless_run
 
-    tuning, counts, used = budget.tuned(AnnealingTuning), model.counts, Clustering.of(start).k
+    tuning, counts, used = budget.tuned(CorrectionTuning), model.counts, Clustering.of(start).k
     fewest = most = used
     if len(counts) == counts[-1] - counts[0] + 1:
         fewest, most = int(counts[0]), min(int(counts[-1]), used + tuning.spare_clusters)

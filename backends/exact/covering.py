@@ -23,7 +23,7 @@ class CoveringTuning:
     relaxation_seconds: float = 10.0
 
 
-class Verdict(NamedTuple):
+class CoverResult(NamedTuple):
     """Neither `is_refuted` nor `sites` where it is undecided."""
 
     is_refuted: bool = False
@@ -32,13 +32,13 @@ class Verdict(NamedTuple):
     sites: Ints | None = None  # At most k that cover the rows.
 
 
-def decide_cover(lists: Sets, k: int, budget: Budget, work: float) -> Verdict:
+def decide_cover(lists: Sets, k: int, budget: Budget, work: float) -> CoverResult:
     """`lists` has each row's sites. `work` is for CP-SAT, in its own units."""
     tuning = budget.tuned(CoveringTuning)
     if not lists.sizes.all():
-        return Verdict(True, np.flatnonzero(lists.sizes == 0)[:1], True)
+        return CoverResult(True, np.flatnonzero(lists.sizes == 0)[:1], True)
     if len(apart := _packing(lists)) > k:
-        return Verdict(True, apart[: k + 1], True)
+        return CoverResult(True, apart[: k + 1], True)
     rows, sites = np.arange(len(lists)), np.unique(lists.members)
     if len(rows) * len(sites) * (len(rows) + len(sites)) <= tuning.reduced_products:
         table = np.zeros((len(rows), len(sites)), np.bool_)
@@ -49,17 +49,17 @@ def decide_cover(lists: Sets, k: int, budget: Budget, work: float) -> Verdict:
     number[sites] = np.arange(len(sites))
     lists = lists.take(rows).renamed(number)
     if len(lists.members) > tuning.entries or budget.expired():
-        return Verdict()
-    if len(heavy := _outweighing(lists, len(sites), k, budget.within(tuning.relaxation_seconds))):
-        return Verdict(True, rows[heavy])
+        return CoverResult()
+    if len(heavy := _dual_certificate(lists, len(sites), k, budget.within(tuning.relaxation_seconds))):
+        return CoverResult(True, rows[heavy])
     formula = CpSatFormula(budget.expired)
     is_open = formula.new(len(sites))
     formula.add_runs(UNTRACED, [], lists.sizes, is_open[lists.members][:, None])
     formula.at_most(UNTRACED, TRUE, is_open[:, None], np.ones(len(sites), np.int64), k)
     found = run(formula, budget, work, linearization_level=2)
     if found.values is not None:
-        return Verdict(sites=sites[found.values[is_open] > 0])
-    return Verdict(True, rows) if found.status == "infeasible" else Verdict()
+        return CoverResult(sites=sites[found.values[is_open] > 0])
+    return CoverResult(True, rows) if found.status == "infeasible" else CoverResult()
 
 
 def _packing(lists: Sets) -> Ints:
@@ -91,7 +91,7 @@ def _is_inside(sets: Bools) -> Bools:
     return (numbers @ numbers.T == sizes[:, None]) & ((sizes[:, None] < sizes) | (order[:, None] > order))
 
 
-def _outweighing(lists: Sets, m: int, k: int, budget: Budget) -> Ints:
+def _dual_certificate(lists: Sets, m: int, k: int, budget: Budget) -> Ints:
     """Rows with weights that add up to more than any k sites cover, or none."""
     from scipy.optimize import linprog
     from scipy.sparse import csr_array

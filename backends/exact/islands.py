@@ -27,7 +27,7 @@ class IslandTuning:
 
 
 @dataclass(frozen=True, eq=False)
-class _Load:
+class _BoundedSum:
     """A sum with no negative coefficient, and all its bounds on each cluster."""
 
     entry: int
@@ -63,7 +63,7 @@ def _too_many_islands(model: Model, graph: Adjacency, most: int, origin: int) ->
         f"the rows fall into {islands:,} parts that no adjacent pair joins, "
         f"too many for {counted(k, 'cluster')} of {counted(most, 'piece')}{' each' * (k > 1)}"
     )
-    return refuted("counting", [origin, *count_origins(model)], graph.off_the_mainland, words)
+    return refuted("counting", [origin, *count_origins(model)], graph.outside_largest_component, words)
 
 
 def _linked_across_islands(model: Model, graph: Adjacency, origin: int) -> Answer | None:
@@ -76,7 +76,7 @@ def _linked_across_islands(model: Model, graph: Adjacency, origin: int) -> Answe
     return None
 
 
-def _loads(sums: SumBounds, tuning: IslandTuning) -> Iterator[_Load]:
+def _loads(sums: SumBounds, tuning: IslandTuning) -> Iterator[_BoundedSum]:
     same: dict[bytes, list[int]] = {}
     for entry in np.flatnonzero(sums.is_increasing & sums.is_for_each)[: tuning.entries].tolist():
         key = b"" if sums.is_size(entry) else sums.rows(entry).tobytes() + sums.coefficients(entry).tobytes()
@@ -86,10 +86,10 @@ def _loads(sums: SumBounds, tuning: IslandTuning) -> Iterator[_Load]:
         low, high, slack = float(sums.low[under]), float(sums.high[over]), float(sums.slack[under])
         origins = [int(sums.origin[under])] * (low > 0) + [int(sums.origin[over])] * (high < math.inf)
         floor, ceiling = sums.shown(under, max(low, 0.0)), sums.shown(over, min(high, 1e300))
-        yield _Load(under, sums.row_values(under), low - slack, high + slack, floor, ceiling, origins)
+        yield _BoundedSum(under, sums.row_values(under), low - slack, high + slack, floor, ceiling, origins)
 
 
-def _unfit_islands(sums: SumBounds, graph: Adjacency, load: _Load, origin: int) -> Answer | None:
+def _unfit_islands(sums: SumBounds, graph: Adjacency, load: _BoundedSum, origin: int) -> Answer | None:
     """Each island is divided into a whole number of clusters."""
     if not graph.component.any() or load.high <= 0:
         return None
@@ -114,13 +114,13 @@ def _unfit_islands(sums: SumBounds, graph: Adjacency, load: _Load, origin: int) 
         )
         words = f"the rows fall into {len(totals):,} parts that no adjacent pair joins, and those {need}"
         return refuted(
-            "counting", [origin, *load.origins, *count_origins(model)], graph.off_the_mainland, words
+            "counting", [origin, *load.origins, *count_origins(model)], graph.outside_largest_component, words
         )
     return None
 
 
 def _unfit_row(
-    sums: SumBounds, graph: Adjacency, load: _Load, origin: int, tuning: IslandTuning
+    sums: SumBounds, graph: Adjacency, load: _BoundedSum, origin: int, tuning: IslandTuning
 ) -> Answer | None:
     values = load.values
     heavy = np.flatnonzero((values < load.low) & (values > tuning.heavy_share * load.high))
@@ -136,7 +136,7 @@ def _unfit_row(
     return None
 
 
-def _connected_sets_short(neighbours: Sets, load: _Load, row: int, most: int) -> int | None:
+def _connected_sets_short(neighbours: Sets, load: _BoundedSum, row: int, most: int) -> int | None:
     """How many connected sets hold this row and are within the ceiling, if they are few and none reaches the floor.
 
     Each is listed once: a candidate is taken in one branch, and never offered again in the later ones.

@@ -1,4 +1,4 @@
-"""Feasibility where clusters are at sites: rows that are out of reach, covers, and rules that hold for any sites."""
+"""Feasibility where clusters are at sites: rows beyond every radius, set covering, and rules that hold for any sites."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -40,10 +40,7 @@ def refute_by_reach(model: Model) -> Answer | None:
     if not len(rows) or not len(lost := np.flatnonzero(np.isinf(nearest_in_reach(metric, reach)[1]))):
         return None
     lengths = metric.take(lost).nearest()[1]
-    worst, others = (
-        int(lengths.argmax()),
-        f", and {counted(len(lost) - 1, 'other row')} too" * (len(lost) > 1),
-    )
+    worst = int(lengths.argmax())
     if lengths[worst] == np.inf:
         why = "is infinitely far from every centre"
     elif (reach == reach[0]).all():
@@ -51,7 +48,7 @@ def refute_by_reach(model: Model) -> Answer | None:
     else:
         why = "is out of every centre's reach"
     is_cited = (radius.limit < lengths[worst]) | (reach != reach[0]).any()
-    others = others.replace(", and ", "; so it is with ").removesuffix(" too")
+    others = f"; so it is with {counted(len(lost) - 1, 'other row')}" * (len(lost) > 1)
     return refuted("reach", radius.origin[is_cited], rows[lost[[worst]]], f"{ONE_ROW} {why}{others}")
 
 

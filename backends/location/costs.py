@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knowclust.compiler.model.metric import great_circle
-from knowclust.compiler.model.site_metric import MAX_TABLE_CELLS, Coordinates, Listed, SiteMetric
+from knowclust.compiler.model.site_metric import MAX_TABLE_CELLS, Coordinates, SiteMetric, SparseDistances
 from knowclust.compiler.model.sites import SiteCost
 from knowclust.compiler.terms.radius import Radius
 from knowclust.support.arrays import Floats, Ints, no_floats, no_ints
@@ -33,7 +33,7 @@ class Lookup(NamedTuple):
     @classmethod
     def of(cls, metric: SiteMetric, shaped: SiteMetric | None = None) -> "Lookup":
         none, unlisted = np.zeros((0, 0)), (no_ints(), no_ints(), no_floats())
-        if isinstance(metric, Listed):
+        if isinstance(metric, SparseDistances):
             return cls(LISTED, 0, none, none, metric.pairs.starts, metric.pairs.members, metric.pairs.values)
         if not isinstance(metric, Coordinates) or (shaped is None and _is_worth_a_table(metric)):
             return cls(MATRIX, 0, _plain(metric.table()), none, *unlisted)

@@ -1,4 +1,4 @@
-"""The least cost where each row goes to its cheapest open site: swaps, in turn with a Lagrangian bound and its heuristic."""
+"""The p-median and uncapacitated facility location problems: swaps, in turn with a Lagrangian bound and its heuristic."""
 
 import math
 from typing import NamedTuple

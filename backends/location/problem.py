@@ -31,8 +31,8 @@ class Location:
     fallback: Floats | None  # What it costs to leave each row out: infinite unless it is optional.
     loads: Loads | None
     counts: tuple[int, int]
-    constant: float  # What the model's objective and soft costs come to besides, if it is whole.
-    is_whole: bool  # Whether the model has no other rule or cost.
+    constant: float  # What the model's objective and soft costs come to besides, if it is equivalent.
+    is_equivalent: bool  # Whether the model has no other rule or cost.
 
     @classmethod
     def of(cls, model: Model) -> "Location":
@@ -44,21 +44,23 @@ class Location:
         for entry in np.flatnonzero(is_priced).tolist():
             price = bounds.weight[entry] * bounds.bounds.unit[entry] * model.penalty
             parts += [(price * factor, part) for factor, part in bounds.objective[entry].parts]
-        opening, left_out, is_whole = np.zeros(m), np.zeros(model.n), bool(is_priced.all())
+        opening, left_out, is_equivalent = np.zeros(m), np.zeros(model.n), bool(is_priced.all())
         for factor, part in parts:
             if isinstance(part, FixedCosts | ClusterCount):
                 opening += factor * (part.costs if isinstance(part, FixedCosts) else 1.0)
             elif isinstance(part, Unassigned):
                 left_out += factor * part.amounts
             else:
-                is_whole &= isinstance(part, SiteCost) or (
+                is_equivalent &= isinstance(part, SiteCost) or (
                     isinstance(part, SumOfSquares) and part.metric is None
                 )
         cost = SiteCost.total((factor, part) for factor, part in parts if isinstance(part, SiteCost))
         linear = model[Linear].take(~own_row_entries(model[Linear], model.sites))
         loads, is_load = _loads(linear, model.n, m)
-        is_whole &= all(type(term) in (Linear, Radius, ObjectiveBounds) for term in model.terms)
-        is_whole &= bool(is_load.all()) and not model.pending and len(counts) == counts[-1] - counts[0] + 1
+        is_equivalent &= all(type(term) in (Linear, Radius, ObjectiveBounds) for term in model.terms)
+        is_equivalent &= (
+            bool(is_load.all()) and not model.pending and len(counts) == counts[-1] - counts[0] + 1
+        )
         return cls(
             cost or SiteCost(model.sites, np.ones(model.n)),
             model[Radius],
@@ -68,14 +70,14 @@ class Location:
             loads,
             (int(counts[0]), int(counts[-1])),
             goal.constant + model.fixed_cost,
-            bool(is_whole) and (loads is None or model.optional is None),
+            bool(is_equivalent) and (loads is None or model.optional is None),
         )
 
     @property
     def sites(self) -> Sites:
         return self.cost.sites
 
-    def favouring(self, model: Model) -> "Location":
+    def with_biased_opening_costs(self, model: Model) -> "Location":
         """As a guess at the best sites for a model that is more than this: those that rules ask for are cheaper to open."""
         m, needed, pins = model.width, model[InUse], model[SoftPins]
         some = np.linspace(0, model.n - 1, min(model.n, 200)).astype(np.int64)
@@ -85,13 +87,13 @@ class Location:
             sites=cost.sites.take(some, np.arange(0, m, 1 + m // 20)),
             row_weights=cost.row_weights[some],
         )
-        plenty = float(far.table.mean()) * model.n + float(np.abs(self.opening).max()) or 1.0
-        savings = np.bincount(needed.cluster, np.minimum(needed.weight * model.penalty, plenty), m)
+        big_m = float(far.table.mean()) * model.n + float(np.abs(self.opening).max()) or 1.0
+        savings = np.bincount(needed.cluster, np.minimum(needed.weight * model.penalty, big_m), m)
         savings = savings + np.bincount(pins.cluster, pins.weight * model.penalty, m).astype(np.float64)
         for goal in model[ObjectiveBounds].objective:
             for _, moved in goal.parts_of(Moved):
                 savings += (
-                    plenty
+                    big_m
                     * np.bincount(moved.previous[(moved.previous >= 0) & (moved.previous < m)], minlength=m)
                     / model.n
                 )

@@ -1,4 +1,4 @@
-"""Solves a facility location problem by the method that suits it. Among many rows, sites are chosen for coarse nodes."""
+"""Facility location: p-median by swaps, or ruin and recreate under capacities. Many rows are first made coarse nodes."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -98,7 +98,7 @@ def _directly(problem: Location, costs: Costs, budget: Budget, start: Ints | Non
     if start is None or not least <= len(start) <= most:
         start = spread_sites(costs, anchor, min(max(_fewest(problem), tuning.first_sites), most), rng)
     if problem.loads is None:
-        grain = float(_is_whole(costs, problem.opening)) if budget.effort >= tuning.bound_effort else None
+        grain = float(_is_integral(costs, problem.opening)) if budget.effort >= tuning.bound_effort else None
         opened = least_median(costs, problem.opening, problem.counts, start, budget, grain)
         return Located(assigned(problem, np.sort(opened.sites))[0], opened.bound)
     briefly = replace(budget, effort=min(budget.effort, 1.0) * tuning.median_effort)
@@ -119,7 +119,7 @@ def _fewest(problem: Location) -> int:
     return max(problem.counts[0], 1 + int((room < loads.amounts.sum(axis=0)).sum(axis=0).max()))
 
 
-def _is_whole(costs: Costs, opening: Floats) -> bool:
+def _is_integral(costs: Costs, opening: Floats) -> bool:
     """Whether every cost is a whole number that floating point adds up exactly."""
     lookup, factors = costs.lookup, np.array([costs.linear, costs.squared])
     numbers = [costs.weights, factors, costs.prices, opening, costs.fallback[costs.fallback < costs.far]]

@@ -12,16 +12,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from knowclust.backends.multicut.graph import (
-    Graph,
+    SignedGraph,
     add_demands,
     clear_demands,
     components,
-    renumbered,
     would_exceed,
 )
 from knowclust.backends.multicut.tuning import MulticutTuning
 from knowclust.compiler.model.objectives import TOLERANCE
-from knowclust.support.arrays import Bools, Floats, Ints, Sparse, offsets
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse, offsets, renumbered
 from knowclust.support.budget import Budget
 from knowclust.support.jit import inline, kernel
 
@@ -29,11 +28,11 @@ _FRACTION = 1e-5  # A variable or a constraint that is off by less is not.
 _HOP = 1e-9  # Added to each edge's length, so that of two shortest paths the one with fewer edges is found.
 
 
-def is_closed(graph: Graph, costs: Floats, bounds: Floats) -> Bools:
+def is_closed(graph: SignedGraph, costs: Floats, bounds: Floats) -> Bools:
     """Whether each bound leaves no room for a lower cost. With whole weights, costs are whole too."""
-    is_whole = bool((graph.weight == np.rint(graph.weight)).all())
+    is_integral = bool((graph.weight == np.rint(graph.weight)).all())
     slack = TOLERANCE / 10 * costs
-    return costs - bounds <= (np.maximum(slack, 0.999 - slack) if is_whole else slack)
+    return costs - bounds <= (np.maximum(slack, 0.999 - slack) if is_integral else slack)
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,9 @@ class _Node:
 class BranchAndCut:
     """`labels` and `bounds` are improved as it runs. Each component has a stack of nodes, of which it works on the last."""
 
-    def __init__(self, graph: Graph, component: Ints, labels: Ints, bounds: Floats, budget: Budget) -> None:
+    def __init__(
+        self, graph: SignedGraph, component: Ints, labels: Ints, bounds: Floats, budget: Budget
+    ) -> None:
         self.graph, self.component, self.labels, self.budget = graph, component, labels, budget
         self.tuning, self.rng = budget.tuned(MulticutTuning), np.random.default_rng(budget.seed)
         self.work, self.owner = self.tuning.proof_work * budget.effort, component[graph.a]
@@ -159,7 +160,7 @@ class BranchAndCut:
         return np.bincount(self.owner[edges[starts[:-1]]], minlength=len(is_asked)) > 0
 
 
-def _stars(g: Graph) -> tuple[Sparse, Floats]:
+def _stars(g: SignedGraph) -> tuple[Sparse, Floats]:
     """For a node and a resource: its cut positive edges must lead to at least the demand that does not fit."""
     is_positive = g.weight[g.edge] > 0
     node = np.repeat(np.arange(g.node_count), np.diff(g.starts))[is_positive]
@@ -181,7 +182,7 @@ def _write_path(v: int, source: int, parent: Ints, through: Ints, edges: Ints, e
 
 @kernel
 def _violated(
-    g: Graph, lengths: Floats, sources: Ints, edges: Ints, sizes: Ints, most_work: float
+    g: SignedGraph, lengths: Floats, sources: Ints, edges: Ints, sizes: Ints, most_work: float
 ) -> tuple[int, float]:
     """Sets of edges that must have a wrong one, but have lengths under 1 in all. By Dijkstra's algorithm from each source."""
     n, count, end, work = len(g.starts) - 1, 0, 0, 0.0

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowclust.support.arrays import Bools, Floats, Ints, Sparse, offsets
+from knowclust.support.arrays import Bools, Floats, Ints, Sparse, offsets, renumbered
 from knowclust.support.jit import inline, kernel
 from knowclust.support.union_find import root_of
 
 
-class Graph(NamedTuple):
+class SignedGraph(NamedTuple):
     a: Ints
     b: Ints
     weight: Floats
@@ -26,7 +26,7 @@ class Graph(NamedTuple):
     capacity: Floats
 
     @classmethod
-    def of(cls, a: Ints, b: Ints, weight: Floats, demands: Sparse, capacity: Floats) -> "Graph":
+    def of(cls, a: Ints, b: Ints, weight: Floats, demands: Sparse, capacity: Floats) -> "SignedGraph":
         """`demands` is nodes by resources."""
         starts = offsets(np.bincount(a, minlength=len(demands)) + np.bincount(b, minlength=len(demands)))
         other, edge = np.empty((2, 2 * len(a)), np.int64)
@@ -43,20 +43,22 @@ class Graph(NamedTuple):
     def demands(self) -> Sparse:
         return Sparse(self.demand_starts, self.resource, self.amount)
 
-    def among(self, kept: Bools) -> "Graph":
+    def among(self, kept: Bools) -> "SignedGraph":
         """The subgraph of some whole components."""
         number, edges = offsets(kept), np.flatnonzero(kept[self.a])
         ends = number[self.a[edges]], number[self.b[edges]]
-        return Graph.of(*ends, self.weight[edges], self.demands.take(np.flatnonzero(kept)), self.capacity)
+        return SignedGraph.of(
+            *ends, self.weight[edges], self.demands.take(np.flatnonzero(kept)), self.capacity
+        )
 
-    def contracted(self, group: Ints) -> "Graph":
+    def contracted(self, group: Ints) -> "SignedGraph":
         """With a node for each group, numbered from 0. Parallel edges add up, and loops are dropped."""
         a, b = np.empty((2, len(self.a)), np.int64)
         weight, amount = np.empty(len(self.a)), np.empty(len(self.amount))
         starts, resource = np.zeros(group.max() + 2, np.int64), np.empty(len(amount), np.int64)
         edges = _contract(self, group, a, b, weight, starts, resource, amount)
         demands = Sparse(starts, resource[: starts[-1]], amount[: starts[-1]])
-        return Graph.of(a[:edges], b[:edges], weight[:edges], demands, self.capacity)
+        return SignedGraph.of(a[:edges], b[:edges], weight[:edges], demands, self.capacity)
 
     def costs(self, labels: Ints, part: Ints) -> Floats:
         """What each part of the nodes pays, by its number. An edge counts where its first end is."""
@@ -69,11 +71,6 @@ class Graph(NamedTuple):
         """Each cluster in the parts that its positive edges connect."""
         is_inside = (labels[self.a] == labels[self.b]) & (self.weight > 0)
         return components(self.node_count, self.a[is_inside], self.b[is_inside])
-
-
-def renumbered(labels: Ints) -> Ints:
-    """From 0, without gaps."""
-    return offsets(np.bincount(labels) > 0)[labels]
 
 
 def components(count: int, a: Ints, b: Ints) -> Ints:
@@ -104,7 +101,7 @@ def member_lists(labels: Ints) -> tuple[Ints, Ints]:
 
 
 @inline
-def add_demands(g: Graph, i: int, load: Floats) -> bool:
+def add_demands(g: SignedGraph, i: int, load: Floats) -> bool:
     """Returns whether that takes a resource past its capacity."""
     is_over = False
     for e in range(g.demand_starts[i], g.demand_starts[i + 1]):
@@ -114,13 +111,13 @@ def add_demands(g: Graph, i: int, load: Floats) -> bool:
 
 
 @inline
-def clear_demands(g: Graph, i: int, load: Floats) -> None:
+def clear_demands(g: SignedGraph, i: int, load: Floats) -> None:
     for e in range(g.demand_starts[i], g.demand_starts[i + 1]):
         load[g.resource[e]] = 0.0
 
 
 @inline
-def would_exceed(g: Graph, i: int, load: Floats) -> bool:
+def would_exceed(g: SignedGraph, i: int, load: Floats) -> bool:
     is_over = False
     for e in range(g.demand_starts[i], g.demand_starts[i + 1]):
         is_over |= load[g.resource[e]] + g.amount[e] > g.capacity[g.resource[e]]
@@ -137,7 +134,14 @@ def _list_edges(a: Ints, b: Ints, ends: Ints, other: Ints, edge: Ints) -> None:
 
 @kernel
 def _contract(
-    g: Graph, group: Ints, a: Ints, b: Ints, weight: Floats, starts: Ints, resource: Ints, amount: Floats
+    g: SignedGraph,
+    group: Ints,
+    a: Ints,
+    b: Ints,
+    weight: Floats,
+    starts: Ints,
+    resource: Ints,
+    amount: Floats,
 ) -> int:
     """Returns the number of edges. `place` has where a neighbour or a resource was last written, plus one."""
     head, successor = member_lists(group)

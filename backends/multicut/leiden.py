@@ -4,22 +4,21 @@ import numpy as np
 from numpy.random import Generator
 
 from knowclust.backends.multicut.graph import (
-    Graph,
+    SignedGraph,
     add_demands,
     clear_demands,
     components,
     member_lists,
-    renumbered,
     would_exceed,
 )
-from knowclust.support.arrays import Floats, Ints, no_ints
+from knowclust.support.arrays import Floats, Ints, no_ints, renumbered
 from knowclust.support.jit import inline, kernel
 
 _ROUNDING = 1e-12  # Of the sizes of the weights that a sum is made of.
 _NOBODY, _SEVERAL = -1, -2
 
 
-def leiden(graph: Graph, labels: Ints, rng: Generator) -> tuple[Ints, float]:
+def leiden(graph: SignedGraph, labels: Ints, rng: Generator) -> tuple[Ints, float]:
     """Labels that cost no more than these, which are within the capacities; and the work done."""
     labels, node_of, work = renumbered(labels), np.arange(len(labels)), 0.0
     while True:
@@ -36,7 +35,7 @@ def leiden(graph: Graph, labels: Ints, rng: Generator) -> tuple[Ints, float]:
         labels = renumbered(coarse)
 
 
-def crossover(graph: Graph, own: Ints, other: Ints) -> Ints:
+def crossover(graph: SignedGraph, own: Ints, other: Ints) -> Ints:
     """In each block of the finest partition that both refine, the clusters of whichever scores more there."""
     count = own.max() + 1
     block = components(count + other.max() + 1, own, count + other)[own]
@@ -47,7 +46,7 @@ def crossover(graph: Graph, own: Ints, other: Ints) -> Ints:
     return renumbered(np.where(is_better[block], count + other, own))
 
 
-def split_at_no_cost(graph: Graph, labels: Ints, most_nodes: int) -> Ints:
+def split_at_no_cost(graph: SignedGraph, labels: Ints, most_nodes: int) -> Ints:
     """No cluster is left whose positive edges do not connect it, nor a small one with any bisection that is free."""
     while True:
         labels = graph.connected_parts(labels)
@@ -59,7 +58,7 @@ def split_at_no_cost(graph: Graph, labels: Ints, most_nodes: int) -> Ints:
 
 
 @kernel
-def _bisect(g: Graph, labels: Ints, clusters: Ints, most_nodes: int) -> bool:
+def _bisect(g: SignedGraph, labels: Ints, clusters: Ints, most_nodes: int) -> bool:
     """Split each cluster at a cut of no weight, if it has one. Cuts are listed in the order of a Gray code."""
     head, successor = member_lists(labels)
     nodes, place = np.empty(most_nodes, np.int64), np.empty(len(labels), np.int64)
@@ -91,7 +90,9 @@ def _bisect(g: Graph, labels: Ints, clusters: Ints, most_nodes: int) -> bool:
 
 
 @inline
-def _obstacle(g: Graph, i: int, first: int, successor: Ints, load: Floats, own: Floats) -> tuple[int, int]:
+def _obstacle(
+    g: SignedGraph, i: int, first: int, successor: Ints, load: Floats, own: Floats
+) -> tuple[int, int]:
     """The one member of a cluster that cannot be with node i, or _NOBODY, or _SEVERAL; and the members seen."""
     found, j, seen = _NOBODY, first, 0
     add_demands(g, i, own)
@@ -110,7 +111,7 @@ def _obstacle(g: Graph, i: int, first: int, successor: Ints, load: Floats, own: 
 
 
 @kernel
-def _move_nodes(g: Graph, labels: Ints, queue: Ints, within: Ints) -> float:
+def _move_nodes(g: SignedGraph, labels: Ints, queue: Ints, within: Ints) -> float:
     """Move nodes to their best clusters until none gains. A node may take the place of one that stands in its way.
 
     Given `within`, this is the refinement: each node that is still alone joins its best part of the same cluster.

@@ -9,14 +9,22 @@ import math
 
 import numpy as np
 
-from knowclust.backends.multicut.graph import Graph, add_demands, clear_demands, member_lists, would_exceed
+from knowclust.backends.multicut.graph import (
+    SignedGraph,
+    add_demands,
+    clear_demands,
+    member_lists,
+    would_exceed,
+)
 from knowclust.support.arrays import Floats, Ints
 from knowclust.support.jit import kernel
 
 _CONFLICT = -1  # In place of an edge.
 
 
-def packed_bounds(graph: Graph, labels: Ints, component: Ints, most_work: float) -> tuple[Floats, float]:
+def packed_bounds(
+    graph: SignedGraph, labels: Ints, component: Ints, most_work: float
+) -> tuple[Floats, float]:
     """For each component, a bound on the cost of any clustering; and the work done."""
     wrong = np.flatnonzero((labels[graph.a] == labels[graph.b]) == (graph.weight < 0))
     packed = np.zeros(len(wrong))
@@ -27,7 +35,7 @@ def packed_bounds(graph: Graph, labels: Ints, component: Ints, most_work: float)
 
 
 @kernel
-def _pack(g: Graph, labels: Ints, wrong: Ints, left: Floats, packed: Floats, most_work: float) -> float:
+def _pack(g: SignedGraph, labels: Ints, wrong: Ints, left: Floats, packed: Floats, most_work: float) -> float:
     """For each wrong edge, shortest augmenting paths between its ends over the edges that are right."""
     n, work, search = len(labels), 0.0, 0
     head, successor = member_lists(labels)

@@ -1,4 +1,4 @@
-"""The entry point: the connected components of the positive links are clustered one by one, and proved where they can be.
+"""Correlation clustering, or minimum multicut: each connected component of the positive links is solved by itself.
 
 Each gets the noising method (Charon and Hudry) round the Leiden algorithm, until cycle packing proves it or nothing gains.
 Branch and cut takes those that are left, if they are small. Only rules that survive a split can be kept in this way.
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knowclust.backends.multicut.branch_and_cut import BranchAndCut, is_closed
-from knowclust.backends.multicut.graph import Graph, components, renumbered
+from knowclust.backends.multicut.graph import SignedGraph, components
 from knowclust.backends.multicut.leiden import crossover, leiden, split_at_no_cost
 from knowclust.backends.multicut.packing import packed_bounds
 from knowclust.backends.multicut.tuning import MulticutTuning
@@ -17,7 +17,7 @@ from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.term import EACH
 from knowclust.compiler.terms.linear import Cliques, Linear
 from knowclust.compiler.terms.links import CannotLinks, MustLinks, SoftLinks
-from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, offsets
+from knowclust.support.arrays import Bools, Floats, Ints, Sets, Sparse, offsets, renumbered
 from knowclust.support.budget import Budget
 from knowclust.support.threads import Pool
 
@@ -92,18 +92,20 @@ class _Batches:
         self.demands = Sparse.summing(count, group[uses.members], uses.owners, uses.values)
         self.capacity = sums.bounds.high
 
-    def graph(self, batch: int) -> Graph:
+    def graph(self, batch: int) -> SignedGraph:
         edges, demands = self.edges[batch], self.demands.take(self.nodes[batch])
         used, resources = np.unique(demands.members, return_inverse=True)
         ends = self.number[self.a[edges]], self.number[self.b[edges]]
-        graph = Graph.of(*ends, self.weight[edges], replace(demands, members=resources), self.capacity[used])
+        graph = SignedGraph.of(
+            *ends, self.weight[edges], replace(demands, members=resources), self.capacity[used]
+        )
         return graph.contracted(np.arange(graph.node_count))
 
 
 class _Search:
     """One batch. `graph`, `nodes`, `component` and `bounds` are of its components that are still open."""
 
-    def __init__(self, graph: Graph, budget: Budget, rng: np.random.Generator) -> None:
+    def __init__(self, graph: SignedGraph, budget: Budget, rng: np.random.Generator) -> None:
         self.graph, self.budget, self.tuning, self.rng = graph, budget, budget.tuned(MulticutTuning), rng
         self.nodes, self.labels = np.arange(graph.node_count), np.arange(graph.node_count)
         self.component = components(graph.node_count, graph.a, graph.b)

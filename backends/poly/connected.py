@@ -14,7 +14,7 @@ def split_islands(profile: Profile) -> Outcome:
     labels, islands = graph.component.copy(), int(graph.component.max()) + 1
     if islands > profile.most:
         words = f"the rows fall into {islands:,} parts that no adjacent pair joins, and each needs a cluster"
-        return Refutation(rows=graph.off_the_mainland, kind="counting", words=words)
+        return Refutation(rows=graph.outside_largest_component, kind="counting", words=words)
     k = int(profile.counts[np.searchsorted(profile.counts, islands)])
     if k > islands:
         order, parent = graphs.breadth_first(graph.neighbours, np.arange(graph.n))

@@ -4,10 +4,10 @@ import numpy as np
 
 from knowclust.backends.answer import Refutation
 from knowclust.backends.argument import ONE_ROW, Argument
-from knowclust.backends.poly.outcome import Outcome, compact
+from knowclust.backends.poly.outcome import Outcome
 from knowclust.compiler.complexity.profile import Profile
 from knowclust.support import graphs
-from knowclust.support.arrays import connected_components
+from knowclust.support.arrays import connected_components, renumbered
 from knowclust.support.geometry import queries
 
 
@@ -31,7 +31,7 @@ def split_forest(profile: Profile) -> Outcome:
     trees, labels = connected_components(components.count, a, b)
     if k < trees:
         shared = np.delete(np.arange(components.count), alone)
-        labels[shared] = len(alone) + compact(labels[shared]) % (k - len(alone))
+        labels[shared] = len(alone) + renumbered(labels[shared]) % (k - len(alone))
         labels[alone] = np.arange(len(alone))
     elif k > trees:
         order, parent = graphs.breadth_first(

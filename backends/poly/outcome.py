@@ -4,19 +4,14 @@ import numpy as np
 
 from knowclust.backends.answer import Refutation
 from knowclust.compiler.complexity.profile import Profile
-from knowclust.support.arrays import Ints
+from knowclust.support.arrays import Ints, renumbered
 
 Outcome = Ints | Refutation  # A label for each row, or why there is none.
 
 
-def compact(labels: Ints) -> Ints:
-    """The same clusters, numbered from 0 without gaps."""
-    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
-
-
 def merge_down(groups: Ints, profile: Profile) -> Outcome:
     """Rows' labels at the least allowed k, from the finest valid groups of components. Merging must do no harm."""
-    groups = compact(groups)
+    groups = renumbered(groups)
     if groups.max() + 1 < profile.least:
         return Refutation(kind="counting", words=f"the rules leave at most {groups.max() + 1:,} clusters")
     return (groups % profile.least)[profile.model.components.of_row]
@@ -24,7 +19,7 @@ def merge_down(groups: Ints, profile: Profile) -> Outcome:
 
 def split_up(colours: Ints, profile: Profile) -> Outcome:
     """Rows' labels at the least allowed k that this colouring of components fits. Splitting must do no harm."""
-    colours = compact(colours)
+    colours = renumbered(colours)
     used = int(colours.max()) + 1
     if used > profile.most:
         return Refutation(kind="counting", words=f"the rules need at least {used:,} clusters")

@@ -45,7 +45,7 @@ def least_cost(method: Method, model: Model, budget: Budget, known: Answer | Non
 
     tuning, relaxed, bound = budget.tuned(RoutingTuning), multicut.relaxation(model), model.fixed_cost
     is_plain = model.metric is None and not len(model[ObjectiveBounds])
-    is_whole = is_plain and sum(map(len, relaxed.terms)) == sum(map(len, model.terms))
+    is_equivalent = is_plain and sum(map(len, relaxed.terms)) == sum(map(len, model.terms))
     found: list[tuple[float, Ints]] = []
 
     def offer(labels: Ints) -> bool:
@@ -58,12 +58,12 @@ def least_cost(method: Method, model: Model, budget: Budget, known: Answer | Non
         return Answer("optimal" if is_proved else "feasible", "kmeans", labels, cost if is_proved else bound)
 
     start = None
-    if is_plain and not is_whole and (labels := loosest(model)) is not None:
+    if is_plain and not is_equivalent and (labels := loosest(model)) is not None:
         return answer(labels, bound)
     if len(model[SoftLinks]):
         cut = multicut.solve(relaxed, budget.share(0.5))
         is_met, clustering = offer(cut.labels), Clustering.of(cut.labels)
-        own = found[0][0] if is_met and is_whole else relaxed.soft_cost(clustering)
+        own = found[0][0] if is_met and is_equivalent else relaxed.soft_cost(clustering)
         bound = max(bound, own - cut.gap)
         is_many = len(model[SoftLinks]) > tuning.annealed_links * budget.effort
         is_close = len(model[SoftLinks]) > tuning.few_links and cut.gap <= tuning.close_gap * cut.positive
@@ -85,7 +85,7 @@ def least_cost(method: Method, model: Model, budget: Budget, known: Answer | Non
         offer(known.labels)
         offer(anneal(model, budget, known.labels))
     cost, labels = min(found, key=lambda one: one[0])
-    if is_whole and offer(multicut.solve(relaxed, replace(budget, effort=0.0), labels).labels):
+    if is_equivalent and offer(multicut.solve(relaxed, replace(budget, effort=0.0), labels).labels):
         cost, labels = found[-1]
     elif is_plain:
         labels = refine(model, labels, budget)

@@ -151,7 +151,7 @@ def _only_sizes(model: Model) -> bool:
 
 def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None, is_start: bool) -> Answer:
     """By the first objective, which is a weighted sum or `sse`. `known` meets the hard rules, and may be the start."""
-    stage, sign = first_only(model), -1 if model.objectives[0].is_maximised else 1
+    stage, sign = first_only(model), model.objectives[0].direction
     goal = minimised(stage.objectives[0])
     if by_moves.suits(method, stage):
         priced = Priced.of(stage)

@@ -26,7 +26,7 @@ def least_cost(model: Model, budget: Budget, known: Answer | None) -> Answer | N
     """Of a model with one objective, minimised. None if it is no such problem, or no clustering is found."""
     if (
         model.n <= budget.tuned(RoutingTuning).exact_first_components
-        or not (problem := Location.of(model)).is_whole
+        or not (problem := Location.of(model)).is_equivalent
     ):
         return None
     if problem.loads is not None and not model.chooses_clusters:
@@ -70,7 +70,7 @@ def placing_weightless_rows(answer: Answer, model: Model, weights: Floats | None
 
     def values(labels: Ints) -> Floats:
         clustering = model.clustering(labels)
-        signed = [goal.value(clustering) * (-1 if goal.is_maximised else 1) for goal in model.objectives]
+        signed = [goal.value(clustering) * goal.direction for goal in model.objectives]
         return np.array(
             [
                 clustering.count != len(used) or not model.is_met_by(clustering),

@@ -168,7 +168,7 @@ def repair(job: Job) -> Job:
         return optimise_sum.run(job)
     if known and _is_worse(job.model, answer, known):
         answer = replace(answer, labels=known.labels)
-    sign = -1 if job.model.objectives[0].is_maximised else 1
+    sign = job.model.objectives[0].direction
     bound = goal.constant + factor * least_amount(moved, answer)
     if lexicographic.signed_value(job.model, answer) <= bound + TOLERANCE / 1000 * abs(bound):
         answer = replace(answer, status="optimal")
@@ -191,7 +191,7 @@ def _with_bound(job: Job) -> Answer:
     assert job.answer is not None
     if job.is_later or job.answer.status != "optimal":
         return job.answer
-    sign = -1 if job.model.objectives[0].is_maximised else 1
+    sign = job.model.objectives[0].direction
     return replace(job.answer, bound=sign * lexicographic.signed_value(job.model, job.answer))
 
 
@@ -247,7 +247,7 @@ def trying_flow(step: Step) -> Step:
     """For an objective that may be a cost for each row and cluster. The step runs only if the flow does not settle it."""
 
     def run(job: Job) -> Job:
-        stage, sign = lexicographic.first_only(job.model), -1 if job.model.objectives[0].is_maximised else 1
+        stage, sign = lexicographic.first_only(job.model), job.model.objectives[0].direction
         if (relaxed := flow.least_cost(stage, job.budget)) is None:
             return step.run(job)
         if relaxed.status == "infeasible":
@@ -274,7 +274,7 @@ def trying_location(step: Step) -> Step:
     """For an objective that may make a facility location problem. The step runs if it does not, or to prove a small one."""
 
     def run(job: Job) -> Job:
-        stage, sign = lexicographic.first_only(job.model), -1 if job.model.objectives[0].is_maximised else 1
+        stage, sign = lexicographic.first_only(job.model), job.model.objectives[0].direction
         if (answer := sites.least_cost(stage, job.budget, job.known)) is None:
             return step.run(job)
         if answer.status != "optimal" and sites.is_provable(stage, job.budget):

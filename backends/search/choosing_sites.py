@@ -54,7 +54,10 @@ class _Chooser:
             Incumbent(model),
             Location.of(model),
         )
-        self.guess, self.rng = self.problem.favouring(model), np.random.default_rng(budget.seed)
+        self.guess, self.rng = (
+            self.problem.with_biased_opening_costs(model),
+            np.random.default_rng(budget.seed),
+        )
         metric = self.problem.sites.metric
         self.can_price_all = not isinstance(metric, Paths) or metric.is_small
         self.seen: set[bytes] = set()

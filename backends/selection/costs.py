@@ -37,7 +37,7 @@ class LinearCosts:
         return type(self)(self.constant + factor * other.constant, placed, *sums)
 
     @property
-    def is_whole(self) -> bool:
+    def is_integral(self) -> bool:
         """Whether its values differ by whole numbers."""
         return not any((values % 1).any() for values in (self.placed.values, self.left_out, self.in_use))
 

@@ -237,7 +237,7 @@ class Relaxation:
             bound = (
                 -math.inf
                 if costs is None
-                else costs.constant + (math.ceil(bound) if costs.is_whole else bound)
+                else costs.constant + (math.ceil(bound) if costs.is_integral else bound)
             )
         if solution is None:
             return Selection(bound)

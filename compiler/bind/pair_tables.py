@@ -10,6 +10,7 @@ from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.tables.columns import Column, NumberColumn
 from knowclust.compiler.tables.conversion import table_of_columns
 from knowclust.compiler.tables.frames import as_table
+from knowclust.compiler.tables.labels import find_written_rows
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error, did_you_mean
 from knowclust.support.arrays import Bools, Floats, Ints
@@ -88,7 +89,7 @@ def rows_named(column: Column, table: Table) -> Ints:
 
     cells = column.stored if isinstance(column, NumberColumn) else column.cells
     firsts = cells.arg_unique().to_numpy().astype(np.int64)
-    rows = pl.Series(table.find_rows(column.take(firsts).texts()))
+    rows = pl.Series(find_written_rows(table, column.take(firsts).texts()))
     return cells.replace_strict(cells.gather(firsts), rows, return_dtype=pl.Int64).to_numpy(writable=True)
 
 

@@ -88,7 +88,7 @@ def _lower_rule(rule: Rule, n: int, may_omit: bool, k: int | None) -> Model:
         case bound.Spread() as body:
             return spread.lower(rule, body, n, k, may_omit)
         case bound.CriterionBound() as body:
-            return objectives.lower_bound(rule, body, n, k)
+            return objectives.lower_criterion_bound(rule, body, n, k)
         case bound.Nearest() as body:
             return neighbourhoods.lower_nearest(rule, body, n, k)
         case bound.Dispersion() as body:

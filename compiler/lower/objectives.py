@@ -104,7 +104,7 @@ def _lowered(criterion: Criterion, n: int) -> Objective:
     return LOWERINGS[criterion.name](criterion.data, n)
 
 
-def lower_bound(rule: Rule, body: CriterionBound, n: int, k: int | None) -> Model:
+def lower_criterion_bound(rule: Rule, body: CriterionBound, n: int, k: int | None) -> Model:
     iterations = np.arange(rule.iterations)
     entries.check_listing(np.full(rule.iterations, n), n)
     limits, weights = entries.values_of(body.bound, iterations, k), entries.weights_of(rule, iterations)

@@ -61,7 +61,7 @@ class Adjacency:
         return self.pieces(np.zeros(self.n, np.int64))[0]
 
     @property
-    def off_the_mainland(self) -> Ints:
+    def outside_largest_component(self) -> Ints:
         """The rows outside the largest component."""
         return np.flatnonzero(self.component != np.bincount(self.component).argmax())
 

@@ -299,4 +299,4 @@ class Model:
         if not self.is_met_by(clustering):
             return math.inf
         last = self.objectives[-1]
-        return last.value(clustering) * (-1 if last.is_maximised else 1) + self.soft_cost(clustering)
+        return last.value(clustering) * last.direction + self.soft_cost(clustering)

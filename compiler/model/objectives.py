@@ -33,6 +33,11 @@ class Objective(ABC):
     def value(self, clustering: Clustering) -> float:
         """In the user's units, without soft costs."""
 
+    @property
+    def direction(self) -> float:
+        """The factor that makes it one to minimise."""
+        return -1.0 if self.is_maximised else 1.0
+
     def restrict(self, region: Region) -> Self | None:
         """The objective on a region, equal to this one up to a constant; None if there is no such thing."""
         return None
@@ -434,4 +439,4 @@ class WeightedSum(Objective):
 
 def minimised(objective: Objective) -> WeightedSum:
     """As a sum in which less is better."""
-    return WeightedSum.of([(-1.0 if objective.is_maximised else 1.0, objective)], name=objective.name)
+    return WeightedSum.of([(objective.direction, objective)], name=objective.name)

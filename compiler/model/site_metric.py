@@ -135,7 +135,7 @@ class Matrix(SiteMetric):
 
 
 @dataclass(frozen=True, eq=False)
-class Listed(SiteMetric):
+class SparseDistances(SiteMetric):
     """A pair that is not listed is infinitely far apart."""
 
     pairs: Sparse  # Rows by sites, each row's in order.
@@ -179,7 +179,9 @@ class Listed(SiteMetric):
         pairs, kept = self.pairs.take(np.arange(len(self.pairs))[rows]), np.arange(self.site_count)[sites]
         places = Sets.grouping(kept, self.site_count).take(pairs.members)
         entry = places.owners
-        return Listed.of((len(pairs), len(kept)), pairs.owners[entry], places.members, pairs.values[entry])
+        return SparseDistances.of(
+            (len(pairs), len(kept)), pairs.owners[entry], places.members, pairs.values[entry]
+        )
 
     def nearest(self) -> tuple[Ints, Floats]:
         pairs, (found, least) = (

@@ -10,7 +10,7 @@ import numpy as np
 from knowclust.compiler.model.clustering import Clustering, Components, Region
 from knowclust.compiler.model.encoder import Encoder, LinearForm
 from knowclust.compiler.model.objectives import AssignmentCost, Objective
-from knowclust.compiler.model.site_metric import ALL, Index, Listed, Matrix, SiteMetric
+from knowclust.compiler.model.site_metric import ALL, Index, Matrix, SiteMetric, SparseDistances
 from knowclust.support.arrays import Floats, Ints, Sparse
 
 
@@ -31,7 +31,7 @@ class Sites:
         if self.rows is None or len(self.rows) < self.metric.shape[0]:
             return False
         return (
-            not isinstance(self.metric, Matrix | Listed)
+            not isinstance(self.metric, Matrix | SparseDistances)
             or not self.metric.between(self.rows, np.arange(len(self))).any()
         )
 

@@ -37,7 +37,9 @@ def cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRu
     return [CountRule(counts[0], counts[-1], origin)]
 
 
-def read_source(setting: t.Setting, scope: Scope, file: Any, has_means: bool = True) -> ClusterSource | None:
+def read_cluster_source(
+    setting: t.Setting, scope: Scope, file: Any, has_means: bool = True
+) -> ClusterSource | None:
     """`file` is the path or the table in memory, if the line names a file. Without means, centres are at rows by default."""
     if (written := source_of(setting)) is None:
         return None if has_means else ClusterSource(scope.table, np.arange(scope.table.n))

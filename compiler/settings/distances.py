@@ -7,7 +7,7 @@ import numpy as np
 
 from knowclust.compiler.bind.pair_tables import rows_named
 from knowclust.compiler.bind.scope import Context
-from knowclust.compiler.model.site_metric import Listed, Matrix, SiteMetric
+from knowclust.compiler.model.site_metric import Matrix, SiteMetric, SparseDistances
 from knowclust.compiler.tables.columns import Column
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error
@@ -43,7 +43,7 @@ class GivenDistances:
         )
         kept = kept[np.argsort(-lengths[kept], kind="stable")] if takes_larger else kept
         kept = kept[np.unique(a[kept] * len(those) + b[kept], return_index=True)[1]]
-        return Listed.of((len(these), len(those)), a[kept], b[kept], lengths[kept])
+        return SparseDistances.of((len(these), len(those)), a[kept], b[kept], lengths[kept])
 
     def _numbers(self, places: Ints) -> Ints:
         number = np.full(self.places, -1)
@@ -151,14 +151,11 @@ class _Reader:
         """By position: rows by rows, or rows by centres. A sparse one lists its stored entries."""
         n, shape = self.rows.n, matrix.shape
         if shape != (n, self.count or n):
-            other = f"{self.count:,} centres" if self.count else "itself"
+            other = f"{self.count:,} centres" if self.count else "the same"
             help = (
                 f"give a matrix of the {n:,} rows by {other}, or a table with the columns a, b and distance"
             )
-            raise Error(
-                f"the matrix of distances is {shape[0]:,} by {shape[1]:,}",
-                help=help.replace("itself", "the same"),
-            )
+            raise Error(f"the matrix of distances is {shape[0]:,} by {shape[1]:,}", help=help)
         of_centre, first = n + np.arange(self.count), n * bool(self.count)
         if isinstance(matrix, np.ndarray):
             given = GivenDistances(

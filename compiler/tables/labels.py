@@ -35,13 +35,19 @@ def match_labels(file: Any, table: Table, allows_retired: bool = True) -> Earlie
     return EarlierLabels(cells, np.arange(table.n))
 
 
+def find_written_rows(table: Table, ids: Sequence[str]) -> Ints:
+    """As `Table.find_rows`, also behind the apostrophe that keeps a spreadsheet from taking an id for a formula."""
+    rows = table.find_rows(ids)
+    unknown = np.flatnonzero(rows == UNKNOWN)
+    rows[unknown] = table.find_rows(ids[at].removeprefix("'") for at in unknown.tolist())
+    return rows
+
+
 def match_ids(
     cells: Column, ids: Sequence[str], table: Table, place: Callable[[int], str], allows_retired: bool = True
 ) -> EarlierLabels:
     """`place` says where a cell is, for a message."""
-    rows = table.find_rows(ids)
-    unknown = np.flatnonzero(rows == UNKNOWN)
-    rows[unknown] = table.find_rows(ids[at].removeprefix("'") for at in unknown.tolist())
+    rows = find_written_rows(table, ids)
     known, unknown = np.flatnonzero(rows != UNKNOWN), np.flatnonzero(rows == UNKNOWN)
     if len(unknown) and not (allows_retired and len(known)):
         raise table.unknown_row(ids[int(unknown[0])], None, f", named in {place(int(unknown[0]))}")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knowclust.compiler.model.metric import EARTH_RADIUS_KM
-from knowclust.compiler.model.site_metric import Coordinates, Listed, Matrix, Paths, SiteMetric
+from knowclust.compiler.model.site_metric import Coordinates, Matrix, Paths, SiteMetric, SparseDistances
 from knowclust.support.arrays import Floats, Ints
 
 _CHUNK_CELLS = 2_000_000
@@ -13,7 +13,7 @@ def measured_lengths(metric: SiteMetric, rows: Ints, sites: Ints) -> Floats:
     """Pair by pair, in the user's units."""
     if isinstance(metric, Matrix):
         return metric.cells[rows, sites]
-    if isinstance(metric, Listed):
+    if isinstance(metric, SparseDistances):
         listed = metric.pairs
         is_listed = (
             type(listed)(listed.starts, listed.members, np.ones(len(listed.members))).at(rows, sites) > 0

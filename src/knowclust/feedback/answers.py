@@ -98,7 +98,11 @@ class PairsFile:
         return _extended(program, statements=[*program.inputs.statements, line])
 
     def append(self, reply: Reply) -> None:
-        a, b = self._table.row_names(np.array(reply[:2]))
+        import polars as pl
+
+        from knowclust.outputs.table_files import disarmed
+
+        a, b = disarmed(pl.Series(self._table.row_names(np.array(reply[:2]))))
         cells, line = {"a": a, "b": b, "kind": "ML" if reply.same else "CL"}, io.StringIO()
         csv.writer(line, lineterminator="\n").writerow(cells.get(name, "") for name in self._columns)
         try:

@@ -160,7 +160,7 @@ class TableFile:
                 _write_sheet(self.names, self.columns, content)
             case suffix:
                 separator = "\t" if suffix in (".tsv", ".tab") else self.dialect.separator
-                header = [_disarmed(pl.Series([name or None], dtype=pl.String)) for name in self.names]
+                header = [disarmed(pl.Series([name or None], dtype=pl.String)) for name in self.names]
                 for columns in (header, map(_for_text_file, self.columns)):
                     frame = pl.DataFrame({str(at): cells for at, cells in enumerate(columns)})
                     frame.write_csv(content, include_header=False, separator=separator)
@@ -188,10 +188,10 @@ def _of_one_type(values: list[Any]) -> Cells:
 
 
 def _for_text_file(cells: Cells) -> Cells:
-    return cells if not isinstance(cells, list) and cells.dtype.is_numeric() else _disarmed(_as_text(cells))
+    return cells if not isinstance(cells, list) and cells.dtype.is_numeric() else disarmed(_as_text(cells))
 
 
-def _disarmed(texts: Cells) -> Cells:
+def disarmed(texts: Cells) -> Cells:
     """A leading apostrophe keeps a cell as text. Numbers such as -1,5 need none."""
     is_armed = texts.str.contains(_FORMULA_START) & ~texts.str.contains(_SIGNED_NUMBER)
     return ("'" + texts).zip_with(is_armed.fill_null(False), texts) if is_armed.any() else texts

@@ -78,6 +78,11 @@ def roots(parent: Ints) -> Ints:
     return above
 
 
+def renumbered(labels: Ints) -> Ints:
+    """The same clusters, numbered from 0 without gaps."""
+    return offsets(np.bincount(labels) > 0)[labels]
+
+
 def connected_components(n: int, a: Ints, b: Ints) -> tuple[int, Ints]:
     """Connected components of the graph with edges `a[i]`-`b[i]`, numbered in order of first vertex.
 
