@@ -67,7 +67,7 @@ class _Chooser:
         return self.budget.expired() or (self.first_feasible and not self.best.violation)
 
     def run(self, start: Ints | None) -> None:
-        model, budget, best, is_whole = self.model, self.budget, self.best, self.problem.is_whole
+        model, budget, best, is_whole = self.model, self.budget, self.best, self.problem.is_equivalent
         if start is not None:
             best.offer(start)
         if is_whole and (start is None or not best.violation):

@@ -14,7 +14,6 @@ from knowclust.backends.search.annealing import moves
 from knowclust.backends.search.annealing.moves import Annealer, Stage
 from knowclust.backends.search.annealing.problem import Problem
 from knowclust.backends.search.partition import Deltas, Partition, exponential_variates
-from knowclust.backends.search.sweep import boxed
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.support.arrays import Ints
@@ -86,7 +85,7 @@ class Chain:
             np.zeros(3, np.int64),
             np.zeros(7),
         )
-        self.box, self.labels = boxed(s), s.partition.labels
+        self.box, self.labels = moves.boxed(s), s.partition.labels
         self.rules: Rules | None = None
         if shape.rules is not None:
             from knowclust.backends.search.annealing import rules  # It loads the general kernels.

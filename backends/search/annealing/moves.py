@@ -61,6 +61,11 @@ class Stage(NamedTuple):
     most_work: float  # or here.
 
 
+@kernel
+def boxed(state: Annealer) -> Box:
+    return Box(state)
+
+
 @inline
 def _exchange_slots(s: Annealer, c: int, place: int) -> None:
     other = s.slots[place]

@@ -46,8 +46,8 @@ def with_components_in_pieces(model: Model, neighbours: Sets) -> Model:
     firsts[piece] = rows
     split = Sets.grouping(owner, model.components.count)
     split = split.take(np.flatnonzero(split.sizes > 1))
-    ones, origins = np.ones(len(split), np.int64), np.full(len(split), DERIVED)
-    spread = Spread(Sets(split.starts, firsts[split.members]), ones, ones * 1.0, ones * HARD, origins)
+    columns: list[np.ndarray] = [np.full(len(split), value) for value in (1, 1.0, HARD, DERIVED)]
+    spread = Spread(Sets(split.starts, firsts[split.members]), *columns)
     rows = rows[firsts[piece] != rows]
     return model.without(MustLinks, Ties).plus(MustLinks.derived(rows, firsts[piece[rows]]), spread)
 

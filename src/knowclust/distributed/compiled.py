@@ -18,7 +18,7 @@ from knowclust.compiler.lower import lower
 from knowclust.compiler.model.metric import Metric
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.program import Inputs, Program, top_scope
-from knowclust.compiler.settings.clusters import read_source
+from knowclust.compiler.settings.clusters import read_cluster_source
 from knowclust.compiler.settings.dataset import (
     Dataset,
     columns_in_settings,
@@ -200,7 +200,7 @@ def _centres(inputs: Inputs, outline: Outline) -> dict[str, Table] | None:
     """The file of `clusters at`, read once for all the workers."""
     if (line := outline.settings.get("clusters")) is None or (name := file_of(line)) is None:
         return None
-    source = read_source(line, top_scope(inputs, Table(0)), inputs.file(line))
+    source = read_cluster_source(line, top_scope(inputs, Table(0)), inputs.file(line))
     return None if source is None else {name.text: source.table}
 
 
