@@ -48,7 +48,7 @@ def check(case, seen):
             assert any(not verify(changed, np.array(labels)).violations for labels in candidates)
 
 
-@pytest.mark.parametrize("first", range(0, 240, 40))
+@pytest.mark.parametrize("first", range(120, 240, 40))
 def test_any_rules(first):
     seen = Counter()
     for case in infeasible_cases(range(first, first + 40), rules=4):

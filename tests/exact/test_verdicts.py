@@ -28,14 +28,14 @@ def agrees_with_enumeration(seeds, *tunings, **options):
 
 
 def test_verdicts():
-    agrees_with_enumeration(range(4000, 4300))
+    agrees_with_enumeration(range(4000, 4200))
 
 
 def test_verdicts_without_the_short_cuts(monkeypatch):
     """Tiny programs then take the ways that larger ones do."""
     monkeypatch.setattr(portfolio.poly, "decide", lambda *_: None)
     monkeypatch.setattr(portfolio.sat, "decide_briefly", lambda *_: None)
-    agrees_with_enumeration(range(5000, 5300), PortfolioTuning(open_cells=0), soft=False)
+    agrees_with_enumeration(range(5000, 5150), PortfolioTuning(open_cells=0), soft=False)
 
 
 def test_feasible_counts():

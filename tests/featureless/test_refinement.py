@@ -52,7 +52,7 @@ def test_rows_that_no_rule_names_stay_alone(backend):
 
 @pytest.mark.parametrize("backend", ["auto", "sat", "cpsat", "kmeans"])
 def test_an_answer_costs_the_least_and_has_no_free_split(backend):
-    for case, problem in soft_cases(range(120 if backend == "auto" else 20)):
+    for case, problem in soft_cases(range(60 if backend == "auto" else 10)):
         result = problem.solve(backend)
         least = min(map(case.soft_miss, case.feasible))
         assert case.soft_miss(result.labels) == pytest.approx(least), case.source

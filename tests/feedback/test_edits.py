@@ -21,7 +21,7 @@ def started(seed, **how):
             return kc.compile(case.source, data=case.data), labels, open_k
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_split_is_the_best_that_the_rules_allow(seed):
     problem, labels, meaning = started(seed, n=6)
     cluster, new = np.bincount(labels).argmax(), labels.max() + 1

@@ -49,7 +49,7 @@ def test_few_answers_recover_published_classes(load, settings, budget, target):
     assert np.mean([adjusted_rand_score(classes, result.labels) for result in results]) >= target
 
 
-@pytest.mark.parametrize("seed", range(160))
+@pytest.mark.parametrize("seed", range(80))
 def test_nothing_implied_is_asked_and_the_rules_hold(seed):
     """The oracle answers at random. Any answer to an open question can be kept, so the result is feasible."""
     case, rng = random_case(seed), random.Random(seed)

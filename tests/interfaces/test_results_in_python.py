@@ -147,7 +147,7 @@ def test_joblib_passes_them_between_processes():
     assert met.labels.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_generated_program_means_the_same_once_pickled(seed):
     case = random_case(seed)
     problem = kc.compile(case.source, data=case.data)

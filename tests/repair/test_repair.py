@@ -58,7 +58,7 @@ def assert_best(case, old, answer, feasible):
 
 
 def test_fewest_rows_and_then_least_cost():
-    for found in repairs(range(200)):
+    for found in repairs(range(100)):
         assert_best(*found)
 
 

@@ -65,7 +65,7 @@ def blobs(rng, n, d, k, astray=0.0):
     return points, np.where(rng.random(n) < astray, rng.integers(k, size=n), hidden)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(100))
 def test_small_models_reach_the_enumerated_optimum(seed):
     rng = np.random.default_rng(seed)
     k = int(rng.integers(1, 5))

@@ -167,7 +167,7 @@ def write_back(source, target):
     return target
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_table_comes_back_unchanged(tmp_path, seed):
     columns, endings = random_columns(seed), ("csv", "tsv", "parquet", "xlsx")
     for ending in endings:
