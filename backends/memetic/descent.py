@@ -55,6 +55,9 @@ class Descent(ABC):
         distances.fill_empty(labels, squares, self.k)
         return self.improve(labels, seed)
 
+    def begin_generation(self, number: int) -> None:  # noqa: B027
+        """Before children that run side by side, and so should take about as long as each other."""
+
     def initial_centres(self, seed: int) -> Floats:
         return seeding.oversampled(self.points, self.weights, self.k, np.random.default_rng(seed))
 

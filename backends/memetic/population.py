@@ -99,6 +99,7 @@ class Population:
             if converged or self.work + each > allowed:
                 break
             budget.progress("searching", self.work / allowed)
+            descent.begin_generation(self.descents)
             # A generation's size must not depend on the threads. It starts small, for searches that end soon.
             matings = [self._select(self.descents + i) for i in range(2 if self.descents < 32 else 4)]
             for mating, child in zip(matings, self.pool.map(self._child, matings, each / 4), strict=True):

@@ -44,6 +44,7 @@ class Connected(Descent):
         tuning = self.tuning = self.budget.tuned(ConnectedTuning)
         self.allowance = float(np.clip(tuning.allowance_an_item * len(self.items), *tuning.allowance))
         self.extension, self.precision = tuning.extension, 1e-9
+        self.length = tuning.longest**0.3  # Multiplies the work of a schedule.
         self.hot = tuning.hot_on_a_map if is_map else tuning.hot
         rng = np.random.default_rng(0)
         labels = self._agglomerated(rng) if sample is None else contiguity.repaired(sample, rng)
@@ -81,7 +82,7 @@ class Connected(Descent):
         given = self.result(run, temperature)
         if self.first_feasible and not given.violation:
             return given
-        work = work or self._work(len(labels), run.rng)
+        work = work or self._work(len(labels))
         run.descend(work, self.tuning.mild, is_firm=True, first_feasible=self.first_feasible)
         found = self.result(run, temperature)
         return found if found.rank <= given.rank else replace(given, work=found.work)
@@ -119,9 +120,12 @@ class Connected(Descent):
             )
         return self._annealed(labels, temperature * log_uniform(tuning.warm, rng), temperature, rng)
 
-    def _work(self, count: int, rng: Generator) -> float:
+    def begin_generation(self, number: int) -> None:
+        self.length = self.tuning.longest ** np.random.default_rng([self.budget.seed, number]).random()
+
+    def _work(self, count: int) -> float:
         tuning = self.tuning
-        work = np.clip(tuning.work_an_item * count * tuning.longest ** rng.random(), *tuning.schedule_work)
+        work = np.clip(tuning.work_an_item * count * self.length, *tuning.schedule_work)
         return float(work) * min(1.0, max(self.budget.effort, 0.01) ** 0.5)
 
     def _annealed(
@@ -129,7 +133,7 @@ class Connected(Descent):
     ) -> Candidate:
         run = self.run(labels, int(rng.integers(2**40)))
         run.add_work(_WORK_A_NODE * len(labels))
-        run.descend(self._work(len(labels), rng), first_temperature, first_feasible=self.first_feasible)
+        run.descend(self._work(len(labels)), first_temperature, first_feasible=self.first_feasible)
         return self.result(run, temperature)
 
     def _agglomerated(self, rng: Generator) -> Ints:
@@ -149,7 +153,7 @@ class Connected(Descent):
     def _recombined(self, parent: Candidate, temperature: float, rng: Generator) -> Candidate:
         """An iterated local search: each kick is annealed among the clusters round it, and kept if it pays."""
         run, tuning = self.run(parent.labels, int(rng.integers(2**40))), self.tuning
-        labels, rank, work = parent.labels, run.rank(), self._work(len(parent.labels), rng)
+        labels, rank, work = parent.labels, run.rank(), self._work(len(parent.labels))
         while run.work < work and not self.budget.expired() and (rank[0] or not self.first_feasible):
             kicked, is_open = self._kicked(labels, run, rng)
             count = int(is_open[kicked].sum())
@@ -157,7 +161,7 @@ class Connected(Descent):
             run.add_work(_SETUP_WORK + 30 * len(labels))
             first_temperature = temperature * log_uniform(tuning.warm, rng)
             run.descend(
-                tuning.kick_work * self._work(count, rng),
+                tuning.kick_work * self._work(count),
                 first_temperature,
                 is_open,
                 first_feasible=self.first_feasible,
