@@ -14,7 +14,6 @@ from knowclust.backends.kmeans.hartigan import quick_centres
 from knowclust.backends.memetic import distances, seeding
 from knowclust.backends.memetic.descent import Candidate, Descent
 from knowclust.backends.search import starts
-from knowclust.backends.search.assignment_program import assign_by_program
 from knowclust.backends.search.level import Level, Scale
 from knowclust.backends.search.penalties import PenaltyState
 from knowclust.backends.search.run import Run
@@ -51,8 +50,6 @@ class SingleLevel(Descent):
         )
         self.strategy = Strategy(level, first_feasible)
         self.other_diameters = starts.other_diameters(level.model, self.items)
-        self.assignment = None if self.fixed is None or first_feasible else assign_by_program(level)
-        self.lower_bound = self.assignment.good_enough if self.assignment else 0.0
         if level.has_cluster_rules:
             self._allow_for_cluster_rules(centres)
         else:
@@ -107,8 +104,6 @@ class SingleLevel(Descent):
 
         Even seeds always take that, and cut each class of an exact count by itself. Odd ones try the other ways.
         """
-        if self.assignment and seed == self.budget.seed:
-            return self.improve(self.assignment.labels, seed)
         level, centres, is_even = self.level, self.initial_centres(seed), seed % 2 == 0
         if self._can_bisect and (is_even or (self.k > 32 and not level.has("diameter"))):
             natural = distances.nearest(self.points, centres, self.pool)[0]

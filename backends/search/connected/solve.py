@@ -44,7 +44,8 @@ def search_connected(
     as it is. A `start` may have any pieces, and may leave clusters empty.
     """
     k, tuning, rng = model.k, budget.tuned(ConnectedTuning), np.random.default_rng([budget.seed, 1])
-    relaxed_budget = replace(budget, effort=budget.effort * tuning.relaxed_effort)
+    share = tuning.relaxed_effort * (tuning.guided_share if model.is_numbered else 1)
+    relaxed_budget = replace(budget, effort=budget.effort * share)
     model, budget = with_windows_as_diameters(model), budget.retuned(Tuning, coarse_tolerance=0.0)
     if k > tuning.restarting_clusters:
         budget = budget.retuned(PopulationTuning, size=2, first_restarts=2)
@@ -67,7 +68,7 @@ def search_connected(
             repaired = descent.repaired(labels, rng)
             if previous is not None or model.is_numbered:
                 descent.guide = repaired if guide is labels else descent.repaired(guide, rng)
-                descent.allowance *= tuning.guided_allowance
+                descent.allowance *= tuning.guided_share
             labels, strays = repaired, float(np.mean(repaired != labels))
         if len(items) > 2 * level.tuning.coarse_size(k):
             best = _by_levels(descent, labels, strays <= tuning.few_strays, pool, rng)

@@ -43,9 +43,8 @@ class ConnectedTuning:
     # The outer search.
     allowance_an_item: float = 3e6
     allowance: tuple[float, float] = (1.5e9, 5e9)
-    guided_allowance: float = (
-        0.2  # Multiplies that where sites or an earlier clustering say where the clusters are.
-    )
+    # Multiplies that, and `relaxed_effort`, where sites or an earlier clustering say where the clusters are.
+    guided_share: float = 0.35
     extension: float = 1.8
     recombining: float = 0.6  # The share of the children that are made so.
     trees: int = 6  # Tried for a balanced split.
