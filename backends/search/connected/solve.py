@@ -68,7 +68,7 @@ def search_connected(
             repaired = descent.repaired(labels, rng)
             if previous is not None or model.is_numbered:
                 descent.guide = repaired if guide is labels else descent.repaired(guide, rng)
-                descent.allowance *= tuning.guided_share
+                descent.allowance *= tuning.guided_share if level.has_features else 1
             labels, strays = repaired, float(np.mean(repaired != labels))
         if len(items) > 2 * level.tuning.coarse_size(k):
             best = _by_levels(descent, labels, strays <= tuning.few_strays, pool, rng)
