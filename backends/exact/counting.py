@@ -22,6 +22,8 @@ from knowclust.compiler.terms.spread import Spread
 from knowclust.support.arrays import Ints
 from knowclust.support.budget import Budget
 
+_MOST_CELLS = 5_000_000  # Of sums by clusters.
+
 
 @dataclass(frozen=True)
 class CountingTuning:
@@ -178,7 +180,8 @@ def _numbered_totals(sums: SumBounds) -> Answer | None:
     for entry in np.flatnonzero(sums.is_increasing & (cluster < k)).tolist():
         key = () if sums.is_size(entry) else (sums.rows(entry).tobytes(), sums.coefficients(entry).tobytes())
         of_same_sum[key].append(entry)
-    for key, entries in of_same_sum.items():
+    # Where each of many clusters has a sum of its own, those that several share say the most.
+    for key, entries in sorted(of_same_sum.items(), key=lambda each: -len(each[1]))[: 1 + _MOST_CELLS // k]:
         first, total, slack = entries[0], sums.total[entries[0]], sums.slack[entries[0]]
         low, high = np.full(k, 0.0 if key else 1.0), np.full(k, total + slack)
         for entry in entries:

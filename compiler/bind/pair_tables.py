@@ -13,7 +13,15 @@ from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.labels import find_written_rows
 from knowclust.compiler.tables.table import UNKNOWN, Table
 from knowclust.grammar.errors import Error, did_you_mean
+from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Floats, Ints
+
+MAX_PAIRS = 100_000_000  # Of edges, scores or distances.
+
+
+def check_pair_count(count: int, what: str, help: str, span: Span | None = None) -> None:
+    if count > MAX_PAIRS:
+        raise Error(f"this makes {count:,} {what}, and the limit is {MAX_PAIRS:,}", span, help)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +49,7 @@ def read_pairs(source: Any, value: str, context: Context, needs_value: bool = Tr
     if listed.matrix is not None:
         pairs = _of_matrix(listed.matrix, value, context.table.given.n, needs_value)
     else:
+        check_pair_count(listed.n, "pairs", "keep the pairs that matter")
         a, b = (listed_rows(listed, listed.column(side), context) for side in "ab")
         pairs = Pairs(a, b, _values(listed, value, needs_value), listed.line)
     if pairs.values is not None:
@@ -104,6 +113,8 @@ def _values(listed: Table, value: str, is_needed: bool) -> Floats | None:
 
 def _of_matrix(matrix: Any, value: str, n: int, needs_value: bool) -> Pairs:
     if matrix.shape == (n, n):
+        count = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
+        check_pair_count(int(count), "pairs", "keep the pairs that matter, and make the others 0")
         a, b = (side.astype(np.int64) for side in matrix.nonzero())
         values = np.asarray(matrix[a, b], np.float64).ravel() if len(a) else np.zeros(0)
         return Pairs(a, b, values, lambda at: f"row {a[at]}, column {b[at]} of the matrix")

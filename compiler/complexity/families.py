@@ -10,7 +10,7 @@ ClassName = Literal["P", "NP-complete", "unclassified"]
 class Family(StrEnum):
     NO_COUNT = "no number of clusters"
     ONE_CLUSTER = "one cluster"
-    FINEST = "a cluster for each block"
+    FINEST = "a cluster for each must-link component"
     NO_RULES = "no binding rules"
     MUST_LINKS = "must-links"
     TWO_CLUSTERS = "two clusters"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bind.atoms import built_in_name
-from knowclust.compiler.bind.pair_tables import read_pairs
+from knowclust.compiler.bind.pair_tables import check_pair_count, read_pairs
 from knowclust.compiler.bind.quantities import QUANTITIES, centroid_metric
 from knowclust.compiler.bind.scope import Deferred, Scope
 from knowclust.compiler.bound import TOLERANCE
@@ -22,7 +22,7 @@ from knowclust.grammar.source import Span
 from knowclust.support.arrays import Floats, Ints, Sets, no_ints
 from knowclust.support.graphs import biclique_edges, clique_edge_count, clique_edges
 
-MAX_EDGES = 100_000_000
+_EDGES = "pairs of rows adjacent"
 _FORMS = ("borders", "touching", "voronoi", "nearest")
 _USAGE = 'write `adjacent "FILE"`, `adjacent borders`, `adjacent voronoi(x, y)` or `adjacent nearest(8)`'
 
@@ -120,7 +120,8 @@ def _of_polygons(table: Table, span: Span, needs_border: bool) -> Adjacency:
             these, those = (on_sphere(xy[:, 1].clip(-90, 90), xy[:, 0], str, span) for xy in (these, those))
         return metric.from_lines(np.linalg.norm(these - those, axis=1))
 
-    a, b, lengths = shapes.contacts(distances)
+    with Error.pointing_at(span):
+        a, b, lengths = shapes.contacts(distances)
     if needs_border:
         a, b, lengths = a[lengths > 0], b[lengths > 0], lengths[lengths > 0]
     return Adjacency.of(table.n, a, b, lengths, metric.from_lines(metric.between(a, b)))
@@ -133,7 +134,7 @@ def _voronoi(metric: Metric, span: Span) -> Adjacency:
     if (place != np.arange(len(place))).any():
         rows = Sets.grouping(place, len(place))
         help = f"{rows.sizes.max():,} rows are at one position: make them one row, and give it their sums"
-        _check_size(clique_edge_count(rows) + int(rows.sizes[a] @ rows.sizes[b]), span, help)
+        check_pair_count(clique_edge_count(rows) + int(rows.sizes[a] @ rows.sizes[b]), _EDGES, help, span)
         edges = zip(clique_edges(rows), biclique_edges(rows.take(a), rows.take(b)), strict=True)
         a, b = map(np.concatenate, edges)
     return _measured(metric, a, b)
@@ -142,7 +143,7 @@ def _voronoi(metric: Metric, span: Span) -> Adjacency:
 def _nearest(metric: Metric, count: int, span: Span) -> Adjacency:
     n = metric.points.shape[0]
     count = min(count, n - 1)
-    _check_size(n * count, span, "ask for fewer neighbours")
+    check_pair_count(n * count, _EDGES, "ask for fewer neighbours", span)
     found = metric.nearest(np.arange(n), count, TOLERANCE).ravel() if count else no_ints()
     return _measured(metric, np.repeat(np.arange(n), count), found)
 
@@ -152,10 +153,3 @@ def _measured(metric: Metric, a: Ints, b: Ints) -> Adjacency:
     graph = Adjacency.of(metric.points.shape[0], a, b)
     lengths = metric.from_lines(metric.between(graph.a, graph.b))
     return replace(graph, lengths=lengths, steps=lengths)
-
-
-def _check_size(count: int, span: Span, help: str) -> None:
-    if count > MAX_EDGES:
-        raise Error(
-            f"this makes {count:,} pairs of rows adjacent, and the limit is {MAX_EDGES:,}", span, help
-        )

@@ -19,6 +19,8 @@ from knowclust.grammar import tree as t
 from knowclust.grammar.errors import Error
 from knowclust.support.arrays import Bools, Sets
 
+MAX_LISTED_CLUSTERS = 1_000_000
+
 
 def cluster_count(setting: t.Setting, scope: Scope, origin: int) -> list[CountRule]:
     """There is none for a plain `clusters any`."""
@@ -64,6 +66,8 @@ def _of_file(setting: t.Setting, file: Any, scope: Scope) -> ClusterSource:
     options: dict[str, Any] = {name: getattr(value, "text", "") for name, value in given.items() if value}
     identity = options.pop("id", None)
     table = as_table(file, [identity] if identity else [], beside=scope.table, **options)
+    if table.n > MAX_LISTED_CLUSTERS:
+        raise Error(f"this offers {table.n:,} clusters, and the limit is {MAX_LISTED_CLUSTERS:,}")
     is_by_position = identity is None or (identity.lower() == "none" and not table.has_column("none"))
     return ClusterSource(table if is_by_position else table.with_ids(table.column(identity or "")))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knowclust.compiler.bind.pair_tables import rows_named
+from knowclust.compiler.bind.pair_tables import check_pair_count, rows_named
 from knowclust.compiler.bind.scope import Context
 from knowclust.compiler.model.site_metric import Matrix, SiteMetric, SparseDistances
 from knowclust.compiler.tables.columns import Column
@@ -78,6 +78,13 @@ def _has(centres: Table | None, name: str) -> bool:
 def read_distances(listed: Table, centres: Table | None, context: Context) -> GivenDistances:
     """`centres` is the file of the `clusters` line, if it has one."""
     reader = _Reader(listed, context.table.given, centres)
+    is_dense = isinstance(listed.matrix, np.ndarray) or (listed.matrix is None and not _is_list(listed))
+    count = (
+        listed.n * (len(listed.names) - (listed.matrix is None))
+        if is_dense
+        else getattr(listed.matrix, "nnz", listed.n)
+    )
+    check_pair_count(count, "distances", "list only the pairs that are near, or each row with each centre")
     if listed.matrix is not None:
         return reader.array(listed.matrix)
     if context.misleading_ids:

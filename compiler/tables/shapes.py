@@ -18,6 +18,8 @@ from knowclust.support.forks import need_polars
 
 GEOMETRY = "geometry"
 _POLYGONS = (3, 6)  # Shapely's numbers for a polygon and a multipolygon.
+MAX_NEAR_SHAPES = 20_000_000  # Pairs.
+_SHAPES_AT_ONCE = 100
 
 
 def geo_module(name: str) -> Any:
@@ -145,7 +147,13 @@ class ShapeColumn(Column):
         `distances` is between two lists of coordinates.
         """
         shapely = geo_module("shapely")
-        a, b = shapely.STRtree(self.shapes).query(self.shapes, predicate="intersects").astype(np.int64)
+        tree, near = shapely.STRtree(self.shapes), 0
+        for first in range(0, len(self.shapes), _SHAPES_AT_ONCE):
+            near += tree.query(self.shapes[first : first + _SHAPES_AT_ONCE]).shape[1]
+            if near > 2 * MAX_NEAR_SHAPES:
+                message = f"over {MAX_NEAR_SHAPES:,} pairs of shapes have bounding boxes that meet"
+                raise Error(message, help="use shapes that do not overlap, or write `adjacent voronoi`")
+        a, b = tree.query(self.shapes, predicate="intersects").astype(np.int64)
         a, b = a[a < b], b[a < b]
         parts, pair = shapely.get_parts(
             shapely.intersection(self.shapes[a], self.shapes[b]), return_index=True

@@ -228,14 +228,24 @@ class Linear(ClusterTerm):
             return self.in_scope(violations, clustering)
         # A lone sum that holds at 0 can only be violated in a cluster that holds one of its rows.
         is_local = (self.lone_sum >= 0) & (self.cluster == EACH) & self.bounds.hold_at_zero
-        local, others = np.flatnonzero(is_local), np.flatnonzero(~is_local)
+        local, others = np.flatnonzero(is_local), np.flatnonzero(~is_local & (self.cluster == EACH))
+        numbered = np.flatnonzero(self.cluster != EACH)
         sums = clustering.sparse_sums(self.counted_rows(local))
         parts = [replace(sums, values=self.bounds.violation(local[sums.owners], sums.values)).without_zeros()]
         chunks = max(1, min(len(others), 2 * len(others) * clustering.k // DENSE_CELLS + 1))
         parts += [
             self.take(chunk).violation_by_cluster(clustering) for chunk in np.array_split(others, chunks)
         ]
-        return Sparse.stack(parts).take(np.argsort(np.r_[local, others]))
+        parts.append(self.take(numbered)._violation_in_own_cluster(clustering))
+        return Sparse.stack(parts).take(np.argsort(np.r_[local, others, numbered]))
+
+    def _violation_in_own_cluster(self, clustering: Clustering) -> Sparse:
+        """Of entries that are each about one cluster."""
+        live = np.flatnonzero(np.isin(self.cluster, clustering.used))
+        own, factors = self.cluster[live], self.factors.take(live)
+        sums = clustering.sparse_sums(self.coefficients).at(factors.members, own[factors.owners])
+        violations = self.bounds.violation(live, factors.totals(factors.values * sums))
+        return Sparse.summing(len(self), live, own, violations).without_zeros()
 
     def encode_where(self, out: Encoder, clusters: Ints, active: Ints) -> None:
         count = len(out.member)

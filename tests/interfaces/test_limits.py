@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
 
 import knowclust as kc
+from knowclust.compiler.tables import shapes
 
 LADDER = "points 3\nrule R0() { }\n" + "".join(f"rule R{i + 1}() {{ R{i}(); R{i}() }}\n" for i in range(60))
 CASES = {
@@ -25,6 +27,8 @@ CASES = {
     "arithmetic": ("check", "points 9\nMaxSize(" + " + ".join("k" * 1000) + ")", "100 steps of arithmetic"),
     "graph": ("check", 'pairs "vast.col"', "from 1 to 1000000"),
     "stray cell": ("check", 'data "stray.xlsx"', "17179869184 cells requested, max 100000000"),
+    "edges": ("check", 'data "pile.csv"; features x, y; Connected()', "the limit is 100,000,000"),
+    "sites": ("check", 'points 9; clusters 2 from "sites.csv"', "the limit is 1,000,000"),
     "ragged": ("check", 'data "ragged.csv"', "not enough memory"),
 }
 CAPPED = """
@@ -48,6 +52,8 @@ def sheet_with_far_cell(path, text):
 def test_input_past_a_limit_exits_2(folder, monkeypatch):
     (folder / "vast.col").write_text("p edge 10000000 1\ne 1 2\n")
     (folder / "ragged.csv").write_text(",".join(f"c{i}" for i in range(20_000)) + "\n1,2" * 50_000)
+    (folder / "pile.csv").write_text("x,y\n" + "0,1\n" * 20_000)
+    (folder / "sites.csv").write_text("x\n" + "1\n" * 1_000_001)
     sheet_with_far_cell("stray.xlsx", "oops")
     for name, (_, text, _) in CASES.items():
         (folder / f"{name}.kc").write_text(text)
@@ -76,3 +82,20 @@ def test_rule_calls_are_also_counted_over_the_whole_program(monkeypatch):
     assert kc.compile(LADDER + "R6()\n" * 2).program.n == 3
     with pytest.raises(kc.Error, match="the program's rule calls expand"):
         kc.compile(LADDER + "R6()\n" * 3)
+
+
+@pytest.mark.parametrize("line", ["scores", "distances", "adjacent"])
+def test_a_vast_matrix_is_refused_before_it_is_copied(line):
+    matrix = np.broadcast_to(np.True_, (10_001, 10_001))
+    with pytest.raises(kc.Error, match="the limit is 100,000,000"):
+        kc.compile(f'points 10001; clusters 2; {line} "m"', tables={"m": matrix})
+
+
+def test_shapes_that_all_overlap_are_refused(monkeypatch):
+    import geopandas
+    import shapely
+
+    monkeypatch.setattr(shapes, "MAX_NEAR_SHAPES", 1000)
+    frame = geopandas.GeoDataFrame(geometry=shapely.box(np.arange(60), 0, 99, 1))
+    with pytest.raises(kc.Error, match="bounding boxes that meet"):
+        kc.compile("clusters 2; Connected()", data=frame)

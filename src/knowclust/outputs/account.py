@@ -181,7 +181,7 @@ def method(result: Outcome) -> Iterator[tuple[str, str]]:
     if verdict is not None and result.penalty is not None:
         cost, penalty = number(verdict.soft_cost), number(result.penalty)
         yield "soft cost", f"{cost}, at a penalty of {penalty} for each unit missed"
-    if result.bound is not None and result.status != "optimal":
+    if result.bound and result.status != "optimal":  # A bound of 0 seldom says anything.
         first = f" in {one_line(goals[0].label, 40)}" if sum(goal.needs_proof for goal in goals) > 1 else ""
         yield "bound", f"nothing is better than {number(result.bound, goals[0].parts[0][1].dimension)}{first}"
     if (learned := result.program.learned) is not None:
