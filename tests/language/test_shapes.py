@@ -108,7 +108,7 @@ def test_odd_statements_mean_the_same_in_a_batch(monkeypatch):
 
     for _ in range(80):
         lines = odd_program(rng.choice).split("\n")
-        lines[3:4] = [re.sub(r"\b\w\b", swapped, lines[3]) for _ in range(8)]
+        lines[4:5] = [re.sub(r"\b\w\b", swapped, lines[4]) for _ in range(8)]
         assert_batches_change_nothing(
             monkeypatch, "\n".join(['data "t" id name', *lines]), TABLE, [0, 1, 1, 0]
         )
