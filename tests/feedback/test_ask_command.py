@@ -50,3 +50,14 @@ def test_inputs_are_not_written_to(program):
     for options in (["--pairs", table], ["--pairs", program], ["--pairs", same, "--out", same]):
         assert ask(program, "s\n", *options).exit_code == 2
     assert table.read_text() == before
+
+
+def test_an_id_like_a_formula_is_kept_as_text_and_read_back(program):
+    table = program.with_name("t.csv")
+    table.write_text(table.read_text().replace("\np", "\n=1+"))
+    assert ask(program, "same\n").exit_code == 0
+    a, b, _ = program.with_name("p.pairs.csv").read_text().splitlines()[1].split(",")
+    assert a.startswith("'=1+") and b.startswith("'=1+")
+    program.write_text(program.read_text() + f'pairs "p.pairs.csv"\nCL("{a[1:]}", "{b[1:]}")\n')
+    done = CliRunner().invoke(kc, ["check", str(program), "--json"])
+    assert json.loads(done.stdout)["status"] == "infeasible"

@@ -238,3 +238,12 @@ def test_clusters_of_a_source_are_carried_by_name(script, folder):
     said = script(START + lines + ":undo\n:undo\n:undo\nPin(car, ana)\n:why ana ed\n:save s\n")
     assert said.exit_code == 0, said.output
     assert pl.read_csv(folder / "s.labels.csv")["cluster"].to_list() == ["car"] * 3 + ["bus"] * 2
+
+
+def test_the_sites_may_change_to_a_file_with_other_names(script, folder):
+    (folder / "old.csv").write_text("site,x\nwest,0\neast,10\n")
+    (folder / "new.csv").write_text("site,x\nport,1\nhill,11\n")
+    lines = 'clusters at "old.csv" id site\n:solve\nclusters at "new.csv" id site\n:solve\n'
+    done = script(START + lines)
+    assert done.exit_code == 0 and "error" not in done.output
+    assert done.output.index("west") < done.output.index("hill")
