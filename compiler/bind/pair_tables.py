@@ -50,11 +50,19 @@ def read_pairs(source: Any, value: str, context: Context, needs_value: bool = Tr
         pairs = _of_matrix(listed.matrix, value, context.table.given.n, needs_value)
     else:
         check_pair_count(listed.n, "pairs", "keep the pairs that matter")
+        _require_columns(listed, ("a", "b", value) if needs_value else ("a", "b"))
         a, b = (listed_rows(listed, listed.column(side), context) for side in "ab")
         pairs = Pairs(a, b, _values(listed, value, needs_value), listed.line)
     if pairs.values is not None:
         pairs.refuse(~np.isfinite(pairs.values), f"a {value} is missing", "fill it in, or remove the pair")
     return _among_kept_rows(pairs, context.table)
+
+
+def _require_columns(listed: Table, names: tuple[str, ...]) -> None:
+    if missing := [name for name in names if not listed.has_column(name)]:
+        wanted = f"a table of pairs needs the columns {', '.join(f'`{name}`' for name in names)}"
+        found = listed.headers.hint(missing[0]) or f"its columns are {', '.join(listed.names[:12])}"
+        raise Error(f"{listed.label} has no column `{missing[0]}`", help=f"{wanted}; {found}")
 
 
 def _with_pair_like_header(listed: Table, context: Context) -> Table:

@@ -18,9 +18,17 @@ def stated_goals(
     if (scores := scope.context.scores) is not None and not has_features:
         default = Goal(((1.0, Criterion("score", scores, "score")),), "score", is_maximised=True)
     goals = _written_goals(outline, scope, default)
-    if scope.context.optional is None or any(each.name == "unassigned" for each in criteria_in(goals, rules)):
+    if scope.context.optional is None:
         return goals
-    return FEWEST_UNASSIGNED, *goals
+    named = {each.name for each in criteria_in(goals, rules)}
+    is_k_free = "clusters" not in outline.settings and named <= {"sse", "distance", "unassigned"}
+    if has_features and is_k_free and named != {"unassigned"}:
+        scope.context.warn(
+            "with optional rows and no `clusters` line, each row gets a cluster of its own where the rules allow",
+            outline.settings["optional"].span,
+            "add a line such as `clusters 5`",
+        )
+    return goals if "unassigned" in named else (FEWEST_UNASSIGNED, *goals)
 
 
 def _written_goals(outline: Outline, scope: Scope, default: Goal) -> tuple[Goal, ...]:

@@ -107,3 +107,49 @@ def test_a_column_of_positions_is_refused_in_a_fold(rule):
     model.fit(frame)
     with pytest.raises(kc.Error, match="names rows by position"):
         cross_validate(model, frame, cv=[([4, 5, 0, 1, 6], [7])], error_score="raise")
+
+
+LINE = {"x": [0, 1, 10, 11]}
+
+
+@pytest.mark.parametrize(
+    ("lines", "warns"),
+    [("", True), ("minimize unassigned", True), ("clusters 2", False), ("minimize clusters", False)],
+)
+def test_optional_rows_with_no_clusters_line(lines, warns):
+    told = kc.compile(f"features x; optional rows\n{lines}", data=LINE).program.warnings
+    assert ["`clusters 5`" in warning.help for warning in told] == [True] * warns
+
+
+def test_a_table_of_pairs_is_told_its_columns():
+    with pytest.raises(kc.Error, match="needs the columns `a`, `b`, `score`"):
+        kc.compile('points 2; scores "p"', tables={"p": {"left": [0], "right": [1], "prob": [0.9]}})
+
+
+def test_numbers_do_not_name_centres_at_rows():
+    problem = kc.compile("features x; clusters 2 at rows", data=LINE)
+    result = problem.solve(effort=0.1)
+    with pytest.raises(kc.Error, match="named_labels"):
+        problem.verify(result.labels)
+    assert problem.verify(result.named_labels).sse == result.sse
+
+
+def test_scale_does_not_shape_the_diameter():
+    data = {"x": [0, 0, 100, 100], "y": [0, 1, 0, 1]}
+    problem = kc.compile("features x, y; scale standard; clusters 2; minimize diameter", data=data)
+    (warning,) = problem.program.warnings
+    assert "`scale` shapes only `sse`" in warning.message
+    assert [problem.verify(labels).objective for labels in ([0, 0, 1, 1], [0, 1, 0, 1])] == [1, 100]
+
+
+def test_sse_is_not_maximised_at_given_centres():
+    with pytest.raises(kc.Error, match="maximised only where a cluster's centre is its mean"):
+        kc.compile("features x; clusters 2 at rows; maximize sse", data=LINE)
+
+
+def test_a_near_miss_with_optional_rows():
+    data = {"x": [0, 1, 2, 3], "kg": [6, 6, 6, 6]}
+    problem = kc.compile("features x; clusters 2; optional x = 3; Capacity(kg, 10)", data=data)
+    result = problem.solve("kmeans", effort=0.1)
+    assert result.status == "unknown" and result.near_miss.violations
+    assert problem.verify(result.near_miss.labels).violations == result.near_miss.violations
