@@ -11,6 +11,7 @@ from knowclust.compiler.tables.shapes import GEOMETRY
 from knowclust.compiler.verify.sse import cluster_means, sum_of_squares
 from knowclust.labels import UNCLUSTERED
 from knowclust.outcome import Outcome, abridged
+from knowclust.outputs.asked import Request, requests
 from knowclust.outputs.enclaves import enclaves
 from knowclust.outputs.wording import MOST_ITEMS_SHOWN, number, one_line, percent, rounded, short_place, some
 from knowclust.support.arrays import Floats, Ints
@@ -48,11 +49,41 @@ def highlights(result: Outcome) -> str:
         parts.append(f"{counted(result.moved, 'row')} moved")
     if left := sum(len(rows) for _, rows in left_out(result)):
         parts.append(f"{counted(left, 'row')} left out")
-    if wishes := sum(rule.iterations for rule in result.program.rules if rule.weight is not None):
-        met = wishes - sum(failure.places for failure in result.verdict.soft)
-        parts.append(f"{met:,} of {wishes:,} {'wish' if wishes == 1 else 'wishes'} met")
-    sentence = ", ".join(parts)
+    sentence = ", ".join([*parts, *_wishes(result)])
     return sentence and f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _wishes(result: Outcome) -> Iterator[str]:
+    """How many are met. `Alike` and `Labels` have measures of their own, since a slight miss fails many of their cases."""
+    assert result.verdict is not None
+    wishes = sum(rule.iterations for rule in result.program.rules if rule.weight is not None)
+    listed, told = requests(result) if wishes else [], list[Request]()
+    alike = [each for each in listed if each.unlikeness is not None]
+    if any(each.failures for each in alike):
+        gap = percent(max(each.unlikeness or 0 for each in alike), upwards=True)
+        yield f"means and spreads at most {gap} of a standard deviation apart"
+        told += alike
+    labelled = [each for each in listed if each.is_wish_for("Labels")]
+    if len(labelled) == 1 and (learned := result.program.learned) and len(labels := learned.evidence.labels):
+        kept = _most_matched(labels.label, result.verdict.clustering.labels[labels.row])
+        yield f"{kept:,} of {counted(len(labels), 'label')} kept"
+        told += labelled
+    if wishes := wishes - sum(each.cases for each in told):
+        missed = sum(failure.places for failure in result.verdict.soft) - sum(each.failures for each in told)
+        yield f"{wishes - missed:,} of {wishes:,} {'other ' * bool(told)}{'wish' if wishes == 1 else 'wishes'} met"
+
+
+def _most_matched(classes: Ints, clusters: Ints) -> int:
+    """How many rows are in their class's cluster, where each class is given one of its own."""
+    from scipy.optimize import linear_sum_assignment
+
+    classes, (used, clusters) = (
+        classes[clusters >= 0],
+        np.unique(clusters[clusters >= 0], return_inverse=True),
+    )
+    shared = np.zeros((classes.max(initial=0) + 1, len(used)), np.int64)
+    np.add.at(shared, (classes, clusters), 1)
+    return int(shared[linear_sum_assignment(shared, maximize=True)].sum())
 
 
 def is_connected(result: Outcome) -> bool:

@@ -1,5 +1,6 @@
 """What a program asked for, statement by statement, beside what the clustering achieves."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,7 +39,34 @@ class Request:
     def label(self) -> str:
         is_marked = not self.is_soft or self.text.lower().startswith("soft")
         more = f" and {self.copies - 1:,} like it" if self.copies > 1 else ""
-        return f"{'' if is_marked else 'soft: '}{self.text}{more}"
+        return f"{'' if is_marked else self._mark}{self.text}{more}"
+
+    @property
+    def _mark(self) -> str:
+        """With the weight, if all its cases have the same."""
+        weights = np.unique(np.concatenate([rule.weight for rule in self.rules if rule.weight is not None]))
+        return f"soft {weights[0]:g}: " if len(weights) == 1 and weights[0] != 1 else "soft: "
+
+    def is_wish_for(self, name: str) -> bool:
+        """Whether it is a soft call of that rule."""
+        return self.is_soft and bool(re.match(rf"(soft\b[^:]*:\s*)?{name}\(", self.text, re.IGNORECASE))
+
+    @cached_property
+    def unlikeness(self) -> float | None:
+        """For `soft: Alike`, the most that two clusters' means or standard deviations differ, over the typical one."""
+        if not self.is_wish_for("Alike"):
+            return None
+        found = {label: values for label, (values, _, _) in self._bounded().items()}
+        columns = [label.removeprefix("std") for label in found if label.startswith("std(")]
+        if not columns or set(found) != {kind + column for kind in ("mean", "std") for column in columns}:
+            return None
+        with np.errstate(all="ignore"):
+            gaps = [
+                np.ptp(found[kind + column]) / np.sqrt(np.mean(found[f"std{column}"] ** 2))
+                for kind in ("mean", "std")
+                for column in columns
+            ]
+        return float(max(gaps)) if np.isfinite(gaps).all() else None
 
     @property
     def cases(self) -> int:
@@ -55,13 +83,18 @@ class Request:
 
     @property
     def achieved(self) -> str:
-        measured = "; ".join(list(self._measures())[:_MOST_QUANTITIES_TOLD])
+        measures = list(self._measures())
+        measured = "; ".join(measures[:_MOST_QUANTITIES_TOLD])
+        if (untold := len(measures) - _MOST_QUANTITIES_TOLD) > 0:
+            measured += f"; and {untold:,} more"
         if not self.failures:
             return measured or (
                 f"met in all {self.cases:,} cases" if self.is_soft and self.cases > 1 else "met"
             )
         state = "not met" if self.is_soft else "broken"
-        if self.cases > 1:
+        if self.unlikeness is not None:
+            state = f"{percent(self.unlikeness, upwards=True)} of a standard deviation apart"
+        elif self.cases > 1:
             met = f"met in {self.cases - self.failures:,}"
             state = f"{met if self.is_soft else f'broken in {self.failures:,}'} of {self.cases:,} cases"
         return f"{state}: {measured}" if measured else state
@@ -76,8 +109,6 @@ class Request:
 
     def _measures(self) -> Iterator[str]:
         """The values that its bounds speak of. Those under an `or` say little by themselves."""
-        found: dict[str, tuple[Floats, Dimension]] = {}
-        sides: dict[str, set[str]] = {}
         if isinstance(body := self.rules[0].body, bound.OnSource) and not body.is_by_name:
             for each in (each for each in self.quantities if self.rules[0].origin[0] in each.origins):
                 if each.dimension is not DATE and (np.isfinite(each.high) & (each.high > 0)).all():
@@ -85,17 +116,22 @@ class Request:
         for rule in self.rules if self.cases <= _MOST_ITERATIONS_MEASURED else ():
             if isinstance(body := rule.body, bound.CriterionBound):
                 yield check_of(rule, self.checker).evidence(0).words
-            if not isinstance(body, bound.OnClusters) or body.number is not None:
+        for label, (values, dimension, sides) in self._bounded().items():
+            yield _extent(label, values, dimension, set() if self.failures else sides)
+
+    def _bounded(self) -> dict[str, tuple[Floats, Dimension, set[str]]]:
+        """Each quantity that it bounds in every cluster, and from which sides."""
+        found: dict[str, tuple[Floats, Dimension, set[str]]] = {}
+        for rule in self.rules if self.cases <= _MOST_ITERATIONS_MEASURED else ():
+            if not isinstance(body := rule.body, bound.OnClusters) or body.number is not None:
                 continue
             for leaf in (leaf for leaf, is_required in required_leaves(body.formula, True) if is_required):
                 check = self.checker.check(leaf)
                 for iteration in range(rule.iterations):
                     limit = check.limit(iteration)
                     for label, column in check.summary(iteration).items():
-                        found[label] = column
-                        sides.setdefault(label, set()).add(limit[0][0] if limit else "=")
-        for label, (values, dimension) in found.items():
-            yield _extent(label, values, dimension, set() if self.failures else sides[label])
+                        found.setdefault(label, (*column, set()))[2].add(limit[0][0] if limit else "=")
+        return found
 
 
 def _extent(label: str, values: Floats, dimension: Dimension, sides: set[str]) -> str:

@@ -1,6 +1,7 @@
 """A result as HTML, for the person who receives it: one page that needs no network and runs no script."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ from knowclust.outcome import Outcome
 from knowclust.outputs import account
 from knowclust.outputs.asked import chosen, objectives, requests
 from knowclust.outputs.cluster_tables import ClusterTable, cluster_tables, size_classes
-from knowclust.outputs.report.markup import Markup, code, prose, scrolling, table, tag
+from knowclust.outputs.report.markup import Markup, code, escaped, prose, scrolling, table, tag
 from knowclust.outputs.summary import remarks
 from knowclust.outputs.unmet import unmet_in
 from knowclust.outputs.wording import one_line, short_place
@@ -52,6 +53,7 @@ code { font: .87rem ui-monospace, monospace; white-space: pre-wrap; overflow-wra
 img { display: block; max-width: 100% } img.large { margin: 1.2em auto; max-height: 46em }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(270px, 1fr)); gap: 12px; align-items: start }
 details { border-bottom: 1px solid #e4e8ec; padding: 4px 0 } summary { cursor: pointer } details p { margin: .2em 0 .3em 1.1em }
+details p span { display: inline-block; max-width: 100% }
 @media (max-width: 600px) { body { font-size: 15px } .asked { width: 100% } .asked th { display: none }
   .asked td { display: block; padding: 4px 0 } .asked td:not(:last-child) { border: 0; padding-bottom: 0 } }
 @media print { .scroll { max-height: none; overflow: visible } }
@@ -159,9 +161,12 @@ def _profile(result: Outcome, most: int) -> Iterator[Markup]:
 
 def _names(result: Outcome, summary: Markup, rows: Ints, most: int, is_open: bool) -> Markup:
     """`rows` are positions in the table as it was given."""
-    names = ", ".join(result.program.table.given.row_names(rows[:most]))
+    names = result.program.table.given.row_names(rows[:most])
+    # A line would otherwise break inside a name, at a hyphen or a space.
+    items = [f"{name}," for name in names[:-1]] + names[-1:]
+    listed = " ".join(tag("span", item) if re.search(r"[-\s]", item) else escaped(item) for item in items)
     more = f", and {len(rows) - most:,} more" if len(rows) > most else ""
-    return tag("details", tag("summary", summary), tag("p", names + more), open=is_open)
+    return tag("details", tag("summary", summary), tag("p", Markup(listed), more), open=is_open)
 
 
 def _members(result: Outcome) -> Iterator[Markup]:

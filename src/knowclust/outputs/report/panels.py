@@ -44,7 +44,7 @@ class Panel:
 
 
 def panels(result: Outcome) -> list[Panel]:
-    projection = Projection.of(result.program)
+    projection = Projection.of(result.program, None if result.verdict is None else result.row_clusters)
     if result.explanation is not None:
         return _conflict_panels(result, projection)
     if result.verdict is None:
@@ -114,6 +114,8 @@ def _against_bounds(quantity: SummaryColumn, k: int, names: list[str], axes: Axe
         )
     if quantity.dimension is not NUMBER:
         axes.yaxis.set_major_formatter(lambda seconds, _: time_text(round(seconds), quantity.dimension))
+    elif quantity.label.startswith("share("):
+        axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.6g}%")
     else:
         axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     if not (quantity.values % 1).any():

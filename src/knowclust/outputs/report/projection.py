@@ -1,4 +1,4 @@
-"""The rows in two dimensions: the map where there is one, and otherwise the first two principal components."""
+"""The rows in two dimensions: the map where there is one, and otherwise two combinations of the features."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +8,12 @@ import numpy as np
 from knowclust.compiler.model.site_metric import Coordinates
 from knowclust.compiler.program import Program
 from knowclust.compiler.tables.shapes import ShapeColumn
+from knowclust.compiler.verify.sse import cluster_means
 from knowclust.support.arrays import Floats, Ints
 
 MOST_ROWS_DRAWN = 60_000
 _ROWS_TO_FIT = 2000
+_ROWS_FOR_EACH_FEATURE = 5  # With fewer, discriminants would separate any labels.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class Projection:
     program: Program
     names: tuple[str, ...]
     points: Any
-    axes: Floats | None = None  # For principal components.
+    axes: Floats | None = None  # For principal components and discriminants.
     aspect: float | None = None  # How much longer a unit of y is than one of x, where they can be compared.
     polygons: Any = None  # Each row's own, in the coordinates of `points`, where the table has them.
 
@@ -53,8 +55,10 @@ class Projection:
         return cls(program, names, np.column_stack([east, north]), aspect=aspect)
 
     @classmethod
-    def of(cls, program: Program) -> "Projection | None":
-        features, metric, cells = program.dataset.features, program.objective.metric, program.dataset.cells
+    def of(cls, program: Program, labels: Ints | None = None) -> "Projection | None":
+        features, cells = program.dataset.features, program.dataset.cells
+        # A learned space's coordinates are probabilities, which put the rows on a few points.
+        metric = program.dataset.objective_metric if program.learned else program.objective.metric
         if (of_shapes := cls._of_shapes(program)) or features is None or metric is None:
             return of_shapes
         if features.kind == "geo":
@@ -67,12 +71,18 @@ class Projection:
             return cls(program, features.names, cells, aspect=1.0 if is_to_scale else None)
         from sklearn.decomposition import PCA
 
-        sample = metric.points[:: max(1, program.n // _ROWS_TO_FIT)]
+        step = max(1, program.n // _ROWS_TO_FIT)
+        sample, names = metric.points[::step], ["first principal component", "second principal component"]
         axes = np.eye(2, sample.shape[1])
         if min(sample.shape) > 2:
             with np.errstate(all="ignore"):
                 axes = PCA(2, random_state=0).fit(sample).components_
-        return cls(program, ("first principal component", "second principal component"), metric.points, axes)
+        # A metric is learned where what varies most is not what tells the clusters apart.
+        if program.learned and labels is not None and isinstance(sample, np.ndarray):
+            found = _discriminants(sample, labels[::step])
+            axes = np.vstack([found, axes])[:2]
+            names = [*(f"{place} discriminant" for place in ("first", "second")[: len(found)]), *names][:2]
+        return cls(program, tuple(names), metric.points, axes)
 
     @property
     def shape(self) -> float:
@@ -111,3 +121,18 @@ class Projection:
         rows = np.random.default_rng(0).choice(n, MOST_ROWS_DRAWN, replace=False)
         firsts = rows[:0] if labels is None else np.unique(labels, return_index=True)[1]
         return np.r_[rows, firsts[:MOST_ROWS_DRAWN]]
+
+
+def _discriminants(points: Floats, labels: Ints) -> Floats:
+    """The directions, at most two, in which the clusters differ most against their own spread."""
+    from scipy.linalg import eigh
+
+    points, width = np.asarray(points[labels >= 0], np.float64), points.shape[1]
+    used, labels = np.unique(labels[labels >= 0], return_inverse=True)
+    if len(used) < 2 or len(points) < _ROWS_FOR_EACH_FEATURE * width:
+        return np.zeros((0, width))
+    deviations = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
+    points = (points - points.mean(axis=0)) / deviations
+    means = cluster_means(points, None, labels, len(used))[labels]
+    within = (points - means).T @ (points - means) / len(points) + 1e-4 * np.eye(width)
+    return eigh(means.T @ means, within)[1].T[::-1][: min(2, len(used) - 1)] / deviations
