@@ -87,3 +87,11 @@ def test_the_centres_are_drawn_at_the_sites(features):
     axes = drawn(panels(problem.verify(["west", "west", "east", "east"]))[0])
     places = {text.get_text(): text.xy for text in axes.texts}
     assert places == {"west": pytest.approx((-2, 3)), "east": pytest.approx((13, 7))}
+
+
+def test_many_small_clusters_are_told_by_their_sizes():
+    result = kc.compile("points 52").verify(np.r_[np.arange(40), np.arange(30, 40), 39, 39])
+    assert highlights(result) == "22 rows joined into 10 clusters, 30 alone."
+    html = page(result)
+    assert "<td>1</td><td>30</td><td>30</td>" in html and "<details" not in html
+    assert "<th>rows</th></tr><tr><td>39</td><td>39, 49, 50, 51</td>" in html

@@ -22,6 +22,7 @@ _SUSPECTS_SHOWN = 6
 _TO_GO_ON = "give a longer --time-limit, more --effort or another --seed, with the backend `auto`"
 _MOST_IMBALANCE_TOLD = 0.25
 _MOST_CLUSTERS_TOLD_UNUSED = 50
+_MANY_CLUSTERS, _FEW_ROWS = 30, 4
 
 
 def headline(result: Outcome) -> str:
@@ -45,6 +46,11 @@ def highlights(result: Outcome) -> str:
     if (source := result.program.source) is not None and result.clusters < len(source):
         parts.insert(0, f"{result.clusters:,} of {len(source):,} possible clusters in use")
     parts += [*_balance(result), *_compactness(result)]
+    if has_many_small_clusters(result) and result.program.dataset.features is None:
+        sizes = result.verdict.clustering.sizes[: result.clusters]
+        if 0 < (alone := int((sizes == 1).sum())) < len(sizes):
+            joined = f"{sizes.sum() - alone:,} rows joined into {counted(len(sizes) - alone, 'cluster')}"
+            parts += [joined, f"{alone:,} alone"]
     if result.moved is not None:
         parts.append(f"{counted(result.moved, 'row')} moved")
     if left := sum(len(rows) for _, rows in left_out(result)):
@@ -89,6 +95,12 @@ def _most_matched(classes: Ints, clusters: Ints) -> int:
 def is_connected(result: Outcome) -> bool:
     """Whether a rule speaks of pieces, and each cluster is just one."""
     return any(each.label == "pieces" and (each.values == 1).all() for each in result.quantities)
+
+
+def has_many_small_clusters(result: Outcome) -> bool:
+    """As in record linkage, where the sizes say more than each cluster's own figures."""
+    k = result.clusters or 0
+    return k > _MANY_CLUSTERS and result.program.n < _FEW_ROWS * k and not result.names
 
 
 def unused(result: Outcome) -> list[str]:

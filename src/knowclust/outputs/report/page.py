@@ -143,6 +143,7 @@ def _cluster_table(shown: ClusterTable) -> Markup:
 
 def _profile(result: Outcome, most: int) -> Iterator[Markup]:
     assert result.verdict is not None
+    most = 1 if account.has_many_small_clusters(result) else most
     if (k := result.clusters or 0) > most:
         classes = size_classes(result.verdict.clustering.sizes[:k])
         rows = ((sizes, f"{clusters:,}", f"{held:,}") for sizes, clusters, held in classes)
@@ -169,6 +170,10 @@ def _names(result: Outcome, summary: Markup, rows: Ints, most: int, is_open: boo
     return tag("details", tag("summary", summary), tag("p", Markup(listed), more), open=is_open)
 
 
+def _rows_by_cluster(clusters: Iterable[tuple[object, list[str]]]) -> Markup:
+    return table(("cluster", "rows"), ((name, ", ".join(rows)) for name, rows in clusters))
+
+
 def _members(result: Outcome) -> Iterator[Markup]:
     k, labels, table = result.clusters or 0, result.row_clusters, result.program.table
     members, names = Sets.grouping(labels, k), result.shown_clusters
@@ -180,6 +185,10 @@ def _members(result: Outcome) -> Iterator[Markup]:
             f"The {len(shown)} largest of {k:,} clusters. `--out` writes every row's cluster.",
             classes="aside",
         )
+    elif account.has_many_small_clusters(result):
+        given, order = table.given, np.argsort(-members.sizes, kind="stable").tolist()
+        yield _rows_by_cluster((names[at], given.row_names(table.given_rows(members[at]))) for at in order)
+        return
     listed = members.sizes[shown].sum()
     most = _MOST_NAMES_LISTED if listed <= _MOST_NAMES_LISTED else _MOST_NAMES_LISTED // len(shown)
     for cluster in shown.tolist():

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from knowclust.compiler.tables.dimensions import NUMBER, time_text
 from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
+from knowclust.outputs.account import has_many_small_clusters
 from knowclust.outputs.cluster_tables import size_classes
 from knowclust.outputs.report.cluster_map import draw_map
 from knowclust.outputs.report.marks import (
@@ -61,7 +62,7 @@ def panels(result: Outcome) -> list[Panel]:
     k = result.clusters or 0  # Every row may be noise.
     names = result.shown_clusters if result.names and k <= MOST_NAMES_DRAWN else []
     for quantity in _worth_drawing(result)[:_MOST_QUANTITIES_DRAWN] if k else ():
-        if k <= _MOST_CLUSTERS_DRAWN:
+        if k <= _MOST_CLUSTERS_DRAWN and not has_many_small_clusters(result):
             found.append(Panel(quantity.label, partial(_against_bounds, quantity, k, names)))
         else:
             found.append(Panel(quantity.label, partial(_histogram, quantity, k)))
@@ -90,7 +91,7 @@ def _histogram(quantity: SummaryColumn, k: int, axes: Axes) -> None:
         axes.tick_params("x", labelrotation=45 * (len(sizes) > 6))
     else:
         axes.hist(values[np.isfinite(values)], 20, color=INK)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=not (values % 1).any()))
         axes.xaxis.set_major_formatter(lambda value, _: number(value, quantity.dimension))
         for limits in map(np.unique, (quantity.low[:k], quantity.high[:k])):
             if len(limits) == 1 and np.isfinite(limits[0]):
