@@ -167,7 +167,7 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
 
     solved: dict[int, Answer] = {}
     relaxed, suggested = -math.inf, None
-    is_tiny = stage.components.count <= budget.tuned(RoutingTuning).exact_first_components
+    is_tiny = stage.components.count <= (tuning := budget.tuned(RoutingTuning)).exact_first_components
     if relaxation := Relaxation.of(stage, budget) if stage.is_selective and not is_tiny else None:
         selection = relaxation.solve()
         relaxed, suggested = selection.bound if selection.bound < math.inf else -math.inf, selection.clusters
@@ -181,6 +181,8 @@ def least_sum(method: Method, model: Model, budget: Budget, known: Answer | None
         if not len((at_k := stage.at(k)).counts) or k > at_k.components.count:
             return Answer("infeasible", method.name)
         priced, fallback = Priced.of(at_k), known if known and known.k == k else None
+        if known and not fallback and stage.components.count > tuning.tied_components:
+            budget = budget.lessened(*tuning.other_k_for_ties if is_start else tuning.other_k)
         if fallback and stage.is_selective and (value := signed_value(stage, fallback)) <= floor_at(k):
             return replace(fallback, status="optimal", bound=value)
         start = fallback.labels if fallback and is_start and not _only_sizes(priced.model) else None

@@ -20,6 +20,12 @@ class RoutingTuning:
     # The ties of a sum of squares are listed for up to so many must-link components, with so much work at each k.
     tied_components: int = 40
     tied_work: float = 1e9
+    # With more, and a clustering in hand, another k gets this share of the effort and so many seconds of exact search.
+    other_k: tuple[float, float] = (1.0, 5.0)
+    other_k_for_ties: tuple[float, float] = (
+        0.15,
+        0.2,
+    )  # An earlier objective seldom has its value there too.
 
     # With k open, annealing goes on from correlation clustering that is not proved: always up to so many links,
     few_links: int = 10_000

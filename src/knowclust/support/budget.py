@@ -52,6 +52,7 @@ class Budget:
     failed_attempts: deque[Any] = field(default_factory=lambda: deque(maxlen=3), kw_only=True)
     # Called with what is being done, and the fraction of it that is done where that is known.
     progress: Callable[[str, float | None], None] = lambda stage, done: None
+    exact_seconds: float = field(default=EXACT_SECONDS, kw_only=True)
     options: Mapping[str, Any] = field(default_factory=dict)  # A named method's own parameters.
     tunings: tuple[object, ...] = ()  # Methods' tuning constants, where they are not to be the defaults.
 
@@ -78,6 +79,10 @@ class Budget:
         """With this fraction of the time that is left."""
         return self.within(fraction * self.remaining())
 
+    def lessened(self, share: float, exact_seconds: float) -> "Budget":
+        """For a search that the caller can do without: with this share of the effort, and a shorter default limit."""
+        return self._with(effort=self.effort * share, exact_seconds=exact_seconds * max(self.effort, 1.0))
+
     def silent(self) -> "Budget":
         """For a search inside another, whose progress would mislead."""
         return self._with(progress=lambda stage, done: None)
@@ -87,4 +92,4 @@ class Budget:
 
     def for_exact_search(self) -> "Budget":
         """This budget, with the default limit if it has none."""
-        return self.within(EXACT_SECONDS) if math.isinf(self.deadline) else self
+        return self.within(self.exact_seconds) if math.isinf(self.deadline) else self
