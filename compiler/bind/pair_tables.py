@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knowclust.compiler.bind.scope import Context
-from knowclust.compiler.tables.columns import Column, NumberColumn
+from knowclust.compiler.tables.columns import Column, NumberColumn, TextColumn
 from knowclust.compiler.tables.conversion import table_of_columns
 from knowclust.compiler.tables.frames import as_table
 from knowclust.compiler.tables.labels import find_written_rows
@@ -104,10 +104,19 @@ def rows_named(column: Column, table: Table) -> Ints:
         return np.where(positions == numbers, positions, UNKNOWN)
     import polars as pl
 
+    def looked_up(cells: pl.Series, keys: pl.Series, rows: Ints) -> Ints:
+        found = cells.replace_strict(keys, pl.Series(rows), default=UNKNOWN, return_dtype=pl.Int64)
+        return found.to_numpy(writable=True)
+
     cells = column.stored if isinstance(column, NumberColumn) else column.cells
-    firsts = cells.arg_unique().to_numpy().astype(np.int64)
-    rows = pl.Series(find_written_rows(table, column.take(firsts).texts()))
-    return cells.replace_strict(cells.gather(firsts), rows, return_dtype=pl.Int64).to_numpy(writable=True)
+    rows, ids = np.full(len(cells), UNKNOWN), table.id_column
+    if table.whole is None and isinstance(ids, TextColumn) and isinstance(column, TextColumn):
+        rows = looked_up(cells, ids.cells, np.arange(table.n))
+    if len(rest := np.flatnonzero(rows == UNKNOWN)):  # These may differ from an id in case, or be numbers.
+        firsts = rest[(cells := cells.gather(rest)).arg_unique().to_numpy()]
+        found = find_written_rows(table, column.take(firsts).texts())
+        rows[rest] = looked_up(cells, cells.unique(maintain_order=True), found)
+    return rows
 
 
 def _values(listed: Table, value: str, is_needed: bool) -> Floats | None:

@@ -102,9 +102,7 @@ def _by_levels(
 ) -> Candidate:
     """Multilevel refinement, on coarse nodes that are connected and that each lie within one cluster of the labels."""
     level, budget, tuning = fine.level, fine.budget, fine.tuning
-    work = (
-        max(tuning.refining_work * len(fine.items), tuning.schedule_work[1]) * min(budget.effort, 1.0) ** 0.5
-    )
+    work = max(tuning.refining_work * len(fine.items), tuning.least_refining_work) * budget.effort**0.5
     found = []
     if labels is not None and is_nearly_connected:
         found.append(fine.improve(labels, budget.seed, work))

@@ -52,4 +52,5 @@ class ConnectedTuning:
 
     # Coarsening.
     merged_share: float = 0.6  # Of the nodes, those that look for a partner in one round.
-    refining_work: float = 1000.0  # For each item.
+    refining_work: float = 150.0  # For each item,
+    least_refining_work: float = 2.5e8  # and in all.

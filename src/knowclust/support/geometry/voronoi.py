@@ -29,10 +29,13 @@ def places_of(points: Floats, on_sphere: bool) -> tuple[Ints, Edges]:
     noise = _ROUNDING * float(np.abs(points).max())
     if len(kept) <= 2:
         return kept[place], (kept[:-1], kept[1:])
-    (a, b), merged = (_on_sphere if on_sphere else _in_plane)(points[kept], noise)
-    stand_in = np.arange(len(kept))
-    stand_in[merged[0]] = merged[1]
-    return kept[stand_in[place]], (kept[a], kept[b])
+    from scipy.spatial import KDTree
+
+    local = kept[KDTree(points[kept], 256).indices]  # Qhull is faster where near points are near in memory.
+    (a, b), merged = (_on_sphere if on_sphere else _in_plane)(points[local], noise)
+    stand_in = np.arange(len(points))
+    stand_in[local[merged[0]]] = local[merged[1]]
+    return stand_in[kept[place]], (local[a], local[b])
 
 
 def _in_plane(points: Floats, noise: float) -> tuple[Edges, Edges]:
