@@ -117,7 +117,9 @@ class _Interchange:
 
         def suggested() -> Iterator[Ints | None]:
             yield from (self.model.clustering(labels).used for labels in given)
-            for margin in self.tuning.margins if self.relaxation else ():
+            # Where no choice costs more than another, the one with the most room leaves the search the freest.
+            is_free = self.relaxation is not None and self.relaxation.is_indifferent
+            for margin in sorted(self.tuning.margins, reverse=is_free) if self.relaxation else ():
                 assert self.relaxation is not None
                 selection = self.relaxation.suggest(margin)
                 self.floor = self.floor if margin else selection.bound

@@ -18,7 +18,7 @@ from knowclust.backends.memetic.population import evolve
 from knowclust.backends.search.windows import with_windows_as_diameters
 from knowclust.backends.selection.costs import LinearCosts, hard_bounds, priced_entries
 from knowclust.backends.selection.relaxation import Relaxation
-from knowclust.backends.selection.subproblems import on_rows
+from knowclust.backends.selection.subproblems import on_rows, with_all_placed
 from knowclust.compiler.model.clustering import UNASSIGNED, Clustering
 from knowclust.compiler.model.model import Model
 from knowclust.compiler.model.objectives import TOLERANCE, AssignmentCost, SumOfSquares
@@ -42,6 +42,7 @@ class TrimmingTuning:
     anchors_a_cluster: int = 6
     nearest_anchors: int = 3  # so that an outlier among them does not vouch for itself.
     steps: int = 30
+    mean_shifts: int = 4
     tolerance: float = 3e-4  # It ends with a step that gains less than this share of the cost.
     guess_effort: float = 0.15  # Of the search on the guess, where the general search follows.
     evolved_items: int = 30_000  # With more, the general search is one descent from the guess.
@@ -207,7 +208,13 @@ def search_rows(
             if is_followed
             else budget.share(0.7)
         )
-        labels = _on_the_others(model, out[items.of_row], start, first, search)
+        labels = (
+            None if start is not None or model.metric is not None else _in_balls(model, first, search, pool)
+        )
+        if labels is not None:
+            best.offer(labels)
+        if labels is None or best.violation or len(items) <= tuning.evolved_items:
+            labels = _on_the_others(model, out[items.of_row], start, first, search)
         if trimming.is_all and is_trimmed:
             labels = items.row_labels(trimming.iterated(items.item_labels(labels)))
         best.offer(labels)
@@ -265,6 +272,25 @@ def _without_room(model: Model, items: Items, budget: Budget) -> tuple[float, Bo
     assert model.components.is_optional is not None
     out &= model.components.is_optional
     return floor, out if len(out) - out.sum() >= model.k else np.zeros_like(out)
+
+
+def _in_balls(model: Model, budget: Budget, search: Search, pool: Pool) -> Ints | None:
+    """Under a diameter bound: k-means, and then mean shift, with the optional rows beyond half the bound left out."""
+    term, components = with_windows_as_diameters(model.hard())[Diameter].for_each_cluster, model.components
+    if not len(term) or components.is_optional is None:
+        return None
+    metric, radius = term.metric[0], term.limit[0] / 2
+    linked = with_all_placed(model.with_terms([model[MustLinks], model[Ties]]))
+    labels = search(linked.optimising(SumOfSquares(metric)), budget, None)
+    points, is_inside = metric.coordinates, np.ones(model.n, np.bool_)
+    for _ in range(budget.tuned(TrimmingTuning).mean_shifts):
+        centres = distances.means(points, is_inside.astype(np.float64), labels, model.k, pool)
+        is_far = distances.own_squares(points, centres, labels) > radius**2
+        inside = ~(components.is_optional & (np.bincount(components.of_row, is_far) > 0))[components.of_row]
+        if not np.bincount(labels[inside], minlength=model.k).all():
+            break
+        is_inside = inside
+    return np.where(is_inside, labels, UNASSIGNED)
 
 
 def _on_the_others(model: Model, out: Bools, start: Ints | None, budget: Budget, search: Search) -> Ints:

@@ -79,6 +79,11 @@ class Relaxation:
         relaxation = cls(model, budget, linear.take(kept), hard_bounds(model))
         return relaxation if relaxation.is_exact or len(relaxation.rows) >= tuning.least_sample else None
 
+    @property
+    def is_indifferent(self) -> bool:
+        """Whether all its solutions cost the same."""
+        return not self._vector(self.forms[0]).any()
+
     def knows(self, term: Term) -> bool:
         """Whether clusters of one type are alike to a term."""
         if isinstance(term, Linear):

@@ -34,7 +34,7 @@ class AnnealingTuning:
 
     # The whole search.
     work: float = 2.5e9  # With swaps,
-    move_work: float = 1.3e10  # and without.
+    move_work: float = 2.2e10  # and without.
     most_sweeps: float = 2000.0  # For each item, if that is less.
     first_sweeps: int = 150  # Of the first runs. Later ones are longer,
     longest_share: float = 0.08  # up to this share of the work.
