@@ -89,6 +89,21 @@ CASES = {
     "previous": Case("previous hidden; BalancedBy(load, 0.05)"),
     "moved": Case("previous hidden; BalancedBy(load, 0.05); moved <= 30%"),
     "minimize moved": Case("previous hidden; BalancedBy(load, 0.05); minimize moved"),
+    "optional": Case("optional rows; unassigned <= 1%"),
+    "from": Case('clusters any from "sites.csv"; MaxSize(cluster.room); minimize total(cluster.room)', None),
+    "at fixed sites": Case('clusters at "sites.csv"; MaxSize(cluster.room); minimize distance', None),
+    "at chosen sites": Case('clusters 8 at "sites.csv"; minimize distance; Radius(70)', None),
+    "at rows": Case("clusters 10 at rows; minimize distance", None),
+    "minimize radius": Case('clusters 8 at "sites.csv"; minimize radius', None),
+    "manhattan": Case("metric manhattan; minimize distance"),
+    "path": Case("metric path; minimize distance", most_rows=10_000),
+    "Connected": Case("Connected(); BalancedBy(load, 10%)"),
+    "minimize cut": Case("adjacent nearest(6); Size(8%, 12%); minimize cut"),
+    "scores": Case('scores "scores.csv" threshold 0.5; maximize score; ApartBy(side)', None, shape="scores"),
+    "maximize sse": Case("Balanced(); maximize sse"),
+    "maximize diversity": Case("Balanced(); maximize diversity", most_rows=10_000),
+    "maximize dispersion": Case("Balanced(); maximize dispersion"),
+    "learned": Case("metric learned; soft: Labels(label)"),
     "heavy tails": Case("MinSize(0.01 * n)", shape="tails"),
     "duplicates": Case("MaxSize(0.15 * n)", shape="duplicates"),
     "k = 1,000": Case(k=1000),
@@ -129,7 +144,7 @@ def table(case: Case, n: int) -> pl.DataFrame:
 
 
 def program(case: Case, frame: pl.DataFrame) -> str:
-    """The program's text. A pairs file is written into the working directory."""
+    """The program's text. A file of pairs, sites or scores is written into the working directory."""
     n, rules = frame.height, case.rules
     if case.shape in ("pairs", "statements"):
         a, b = np.random.default_rng(2).integers(0, n, (2, n if case.shape == "pairs" else n // 20))
@@ -138,6 +153,12 @@ def program(case: Case, frame: pl.DataFrame) -> str:
         pairs.write_csv(Path("pairs.csv"))
         shapes = ("{0}({1}, {2})", "soft 2: {0}({1}, {2})", "{0}({1}, {2}) or ML({2}, 0)")
         rules = rules or "\n".join(shapes[a % 3].format(kind, a, b) for a, b, kind in pairs.iter_rows())
+    if "sites.csv" in rules:
+        room = np.resize([0.06, 0.1], 20) * n
+        frame[:20].select("x", "y", room=room.round()).write_csv(Path("sites.csv"))
+    if case.shape == "scores":
+        score = np.random.default_rng(3).random(n).round(2)
+        pl.DataFrame({"a": np.arange(n), "b": frame["friend"], "score": score}).write_csv(Path("scores.csv"))
     names = ", ".join(name for name in frame.columns if re.fullmatch(r"x|y|f\d+", name))
     features = "" if "features " in rules else f"features {names}\n"
     count = "" if case.k is None else f"clusters {case.k}\n"
