@@ -19,7 +19,7 @@ def test_every_backend_has_its_options():
 @pytest.mark.parametrize("backend", CLASSICAL_BACKENDS)
 def test_random_programs(backend):
     answered = 0
-    for seed in range(60 if "lof" in backend else 100):
+    for seed in range(60 if "lof" in backend else 150):
         case = random_case(seed, soft=seed % 2, k="open" if backend == "dbscan" else None, rules=1 + seed % 3)
         options = {"restarts": 2} if "restarts" in OPTIONS[backend] else {}
         options = {"eps": 3, "min_samples": 2} if backend == "dbscan" else options

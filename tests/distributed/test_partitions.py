@@ -193,7 +193,7 @@ def test_more_clusters_than_rows(town, spread):
 
 
 def test_coarse_nodes_that_fail_prove_nothing(town, spread):
-    problem = kc.compile(PLANE + "Span(x, 20)", spread(town))
+    problem = kc.compile(PLANE + "each cluster: mean(x) <= 40 or mean(y) >= 101", spread(town))
     budget = Budget(effort=0.01, tunings=(DaskTuning(most_refinements=1),))
     result = problem.answered(lambda budget: problem._solve("auto", budget), budget)
     assert (result.status, result.labels) == ("unknown", None)
