@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
+from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
@@ -157,9 +157,13 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             raise KeyboardInterrupt
         if result.labels is None:
             raise NoClustering(result)
-        metric, centres = problem.model.metric, result.centres
+        metric, sites, centres = program.objective.metric, program.objective.sites, result.centres
         assert metric is not None
-        centres = centres.toarray() if metric.is_sparse else centres
+        self._norm = "euclidean" if sites is None else getattr(sites.metric, "norm", None)
+        centres = (
+            np.full((result.clusters or 0, metric.points.shape[1]), np.nan) if centres is None else centres
+        )
+        centres = centres if isinstance(centres, np.ndarray) else centres.toarray()
         self.cluster_centers_ = centres.astype(metric.points.dtype)
         self.labels_, self.inertia_, self.status_, self.n_iter_ = result.labels, result.sse, result.status, 1
         self._features, self._n_features_out = problem.program.dataset.features, len(self.cluster_centers_)
@@ -207,6 +211,8 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def _points_and_centres(self, X: Any) -> tuple[Any, np.ndarray]:
         check_is_fitted(self)
         assert self._features is not None
+        if self._norm is None:
+            raise Error("new rows have no distance to the centres under `distances` or `metric path`")
         points, centres = self._features.points_of(self._table(X, reset=False)), self.cluster_centers_
         points = points if self._space is None else self._space.place(points)
         if not isinstance(points, np.ndarray):
@@ -217,7 +223,7 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest centre, whatever else is in X. For the training rows, `labels_` is what meets the rules."""
-        return pairwise_distances_argmin(*self._points_and_centres(X))
+        return pairwise_distances_argmin(*self._points_and_centres(X), metric=self._distance_name)
 
     def transform(self, X: Any) -> np.ndarray:
         """Each row's distance to each centre."""
@@ -225,7 +231,11 @@ class ConstrainedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def _distances(self, X: Any) -> np.ndarray:
         """Always an array, where `set_output` may make `transform` give a frame."""
-        return euclidean_distances(*self._points_and_centres(X))
+        return pairwise_distances(*self._points_and_centres(X), metric=self._distance_name)
+
+    @property
+    def _distance_name(self) -> str:
+        return "manhattan" if self._norm == "manhattan" else "euclidean"
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the sum of squared distances to the nearest centres."""

@@ -79,3 +79,20 @@ def test_a_text_column_is_left_out_only_if_the_rules_name_it():
     assert kc.ConstrainedKMeans(2, rules="TogetherBy(City)").fit(frame).labels_.tolist() == [0, 1, 0, 1]
     with pytest.raises(kc.Error, match="column `city`"):
         kc.ConstrainedKMeans(2, rules="MaxSize(3)  # For each city.").fit(frame)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_medoids_are_the_centres(metric):
+    X = np.array([[0.0, 0], [1, 1], [2, 2], [20, 0], [21, 1], [29, 9]])
+    rules = "clusters 2 at rows; minimize distance"
+    fitted = kc.ConstrainedKMeans(None, rules=rules, metric=metric).fit(X)
+    assert fitted.cluster_centers_.tolist() == [[1, 1], [21, 1]]
+    assert fitted.transform([[4.0, 5]])[0, 0] == pytest.approx({"euclidean": 5, "manhattan": 7}[metric])
+
+
+def test_distances_along_a_path_place_no_new_rows():
+    X = np.array([[0.0, 0], [1, 1], [2, 3], [20, 0], [21, 1], [29, 8]])
+    fitted = kc.ConstrainedKMeans(2, metric="path").fit(X)
+    assert fitted.labels_.tolist() == [0, 0, 0, 1, 1, 1]
+    with pytest.raises(kc.Error, match="metric path"):
+        fitted.predict(X)
