@@ -2,6 +2,7 @@
 
 import csv
 import json
+import multiprocessing
 import resource
 import sys
 import time
@@ -34,6 +35,27 @@ def timed(function, *args, **keywords):
     start = time.perf_counter()
     result = function(*args, **keywords)
     return result, time.perf_counter() - start
+
+
+def capped(seconds: float, prepare, *args):
+    """Times a peer in a child process: the call that `prepare(*args)` returns. One that is stopped gives None and the cap."""
+    context = multiprocessing.get_context("spawn")
+    here, there = context.Pipe()
+    child = context.Process(target=_timed_in_child, args=(there, prepare, args))
+    child.start()
+    there.close()
+    try:
+        here.recv()
+        return here.recv() if here.poll(seconds) else (None, seconds)
+    finally:
+        child.kill()
+        child.join()
+
+
+def _timed_in_child(pipe, prepare, args):
+    call = prepare(*args)
+    pipe.send("ready")
+    pipe.send(timed(call))
 
 
 def peak_mb(usage=None) -> int:

@@ -5,12 +5,12 @@ then counts as having taken CAP seconds, which understates its time, and has no 
 """
 
 import math
-import multiprocessing
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.harness import Report, Settings, timed
+from benchmarks.harness import Report, Settings, capped
 from benchmarks.plain import generate, measured, solve, sse_of
 
 CAP = 40.0
@@ -32,28 +32,11 @@ def bounds(n, k):
     return math.ceil(0.95 * n / k), math.floor(1.05 * n / k)
 
 
-def by_peer(case, pipe):
+def peer(case):
     from k_means_constrained import KMeansConstrained
 
     points, (_, n, _, k) = generate(*case), case
-    model = KMeansConstrained(k, *bounds(n, k), n_init=1, random_state=0)
-    pipe.send("ready")
-    pipe.send(timed(model.fit_predict, points))
-
-
-def capped_peer(case):
-    """The peer's labels, or None if it was stopped, and its seconds."""
-    context = multiprocessing.get_context("spawn")
-    here, there = context.Pipe()
-    child = context.Process(target=by_peer, args=(case, there))
-    child.start()
-    there.close()
-    try:
-        here.recv()
-        return here.recv() if here.poll(CAP) else (None, CAP)
-    finally:
-        child.kill()
-        child.join()
+    return partial(KMeansConstrained(k, *bounds(n, k), n_init=1, random_state=0).fit_predict, points)
 
 
 def run(settings: Settings) -> None:
@@ -64,7 +47,7 @@ def run(settings: Settings) -> None:
         kind, n, d, k = case
         points = generate(*case)
         sse, seconds = measured(solve, points, k, f"Size{bounds(n, k)}")
-        labels, peer_seconds = capped_peer(case)
+        labels, peer_seconds = capped(CAP, peer, case)
         report.add(
             kind=kind,
             n=n,

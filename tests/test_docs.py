@@ -18,7 +18,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("example
 REFRESH = runpy.run_path(str(ROOT / "docs/refresh.py"))
 BLOCK = REFRESH["BLOCK"]
 NUMBER = re.compile(r"-?\d[\d,]*\.?\d*")
-# Installing and benchmarking are too slow for a test. `.ci/run` does the first, in the README's own words.
+# Installing and benchmarking are too slow for a test. `.ci/run` does the first.
 NOT_HERE = re.compile(r"^(pip install|python -m benchmarks|\.ci/run).*\n", re.MULTILINE)
 
 
