@@ -1,7 +1,7 @@
 """Regionalisation: connected clusters that are alike in their attributes, with k given or as many as reach a floor.
 
 Where they are installed, pygeoda (REDCAP with Ward's linkage, and max-p by annealing) and spopt (max-p) run beside us with
-their defaults. Their times leave out the reading, and they are stopped after CAP seconds.
+their defaults, pygeoda on one thread because it can crash on more. Their times leave out the reading, and end at CAP seconds.
 """
 
 import statistics
@@ -52,11 +52,13 @@ def by_pygeoda(instance: dict):
             print(f"{row} {len(others)}\n{' '.join(map(str, others))}", file=file, flush=True)
         weights = pygeoda.read_gal(file.name, list(map(str, graph)))
     if instance["objective"] == "sse":
-        return lambda: pygeoda.redcap(int(instance["k"]), weights, columns, "fullorder-wardlinkage")[
-            "Clusters"
-        ]
+        return lambda: pygeoda.redcap(
+            int(instance["k"]), weights, columns, "fullorder-wardlinkage", cpu_threads=1
+        )["Clusters"]
     people = pl.read_csv(instance["data"])["pop"].to_list()
-    return lambda: pygeoda.maxp_sa(weights, columns, people, float(instance["threshold"]))["Clusters"]
+    return lambda: pygeoda.maxp_sa(weights, columns, people, float(instance["threshold"]), cpu_threads=1)[
+        "Clusters"
+    ]
 
 
 def by_spopt(instance: dict):
