@@ -9,6 +9,7 @@ import numpy as np
 from knowclust.backends.repair.instance import Instance
 from knowclust.compiler.terms.linear import Linear
 from knowclust.support.arrays import Floats, Ints, Sets, distinct
+from knowclust.support.flows import minimum_cost_flow
 
 
 def multipliers(instance: Instance) -> tuple[Floats, float]:
@@ -92,8 +93,6 @@ def _sample(components: Ints, count: int) -> tuple[Ints, Ints]:
 
 def _least_cost_flow(costs: Floats, supply: Ints, owners: Ints, give: Ints, take: Ints, total: int) -> Ints:
     """Items by takers: how much goes each way. `give` and `take` hold the least and the most for each."""
-    from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
-
     (items, takers), givers = costs.shape, give.shape[1]
     item, taker, giver = np.arange(items), items + np.arange(takers), items + takers + np.arange(givers)
     source, sink = giver[-1] + 1, giver[-1] + 2
@@ -102,15 +101,12 @@ def _least_cost_flow(costs: Floats, supply: Ints, owners: Ints, give: Ints, take
     room = np.r_[np.repeat(supply, takers), supply, give[1] - give[0], take[1] - take[0]]
     prices = np.zeros(len(tails), np.int64)
     prices[: costs.size] = ((costs - costs.min()) / (np.ptp(costs) or 1.0) * 2**28).ravel()
-    flow = SimpleMinCostFlow()
-    arcs = flow.add_arcs_with_capacity_and_unit_cost(tails, heads, room, prices)
     supplies = np.r_[
         np.zeros(items, np.int64), -take[0], give[0], total - give[0].sum(), take[0].sum() - total
     ]
-    flow.set_nodes_supplies(np.arange(sink + 1), supplies)
-    if (status := flow.solve()) != flow.OPTIMAL:
-        raise RuntimeError(f"a transportation problem that was known to be solvable gave {status}")
-    return flow.flows(arcs[: costs.size]).reshape(costs.shape)
+    flows = minimum_cost_flow(tails, heads, room, prices, supplies)
+    assert flows is not None  # The total lies between the least and the most of each side.
+    return flows[: costs.size].reshape(costs.shape)
 
 
 def _fill_quotas(costs: Floats, quotas: Ints) -> Ints:

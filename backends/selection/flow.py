@@ -20,6 +20,7 @@ from knowclust.compiler.terms.linear import Linear
 from knowclust.compiler.terms.named import InUse
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, signatures
 from knowclust.support.budget import Budget
+from knowclust.support.flows import minimum_cost_flow
 
 NAME = "minimum-cost flow"
 
@@ -153,25 +154,16 @@ def _flows(
     supply: Ints, direct: tuple[Ints, Ints, Ints], through: tuple[Ints, Ints], low: Ints, high: Ints
 ) -> Ints | None:
     """On the direct arcs, and then on those from hubs. Heads number the clusters, the rows left out, and then the hubs."""
-    from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
-
     (tails, heads, prices), (hubs, clusters), total = direct, through, int(supply.sum())
     if (low > high).any() or low.sum() > total:
         return None
-    first = (
-        int(max(heads.max(), len(low) + hubs.max(initial=0))) + 1
-    )  # Of the rows' nodes. The sink comes last.
-    sink, flow = first + len(supply), SimpleMinCostFlow()
-    arcs = flow.add_arcs_with_capacity_and_unit_cost(
+    # The number of the rows' first node. The sink comes last.
+    first = int(max(heads.max(), len(low) + hubs.max(initial=0))) + 1
+    flows = minimum_cost_flow(
         np.r_[first + tails, len(low) + hubs, np.arange(len(low))],
-        np.r_[heads, clusters, np.full(len(low), sink)],
+        np.r_[heads, clusters, np.full(len(low), first + len(supply))],
         np.r_[supply[tails], np.full(len(hubs), total), high - low],
         np.r_[prices, np.zeros(len(hubs) + len(low), np.int64)],
+        np.r_[-low, np.zeros(first - len(low), np.int64), supply, low.sum() - total],
     )
-    supplies = np.r_[-low, np.zeros(first - len(low), np.int64), supply, low.sum() - total]
-    flow.set_nodes_supplies(np.arange(sink + 1), supplies)
-    if (status := flow.solve()) == flow.INFEASIBLE:
-        return None
-    if status != flow.OPTIMAL:
-        raise RuntimeError(f"the minimum-cost flow ended with {status}")
-    return np.asarray(flow.flows(arcs[: -len(low)]), np.int64)
+    return None if flows is None else flows[: -len(low)]
