@@ -35,7 +35,9 @@ def test_a_learned_metric_is_drawn_by_the_features(k):
 
 
 def test_labels_are_counted_one_by_one():
-    assert highlights(labelled(3)) == "29 of 30 labels kept."
+    result = labelled(3)
+    assert highlights(result) == "29 of 30 labels kept."
+    assert str(result).count("29 of 30 labels kept") == 2 and "cases" not in str(result)
 
 
 def test_alike_says_how_far_apart_the_clusters_are():

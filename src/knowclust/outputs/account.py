@@ -69,27 +69,12 @@ def _wishes(result: Outcome) -> Iterator[str]:
         gap = percent(max(each.unlikeness or 0 for each in alike), upwards=True)
         yield f"means and spreads at most {gap} of a standard deviation apart"
         told += alike
-    labelled = [each for each in listed if each.is_wish_for("Labels")]
-    if len(labelled) == 1 and (learned := result.program.learned) and len(labels := learned.evidence.labels):
-        kept = _most_matched(labels.label, result.verdict.clustering.labels[labels.row])
-        yield f"{kept:,} of {counted(len(labels), 'label')} kept"
-        told += labelled
+    for each in (each for each in listed if each.labels_kept):
+        yield each.labels_kept
+        told.append(each)
     if wishes := wishes - sum(each.cases for each in told):
         missed = sum(failure.places for failure in result.verdict.soft) - sum(each.failures for each in told)
         yield f"{wishes - missed:,} of {wishes:,} {'other ' * bool(told)}{'wish' if wishes == 1 else 'wishes'} met"
-
-
-def _most_matched(classes: Ints, clusters: Ints) -> int:
-    """How many rows are in their class's cluster, where each class is given one of its own."""
-    from scipy.optimize import linear_sum_assignment
-
-    classes, (used, clusters) = (
-        classes[clusters >= 0],
-        np.unique(clusters[clusters >= 0], return_inverse=True),
-    )
-    shared = np.zeros((classes.max(initial=0) + 1, len(used)), np.int64)
-    np.add.at(shared, (classes, clusters), 1)
-    return int(shared[linear_sum_assignment(shared, maximize=True)].sum())
 
 
 def is_connected(result: Outcome) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from knowclust.compiler import bound
+from knowclust.compiler.model.term import counted
 from knowclust.compiler.tables.dimensions import DATE, Dimension
 from knowclust.compiler.verify.formulas import FormulaChecker, required_leaves
 from knowclust.compiler.verify.leaves import Margin
@@ -15,7 +16,7 @@ from knowclust.compiler.verify.rules import check_of
 from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
 from knowclust.outputs.wording import number, one_line, percent, quantity_cells
-from knowclust.support.arrays import Floats
+from knowclust.support.arrays import Floats, Ints
 
 _MOST_ITERATIONS_MEASURED = 6
 _MOST_QUANTITIES_TOLD = 2
@@ -34,6 +35,7 @@ class Request:
     quantities: list[SummaryColumn]  # Of the whole result.
     rules: list[bound.Rule] = field(default_factory=list)
     may_fail: bool = False  # Whether the verdict lists any of its statements.
+    labels_kept: str = ""  # In words, for the `soft: Labels` that a metric was learned from.
 
     @property
     def label(self) -> str:
@@ -83,6 +85,8 @@ class Request:
 
     @property
     def achieved(self) -> str:
+        if self.labels_kept:
+            return self.labels_kept
         measures = list(self._measures())
         measured = "; ".join(measures[:_MOST_QUANTITIES_TOLD])
         if (untold := len(measures) - _MOST_QUANTITIES_TOLD) > 0:
@@ -134,6 +138,19 @@ class Request:
         return found
 
 
+def _most_matched(classes: Ints, clusters: Ints) -> int:
+    """How many rows are in their class's cluster, where each class is given one of its own."""
+    from scipy.optimize import linear_sum_assignment
+
+    classes, (used, clusters) = (
+        classes[clusters >= 0],
+        np.unique(clusters[clusters >= 0], return_inverse=True),
+    )
+    shared = np.zeros((classes.max(initial=0) + 1, len(used)), np.int64)
+    np.add.at(shared, (classes, clusters), 1)
+    return int(shared[linear_sum_assignment(shared, maximize=True)].sum())
+
+
 def _extent(label: str, values: Floats, dimension: Dimension, sides: set[str]) -> str:
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
     if np.isnan(ends).any():
@@ -169,6 +186,10 @@ def requests(result: Outcome) -> list[Request]:
             found[key] = Request(file, line, text, is_soft, copies, checker, result.quantities)
         found[key].rules.append(rule)
         found[key].may_fail |= bool(fails[int(is_soft), rule.origin].any())
+    labelled = [each for each in found.values() if each.is_wish_for("Labels")]
+    if len(labelled) == 1 and program.learned and len(labels := program.learned.evidence.labels):
+        kept = _most_matched(labels.label, verdict.clustering.labels[labels.row])
+        labelled[0].labels_kept = f"{kept:,} of {counted(len(labels), 'label')} kept"
     return [found[key] for key in sorted(found)]
 
 
