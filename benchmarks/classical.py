@@ -19,9 +19,8 @@ from benchmarks.harness import Report, Settings, timed
 from knowclust.measures import adjusted_rand
 
 LINKAGES = ("single", "complete", "average", "centroid", "ward")
-PEER_SECONDS = (
-    12.0  # A k-means peer is stopped after the pass that goes beyond this, so its ratio is a lower bound.
-)
+# A k-means peer is stopped after the pass that goes beyond this, so its ratio is a lower bound.
+PEER_SECONDS = 12.0
 
 
 def true_links(truth, count, seed=0):

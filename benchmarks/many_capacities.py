@@ -9,9 +9,8 @@ from benchmarks.harness import Report, Settings, timed
 
 def run(settings: Settings) -> None:
     report, rng = Report("many_capacities", settings), np.random.default_rng(settings.seed)
-    for rows, k in ((20_000, 200), (1_000_000, 1000))[
-        : 1 if settings.quick else 2
-    ]:  # The first loads the kernels.
+    # The first loads the kernels.
+    for rows, k in ((20_000, 200), (1_000_000, 1000))[: 1 if settings.quick else 2]:
         points, kg = villages(rows, rng), rng.integers(1, 20, rows)
         table, head = {"x": points[:, 0], "y": points[:, 1], "kg": kg}, f"features x, y\nclusters {k}\n"
         (free, free_seconds), (held, seconds) = (

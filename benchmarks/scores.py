@@ -226,9 +226,8 @@ def records(report, settings):
     warm_up('scores "FILE"')
     with tempfile.TemporaryDirectory() as name:
         folder, out = Path(name), Path(name) / "labels.csv"
-        with ProcessPoolExecutor(
-            1, get_context("spawn")
-        ) as pool:  # A child inherits its parent's peak of memory.
+        # A child inherits its parent's peak of memory.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             truth = pool.submit(write_records, folder, rows, settings.seed).result()
         command = subprocess.Popen(
             [sys.executable, "-m", "knowclust", "run", folder / "people.kc", "--out", out]

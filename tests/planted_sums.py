@@ -28,9 +28,8 @@ class Planted:
     labels: np.ndarray
     data: dict
     lines: list = field(default_factory=list)
-    soft_links: list = field(
-        default_factory=list
-    )  # Two rows, whether they should be together, and the weight.
+    # Two rows, whether they should be together, and the weight.
+    soft_links: list = field(default_factory=list)
     best: float = np.inf
     bound: float = -np.inf
 

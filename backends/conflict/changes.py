@@ -154,10 +154,8 @@ class BoundChange:
 
     @cached_property
     def _kept(self) -> list[Statement]:
-        settings = (
-            "optional",
-            *["clusters"] * (self.program.source is not None),
-        )  # Rules cannot be read without.
+        # The rules cannot be read without these.
+        settings = ("optional", *["clusters"] * (self.program.source is not None))
         statements = enumerate(self.program.statements)
         others = {
             id(s.syntax) for origin, s in statements if origin != self.origin and s.kind not in settings

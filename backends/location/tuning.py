@@ -11,16 +11,14 @@ class LocationTuning:
     pairs: float = 5e7  # And from so many sites that there are at most this many pairs of a row and a site.
     sample_a_node: int = 40  # The nodes are made of a sample of the rows,
     coarse_share: float = 0.5  # and are searched with this share of the effort.
-    siting_pairs: float = (
-        2e7  # Of rows and sites: how many are priced in moving each cluster to its best site.
-    )
+    # Of rows and sites: how many are priced in moving each cluster to its best site.
+    siting_pairs: float = 2e7
     refinements: int = 20  # Then on all the rows, the sites move to their clusters' best at most so often,
     refinement_work: float = 2e9  # or for this much work.
 
     # Swaps.
-    listed_rank: int = (
-        3  # A site is priced for the rows that would pay less there than at their third choice.
-    )
+    # A site is priced for the rows that would pay less there than at their third choice.
+    listed_rank: int = 3
     swap_work: float = 4e9
     swap_work_a_pair: float = 1500  # For each pair of a row and a site, if that is less.
     first_sites: int = 10  # Where their number is open.

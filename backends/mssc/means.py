@@ -22,9 +22,8 @@ class ComponentMeans:
     points: Floats  # Shifted by `near_zero`. With no features, there are no columns.
     weights: Floats
     floor: float  # What every clustering pays: the squares inside components, and unavoidable soft costs.
-    if_placed: Floats | float = (
-        0.0  # The squares inside each component that may be left out, and so is not in the floor.
-    )
+    # The squares inside each component that may be left out, and so is not in the floor.
+    if_placed: Floats | float = 0.0
 
     @classmethod
     def of(cls, model: Model) -> "ComponentMeans":

@@ -43,9 +43,8 @@ def best_count(model: Model, budget: Budget, known: Ints | None) -> Answer | Non
         if not len((at_k := model.at(k)).counts) or budget.expired():
             return None
         budget.progress(f"trying {k} clusters", None)
-        if (
-            start is not None and start.max() >= k
-        ):  # The smallest clusters become strays, which are shared out.
+        # The smallest clusters become strays, which are shared out.
+        if start is not None and start.max() >= k:
             rank = np.argsort(np.argsort(-np.bincount(start), kind="stable"))[start]
             start = np.where(rank < k, rank, 0)
         found = heuristic.attempt(

@@ -43,9 +43,8 @@ class RepairTuning:
     exact_components: int = 24  # Up to here it breaks ties by the true sum of squares.
 
     # The local search.
-    nearest_clusters: int = (
-        4  # So many join a region for each cluster that is concerned, and for its farthest row.
-    )
+    # So many join a region for each cluster that is concerned, and for its farthest row.
+    nearest_clusters: int = 4
     few_moves: int = 25  # If no more may do, it goes before aggregation, and also tries by the rules alone:
     first_effort: float = 0.05  # with this much effort,
     first_clusters: int = 500  # and before all else up to this k, since it tries each row in every cluster.

@@ -22,23 +22,19 @@ class RoutingTuning:
     tied_work: float = 1e9
     # With more, and a clustering in hand, another k gets this share of the effort and so many seconds of exact search.
     other_k: tuple[float, float] = (1.0, 5.0)
-    other_k_for_ties: tuple[float, float] = (
-        0.15,
-        0.2,
-    )  # An earlier objective seldom has its value there too.
+    # An earlier objective seldom has its value there too.
+    other_k_for_ties: tuple[float, float] = (0.15, 0.2)
 
     # With k open, annealing goes on from correlation clustering that is not proved: always up to so many links,
     few_links: int = 10_000
     annealed_links: int = 5_000_000  # never beyond so many,
     close_gap: float = 0.01  # and otherwise if the gap is over this share of the positive links' cost.
-    listed_rows: int = (
-        160  # Up to here the distances of `diversity` become soft links, for the exact methods.
-    )
+    # Up to here the distances of `diversity` become soft links, for the exact methods.
+    listed_rows: int = 160
 
     scan_effort: float = 0.4  # At each k that the silhouette compares, where centres are at sites.
-    provable_pairs: int = (
-        1500  # Of rows and sites. With no more, the exact side follows a heuristic choice of sites.
-    )
+    # Of rows and sites. With no more, the exact side follows a heuristic choice of sites.
+    provable_pairs: int = 1500
     floored_counts: int = 300  # With more values of k than this, no bound is worked out for each.
     smallest_counts: int = 10  # With no `clusters` line, so many feasible values of k from 2 are tried.
     failures_before_a_jump: int = 2  # Then the least feasible k is looked for, and not stepped up to.

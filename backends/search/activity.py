@@ -22,9 +22,8 @@ class Activity(NamedTuple):
     drift: Floats  # How far its centre has travelled in all. A change of multiplier counts as a distance too.
     woken: Ints  # For how many more iterations all its items, and those that watch it, are awake.
     changed: Bools
-    recent_violations: (
-        Floats  # A decaying count of its violated hard rules: by holding too much, and too little.
-    )
+    # A decaying count of its violated hard rules: by holding too much, and too little.
+    recent_violations: Floats
     neighbours: Ints  # The clusters nearest to it. With no columns where a wide look takes in all.
     # For each item.
     wake_at: Floats

@@ -25,12 +25,8 @@ from knowclust.support.budget import Budget
 
 @dataclass(frozen=True)
 class ChoiceTuning:
-    margins: tuple[float, ...] = (
-        0.0,
-        0.02,
-        0.1,
-        0.3,
-    )  # Of the bounds, for suggestions that leave ever more room.
+    # Of the bounds, for suggestions that leave ever more room.
+    margins: tuple[float, ...] = (0.0, 0.02, 0.1, 0.3)
     trials: int = 10  # So many choices in a row may fail to gain,
     tried_rows: int = 60_000  # and no more rows than this are searched in all the trials.
     looks: int = 6  # For each trial, so many choices may be looked at.

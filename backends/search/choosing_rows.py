@@ -46,9 +46,8 @@ class TrimmingTuning:
     tolerance: float = 3e-4  # It ends with a step that gains less than this share of the cost.
     guess_effort: float = 0.15  # Of the search on the guess, where the general search follows.
     evolved_items: int = 30_000  # With more, the general search is one descent from the guess.
-    guidance: float = (
-        1e-3  # With no squares in the objective, all those of a bounded diameter cost so much of a unit.
-    )
+    # With no squares in the objective, all those of a bounded diameter cost so much of a unit.
+    guidance: float = 1e-3
 
 
 class Incumbent:

@@ -164,9 +164,8 @@ class SingleLevel(Descent):
                 run = self._begun(centres, rng)
             best = self._descend(run, parent)
             work = best.work
-        is_long = (
-            self.level.has_regions and self.level.sweep_work > self.tuning.long_sweep
-        )  # Regions do it sooner.
+        # Regions do it sooner.
+        is_long = self.level.has_regions and self.level.sweep_work > self.tuning.long_sweep
         for _ in range(self.tuning.resplits if (parent is None or parent.violation) and not is_long else 0):
             if self._can_resplit(best) and not self.budget.expired():
                 count = 1 + int(rng.random() * min(best.violation, 1 + self.k / 20))

@@ -22,9 +22,8 @@ class FewestMoves(SingleLevel):
         self, level: Level, previous: Ints, pool: Pool, budget: Budget, first_feasible: bool = False
     ) -> None:
         super().__init__(level, pool, budget, first_feasible)
-        self.is_first = isinstance(
-            level.model.objectives[0], Moved
-        )  # Whether moves come before all other costs.
+        # Whether moves come before all other costs.
+        self.is_first = isinstance(level.model.objectives[0], Moved)
         self.precision = type(self).precision if self.is_first else self.precision
         self.home = homes(self.items, previous, self.k)
 

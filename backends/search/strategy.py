@@ -101,9 +101,8 @@ class Strategy:
         if run.violation and level.is_small and most_cost == math.inf and run.frustration() > 0:
             run.raise_all_penalties(2.0)
             is_exact = False
-        is_left = level.layout.is_coarse or (
-            level.has_regions and not level.is_small
-        )  # To the rows, or to regions.
+        # To the rows, or to regions.
+        is_left = level.layout.is_coarse or (level.has_regions and not level.is_small)
         if run.violation and not (is_exact or is_left) and run.cost() < most_cost:
             run.repair_with_exact_penalties(patience, most_cost)
         return penalties

@@ -34,9 +34,8 @@ class ThresholdTuning:
     least_share: float = 0.002
     least_room: float = 0.5  # and for so many typical rows,
     few_grains: float = 8.0  # unless one is worth no more than so many of the least steps of the sum.
-    spared_moves: float = (
-        4.0  # Those exchanges move about so many rows for each cluster, which a bound on moves
-    )
+    # Those exchanges move about so many rows for each cluster, which a bound on moves
+    spared_moves: float = 4.0
     spared_share: float = 0.5  # keeps back for them, up to this share of it.
     compact_tries: int = 16  # At those exchanges,
     tried_rows: int = 5000  # with no more rows than this in all.

@@ -58,9 +58,8 @@ class Tuning:
     increment: float = 0.15
     leaks: tuple[float, float] = (0.03, 0.003)  # What a weight loses in the first sweep, and in the last.
     hard_floor: float = 0.1
-    most_steering: float = (
-        30.0  # Where rows are dear to leave out, the gap is taken for up to so many times itself.
-    )
+    # Where rows are dear to leave out, the gap is taken for up to so many times itself.
+    most_steering: float = 30.0
     soft_floor: float = 2.0  # A soft constraint that costs less is always charged in full.
     extra_drift: float = 0.15
     least_frustration: float = 0.08  # From here, annealing keeps the weights equal,
@@ -85,9 +84,8 @@ class Tuning:
     least_descents: int = 50  # and on a small problem, at least so many descents'.
     extension: float = 6.0  # Gains prolong the search to at most so many times that.
     most_allowance: float = 2e9
-    pair_patience: float = (
-        0.6  # Under pair constraints alone, descents are long and reliable. This scales the patience,
-    )
+    # Under pair constraints alone, descents are long and reliable. This scales the patience,
+    pair_patience: float = 0.6
     pair_repeats: float = 0.35  # and this how often the best must be found again.
     long_sweep: float = 1e7  # About here, a search under pair constraints alone shrinks to one descent.
 
@@ -97,9 +95,8 @@ class Tuning:
     least_regions: float = 2.4  # With room for fewer, the population searches the whole.
     region_work: float = 1e7  # Its patience.
     region_setup_work: float = 3e6
-    few_violated: float = (
-        0.05  # With at most this share of the clusters violated, only their regions are searched,
-    )
+    # With at most this share of the clusters violated, only their regions are searched,
+    few_violated: float = 0.05
     repair_rounds: int = 12  # for at most so many rounds.
 
     # Multilevel refinement.

@@ -142,9 +142,8 @@ def _solved(model: Model, costs: LinearCosts, budget: Budget) -> tuple[Ints | No
 def _as_integers(prices: Floats) -> tuple[Ints, float]:
     """And how much rounding can make one row's best choice dearer than it need be."""
     sizes, which = np.unique(prices, return_inverse=True)
-    scale = min(
-        next(scales(sizes)), 2.0**36 / (float(np.abs(sizes).max()) or 1.0)
-    )  # Cost scaling multiplies by the nodes.
+    # Cost scaling multiplies by the nodes.
+    scale = min(next(scales(sizes)), 2.0**36 / (float(np.abs(sizes).max()) or 1.0))
     whole = np.rint(sizes * scale)
     errors = np.where(np.abs(whole - sizes * scale) <= 1e-14 * np.abs(whole), 0.0, whole / scale - sizes)
     return whole.astype(np.int64)[which], float(np.ptp(errors))

@@ -26,9 +26,8 @@ _NOISE = 1e-6  # Relative. The solvers' own tolerances are finer.
 
 @dataclass(frozen=True)
 class RelaxationTuning:
-    cells: int = (
-        12_000  # Classes times types. With more, a sample of the rows stands in, which proves nothing,
-    )
+    # Classes times types. With more, a sample of the rows stands in, which proves nothing,
+    cells: int = 12_000
     least_sample: int = 300  # and with a smaller sample than this there is no relaxation.
     entries: int = 5000  # Of the linear rules: those on the most rows are kept, up to so many,
     sums: int = 200  # over so many different sums.

@@ -153,9 +153,8 @@ def _overall_deviation(cells: Floats, scope: Scope, span: Span) -> float:
     count = max(add(np.ones(len(cells))), 1)
     mean = add(cells) / count
     deviation = math.sqrt(add(np.square(cells - mean)) / count)
-    return (
-        deviation if deviation > 1e-14 * abs(mean) else 0.0
-    )  # Equal cells differ from their mean by its rounding.
+    # Equal cells differ from their mean by its rounding.
+    return deviation if deviation > 1e-14 * abs(mean) else 0.0
 
 
 def _graph(columns: Sequence[Deferred], scope: Scope, span: Span) -> Operand:

@@ -114,9 +114,8 @@ class Context:
     id_is_feature: bool = False  # As the estimator has it, where every column of X is one.
     row_fractions: dict[Span, float] = field(default_factory=dict)  # Such as the 0.15 of `MinSize(0.15)`.
     computed: dict[Computation, ComputedColumn] = field(default_factory=dict)
-    features_in_days: bool = (
-        False  # Whether some are dates or times, so that a distance may be a length of time.
-    )
+    # Whether some are dates or times, so that a distance may be a length of time.
+    features_in_days: bool = False
     previous: Previous | None = None
     scores: Scores | None = None
     adjacency: Callable[[Span], Adjacency] = field(init=False)  # Found when it is first needed, by this span.

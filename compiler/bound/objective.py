@@ -18,9 +18,8 @@ class Previous:
     # Whether each cluster is the one of its own number, as it is where rules speak of clusters by number. If not, that
     # holds only where there are at least as many clusters as before. Fewer may take any of the names.
     is_pinned: bool = False
-    is_of_source: bool = (
-        False  # Whether its first clusters are those of the source, any of which may go out of use.
-    )
+    # Whether its first clusters are those of the source, any of which may go out of use.
+    is_of_source: bool = False
 
 
 @dataclass(frozen=True, eq=False)

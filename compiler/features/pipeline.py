@@ -215,9 +215,8 @@ def _medians(cells: Any) -> Floats:
     if isinstance(cells, np.ndarray):
         return np.array([np.nanmedian(column) for column in cells.T], np.float64)
     columns, medians = cells.tocsc(), np.zeros(cells.shape[1])
-    for at in np.flatnonzero(
-        2 * np.diff(columns.indptr) >= cells.shape[0]
-    ):  # In the others, most cells are 0.
+    # In the others, most cells are 0.
+    for at in np.flatnonzero(2 * np.diff(columns.indptr) >= cells.shape[0]):
         medians[at] = np.nanmedian(columns[:, [at]].toarray())
     return medians
 

@@ -35,9 +35,8 @@ class Learned:
     space: Space
     points: Floats  # Every row's place in it.
     evidence: Evidence
-    doubts: (
-        Floats  # For each label and then each link: the probability, given the rest, that it says nothing.
-    )
+    # For each label and then each link: the probability, given the rest, that it says nothing.
+    doubts: Floats
     doubted: Ints  # The positions in `doubts` that are above the prior probability, worst first.
 
 

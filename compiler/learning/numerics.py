@@ -84,9 +84,8 @@ def principal_axes(points: Any, mean: Floats, count: int, rng: np.random.Generat
 
 def orthonormal(columns: Floats) -> Floats:
     """By way of the small Gram matrix, which is much quicker than QR on a tall one."""
-    columns = columns / (
-        np.abs(columns).max() or 1.0
-    )  # Their products would overflow or vanish at extreme scales.
+    # Their products would overflow or vanish at extreme scales.
+    columns = columns / (np.abs(columns).max() or 1.0)
     squares, rotation = np.linalg.eigh(columns.T @ columns)
     return columns @ (rotation / np.sqrt(np.maximum(squares, 1e-14 * squares[-1] + 1e-300)))
 

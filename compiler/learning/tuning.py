@@ -28,9 +28,8 @@ class Priors(NamedTuple):
 class LearningTuning:
     # The sample.
     sample_rows: tuple[int, int] = (4000, 12_000)
-    sample_pairs: int = (
-        700_000_000  # Its rows times the table's, each of which is measured against all of them.
-    )
+    # Its rows times the table's, each of which is measured against all of them.
+    sample_pairs: int = 700_000_000
     sample_cells: int = 500_000  # Its rows times the classes.
     sample_axes: int = 128
     most_named_rows: int = 2000  # Kernel regression is cubic in these.
@@ -73,17 +72,15 @@ class LearningTuning:
     prior_strength: float = 4.0
     least_weight: float = 0.02  # As a share of the greatest.
     priors: Priors = field(default_factory=Priors)
-    imbalance_exponent: float = (
-        3.0  # A clustering's prior falls as this power of its effective number of clusters.
-    )
+    # A clustering's prior falls as this power of its effective number of clusters.
+    imbalance_exponent: float = 3.0
 
     # The space.
     sharpness: float = 3.0
     contradiction_mark: float = 0.3
     position_axes: int = 4
-    position_weight: float = (
-        0.003  # Less than any doubt, so that a spare cluster takes odd rows and splits no class.
-    )
+    # Less than any doubt, so that a spare cluster takes odd rows and splits no class.
+    position_weight: float = 0.003
 
 
 DEFAULT = LearningTuning()

@@ -69,9 +69,8 @@ class Encoder:
     used: Ints  # For each cluster: true if it holds a row and `guard` is true.
     guard: int = TRUE  # The rules are in force only when this is true.
     refinements: Refinements = field(default_factory=lambda: Refinements(is_lazy=False))
-    left_out: Ints | None = (
-        None  # For each component, the literal that puts it in no cluster; if any row is optional.
-    )
+    # For each component, the literal that puts it in no cluster; if any row is optional.
+    left_out: Ints | None = None
 
     def is_left_out(self, rows: Ints) -> Ints:
         return np.full(len(rows), FALSE) if self.left_out is None else self.left_out[self.component[rows]]

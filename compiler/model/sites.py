@@ -18,9 +18,8 @@ from knowclust.support.arrays import Floats, Ints, Sparse
 class Sites:
     metric: SiteMetric  # In the table's units.
     shaped: SiteMetric | None = None  # What `sse` squares, where that is not the same.
-    rows: Ints | None = (
-        None  # Where the sites are rows of the data: which. In a region, -1 for one outside it.
-    )
+    # Where the sites are rows of the data: which. In a region, -1 for one outside it.
+    rows: Ints | None = None
 
     def __len__(self) -> int:
         return self.metric.shape[1]

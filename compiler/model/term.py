@@ -59,9 +59,8 @@ class Term(ABC):
     """
 
     name: ClassVar[str]  # For one entry, as messages say it: "cannot-link".
-    allows_unassigned: ClassVar[bool] = (
-        False  # Whether `violation` and `encode` are right where rows are left out.
-    )
+    # Whether `violation` and `encode` are right where rows are left out.
+    allows_unassigned: ClassVar[bool] = False
     is_about_use: ClassVar[bool] = False  # Whether it holds wherever every cluster of a source is in use.
 
     if TYPE_CHECKING:  # Either fields or properties will do.

@@ -26,9 +26,8 @@ from knowclust.support.arrays import (
     no_objects,
 )
 
-MOST_SOFT_COMPONENTS = (
-    12  # A soft bound's cost holds a square root, so its encoding lists every possible cluster.
-)
+# A soft bound's cost holds a square root, so its encoding lists every possible cluster.
+MOST_SOFT_COMPONENTS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +70,8 @@ class Deviation(Columns, ClusterTerm):
     """Each entry bounds a cluster's standard deviation on one side. In its violation, `unit` is times the size."""
 
     name = "standard-deviation bound"
-    moments: NDArray[Any] = field(
-        default_factory=no_objects
-    )  # `Moments` for each entry, which may share them.
+    # `Moments` for each entry, which may share them.
+    moments: NDArray[Any] = field(default_factory=no_objects)
     bounds: Bounds = field(default_factory=Bounds)
     cluster: Ints = field(default_factory=no_ints)
     weight: Floats = field(default_factory=no_floats)

@@ -31,9 +31,8 @@ class Pieces(Columns, ClusterTerm):
     """Each entry bounds a cluster's number of pieces from above. Its violation is how many are over."""
 
     name = "bound on pieces"
-    graph: NDArray[Any] = field(
-        default_factory=no_objects
-    )  # An `Adjacency` for each entry. A program has just one.
+    # An `Adjacency` for each entry. A program has just one.
+    graph: NDArray[Any] = field(default_factory=no_objects)
     bounds: Bounds = field(default_factory=Bounds)
     cluster: Ints = field(default_factory=no_ints)
     weight: Floats = field(default_factory=no_floats)

@@ -23,9 +23,8 @@ class Measurements:
     # Where clusters come from a source: for each, its row there.
     source_rows: Ints | None = None
     is_complete = True
-    placed: Ints | slice = slice(
-        None
-    )  # An index of the rows that have a cluster, which copies nothing if all do.
+    # An index of the rows that have a cluster, which copies nothing if all do.
+    placed: Ints | slice = slice(None)
 
     # For each cluster, the one of `previous` whose name it has, or -1. None leaves it to `Previous.is_pinned` to say.
     was: Ints | None = None

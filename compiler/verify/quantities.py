@@ -19,9 +19,8 @@ class ClusterQuantity(ABC):
     measured: Measurements
     data: Any  # What the binder read from its arguments.
 
-    if_empty: ClassVar[float | None] = (
-        None  # Its value in an empty cluster. With none, every bound holds there.
-    )
+    # Its value in an empty cluster. With none, every bound holds there.
+    if_empty: ClassVar[float | None] = None
 
     @abstractmethod
     def values(self) -> Floats:

@@ -142,9 +142,8 @@ class Outcome:
     program: Program
     backend: str
     seconds: float
-    labels: Ints | None = (
-        None  # In the table's order; -1 for a row that was dropped or left out, or is noise.
-    )
+    # In the table's order; -1 for a row that was dropped or left out, or is noise.
+    labels: Ints | None = None
     verdict: Verdict | None = None  # What the verifier measured.
     bound: float | None = None  # Proved: no clustering has a better objective.
     note: str = ""

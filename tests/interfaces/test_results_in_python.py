@@ -94,9 +94,8 @@ def test_noise_in_a_series_stays_with_its_row_through_an_edit():
 def test_an_index_that_cannot_be_matched():
     problem = kc.compile("features x; Span(x, 4)", FRAME)
     assert problem.verify(pd.Series(LABELS))  # Pandas made this index up.
-    joined = pd.concat(
-        [pd.Series(LABELS[:4]), pd.Series(LABELS[4:])]
-    )  # As read from a folder of label files.
+    # As read from a folder of label files.
+    joined = pd.concat([pd.Series(LABELS[:4]), pd.Series(LABELS[4:])])
     assert problem.verify(joined) and kc.compile(
         'data "d.csv" id who; Span(x, 4)', FRAME.to_dict("list")
     ).verify(joined)

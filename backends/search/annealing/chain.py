@@ -161,9 +161,8 @@ class Chain:
     def anneal(self, start: Ints, work: float, skipped: float) -> Found:
         """One run, which leaves out this share of the schedule."""
         tuning, best = self.tuning, self.load(start)
-        best = (
-            best if skipped else Found(start, math.inf, math.inf)
-        )  # So that a fresh run is a fresh opinion.
+        # So that a fresh run is a fresh opinion.
+        best = best if skipped else Found(start, math.inf, math.inf)
         stages = int(
             np.clip(
                 work / (tuning.least_stage_work + 3 * tuning.rules_work * bool(self.rules)), 10, tuning.stages

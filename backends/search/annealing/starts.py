@@ -59,9 +59,8 @@ def alike(points: Floats, order: Ints, sizes: Ints, work: float, budget: Budget)
 
     tuning, k, rng = budget.tuned(AnnealingTuning), len(sizes), np.random.default_rng(budget.seed)
     clusters, labels = np.argsort(-sizes, kind="stable"), np.empty(len(points), np.int64)
-    starts = offsets(
-        np.cumsum(np.bincount(sizes)[:0:-1])
-    )  # A larger cluster takes part from an earlier batch.
+    # A larger cluster takes part from an earlier batch.
+    starts = offsets(np.cumsum(np.bincount(sizes)[:0:-1]))
     shares, sums, batches = 1.0 / sizes[clusters], np.zeros((points.shape[1], k)), len(starts) - 1
     exact = max(work / assignment_work(k, k, tuning), min(tuning.exact_batches * budget.effort, batches / 4))
     first = batches - int(min(batches - 1, exact))

@@ -10,9 +10,8 @@ class AnnealingTuning:
     matrix_density: float = 0.03  # if this share of the pairs have one.
     table_cells: int = 30_000_000  # The most in a table of each item's cost in each cluster.
     local_clusters: int = 32  # With more, an item of a sparse graph is offered its neighbours' clusters only.
-    spare_clusters: int = (
-        16  # Where k is open there is room for twice the start's clusters, and so many more.
-    )
+    # Where k is open there is room for twice the start's clusters, and so many more.
+    spare_clusters: int = 16
 
     # One proposal.
     window: int = 512  # The partners that an item is offered,

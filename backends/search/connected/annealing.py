@@ -34,9 +34,8 @@ LISTED, CHANGED, VIOLATED, IS_UNSURE, SAMPLED, TRIAL_VIOLATED = range(6)  # The 
 ENERGY, LEAST, TRIAL, TRIAL_ENERGY, TRIAL_OTHER, UPDATE_WORK = range(6)  # Those in `Border.values`.
 _PROPOSAL_WORK = 40
 _LEAST_PROPOSALS = 40  # In one iteration.
-_SEARCHED = (
-    24  # The nodes that a test of connectivity may reach. A quarter may reach four times as many, and so on.
-)
+# The nodes that a test of connectivity may reach. A quarter may reach four times as many, and so on.
+_SEARCHED = 24
 _BRIDGE_NODES = 50_000
 _MOST_CARE = 3
 _WEIGHT_RANGE = 0.02, 1e9  # Of the opening one.
@@ -51,9 +50,8 @@ class Border(NamedTuple):
     best: Ints  # The feasible labels of least energy,
     changed: Ints  # and the items that have moved since.
     is_changed: Bools
-    is_tracked: (
-        Bools  # Constraints by clusters: the hard bounds on sums, whose violations are counted move by move.
-    )
+    # Constraints by clusters: the hard bounds on sums, whose violations are counted move by move.
+    is_tracked: Bools
     opening: Floats  # For each constraint, its first weight.
     lately: Floats  # How often each bound has lately been passed: from above, and from below.
     seekers: Ints  # The items that may be worth a bridge.

@@ -8,12 +8,10 @@ class ConnectedTuning:
     # The features are a map if a typical edge's square is under this share of a cluster's squared radius.
     map_edge: float = 0.3
     relaxed_effort: float = 0.5  # Of the search without contiguity, whose result is repaired into a start.
-    few_strays: float = (
-        0.02  # With no greater share of the items cut off, many items are first repaired as they are.
-    )
-    reconnected: int = (
-        20  # With no more stray pieces for each cluster, each is priced before it is given away.
-    )
+    # With no greater share of the items cut off, many items are first repaired as they are.
+    few_strays: float = 0.02
+    # With no more stray pieces for each cluster, each is priced before it is given away.
+    reconnected: int = 20
 
     # Annealing. Temperatures are multiples of what a move on a border costs: the mean, and a low quantile.
     hot: tuple[float, float] = (0.2, 5.0)

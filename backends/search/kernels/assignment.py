@@ -200,9 +200,8 @@ def _total(t: Assignment, p: Partition, cost: int) -> float:
     for i in range(len(p.labels)):
         for e in range(t.starts[i], t.starts[i + 1]):
             if t.cost[e] == cost and _cluster(t, p, e) == p.labels[i]:
-                saved += (
-                    t.saving[e] if t.cluster[e] < len(p.sizes) else t.saving[e] / 2
-                )  # An edge has two ends.
+                # An edge has two ends.
+                saved += t.saving[e] if t.cluster[e] < len(p.sizes) else t.saving[e] / 2
     return t.base[cost] - saved
 
 

@@ -98,9 +98,8 @@ def _of_quantity(quantity: SummaryColumn, k: int, is_listed: bool) -> TextColumn
     footers = {"allowed": _allowed(quantity, k)}
     if is_listed:
         cells, highs = quantity_cells(quantity.label, values, dimension), quantity.high[:k]
-        if (
-            footers["allowed"] == "varies" and np.isinf(quantity.low[:k]).all()
-        ):  # Each has a capacity of its own.
+        # Each has a capacity of its own.
+        if footers["allowed"] == "varies" and np.isinf(quantity.low[:k]).all():
             limits = zip(
                 cells, quantity_cells(quantity.label, highs, dimension), np.isinf(highs), strict=True
             )

@@ -74,9 +74,8 @@ class TableFile:
     names: tuple[str, ...]
     columns: tuple[Cells, ...]
     dialect: Dialect
-    shapes: ShapeColumn | None = (
-        None  # Where the format has a place for them. In the others they are a column of WKT.
-    )
+    # Where the format has a place for them. In the others they are a column of WKT.
+    shapes: ShapeColumn | None = None
 
     @classmethod
     def of(

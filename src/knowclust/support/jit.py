@@ -35,9 +35,8 @@ unsigned = cast(Callable[[Any], int], np.uint32)  # As an index, this spares the
 class Kernel(Generic[P, R]):
     """A compiled function, free of the GIL. Ctrl-C and time limits wait for it to return, so keep each call short."""
 
-    caches_callees = (
-        True  # Until the cache fails. Otherwise each process would compile them again for a new caller.
-    )
+    # Until the cache fails. Otherwise each process would compile them again for a new caller.
+    caches_callees = True
 
     def __init__(self, python: Callable[P, R], **options: Any) -> None:
         update_wrapper(self, python)

@@ -24,9 +24,8 @@ def path_lengths(graph: Sparse, sources: Ints) -> Floats:
     """Sources by vertices. It is infinite where no path joins them."""
     lengths = np.full((len(sources), len(graph)), np.inf)
     search = _from_each.sized(len(sources) * (len(graph) ** 2 + 10 * len(graph.members)))
-    order = np.argsort(
-        -graph.sizes[sources], kind="stable"
-    )  # Many paths pass through a vertex of high degree.
+    # Many paths pass through a vertex of high degree.
+    order = np.argsort(-graph.sizes[sources], kind="stable")
     search(graph.starts, graph.members, graph.values, np.ascontiguousarray(sources), order, lengths)
     return lengths
 
