@@ -42,7 +42,9 @@ class Notation:
 def telling_numbers(cells: pl.Series) -> pl.Series:
     """A few cells from which the column's notation follows just as it does from all of them."""
     tidy = _tidy(cells[:_PROBE_ROWS])
-    tidy = tidy if _is_text(tidy) else _tidy(cells)
+    if not _is_text(tidy):
+        are_words = not tidy.str.contains(r"\d").any()  # Those repeat.
+        tidy = _tidy(cells.unique(maintain_order=True) if are_words else cells)
     point, comma = (tidy.str.contains(pattern) for pattern in _WRITTEN_WITH.values())
     traits = (tidy.str.contains(pattern) for pattern in (r"\d", r"\d[.,]", r"^\d+$", r"\.\d\d0$", r"\d ?%$"))
     kinds = [point & ~comma, comma & ~point, ~point & ~comma & tidy.str.contains(r"\d"), *traits]
