@@ -1,5 +1,6 @@
 """Over partitions, a program means what it does in one process, which is the oracle here."""
 
+import gc
 from dataclasses import replace
 
 import dask.array as da
@@ -12,6 +13,7 @@ import knowclust as kc
 from knowclust.compiler import bound
 from knowclust.distributed import accepted, binding
 from knowclust.distributed.nodes import Labelling
+from knowclust.distributed.partitions import PartitionTable
 from knowclust.distributed.tuning import DaskTuning
 from knowclust.support.budget import Budget
 
@@ -310,3 +312,13 @@ def test_a_small_frame_with_no_cluster_is_gathered(town):
     problem = kc.compile(PLANE + "Neighbour(60)", dd.from_pandas(town[:30], npartitions=3))
     assert isinstance(problem, kc.Problem)
     assert problem.check().status == "feasible"
+
+
+def test_no_partition_outlives_its_task(spread):
+    frame = spread(pd.DataFrame({"x": np.arange(500_000.0)}), cuts=[0.5])
+    gc.disable()
+    try:
+        kc.compile("features x; clusters 2; MinSize(5)", data=frame)
+        assert not [each for each in gc.get_objects() if type(each) is PartitionTable and each.n >= 250_000]
+    finally:
+        gc.enable()

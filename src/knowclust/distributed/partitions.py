@@ -5,6 +5,7 @@ each value that they mention. The coordinator's table is just those, and each wo
 partition's other rows. So a program binds to rules of one shape, with the same links, wherever it is bound.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ from knowclust.grammar.source import Span
 from knowclust.support.arrays import Bools, Ints, no_ints
 
 POSITION = " position"  # Names of columns are trimmed, so no user's is called this.
+_ROWS_A_COLLECTION = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +143,12 @@ def _on_rows(
     if checksum is not None and checksum != checksum_of(rows):
         help = "if the frame is shuffled or sampled at random, write it to Parquet first"
         raise Error(f"the rows from position {first:,} changed between two readings", help=help)
-    return function(rows, *more)
+    found = function(rows, *more)
+    # The binder's scopes refer to each other and to the table. Python's collector counts objects and not bytes, so
+    # by itself it would let the tables of many partitions pile up.
+    if (first + len(rows)) // _ROWS_A_COLLECTION > first // _ROWS_A_COLLECTION:
+        gc.collect()
+    return found
 
 
 def first_position(rows: pl.DataFrame) -> int:
