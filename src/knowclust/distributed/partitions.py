@@ -143,12 +143,20 @@ def _on_rows(
     if checksum is not None and checksum != checksum_of(rows):
         help = "if the frame is shuffled or sampled at random, write it to Parquet first"
         raise Error(f"the rows from position {first:,} changed between two readings", help=help)
+    promotions = _promotions()
     found = function(rows, *more)
     # The binder's scopes refer to each other and to the table. Python's collector counts objects and not bytes, so
     # by itself it would let the tables of many partitions pile up.
-    if (first + len(rows)) // _ROWS_A_COLLECTION > first // _ROWS_A_COLLECTION:
+    if _promotions() == promotions:
+        gc.collect(1)
+    elif (first + len(rows)) // _ROWS_A_COLLECTION > first // _ROWS_A_COLLECTION:
         gc.collect()
     return found
+
+
+def _promotions() -> int:
+    """How often the collector has moved objects to its oldest generation, which is slow to search."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
 
 
 def first_position(rows: pl.DataFrame) -> int:
