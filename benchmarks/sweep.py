@@ -2,7 +2,7 @@
 
 The library and the estimator are timed warm. The command and the REPL are timed as whole processes, which also gives
 their peak memory. Growth is from the second largest size to the largest, ten times the rows.
-SWEEP_ONLY (a regular expression over case names) and SWEEP_ROWS (sizes, with commas) narrow a run.
+SWEEP_ONLY (a regular expression over case names), SWEEP_ROWS and SWEEP_INTERFACES (lists with commas) narrow a run.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ def by_estimator(case, frame, source):
         return failure.result.status
 
 
-def in_process(case: Case, n: int, folder: Path, is_first: bool) -> dict:
+def in_process(case: Case, n: int, folder: Path, is_first: bool, interfaces: list[str]) -> dict:
     """Times the library and the estimator, and leaves the files that the other two read."""
     with contextlib.chdir(folder):
         source = program(case, frame := table(case, n))
@@ -44,10 +44,8 @@ def in_process(case: Case, n: int, folder: Path, is_first: bool) -> dict:
         frame.write_parquet("rows.parquet")
         if is_first or n <= 10_000:  # Each size may load kernels and libraries of its own.
             by_estimator(case, frame, source)
-        return {
-            "library": timed(by_library, case, frame, source),
-            "estimator": timed(by_estimator, case, frame, source),
-        }
+        ways = {"library": by_library, "estimator": by_estimator}
+        return {name: timed(way, case, frame, source) for name, way in ways.items() if name in interfaces}
 
 
 def as_process(case: Case, folder: Path, *words: str) -> tuple[str, float, int]:
@@ -75,16 +73,14 @@ def growth(rows: list[dict]) -> dict:
     """Of the library's time, and of the command's peak memory."""
     if len(rows) < 2 or rows[-1]["rows"] != 10 * rows[-2]["rows"]:
         return {}
-    small, large = rows[-2:]
-    return {
-        "time_growth": round(large["library"] / small["library"], 1),
-        "memory_growth": round(large["command_mb"] / small["command_mb"], 1),
-    }
+    (small, large), figures = rows[-2:], {"time_growth": "library", "memory_growth": "command_mb"}
+    return {name: round(large[key] / small[key], 1) for name, key in figures.items() if key in large}
 
 
 def run(settings: Settings) -> None:
     """`--quick` leaves out the command and the REPL."""
-    report = Report("sweep", settings)
+    report, default = Report("sweep", settings), INTERFACES[: 2 if settings.quick else None]
+    interfaces = os.environ.get("SWEEP_INTERFACES", ",".join(default)).split(",")
     # A child's peak memory starts from its parent's, so the tables are made in another process.
     worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with worker, tempfile.TemporaryDirectory() as scratch:
@@ -92,9 +88,10 @@ def run(settings: Settings) -> None:
         for name in filter(re.compile(os.environ.get("SWEEP_ONLY", "")).search, CASES):
             case, rows = CASES[name], []
             for n in sizes_of(case):
-                found = worker.submit(in_process, case, n, folder, not rows).result()
-                if not settings.quick:
+                found = worker.submit(in_process, case, n, folder, not rows, interfaces).result()
+                if "command" in interfaces:
                     found["command"] = as_process(case, folder, "run", "--out", "labels.csv")
+                if "repl" in interfaces:
                     found["repl"] = as_process(case, folder, "repl")
                 row = {
                     "case": name,
@@ -104,7 +101,7 @@ def run(settings: Settings) -> None:
                 row |= {interface: round(run[1], 3) for interface, run in found.items()}
                 row |= {f"{interface}_mb": run[2] for interface, run in found.items() if run[2:]}
                 rows.append(row)
-                report.add(**row, **({} if settings.quick else growth(rows)))
+                report.add(**row, **growth(rows))
     report.finish(
         runs=sum(interface in row for row in report.rows for interface in INTERFACES),
         unsolved=sum(row["status"] not in SOLVED for row in report.rows),
