@@ -192,7 +192,9 @@ def _search(
             attempt = Attempt(items.row_labels(best.labels), best.violation == 0)
         except Stopped:  # While looking for the rows near each other.
             attempt = Attempt(components.of_row % k, False)
-    # An interrupted search may not have judged the start, and one on sparse rows only approximates their cost.
+    # An interrupted search may not have judged its labels or the start, and one on sparse rows only approximates their cost.
+    if not attempt.feasible and budget.expired() and model.hard().only(MustLinks):
+        attempt = Attempt(attempt.labels, model.is_met_by(Clustering(attempt.labels, k)))
     if start is not None and not attempt.feasible and model.is_met_by(Clustering(start, k)):
         return Attempt(start, True)
     if start is not None and items.sparse is not None and _rank(model, start) < _rank(model, attempt.labels):

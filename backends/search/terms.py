@@ -140,6 +140,7 @@ def inputs(model: Model, layout: Layout) -> dict[ModuleType, Sequence[Sized]]:
         lagrangian: [constraints],
         formulas: [formulas.Forest.of(trees, CONDITIONS, layout)],
         **{module: [leaves.get(kind, kind())] for kind, module in CONDITIONS.items()},
+        diameter: [leaves.get(Diameter, Diameter()), model[Diameter].take(model[Diameter].is_hard)],
     }
 
 

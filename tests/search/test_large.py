@@ -14,6 +14,7 @@ from knowclust.backends.exact import refute_quickly
 from knowclust.backends.memetic.items import Items
 from knowclust.backends.search import coarsening
 from knowclust.backends.search.coarsening import boxes
+from knowclust.backends.search.run import Run
 from knowclust.backends.search.solve import general_descent, search
 from knowclust.compiler.model.clustering import Clustering
 from knowclust.support.budget import Budget
@@ -271,3 +272,23 @@ def test_rows_in_many_columns_that_are_all_far_apart_are_refuted():
     points = np.random.default_rng(0).normal(size=(6500, 400))
     problem = kc.compile("clusters 10; Diameter(5)", data=points)
     assert refute_quickly(problem.program.model, Budget()).status == "infeasible"
+
+
+@pytest.mark.parametrize("rule", ["soft: Diameter(0.2)", "each cluster: diameter <= 0.2 or size >= 100"])
+def test_pairs_are_not_all_counted_in_clusters_far_beyond_a_bound_that_may_fail(rule):
+    points = np.random.default_rng(0).random((40_000, 2))
+    model, budget = kc.compile(f"clusters 2; {rule}", points).program.model.at(2), Budget(effort=0.1)
+    descent = general_descent(model, Items.of(model, INLINE, budget), INLINE, budget)
+    halves = Run(descent.level, descent.coarse.scale, (points[:, 0] > 0.5).astype(np.int64), 0)
+    assert halves.work < 1000 * len(points)
+    assert (halves.violation, halves.totals.soft_cost > 0) == (0, rule.startswith("soft"))
+    attempt = search(model, budget)
+    assert attempt.feasible and kc.compile("", points).verify(attempt.labels).sse < 0.106 * len(points)
+
+
+def test_an_interrupted_search_with_no_hard_rule_has_an_answer():
+    model = kc.compile(
+        "clusters 3; soft: Diameter(0.01)", np.random.default_rng(0).random((5000, 2))
+    ).program.model.at(3)
+    (stop := threading.Event()).set()
+    assert search(model, Budget(stop=stop)).feasible

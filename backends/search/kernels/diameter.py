@@ -3,6 +3,9 @@
 Such a pair has an excess of 1, and more the farther apart it is. A cluster's items are bucketed in shells about an
 anchor, so that by the triangle inequality only the outer ones are compared. An item of several rows is a box,
 and so is a row's interval under a window bound. A bound by a table has no columns, and compares every pair.
+
+Among many items the count can take quadratic time. So a cluster that a recomputation finds far beyond a bound that is
+soft, or under an `or`, is given up until the next: the condition fails there, and its pairs are not counted.
 """
 
 import math
@@ -23,9 +26,10 @@ from knowclust.compiler.terms.diameter import Diameter
 from knowclust.support.arrays import Bools, Floats, Ints, Sets, no_ints, offsets
 from knowclust.support.jit import inline
 
-MUTABLE = ("shells", "item_excess", "excess")
+MUTABLE = ("shells", "item_excess", "excess", "is_given_up")
 _SHELLS = 32
 _UNIT = 16  # The excess of two rows that are a quarter too far apart.
+_LEAST_GIVEN_UP = 100_000  # In such pairs. Fewer are quick to count.
 _BOX_COLUMNS = 3  # With more, the corners of a box are much farther out than its rows.
 
 
@@ -46,6 +50,7 @@ class Shells(NamedTuple):
 class Diameters(NamedTuple):
     bound: Ints  # For each entry: its bound, which entries may share.
     is_hard: Bools
+    most_excess: Floats  # For each bound: a cluster that is found with more is given up.
     limit: Floats  # For each bound; and the range of columns that it measures in.
     first_column: Ints
     end_column: Ints
@@ -59,6 +64,7 @@ class Diameters(NamedTuple):
     shells: Shells
     item_excess: Ints  # For each bound and item: of the pairs that it is in.
     excess: Ints  # For each bound and cluster.
+    is_given_up: Bools
 
 
 def profile(term: Diameter, layout: Layout) -> Profile:
@@ -89,7 +95,8 @@ def _corners(metrics: list[Metric], side: int) -> Floats:
     return tables[0] if len(tables) == 1 else np.hstack(tables)
 
 
-def build(term: Diameter, layout: Layout) -> Diameters:
+def build(term: Diameter, required: Diameter, layout: Layout) -> Diameters:
+    """`required` has the hard bounds that stand alone."""
     bounds, count, k, of_row = list(term.distinct_bounds()), len(layout.items), layout.k, layout.items.of_row
     bound, metrics = np.zeros(len(term), np.int64), list(dict.fromkeys(metric for metric, _, _ in bounds))
     for place, (_, _, entries) in enumerate(bounds):
@@ -122,10 +129,16 @@ def build(term: Diameter, layout: Layout) -> Diameters:
     def table(*shape: int) -> Ints:
         return np.zeros((len(bounds), *shape), np.int64)
 
+    most_excess = np.full(len(bounds), math.inf)
+    if not layout.is_coarse and count > 2 * layout.tuning.coarse_size(k):
+        kept = {(metric, limit) for metric, limit, _ in required.distinct_bounds()}
+        may_fail = [(metric, limit) not in kept for metric, limit, _ in bounds]
+        most_excess[np.flatnonzero(may_fail)] = _UNIT * max(count / k, _LEAST_GIVEN_UP)
     anchor, lowest, highest = np.zeros((3, k, edges[-1]))
     lists = table(k), table(k, _SHELLS), table(count), table(count), table(count)
     return Diameters(
-        *(bound, term.is_hard, np.array([limit for _, limit, _ in bounds]), edges[which], edges[which + 1]),
+        *(bound, term.is_hard, most_excess),
+        *(np.array([limit for _, limit, _ in bounds]), edges[which], edges[which + 1]),
         low=low,
         high=high,
         is_too_wide=is_too_wide,
@@ -135,6 +148,7 @@ def build(term: Diameter, layout: Layout) -> Diameters:
         shells=Shells(anchor, lowest, highest, *lists, np.zeros(1, np.int64)),
         item_excess=table(count),
         excess=table(k),
+        is_given_up=np.zeros((len(bounds), k), np.bool_),
     )
 
 
@@ -171,6 +185,8 @@ def _excess_with(t: Diameters, p: Partition, w: int, i: int, c: int, sign: int, 
     """Between item i and cluster c, which it is not in. `sign` times each pair's is added to its other item."""
     if c == p.parking[0]:  # Or parking a bundle from each cluster would take time in the square of k.
         return 0
+    if t.is_given_up[w, c]:
+        return 0
     columns, limit, shells = range(t.first_column[w], t.end_column[w]), t.limit[w], t.shells
     innermost = max(0, int(_SHELLS - _depth(t, w, i, c)))
     excess, compared, shell = t.is_too_wide[w, i], 0, shells.outermost[w, c]
@@ -200,7 +216,7 @@ def violation(t: Diameters, p: Partition, entry: int, c: int, i: int, sign: int,
     if sign > 0:
         most = _UNIT * enough if is_hard else 0.0 if p.is_exact[0] else enough * enough
         excess += _excess_with(t, p, w, i, c, 0, most)
-    elif sign < 0:
+    elif sign < 0 and not t.is_given_up[w, c]:
         excess -= t.item_excess[w, i]
     if not excess:
         return 0.0
@@ -273,10 +289,12 @@ def recompute(t: Diameters, p: Partition, first: int, most_work: float) -> int:
         _empty_shells(t, p)
         for w in range(len(t.limit)):
             for c in range(len(p.sizes)):
-                t.excess[w, c] = 0
+                t.excess[w, c], t.is_given_up[w, c] = 0, False
     for i in range(first, len(p.labels)):
+        c = p.labels[i]
         for w in range(len(t.limit)):
-            _join(t, p, w, i, p.labels[i])
+            _join(t, p, w, i, c)
+            t.is_given_up[w, c] = t.excess[w, c] > t.most_excess[w]
         if p.work[0] > most_work:
             return i + 1
     return len(p.labels)
