@@ -1,6 +1,7 @@
 """How far a few labels or pairs improve the other rows under `metric learned`, beside the usual baselines."""
 
 import json
+import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -12,7 +13,7 @@ import knowclust as kc
 from benchmarks.harness import Report, Settings, peak_mb, timed
 from benchmarks.learning_cases import DEVELOPMENT, HELD_OUT, Case, conditions, load
 
-DRAWS = 3
+DRAWS = int(os.environ.get("LEARNING_DRAWS", 3))
 EFFORT = 0.1  # The learned space is easy to cluster, and there are hundreds of cases.
 
 
