@@ -61,7 +61,11 @@ def as_process(case: Case, folder: Path, *words: str) -> tuple[str, float, int]:
             return child.stdout.read(), os.wait4(child.pid, 0)[2]
 
     (said, usage), seconds = timed(run_kc)
-    return (re.findall(r"(?m)^(\w+):", said) or ["failed"])[0], seconds, peak_mb(usage)
+    return (
+        (re.findall(r"(?m)^(feasible|optimal|infeasible|unknown):", said) or ["failed"])[0],
+        seconds,
+        peak_mb(usage),
+    )
 
 
 def sizes_of(case: Case) -> list[int]:
