@@ -97,15 +97,15 @@ class WaysOut:
         if budget.remaining() > 0:
             self._drop_others(budget.share(0.5))
 
-    def _verified(self, labels: Ints, excused: set[int]) -> bool:
+    def _verified(self, labels: Ints, waived: set[int]) -> bool:
         """Whether the verifier finds only these statements violated."""
-        if len(excused) == 1 and self._all_but.get(min(excused)) is labels:
+        if len(waived) == 1 and self._all_but.get(min(waived)) is labels:
             return True
-        if any(violation.origin not in excused for violation in verify(self.program, labels).violations):
+        if any(violation.origin not in waived for violation in verify(self.program, labels).violations):
             return False
         self._witnesses.insert(0, Clustering.of(labels))
-        if len(excused) == 1:
-            self._all_but[min(excused)] = labels
+        if len(waived) == 1:
+            self._all_but[min(waived)] = labels
         return True
 
     def _apart_from(self, origin: int, origins: Ints) -> Model:
