@@ -95,6 +95,11 @@ class Case:
             if not has_gap and used and program.clusters.low <= used <= program.clusters.high:
                 verdict = verify(program, np.array(labels))
                 found += [] if verdict.violations else [self.signed(verdict.objectives)]
+        # One cluster has an infinite separation, and is taken only if nothing else is feasible.
+        places = [at for at, goal in enumerate(program.objective.goals) if goal.is_just("separation")]
+        if places and found:
+            at, best = places[0], min(found)
+            found = [each for each in found if each[:at] == best[:at] and each[at] > -np.inf] or found
         return min(found, default=None)
 
     def signed(self, objectives):

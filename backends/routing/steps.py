@@ -21,6 +21,7 @@ from knowclust.compiler.model.clustering import Clustering
 from knowclust.compiler.model.model import CountRule, Model
 from knowclust.compiler.model.objectives import (
     TOLERANCE,
+    LeastSeparation,
     Moved,
     Objective,
     SumOfSquares,
@@ -229,6 +230,8 @@ def breaking_ties(step: Step) -> Step:
 
 def _is_worse(model: Model, answer: Answer, other: Answer) -> bool:
     value, least = (lexicographic.signed_value(model, each) for each in (answer, other))
+    if isinstance(model.objectives[0], LeastSeparation) and least == -math.inf:
+        return False  # One cluster is only the last resort.
     return value > least and not math.isclose(value, least, rel_tol=TOLERANCE)
 
 

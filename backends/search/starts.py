@@ -131,7 +131,7 @@ def renumbering(model: Model, clustering: Clustering, rng: Generator) -> Ints:
     for term in model.terms:
         if (
             isinstance(term, ClusterTerm)
-            and 0 < len(numbers := term.numbered_clusters) * k <= _MOST_RENUMBERED
+            and 0 < len(numbers := term.cluster[term.cluster != EACH]) * k <= _MOST_RENUMBERED
         ):
             numbered = term.take(term.cluster != EACH)
             violations = numbered.about(np.full(len(numbers), EACH)).violation_by_cluster(clustering).dense(k)

@@ -9,11 +9,22 @@ from knowclust.backends.selection.relaxation import Relaxation
 from knowclust.support.budget import Budget
 
 
-@pytest.mark.parametrize("seed", [71, 97, *range(200, 212)])
+@pytest.mark.parametrize("seed", [71, 97, 920053, *range(200, 212)])
 def test_no_backend_claims_more_than_is_true(seed):
     case = mixed.random_case(seed)
     statuses = {case.judge(backend) for backend in ("auto", "sat")}
     assert "unknown" not in statuses
+
+
+@pytest.mark.parametrize("seed", [920069, 920146])
+def test_the_search_takes_a_radius_with_optional_rows(seed):
+    assert mixed.random_case(seed).judge("kmeans") != "refused"
+
+
+def test_separation_as_a_later_objective_takes_two_clusters_where_it_can():
+    result = mixed.random_case(930253).problem.solve()
+    assert (result.status, result.clusters) == ("optimal", 2)
+    assert result.verdict.objectives == pytest.approx([0, 8**0.5])
 
 
 def test_the_most_connected_clusters_of_a_source():
