@@ -17,6 +17,7 @@ from knowclust.compiler.verify.summary import SummaryColumn
 from knowclust.outcome import Outcome
 from knowclust.outputs.wording import number, one_line, percent, quantity_cells
 from knowclust.support.arrays import Floats, Ints
+from knowclust.support.matching import heaviest_matching
 
 _MOST_ITERATIONS_MEASURED = 6
 _MOST_QUANTITIES_TOLD = 2
@@ -140,15 +141,10 @@ class Request:
 
 def _most_matched(classes: Ints, clusters: Ints) -> int:
     """How many rows are in their class's cluster, where each class is given one of its own."""
-    from scipy.optimize import linear_sum_assignment
-
-    classes, (used, clusters) = (
-        classes[clusters >= 0],
-        np.unique(clusters[clusters >= 0], return_inverse=True),
-    )
-    shared = np.zeros((classes.max(initial=0) + 1, len(used)), np.int64)
-    np.add.at(shared, (classes, clusters), 1)
-    return int(shared[linear_sum_assignment(shared, maximize=True)].sum())
+    classes, clusters = classes[clusters >= 0], clusters[clusters >= 0]
+    left, right = (int(each.max(initial=0)) + 1 for each in (classes, clusters))
+    partner = heaviest_matching(left, right, classes, clusters, np.ones(len(classes)))
+    return int(np.count_nonzero(partner[classes] == clusters))
 
 
 def _extent(label: str, values: Floats, dimension: Dimension, sides: set[str]) -> str:
